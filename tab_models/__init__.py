@@ -1,0 +1,1 @@
+"""Models, splits and metrics. This package knows no store, job or command line."""

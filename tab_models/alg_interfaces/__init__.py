@@ -1,0 +1,1 @@
+"""The interface that every model implements, and the built-in models."""

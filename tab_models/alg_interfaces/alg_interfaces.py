@@ -1,0 +1,147 @@
+"""The contract between the benchmark and a model."""
+
+import random
+import sys
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Protocol, final
+
+import numpy as np
+
+from tab_models.alg_interfaces.absent_classes import PresentClasses
+from tab_models.data.data import DictDataset
+from tab_models.data.splits import Fold, Split
+from tab_models.errors import PredictionError
+from tab_models.metrics.classification import TINY
+from tab_models.metrics.folds import Scores, score_folds
+
+FitParams = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitContext:
+    """What one fit should use, besides its rows."""
+
+    val_metric: str
+    seed: int = 0
+    threads: int = 1
+    fit_params: FitParams | None = None  # on a refit: what `merge_fit_params` made of the folds
+
+
+class Fitted(Protocol):
+    """A trained model. It may also have `fit_params`, a dictionary of plain values that is stored with the result."""
+
+    def predict(self, x: DictDataset, /) -> np.ndarray:
+        """Return (rows, classes) logits, or (rows, 1) values."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The folds of one split, or its refits."""
+
+    metrics: Scores
+    y_preds: np.ndarray  # (models, all rows, outputs)
+    fit_params: FitParams
+    fit_time_s: float
+    eval_time_s: float
+
+
+class AlgInterface:
+    """A model with its parameters. Subclass it as a frozen dataclass and write `fit`, which must not change self."""
+
+    version: ClassVar[int] = 1  # raise it when the same parameters start to give other results
+    uses_validation: ClassVar[bool] = True  # if not, results stay valid under another validation metric
+    libraries: ClassVar[tuple[str, ...]] = ()  # imported before the clock starts; their versions are stored
+
+    def fit(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
+        """Train on one fold. `val` is None on a refit. Every class, numbered from 0, occurs in `train`."""
+        raise NotImplementedError(f"{type(self).__name__} must define fit(train, val, ctx)")
+
+    def accepts(self, task_type: str) -> bool:
+        """Tell whether the model can do this type of task. Other tasks are left out, with a warning."""
+        return True
+
+    def check(self, task_types: Collection[str]) -> None:
+        """Raise `InputError` for parameters that cannot work. Called once, before any job starts."""
+
+    def merge_fit_params(self, per_fold: Sequence[FitParams | None]) -> FitParams:
+        """Combine the `fit_params` of the folds into what is stored, and what a refit gets."""
+        return {"sub_fit_params": list(per_fold)}
+
+    @final
+    def eval(self, ds: DictDataset, split: Split, metrics: Sequence[str], ctx: FitContext) -> dict[str, Evaluation]:
+        """Fit and score one split, giving `cv` and perhaps `refit`. No other method of a model holds test labels."""
+        results = {"cv": _evaluate(self, ds, split.folds, split.test, metrics, ctx)}
+        if split.refits:
+            ctx = replace(ctx, fit_params=results["cv"].fit_params)
+            results["refit"] = _evaluate(self, ds, split.refits, split.test, metrics, ctx)
+        return results
+
+
+def _evaluate(
+    model: AlgInterface,
+    ds: DictDataset,
+    folds: Sequence[Fold],
+    test: np.ndarray,
+    metrics: Sequence[str],
+    ctx: FitContext,
+) -> Evaluation:
+    start, fit_time_s, fit_params = time.perf_counter(), 0.0, []
+    predictions = np.empty((len(folds), len(ds), ds.get_n_classes() or 1), dtype=np.float32)
+    for j, fold in enumerate(folds):
+        with _global_seed(fold.seed):
+            predictions[j], fold_params, seconds = _fit_and_predict(model, ds, fold, replace(ctx, seed=fold.seed))
+        fit_params.append(fold_params)
+        fit_time_s += seconds
+    scores = score_folds(predictions, ds, folds, test, metrics)
+    eval_time_s = time.perf_counter() - start - fit_time_s
+    return Evaluation(scores, predictions, model.merge_fit_params(fit_params), fit_time_s, eval_time_s)
+
+
+def _fit_and_predict(
+    model: AlgInterface, ds: DictDataset, fold: Fold, ctx: FitContext
+) -> tuple[np.ndarray, FitParams | None, float]:
+    """Return the predictions for all rows, the fit's parameters, and its time."""
+    classes = PresentClasses(ds, fold.train)
+    if classes.n_outputs == 1 and ds.get_n_classes():  # one class leaves nothing to learn, and most libraries refuse
+        return classes.widen(np.zeros((len(ds), 1))), None, 0.0
+    train = classes.narrow(ds.take(fold.train))
+    val = None if fold.val is None else classes.narrow(ds.take(fold.val))
+    start = time.perf_counter()
+    fitted = model.fit(train, val if val else None, ctx)
+    seconds = time.perf_counter() - start
+    del train, val
+    predictions = _checked(fitted.predict(classes.narrow(ds.without_labels())), len(ds), classes.n_outputs)
+    return classes.widen(predictions), getattr(fitted, "fit_params", None), seconds
+
+
+def _checked(predictions: Any, n_rows: int, n_outputs: int) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        values = np.asarray(predictions, dtype=np.float32)
+    if values.ndim == 1:
+        values = values[:, None]
+    if values.shape != (n_rows, n_outputs):
+        raise PredictionError(f"the predictions have shape {np.shape(predictions)}, not {(n_rows, n_outputs)}")
+    if n_outputs > 1:  # a logit of minus infinity is a probability of 0
+        values = np.where(np.isneginf(values), values.max(axis=1, keepdims=True) + np.float32(np.log(TINY)), values)
+    n_bad = np.count_nonzero(~np.isfinite(values).all(axis=1))
+    if n_bad:
+        raise PredictionError(f"the model predicted NaN or infinity for {n_bad} of {n_rows} rows")
+    return values
+
+
+@contextmanager
+def _global_seed(seed: int) -> Iterator[None]:
+    """Seed the global generators, so that a model that uses them does not depend on the jobs before it."""
+    states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])

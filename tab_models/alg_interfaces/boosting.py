@@ -1,0 +1,157 @@
+"""What the three boosters share: parameter names, the validation curve, and the best-iteration rule."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tab_models.alg_interfaces.alg_interfaces import FitContext, FitParams, Fitted
+from tab_models.alg_interfaces.builtin import BuiltinModel
+from tab_models.data.data import DictDataset
+from tab_models.data.preprocessing import Encoder
+from tab_models.errors import InputError, unknown
+from tab_models.metrics import score
+
+# The same names for all three libraries. Their own spellings are aliases of these.
+N_TREES, PATIENCE, SEED, THREADS = "n_estimators", "early_stopping_rounds", "random_state", "n_jobs"
+TUNED_SCHEDULE = {N_TREES: 1000, PATIENCE: 300}
+
+
+class Curve:
+    """The validation error after each iteration."""
+
+    def __init__(self, val: DictDataset, metric: str, patience: int | None) -> None:
+        self.val, self.metric, self.patience = val, metric, patience
+        self.errors: list[float] = []
+        self._first_best = 0
+
+    def error(self, outputs: np.ndarray) -> float:
+        return score(as_columns(outputs, self.val), self.val.y, [self.metric], self.val.task_type)[self.metric]
+
+    def add(self, error: float) -> bool:
+        """Record one iteration, and tell whether training should stop."""
+        self.errors.append(math.inf if math.isnan(error) else error)
+        if self.errors[-1] < self.errors[self._first_best]:
+            self._first_best = len(self.errors) - 1
+        return bool(self.patience and 0 < self.patience < len(self.errors) - self._first_best)
+
+
+@dataclass(frozen=True)
+class Training:
+    """One call of a boosting library. `params` lacks the four names above."""
+
+    train: DictDataset
+    encoder: Encoder
+    params: dict[str, Any]
+    n_trees: int
+    seed: int
+    ctx: FitContext
+    curve: Curve | None  # to be filled by the library's adapter; None without validation rows
+
+
+@dataclass(frozen=True)
+class Trees:
+    """A trained booster. `outputs(matrix, n)` gives the logits or values after n iterations."""
+
+    outputs: Callable[[np.ndarray, int], np.ndarray]
+    chosen: Mapping[str, Any] | None = None  # values that the library picked itself, and that a refit must keep
+
+
+class Booster(BuiltinModel):
+    """Gradient-boosted trees that predict with the last iteration that reaches the least validation error."""
+
+    uses_validation = True
+    reserved: ClassVar[Collection[str]]  # parameters that the benchmark sets
+
+    def synonyms(self) -> Iterable[Sequence[str]]:
+        """Return the library's parameters, each with all its spellings."""
+        raise NotImplementedError
+
+    def boost(self, training: Training) -> Trees:
+        raise NotImplementedError
+
+    def can_cut(self, params: Mapping[str, Any]) -> bool:
+        """Tell whether the first n trees are the model as it was after n iterations."""
+        return True
+
+    def preset_names(self) -> set[str]:
+        """Return the names that any preset of this library uses, the tuned ones included."""
+        presets = [preset for cls in type(self).__mro__ for preset in getattr(cls, "presets", {}).values()]
+        return {N_TREES, PATIENCE, SEED, THREADS}.union(*presets)
+
+    def fixed_name(self, name: str) -> str:
+        """Return the one spelling under which a parameter is kept. An alias would lose against the preset."""
+        ours = self.preset_names()
+        if name in ours:
+            return name
+        groups = list(self.synonyms())
+        for group in groups:
+            if name in group:
+                return next((spelling for spelling in group if spelling in ours), group[0])
+        raise unknown("parameter", name, [spelling for group in groups for spelling in group])
+
+    def overrides(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in self._renamed().items()
+            if name != THREADS and any(preset.get(name) != value for preset in self.presets.values())
+        }
+
+    def check(self, task_types: Collection[str]) -> None:
+        n_trees = self._renamed().get(N_TREES, 1)
+        if not isinstance(n_trees, int | np.integer) or n_trees < 1:
+            raise InputError(f"{N_TREES} must be a whole number of at least 1, got {n_trees!r}.")
+
+    def fit_library(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
+        params = {**self.presets[train.task_type], **self.overrides(), **(ctx.fit_params or {})}
+        params = {name: value for name, value in params.items() if value is not None and name != "sub_fit_params"}
+        n_trees, patience, seed = params.pop(N_TREES), params.pop(PATIENCE, None), params.pop(SEED, ctx.seed)
+        curve = Curve(val, ctx.val_metric, patience) if val and self.can_cut(params) else None
+        encoder = Encoder(train, categories="codes")
+        trees = self.boost(Training(train, encoder, params, n_trees, seed, ctx, curve))
+        return _FittedTrees(trees, encoder, curve.errors if curve else [], n_trees)
+
+    def merge_fit_params(self, per_fold: Sequence[FitParams | None]) -> FitParams:
+        folds = [fold for fold in per_fold if fold]
+        merged: dict[str, Any] = {"sub_fit_params": [fold and [{N_TREES: fold[N_TREES]}] for fold in per_fold]}
+        if folds:
+            merged |= {**folds[0]["chosen"], N_TREES: folds[0][N_TREES]}
+        if curves := [fold["curve"] for fold in folds if fold["curve"]]:
+            shortest = min(map(len, curves))
+            merged[N_TREES] = last_minimum(np.mean([curve[:shortest] for curve in curves], axis=0))
+        return merged
+
+    def _renamed(self) -> dict[str, Any]:
+        spellings: dict[str, str] = {}
+        for name in self.params:
+            fixed = self.fixed_name(name)
+            if fixed in self.reserved:
+                raise InputError(f"{name!r} is set by the benchmark. To stop on another metric, use val_metric.")
+            if spellings.setdefault(fixed, name) != name:
+                raise InputError(f"{spellings[fixed]!r} and {name!r} are the same parameter. Give one of them.")
+        return {fixed: self.params[name] for fixed, name in spellings.items()}
+
+
+class _FittedTrees:
+    def __init__(self, trees: Trees, encoder: Encoder, errors: list[float], n_trees: int) -> None:
+        self._trees, self._encoder = trees, encoder
+        self._best = last_minimum(np.array(errors)) if errors else n_trees
+        self.fit_params = {N_TREES: self._best, "curve": errors, "chosen": trees.chosen or {}}
+
+    def predict(self, x: DictDataset) -> np.ndarray:
+        return as_columns(self._trees.outputs(self._encoder(x), self._best), x)
+
+
+def last_minimum(errors: np.ndarray) -> int:
+    """Return the number of iterations at the last minimum of a curve."""
+    return len(errors) - int(np.argmin(errors[::-1]))
+
+
+def as_columns(outputs: np.ndarray, ds: DictDataset) -> np.ndarray:
+    """Give a library's output one column per class. For two classes they return the second one's logit alone."""
+    outputs = outputs.reshape(len(ds), -1)
+    if ds.get_n_classes() == 2 and outputs.shape[1] == 1:
+        return np.concatenate([np.zeros_like(outputs), outputs], axis=1)
+    return outputs

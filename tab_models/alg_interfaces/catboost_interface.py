@@ -1,0 +1,137 @@
+"""CatBoost, with the tuned defaults of Holzmüller, Grinsztajn and Steinwart (2024) and with its own."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tab_models.alg_interfaces.boosting import (
+    N_TREES,
+    PATIENCE,
+    SEED,
+    THREADS,
+    TUNED_SCHEDULE,
+    Booster,
+    Training,
+    Trees,
+)
+from tab_models.alg_interfaces.builtin import TASK_TYPES
+from tab_models.alg_interfaces.estimator_interface import constructor_defaults
+from tab_models.data.data import TaskType
+
+_SHARED = {
+    **TUNED_SCHEDULE,
+    "random_strength": 0,  # published as 0.8 for classification, but pytabkit casts that to an integer
+    "l2_leaf_reg": 1e-5,
+    "boosting_type": "Plain",
+    "bootstrap_type": "Bernoulli",
+    "subsample": 0.9,
+    "border_count": 254,
+}
+_SYNONYMS = [
+    (N_TREES, "iterations", "num_boost_round", "num_trees"),
+    (PATIENCE, "od_wait"),
+    (SEED, "random_seed"),
+    (THREADS, "thread_count"),
+    ("learning_rate", "eta"),
+    ("border_count", "max_bin"),
+    ("depth", "max_depth"),
+    ("rsm", "colsample_bylevel"),
+    ("l2_leaf_reg", "reg_lambda"),
+    ("max_leaves", "num_leaves"),
+    ("min_data_in_leaf", "min_child_samples"),
+    ("loss_function", "objective"),
+]
+_VERBOSITY = {"verbose", "silent", "logging_level"}  # CatBoost takes only one of them
+
+
+class CatBoost(Booster):
+    libraries = ("catboost", "pandas")
+    reserved = (
+        *("eval_metric", "use_best_model", "od_type", "od_pval", "metric_period"),
+        *("cat_features", "classes_count", "class_names"),
+    )
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        TaskType.CLASSIFICATION: {
+            **_SHARED,
+            "learning_rate": 0.08,
+            "depth": 7,
+            "one_hot_max_size": 15,
+            "leaf_estimation_iterations": 1,
+        },
+        TaskType.REGRESSION: {
+            **_SHARED,
+            "learning_rate": 0.09,
+            "depth": 9,
+            "one_hot_max_size": 20,
+            "leaf_estimation_iterations": 20,
+        },
+    }
+
+    def synonyms(self) -> Iterable[Sequence[str]]:
+        import catboost
+
+        return [*_SYNONYMS, *((name,) for name in constructor_defaults(catboost.CatBoostClassifier))]
+
+    def can_cut(self, params: Mapping[str, Any]) -> bool:
+        return not {"model_shrink_rate", "langevin", "posterior_sampling"} & params.keys()
+
+    def boost(self, training: Training) -> Trees:
+        import catboost
+        import pandas as pd
+
+        train, encoder, curve, threads = training.train, training.encoder, training.curve, training.ctx.threads
+        n_classes, codes = train.get_n_classes(), encoder.categorical_columns
+
+        def pool(x: np.ndarray, y: np.ndarray | None = None) -> Any:
+            frame = pd.DataFrame(x).astype(dict.fromkeys(codes, np.int32))  # it refuses categories held as floats
+            return catboost.Pool(frame, y, cat_features=codes, thread_count=threads)
+
+        params = {
+            "loss_function": {0: "RMSE", 2: "Logloss"}.get(n_classes, "MultiClass"),
+            "iterations": training.n_trees,
+            "random_seed": training.seed,
+            "thread_count": threads,
+            "allow_writing_files": False,
+            "allow_const_label": True,
+            **({} if _VERBOSITY & training.params.keys() else {"silent": True}),
+            **training.params,
+        }
+        if params.get("bootstrap_type") in ("Bayesian", "No") and "subsample" not in self.params:
+            params.pop("subsample", None)
+        val = pool(encoder(curve.val), curve.val.y[:, 0]) if curve else None
+        native = _native_metric(curve.metric, n_classes) if curve else None
+        if curve and native:
+            params |= {"eval_metric": native, "use_best_model": False}
+            params |= {"early_stopping_rounds": curve.patience} if curve.patience else {}
+        model = catboost.CatBoost(params)
+        model.fit(pool(encoder(train), train.y[:, 0]), eval_set=val if native else None)
+
+        kind = (
+            "RawFormulaVal"
+            if n_classes or not params["loss_function"].startswith(("Poisson", "Tweedie"))
+            else "Exponent"
+        )
+        if curve:
+            # A metric in Python would slow every iteration, so one that CatBoost lacks is applied afterwards.
+            staged = (curve.error(p) for p in model.staged_predict(val, kind, thread_count=threads))
+            for error in model.get_evals_result()["validation"][native] if native else staged:
+                if curve.add(error):
+                    break
+        # Where CatBoost picks the learning rate, it goes by the number of trees, which a refit changes.
+        chosen = {} if "learning_rate" in params else {"learning_rate": model.learning_rate_}
+        return Trees(lambda x, n: model.predict(pool(x), kind, ntree_end=n, thread_count=threads), chosen)
+
+
+class DefaultCatBoost(CatBoost):
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        task_type: {N_TREES: 1000, "boosting_type": "Plain"} for task_type in TASK_TYPES
+    }
+
+
+def _native_metric(metric: str, n_classes: int) -> str | None:
+    """Return CatBoost's name for a metric that orders iterations as ours does, ignoring class weights."""
+    log_loss = "Logloss" if n_classes == 2 else "MultiClass"
+    names = {"class_error": "ZeroOneLoss", "cross_entropy": log_loss, "n_cross_entropy": log_loss}
+    names |= {"rmse": "RMSE", "nrmse": "RMSE", "mae": "MAE", "nmae": "MAE"}
+    return f"{names[metric]}:use_weights=false" if metric in names else None

@@ -1,0 +1,86 @@
+"""LightGBM, with the tuned defaults of Holzmüller, Grinsztajn and Steinwart (2024) and with its own."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tab_models.alg_interfaces.boosting import N_TREES, TUNED_SCHEDULE, Booster, Training, Trees
+from tab_models.alg_interfaces.builtin import TASK_TYPES
+from tab_models.data.data import TaskType
+from tab_models.metrics.classification import to_logits
+
+_SHARED = {**TUNED_SCHEDULE, "bagging_freq": 1, "min_sum_hessian_in_leaf": 1e-7, "max_bin": 255, "colsample_bytree": 1}
+_SEEDS = ("data_random_seed", "feature_fraction_seed", "bagging_seed", "drop_seed", "objective_seed", "extra_seed")
+
+
+class LightGBM(Booster):
+    libraries = ("lightgbm",)
+    reserved = ("metric", "num_class", "categorical_feature")
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        TaskType.CLASSIFICATION: {
+            **_SHARED,
+            "learning_rate": 0.04,
+            "num_leaves": 50,
+            "subsample": 0.75,
+            "min_data_in_leaf": 40,
+        },
+        TaskType.REGRESSION: {
+            **_SHARED,
+            "learning_rate": 0.05,
+            "num_leaves": 100,
+            "subsample": 0.7,
+            "min_data_in_leaf": 3,
+        },
+    }
+
+    def synonyms(self) -> Iterable[Sequence[str]]:
+        from lightgbm.basic import _ConfigAliases
+
+        return _ConfigAliases._get_all_param_aliases().values()
+
+    def can_cut(self, params: Mapping[str, Any]) -> bool:
+        return params.get("boosting") != "dart"
+
+    def boost(self, training: Training) -> Trees:
+        import lightgbm
+
+        train, encoder, curve, threads = training.train, training.encoder, training.curve, training.ctx.threads
+        n_classes = train.get_n_classes()
+        params = {
+            "objective": {0: "regression", 2: "binary"}.get(n_classes, "multiclass"),
+            "num_class": n_classes if n_classes > 2 else 1,
+            "metric": "None",
+            "verbosity": -1,
+            "num_threads": threads,
+            # Left alone, LightGBM times both layouts and takes the faster, which makes sums depend on the load.
+            "force_col_wise": not training.params.get("force_row_wise"),
+            "deterministic": True,
+            "bagging_freq": 1,  # without it, a subsample below 1 is accepted and ignored
+            **{name: training.seed + offset for offset, name in enumerate(_SEEDS, start=1)},
+            **training.params,
+        }
+        rows = lightgbm.Dataset(
+            encoder(train), train.y[:, 0], categorical_feature=encoder.categorical_columns, params=params
+        )
+        booster = lightgbm.Booster(params, rows)
+
+        def outputs(predictions: Any) -> np.ndarray:
+            """Return logits for LightGBM's probabilities, which are all that it gives during training."""
+            if n_classes == 2:
+                return to_logits(predictions) - to_logits(1 - predictions)
+            return to_logits(predictions) if n_classes else predictions
+
+        if curve:
+            booster.add_valid(rows.create_valid(encoder(curve.val), curve.val.y[:, 0], params=params), "val")
+        n_trees_after = []  # an iteration that finds no split adds no tree
+        for _ in range(training.n_trees):
+            booster.update()
+            n_trees_after.append(booster.current_iteration())
+            if curve and curve.add(booster.eval_valid(lambda p, _: ("error", curve.error(outputs(p)), False))[0][2]):
+                break
+        return Trees(lambda x, n: outputs(booster.predict(x, num_iteration=n_trees_after[n - 1], num_threads=threads)))
+
+
+class DefaultLightGBM(LightGBM):
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {task_type: {N_TREES: 100} for task_type in TASK_TYPES}

@@ -1,0 +1,122 @@
+"""The built-in models that come from scikit-learn."""
+
+import importlib
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tab_models.alg_interfaces.alg_interfaces import FitContext, Fitted
+from tab_models.alg_interfaces.builtin import TASK_TYPES, BuiltinModel
+from tab_models.alg_interfaces.estimator_interface import (
+    THREAD_PARAMS,
+    FittedEstimator,
+    check_values,
+    constructor_defaults,
+)
+from tab_models.data.data import DictDataset, TaskType
+from tab_models.data.preprocessing import Encoder
+from tab_models.errors import unknown
+
+
+class SklearnModel(BuiltinModel):
+    """A classifier and a regressor from `libraries[0]`. A parameter goes to whichever of them has it."""
+
+    class_names: ClassVar[tuple[str, str]]
+
+    def encoder(self, train: DictDataset, ctx: FitContext) -> Encoder:
+        return Encoder(train, categories="one-hot", numbers="standardised", dtype=np.float64)
+
+    def adapt(self, estimator: Any, train: DictDataset, encoder: Encoder) -> None:
+        """Set the parameters that depend on the rows."""
+
+    def overrides(self) -> dict[str, Any]:
+        if not self.params:
+            return {}
+        defaults = [{**self._known(task_type), **self.presets[task_type]} for task_type in TASK_TYPES]
+        return {
+            name: value
+            for name, value in self.params.items()
+            if name not in THREAD_PARAMS
+            and any(repr(known[name]) != repr(value) for known in defaults if name in known)
+        }
+
+    def check(self, task_types: Collection[str]) -> None:
+        if not self.params:
+            return
+        known = {name for task_type in task_types for name in self._known(task_type)}
+        for name in self.params:
+            if name not in known:
+                raise unknown("parameter", name, sorted(known))
+        for task_type in task_types:
+            check_values(self._estimator(task_type))
+
+    def fit_library(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
+        estimator, encoder = self._estimator(train.task_type), self.encoder(train, ctx)
+        self.adapt(estimator, train, encoder)
+        return FittedEstimator(estimator, encoder, train, ctx)
+
+    def _class(self, task_type: str) -> type:
+        return getattr(importlib.import_module(self.libraries[0]), self.class_names[TASK_TYPES.index(task_type)])
+
+    def _known(self, task_type: str) -> dict[str, Any]:
+        return constructor_defaults(self._class(task_type))
+
+    def _estimator(self, task_type: str) -> Any:
+        known = self._known(task_type)
+        params = {name: value for name, value in self.params.items() if name in known}
+        return self._class(task_type)(**{**self.presets[task_type], **params})
+
+
+class Linear(SklearnModel):
+    """Logistic or ridge regression on standardised numbers and one-hot categories."""
+
+    libraries = ("sklearn.linear_model",)
+    class_names = ("LogisticRegression", "Ridge")
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        TaskType.CLASSIFICATION: {"max_iter": 1000},
+        TaskType.REGRESSION: {},
+    }
+
+
+class NearestNeighbours(SklearnModel):
+    """k nearest neighbours on standardised numbers and one-hot categories."""
+
+    libraries = ("sklearn.neighbors",)
+    class_names = ("KNeighborsClassifier", "KNeighborsRegressor")
+
+    def adapt(self, estimator: Any, train: DictDataset, encoder: Encoder) -> None:
+        estimator.set_params(n_neighbors=min(estimator.n_neighbors, len(train)))
+
+
+class RandomForest(SklearnModel):
+    """A random forest on category codes in a random order, so that their spelling carries no signal."""
+
+    libraries = ("sklearn.ensemble",)
+    class_names = ("RandomForestClassifier", "RandomForestRegressor")
+
+    def encoder(self, train: DictDataset, ctx: FitContext) -> Encoder:
+        return Encoder(train, categories="codes", shuffle_seed=ctx.seed)
+
+
+class ExtraTrees(RandomForest):
+    """Extremely randomised trees, on the forest's input."""
+
+    class_names = ("ExtraTreesClassifier", "ExtraTreesRegressor")
+
+
+class HistGradientBoosting(SklearnModel):
+    """scikit-learn's boosted trees, with their own handling of categories and missing numbers."""
+
+    libraries = ("sklearn.ensemble",)
+    class_names = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
+
+    def encoder(self, train: DictDataset, ctx: FitContext) -> Encoder:
+        return Encoder(train, categories="codes", max_levels=self.params.get("max_bins", 255) - 1)
+
+    def adapt(self, estimator: Any, train: DictDataset, encoder: Encoder) -> None:
+        if "categorical_features" not in self.params:
+            estimator.set_params(categorical_features=encoder.categorical_columns or None)
+        # Its automatic early stopping makes a stratified holdout, which a class with one row would break.
+        if estimator.early_stopping == "auto" and train.get_n_classes() and np.bincount(train.y[:, 0]).min() < 2:
+            estimator.set_params(early_stopping=False)

@@ -1,0 +1,98 @@
+"""XGBoost, with the tuned defaults of Holzmüller, Grinsztajn and Steinwart (2024) and with its own."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tab_models.alg_interfaces.boosting import N_TREES, SEED, THREADS, TUNED_SCHEDULE, Booster, Training, Trees
+from tab_models.alg_interfaces.builtin import TASK_TYPES
+from tab_models.data.data import DictDataset, TaskType
+
+_SHARED = {**TUNED_SCHEDULE, "lambda": 0, "tree_method": "hist", "max_bin": 256}
+_SYNONYMS = [
+    (N_TREES, "num_boost_round"),
+    (SEED, "seed"),
+    (THREADS, "nthread"),
+    ("eta", "learning_rate"),
+    ("gamma", "min_split_loss"),
+    ("lambda", "reg_lambda"),
+    ("alpha", "reg_alpha"),
+]
+# In XGBoost's parameter manual, but not among the arguments of its estimators.
+_NATIVE_ONLY = (
+    *("updater", "refresh_leaf", "process_type", "max_cached_hist_node", "seed_per_iteration", "num_class"),
+    *("sample_type", "normalize_type", "rate_drop", "one_drop", "skip_drop", "feature_selector", "top_k"),
+    *("tweedie_variance_power", "huber_slope", "quantile_alpha"),
+)
+
+
+class XGBoost(Booster):
+    libraries = ("xgboost",)
+    reserved = (
+        *("eval_metric", "num_class", "enable_categorical", "feature_types", "feature_weights"),
+        *("missing", "callbacks", "importance_type"),
+    )
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        TaskType.CLASSIFICATION: {
+            **_SHARED,
+            "eta": 0.08,
+            "max_depth": 6,
+            "subsample": 0.65,
+            "colsample_bylevel": 0.9,
+            "min_child_weight": 5e-6,
+        },
+        TaskType.REGRESSION: {
+            **_SHARED,
+            "eta": 0.05,
+            "max_depth": 9,
+            "subsample": 0.7,
+            "colsample_bylevel": 1,
+            "min_child_weight": 2,
+        },
+    }
+
+    def synonyms(self) -> Iterable[Sequence[str]]:
+        import xgboost
+
+        return [*_SYNONYMS, *((name,) for name in (*xgboost.XGBRegressor().get_params(), *_NATIVE_ONLY))]
+
+    def can_cut(self, params: Mapping[str, Any]) -> bool:
+        return params.get("booster", "gbtree") == "gbtree" and not {"rate_drop", "one_drop"} & params.keys()
+
+    def boost(self, training: Training) -> Trees:
+        import xgboost
+
+        train, encoder, curve, threads = training.train, training.encoder, training.curve, training.ctx.threads
+        n_classes = train.get_n_classes()
+        params = {
+            "objective": {0: "reg:squarederror", 2: "binary:logistic"}.get(n_classes, "multi:softprob"),
+            **({"num_class": n_classes} if n_classes > 2 else {}),
+            "nthread": threads,
+            "seed": training.seed,
+            **training.params,
+        }
+
+        def matrix(x: np.ndarray, labelled: DictDataset | None = None) -> xgboost.DMatrix:
+            codes = set(encoder.categorical_columns)
+            types = ["c" if j in codes else "q" for j in range(x.shape[1])]
+            label = labelled.y[:, 0] if labelled else None
+            return xgboost.DMatrix(x, label, feature_types=types, enable_categorical=True, nthread=threads)
+
+        def outputs(rows: xgboost.DMatrix, n_trees: int = 0) -> np.ndarray:
+            return booster.predict(
+                rows, output_margin=n_classes > 0, iteration_range=(0, n_trees), validate_features=False
+            )
+
+        # The booster keeps running predictions for the matrices named here, so each validation costs one tree.
+        matrices = [matrix(encoder(train), train), *([matrix(encoder(curve.val))] if curve else [])]
+        booster = xgboost.Booster(params, matrices)
+        for iteration in range(training.n_trees):
+            booster.update(matrices[0], iteration)
+            if curve and curve.add(curve.error(outputs(matrices[1]))):
+                break
+        return Trees(lambda x, n: outputs(matrix(x), n if curve else 0))
+
+
+class DefaultXGBoost(XGBoost):
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {task_type: {N_TREES: 100} for task_type in TASK_TYPES}

@@ -1,0 +1,81 @@
+"""A table in memory, as models get it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tab_models.data.schema import Names, TaskType, TensorInfo
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["DictDataset", "Names", "TaskType", "TensorInfo"]
+
+
+class DictDataset:
+    """Rows of one task, as numpy arrays.
+
+    `x_cont` is (rows, n_cont) float32 with NaN for missing. `x_cat` is (rows, n_cat) int32 with 0 for missing.
+    `y` is (rows, 1): int32 classes from 0, or float32 targets. Data given to `predict` has no `y`.
+    """
+
+    def __init__(
+        self, tensors: Mapping[str, Any], tensor_infos: Mapping[str, TensorInfo], *, names: Names | None = None
+    ) -> None:
+        self.tensor_infos = {"x_cont": TensorInfo(), "x_cat": TensorInfo(), **tensor_infos}
+        self.n_samples = len(next(iter(tensors.values())))
+        empty = np.empty((self.n_samples, 0))
+        self.tensors: dict[str, np.ndarray] = {
+            "x_cont": np.asarray(tensors.get("x_cont", empty), dtype=np.float32),
+            "x_cat": np.asarray(tensors.get("x_cat", empty), dtype=np.int32),
+        }
+        if "y" in tensors:
+            y = np.asarray(tensors["y"], dtype=np.int32 if self.get_n_classes() else np.float32)
+            self.tensors["y"] = y[:, None] if y.ndim == 1 else y
+        self.names = names
+
+    def __len__(self) -> int:
+        return self.n_samples
+
+    @property
+    def x_cont(self) -> np.ndarray:
+        return self.tensors["x_cont"]
+
+    @property
+    def x_cat(self) -> np.ndarray:
+        return self.tensors["x_cat"]
+
+    @property
+    def y(self) -> np.ndarray:
+        if "y" not in self.tensors:
+            raise AttributeError("these rows have no labels: a model gets labels in fit(), never in predict()")
+        return self.tensors["y"]
+
+    @property
+    def task_type(self) -> str:
+        return TaskType.CLASSIFICATION if self.get_n_classes() else TaskType.REGRESSION
+
+    def get_n_classes(self) -> int:
+        """Return the number of classes, or 0 for regression."""
+        return self.tensor_infos["y"].cat_sizes[0]
+
+    def take(self, rows: np.ndarray) -> DictDataset:
+        """Return a copy of the given rows."""
+        tensors = {key: array[rows] for key, array in self.tensors.items()}
+        return DictDataset(tensors, self.tensor_infos, names=self.names)
+
+    def without_labels(self) -> DictDataset:
+        return DictDataset({"x_cont": self.x_cont, "x_cat": self.x_cat}, self.tensor_infos, names=self.names)
+
+    def to_df(self) -> pd.DataFrame:
+        """Return the features under their original names and in their original order, with pandas categoricals."""
+        import pandas as pd
+
+        names = self.names or Names.numbered(self.tensor_infos)
+        columns: dict[str, Any] = dict(zip(names.x_cont, self.x_cont.T.astype(np.float64), strict=True))
+        for name, codes, levels in zip(names.x_cat, self.x_cat.T, names.categories, strict=True):
+            columns[name] = pd.Categorical.from_codes(codes - 1, levels)
+        return pd.DataFrame({name: columns[name] for name in names.columns})

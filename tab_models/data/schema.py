@@ -1,0 +1,72 @@
+"""What describes a data set apart from its values. Free of numpy, so that listing a store starts quickly."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import prod
+
+Level = str | int | float | bool
+
+
+class TaskType:
+    """The kinds of supervised task."""
+
+    CLASSIFICATION = "classification"
+    REGRESSION = "regression"
+
+
+class TensorInfo:
+    """The columns of one array. A category size counts the slot for missing values; 0 marks a number."""
+
+    def __init__(self, feat_shape: Iterable[int] | None = None, cat_sizes: Iterable[int] | None = None) -> None:
+        if cat_sizes is None:
+            cat_sizes = [0] * prod(int(size) for size in ([0] if feat_shape is None else feat_shape))
+        self.cat_sizes = tuple(int(size) for size in cat_sizes)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TensorInfo) and self.cat_sizes == other.cat_sizes
+
+    def __repr__(self) -> str:
+        return f"TensorInfo(cat_sizes={list(self.cat_sizes)})"
+
+    def get_n_features(self) -> int:
+        return len(self.cat_sizes)
+
+    def get_cat_sizes(self) -> tuple[int, ...]:
+        return self.cat_sizes
+
+    def is_cat(self) -> bool:
+        return any(self.cat_sizes)
+
+    def is_cont(self) -> bool:
+        return not self.is_cat()
+
+    def to_dict(self) -> dict[str, list[int]]:
+        return {"cat_sizes": list(self.cat_sizes), "feat_shape": [len(self.cat_sizes)]}
+
+
+@dataclass(frozen=True)
+class Names:
+    """What the source table called its columns, categories and classes."""
+
+    columns: list[str]  # every feature, in the source's order
+    x_cont: list[str]
+    x_cat: list[str]
+    categories: list[list[Level]]  # code c of column j is categories[j][c - 1]
+    target: str
+    labels: list[Level]  # empty for regression
+
+    @classmethod
+    def numbered(cls, tensor_infos: dict[str, TensorInfo]) -> "Names":
+        """Return stand-ins for data that came without names."""
+        x_cont = [f"x_cont_{j}" for j in range(tensor_infos["x_cont"].get_n_features())]
+        x_cat = [f"x_cat_{j}" for j in range(tensor_infos["x_cat"].get_n_features())]
+        categories: list[list[Level]] = [list(range(1, size)) for size in tensor_infos["x_cat"].cat_sizes]
+        return cls(x_cont + x_cat, x_cont, x_cat, categories, "y_0", list(range(tensor_infos["y"].cat_sizes[0])))
+
+    def fits(self, tensor_infos: dict[str, TensorInfo]) -> bool:
+        """Tell whether these names can belong to arrays of these sizes."""
+        return (
+            len(self.x_cont) == tensor_infos["x_cont"].get_n_features()
+            and tuple(len(levels) + 1 for levels in self.categories) == tensor_infos["x_cat"].cat_sizes
+            and len(self.labels) == tensor_infos["y"].cat_sizes[0]
+        )

@@ -1,0 +1,70 @@
+"""Error measures by name. Lower is always better, and every value is rounded to float32, as pytabkit stores it."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from tab_models.data.schema import TaskType
+from tab_models.errors import unknown
+from tab_models.metrics import classification, regression
+
+_BY_TASK_TYPE: dict[str, dict[str, Any]] = {
+    TaskType.CLASSIFICATION: classification.METRICS,
+    TaskType.REGRESSION: regression.METRICS,
+}
+_MAX_CLASSES_FOR_PAIRS = 100
+
+
+def default_metrics(n_classes: int) -> list[str]:
+    """Return the metrics that a run stores; `n_classes` is 0 for regression."""
+    if not n_classes:
+        return ["rmse", "mae", "max_error", "nrmse", "nmae", "n_max_error", "pinball(0.95)", "n_pinball(0.95)"]
+    names = ["class_error", "cross_entropy", "ce_unif", "brier", "n_cross_entropy", "n_brier"]
+    names += ["1-balanced_accuracy", "1-mcc", "ece", "1-auc_ovr"]
+    return names if n_classes > _MAX_CLASSES_FOR_PAIRS else [*names, "1-auc_ovo"]
+
+
+def metric_names() -> list[str]:
+    """Return a name for every metric, with an example quantile where it takes one."""
+    return [*classification.METRICS, *regression.METRICS, *(f"{name}(0.95)" for name in regression.QUANTILE_METRICS)]
+
+
+def task_type_of(name: str) -> str | None:
+    """Return the type of task that a metric fits, or None if there is no such metric."""
+    return next((task_type for task_type in _BY_TASK_TYPE if _find(name, task_type)), None)
+
+
+def check_metric(name: str) -> None:
+    if task_type_of(name) is None:
+        raise unknown("metric", name, metric_names())
+
+
+def score(predictions: np.ndarray, y: np.ndarray, names: Iterable[str], task_type: str) -> dict[str, float]:
+    """Score (rows, outputs) logits or values against (rows, 1) labels. An undefined metric is NaN or infinite."""
+    predictions = np.asarray(predictions, dtype=np.float32)
+    scored: object
+    if task_type == TaskType.CLASSIFICATION:
+        scored = classification.Scored(predictions, y[:, 0])
+    else:
+        scored = regression.Scored(predictions, y)
+    values = {}
+    with np.errstate(all="ignore"):
+        for name in names:
+            metric = _find(name, task_type)
+            if metric is None:
+                raise unknown(f"{task_type} metric", name, [n for n in metric_names() if _find(n, task_type)])
+            values[name] = float(np.float32(metric(scored)))
+    return values
+
+
+@cache
+def _find(name: str, task_type: str) -> Callable[[Any], float] | None:
+    match = re.fullmatch(r"(\w+)\((0?\.\d+(?:, ?0?\.\d+)*)\)", name)
+    if match and task_type == TaskType.REGRESSION and match[1] in regression.QUANTILE_METRICS:
+        quantiles = np.array([float(text) for text in match[2].split(",")])
+        if len(quantiles) == 1 or match[1] == "multi_pinball":
+            return partial(regression.QUANTILE_METRICS[match[1]], quantiles)
+    return _BY_TASK_TYPE[task_type].get(name)

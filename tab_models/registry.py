@@ -1,0 +1,118 @@
+"""From a model's name, or `module:Class`, and its parameters to an `AlgInterface`."""
+
+import importlib
+import importlib.util
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from tab_models.alg_interfaces import catboost_interface, lightgbm_interface, sklearn_interface, xgboost_interface
+from tab_models.alg_interfaces.alg_interfaces import AlgInterface
+from tab_models.alg_interfaces.boosting import Booster
+from tab_models.alg_interfaces.builtin import BuiltinModel, Constant
+from tab_models.alg_interfaces.estimator_interface import INPUTS, EstimatorInterface, constructor_defaults
+from tab_models.errors import InputError, unknown
+
+BUILTIN_MODELS: dict[str, type[BuiltinModel]] = {
+    "constant": Constant,
+    "linear": sklearn_interface.Linear,
+    "knn": sklearn_interface.NearestNeighbours,
+    "rf": sklearn_interface.RandomForest,
+    "extra-trees": sklearn_interface.ExtraTrees,
+    "hist-gbt": sklearn_interface.HistGradientBoosting,
+    "lgbm": lightgbm_interface.LightGBM,
+    "xgb": xgboost_interface.XGBoost,
+    "catboost": catboost_interface.CatBoost,
+    "lgbm-d": lightgbm_interface.DefaultLightGBM,
+    "xgb-d": xgboost_interface.DefaultXGBoost,
+    "catboost-d": catboost_interface.DefaultCatBoost,
+}
+_EXTRAS = {"lightgbm": "gbdt", "xgboost": "gbdt", "catboost": "gbdt", "torch": "nn", "ray": "ray"}
+# These libraries' estimators take any keyword, so their constructors catch no misspelling.
+_OPEN_CONSTRUCTORS: dict[str, Booster] = {
+    "lightgbm": lightgbm_interface.LightGBM(),
+    "xgboost": xgboost_interface.XGBoost(),
+}
+
+
+def is_installed(name: str) -> bool:
+    """Tell whether the library behind a built-in model is there."""
+    return all(importlib.util.find_spec(library.partition(".")[0]) for library in BUILTIN_MODELS[name].libraries)
+
+
+def make_model(model: Any, params: Mapping[str, Any], input: str = "auto") -> AlgInterface:
+    """Build a model from a built-in name, `module:Class`, a class, a function that returns one, or an instance."""
+    if input not in INPUTS:
+        raise unknown("input", input, INPUTS)
+    if isinstance(model, str):
+        model = _import(model) if ":" in model else _builtin(model, params)
+        params = {} if isinstance(model, BuiltinModel) else params
+    if isinstance(model, type) or (callable(model) and not hasattr(model, "fit")):
+        model = _call(model, params)
+    elif params:
+        model = _with_params(model, params)
+    if isinstance(model, AlgInterface):
+        if input != "auto":
+            raise InputError("input is for scikit-learn estimators. This model does its own preprocessing.")
+        return model
+    if not hasattr(model, "fit") or not any(hasattr(model, method) for method in ("predict", "predict_proba")):
+        raise InputError(f"{type(model).__name__} is no model: it needs fit(), and predict() or predict_proba().")
+    if booster := _OPEN_CONSTRUCTORS.get(type(model).__module__.partition(".")[0]):
+        for name in model.get_params().keys() - constructor_defaults(type(model)).keys():
+            booster.fixed_name(name)
+    return EstimatorInterface(model, input)
+
+
+def _builtin(name: str, params: Mapping[str, Any]) -> BuiltinModel:
+    if name not in BUILTIN_MODELS:
+        raise InputError(f"{unknown('model', name, BUILTIN_MODELS)} Name your own as module:Class.")
+    if not is_installed(name):
+        raise _missing_extra(name, BUILTIN_MODELS[name].libraries[0])
+    return BUILTIN_MODELS[name](dict(params))
+
+
+def _missing_extra(model: str, library: str) -> InputError:
+    extra = _EXTRAS[library]
+    return InputError(
+        f"{model} needs {library}, which comes with the extra tab_bench[{extra}]. "
+        f'Install it in your clone of tab_bench: pip install ".[{extra}]"'
+    )
+
+
+def _import(target: str) -> Any:
+    module_name, _, attributes = target.partition(":")
+    try:
+        found = importlib.import_module(module_name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
+            raise _missing_extra(target, error.name) from error
+        raise InputError(f"cannot import {module_name!r}: {type(error).__name__}: {error}") from error
+    for name in attributes.split("."):
+        if not hasattr(found, name):
+            raise unknown("class", name, [n for n in dir(found) if not n.startswith("_")], where=f"in {module_name}")
+        found = getattr(found, name)
+    return found
+
+
+def _call(factory: Any, params: Mapping[str, Any]) -> Any:
+    parameters = inspect.signature(factory).parameters
+    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in params:
+            if name not in parameters:
+                raise unknown("parameter", name, parameters)
+    try:
+        return factory(**params)
+    except Exception as error:
+        raise InputError(f"cannot make the model: {type(error).__name__}: {error}") from error
+
+
+def _with_params(estimator: Any, params: Mapping[str, Any]) -> Any:
+    from sklearn.base import clone
+
+    if not hasattr(estimator, "set_params"):
+        raise InputError(f"this {type(estimator).__name__} has no set_params(). Name its class to give it params.")
+    known = estimator.get_params(deep=True)
+    for name in params:
+        if name not in known:
+            raise unknown("parameter", name, known)
+    return clone(estimator).set_params(**params)
