@@ -1,0 +1,83 @@
+"""An argument parser with one-line errors, and the options that commands share."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from tab_bench.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from tab_bench.data.paths import Paths
+
+
+class Reply(NamedTuple):
+    """What a command has to say, as a JSON value and as text."""
+
+    value: Any
+    text: str
+    exit_code: int = 0
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **kwargs: Any) -> None:
+        # No abbreviations: one that works today would break when a later release adds an option.
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **kwargs)
+        self._commands: Any = None
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            raise unknown(action.option_strings[0] if action.option_strings else "command", value, action.choices)
+
+    def group(self, name: str, summary: str, example: str) -> "Parser":
+        """Add a command that has commands of its own."""
+        if self._commands is None:
+            self._commands = self.add_subparsers(title="commands", metavar="COMMAND", required=True)
+        epilog = "example:\n" + "\n".join(f"  {line}" for line in example.splitlines())
+        return self._commands.add_parser(name, help=summary.partition("\n")[0], description=summary, epilog=epilog)
+
+    def command(
+        self, name: str, handler: Callable[[argparse.Namespace], Reply], summary: str, example: str
+    ) -> "Parser":
+        parser = self.group(name, summary, example)
+        parser.set_defaults(handler=handler, parser=parser)
+        parser.add_argument(
+            "--store", metavar="DIR", help="default: $TAB_BENCH_DATA_BASE_FOLDER, else ./tab_bench_data"
+        )
+        parser.add_argument("--json", action="store_true", help="print one JSON value, and nothing else")
+        return parser
+
+    def add_names(self, flag: str, help: str, metavar: str = "NAME") -> None:
+        self.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=help)
+
+    def add_tasks(self) -> None:
+        self.add_names("--tasks", "collections, source/name and globs (default: all)")
+
+    def add_algs(self) -> None:
+        self.add_names("--algs", "names and globs (default: all)")
+
+    def parse(self, argv: Sequence[str] | None) -> argparse.Namespace:
+        args, extra = self.parse_known_args(argv)
+        if extra and extra[0].startswith("-"):
+            flags = [flag for action in args.parser._actions for flag in action.option_strings]
+            raise unknown("option", extra[0].partition("=")[0], flags, where=f"for `{args.parser.prog}`")
+        if extra:
+            args.parser.error(f"unexpected argument {extra[0]!r}")
+        return args
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"expected a whole number of at least {least}, got {text!r}")
+        return int(text)
+
+    return convert
+
+
+def store_of(args: argparse.Namespace) -> "Paths":
+    from tab_bench.data.paths import Paths
+
+    return Paths.from_env_variables(args.store)

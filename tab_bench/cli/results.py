@@ -1,0 +1,129 @@
+"""The commands `leaderboard`, `export results`, `export splits` and `verify`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from tab_bench.cli.parser import Parser, Reply, at_least, store_of
+from tab_bench.errors import InputError, count
+from tab_bench.tables import printable
+
+
+def add_commands(parser: Parser) -> None:
+    board = parser.command(
+        "leaderboard",
+        leaderboard,
+        "Rank algorithms by their test errors.\nThose that lack a result which another one has are listed apart.",
+        "tab-bench leaderboard --metric binary=1-auc_ovr,multiclass=cross_entropy --baseline rf",
+    )
+    example = "tab-bench export results --out results.csv"
+    export = parser.group("export", "Write results or splits for other programs.", example)
+    values = export.command("results", export_results, "Write every stored value as a row of a CSV.", example)
+    values.add_argument("--out", type=Path, required=True, metavar="CSV")
+    for command in (board, values):
+        command.add_tasks()
+        command.add_algs()
+        command.add_names("--tag", "only algorithms with one of these tags", "TAG")
+    board.add_argument("--folds", type=at_least(1), default=1, metavar="K", help="rank the bag of K folds (default: 1)")
+    board.add_argument("--splits", type=at_least(1), metavar="N", help="use only the first N splits of each task")
+    board.add_argument("--split-type", metavar="TYPE", help="default: random-split, or else each task's only type")
+    board.add_argument("--metric", help="a name, or TYPE=NAME,... (default: class_error and nrmse)")
+    board.add_argument("--baseline", metavar="ALG", help="the algorithm with Elo 1000 (default: the mean has 1000)")
+    board.add_argument("--from", dest="csv", type=Path, metavar="CSV", help="rank rows of method, task, split, error")
+    board.add_argument("--suite", metavar="NAME", help="with --from: keep the rows with this value in `suite`")
+
+    rows = export.command(
+        "splits",
+        export_splits,
+        "Print the row numbers of one split, from 0.",
+        "tab-bench export splits custom/churn --split 0 --json",
+    )
+    rows.add_argument("task", metavar="TASK")
+    rows.add_argument("--split", type=at_least(0), default=0, metavar="I", help="default: 0")
+    rows.add_argument("--folds", type=at_least(1), default=1, metavar="K", help="default: 1, a holdout")
+    rows.add_argument("--split-type", choices=("random-split", "default-split"), default="random-split")
+    rows.add_argument("--trainval-fraction", type=float, default=0.8, metavar="F", help="default: 0.8")
+    rows.add_argument("--train-fraction", type=float, default=0.75, metavar="F", help="default: 0.75")
+    for part in ("trainval", "test"):
+        rows.add_argument(f"--max-{part}-samples", type=at_least(1), metavar="N", help=f"the cap on {part} rows")
+
+    check = parser.command(
+        "verify",
+        verify,
+        "Check every file, and recompute metrics from stored predictions.",
+        "tab-bench verify --algs lgbm",
+    )
+    check.add_tasks()
+    check.add_algs()
+
+
+def leaderboard(args: Namespace) -> Reply:
+    from tab_bench.eval.leaderboard import rank, rank_store
+    from tab_bench.eval.scores import Selection
+
+    selection = Selection(
+        tasks=args.tasks,
+        algs=args.algs,
+        tags=args.tag,
+        n_folds=args.folds,
+        n_splits=args.splits,
+        split_type=args.split_type,
+    )
+    if args.csv:
+        from tab_bench.eval.scores_csv import load_csv_scores
+
+        if args.tag or args.metric or args.split_type or args.folds != 1:
+            raise InputError(
+                "--tag, --metric, --folds and --split-type choose from a store, and do not go with --from."
+            )
+        board = rank(load_csv_scores(args.csv, selection, args.suite), args.baseline)
+    elif args.suite:
+        raise InputError("--suite chooses rows of a CSV. Name that with --from.")
+    else:
+        board = rank_store(store_of(args), selection, args.metric, args.baseline)
+    return Reply(board.to_dict(), str(board))
+
+
+def export_results(args: Namespace) -> Reply:
+    from tab_bench.eval import export
+    from tab_bench.eval.scores import Selection
+
+    n_values = export.export_results(
+        store_of(args).require(), Selection(tasks=args.tasks, algs=args.algs, tags=args.tag), args.out
+    )
+    return Reply({"out": str(args.out), "n_values": n_values}, f"Wrote {count(n_values, 'value')} to {args.out}.")
+
+
+def export_splits(args: Namespace) -> Reply:
+    from tab_bench.data.tasks import select_tasks
+    from tab_bench.eval.export import split_rows
+    from tab_bench.run.config import RunConfig
+
+    paths = store_of(args).require()
+    tasks = select_tasks(paths, args.task)
+    if len(tasks) != 1:
+        raise InputError(f"{args.task!r} names {len(tasks)} tasks. Give one, such as {tasks[0]}.")
+    config = RunConfig(
+        1,
+        args.folds,
+        use_default_split=args.split_type == "default-split",
+        trainval_fraction=args.trainval_fraction,
+        train_fraction=args.train_fraction,
+        max_trainval_samples=args.max_trainval_samples,
+        max_test_samples=args.max_test_samples,
+    )
+    rows = split_rows(paths, tasks[0].load_info(paths), config, args.split)
+    parts = {
+        "test": rows["test"],
+        **{f"fold {j} {part}": fold[part] for j, fold in enumerate(rows["folds"]) for part in fold},
+    }
+    return Reply(rows, "\n".join(f"{name}: {' '.join(map(str, numbers))}" for name, numbers in parts.items()))
+
+
+def verify(args: Namespace) -> Reply:
+    from tab_bench.eval.verify import verify as verify_store
+
+    verdict = verify_store(store_of(args).require(), args.tasks, args.algs)
+    found = count(len(verdict.problems), "problem") if verdict.problems else "no problem"
+    lines = [*map(str, verdict.problems), *(f"note: {note}." for note in verdict.notes)]
+    lines.append(f"Checked {count(verdict.checked, 'result')}, rescored {verdict.recomputed:,}, and found {found}.")
+    return Reply(verdict.to_dict(), "\n".join(map(printable, lines)), 1 if verdict.problems else 0)

@@ -1,0 +1,1 @@
+"""Where things are in a store, and its tasks."""

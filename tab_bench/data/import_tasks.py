@@ -1,0 +1,53 @@
+"""pytabkit's way of making a task from a DataFrame."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tab_bench.data.importers.frame import as_frame, as_series, task_from_xy
+from tab_bench.data.tasks import Task, TaskDescription
+from tab_bench.errors import InputError, about
+
+
+class PandasTask:
+    """Features and targets on their way to a task. A column is categorical if flagged so, or if it is not numeric."""
+
+    def __init__(
+        self,
+        x_df: Any,
+        y_df: Any,
+        cat_indicator: Sequence[bool],
+        task_type: str,
+        more_info: dict[str, Any] | None = None,
+    ) -> None:
+        self.x_df, self.y_df = as_frame(x_df), as_series(y_df)
+        self.cat_indicator, self.task_type, self.more_info = list(cat_indicator), task_type, more_info or {}
+        if len(self.cat_indicator) != self.x_df.shape[1]:
+            raise InputError(f"cat_indicator has {len(self.cat_indicator)} flags for {self.x_df.shape[1]} columns.")
+
+    def remove_missing_cont(self) -> None:
+        """Drop the rows that lack a number."""
+        unflagged = self.x_df.loc[:, ~np.array(self.cat_indicator, dtype=bool)]
+        self._keep(unflagged.select_dtypes(["number", "bool"]).notna().all(axis=1).to_numpy())
+
+    def deduplicate(self) -> None:
+        """Keep the first of the rows with equal features."""
+        self._keep(~self.x_df.duplicated().to_numpy())
+
+    def subsample(self, max_size: int) -> None:
+        if len(self.x_df) > max_size:
+            self._keep(np.random.default_rng(0).permutation(len(self.x_df))[:max_size])
+
+    def normalize_regression_y(self) -> None:
+        if self.task_type == "regression":
+            self.y_df = (self.y_df - self.y_df.mean()) / (self.y_df.std(ddof=0) + 1e-30)
+
+    def get_task(self, task_desc: TaskDescription) -> Task:
+        with about(task_desc):
+            task = task_from_xy(task_desc, self.x_df, self.y_df, self.task_type, self.cat_indicator)
+        task.task_info.more_info_dict = {**(task.task_info.more_info_dict or {}), **self.more_info}
+        return task
+
+    def _keep(self, rows: np.ndarray) -> None:
+        self.x_df, self.y_df = self.x_df.iloc[rows], self.y_df.iloc[rows]

@@ -1,0 +1,1 @@
+"""Every source becomes a DataFrame, and `frame.py` alone makes tasks."""

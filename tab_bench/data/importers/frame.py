@@ -1,0 +1,221 @@
+"""From features and a target to a task: column kinds, category codes and class numbers."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
+from tab_bench.errors import InputError, about, count, unknown, warn
+from tab_bench.fileio.packed import plain
+from tab_bench.fileio.text import find_column
+from tab_models.data.data import DictDataset, Names, TaskType, TensorInfo
+from tab_models.data.schema import Level
+
+MAX_GUESSED_CLASSES = 20
+TASK_TYPES = {
+    "classification": TaskType.CLASSIFICATION,
+    "binary": TaskType.CLASSIFICATION,
+    "multiclass": TaskType.CLASSIFICATION,
+    "regression": TaskType.REGRESSION,
+}
+
+
+def task_from_frame(
+    desc: TaskDescription,
+    frame: pd.DataFrame,
+    target: Any,
+    *,
+    task_type: str | None = None,
+    categorical: Collection[str] = (),
+    drop: Collection[str] = (),
+) -> Task:
+    """Make a task from a table and its target, which is the name of a column or the values themselves."""
+    columns = [str(name) for name in frame.columns]
+    dropped = {find_column(str(name), columns) for name in drop}
+    flagged = {find_column(str(name), columns) for name in categorical}
+    if isinstance(target, str | int):
+        name = find_column(str(target), columns)
+        if name in dropped:
+            raise InputError(f"the target {name!r} cannot be dropped.")
+        if name in flagged:
+            task_type = task_type or TaskType.CLASSIFICATION
+        target = frame.iloc[:, columns.index(name)]
+        dropped.add(name)
+    kept = [j for j, name in enumerate(columns) if name not in dropped]
+    return task_from_xy(desc, frame.iloc[:, kept], target, task_type, [columns[j] in flagged for j in kept])
+
+
+def task_from_xy(
+    desc: TaskDescription, x: Any, y: Any, task_type: str | None = None, is_categorical: Sequence[bool] | None = None
+) -> Task:
+    """Make a task from rows of features and their targets, which are paired by position."""
+    features, target = as_frame(x), as_series(y)
+    if len(features) != len(target):
+        raise InputError(f"X has {count(len(features), 'row')}, but y has {len(target):,}.")
+    if not features.shape[1]:
+        raise InputError("the table has no column besides the target. Is its separator one of , ; | and tab?")
+    if task_type is not None and task_type not in TASK_TYPES:
+        raise unknown("task type", task_type, TASK_TYPES)
+    target_name = "y" if target.name is None else str(target.name)
+    with about(f"the target {target_name!r}"):
+        y_values, labels, has_target = _encode_target(target, task_type and TASK_TYPES[task_type])
+    if n_dropped := int((~has_target).sum()):
+        warn(f"{desc}: dropped {count(n_dropped, 'row')} without a target.")
+        features = features[has_target]
+
+    columns = _distinct_names(features.columns)
+    numbers: dict[str, np.ndarray] = {}
+    codes: dict[str, np.ndarray] = {}
+    categories = []
+    for j, name in enumerate(columns):
+        with about(f"column {name!r}"):
+            values = None if is_categorical and is_categorical[j] else _as_numbers(features.iloc[:, j])
+            if values is None:
+                codes[name], levels = _as_codes(features.iloc[:, j])
+                categories.append(levels)
+            else:
+                numbers[name] = _finite_float32(values, f"{desc}: column {name!r}")
+    empty = [name for name in columns if (np.isnan(numbers[name]).all() if name in numbers else not codes[name].any())]
+    if empty:
+        warn(f"{desc}: no values in {', '.join(map(repr, empty))}. Kept, but of no use to a model.")
+
+    tensors = {
+        "x_cont": _side_by_side(numbers, len(features)),
+        "x_cat": _side_by_side(codes, len(features)),
+        "y": y_values,
+    }
+    tensor_infos = {
+        "x_cont": TensorInfo([len(numbers)]),
+        "x_cat": TensorInfo(cat_sizes=[len(levels) + 1 for levels in categories]),
+        "y": TensorInfo(cat_sizes=[len(labels)]),
+    }
+    ds = DictDataset(
+        tensors, tensor_infos, names=Names(columns, list(numbers), list(codes), categories, target_name, labels)
+    )
+    return Task(
+        TaskInfo.from_ds(desc, ds, more_info_dict={"n_rows_without_target": n_dropped} if n_dropped else {}), ds
+    )
+
+
+def as_frame(x: Any) -> pd.DataFrame:
+    if isinstance(x, pd.DataFrame):
+        return x
+    if hasattr(x, "to_pandas"):
+        return x.to_pandas()
+    values = x.toarray() if hasattr(x, "toarray") else x if hasattr(x, "shape") else np.array(x, dtype=object)
+    if np.ndim(values) != 2:
+        raise InputError(f"X must have rows and columns, but its shape is {np.shape(values)}.")
+    return pd.DataFrame(np.asarray(values))
+
+
+def as_series(y: Any) -> pd.Series:
+    if isinstance(y, pd.Series | pd.Categorical):
+        return pd.Series(y)
+    if np.ndim(y) not in (1, 2) or np.shape(y)[1:] not in ((), (1,)):
+        raise InputError(f"y must be one column, but its shape is {np.shape(y)}.")
+    if isinstance(y, pd.DataFrame):
+        return y.iloc[:, 0]
+    return pd.Series(np.ravel(y if hasattr(y, "shape") else np.array(y, dtype=object)))
+
+
+def _encode_target(target: pd.Series, task_type: str | None) -> tuple[np.ndarray, list[Level], np.ndarray]:
+    """Return the values and class names of the rows that have a target, and a mask of those rows."""
+    numbers = _as_numbers(target)
+    if task_type is None:
+        distinct = np.unique(numbers[np.isfinite(numbers)]) if numbers is not None else np.empty(0)
+        are_classes = len(distinct) <= 2 or (len(distinct) <= MAX_GUESSED_CLASSES and (distinct % 1 == 0).all())
+        task_type = TaskType.CLASSIFICATION if are_classes else TaskType.REGRESSION
+    if task_type == TaskType.CLASSIFICATION:
+        codes, labels = _as_codes(target)
+        present = codes > 0
+        if len(labels) < 2:
+            raise InputError(
+                f"it has one class, {labels[0]!r}, so there is nothing to learn." if labels else "it is empty."
+            )
+        if len(labels) > max(100, present.sum() / 2):
+            raise InputError(
+                f"it has {len(labels):,} classes in {present.sum():,} rows. Is it an ID, or a regression target?"
+            )
+        return codes[present] - 1, labels, present
+    if numbers is None:
+        codes, levels = _as_codes(target)
+        parsed = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").to_numpy(dtype=np.float64)
+        if np.isnan(parsed).any():
+            raise InputError(f"regression needs numbers, but it holds {levels[np.isnan(parsed).argmax()]!r}.")
+        numbers = np.r_[np.nan, parsed][codes]
+    with np.errstate(over="ignore"):
+        values = numbers.astype(np.float32)
+    present = np.isfinite(values)
+    if not present.any() or np.ptp(values[present]) == 0:
+        raise InputError("it has one value, so there is nothing to learn." if present.any() else "it is empty.")
+    return values[present], [], present
+
+
+def _as_numbers(column: pd.Series) -> np.ndarray | None:
+    """Return float64 values, with dates and durations in days, or None for a column of categories."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return None
+    if column.dtype == object:
+        held = types.infer_dtype(column, skipna=True)
+        if held in ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"):
+            return column.where(column.notna(), np.nan).to_numpy(dtype=np.float64)
+        if held not in ("date", "datetime"):
+            return None
+        column = pd.to_datetime(column, utc=True)
+    if types.is_datetime64_any_dtype(column):
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp("1970-01-01", tz="UTC").as_unit("s")
+    if types.is_timedelta64_dtype(column):
+        column = column / pd.Timedelta(days=1).as_unit("s")
+    if types.is_complex_dtype(column):
+        raise InputError("it holds complex numbers. Drop it, or split it in two.")
+    return column.to_numpy(dtype=np.float64, na_value=np.nan) if types.is_numeric_dtype(column) else None
+
+
+def _as_codes(column: pd.Series) -> tuple[np.ndarray, list[Level]]:
+    """Number the used categories from 1: in their declared order, else as numbers if all are, else as text."""
+    declared = isinstance(column.dtype, pd.CategoricalDtype)
+    try:
+        positions, distinct = pd.factorize(column, sort=declared)
+    except (TypeError, NotImplementedError) as error:
+        raise InputError("its cells hold lists or other collections. Drop it, or flatten it.") from error
+    found = [_level(value) for value in distinct]
+    levels = [level for level in dict.fromkeys(found) if level not in ("", "?")]
+    if not declared:
+        as_numbers = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce")
+        order = dict(zip(levels, as_numbers, strict=True)) if as_numbers.notna().all() else {}
+        levels.sort(key=lambda level: (order.get(level, 0), str(level)))
+    code_of = {level: code for code, level in enumerate(levels, start=1)}
+    return np.array([*(code_of.get(level, 0) for level in found), 0], dtype=np.int32)[positions], levels
+
+
+def _level(value: Any) -> Level:
+    value = plain(value) if np.isscalar(value) else str(value)
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def _finite_float32(values: np.ndarray, subject: str) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        narrowed = values.astype(np.float32)
+    if n_infinite := int((infinite := np.isinf(narrowed)).sum()):
+        warn(f"{subject} has {count(n_infinite, 'value')} beyond float32, now missing.")
+        narrowed[infinite] = np.nan
+    return narrowed
+
+
+def _side_by_side(columns: dict[str, np.ndarray], n_rows: int) -> np.ndarray:
+    return np.column_stack(list(columns.values())) if columns else np.empty((n_rows, 0))
+
+
+def _distinct_names(columns: Collection[Any]) -> list[str]:
+    """Return the names as text, with `.1`, `.2`, ... after each repeat."""
+    taken, names = set(map(str, columns)), dict[str, None]()
+    for column in columns:
+        name, repeat = str(column), 0
+        while name in names or (repeat and name in taken):
+            repeat += 1
+            name = f"{column}.{repeat}"
+        names[name] = None
+    return list(names)

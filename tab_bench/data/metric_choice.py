@@ -1,0 +1,38 @@
+"""A metric option: one name, or one name for each kind of task."""
+
+import re
+from collections.abc import Callable, Mapping
+
+from tab_bench.errors import InputError, unknown
+
+KINDS = ("binary", "multiclass", "regression")
+MetricOption = str | Mapping[str, str] | None
+
+_KINDS_BY_KEY = {**{kind: (kind,) for kind in KINDS}, "classification": KINDS[:2]}
+
+
+def metrics_by_kind(option: MetricOption, regression_default: str, fits: Callable[[str, str], bool]) -> dict[str, str]:
+    """Return a metric for each kind of task. `fits(metric, kind)` may raise for a name that it does not know."""
+    chosen = {"binary": "class_error", "multiclass": "class_error", "regression": regression_default}
+    if isinstance(option, str) and "=" not in option:
+        return {kind: option if fits(option, kind) else default for kind, default in chosen.items()}
+    if isinstance(option, str):
+        pairs = (part.partition("=") for part in re.split(r",(?![^(]*\))", option))  # not the commas of a(b,c)
+        option = {key.strip(): name.strip() for key, _, name in pairs}
+    if not isinstance(option or {}, Mapping):
+        raise InputError(f"a metric is a name, or a name for each task type, not {option!r}.")
+    for key, name in (option or {}).items():
+        if key not in _KINDS_BY_KEY:
+            raise unknown("task type", key, _KINDS_BY_KEY, where="in the metric option")
+        for kind in _KINDS_BY_KEY[key]:
+            if not fits(str(name), kind):
+                raise InputError(f"the metric {name!r} does not fit {key} tasks.")
+            chosen[kind] = name
+    return chosen
+
+
+def builtin_fits(metric: str, kind: str) -> bool:
+    from tab_models.metrics import check_metric, task_type_of
+
+    check_metric(metric)
+    return (task_type_of(metric) == "regression") == (kind == "regression")

@@ -1,0 +1,185 @@
+"""Where everything is in a store, and which format the store has."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tab_bench import __version__
+from tab_bench.data.common import check_name
+from tab_bench.errors import InputError
+from tab_bench.fileio.atomic import write_file
+from tab_bench.fileio.reading import reading
+from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
+
+if TYPE_CHECKING:
+    from tab_bench.data.tasks import TaskDescription
+
+FORMAT_VERSION = 1
+
+METRICS_FILE = "metrics.yaml"
+OTHER_FILE = "other.msgpack.gz"
+RECORD_FILE = "run.json"
+PREDICTION_FILES = {"cv": "y_preds_cv.npz", "refit": "y_preds_refit.npz"}
+SUMMARY_FILE = "metrics.msgpack.gz"
+
+Folder = str | os.PathLike[str]
+
+
+class Paths:
+    """The folders of one store. Making this object writes nothing, but refuses a store in a newer format."""
+
+    def __init__(
+        self,
+        base_folder: Folder,
+        tasks_folder: Folder | None = None,
+        results_folder: Folder | None = None,
+        result_summaries_folder: Folder | None = None,
+        uci_download_folder: Folder | None = None,
+    ) -> None:
+        self._base = _absolute(base_folder)
+        self._tasks = _absolute(tasks_folder or self._base / "tasks")
+        self._results = _absolute(results_folder or self._base / "results")
+        self._result_summaries = _absolute(result_summaries_folder or self._base / "result_summaries")
+        self._uci_download = _absolute(uci_download_folder or self._base / "uci_download")
+        self._format_file = self._base / "store.yaml"
+        self._check_format()
+
+    @classmethod
+    def from_env_variables(cls, base_folder: Folder | None = None) -> Paths:
+        """Use `base_folder`, else `$TAB_BENCH_DATA_BASE_FOLDER`, else `./tab_bench_data`, and the folder variables."""
+        base, *moved = (
+            os.environ.get(f"TAB_BENCH_DATA_{name}_FOLDER")
+            for name in ("BASE", "TASKS", "RESULTS", "RESULT_SUMMARIES", "UCI_DOWNLOAD")
+        )
+        return cls(base_folder or base or "tab_bench_data", *moved)
+
+    def exists(self) -> bool:
+        return any(path.exists() for path in (self._format_file, self._tasks, self._results, self._result_summaries))
+
+    def require(self) -> Paths:
+        """Return self, or refuse a folder that holds no store."""
+        if not self.exists():
+            raise InputError(f"there is no store in {self._base}. Name one with --store, or import a table first.")
+        return self
+
+    def prepare_for_writing(self) -> None:
+        if not self._format_file.exists():
+            write_file(
+                self._format_file,
+                dump_yaml({"format_version": FORMAT_VERSION, "written_by": f"tab_bench {__version__}"}),
+            )
+
+    def _check_format(self) -> None:
+        if self._base.is_file():
+            raise InputError(f"{self._base} is a file, so it cannot be a store.")
+        if self._format_file.exists():
+            with reading(self._format_file):
+                stored = read_yaml(self._format_file)
+                version = int(stored["format_version"])
+            if version > FORMAT_VERSION:
+                raise InputError(
+                    f"the store {self._base} has format version {version} (from {stored.get('written_by')}), which is "
+                    f"newer than version {FORMAT_VERSION} of tab_bench {__version__}. Upgrade tab_bench to open it."
+                )
+
+    def base(self) -> Path:
+        return self._base
+
+    def algs(self) -> Path:
+        return self._base / "algs"
+
+    def tasks(self) -> Path:
+        return self._tasks
+
+    def task_collections(self) -> Path:
+        return self._base / "task_collections"
+
+    def results(self) -> Path:
+        return self._results
+
+    def result_summaries(self) -> Path:
+        return self._result_summaries
+
+    def eval(self) -> Path:
+        return self._base / "eval"
+
+    def plots(self) -> Path:
+        return self._base / "plots"
+
+    def tmp(self) -> Path:
+        return self._base / "tmp"
+
+    def uci_download(self) -> Path:
+        return self._uci_download
+
+    def resources(self) -> Path:
+        return self._base / "resources"
+
+    def times(self) -> Path:
+        return self._base / "times"
+
+    def failures(self) -> Path:
+        return self._base / "state" / "failures"
+
+    def set_aside(self) -> Path:
+        return self._base / "set_aside"
+
+    def alg(self, alg_name: str) -> Path:
+        return self.algs() / _alg(alg_name)
+
+    def alg_cache(self, alg_name: str) -> Path:
+        return self._base / "cache" / f"{_alg(alg_name)}.index"
+
+    def task_collection(self, coll_name: str) -> Path:
+        return self.task_collections() / f"{check_name('a collection', coll_name)}.yaml"
+
+    def task_source(self, task_source_name: str) -> Path:
+        return self._tasks / check_name("a source", task_source_name)
+
+    def tasks_task(self, task_desc: TaskDescription) -> Path:
+        return self._tasks / str(task_desc)
+
+    def results_alg_task(self, task_desc: TaskDescription, alg_name: str, n_cv: int) -> Path:
+        return self._results / _alg_task(task_desc, alg_name, n_cv)
+
+    def summary_alg_task(self, task_desc: TaskDescription, alg_name: str, n_cv: int) -> Path:
+        return self._result_summaries / _alg_task(task_desc, alg_name, n_cv)
+
+    def results_alg_task_split(
+        self, task_desc: TaskDescription, alg_name: str, n_cv: int, split_type: str, split_id: int
+    ) -> Path:
+        return (
+            self._results
+            / f"{_alg_task(task_desc, alg_name, n_cv)}/{check_name('a split type', split_type)}/{split_id:d}"
+        )
+
+    def times_alg_task(self, alg_name: str, task_desc: TaskDescription) -> Path:
+        return self.times() / _alg(alg_name) / str(task_desc)
+
+    def resources_exp_it(self, exp_name: str, iteration: int) -> Path:
+        return self.resources() / check_name("an experiment", exp_name) / f"{iteration:d}"
+
+    @contextmanager
+    def new_tmp_folder(self) -> Iterator[Path]:
+        """Yield a new folder under `tmp/`, which is deleted afterwards."""
+        import tempfile
+
+        self.tmp().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.tmp()) as folder:
+            yield Path(folder)
+
+
+def _absolute(folder: Folder) -> Path:
+    return Path(folder).expanduser().absolute()
+
+
+def _alg(name: str) -> str:
+    return check_name("an algorithm", name)
+
+
+def _alg_task(task_desc: TaskDescription, alg_name: str, n_cv: int) -> str:
+    return f"{_alg(alg_name)}/{task_desc}/{n_cv:d}-fold"

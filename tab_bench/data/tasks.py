@@ -1,0 +1,284 @@
+"""Tasks and collections of tasks, under pytabkit's names. numpy is imported only where arrays are touched."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tab_bench.data.common import as_list, check_name, matching
+from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, SUMMARY_FILE, Paths
+from tab_bench.errors import DamagedFileError, InputError, about, unknown
+from tab_bench.fileio.atomic import staged_folder, write_file
+from tab_bench.fileio.packed import canonical, digest, plain
+from tab_bench.fileio.reading import reading, subfolders
+from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
+from tab_models.data.schema import Names, TaskType, TensorInfo
+
+if TYPE_CHECKING:
+    from tab_models.data.data import DictDataset
+
+# pytabkit's code uses the first and its format page the second. The first wins: pytabkit rewrites only that one.
+INFO_FILES = ("info.yaml", "task_info.yaml")
+NAMES_FILE = "names.yaml"
+
+
+@dataclass(frozen=True, order=True)
+class TaskDescription:
+    """A task's address, written `source/name`."""
+
+    task_source: str
+    task_name: str
+
+    def __post_init__(self) -> None:
+        check_name("a source", self.task_source)
+        check_name("a task", self.task_name)
+
+    def __str__(self) -> str:
+        return f"{self.task_source}/{self.task_name}"
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, str]) -> TaskDescription:
+        return cls(data["task_source"], data["task_name"])
+
+    def to_dict(self) -> dict[str, str]:
+        return {"task_source": self.task_source, "task_name": self.task_name}
+
+    def exists_task(self, paths: Paths) -> bool:
+        return _info_file(paths, self) is not None
+
+    def load_info(self, paths: Paths) -> TaskInfo:
+        return TaskInfo.load(paths, self)
+
+    def load_task(self, paths: Paths) -> Task:
+        return self.load_info(paths).load_task(paths)
+
+
+@dataclass
+class TaskInfo:
+    """What is known about a task without its arrays."""
+
+    task_desc: TaskDescription
+    n_samples: int
+    tensor_infos: dict[str, TensorInfo]
+    default_split_idx: int | None = None
+    more_info_dict: dict[str, Any] | None = None
+    max_n_trainval: int | None = None
+    array_digests: dict[str, str] | None = field(default=None, kw_only=True, compare=False, repr=False)
+    # pytabkit's results name no data. When the rows are replaced, this maps each result's digest to the old rows'.
+    earlier_results: dict[str, str] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
+
+    @property
+    def task_type(self) -> str:
+        return TaskType.CLASSIFICATION if self.get_n_classes() else TaskType.REGRESSION
+
+    @property
+    def kind(self) -> str:
+        """`binary`, `multiclass` or `regression`."""
+        return {0: "regression", 2: "binary"}.get(self.get_n_classes(), "multiclass")
+
+    def get_n_classes(self) -> int:
+        return self.tensor_infos["y"].cat_sizes[0]
+
+    def get_ds_size_gb(self) -> float:
+        return 4 * self.n_samples * sum(info.get_n_features() for info in self.tensor_infos.values()) / 2**30
+
+    @classmethod
+    def from_ds(
+        cls,
+        task_desc: TaskDescription,
+        ds: DictDataset,
+        default_split_idx: int | None = None,
+        more_info_dict: dict[str, Any] | None = None,
+    ) -> TaskInfo:
+        return cls(task_desc, len(ds), dict(ds.tensor_infos), default_split_idx, more_info_dict or {})
+
+    @classmethod
+    def load(cls, paths: Paths, task_desc: TaskDescription) -> TaskInfo:
+        if (path := _info_file(paths, task_desc)) is None:
+            raise unknown("task", str(task_desc), list_tasks(paths))
+        with reading(path):
+            stored = read_yaml(path)
+            tensor_infos = {name: TensorInfo(**stored["tensor_infos"][name]) for name in ("x_cont", "x_cat", "y")}
+            if not tensor_infos["y"].cat_sizes:
+                raise InputError("it describes no target")
+            return cls(
+                task_desc,
+                int(stored["n_samples"]),
+                tensor_infos,
+                stored.get("default_split_idx"),
+                stored.get("more_info_dict") or {},
+                stored.get("max_n_trainval"),
+                array_digests=stored.get("array_digests"),
+                earlier_results=stored.get("earlier_results", {}),
+            )
+
+    def save(self, paths: Paths) -> None:
+        paths.prepare_for_writing()
+        self._write(paths.tasks_task(self.task_desc))
+
+    def load_task(self, paths: Paths, *, with_names: bool = True) -> Task:
+        from tab_bench.data.arrays import read_arrays
+
+        folder = paths.tasks_task(self.task_desc)
+        names = None
+        if with_names and (folder / NAMES_FILE).exists():
+            with reading(folder / NAMES_FILE):
+                names = Names(**read_yaml(folder / NAMES_FILE))
+                if not names.fits(self.tensor_infos):
+                    if self.array_digests:
+                        raise InputError("the names do not fit the task's columns")
+                    names = None  # pytabkit has put another table here
+        return Task(self, read_arrays(folder, self.n_samples, self.tensor_infos, names))
+
+    def data_identity(self, paths: Paths, *, check: bool = False) -> dict[str, Any]:
+        """Return what tells these rows from any others. With `check`, the arrays must agree with what was imported."""
+        digests = self.array_digests
+        if check or not digests:
+            from tab_bench.data.arrays import array_digests, check_array
+
+            ds = self.load_task(paths, with_names=False).ds
+            digests = array_digests(ds)
+            for name, found in digests.items():
+                path = paths.tasks_task(self.task_desc) / f"{name}.npy"
+                if self.array_digests and self.array_digests.get(name) != found:
+                    raise DamagedFileError(path, "its values have changed since the import. Import the table again.")
+                with reading(path):
+                    check_array(ds, name)
+        return {"n_samples": self.n_samples, **digests}
+
+    def _write(self, folder: Path) -> None:
+        content: dict[str, Any] = {
+            "task_desc": self.task_desc.to_dict(),
+            "n_samples": self.n_samples,
+            "tensor_infos": {name: info.to_dict() for name, info in self.tensor_infos.items()},
+            "default_split_idx": self.default_split_idx,
+            "more_info_dict": self.more_info_dict or {},
+            "max_n_trainval": self.max_n_trainval,
+        }
+        ours = {"array_digests": self.array_digests, "earlier_results": self.earlier_results}
+        text = dump_yaml(plain(content | {key: value for key, value in ours.items() if value}))
+        for name in INFO_FILES:
+            write_file(folder / name, text)
+
+
+@dataclass
+class Task:
+    """A task with its rows."""
+
+    task_info: TaskInfo
+    ds: DictDataset
+
+    def data_identity(self) -> dict[str, Any]:
+        from tab_bench.data.arrays import array_digests
+
+        return {"n_samples": len(self.ds), **array_digests(self.ds)}
+
+    def save(self, paths: Paths) -> None:
+        """Write the task as a whole, in place of any other with its name."""
+        from tab_bench.data.arrays import ARRAY_NAMES, array_digests, check_array, write_arrays
+
+        desc = self.task_info.task_desc
+        with about(desc):
+            for name in ARRAY_NAMES:
+                check_array(self.ds, name)
+        info = replace(
+            self.task_info, array_digests=array_digests(self.ds), earlier_results=_earlier_results(paths, desc)
+        )
+        current = digest(canonical(info.data_identity(paths)).encode())
+        info.earlier_results = {result: rows for result, rows in info.earlier_results.items() if rows != current}
+        paths.prepare_for_writing()
+        # pytabkit takes every entry of a source's folder for a task, so the staging folder lies one level higher.
+        with staged_folder(paths.tasks_task(desc), replace=True, stage_in=paths.tasks()) as folder:
+            write_arrays(folder, self.ds)
+            if self.ds.names:
+                write_file(folder / NAMES_FILE, dump_yaml(asdict(self.ds.names)))
+            info._write(folder)
+        self.task_info = info
+
+
+@dataclass
+class TaskCollection:
+    """A named list of tasks."""
+
+    coll_name: str
+    task_descs: list[TaskDescription]
+
+    @classmethod
+    def from_name(cls, coll_name: str, paths: Paths) -> TaskCollection:
+        path = paths.task_collection(coll_name)
+        if not path.exists():
+            raise unknown("collection", coll_name, list_collections(paths))
+        with reading(path):
+            return cls(coll_name, [TaskDescription.from_dict(entry) for entry in read_yaml(path)["task_descs"]])
+
+    @classmethod
+    def from_source(cls, task_source: str, paths: Paths) -> TaskCollection:
+        if not paths.task_source(task_source).is_dir():
+            raise unknown("source", task_source, subfolders(paths.tasks()))
+        descs = [desc for desc in list_tasks(paths) if desc.task_source == task_source]
+        return cls(task_source, sorted(descs, key=lambda desc: desc.task_name.lower()))
+
+    def load_infos(self, paths: Paths) -> list[TaskInfo]:
+        return [desc.load_info(paths) for desc in self.task_descs]
+
+    def save(self, paths: Paths) -> None:
+        path = paths.task_collection(self.coll_name)
+        paths.prepare_for_writing()
+        write_file(path, dump_yaml({"coll_name": self.coll_name, "task_descs": [d.to_dict() for d in self.task_descs]}))
+
+
+def list_tasks(paths: Paths) -> list[TaskDescription]:
+    descs = (TaskDescription(s, name) for s in subfolders(paths.tasks()) for name in subfolders(paths.task_source(s)))
+    return [desc for desc in descs if desc.exists_task(paths)]
+
+
+def list_collections(paths: Paths) -> list[str]:
+    return sorted(path.stem for path in paths.task_collections().glob("[!.]*.yaml"))
+
+
+def select_tasks(paths: Paths, patterns: str | Iterable[str] | None) -> list[TaskDescription]:
+    """Return the tasks named by collections, `source/name`, bare names and globs; all if nothing is named."""
+    by_name = {str(desc): desc for desc in list_tasks(paths)}
+    names, collections = list(by_name), list_collections(paths)
+    selected: dict[TaskDescription, None] = {}
+    for pattern in as_list(patterns):
+        if pattern in collections:
+            found = TaskCollection.from_name(pattern, paths).task_descs
+        elif "/" in pattern:
+            found = [by_name[name] for name in matching(pattern, names)]
+        else:
+            found = [desc for desc in by_name.values() if matching(pattern, [desc.task_name])]
+            if sum(desc.task_name == pattern for desc in found) > 1:
+                raise InputError(f"{pattern!r} could be {' or '.join(map(str, found))}. Name its source too.")
+            found += [
+                d for name in matching(pattern, collections) for d in TaskCollection.from_name(name, paths).task_descs
+            ]
+        if not found:
+            raise unknown("task or collection", pattern, [*collections, *names])
+        selected |= dict.fromkeys(found)
+    return list(selected or by_name.values())
+
+
+def _info_file(paths: Paths, desc: TaskDescription) -> Path | None:
+    folder = paths.tasks_task(desc)
+    return next((folder / name for name in INFO_FILES if (folder / name).is_file()), None)
+
+
+def _earlier_results(paths: Paths, desc: TaskDescription) -> dict[str, str]:
+    """Tie the results that name no data to the rows that the task has now, before those are replaced."""
+    if not desc.exists_task(paths):
+        return {}
+    try:
+        old = desc.load_info(paths)
+        rows = digest(canonical(old.data_identity(paths)).encode())
+    except DamagedFileError:  # the import is a repair, and the old rows cannot be known
+        return {}
+    files: list[Path] = []
+    for alg in subfolders(paths.results()):
+        found = (paths.results() / alg / str(desc)).glob(f"*/*/*/{METRICS_FILE}")
+        files += [path for path in found if not path.with_name(RECORD_FILE).exists()]
+    for alg in subfolders(paths.result_summaries()):
+        files += (paths.result_summaries() / alg / str(desc)).glob(f"*/{SUMMARY_FILE}")
+    return {digest(path.read_bytes()): rows for path in files} | old.earlier_results

@@ -1,0 +1,87 @@
+"""Do a result's predictions give its stored metrics?"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tab_bench.run.metrics_file import ValueKey
+from tab_models.data.data import DictDataset
+from tab_models.data.splits import Split
+from tab_models.metrics import score, task_type_of
+from tab_models.metrics.classification import softmax
+from tab_models.metrics.folds import scored_parts
+
+_RELATIVE, _ABSOLUTE = 2e-4, 2e-6
+_NEAR_TIE = 1e-6
+
+
+class Mismatch(NamedTuple):
+    key: ValueKey
+    stored: float
+    computed: float
+
+    def __str__(self) -> str:
+        return f"{'/'.join(self.key)} is stored as {self.stored:.6g}, but the predictions give {self.computed:.6g}"
+
+
+def mismatches(
+    values: Mapping[ValueKey, float], predictions: Mapping[str, np.ndarray], ds: DictDataset, split: Split
+) -> Iterator[Mismatch]:
+    """Yield the stored values that are further from the recomputed ones than float32 arithmetic explains."""
+    metrics = [name for name in dict.fromkeys(key[4] for key in values) if task_type_of(name) == ds.task_type]
+    for mode, y_preds in predictions.items():
+        folds = split.folds if mode == "cv" else split.refits
+        with np.errstate(all="ignore"):
+            parts = list(scored_parts(y_preds, folds, split.test, ds.task_type))
+        for block, predicted, rows in parts:
+            if block[1] != "1" and not np.isfinite(predicted).all():
+                continue  # how pytabkit bags NaN is not specified
+            y = ds.y[rows]
+            for metric, computed in score(
+                predicted, y, [m for m in metrics if (mode, *block, m) in values], ds.task_type
+            ).items():
+                key = (mode, *block, metric)
+                stored = values[key]
+                if stored == computed or (math.isnan(stored) and math.isnan(computed)):
+                    continue
+                if math.isclose(stored, computed, rel_tol=_RELATIVE, abs_tol=_ABSOLUTE):
+                    continue
+                slack = (
+                    _classification_slack(metric, predicted, y)
+                    if ds.get_n_classes()
+                    else _regression_slack(metric, predicted, y)
+                )
+                if slack < math.inf and not abs(stored - computed) <= slack + _ABSOLUTE:
+                    yield Mismatch(key, stored, computed)
+
+
+def _classification_slack(metric: str, logits: np.ndarray, y: np.ndarray) -> float:
+    """Return how far the last bits of these predictions can move a metric. Most metrics they cannot move."""
+    if metric == "ce_unif":  # infinite or coarse once a probability underflows
+        return math.inf if not np.ptp(logits, axis=1).max() < 85 else 0
+    if metric != "class_error":
+        logits = logits[:, np.unique(y)]  # the other metrics below see only the classes that occur
+    with np.errstate(all="ignore"):
+        p = np.sort(softmax(logits), axis=1)
+    undecided = np.mean(p[:, -1] - p[:, -2] < _NEAR_TIE) if p.shape[1] > 1 else 0.0
+    if metric == "class_error":
+        return float(undecided)
+    if metric in ("1-balanced_accuracy", "1-mcc"):
+        return math.inf if undecided else 0
+    if metric == "ece" or metric.startswith("1-auc"):
+        # Rounding makes and breaks ties, and moves whole groups of equal votes across a bin's edge.
+        largest_tie = max(np.unique(column.round(5), return_counts=True)[1].max() for column in p.T)
+        return 0.035 + largest_tie / len(p)
+    return 0
+
+
+def _regression_slack(metric: str, predicted: np.ndarray, y: np.ndarray) -> float:
+    """Return how far a metric moves if each value is off by a few float32 steps, as when targets are far from 0."""
+    step = 4 * np.spacing(np.abs(y).max())
+    if np.ptp(y) <= step and metric.startswith("n"):  # divides by rounding noise
+        return math.inf
+    value, *shifted = (score(predicted + shift, y, [metric], "regression")[metric] for shift in (0, -step, step))
+    scale = step / max(y.std(), step)
+    return max(abs(other - value) for other in shifted) + (scale * (1 + abs(value)) if metric.startswith("n") else step)

@@ -1,0 +1,241 @@
+"""Checking every file of a store, and recomputing metrics from stored predictions."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tab_bench.data.common import SplitType, select_names
+from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE, SUMMARY_FILE, Paths
+from tab_bench.data.tasks import INFO_FILES, Task, TaskCollection, TaskDescription, list_collections, select_tasks
+from tab_bench.errors import DamagedFileError, count
+from tab_bench.eval.find_splits import RowMeans, guess_splitters
+from tab_bench.eval.rescoring import mismatches
+from tab_bench.fileio.packed import digest
+from tab_bench.fileio.reading import reading, subfolders
+from tab_bench.fileio.yaml_files import read_yaml
+from tab_bench.run.alg_folder import CONFIG_FILE, TAGS_FILE, list_algs, read_config, read_tags
+from tab_bench.run.index import AlgResults, ResultIndex, StoredResult, read_summary
+from tab_bench.run.keys import ResultKey, Series
+from tab_bench.run.metrics_file import ValueKey
+from tab_bench.run.results import ResultManager
+from tab_models.data.splits import Splitter
+
+
+@dataclass
+class Verdict:
+    checked: int = 0  # result folders
+    recomputed: int = 0  # those whose predictions were scored
+    problems: list[DamagedFileError] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "problems": [{"path": p.path, "problem": p.problem} for p in self.problems]}
+
+
+def verify(paths: Paths, tasks: Iterable[str] | None = None, algs: Iterable[str] | None = None) -> Verdict:
+    return _Verifier(paths, set(select_tasks(paths, tasks)) if tasks else None).run(algs)
+
+
+class _Verifier:
+    def __init__(self, paths: Paths, chosen: set[TaskDescription] | None) -> None:
+        self._paths, self._chosen = paths, chosen
+        self._index, self._verdict = ResultIndex(paths, use_cache=False), Verdict()
+        self._sound_tasks: set[TaskDescription] = set()
+        self._notes: Counter[str] = Counter()
+        self._found_splitters: dict[Series, Splitter] = {}
+        self._load_task = lru_cache(maxsize=1)(lambda desc: desc.load_info(paths).load_task(paths, with_names=False))
+
+    def run(self, algs: Iterable[str] | None) -> Verdict:
+        names = select_names("algorithm", algs, list_algs(self._paths))
+        self._check_tasks()
+        for alg in names:
+            self._check_alg(alg)
+        self._verdict.notes = [f"{count(n, 'result')}: {note}" for note, n in self._notes.items()]
+        return self._verdict
+
+    @contextmanager
+    def _checking(self) -> Iterator[None]:
+        try:
+            yield
+        except DamagedFileError as problem:
+            self._verdict.problems.append(problem)
+
+    def _is_chosen(self, task: TaskDescription) -> bool:
+        return self._chosen is None or task in self._chosen
+
+    def _check_tasks(self) -> None:
+        paths = self._paths
+        descs = [
+            TaskDescription(s, name) for s in subfolders(paths.tasks()) for name in subfolders(paths.task_source(s))
+        ]
+        for desc in filter(self._is_chosen, descs):
+            folder = paths.tasks_task(desc)
+            with self._checking():
+                if not desc.exists_task(paths):
+                    raise DamagedFileError(folder / INFO_FILES[0], "the file is missing")
+                for path in filter(Path.exists, (folder / name for name in INFO_FILES)):
+                    with reading(path):
+                        if (described := TaskDescription.from_dict(read_yaml(path)["task_desc"])) != desc:
+                            raise DamagedFileError(path, f"it describes another task, {described}")
+                info = desc.load_info(paths)
+                if info.array_digests or any(folder.glob("*.npy")):  # pytabkit's published stores leave the arrays out
+                    info.load_task(paths)
+                    info.data_identity(paths, check=True)
+                    self._sound_tasks.add(desc)
+        for name in list_collections(paths) if self._chosen is None else ():
+            with self._checking():
+                for desc in TaskCollection.from_name(name, paths).task_descs:
+                    if not paths.tasks_task(desc).exists():
+                        raise DamagedFileError(
+                            paths.task_collection(name), f"it lists {desc}, which is not in the store"
+                        )
+
+    def _check_alg(self, alg: str) -> None:
+        for name, read in ((TAGS_FILE, read_tags), (CONFIG_FILE, read_config)):
+            with self._checking():
+                if not (self._paths.alg(alg) / name).exists():
+                    raise DamagedFileError(self._paths.alg(alg) / name, "the file is missing")
+                read(self._paths, alg)
+        results = self._index.scan(alg)
+        damaged = {key: problem for key, problem in results.unfinished.items() if self._is_chosen(key.series.task)}
+        self._verdict.checked += len(damaged)
+        for key, problem in damaged.items():
+            if problem.path.endswith(METRICS_FILE) and {p.name for p in key.folder(self._paths).iterdir()} <= {"tmp"}:
+                self._notes["begun by pytabkit and not finished"] += 1
+            else:
+                self._verdict.problems.append(problem)
+        for key, result in results.items():
+            if self._is_chosen(key.series.task):
+                self._verdict.checked += 1
+                n_before = len(self._verdict.problems)
+                with self._checking():
+                    self._check_result(key, result)
+                if len(self._verdict.problems) > n_before:
+                    damaged[key] = self._verdict.problems[-1]
+        for folder in sorted((self._paths.result_summaries() / alg).glob("[!.]*/[!.]*/[0-9]*-fold")):
+            if self._is_chosen(task := TaskDescription(*folder.parts[-3:-1])):
+                with self._checking():
+                    self._check_summary(folder, alg, task, results, damaged)
+
+    def _check_summary(
+        self, folder: Path, alg: str, task: TaskDescription, results: AlgResults, damaged: Mapping[ResultKey, Any]
+    ) -> None:
+        for split_type, splits in read_summary(folder / SUMMARY_FILE).items():
+            series = Series(alg, task, int(folder.name.partition("-")[0]), split_type)
+            for split, listed in splits.items():
+                key = ResultKey(series, split)
+                if results.is_done(key) and key not in damaged:
+                    stored = results.done[series][split].values()
+                    for value_key, value in listed.values().items():
+                        if repr(stored.get(value_key, value)) != repr(value):
+                            problem = f"{'/'.join(value_key)} differs from that in {key.folder(self._paths)}"
+                            raise DamagedFileError(folder / SUMMARY_FILE, problem)
+
+    def _check_result(self, key: ResultKey, result: StoredResult) -> None:
+        folder, task = key.folder(self._paths), key.series.task
+        splitter = _check_record(folder, key) if result.origin else None
+        loaded = ResultManager.load(folder)
+        _check_copy_of_other(folder, loaded.other_dict)
+        predictions = {mode: p for mode in PREDICTION_FILES if (p := getattr(loaded, f"y_preds_{mode}")) is not None}
+        if task not in self._sound_tasks:
+            self._notes["not recomputed, since the task's arrays are absent or damaged"] += 1
+        elif self._index.stale_splits(task, {key.split: result}):
+            raise DamagedFileError(folder, f"stale: it came from other rows than {task} has now. Run it with --rerun.")
+        elif predictions:
+            self._recompute(key, result.values(), predictions, self._load_task(task), splitter)
+
+    def _recompute(
+        self,
+        key: ResultKey,
+        values: Mapping[ValueKey, float],
+        predictions: dict[str, np.ndarray],
+        task: Task,
+        splitter: Splitter | None,
+    ) -> None:
+        folder, ds, series = key.folder(self._paths), task.ds, key.series
+        n_models = {"cv": series.n_cv, "refit": len({k[3] for k in values if k[0] == "refit"})}
+        for mode, y_preds in predictions.items():
+            outputs = (ds.get_n_classes(),) if ds.get_n_classes() else y_preds.shape[2:3] or (1,)
+            if y_preds.shape != (expected := (n_models[mode], len(ds), *outputs)):
+                path = folder / (PREDICTION_FILES[mode] if (folder / PREDICTION_FILES[mode]).exists() else OTHER_FILE)
+                raise DamagedFileError(path, f"the predictions have shape {y_preds.shape}, not {expected}")
+            predictions[mode] = y_preds.astype(np.float32)
+        first = splitter or self._found_splitters.get(series) or _default_splitter(task, series)
+        first = replace(first, n_refit=n_models["refit"])
+        wrong = list(mismatches(values, predictions, ds, first.split(ds, key.split)))
+        self._verdict.recomputed += 1
+        if wrong and (splitter or "cv" not in predictions or not self._explain(key, values, predictions, task, first)):
+            more = f" (and {len(wrong) - 1} more)" if len(wrong) > 1 else ""
+            raise DamagedFileError(
+                folder / METRICS_FILE, f"{wrong[0]}{more}. Was this file or the predictions swapped?"
+            )
+
+    def _explain(
+        self,
+        key: ResultKey,
+        values: Mapping[ValueKey, float],
+        predictions: dict[str, np.ndarray],
+        task: Task,
+        first: Splitter,
+    ) -> bool:
+        """Look for what pytabkit may have done otherwise without recording it."""
+        ds, n_cv = task.ds, key.series.n_cv
+        means = RowMeans(values, predictions["cv"], ds)
+        guesses = guess_splitters(means, ds, key.split, first) if first.shuffle and means.losses.size else ()
+        for splitter in (first, *guesses):
+            split = splitter.split(ds, key.split)
+            wrong = list(mismatches(values, predictions, ds, split))
+            if not wrong:
+                self._found_splitters[key.series] = splitter
+                return True
+            moved_folds = {m.key[3] for m in wrong if m.key[4] == "cross_entropy"}
+            only_folds_differ = len(moved_folds) > 1 and all(m.key[0] == "cv" and m.key[1] != "test" for m in wrong)
+            if only_folds_differ and all(
+                RowMeans(values, predictions["cv"], ds, j).add_up(split, j) for j in range(n_cv)
+            ):
+                self._notes["the folds hold other rows than ours, as under another version of torch"] += 1
+                return True
+        if first.shuffle and not means.is_telling:
+            self._notes["not confirmed: its metrics are too few to tell other split fractions from damage"] += 1
+            return True
+        return False
+
+
+def _default_splitter(task: Task, series: Series) -> Splitter:
+    info = task.task_info
+    if series.split_type == SplitType.DEFAULT and info.default_split_idx is not None:
+        return Splitter.default(info.n_samples, info.default_split_idx, n_cv=series.n_cv)
+    return Splitter.random(info.n_samples, max_trainval_samples=info.max_n_trainval, n_cv=series.n_cv)
+
+
+def _check_record(folder: Path, key: ResultKey) -> Splitter:
+    """Check a result of ours against its `run.json`, and return the splitter that it was made with."""
+    with reading(folder / RECORD_FILE):
+        record = json.loads((folder / RECORD_FILE).read_bytes())
+        if record["key"] != key.to_dict():
+            raise DamagedFileError(folder / RECORD_FILE, f"it belongs to another result: {json.dumps(record['key'])}")
+        recorded, splitter = {**record["files"]}, Splitter(**record["splitter"])
+    for name in (METRICS_FILE, OTHER_FILE, *PREDICTION_FILES.values()):
+        if name in recorded or (folder / name).exists():
+            with reading(folder / name):
+                if digest((folder / name).read_bytes()) != recorded.get(name):
+                    raise DamagedFileError(
+                        folder / name, "this is not the file that the job wrote: it was changed or swapped"
+                    )
+    return splitter
+
+
+def _check_copy_of_other(folder: Path, other: Mapping[str, Any]) -> None:
+    """pytabkit writes `other.yaml` beside `other.msgpack.gz`. Their fit times show whether they belong together."""
+    if (path := folder / "other.yaml").exists():
+        with reading(path):
+            times = [(content.get("cv") or {}).get("fit_time_s") for content in (read_yaml(path), other)]
+        if None not in times and times[0] != times[1]:
+            raise DamagedFileError(folder / OTHER_FILE, "it disagrees with other.yaml. Was one of them swapped?")

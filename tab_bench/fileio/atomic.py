@@ -1,0 +1,97 @@
+"""Every write to the store goes through here, so that files and folders appear whole or not at all."""
+
+import errno
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Replace a file in one step. A file that already has this content is left alone."""
+    if path.is_file() and path.read_bytes() == content:
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staged = _hidden_sibling(path.parent, path.name)
+    try:
+        with synced_file(staged) as file:
+            file.write(content)
+        staged.replace(path)
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+def write_folder(target: Path, files: Mapping[str, bytes], *, replace: bool = False) -> None:
+    with staged_folder(target, replace=replace) as folder:
+        for name, content in files.items():
+            if "/" in name:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with synced_file(folder / name) as file:
+                file.write(content)
+
+
+@contextmanager
+def staged_folder(target: Path, *, replace: bool = False, stage_in: Path | None = None) -> Iterator[Path]:
+    """Yield an empty folder that becomes `target` if the block ends well.
+
+    Where `target` has files, the first writer wins, unless `replace` is set. The folder lies one level inside a
+    hidden one, so that what a killed process leaves matches no pattern such as `*/metrics.yaml`.
+    """
+    staging = _hidden_sibling(stage_in or target.parent, target.name)
+    new, old = staging / "new", staging / "old"
+    staging.mkdir(parents=True)
+    try:
+        new.mkdir()
+        yield new
+        _sync_folder(new)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if replace and target.exists():
+            target.rename(old)
+        try:
+            new.rename(target)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+        _sync_folder(target.parent)
+    finally:
+        if old.exists() and not target.exists():
+            old.rename(target)
+        _remove(staging)
+
+
+@contextmanager
+def synced_file(path: Path) -> Iterator[BinaryIO]:
+    """Create a file whose content is on the disk when the block ends."""
+    with open(path, "xb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def remove_folder(path: Path) -> None:
+    """Make a folder vanish at once, and then delete it."""
+    hidden = _hidden_sibling(path.parent, path.name)
+    path.rename(hidden)
+    _remove(hidden)
+
+
+def _hidden_sibling(folder: Path, name: str) -> Path:
+    return folder / f".{name}.{os.urandom(6).hex()}"
+
+
+def _sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _remove(folder: Path) -> None:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Planning jobs, running them, and the results that they leave in the store."""

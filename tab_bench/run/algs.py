@@ -1,0 +1,115 @@
+"""An algorithm: what the user names (`AlgWrapper`), what that resolves to, and its folder in the store."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from tab_bench.data.paths import Paths
+from tab_bench.errors import InputError, warn
+from tab_bench.fileio.atomic import write_file, write_folder
+from tab_bench.fileio.packed import digest
+from tab_bench.fileio.yaml_files import dump_yaml
+from tab_bench.run.alg_folder import CONFIG_FILE, TAGS_FILE
+from tab_bench.run.identity import Description
+from tab_bench.run.origin import algorithm_fingerprint
+from tab_bench.run.sources import Sources
+from tab_models.alg_interfaces.alg_interfaces import AlgInterface
+from tab_models.registry import make_model
+
+
+@dataclass(frozen=True)
+class AlgWrapper:
+    """A model and its parameters.
+
+    `model` is a built-in name, `module:Class`, a class, or an instance of an estimator or `AlgInterface`.
+    `input="dataframe"` gives an estimator the original columns. Raising `version` makes earlier results stale.
+    """
+
+    model: Any
+    params: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    input: str = "auto"
+    version: int | str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        model: Any,
+        params: Mapping[str, Any] | None = None,
+        *,
+        input: str = "auto",
+        version: int | str | None = None,
+    ) -> "AlgWrapper":
+        return cls(model, params or {}, input=input, version=version)
+
+    def fingerprint(self) -> str:
+        """Return a digest of the model's class, version and non-default parameters."""
+        return algorithm_fingerprint(Algorithm.resolve(self).identity)
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """A wrapper as it was when its jobs were added."""
+
+    wrapper: AlgWrapper
+    model: AlgInterface
+    identity: dict[str, Any]
+    sources: Sources
+
+    @classmethod
+    def resolve(cls, wrapper: AlgWrapper) -> "Algorithm":
+        if not isinstance(wrapper.params, Mapping) or not all(isinstance(name, str) for name in wrapper.params):
+            raise InputError(f"params must map names to values, got {wrapper.params!r}.")
+        try:
+            wrapper = copy.deepcopy(wrapper)  # the caller may go on changing the estimator
+        except Exception as error:
+            raise InputError(f"the model cannot be copied ({error}). Create that part in fit() instead.") from error
+        model = make_model(wrapper.model, wrapper.params, wrapper.input)
+        description = Description(model, wrapper.params)
+        identity = {
+            "model": description.name,
+            "version": str(model.version if wrapper.version is None else wrapper.version),
+            "params": description.params,
+            "defaults": description.defaults,
+        }
+        factories = [wrapper.model] if callable(wrapper.model) and hasattr(wrapper.model, "__name__") else []
+        return cls(wrapper, model, identity, Sources([*description.code, *factories]))
+
+    def save(
+        self, paths: Paths, name: str, tags: Sequence[str], extra_files: Mapping[str, bytes], keep_config: bool
+    ) -> None:
+        """Write `algs/<name>`. A source file that changed moves to `src/earlier/`, since results came from it."""
+        files = {f"src/{path}": content for path, content in {**self.sources.files, **extra_files}.items()}
+        files[TAGS_FILE] = dump_yaml(list(tags))
+        if not keep_config:
+            files[CONFIG_FILE] = dump_yaml(self._extended_config(name))
+            files |= self._backup(name)
+        folder = paths.alg(name)
+        if not folder.exists():
+            write_folder(folder, files)
+            return
+        for relative, content in files.items():
+            path = folder / relative
+            if relative.startswith("src/") and path.is_file() and (old := path.read_bytes()) != content:
+                write_file(folder / "src" / "earlier" / f"{digest(old)}-{path.name}", old)
+            write_file(path, content)
+
+    def _extended_config(self, name: str) -> dict[str, Any]:
+        return {
+            **self.identity["defaults"],
+            **self.identity["params"],
+            "alg_name": name,
+            "pred_params_name": "",
+            "wrapper_class_name": self.identity["model"],
+            "tab_bench_fingerprint": algorithm_fingerprint(self.identity),
+        }
+
+    def _backup(self, name: str) -> dict[str, bytes]:
+        import dill
+
+        try:
+            return {"wrapper.pkl": dill.dumps(self.wrapper)}
+        except Exception as error:
+            warn(f"{name}: dill cannot write the backup wrapper.pkl ({error}). Nothing depends on it.")
+            return {}

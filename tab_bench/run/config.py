@@ -1,0 +1,167 @@
+"""How to evaluate (`RunConfig`), and what one job may use (`Limits`)."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from tab_bench.data.common import SplitType, as_list
+from tab_bench.data.metric_choice import MetricOption, builtin_fits, metrics_by_kind
+from tab_bench.data.tasks import TaskInfo
+from tab_bench.errors import InputError, unknown
+from tab_models.data.splits import Splitter
+from tab_models.metrics import check_metric, default_metrics
+
+DEFAULT_N_SPLITS = 10
+MAX_SPLITS = 100_000
+_SECONDS = {"": 1, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_BYTES = {
+    f"{prefix}{suffix}": base**power
+    for power, prefix in enumerate("kmgt", start=1)
+    for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
+}
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """The protocol: runs splits `min_split_idx` to `n_tt_splits - 1`. The positional arguments are pytabkit's."""
+
+    n_tt_splits: int
+    n_cv: int = 1
+    n_refit: int = 0
+    use_default_split: bool = False
+    trainval_fraction: float = 0.8
+    train_fraction: float = 0.75
+    save_y_pred: bool = False
+    min_split_idx: int = 0
+    metrics: Sequence[str] | None = None
+    max_trainval_samples: int | None = None
+    max_test_samples: int | None = None
+    _: KW_ONLY
+    val_metric: MetricOption = None
+    y_pred_format: str = "npz"  # or "msgpack", inside other.msgpack.gz
+
+    def __post_init__(self) -> None:
+        self._whole("n_tt_splits", 1, MAX_SPLITS)
+        self._whole("n_cv", 1)
+        self._whole("n_refit", 0)
+        self._whole("min_split_idx", 0, self.n_tt_splits - 1)
+        for name in ("max_trainval_samples", "max_test_samples"):
+            if getattr(self, name) is not None:
+                self._whole(name, 1)
+        for name in ("trainval_fraction", "train_fraction"):
+            if not isinstance(value := getattr(self, name), Real) or not 0 < float(value) < 1:
+                raise InputError(f"{name} must be a number between 0 and 1, got {value!r}.")
+        for name in ("use_default_split", "save_y_pred"):
+            if getattr(self, name) not in (True, False):
+                raise InputError(f"{name} must be true or false, got {getattr(self, name)!r}.")
+        if self.y_pred_format not in ("npz", "msgpack"):
+            raise unknown("y_pred_format", self.y_pred_format, ("npz", "msgpack"))
+        if not isinstance(self.metrics or [], Sequence):
+            raise InputError(f"metrics must be a list of names, got {self.metrics!r}.")
+        for metric in as_list(self.metrics):
+            check_metric(str(metric))
+        metrics_by_kind(self.val_metric, "rmse", builtin_fits)
+
+    def _whole(self, name: str, least: int, most: int | None = None) -> None:
+        object.__setattr__(self, name, whole_number(name, getattr(self, name), least, most))
+
+    @property
+    def split_type(self) -> str:
+        return SplitType.DEFAULT if self.use_default_split else SplitType.RANDOM
+
+    def val_metric_for(self, info: TaskInfo) -> str:
+        return metrics_by_kind(self.val_metric, "rmse", builtin_fits)[info.kind]
+
+    def metrics_for(self, info: TaskInfo) -> list[str]:
+        """Return the chosen metrics that fit the task, or else the default ones, and the validation metric."""
+        chosen = [metric for metric in as_list(self.metrics) if builtin_fits(metric, info.kind)]
+        return list(dict.fromkeys([*(chosen or default_metrics(info.get_n_classes())), self.val_metric_for(info)]))
+
+    def splitter_for(self, info: TaskInfo) -> Splitter:
+        if not self.use_default_split:
+            splitter = Splitter.random(
+                info.n_samples,
+                trainval_fraction=self.trainval_fraction,
+                train_fraction=self.train_fraction,
+                max_trainval_samples=self.max_trainval_samples or info.max_n_trainval,
+                max_test_samples=self.max_test_samples,
+                n_cv=self.n_cv,
+                n_refit=self.n_refit,
+            )
+        elif info.default_split_idx is not None:
+            splitter = Splitter.default(info.n_samples, info.default_split_idx, n_cv=self.n_cv, n_refit=self.n_refit)
+        else:
+            raise InputError(f"{info.task_desc} has no default split. Use {SplitType.RANDOM}.")
+        if splitter.n_test < 1 or splitter.n_val < 1:
+            lacking = (
+                "test rows"
+                if splitter.n_test < 1
+                else "validation rows"
+                if self.n_cv == 1
+                else f"rows for {self.n_cv} folds"
+            )
+            raise InputError(f"{info.task_desc} is too small: its {info.n_samples} rows leave no {lacking}.")
+        return splitter
+
+    def protocol_for(self, info: TaskInfo, uses_validation: bool) -> dict[str, Any]:
+        """Return the settings that shape a result on this task, and that its path does not show."""
+        protocol: dict[str, Any] = {"n_refit": self.n_refit}
+        if uses_validation:
+            protocol["val_metric"] = self.val_metric_for(info)
+        if self.use_default_split:
+            return {**protocol, "default_split_idx": info.default_split_idx}
+        splitter = self.splitter_for(info)
+        protocol["trainval_fraction"] = float(self.trainval_fraction)
+        if self.n_cv == 1:
+            protocol["train_fraction"] = float(self.train_fraction)
+        if splitter.n_trainval < Splitter.random(info.n_samples, trainval_fraction=self.trainval_fraction).n_trainval:
+            protocol["max_trainval_samples"] = splitter.n_trainval
+        if splitter.n_trainval + splitter.n_test < info.n_samples:
+            protocol["max_test_samples"] = splitter.n_test
+        return protocol
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What one job may use. `time` is seconds or text such as `30m`; `memory` is bytes or text such as `8GB`."""
+
+    time: float | str | None = None
+    memory: float | str | None = None
+    threads: int = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "threads", whole_number("threads", self.threads, 1))
+        if self.seconds == 0:
+            raise InputError("the time limit must be above 0.")
+        if self.n_bytes is not None and self.n_bytes < 10**6:
+            raise InputError(f"the memory limit {self.memory!r} is under 1MB. Give it with a unit, such as 8GB.")
+
+    @property
+    def seconds(self) -> float | None:
+        return _quantity(self.time, _SECONDS, "a time limit, such as 90s, 30m or 2h")
+
+    @property
+    def n_bytes(self) -> float | None:
+        return _quantity(self.memory, {"": 1, **_BYTES}, "a memory limit, such as 500MB or 8GB")
+
+
+def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
+    if (
+        isinstance(value, Integral)
+        and not isinstance(value, bool)
+        and least <= int(value) <= (int(value) if most is None else most)
+    ):
+        return int(value)
+    bounds = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+    raise InputError(f"{name} must be a whole number {bounds}, got {value!r}.")
+
+
+def _quantity(value: float | str | None, units: Mapping[str, float], expected: str) -> float | None:
+    if value is None:
+        return None
+    match = re.fullmatch(r"\s*(\d*\.?\d+(?:e[-+]?\d+)?)\s*([a-z]*)\s*", str(value).lower())
+    if not match or match[2] not in units:
+        raise InputError(f"{value!r} is not {expected}.")
+    return float(match[1]) * units[match[2]]

@@ -1,0 +1,34 @@
+"""The address of a job, which is also the address of its result."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from tab_bench.data.paths import Paths
+from tab_bench.data.tasks import TaskDescription
+
+
+class Series(NamedTuple):
+    """The splits of one algorithm on one task."""
+
+    alg: str
+    task: TaskDescription
+    n_cv: int
+    split_type: str
+
+
+class ResultKey(NamedTuple):
+    series: Series
+    split: int
+
+    def folder(self, paths: Paths) -> Path:
+        alg, task, n_cv, split_type = self.series
+        return paths.results_alg_task_split(task, alg, n_cv, split_type, self.split)
+
+    def relative(self, paths: Paths) -> Path:
+        """The result's path below `results/`."""
+        return self.folder(paths).relative_to(paths.results())
+
+    def to_dict(self) -> dict[str, str | int]:
+        """The key without the algorithm's name, which may be changed later."""
+        _, task, n_cv, split_type = self.series
+        return {"task": str(task), "n_cv": n_cv, "split_type": split_type, "split": self.split}

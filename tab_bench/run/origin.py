@@ -1,0 +1,63 @@
+"""Where a result came from, as its `run.json` says, and how two origins differ."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tab_bench.fileio.packed import canonical, digest
+
+_ABSENT: Any = object()
+
+
+class Origin(NamedTuple):
+    """Each part is canonical JSON, so equal parts compare as equal text without being parsed."""
+
+    algorithm: str
+    protocol: str
+    data: str
+    source_hash: str
+    versions: str
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Origin":
+        return cls(*(canonical(record[part]) for part in cls._fields))
+
+
+def fingerprints(record: Mapping[str, Any]) -> dict[str, str]:
+    rest = {part: digest(canonical(record[part]).encode()) for part in ("protocol", "data")}
+    return {"algorithm": algorithm_fingerprint(record["algorithm"]), **rest}
+
+
+def algorithm_fingerprint(identity: Mapping[str, Any]) -> str:
+    return digest(canonical({key: identity[key] for key in ("model", "version", "params")}).encode())
+
+
+def differences(old: str, new: str) -> list[str]:
+    """Return `key: old -> new` for each key in which two flat JSON objects differ."""
+    before, after = json.loads(old), json.loads(new)
+    return _changes(before, after, {*before, *after}, "(not set)")
+
+
+def algorithm_differences(old: str, new: str) -> list[str]:
+    """Like `differences`. A default that only one side knows is a new or dropped option, and no difference."""
+    before, after = json.loads(old), json.loads(new)
+    if before["model"] != after["model"]:
+        return _changes(before, after, {"model"}, "")
+    keys = {*before["params"], *after["params"], *(before["defaults"].keys() & after["defaults"].keys())}
+    resolved = [{**side["defaults"], **side["params"]} for side in (before, after)]
+    return _changes(before, after, {"version"}, "") + _changes(resolved[0], resolved[1], keys, "(default)")
+
+
+def foreign_differences(config: Mapping[str, Any], identity: Mapping[str, Any]) -> list[str]:
+    """Compare another tool's `extended_config.yaml` with ours, on the single values that both name."""
+    ours = {**identity["defaults"], **identity["params"]}
+    shared = {key for key in ours if isinstance(config.get(key), int | float | str) and config[key] != ours[key]}
+    return _changes(config, ours, shared, "")
+
+
+def _changes(before: Mapping[str, Any], after: Mapping[str, Any], keys: set[str], absent: str) -> list[str]:
+    def show(value: Any) -> str:
+        return absent if value is _ABSENT else canonical(value)
+
+    pairs = {key: (show(before.get(key, _ABSENT)), show(after.get(key, _ABSENT))) for key in sorted(keys)}
+    return [f"{key}: {old} -> {new}" for key, (old, new) in pairs.items() if old != new]

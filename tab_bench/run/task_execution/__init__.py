@@ -1,0 +1,19 @@
+"""Adding jobs and running them, under pytabkit's names."""
+
+from tab_bench.run.algs import AlgWrapper
+from tab_bench.run.config import Limits, RunConfig
+from tab_bench.run.executors.inline import InlineExecutor
+from tab_bench.run.executors.local import LocalExecutor
+from tab_bench.run.manager import RunReport, TabBenchJobManager
+from tab_bench.run.task_execution import results
+
+__all__ = [
+    "AlgWrapper",
+    "InlineExecutor",
+    "Limits",
+    "LocalExecutor",
+    "RunConfig",
+    "RunReport",
+    "TabBenchJobManager",
+    "results",
+]

@@ -1,0 +1,162 @@
+"""A benchmark described in a YAML file, or by flags alone."""
+
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from tab_bench.data.common import SplitType, matching, select_names
+from tab_bench.data.metric_choice import MetricOption
+from tab_bench.data.paths import Paths
+from tab_bench.data.tasks import select_tasks
+from tab_bench.errors import InputError, about, unknown, warn
+from tab_bench.fileio.text import read_text
+from tab_bench.fileio.yaml_files import parse_typed_yaml
+from tab_bench.run.algs import AlgWrapper
+from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig
+from tab_bench.run.manager import TabBenchJobManager
+from tab_models.registry import BUILTIN_MODELS, is_installed
+
+_PROTOCOL_KEYS = ["split_type", *(f.name for f in fields(RunConfig) if f.name != "val_metric")]
+
+
+@dataclass(frozen=True)
+class AlgSpec:
+    wrapper: AlgWrapper
+    tags: list[str] | None = None
+    val_metric: MetricOption = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    algs: Mapping[str, AlgSpec] = field(default_factory=dict)
+    tasks: list[str] | None = None
+    protocol: Mapping[str, Any] = field(default_factory=dict)
+    limits: Mapping[str, Any] = field(default_factory=dict)
+    val_metric: MetricOption = None
+    path: Path | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> "Spec":
+        with about(path):
+            top = _section(
+                parse_typed_yaml(read_text(path)), "at the top", ("tasks", "protocol", "val_metric", "limits", "algs")
+            )
+            algs = {
+                str(name): _alg_spec(str(name), entry)
+                for name, entry in _section(top.get("algs"), "under algs").items()
+            }
+            return cls(
+                algs=algs,
+                tasks=_names(top.get("tasks"), "tasks"),
+                protocol=_section(top.get("protocol"), "under protocol", _PROTOCOL_KEYS),
+                limits=_section(top.get("limits"), "under limits", [f.name for f in fields(Limits)]),
+                val_metric=top.get("val_metric"),
+                path=path,
+            )
+
+    def with_flags(
+        self,
+        *,
+        tasks: list[str] | None,
+        algs: list[str] | None,
+        val_metric: str | None,
+        protocol: Mapping[str, Any],
+        limits: Mapping[str, Any],
+    ) -> "Spec":
+        """Let flags override the file. A flag that was not given is None."""
+        chosen = self._chosen_algs(algs)
+        given = {name: value for name, value in protocol.items() if value is not None}
+        kept = {k: v for k, v in self.protocol.items() if not (k == "use_default_split" and "split_type" in given)}
+        return replace(
+            self,
+            tasks=tasks or self.tasks,
+            algs={name: replace(alg, val_metric=None) for name, alg in chosen.items()} if val_metric else chosen,
+            val_metric=val_metric or self.val_metric,
+            protocol={**kept, **given},
+            limits={**self.limits, **{name: value for name, value in limits.items() if value is not None}},
+        )
+
+    def plan(self, paths: Paths, *, rerun: bool = False, retry: bool = False) -> TabBenchJobManager:
+        """Check everything, and return a manager that holds the jobs. Modules are found beside the file."""
+        config, limits = self._run_config(), Limits(**self.limits)
+        infos = [desc.load_info(paths) for desc in select_tasks(paths, self.tasks)]
+        if not infos:
+            raise InputError("there is no task to run. Import one with `tab-bench import`.")
+        sys.path.insert(0, str(self.path.parent.absolute() if self.path else Path.cwd()))
+        manager = TabBenchJobManager(paths)
+        for name, alg in self.algs.items():
+            with about(name):
+                own = replace(config, val_metric=alg.val_metric) if alg.val_metric else config
+            backup = [self.path] if self.path else []
+            manager.add_jobs(infos, own, name, alg.wrapper, alg.tags, rerun, retry=retry, limits=limits, backup=backup)
+        return manager
+
+    def _run_config(self) -> RunConfig:
+        settings = {"n_tt_splits": DEFAULT_N_SPLITS, "save_y_pred": True, **self.protocol}
+        if (split_type := settings.pop("split_type", None)) is not None:
+            if split_type not in (SplitType.RANDOM, SplitType.DEFAULT):
+                raise unknown("split type", split_type, (SplitType.RANDOM, SplitType.DEFAULT))
+            if settings.setdefault("use_default_split", split_type == SplitType.DEFAULT) != (
+                split_type == SplitType.DEFAULT
+            ):
+                raise InputError("split_type and use_default_split contradict each other. Give one of them.")
+        return RunConfig(**settings, val_metric=self.val_metric)
+
+    def _chosen_algs(self, patterns: Iterable[str] | None) -> dict[str, AlgSpec]:
+        """Pick among the file's algorithms or, if it has none, among the built-in ones. `NAME=MODEL` adds one."""
+        chosen: dict[str, AlgSpec] = {}
+        for pattern in patterns or ["*"]:
+            name, is_named, model = pattern.partition("=")
+            if pattern in self.algs or (self.algs and not is_named):
+                found = {name: self.algs[name] for name in select_names("algorithm", pattern, list(self.algs))}
+            elif is_named or ":" in pattern:
+                found = {name.rpartition(":")[2]: AlgSpec(AlgWrapper(model or pattern))}
+            else:
+                found = {name: AlgSpec(AlgWrapper(name)) for name in _builtin_models(pattern)}
+            for name, alg in found.items():
+                if chosen.setdefault(name, alg) != alg:
+                    raise InputError(f"two algorithms are called {name!r}.")
+        return chosen
+
+
+def _builtin_models(pattern: str) -> list[str]:
+    names = matching(pattern, list(BUILTIN_MODELS))
+    if not names:
+        raise InputError(f"{unknown('model', pattern, BUILTIN_MODELS)} Name your own as NAME=module:Class.")
+    installed = [name for name in names if is_installed(name)]
+    if installed and installed != names:
+        warn(
+            f"left out {', '.join(name for name in names if name not in installed)}, whose libraries are not installed."
+        )
+    return installed or names
+
+
+def _alg_spec(name: str, entry: Any) -> AlgSpec:
+    keys = ("model", "params", "tags", "val_metric", "input", "version")
+    entry = _section({"model": entry} if isinstance(entry, str) else entry, f"under algs.{name}", keys)
+    model = entry.get("model", name if name in BUILTIN_MODELS else None)
+    if not isinstance(model, str):
+        raise InputError(f"algs.{name} needs a model: a built-in name, or module:Class.")
+    params = _section(entry.get("params"), f"under algs.{name}.params")
+    wrapper = AlgWrapper(model, params, input=entry.get("input", "auto"), version=entry.get("version"))
+    return AlgSpec(wrapper, _names(entry.get("tags"), f"algs.{name}.tags"), entry.get("val_metric"))
+
+
+def _section(value: Any, where: str, keys: Collection[str] | None = None) -> dict[Any, Any]:
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise InputError(f"expected `key: value` pairs {where}, got {str(value)[:60]!r}.")
+    for key in value:
+        if keys is not None and key not in keys:
+            raise unknown("key", key, keys, where=where)
+    return value
+
+
+def _names(value: Any, key: str) -> list[str] | None:
+    items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, dict | list) for item in items):
+        raise InputError(f"{key} must be a name, or a list of names.")
+    return None if value is None else [str(item) for item in items]
