@@ -4,8 +4,10 @@ Whatever they were, the non-test rows are a prefix of one known shuffle, the tes
 rows are a prefix of a second shuffle. Some metrics are means over rows, so running sums show where each part ends.
 """
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from math import ceil
 
 import numpy as np
 
@@ -15,7 +17,8 @@ from tab_models.data.splits import Split, Splitter, shuffle_trainval
 from tab_models.data.torch_order import randperm
 from tab_models.metrics import classification, regression
 
-_N_GUESSES = 4
+_MAX_GUESSES = 64
+_FITS = 2e-5  # float32 means agree with ours to about this share
 
 
 class RowMeans:
@@ -28,12 +31,11 @@ class RowMeans:
             losses = classification.Scored(predictions[fold], ds.y[:, 0]).row_losses()
         else:
             losses = regression.Scored(predictions[fold], ds.y).row_losses()
-        names = [name for name in losses if np.isfinite(values.get(("cv", "test", "1", str(fold), name), np.nan))]
-        self.is_telling = bool(set(names) - {"class_error"})  # error counts agree by chance on too many row sets
-        self.losses = np.array([losses[name] for name in names], dtype=np.float64).reshape(len(names), len(ds)).T
-        powers = np.array([2 if name == "rmse" else 1 for name in names])
+        self.names = [name for name in losses if np.isfinite(values.get(("cv", "test", "1", str(fold), name), np.nan))]
+        self.losses = np.array([losses[name] for name in self.names], dtype=np.float64).reshape(-1, len(ds)).T
+        powers = np.array([2 if name == "rmse" else 1 for name in self.names])
         self.train, self.val, self.test = (
-            np.array([values["cv", part, "1", str(fold), name] for name in names]) ** powers
+            np.array([values["cv", part, "1", str(fold), name] for name in self.names]) ** powers
             for part in ("train", "val", "test")
         )
 
@@ -42,34 +44,64 @@ class RowMeans:
         train, val, _ = split.folds[fold]
         assert val is not None
         total = self.losses[train].sum(axis=0) + self.losses[val].sum(axis=0)
-        return self.is_telling and np.allclose(len(train) * self.train + len(val) * self.val, total, rtol=1e-5)
+        return np.allclose(len(train) * self.train + len(val) * self.val, total, rtol=_FITS)
 
 
-def guess_splitters(means: RowMeans, ds: DictDataset, index: int, default: Splitter) -> Iterator[Splitter]:
-    """Yield the sizes of train, validation and test that best explain the stored means, most likely first."""
-    order = randperm(len(ds), index)
-    shuffled = means.losses[order]
-    sizes = np.arange(2, len(ds))[:, None]  # of trainval
-    heads = np.cumsum(shuffled, axis=0)[1:-1]
-    tails = np.cumsum(shuffled[::-1], axis=0)[::-1][2:]
-    if default.n_cv > 1:
-        n_train = sizes - sizes // default.n_cv
-    else:
-        weights = (means.train - means.val) / np.square(means.train + means.val + 1e-30)
-        fitted = (heads - sizes * means.val) @ weights / ((means.train - means.val) @ weights + 1e-300)
-        n_train = np.rint(fitted)[:, None].clip(1, sizes - 1)
-    by_trainval = _distance(heads, n_train * means.train + (sizes - n_train) * means.val)
-    by_test = _distance(tails / (len(ds) - sizes), means.test)  # holds only if the test rows were not capped
-    best = np.column_stack([np.argsort(by_test)[:_N_GUESSES], np.argsort(by_trainval)[:_N_GUESSES]]).ravel() + 2
-    for n_trainval in dict.fromkeys([default.n_trainval, *best.tolist()]):
-        trainval = means.losses[shuffle_trainval(order[:n_trainval], len(ds), index)]
-        as_train = _distance(_running_means(trainval)[:-1], means.train)
-        as_val = _distance(_running_means(trainval[::-1])[::-1][1:], means.val)
-        as_test = _distance(_running_means(shuffled[n_trainval:]), means.test)
-        for n_test in dict.fromkeys([len(as_test), *(np.argsort(as_test)[:2] + 1).tolist()]):
-            if as_test[n_test - 1] < 1e-3 and n_trainval >= default.n_cv:
-                for size in np.argsort(as_train + as_val)[: 2 if default.n_cv == 1 else 1]:
-                    yield replace(default, n_trainval=n_trainval, n_test=n_test, n_train=int(size) + 1)
+class SizeSearch:
+    """Guesses the sizes of train, validation and test from the stored means of a random split."""
+
+    def __init__(self, means: RowMeans, index: int, default: Splitter) -> None:
+        self._means, self._index, self._default = means, index, default
+        self._order = randperm(len(means.losses), index)
+        self._shuffled = means.losses[self._order]
+        by_trainval = self._trainval_distances()
+        by_test = _distance(
+            _running_means(self._shuffled[::-1])[::-1][2:], means.test
+        )  # unless the test rows were capped
+        n_fitting = np.count_nonzero(by_trainval < _FITS)
+        # A model with few different outputs can fit more sizes than are worth trying. A miss then proves nothing.
+        self.is_conclusive = n_fitting <= _MAX_GUESSES
+        best = [*np.argsort(by_test)[:2], *np.argsort(by_trainval)[: np.clip(n_fitting, 2, _MAX_GUESSES)]]
+        self._trainval_sizes = list(dict.fromkeys([default.n_trainval, *(int(i) + 2 for i in best)]))
+
+    def __iter__(self) -> Iterator[Splitter]:
+        means, n_cv = self._means, self._default.n_cv
+        for n_trainval in self._trainval_sizes:
+            as_test = _distance(_running_means(self._shuffled[n_trainval:]), means.test)
+            test_sizes = _best_sizes(as_test, preferred=len(as_test))
+            if not test_sizes or n_trainval < n_cv:
+                continue
+            train_sizes = [self._default.n_train]
+            if n_cv == 1:
+                rows = means.losses[shuffle_trainval(self._order[:n_trainval], len(self._order), self._index)]
+                as_train = _distance(_running_means(rows)[:-1], means.train)
+                as_val = _distance(_running_means(rows[::-1])[::-1][1:], means.val)
+                train_sizes = _best_sizes(as_train + as_val, preferred=ceil(0.75 * n_trainval))
+            for n_test, n_train in itertools.product(test_sizes, train_sizes):
+                yield replace(self._default, n_trainval=n_trainval, n_test=n_test, n_train=n_train)
+
+    def _trainval_distances(self) -> np.ndarray:
+        """For each size of trainval from 2, how badly the train and validation means add up to its total."""
+        means = self._means
+        sizes = np.arange(2, len(self._order))[:, None]
+        totals = np.cumsum(self._shuffled, axis=0)[1:-1]
+        n_train, is_exact = sizes - sizes // self._default.n_cv, np.ones(len(sizes), dtype=bool)
+        if self._default.n_cv == 1:
+            scale = np.abs(means.train) + np.abs(means.val) + 1e-30
+            gap = (means.train - means.val) / scale
+            fitted = (totals - sizes * means.val) / scale @ gap / (gap @ gap + 1e-300)
+            n_train, is_exact = np.rint(fitted)[:, None].clip(1, sizes - 1), sizes[:, 0] * 1e-6 < np.abs(gap).max()
+        distances = _distance(totals, n_train * means.train + (sizes - n_train) * means.val)
+        if "class_error" in means.names:  # an error rate times its rows is a whole number
+            mistakes = n_train[:, 0] * means.train[means.names.index("class_error")]
+            distances += is_exact * (np.abs(mistakes - np.rint(mistakes)) - 1e-6 * mistakes).clip(min=0)
+        return distances
+
+
+def _best_sizes(distances: np.ndarray, preferred: int) -> list[int]:
+    """Return the few sizes, counted from 1, whose means come closest, if they come close at all."""
+    sizes = dict.fromkeys([preferred, *(np.argsort(distances)[:4] + 1).tolist()])
+    return [size for size in sizes if 0 < size <= len(distances) and distances[size - 1] < 50 * _FITS]
 
 
 def _running_means(losses: np.ndarray) -> np.ndarray:

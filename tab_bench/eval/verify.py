@@ -1,5 +1,6 @@
 """Checking every file of a store, and recomputing metrics from stored predictions."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,7 +16,7 @@ from tab_bench.data.common import SplitType, select_names
 from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE, SUMMARY_FILE, Paths
 from tab_bench.data.tasks import INFO_FILES, Task, TaskCollection, TaskDescription, list_collections, select_tasks
 from tab_bench.errors import DamagedFileError, count
-from tab_bench.eval.find_splits import RowMeans, guess_splitters
+from tab_bench.eval.find_splits import RowMeans, SizeSearch
 from tab_bench.eval.rescoring import mismatches
 from tab_bench.fileio.packed import digest
 from tab_bench.fileio.reading import reading, subfolders
@@ -188,8 +189,8 @@ class _Verifier:
         """Look for what pytabkit may have done otherwise without recording it."""
         ds, n_cv = task.ds, key.series.n_cv
         means = RowMeans(values, predictions["cv"], ds)
-        guesses = guess_splitters(means, ds, key.split, first) if first.shuffle and means.losses.size else ()
-        for splitter in (first, *guesses):
+        search = SizeSearch(means, key.split, first) if first.shuffle and means.names else None
+        for splitter in itertools.chain([first], search or ()):
             split = splitter.split(ds, key.split)
             wrong = list(mismatches(values, predictions, ds, split))
             if not wrong:
@@ -202,8 +203,8 @@ class _Verifier:
             ):
                 self._notes["the folds hold other rows than ours, as under another version of torch"] += 1
                 return True
-        if first.shuffle and not means.is_telling:
-            self._notes["not confirmed: its metrics are too few to tell other split fractions from damage"] += 1
+        if first.shuffle and not (search and search.is_conclusive):
+            self._notes["not confirmed: its metrics cannot tell other split fractions from damage"] += 1
             return True
         return False
 

@@ -42,6 +42,7 @@ _SYNONYMS = [
     ("min_data_in_leaf", "min_child_samples"),
     ("loss_function", "objective"),
 ]
+_WEIGHTS = {"class_weights", "auto_class_weights", "scale_pos_weight"}  # these would weigh its metrics too
 _VERBOSITY = {"verbose", "silent", "logging_level"}  # CatBoost takes only one of them
 
 
@@ -100,7 +101,7 @@ class CatBoost(Booster):
         if params.get("bootstrap_type") in ("Bayesian", "No") and "subsample" not in self.params:
             params.pop("subsample", None)
         val = pool(encoder(curve.val), curve.val.y[:, 0]) if curve else None
-        native = _native_metric(curve.metric, n_classes) if curve else None
+        native = _native_metric(curve.metric, n_classes) if curve and not _WEIGHTS & params.keys() else None
         if curve and native:
             params |= {"eval_metric": native, "use_best_model": False}
             params |= {"early_stopping_rounds": curve.patience} if curve.patience else {}
@@ -130,8 +131,8 @@ class DefaultCatBoost(CatBoost):
 
 
 def _native_metric(metric: str, n_classes: int) -> str | None:
-    """Return CatBoost's name for a metric that orders iterations as ours does, ignoring class weights."""
+    """Return CatBoost's name for a metric that orders iterations as ours does."""
     log_loss = "Logloss" if n_classes == 2 else "MultiClass"
     names = {"class_error": "ZeroOneLoss", "cross_entropy": log_loss, "n_cross_entropy": log_loss}
     names |= {"rmse": "RMSE", "nrmse": "RMSE", "mae": "MAE", "nmae": "MAE"}
-    return f"{names[metric]}:use_weights=false" if metric in names else None
+    return names.get(metric)

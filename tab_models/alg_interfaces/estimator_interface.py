@@ -148,7 +148,10 @@ def _configure(estimator: Any, ctx: FitContext) -> None:
         nested = any(
             name in THREAD_PARAMS for inner in list(_parts(part))[1:] for name in constructor_defaults(type(inner))
         )
-        changes |= {name: 1 if nested else ctx.threads for name in THREAD_PARAMS if name in defaults}
+        threads = 1 if nested else ctx.threads
+        # To scikit-learn, None is one thread, and some of its estimators warn about any other value.
+        unset = threads == 1 and type(part).__module__.startswith("sklearn.")
+        changes |= {name: None if unset else threads for name in THREAD_PARAMS if name in defaults}
         if "allow_writing_files" in defaults and current.get("allow_writing_files") is None:
             changes["allow_writing_files"] = False  # CatBoost would write into the current folder
         if has_params:

@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from helpers import REFERENCE_STORE, Bench, writable_copy
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def no_store_variables(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("TAB_BENCH_DATA_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Bench(tmp_path)
+
+
+@pytest.fixture
+def reference(bench):
+    """A copy of the store that pytabkit wrote."""
+    if not REFERENCE_STORE.is_dir():
+        pytest.skip("the reference files in ../shared are absent")
+    writable_copy(REFERENCE_STORE, bench.store)
+    return bench
