@@ -81,6 +81,8 @@ class Spec:
     def plan(self, paths: Paths, *, rerun: bool = False, retry: bool = False) -> TabBenchJobManager:
         """Check everything, and return a manager that holds the jobs. Modules are found beside the file."""
         config, limits = self._run_config(), Limits(**self.limits)
+        if not self.algs:
+            raise InputError(f"{self.path} lists no algorithm. Add some under `algs`, or name them with --algs.")
         infos = [desc.load_info(paths) for desc in select_tasks(paths, self.tasks)]
         if not infos:
             raise InputError("there is no task to run. Import one with `tab-bench import`.")
@@ -107,7 +109,7 @@ class Spec:
     def _chosen_algs(self, patterns: Iterable[str] | None) -> dict[str, AlgSpec]:
         """Pick among the file's algorithms or, if it has none, among the built-in ones. `NAME=MODEL` adds one."""
         chosen: dict[str, AlgSpec] = {}
-        for pattern in patterns or ["*"]:
+        for pattern in patterns or (self.algs if self.path else ["*"]):
             name, is_named, model = pattern.partition("=")
             if pattern in self.algs or (self.algs and not is_named):
                 found = {name: self.algs[name] for name in select_names("algorithm", pattern, list(self.algs))}

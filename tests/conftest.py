@@ -4,6 +4,8 @@ import pytest
 from helpers import REFERENCE_STORE, Bench, writable_copy
 from hypothesis import settings
 
+os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and OpenMP threads that share cores crawl
+
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 

@@ -1,4 +1,4 @@
-"""Text files as people save them: any encoding or separator, perhaps compressed, perhaps under a title."""
+"""Text files as people save them: in any usual encoding and with any usual separator, perhaps compressed, perhaps under a title."""
 
 import bz2
 import csv
@@ -17,6 +17,7 @@ from pathlib import Path
 from tab_bench.errors import InputError, unknown
 
 _SAMPLE_LINES = 100
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # with more to choose from, short Western files are often misread
 
 
 def _unzip(content: bytes) -> bytes:
@@ -54,9 +55,9 @@ def read_text(path: Path) -> str:
         raise
     except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise InputError(f"cut, damaged or not a {path.suffix} file ({error}).") from error
-    decoded = charset_normalizer.from_bytes(content).best()
+    decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()
     if decoded is None:
-        raise InputError("this is not a text file. Save it as CSV in UTF-8.")
+        raise InputError("this is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
     return str(decoded)
 
 

@@ -1,6 +1,7 @@
 """Why jobs failed. The records lie apart from `results/`, where pytabkit would take them for results."""
 
 import json
+import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ class Failure:
 
     def save(self, paths: Paths) -> None:
         content = {**asdict(self.cause), "code": self.code, "setting": self.setting}
+        content["time"] = time.strftime("%Y-%m-%dT%H:%M:%S%z")
         write_file(self.path(paths), json.dumps(content, indent=1).encode())
 
     def to_dict(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from tqdm import tqdm
 from tab_bench.run.jobs import Executor, Job, Outcome, Recipe
 
 _LOG_LINE_SECONDS = 30
+_BAR_FORMAT = "{percentage:3.0f}%|{bar:16}| {desc}"
 
 
 class TimeLeft:
@@ -57,7 +58,8 @@ class Progress:
         self._start = self._shown = time.monotonic()
         self._bar = None
         if self._show and (sys.stderr.isatty() or "ipykernel" in sys.modules):
-            self._bar = tqdm(total=len(jobs), bar_format="{percentage:3.0f}%|{bar:25}| {desc}", desc=self._line())
+            # With `nrows`, tqdm also draws on a terminal that reports no size, as in a container.
+            self._bar = tqdm(total=len(jobs), desc=self._line(), bar_format=_BAR_FORMAT, ncols=79, nrows=20)
 
     def add(self, outcome: Outcome) -> None:
         was_known = self._time_left.is_known

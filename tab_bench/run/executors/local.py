@@ -82,7 +82,7 @@ class _Worker:
         self.threads = threads
         self.job: Job | None = None
         self._since, self._is_fitting, self._is_stopped = 0.0, False, False
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed by stop)
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed by stop)
         self.channel, their_channel = Pipe()
         their_lifeline, self._lifeline = os.pipe()
         environment = {
@@ -108,7 +108,8 @@ class _Worker:
         return self._process.poll() is None
 
     def start(self, job: Job) -> None:
-        self._log.truncate(0)
+        self._log.seek(0)  # the worker shares this position
+        self._log.truncate()
         self.job, self._since, self._is_fitting = job, time.monotonic(), False
         with suppress(ConnectionError):  # poll() reports the death
             self.channel.send_bytes(cloudpickle.dumps(job))

@@ -1,0 +1,38 @@
+"""Timing whole commands, and printing ratios beside their targets."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tab_bench.run.environment import hardware
+from tab_bench.tables import text_table
+
+Command = Sequence[str | Path]
+
+TAB_BENCH = Path(sys.executable).with_name("tab-bench")
+
+
+def median_seconds(commands: Mapping[str, Command], repeats: int) -> dict[str, float]:
+    """Run the commands in turn, so that a change in load meets all of them, after one round that warms caches."""
+    times: dict[str, list[float]] = {name: [] for name in commands}
+    for _ in range(repeats + 1):
+        for name, command in commands.items():
+            start = time.perf_counter()
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(own[1:]) for name, own in times.items()}
+
+
+def print_ratios(rows: Sequence[tuple[str, float, float, str, float | None]]) -> None:
+    """Print rows of (what, ours, baseline, unit, the highest ratio that meets the target)."""
+    cells = [["Measure", "Ours", "Baseline", "Ratio", "Target", "Met"]]
+    for what, ours, baseline, unit, target in rows:
+        verdict = ["-", "-"] if target is None else [f"{target:g}", "yes" if ours / baseline <= target else "NO"]
+        cells.append([what, f"{ours:.4g} {unit}", f"{baseline:.4g} {unit}", f"{ours / baseline:.3f}", *verdict])
+    machine = hardware()
+    print(text_table(cells))
+    print(f"\n{machine['cores']} cores of {machine['cpu']}, load average {os.getloadavg()[0]:.1f}")

@@ -1,0 +1,222 @@
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import snapshot, table
+
+import tab_bench
+from tab_bench.data.import_tasks import PandasTask
+from tab_bench.data.tasks import TaskCollection, TaskDescription
+from tab_bench.errors import InputError, TabBenchWarning
+
+CLEAN = "größe,city,day,label\n1.5,Köln,2024-01-31,yes\n,Malmö,2024-02-01,no\n-3.25,,2024-03-02,yes\n1000.5,Köln,,no\n"
+SEMICOLONS = CLEAN.replace(",", ";")
+
+
+def load(bench, source, target, name="t", **options):
+    return tab_bench.import_table(source, target, name=name, store=bench.store, **options).load_task(bench.paths).ds
+
+
+def load_text(bench, content, target="label", suffix=".csv", **options):
+    path = bench.folder / f"t{suffix}"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return load(bench, path, target, **options)
+
+
+def zipped(content):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("t.csv", content)
+    return buffer.getvalue()
+
+
+def assert_is_the_clean_table(ds):
+    np.testing.assert_array_equal(ds.x_cont, [[1.5, 19753], [np.nan, 19754], [-3.25, 19784], [1000.5, np.nan]])
+    assert (ds.x_cat[:, 0].tolist(), ds.y[:, 0].tolist()) == ([1, 2, 0, 1], [1, 0, 1, 0])
+    assert (ds.names.columns, ds.names.categories, ds.names.labels) == (
+        ["größe", "city", "day"],
+        [["Köln", "Malmö"]],
+        ["no", "yes"],
+    )
+
+
+SPELLINGS = {
+    "clean": CLEAN,
+    "semicolons": SEMICOLONS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": SEMICOLONS.replace(".", ","),
+    "thousands": SEMICOLONS.replace(".", ",").replace("1000", "1.000"),
+    "quoted thousands": CLEAN.replace("1000.5", '"1,000.5"'),
+    "crlf and a byte-order mark": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "windows": CLEAN.encode("cp1252"),
+    "padding": CLEAN.replace(",", " , "),
+    "title": "Sales, 2024\n\n" + CLEAN,
+    "padded title": "Sales;;;\n;;;\n" + SEMICOLONS,
+    "sep line": "sep=;\n" + SEMICOLONS,
+    "empty rows": CLEAN.replace("yes\n", "yes\n\n,,,\n"),
+    "empty last column": CLEAN.replace("\n", ",\n"),
+    "header case": CLEAN.replace("label", "Label"),
+    "missing marks": CLEAN.replace("\n,", "\nNA,").replace(",,", ",?,"),
+    "day first": CLEAN.replace("2024-01-31", "31.01.2024")
+    .replace("2024-02-01", "01.02.2024")
+    .replace("2024-03-02", "02.03.2024"),
+    "month first": CLEAN.replace("2024-01-31", "1/31/24")
+    .replace("2024-02-01", "2/1/24")
+    .replace("2024-03-02", "3/2/24"),
+    "month names": CLEAN.replace("2024-01-31", "31 Jan 2024").replace("2024-02-01", '"February 1, 2024"'),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_table_reads_the_same_however_it_was_saved(bench, spelling):
+    assert_is_the_clean_table(load_text(bench, SPELLINGS[spelling]))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "pack"), [("gz", gzip.compress), ("bz2", bz2.compress), ("xz", lzma.compress), ("zip", zipped)]
+)
+def test_compressed_files(bench, suffix, pack):
+    assert_is_the_clean_table(load_text(bench, pack(CLEAN.encode()), suffix=f".csv.{suffix}"))
+    with pytest.raises(InputError, match="cut, damaged"):
+        load_text(bench, pack(CLEAN.encode())[:-25], suffix=f".csv.{suffix}")
+
+
+def test_parquet_dataframe_and_pair_agree_with_csv(bench):
+    frame = pd.read_csv(io.StringIO(CLEAN), parse_dates=["day"])
+    frame.to_parquet(bench.folder / "t.parquet")
+    assert_is_the_clean_table(load(bench, bench.folder / "t.parquet", "label"))
+    assert_is_the_clean_table(load(bench, frame, "label", "frame"))
+    assert_is_the_clean_table(load(bench, frame.drop(columns="label"), frame["label"].tolist(), "pair"))
+
+
+def test_an_array_of_mixed_objects_keeps_its_numbers(bench):
+    ds = load(bench, [[1.5, "a"], [None, "b"], [3, "a"]], [0, 1, 0])
+    np.testing.assert_array_equal(ds.x_cont[:, 0], [1.5, np.nan, 3])
+    assert ds.x_cat[:, 0].tolist() == [1, 2, 1]
+
+
+def test_rows_without_a_target_are_dropped_and_counted(bench):
+    path = bench.write("t.csv", "x,y\n1,10\n2,\n3,9\n4,NA\n5,2\n")
+    done = bench.cli("import", "file", path, "--target", "y")
+    assert "dropped 2 rows without a target" in done.stderr
+    ds = TaskDescription("custom", "t").load_task(bench.paths).ds
+    assert (ds.x_cont[:, 0].tolist(), ds.y[:, 0].tolist(), ds.names.labels) == ([1, 3, 5], [2, 1, 0], [2, 9, 10])
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (["10", "9", "2"], ["2", "9", "10"]),
+        (["10", "9", "b"], ["10", "9", "b"]),
+        ([1.0, -1.0, 1.0], [-1, 1]),
+        ([True, False, True], [False, True]),
+        (["uUsP", "UUSp", "None"], ["None", "UUSp", "uUsP"]),
+        (pd.Categorical(["low", "high", "low"], ["low", "unused", "high"]), ["low", "high"]),
+    ],
+)
+def test_the_order_of_labels_and_categories(bench, labels, expected):
+    ds = load(bench, pd.DataFrame({"x": labels, "y": labels}), "y", categorical=["x"])
+    assert ds.names.labels == ds.names.categories[0] == expected
+    assert [expected[code] for code in ds.y[:, 0]] == list(labels)
+
+
+def test_text_that_only_looks_missing_or_numeric_stays(bench):
+    ds = load_text(bench, "pool,zip,label\nNone,007,none\nbig,7,low\n", categorical=["zip"])
+    assert (ds.names.categories, ds.names.labels) == ([["None", "big"], ["007", "7"]], ["low", "none"])
+
+
+def test_an_empty_column_is_reported_and_infinity_is_missing(bench):
+    with pytest.warns(TabBenchWarning) as caught:
+        ds = load_text(bench, "gap,x,label\n,inf,a\n,1,b\n")
+    assert [str(w.message)[10:30] for w in caught] == ["column 'x' has 1 val", "no values in 'gap'. "]
+    np.testing.assert_array_equal(ds.x_cont, [[np.nan, np.nan], [np.nan, 1]])
+
+
+@pytest.mark.parametrize(
+    ("y", "n_classes"),
+    [(np.arange(60) % 3, 3), (np.arange(60), 0), (np.arange(60) % 3 + 0.5, 0), (np.arange(60) % 2 + 0.5, 2)],
+)
+def test_the_task_type_is_guessed(bench, y, n_classes):
+    assert load(bench, np.ones((60, 1)), y).get_n_classes() == n_classes
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("x,label\n", "no rows"),
+        ("x,lable\n1,a\n2,b\n", "nearest is 'lable'"),
+        ("x,label\n1,a\n2,a\n", "one class"),
+        ("label\na\nb\n", "no column besides the target"),
+        ("x,label,label\n1,a,a\n2,b,b\n", "2 columns are called 'label'"),
+        ("x,label\n1,a\n2,b,c\n3,a\n", "row 2 has more cells"),
+        ('x,label\n1,a\n2,"b\n3,a\n', "do not form a table"),
+        ("1,2,0\n3,4,1\n", "--no-header"),
+        ('x,label\n"1,234",a\n5,b\n', "--decimal"),
+        ("x,label\n01/02/2024,a\n03/02/2024,b\n", "--date-order"),
+        ("x,label\n12 kg,a\n" + "".join(f"{i},{'ab'[i % 2]}\n" for i in range(30)), "also '12 kg'"),
+        ("x,label\n" + "".join(f"{i},id{i}\n" for i in range(200)), "200 classes in 200 rows"),
+        (bytes(range(256)) * 4, "not text"),
+    ],
+)
+def test_a_table_that_cannot_be_read_names_the_cause(bench, content, message):
+    with pytest.raises(InputError, match=message):
+        load_text(bench, content)
+    assert not bench.store.exists()
+
+
+def test_flags_settle_what_is_in_doubt(bench):
+    bench.write("raw data.txt", '7:"1,234":01/02/2024:NA:x:3\n8:5:03/02/2024:-9:y:4\n')
+    flags = ["--no-header", "--separator", ":", "--decimal", ".", "--date-order", "dmy", "--missing", "-9"]
+    flags += ["--categorical", "0", "--drop", "4", "--task-type", "regression", "--source", "lab"]
+    row = bench.json("import", "file", "raw data.txt", "--target", "5", *flags)
+    assert (
+        row.items()
+        >= {
+            "task": "lab/raw data",
+            "task_type": "regression",
+            "n_samples": 2,
+            "n_cont": 2,
+            "n_cat": 2,
+            "n_classes": 0,
+            "n_missing": 1,
+        }.items()
+    )
+    ds = TaskDescription("lab", "raw data").load_task(bench.paths).ds
+    assert (ds.x_cont.tolist(), ds.names.categories) == ([[1234, 19754], [5, 19756]], [[7, 8], ["NA"]])
+
+
+def test_an_index_imports_all_of_its_tables_or_none(bench):
+    (bench.folder / "data").mkdir()
+    table("multiclass").to_csv(bench.folder / "data/a.csv.gz", index=False)
+    table("multiclass").to_parquet(bench.folder / "data/b.parquet")
+    good = "Name;File;Target;Task_Type;notes\nfirst;a.csv.gz;y;Multiclass;x\n\nsecond;b.parquet;y;regression;\n"
+    bench.write("data/index.csv", good + "third;a.csv.gz;why;binary;\n")
+    assert "line 5" in bench.refused("import", "index", "data/index.csv")
+    bench.write("data/index.csv", good)
+    rows = bench.json("import", "index", "data/index.csv", "--collection", "mine")
+    assert [(row["task"], row["n_classes"]) for row in rows] == [("custom/first", 3), ("custom/second", 0)]
+    before = snapshot(bench.store)
+    bench.cli("import", "index", "data/index.csv", "--collection", "mine")
+    assert snapshot(bench.store) == before
+    tab_bench.import_table(table(), "y", name="a", collection="mine", store=bench.store)
+    assert [d.task_name for d in TaskCollection.from_name("mine", bench.paths).task_descs] == ["first", "second", "a"]
+
+
+def test_pandas_task_follows_pytabkits_steps():
+    x = pd.DataFrame({"n": [1, 1, np.nan, 4, 5, 6], "code": [3, 3, 1, np.nan, 2, 2]})
+    task = PandasTask(x, pd.Series([1.0, 2, 3, 4, 5, 9]), [False, True], "regression", {"origin": "test"})
+    task.remove_missing_cont()
+    task.deduplicate()
+    task.subsample(3)
+    task.normalize_regression_y()
+    made = task.get_task(TaskDescription("a", "b"))
+    assert made.ds.x_cont[:, 0].tolist() == np.array([1, 4, 5, 6])[np.random.default_rng(0).permutation(4)[:3]].tolist()
+    assert (made.ds.y.mean(), made.ds.y.std()) == pytest.approx((0, 1), abs=1e-6)
+    assert made.task_info.more_info_dict == {"origin": "test"}

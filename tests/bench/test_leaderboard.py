@@ -1,0 +1,228 @@
+import csv
+import itertools
+import math
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from helpers import snapshot
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+from scipy.stats import rankdata
+
+import tab_bench
+from tab_bench.errors import InputError
+from tab_bench.eval.leaderboard import rank
+from tab_bench.eval.scores import Scores
+from tab_bench.run.task_execution import RunConfig
+
+
+def board_of(errors, names=None, baseline=None):
+    """Rank (methods, tasks, splits) errors."""
+    cells = [{(f"t{t}", s): e for (t, s), e in np.ndenumerate(own)} for own in np.asarray(errors, dtype=float)]
+    return rank(Scores("error", dict(zip(names or "abcdefgh", cells, strict=False))), baseline)
+
+
+def slow_elo(errors):
+    """Bradley-Terry by a general optimiser, straight from the definition."""
+
+    def loss(t):
+        total = 0.5 / (1e6 * math.log(10) ** 2) * (t**2).sum()
+        for i, j in itertools.permutations(range(len(errors)), 2):
+            wins = ((errors[i] < errors[j]) + 0.5 * (errors[i] == errors[j])).mean(axis=1).sum()
+            total += wins * np.logaddexp(0, t[j] - t[i])
+        return total
+
+    t = minimize(loss, np.zeros(len(errors)), tol=1e-10).x
+    return 1000 + 400 * (t - t.mean()) / math.log(10)
+
+
+@given(st.integers(0, 10_000), st.integers(2, 5))
+def test_measures_follow_their_definitions(seed, n_methods):
+    errors = np.random.default_rng(seed).integers(0, 4, (n_methods, 6, 3)) / 4
+    found = board_of(errors).to_frame().sort_index()
+    ranks = rankdata(errors, axis=0).mean(axis=(1, 2))
+    np.testing.assert_allclose(found["elo"], slow_elo(errors), atol=0.01)
+    np.testing.assert_allclose(found["mean_rank"], ranks)
+    np.testing.assert_allclose(found["win_rate"], (n_methods - ranks) / (n_methods - 1))
+    np.testing.assert_allclose(
+        found["improvability"], ((errors - errors.min(axis=0)) / errors.clip(1e-9)).mean(axis=(1, 2))
+    )
+    np.testing.assert_allclose(found["mean_error"], errors.mean(axis=(1, 2)))
+    np.testing.assert_allclose(found["shifted_geomean"], np.exp(np.log(errors + 0.01).mean(axis=(1, 2))))
+
+
+def test_the_interval_resamples_tasks():
+    errors = np.random.default_rng(0).random((3, 12, 2))
+    rng = np.random.default_rng(0)
+    by_name = errors[:, sorted(range(12), key=str)]
+    rounds = [slow_elo(by_name[:, rng.choice(12, size=12)]) for _ in range(100)]
+    found = board_of(errors).to_frame().sort_index()
+    np.testing.assert_allclose(found[["elo_low", "elo_high"]].T, np.quantile(rounds, [0.025, 0.975], axis=0), atol=0.05)
+
+
+def test_a_strict_order_gives_finite_ratings_whatever_the_names():
+    errors = np.arange(1, 4)[:, None, None] * np.ones((3, 10, 1))
+    plain, renamed = board_of(errors), board_of(errors, ["z", "m10", "m2"], baseline="m10")
+    assert [row.name for row in renamed.algs] == ["z", "m10", "m2"]
+    elos = np.array([[row.elo for row in board.algs] for board in (plain, renamed)])
+    assert renamed.algs[1].elo == 1000
+    assert (np.diff(elos) < -400).all()
+    np.testing.assert_allclose(np.diff(elos[0]), np.diff(elos[1]), atol=1e-2)
+
+
+def test_copies_of_a_tasks_splits_give_it_no_weight():
+    errors = np.random.default_rng(0).random((3, 5))
+    once = {name: {(f"t{t}", 0): e for t, e in enumerate(own)} for name, own in zip("abc", errors, strict=True)}
+    often = {name: own | {("t0", s): own["t0", 0] for s in range(10)} for name, own in once.items()}
+    pd.testing.assert_frame_equal(rank(Scores("e", once)).to_frame(), rank(Scores("e", often)).to_frame())
+
+
+def test_undefined_values():
+    board = board_of([[[0.1, np.nan, 0.2]], [[0.2, np.nan, np.inf]], [[0.0, np.nan, np.nan]]])
+    assert (board.n_cells, list(board.incomplete)) == (2, ["c"])
+    assert "undefined for all" in board.notes[0]
+    assert [(row["name"], row["mean_error"]) for row in board.to_dict()["algs"]] == [
+        ("a", pytest.approx(0.15)),
+        ("b", None),
+    ]
+    alone = board_of([[[0.5]]]).to_dict()["algs"][0]
+    assert (alone["elo"], alone["mean_rank"], alone["win_rate"]) == (1000, 1, None)
+
+
+def test_names_stay_text_in_every_output():
+    board = board_of([[[0.1]], [[0.2]], [[np.nan]]], ["<script>\x1b[2J", r"\input{x} 50% & a_b", "[$x^$]"])
+    assert "<script>" not in board._repr_html_()
+    assert "\x1b" not in str(board)
+    assert r"\textbackslash{}input\{x\} 50\% \& a\_b & " in board.to_latex()
+    assert r"{[}\$x\textasciicircum{}\$]" in board.to_latex()
+
+
+@pytest.fixture
+def filled(bench):
+    for kind in ("binary", "multiclass", "regression"):
+        bench.add(kind, kind)
+    bench.run("constant", "constant"), bench.run("linear", "linear", tags=["mine"])
+    return bench
+
+
+def stored(bench, alg, task, metric, n_cv=1):
+    files = [bench.result(alg, task, split, n_cv) / "metrics.yaml" for split in (0, 1)]
+    return np.mean([yaml.safe_load(file.read_text())["cv"]["test"][str(n_cv)]["0"][metric] for file in files])
+
+
+@pytest.mark.parametrize(
+    ("option", "expected"),
+    [
+        (None, ("class_error", "class_error", "nrmse")),
+        ("brier", ("brier", "brier", "nrmse")),
+        ("pinball(0.95)", ("class_error", "class_error", "pinball(0.95)")),
+        ("binary=1-auc_ovr,multiclass=cross_entropy,regression=rmse", ("1-auc_ovr", "cross_entropy", "rmse")),
+    ],
+)
+def test_the_metric_is_chosen_by_task_type(filled, option, expected):
+    board = filled.json("leaderboard", *(["--metric", option] if option else []))
+    assert board["metric"] == dict(zip(("binary", "multiclass", "regression"), expected, strict=True))
+    assert board["algs"][0]["name"] == "linear"
+    mean = np.mean([stored(filled, "linear", task, metric) for task, metric in board["metric"].items()])
+    assert board["algs"][0]["mean_error"] == pytest.approx(mean)
+
+
+def test_selecting(filled):
+    board = filled.json("leaderboard", "--tasks", "custom/b*", "multiclass", "--baseline", "constant")
+    assert (board["metric"], board["n_tasks"], board["algs"][1]["elo"]) == ("class_error", 2, 1000)
+    for selection in ({"tags": "mine"}, {"algs": "lin*"}):
+        assert [row.name for row in tab_bench.leaderboard(filled.store, **selection).algs] == ["linear"]
+    filled.run("linear", "linear", tasks="regression", config=RunConfig(2, n_cv=3))
+    bagged = tab_bench.leaderboard(filled.store, n_folds=3)
+    assert bagged.algs[0].mean_error == pytest.approx(stored(filled, "linear", "regression", "nrmse", n_cv=3))
+    assert list(bagged.incomplete) == ["constant"]
+    assert "Left out 2 tasks without results" in bagged.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("selection", "message"),
+    [
+        ({"metric": "class_eror"}, "nearest is 'class_error'"),
+        ({"metric": "regression=brier"}, "does not fit regression"),
+        ({"metric": "cos_loss"}, "no result on a binary task holds cos_loss"),
+        ({"baseline": "liner"}, "nearest is 'linear'"),
+        ({"tags": "mien"}, "nearest is 'mine'"),
+        ({"n_folds": 5}, "Give --folds 1"),
+        ({"split_type": "time-split"}, "Give --split-type random-split"),
+    ],
+)
+def test_a_selection_that_matches_nothing_is_refused(filled, selection, message):
+    with pytest.raises(InputError, match=message):
+        tab_bench.leaderboard(filled.store, **selection)
+
+
+def test_an_algorithm_with_a_gap_is_listed_apart(filled):
+    filled.run("knn", "knn")
+    shutil.rmtree(filled.result("knn", "binary", split=1))
+    assert filled.json("leaderboard")["incomplete"] == ["knn"]
+    assert "Incomplete, so not ranked: knn (lacks 1 of 6 results)." in filled.cli("leaderboard").stdout
+    assert filled.json("leaderboard", "--splits", "1")["incomplete"] == []
+
+
+def test_other_test_rows_are_pointed_out(filled):
+    filled.run("knn", "knn", config=RunConfig(2, trainval_fraction=0.5))
+    assert "tested on different rows" in tab_bench.leaderboard(filled.store).notes[0]
+
+
+def test_the_cache_never_hides_a_change(bench):
+    bench.add()
+    bench.run("c", "constant", config=RunConfig(210))
+    cache = bench.store / "cache/c.index"
+    first, before = tab_bench.leaderboard(bench.store), snapshot(bench.store)
+    assert cache.exists()
+    assert tab_bench.leaderboard(bench.store).to_dict() == first.to_dict()
+    assert snapshot(bench.store) == before
+
+    path = bench.result("c") / "metrics.yaml"
+    metrics = yaml.safe_load(path.read_text())
+    metrics["cv"]["test"]["1"]["0"]["class_error"] += 210
+    path.write_text(yaml.dump(metrics))
+    edited = tab_bench.leaderboard(bench.store)
+    assert edited.algs[0].mean_error == pytest.approx(first.algs[0].mean_error + 1)
+    assert "changed after they were written" in edited.notes[0]
+    (bench.result("c", split=5) / "other.msgpack.gz").write_bytes(b"")
+    assert tab_bench.leaderboard(bench.store).n_cells == 209
+    content = bytearray(cache.read_bytes())
+    content[-200] ^= 1
+    cache.write_bytes(content)
+    assert tab_bench.leaderboard(bench.store).n_cells == 209
+    assert cache.read_bytes() != content
+
+
+def test_export_has_every_value_and_no_formula(bench):
+    bench.add()
+    bench.run("=1+1", "constant", config=RunConfig(2, n_cv=2, n_refit=1))
+    bench.cli("export", "results", "--out", "all.csv")
+    with (bench.folder / "all.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert ",".join(rows[0]) == "alg,task,n_cv,split_type,split,mode,part,n_models,start_idx,metric,value"
+    assert len(rows) == 2 * (2 * 3 + 1 + 2) * 11
+    for row in rows:
+        assert (row["alg"], row["task"], row["n_cv"], row["split_type"]) == ("'=1+1", "custom/t", "2", "random-split")
+    metrics = yaml.safe_load((bench.result("=1+1", n_cv=2, split=1) / "metrics.yaml").read_text())
+    for row in rows[len(rows) // 2 :]:
+        assert (
+            float(row["value"]) == metrics[row["mode"]][row["part"]][row["n_models"]][row["start_idx"]][row["metric"]]
+        )
+
+
+def test_a_csv_stands_in_for_a_store(bench):
+    rows = "Results\n\nMethod;Task;Split;Error\na;t;0;0,1\nb;t;0;0,2\n\nc;t;0;\n"
+    board = bench.json("leaderboard", "--from", bench.write("r.csv", rows))
+    assert ([(row["name"], row["mean_error"]) for row in board["algs"]], board["incomplete"]) == (
+        [("a", 0.1), ("b", 0.2)],
+        ["c"],
+    )
+    for extra, message in {"a;t;0;1": "second row", "d;t;0;-1": "negative", "d;t;0;low": "not a number"}.items():
+        error = bench.refused("leaderboard", "--from", bench.write("r.csv", rows + extra))
+        assert "line 8" in error
+        assert message in error

@@ -1,0 +1,88 @@
+"""pytabkit itself, as a black box in an environment of its own, reads our store and writes into it."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import SHARED, needs_shared, table
+
+import tab_bench
+from tab_bench.run.task_execution import RunConfig
+
+PYTHON = os.environ.get("PYTABKIT_PYTHON")
+pytestmark = [needs_shared, pytest.mark.skipif(not PYTHON, reason="PYTABKIT_PYTHON names no Python that has pytabkit")]
+
+
+def pytabkit(*args):
+    done = subprocess.run([SHARED / "tools/loopback-only", PYTHON, *args], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def add(bench, kinds, frame=table):
+    for kind in kinds:
+        tab_bench.import_table(frame(kind, 400), "y", name=kind, collection="all", store=bench.store)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "config", "metric"),
+    [
+        (["binary", "multiclass"], RunConfig(2, save_y_pred=True), "cross_entropy"),
+        (["binary", "multiclass"], RunConfig(2, n_cv=3, n_refit=1, save_y_pred=True), "class_error"),
+        (["regression"], RunConfig(2, n_cv=3, n_refit=1, save_y_pred=True, y_pred_format="msgpack"), "nrmse"),
+    ],
+)
+def test_pytabkit_reads_our_store(bench, kinds, config, metric):
+    add(bench, kinds)
+    for name, params in {"rf": {"n_estimators": 10}, "lgbm": {"n_estimators": 20}}.items():
+        bench.run(name, name, params, config=config)
+    flags = ["--n-cv", str(config.n_cv), "--metric", metric, "--check-results"]
+    report = json.loads(pytabkit(SHARED / "peers/read_with_pytabkit.py", bench.store, "all", *flags))
+    assert report["problems"] == []
+    assert report["values_rescored"] == 2 * len(kinds) * 2 * config.n_cv * 3
+    for row in tab_bench.leaderboard(bench.store, n_folds=config.n_cv, metric=metric).algs:
+        assert report["algs"][f"{row.name} [bag-{config.n_cv}]"]["mean_test_error"] == pytest.approx(row.mean_error)
+
+
+def test_whatever_pytabkit_writes_into_our_store_verifies(bench):
+    add(bench, ["binary", "multiclass", "regression"], lambda *args: table(*args).drop(columns="b"))
+    caps = {"max_trainval_samples": 222, "max_test_samples": 77}
+    runs = {
+        "forest": ("RF", {"n_estimators": 4}, {"n_cv": 3, **caps}),
+        "fractions": ("RF", {"n_estimators": 10}, {"trainval_fraction": 0.63, "train_fraction": 0.9}),
+        "votes": ("KNN", {"n_neighbors": 2}, {"n_cv": 5}),
+        "prior": ("Dummy", {}, {"train_fraction": 0.5, **caps}),
+    }
+    runs = {
+        name: {"model": model, "params": {**params, "tfms": ["one_hot"]}, "config": {"n_tt_splits": 2, **config}}
+        for name, (model, params, config) in runs.items()
+    }
+    pytabkit(Path(__file__).with_name("run_pytabkit.py"), bench.store, "all", json.dumps(runs))
+    verdict = bench.json("verify")
+    assert (verdict["recomputed"], verdict["problems"]) == (24, [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "preset", "metric"), [("multiclass", "CLASS", "cross_entropy"), ("regression", "REG", "rmse")]
+)
+def test_our_tuned_boosters_give_pytabkits_errors(bench, kind, preset, metric):
+    add(bench, [kind])
+    models = {"lgbm": ("LGBM", "LGBM"), "xgb": ("XGB", "XGB"), "catboost": ("CatBoost", "CB")}
+    # These metrics have no ties. On a tie, pytabkit's LightGBM predicts with the first best iteration, not the last.
+    shared = {"params": {"n_estimators": 60, "val_metric_name": metric}, "config": {"n_tt_splits": 1}}
+    runs = {
+        f"their-{name}": {"model": model, "preset": f"{short}_TD_{preset}", **shared}
+        for name, (model, short) in models.items()
+    }
+    pytabkit(Path(__file__).with_name("run_pytabkit.py"), bench.store, "all", json.dumps(runs))
+    for name in models:
+        bench.run(name, name, {"n_estimators": 60}, config=RunConfig(1, val_metric=metric))
+        ours, theirs = (
+            yaml.safe_load((bench.result(alg, kind) / "metrics.yaml").read_text()) for alg in (name, f"their-{name}")
+        )
+        assert ours["cv"]["test"]["1"]["0"][metric] == pytest.approx(
+            theirs["cv"]["test"]["1"]["0"][metric], rel=1e-4
+        ), name
