@@ -1,5 +1,6 @@
 """The entry point: exit codes, and what goes to standard output and to standard error."""
 
+import gc
 import os
 import signal
 import sys
@@ -32,6 +33,7 @@ def build_parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(50_000)  # at the default, imports and large listings spend a tenth of their time on collecting
     try:
         args = build_parser().parse((sys.argv[1:] if argv is None else argv) or ["--help"])
         with _only_stderr():
@@ -55,6 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _say("interrupted", "finished work is kept, and the same command goes on from there.")
         return INTERRUPTED
+    finally:
+        gc.freeze()  # spares the collection at exit
 
 
 def _say(kind: str, message: str) -> None:

@@ -27,8 +27,9 @@ def write_folder(target: Path, files: Mapping[str, bytes], *, replace: bool = Fa
         for name, content in files.items():
             if "/" in name:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with synced_file(folder / name) as file:
-                file.write(content)
+            (folder / name).write_bytes(content)
+        for name in files:  # after all are written, so that the disk's journal commits once
+            _sync(folder / name)
 
 
 @contextmanager
@@ -44,7 +45,7 @@ def staged_folder(target: Path, *, replace: bool = False, stage_in: Path | None 
     try:
         new.mkdir()
         yield new
-        _sync_folder(new)
+        _sync(new)
         target.parent.mkdir(parents=True, exist_ok=True)
         if replace and target.exists():
             target.rename(old)
@@ -53,7 +54,8 @@ def staged_folder(target: Path, *, replace: bool = False, stage_in: Path | None 
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
-        _sync_folder(target.parent)
+        if replace:  # the old folder is about to go, so the new one must outlive a power cut
+            _sync(target.parent)
     finally:
         if old.exists() and not target.exists():
             old.rename(target)
@@ -80,7 +82,7 @@ def _hidden_sibling(folder: Path, name: str) -> Path:
     return folder / f".{name}.{os.urandom(6).hex()}"
 
 
-def _sync_folder(path: Path) -> None:
+def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

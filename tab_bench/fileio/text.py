@@ -1,4 +1,4 @@
-"""Text files as people save them: in any usual encoding and with any usual separator, perhaps compressed, perhaps under a title."""
+"""Text files as people save them: any usual encoding or separator, compressed, or under a title."""
 
 import bz2
 import csv

@@ -2,8 +2,9 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar, Final
 
 import numpy as np
@@ -87,7 +88,8 @@ class FittedEstimator:
         return logits if classes is None or logits.shape[1:] != (len(classes),) else logits[:, np.argsort(classes)]
 
 
-def constructor_defaults(cls: type) -> dict[str, Any]:
+@lru_cache
+def constructor_defaults(cls: type) -> Mapping[str, Any]:
     """Return the named parameters of a class's constructor and of those that it passes `**kwargs` on to."""
     defaults: dict[str, Any] = {}
     for base in cls.__mro__[:-1]:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tab_models.alg_interfaces.boosting import N_TREES, TUNED_SCHEDULE, Booster, Training, Trees
+from tab_models.alg_interfaces.boosting import N_TREES, TUNED_SCHEDULE, Booster, Curve, Training, Trees
 from tab_models.alg_interfaces.builtin import TASK_TYPES
 from tab_models.data.data import TaskType
 from tab_models.metrics.classification import to_logits
@@ -47,10 +47,11 @@ class LightGBM(Booster):
 
         train, encoder, curve, threads = training.train, training.encoder, training.curve, training.ctx.threads
         n_classes = train.get_n_classes()
+        native = _native_metric(curve.metric, n_classes) if curve else None
         params = {
             "objective": {0: "regression", 2: "binary"}.get(n_classes, "multiclass"),
             "num_class": n_classes if n_classes > 2 else 1,
-            "metric": "None",
+            "metric": native or "None",
             "verbosity": -1,
             "num_threads": threads,
             # Left alone, LightGBM times both layouts and takes the faster, which makes sums depend on the load.
@@ -71,16 +72,25 @@ class LightGBM(Booster):
                 return to_logits(predictions) - to_logits(1 - predictions)
             return to_logits(predictions) if n_classes else predictions
 
+        def val_error(curve: Curve) -> float:
+            ours = None if native else lambda predictions, _: ("error", curve.error(outputs(predictions)), False)
+            return booster.eval_valid(ours)[0][2]
+
         if curve:
             booster.add_valid(rows.create_valid(encoder(curve.val), curve.val.y[:, 0], params=params), "val")
         n_trees_after = []  # an iteration that finds no split adds no tree
         for _ in range(training.n_trees):
             booster.update()
             n_trees_after.append(booster.current_iteration())
-            if curve and curve.add(booster.eval_valid(lambda p, _: ("error", curve.error(outputs(p)), False))[0][2]):
+            if curve and curve.add(val_error(curve)):
                 break
         return Trees(lambda x, n: outputs(booster.predict(x, num_iteration=n_trees_after[n - 1], num_threads=threads)))
 
 
 class DefaultLightGBM(LightGBM):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {task_type: {N_TREES: 100} for task_type in TASK_TYPES}
+
+
+def _native_metric(metric: str, n_classes: int) -> str | None:
+    """Return LightGBM's name for a default validation metric, which it computes several times as fast as we can."""
+    return {"class_error": "binary_error" if n_classes == 2 else "multi_error", "rmse": "rmse"}.get(metric)

@@ -59,7 +59,7 @@ class SklearnModel(BuiltinModel):
     def _class(self, task_type: str) -> type:
         return getattr(importlib.import_module(self.libraries[0]), self.class_names[TASK_TYPES.index(task_type)])
 
-    def _known(self, task_type: str) -> dict[str, Any]:
+    def _known(self, task_type: str) -> Mapping[str, Any]:
         return constructor_defaults(self._class(task_type))
 
     def _estimator(self, task_type: str) -> Any:

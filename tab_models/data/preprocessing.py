@@ -29,7 +29,7 @@ class Encoder:
         self._one_hot = categories == "one-hot"
         self._dtype = dtype
         self._numeric = np.flatnonzero(~np.isnan(train.x_cont).all(axis=0))
-        self._medians = None if numbers == "raw" else np.nanmedian(train.x_cont[:, self._numeric], axis=0)
+        self._medians = None if numbers == "raw" else _medians(train.x_cont[:, self._numeric])
         self._mean_and_std = None
         if numbers == "standardised":
             filled = self._numbers(train)
@@ -66,6 +66,13 @@ class Encoder:
     def _numbers(self, ds: DictDataset) -> np.ndarray:
         values = ds.x_cont if len(self._numeric) == ds.x_cont.shape[1] else ds.x_cont[:, self._numeric]
         return values if self._medians is None else np.where(np.isnan(values), self._medians, values)
+
+
+def _medians(values: np.ndarray) -> np.ndarray:
+    """Like `np.nanmedian` by column, which is ten times slower on a small table. The argument is sorted in place."""
+    values.sort(axis=0)  # NaN goes last
+    n_present, columns = np.count_nonzero(~np.isnan(values), axis=0), np.arange(values.shape[1])
+    return values[(n_present - 1) // 2, columns] / 2 + values[n_present // 2, columns] / 2
 
 
 def _code_table(codes: np.ndarray, size: int, limit: int | None, rng: np.random.Generator | None) -> np.ndarray:

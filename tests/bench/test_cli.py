@@ -100,7 +100,8 @@ def test_a_spec_finds_its_modules_reads_values_as_meant_and_yields_to_flags(benc
     bench.add("a"), bench.add("b")
     bench.write(
         "study/mine.py",
-        "class Net:\n  def __init__(self, **p): ...\n  def fit(self, x, y): ...\n  def predict(self, x): return [0] * len(x)",
+        "class Net:\n  def __init__(self, **p): ...\n  def fit(self, x, y): ...\n"
+        "  def predict(self, x): return [0] * len(x)",
     )
     spec = """
         tasks: custom/a

@@ -51,7 +51,8 @@ def fingerprint(*args, **kwargs):
 
 def test_other_parameters_stop_the_run_before_any_job(bench):
     bench.add()
-    spec = "protocol: {n_tt_splits: %d}\nalgs:\n  first: {model: constant}\n  tree: {model: 'sklearn.tree:DecisionTreeClassifier', params: {max_depth: %d}}"
+    spec = "protocol: {n_tt_splits: %d}\nalgs:\n  first: {model: constant}\n"
+    spec += "  tree: {model: 'sklearn.tree:DecisionTreeClassifier', params: {max_depth: %d}}"
     bench.cli("run", bench.write("spec.yaml", spec % (2, 3)), "--workers", "0")
     assert "max_depth: 3 -> 8" in bench.refused("run", bench.write("spec.yaml", spec % (3, 8)))
     assert bench.json("run", "spec.yaml", "--rerun", "--algs", "tree", "--splits", "1", "--workers", "0")["done"] == 1

@@ -160,7 +160,8 @@ def test_nothing_in_a_store_is_executed(bench):
     bench.run("c", "constant")
     trap = bench.folder / "sprung"
     (bench.store / "algs/c/wrapper.pkl").write_bytes(pickle.dumps(Trap(trap)))
-    config = f"x: !!python/object/apply:os.mkdir ['{trap}']\ny: &a !!python/object:a.B {{me: *a}}\nz: !!python/name:os.system\n"
+    config = f"x: !!python/object/apply:os.mkdir ['{trap}']\n"
+    config += "y: &a !!python/object:a.B {me: *a}\nz: !!python/name:os.system\n"
     bench.write("store/algs/c/extended_config.yaml", config)
     assert read_config(bench.paths, "c")["x"] == [str(trap)]
     assert bench.run("c", "constant", config=RunConfig(3)).done == 1
