@@ -1,5 +1,6 @@
 """The errors and warnings that users see. The command line prints each as one line."""
 
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +31,11 @@ class TabBenchWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, TabBenchWarning, stacklevel=2)
+    """Warn in the name of the user's own line, which says more than ours would."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("tab_bench", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, TabBenchWarning, stacklevel=level)
 
 
 @contextmanager

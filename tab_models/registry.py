@@ -67,14 +67,14 @@ def _builtin(name: str, params: Mapping[str, Any]) -> BuiltinModel:
     if name not in BUILTIN_MODELS:
         raise InputError(f"{unknown('model', name, BUILTIN_MODELS)} Name your own as module:Class.")
     if not is_installed(name):
-        raise _missing_extra(name, BUILTIN_MODELS[name].libraries[0])
+        raise _missing_extra(BUILTIN_MODELS[name].libraries[0])
     return BUILTIN_MODELS[name](dict(params))
 
 
-def _missing_extra(model: str, library: str) -> InputError:
+def _missing_extra(library: str) -> InputError:
     extra = _EXTRAS[library]
     return InputError(
-        f"{model} needs {library}, which comes with the extra tab_bench[{extra}]. "
+        f"this model needs {library}, which comes with the extra tab_bench[{extra}]. "
         f'Install it in your clone of tab_bench: pip install ".[{extra}]"'
     )
 
@@ -85,7 +85,7 @@ def _import(target: str) -> Any:
         found = importlib.import_module(module_name)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
-            raise _missing_extra(target, error.name) from error
+            raise _missing_extra(error.name) from error
         raise InputError(f"cannot import {module_name!r}: {type(error).__name__}: {error}") from error
     for name in attributes.split("."):
         if not hasattr(found, name):

@@ -56,9 +56,10 @@ def read_text(path: Path) -> str:
     except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise InputError(f"cut, damaged or not a {path.suffix} file ({error}).") from error
     decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()
-    if decoded is None:
-        raise InputError("this is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
-    return str(decoded)
+    text = "\0" if decoded is None else str(decoded)
+    if "\0" in text:
+        raise InputError("this is not text in UTF-8, UTF-16 or Windows-1252, or it holds a NUL. Save it in UTF-8.")
+    return text
 
 
 def find_column(name: str, columns: Sequence[str]) -> str:

@@ -55,6 +55,7 @@ SPELLINGS = {
     "crlf and a byte-order mark": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "utf-16": CLEAN.encode("utf-16"),
     "windows": CLEAN.encode("cp1252"),
+    "typographic minus and digits": CLEAN.replace("-3.25", "\N{MINUS SIGN}\N{FULLWIDTH DIGIT THREE}.25"),
     "padding": CLEAN.replace(",", " , "),
     "title": "Sales, 2024\n\n" + CLEAN,
     "padded title": "Sales;;;\n;;;\n" + SEMICOLONS,
@@ -131,6 +132,12 @@ def test_text_that_only_looks_missing_or_numeric_stays(bench):
     assert (ds.names.categories, ds.names.labels) == ([["None", "big"], ["007", "7"]], ["low", "none"])
 
 
+@pytest.mark.parametrize("cells", ["1 2 3 #DIV/0!", "$1.50 $2 $3 $4", "10% 20% 5% 5%", "1kg 2kg 3kg 4kg", "1 2 (3) 4"])
+def test_amounts_do_not_become_categories_in_silence(bench, cells):
+    with pytest.warns(TabBenchWarning, match="column 'x' looks numeric"):
+        load_text(bench, "x,label\n" + "".join(f"{cell},{i % 2}\n" for i, cell in enumerate(cells.split())))
+
+
 def test_an_empty_column_is_reported_and_infinity_is_missing(bench):
     with pytest.warns(TabBenchWarning) as caught:
         ds = load_text(bench, "gap,x,label\n,inf,a\n,1,b\n")
@@ -151,6 +158,7 @@ def test_the_task_type_is_guessed(bench, y, n_classes):
     [
         ("", "empty"),
         ("x,label\n", "no rows"),
+        ("x,label\n" + "word,a\n" * 30 + "a\0b,b\n", "NUL"),
         ("x,lable\n1,a\n2,b\n", "nearest is 'lable'"),
         ("x,label\n1,a\n2,a\n", "one class"),
         ("label\na\nb\n", "no column besides the target"),

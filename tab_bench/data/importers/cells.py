@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tab_bench.errors import InputError
+from tab_bench.errors import InputError, warn
 
 MISSING_MARKS = ("?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 _MISSING_AMONG_NUMBERS = ["none", "na", "n/a", "nan", "null", "-"]  # beside text, these are ordinary categories
@@ -16,6 +16,7 @@ _NUMBER_PATTERNS = {
     point: rf"[-+]?((\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)([{point}]\d*)?|[{point}]\d+)(e[-+]?\d+)?|[-+]?inf"
     for point, group in ((".", r"[, ]"), (",", r"[. ]"))
 }
+_AMOUNT = r"[-+(]?[$€£¥]? ?[-+]?\d[\d., ]*(%|[$€£¥]|°?[a-z/]{0,4})[-)]?"  # a number with a unit, or in accounting style
 _TIME = r"([ T,]+\d{1,2}:\d\d.*)?"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_LAST = rf"(\d{{1,2}})[-/.](\d{{1,2}})[-/.](?:\d\d){{1,2}}{_TIME}"
@@ -33,12 +34,12 @@ class Spelling:
     date_order: str | None = None  # "dmy" or "mdy"
 
 
-def interpret(cells: pd.Series, spelling: Spelling, *, categorical: bool = False) -> pd.Series:
+def interpret(name: str, cells: pd.Series, spelling: Spelling, *, categorical: bool = False) -> pd.Series:
     """Return the values that text cells stand for. With `categorical`, nothing is refused, and `007` stays text."""
     codes, distinct = pd.factorize(cells)
     texts = pd.Series(distinct, dtype=object).map(str).astype(object).str.strip()
     texts = texts[~texts.isin(["", *spelling.missing])]
-    values = _as_labels(texts) if categorical else _as_values(texts, spelling, np.bincount(codes[codes >= 0]))
+    values = _as_labels(texts) if categorical else _as_values(name, texts, spelling, np.bincount(codes[codes >= 0]))
     return values.reindex(codes).set_axis(cells.index)
 
 
@@ -55,8 +56,8 @@ def _as_labels(texts: pd.Series) -> pd.Series:
     return texts
 
 
-def _as_values(texts: pd.Series, spelling: Spelling, counts: np.ndarray) -> pd.Series:
-    folded = texts.str.lower()
+def _as_values(name: str, texts: pd.Series, spelling: Spelling, counts: np.ndarray) -> pd.Series:
+    folded = texts.str.normalize("NFKC").str.lower().str.replace("\N{MINUS SIGN}", "-", regex=False)
     if folded.isin(["true", "false"]).all() and len(texts):
         return (folded == "true").astype("boolean")
     filled = folded[~folded.isin(_MISSING_AMONG_NUMBERS)]
@@ -74,14 +75,20 @@ def _as_values(texts: pd.Series, spelling: Spelling, counts: np.ndarray) -> pd.S
             f"it holds numbers, but also {strays}. "
             "Mend those cells, name them with --missing, or list the column under --categorical or --drop."
         )
-    dates = _dates(texts, spelling.date_order)
-    return texts if dates is None else dates
+    if (dates := _dates(texts, spelling.date_order)) is not None:
+        return dates
+    amounts = filled[filled.str.fullmatch(_AMOUNT).astype(bool)]
+    if len(amounts) > 2 and counts[amounts.index].sum() > counts[filled.index].sum() / 2:
+        stray = texts[filled.index.difference(numbers.index)[0]]
+        warn(
+            f"column {name!r} looks numeric, but cells such as {stray!r} make it categorical. Mend them, or give --categorical."
+        )
+    return texts
 
 
 def _numbers(texts: pd.Series, point: str) -> pd.Series:
     """Return the cells that are numbers if `point` is the decimal mark."""
-    spaced = texts.str.replace("[\u00a0\u202f]", " ", regex=True)
-    numbers = spaced[spaced.str.fullmatch(_NUMBER_PATTERNS[point]).astype(bool)]
+    numbers = texts[texts.str.fullmatch(_NUMBER_PATTERNS[point]).astype(bool)]
     digits = numbers.str.replace("[, ]" if point == "." else "[. ]", "", regex=True)
     return digits.str.replace(",", ".", regex=False).astype(np.float64)
 

@@ -51,7 +51,7 @@ def read_table(
         name = table.header[j] if j < len(table.header) else ""
         if not pd.api.types.is_numeric_dtype(cells):
             with about(f"column {name!r}"):
-                cells = interpret(cells, options, categorical=j in as_text)
+                cells = interpret(name, cells, options, categorical=j in as_text)
         if j >= len(table.header) and cells.notna().any():
             raise InputError(f"data row {cells.notna().argmax() + 1} has more cells than the header.")
         if (name and options.header) or cells.notna().any():
