@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tab_bench.data.common import TaskSource, as_list, check_name
+from tab_bench.data.common import TaskSource, as_list
 from tab_bench.data.metric_choice import MetricOption, builtin_fits, metrics_by_kind
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, select_tasks
@@ -13,7 +13,8 @@ from tab_bench.errors import ConfigDriftError, InputError, about, unknown
 from tab_bench.eval.leaderboard import Leaderboard, rank_store
 from tab_bench.eval.scores import Selection
 from tab_bench.fileio.packed import canonical
-from tab_bench.run.algs import Algorithm, AlgWrapper
+from tab_bench.run.alg_folder import list_algs
+from tab_bench.run.algs import AlgWrapper
 from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig, whole_number
 from tab_bench.run.manager import TabBenchJobManager
 from tab_bench.run.origin import differences
@@ -25,8 +26,8 @@ Names = str | Iterable[str] | None
 
 
 def benchmark(
-    algs: Mapping[str, Any] | Iterable[str],
-    tasks: Mapping[str, tuple[Any, Any]] | Names = None,
+    algs: Mapping[str, Any] | Collection[str],
+    tasks: Mapping[str, tuple[Any, Any]] | Collection[str] | None = None,
     *,
     n_splits: int = DEFAULT_N_SPLITS,
     n_folds: int = 1,
@@ -46,7 +47,7 @@ def benchmark(
     tasks, or maps new names to `(X, y)` or `(DataFrame, "target column")`; `task_type` overrides the guess for those.
     """
     paths = _paths(store)
-    if not isinstance(algs, Mapping | Iterable):
+    if hasattr(algs, "fit") or not isinstance(algs, Collection) or not all(isinstance(name, str) for name in algs):
         raise InputError("algs must map names to models, as in {'mine': model}.")
     models = algs if isinstance(algs, Mapping) else {name: name for name in as_list(algs)}
     wrappers = {name: model if isinstance(model, AlgWrapper) else AlgWrapper(model) for name, model in models.items()}
@@ -55,19 +56,23 @@ def benchmark(
     if baseline is not None and baseline not in wrappers:
         raise unknown("baseline", baseline, wrappers)
     config = _run_config(n_splits, n_folds, metric, val_metric)
+    if workers is not None:
+        whole_number("workers", workers, 0)
+    manager, new_tasks = TabBenchJobManager(paths), []
     if isinstance(tasks, Mapping):
-        new_tasks = [
-            _task_from_pair(name, pair, task_type or _only_task_type(wrappers)) for name, pair in tasks.items()
-        ]
-        for name, wrapper in wrappers.items():  # so that a bad model leaves no task behind
-            with about(check_name("an algorithm", name)):
-                Algorithm.resolve(wrapper).model.check({task.task_info.task_type for task in new_tasks})
-        infos = _import_for_run(paths, new_tasks, config, rerun)
+        task_type = task_type or _only_task_type(wrappers)
+        new_tasks = [_task_from_pair(name, pair, task_type) for name, pair in tasks.items()]
+        infos = [manager.expect_task(Task(_unchanged_info(paths, t, rerun) or t.task_info, t.ds)) for t in new_tasks]
+    elif hasattr(tasks, "shape") or not all(isinstance(name, str) for name in as_list(tasks)):
+        raise InputError("tasks must name stored tasks, or map names to tables, as in {'churn': (X, y)}.")
     else:
         infos = [desc.load_info(paths) for desc in select_tasks(paths.require(), tasks)]
-    manager = TabBenchJobManager(paths)
     for name, wrapper in wrappers.items():
         manager.add_jobs(infos, config, name, wrapper, rerun=rerun, retry=retry)
+    if new_tasks:
+        from tab_bench.data.importers.tables import save_tasks
+
+        save_tasks(paths, new_tasks)
     manager.run_jobs(workers=workers, progress=progress)
     names = [str(info.task_desc) for info in infos]
     return leaderboard(
@@ -107,6 +112,7 @@ def import_table(
     store: Store = None,
 ) -> TaskInfo:
     """Store a file or DataFrame with the name of its target column, or `X` with `y`, as the task `source/name`."""
+    from tab_bench.data.importers.frame import task_from_memory
     from tab_bench.data.importers.tables import save_tasks, task_from_file
 
     paths, categorical, drop = _paths(store), as_list(categorical), as_list(drop)
@@ -117,7 +123,9 @@ def import_table(
     elif name is None:
         raise InputError("a table in memory needs a name.")
     else:
-        task = _task_in_memory(TaskDescription(source, name), table, target, task_type, categorical, drop)
+        task = task_from_memory(
+            TaskDescription(source, name), table, target, task_type=task_type, categorical=categorical, drop=drop
+        )
     save_tasks(paths, [task], collection)
     return task.task_info.task_desc.load_info(paths)
 
@@ -153,42 +161,25 @@ def _only_task_type(wrappers: Mapping[str, AlgWrapper]) -> str | None:
 
 
 def _task_from_pair(name: str, pair: Any, task_type: str | None) -> Task:
+    from tab_bench.data.importers.frame import task_from_memory
+
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"the task {name!r} must be (X, y) or (DataFrame, 'target column').")
     source, has_source, rest = str(name).partition("/")
     desc = TaskDescription(source, rest) if has_source else TaskDescription(TaskSource.CUSTOM, name)
-    return _task_in_memory(desc, pair[0], pair[1], task_type)
+    return task_from_memory(desc, pair[0], pair[1], task_type=task_type)
 
 
-def _task_in_memory(
-    desc: TaskDescription,
-    table: Any,
-    target: Any,
-    task_type: str | None,
-    categorical: Collection[str] = (),
-    drop: Collection[str] = (),
-) -> Task:
-    from tab_bench.data.importers.frame import as_frame, task_from_frame
-
-    with about(desc):
-        return task_from_frame(desc, as_frame(table), target, task_type=task_type, categorical=categorical, drop=drop)
-
-
-def _import_for_run(paths: Paths, tasks: list[Task], config: RunConfig, rerun: bool) -> list[TaskInfo]:
-    """Store the tasks, unless that would make results stale without the user's word."""
-    from tab_bench.data.importers.tables import save_tasks
-    from tab_bench.fileio.reading import subfolders
-
-    for task in tasks:
-        desc = task.task_info.task_desc
-        config.splitter_for(task.task_info)
-        has_results = any((paths.results() / alg / str(desc)).exists() for alg in subfolders(paths.results()))
-        if has_results and desc.exists_task(paths) and not rerun:
-            old = desc.load_info(paths).data_identity(paths)
-            if changes := differences(canonical(old), canonical(task.data_identity())):
-                raise ConfigDriftError(
-                    f"{desc} has stored results from other data ({', '.join(changes)}). "
-                    "Use another name, or rerun=True to replace them."
-                )
-    save_tasks(paths, tasks)
-    return [task.task_info.task_desc.load_info(paths) for task in tasks]
+def _unchanged_info(paths: Paths, task: Task, rerun: bool) -> TaskInfo | None:
+    """Return the stored task's info if it has these rows. Other rows must not make results stale without `rerun`."""
+    desc = task.task_info.task_desc
+    if not desc.exists_task(paths):
+        return None
+    stored = desc.load_info(paths)
+    changes = differences(canonical(stored.data_identity(paths)), canonical(task.data_identity()))
+    if changes and not rerun and any((paths.results() / alg / str(desc)).exists() for alg in list_algs(paths)):
+        raise ConfigDriftError(
+            f"{desc} has stored results from other data ({', '.join(changes)}). "
+            "Use another name, or rerun=True to replace them."
+        )
+    return None if changes else stored

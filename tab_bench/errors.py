@@ -1,12 +1,10 @@
 """The errors and warnings that users see. The command line prints each as one line."""
 
-import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 
-from tab_models.errors import InputError, unknown
+from tab_models.errors import InputError, TabBenchWarning, unknown, warn
 
 __all__ = ["ConfigDriftError", "DamagedFileError", "InputError", "TabBenchWarning", "about", "count", "unknown", "warn"]
 
@@ -24,18 +22,6 @@ class DamagedFileError(InputError):
 
     def __str__(self) -> str:
         return f"{self.path}: {self.problem}"
-
-
-class TabBenchWarning(UserWarning):
-    """Something that does not stop the work, but that a reader of the results should know."""
-
-
-def warn(message: str) -> None:
-    """Warn in the name of the user's own line, which says more than ours would."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("tab_bench", "contextlib"):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, TabBenchWarning, stacklevel=level)
 
 
 @contextmanager

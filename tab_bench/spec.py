@@ -83,10 +83,13 @@ class Spec:
         config, limits = self._run_config(), Limits(**self.limits)
         if not self.algs:
             raise InputError(f"{self.path} lists no algorithm. Add some under `algs`, or name them with --algs.")
+        if self.tasks == []:
+            raise InputError(f"{self.path} has an empty list of tasks. Leave the key out to run all.")
         infos = [desc.load_info(paths) for desc in select_tasks(paths, self.tasks)]
         if not infos:
             raise InputError("there is no task to run. Import one with `tab-bench import`.")
-        sys.path.insert(0, str(self.path.parent.absolute() if self.path else Path.cwd()))
+        if any(":" in alg.wrapper.model for alg in self.algs.values()):
+            sys.path.insert(0, str(self.path.parent.absolute() if self.path else Path.cwd()))
         manager = TabBenchJobManager(paths)
         for name, alg in self.algs.items():
             with about(name):

@@ -1,6 +1,10 @@
 """Errors that a user can mend, and the wording that they share."""
 
+import sys
+import warnings
 from collections.abc import Iterable
+
+_OUR_FRAMES = ("tab_bench", "tab_models", "contextlib")
 
 
 class InputError(ValueError):
@@ -9,6 +13,18 @@ class InputError(ValueError):
 
 class PredictionError(ValueError):
     """A model returned something that cannot be scored."""
+
+
+class TabBenchWarning(UserWarning):
+    """Something that does not stop the work, but that a reader of the results should know."""
+
+
+def warn(message: str) -> None:
+    """Warn in the name of the user's own line, which says more than ours would."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _OUR_FRAMES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, TabBenchWarning, stacklevel=level)
 
 
 def unknown(kind: str, name: object, choices: Iterable[object], *, where: str = "") -> InputError:

@@ -10,7 +10,8 @@ from tab_models.alg_interfaces import catboost_interface, lightgbm_interface, sk
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface
 from tab_models.alg_interfaces.boosting import Booster
 from tab_models.alg_interfaces.builtin import BuiltinModel, Constant
-from tab_models.alg_interfaces.estimator_interface import INPUTS, EstimatorInterface, constructor_defaults
+from tab_models.alg_interfaces.estimator_interface import INPUTS, EstimatorInterface
+from tab_models.alg_interfaces.estimator_parts import constructor_defaults, estimator_type
 from tab_models.errors import InputError, unknown
 
 BUILTIN_MODELS: dict[str, type[BuiltinModel]] = {
@@ -55,7 +56,9 @@ def make_model(model: Any, params: Mapping[str, Any], input: str = "auto") -> Al
         if input != "auto":
             raise InputError("input is for scikit-learn estimators. This model does its own preprocessing.")
         return model
-    if not hasattr(model, "fit") or not any(hasattr(model, method) for method in ("predict", "predict_proba")):
+    # Some meta-estimators show their predict() only once they are fitted.
+    predicts = hasattr(model, "predict") or hasattr(model, "predict_proba") or estimator_type(model)
+    if not (hasattr(model, "fit") and predicts):
         raise InputError(f"{type(model).__name__} is no model: it needs fit(), and predict() or predict_proba().")
     if booster := _OPEN_CONSTRUCTORS.get(type(model).__module__.partition(".")[0]):
         for name in model.get_params().keys() - constructor_defaults(type(model)).keys():
@@ -83,6 +86,10 @@ def _import(target: str) -> Any:
     module_name, _, attributes = target.partition(":")
     try:
         found = importlib.import_module(module_name)
+    except SystemExit as error:
+        raise InputError(
+            f"importing {module_name!r} ends the program. Put its script part under a main guard."
+        ) from error
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
             raise _missing_extra(error.name) from error

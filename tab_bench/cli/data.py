@@ -45,7 +45,9 @@ def add_commands(parser: Parser) -> None:
         command.add_argument("--no-header", action="store_true", help="the first row is data; columns are 0, 1, ...")
         command.add_argument("--separator", metavar="CHAR", help="a character, or `tab` (default: found from the file)")
         command.add_argument("--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark, where in doubt")
-        command.add_argument("--date-order", choices=("dmy", "mdy"), help="how to read 01/02/2024, where in doubt")
+        command.add_argument(
+            "--date-order", choices=("dmy", "mdy", "ymd"), help="how to read 01/02/2024, where in doubt"
+        )
         command.add_names("--missing", "what marks a missing value, in place of NA, N/A, NaN, null and ?", "MARK")
     tasks = parser.command("tasks", list_tasks, "List the tasks in the store.", "tab-bench tasks --tasks 'custom/*'")
     tasks.add_tasks()

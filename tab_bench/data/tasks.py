@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -81,6 +82,9 @@ class TaskInfo:
     def get_n_classes(self) -> int:
         return self.tensor_infos["y"].cat_sizes[0]
 
+    def has_sizes_of(self, other: TaskInfo) -> bool:
+        return (self.n_samples, self.tensor_infos) == (other.n_samples, other.tensor_infos)
+
     def get_ds_size_gb(self) -> float:
         return 4 * self.n_samples * sum(info.get_n_features() for info in self.tensor_infos.values()) / 2**30
 
@@ -103,6 +107,9 @@ class TaskInfo:
             tensor_infos = {name: TensorInfo(**stored["tensor_infos"][name]) for name in ("x_cont", "x_cat", "y")}
             if not tensor_infos["y"].cat_sizes:
                 raise InputError("it describes no target")
+            for key, most in (("default_split_idx", stored["n_samples"]), ("max_n_trainval", sys.maxsize)):
+                if stored.get(key) is not None and not (isinstance(stored[key], int) and 0 < stored[key] <= most):
+                    raise InputError(f"{key} is {stored[key]!r}, which is no number of its rows")
             return cls(
                 task_desc,
                 int(stored["n_samples"]),
@@ -184,7 +191,9 @@ class Task:
             for name in ARRAY_NAMES:
                 check_array(self.ds, name)
         info = replace(
-            self.task_info, array_digests=array_digests(self.ds), earlier_results=_earlier_results(paths, desc)
+            self.task_info,
+            array_digests=array_digests(self.ds),
+            earlier_results=_earlier_results(paths, self.task_info),
         )
         current = digest(canonical(info.data_identity(paths)).encode())
         info.earlier_results = {result: rows for result, rows in info.earlier_results.items() if rows != current}
@@ -245,7 +254,8 @@ def select_tasks(paths: Paths, patterns: str | Iterable[str] | None) -> list[Tas
     selected: dict[TaskDescription, None] = {}
     for pattern in as_list(patterns):
         if pattern in collections:
-            found = TaskCollection.from_name(pattern, paths).task_descs
+            if not (found := TaskCollection.from_name(pattern, paths).task_descs):
+                raise InputError(f"the collection {pattern!r} is empty.")
         elif "/" in pattern:
             found = [by_name[name] for name in matching(pattern, names)]
         else:
@@ -266,15 +276,18 @@ def _info_file(paths: Paths, desc: TaskDescription) -> Path | None:
     return next((folder / name for name in INFO_FILES if (folder / name).is_file()), None)
 
 
-def _earlier_results(paths: Paths, desc: TaskDescription) -> dict[str, str]:
+def _earlier_results(paths: Paths, new: TaskInfo) -> dict[str, str]:
     """Tie the results that name no data to the rows that the task has now, before those are replaced."""
+    desc, old = new.task_desc, None
     if not desc.exists_task(paths):
         return {}
     try:
         old = desc.load_info(paths)
         rows = digest(canonical(old.data_identity(paths)).encode())
-    except DamagedFileError:  # the import is a repair, and the old rows cannot be known
-        return {}
+    except DamagedFileError:  # the old rows are gone; if the sizes agree, this import brings them back
+        if old is None or old.has_sizes_of(new):
+            return old.earlier_results if old else {}
+        rows = "unknown"
     files: list[Path] = []
     for alg in subfolders(paths.results()):
         found = (paths.results() / alg / str(desc)).glob(f"*/*/*/{METRICS_FILE}")

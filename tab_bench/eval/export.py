@@ -1,6 +1,7 @@
 """Every stored value as a row of a CSV, and the row numbers of a split."""
 
 import csv
+import gzip
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ def export_results(paths: Paths, selection: Selection, out: Path) -> int:
     tasks = set(select_tasks(paths, selection.tasks)) if selection.tasks else None
     index, n_values, n_stale = ResultIndex(paths), 0, 0
     stored = [index.scan_with_summaries(alg) for alg in selection.alg_names(paths)]
-    with out.open("w", newline="", encoding="utf-8") as file:
+    opener: Any = gzip.open if out.suffix == ".gz" else open
+    with opener(out, "wt", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
         for series, splits in (item for results in stored for item in results.done.items()):

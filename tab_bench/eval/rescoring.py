@@ -15,6 +15,7 @@ from tab_models.metrics.folds import scored_parts
 
 _RELATIVE, _ABSOLUTE = 2e-4, 2e-6
 _NEAR_TIE = 1e-6
+_LOOSE = 0.035  # for the AUCs and ece, which tied or saturated probabilities are known to move by 0.03
 
 
 class Mismatch(NamedTuple):
@@ -61,19 +62,25 @@ def _classification_slack(metric: str, logits: np.ndarray, y: np.ndarray) -> flo
     """Return how far the last bits of these predictions can move a metric. Most metrics they cannot move."""
     if metric == "ce_unif":  # infinite or coarse once a probability underflows
         return math.inf if not np.ptp(logits, axis=1).max() < 85 else 0
-    if metric != "class_error":
-        logits = logits[:, np.unique(y)]  # the other metrics below see only the classes that occur
+    if metric != "class_error":  # the other metrics below see only the classes that occur
+        classes, y = np.unique(y, return_inverse=True)
+        logits, y = logits[:, classes], y.reshape(-1, 1)
     with np.errstate(all="ignore"):
-        p = np.sort(softmax(logits), axis=1)
-    undecided = np.mean(p[:, -1] - p[:, -2] < _NEAR_TIE) if p.shape[1] > 1 else 0.0
+        p = softmax(logits)
+    best = np.sort(p, axis=1)[:, -2:]
+    undecided = np.mean(np.diff(best) < _NEAR_TIE) if p.shape[1] > 1 else 0.0
     if metric == "class_error":
         return float(undecided)
     if metric in ("1-balanced_accuracy", "1-mcc"):
         return math.inf if undecided else 0
-    if metric == "ece" or metric.startswith("1-auc"):
-        # Rounding makes and breaks ties, and moves whole groups of equal votes across a bin's edge.
-        largest_tie = max(np.unique(column.round(5), return_counts=True)[1].max() for column in p.T)
-        return 0.035 + largest_tie / len(p)
+    if metric == "ece":  # a vote share on the edge of a bin may fall into either
+        confidence, outcome = (p[:, 1], y[:, 0]) if p.shape[1] == 2 else (best[:, -1], p.argmax(axis=1) == y[:, 0])
+        on_edge = np.abs(15 * confidence - np.rint(15 * confidence)) < 15 * _NEAR_TIE
+        return max(_LOOSE, 2 * (np.mean(on_edge * np.abs(confidence - outcome)) + undecided * (p.shape[1] > 2)))
+    if metric.startswith("1-auc"):  # at most, all near ties break for the right class, or all against it
+        nudge = 2 * _NEAR_TIE * np.eye(p.shape[1])[y[:, 0]]
+        low, high = (score(np.log(p + 0.1 + sign * nudge), y, [metric], "classification")[metric] for sign in (1, -1))
+        return max(_LOOSE, high - low)
     return 0
 
 

@@ -61,9 +61,12 @@ def load_scores(index: ResultIndex, selection: Selection, metric: MetricOption) 
     paths, tasks = index.paths, select_tasks(index.paths, selection.tasks)
     stored = {alg: index.scan_with_summaries(alg) for alg in selection.alg_names(paths)}
     split_types = _split_types(stored.values(), tasks, selection)
+    failures = {alg: [key for key in read_failures(paths, alg) if key.series.task in tasks] for alg in stored}
+    if not split_types and not any(failures.values()):
+        raise InputError("there are no results to rank. Make some with `tab-bench run`, and see `tab-bench status`.")
     infos = {task: index.task_info(task) or task.load_info(paths) for task in split_types}
     metrics = _choose_metrics(metric, stored.values(), infos)
-    used = {info.kind: metrics[info.kind] for info in infos.values()}
+    used = {info.kind: metrics[info.kind] for info in infos.values() or (task.load_info(paths) for task in tasks)}
     scores = Scores(next(iter(used.values())) if len(set(used.values())) == 1 else dict(sorted(used.items())), {})
     if isinstance(metric, str) and "=" not in metric and metric not in used.values():
         scores.notes.append(f"{metric} fits none of these tasks, so they keep their default metric.")
@@ -94,9 +97,11 @@ def load_scores(index: ResultIndex, selection: Selection, metric: MetricOption) 
                         protocols[task][result.origin.protocol] = alg
                     if result.edited:
                         edited[alg] += 1
-        for reason, keys in (("failed", read_failures(paths, alg)), ("half-written", results.unfinished)):
+        for reason, keys in (("failed", failures[alg]), ("half-written", results.unfinished)):
             gaps[reason] = sum(
-                key.series == (alg, key.series.task, selection.n_folds, split_types.get(key.series.task))
+                key.series
+                == (alg, key.series.task, selection.n_folds, split_types.get(key.series.task, key.series.split_type))
+                and key.series.task in tasks
                 and key.split < (selection.n_splits or math.inf)
                 and not results.is_done(key)
                 for key in keys
@@ -104,6 +109,14 @@ def load_scores(index: ResultIndex, selection: Selection, metric: MetricOption) 
         if changes := _mixed_parameters(origins[alg]):
             errors, gaps = {}, Counter({f"with mixed parameters ({', '.join(changes)})": len(errors)})
         scores.errors[alg], scores.gaps[alg] = errors, +gaps
+    usable = {task for errors in scores.errors.values() for task, _ in errors}
+    if unusable := [str(task) for task in infos if str(task) not in usable]:
+        scores.notes.append(
+            f"Left out {count(len(unusable), 'task')} with only stale or unusable results: {_some(unusable)}."
+        )
+    absent = {series.task for results in stored.values() for series in results.done} - set(tasks)
+    if absent and not selection.tasks:
+        scores.notes.append(f"Left out results on tasks that the store lacks: {_some(sorted(map(str, absent)))}.")
     scores.notes += _origin_notes(origins, protocols, edited)
     return scores
 
@@ -138,7 +151,7 @@ def _split_types(
         if series.n_cv == selection.n_folds:
             available[series.task].add(series.split_type)
     if not fold_counts:
-        raise InputError("there are no results to rank. Make some with `tab-bench run`, and see `tab-bench status`.")
+        return {}
     if selection.n_folds not in fold_counts:
         others = " or ".join(map(str, sorted(fold_counts)))
         raise InputError(f"no result has {count(selection.n_folds, 'fold')}. Give --folds {others}.")
@@ -179,7 +192,10 @@ def _choose_metrics(
     chosen = metrics_by_kind(option, "nrmse", fits)
     for kind, names in held.items():
         if chosen[kind] not in names:
-            raise InputError(f"no result on a {kind} task holds {chosen[kind]}. They have: {', '.join(sorted(names))}.")
+            raise InputError(
+                f"no result on a {kind} task holds {chosen[kind]}. They have: {', '.join(sorted(names))}. "
+                "To store another, name it under `metrics` in the protocol, and rerun."
+            )
     return chosen
 
 

@@ -1,6 +1,7 @@
 """Test errors from a CSV of published results, which stands in for a store."""
 
 import math
+import re
 from pathlib import Path
 
 from tab_bench.data.common import select_names
@@ -22,7 +23,7 @@ def load_csv_scores(path: Path, selection: Selection, suite: str | None) -> Scor
             with about(f"line {line}"):
                 if not (row["method"] and row["task"]):
                     raise InputError("the method or the task is empty.")
-                cell = (row["task"], int(row["split"]) if row["split"].isdecimal() else row["split"])
+                cell = (row["task"], _split(row["split"]))
                 if cell in errors.setdefault(row["method"], {}):
                     hint = " Choose one suite with --suite." if suite is None and len(suites) > 1 else ""
                     raise InputError(f"{row['method']} has a second row for {cell[0]}, split {cell[1]}.{hint}")
@@ -43,6 +44,11 @@ def load_csv_scores(path: Path, selection: Selection, suite: str | None) -> Scor
     if n_imputed := sum(cell in scores.errors.get(alg, ()) for alg, cell in imputed):
         scores.notes.append(f"The file marks {count(n_imputed, 'result')} as imputed. They are ranked like the others.")
     return scores
+
+
+def _split(cell: str) -> int | str:
+    match = re.fullmatch(r"(\d{1,18})([.,]0*)?", cell)
+    return int(match[1]) if match else cell
 
 
 def _error(cell: str, separator: str) -> float:

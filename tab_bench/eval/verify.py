@@ -1,28 +1,25 @@
 """Checking every file of a store, and recomputing metrics from stored predictions."""
 
 import itertools
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tab_bench.data.common import SplitType, select_names
-from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE, SUMMARY_FILE, Paths
-from tab_bench.data.tasks import INFO_FILES, Task, TaskCollection, TaskDescription, list_collections, select_tasks
+from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, SUMMARY_FILE, Paths
+from tab_bench.data.tasks import Task, TaskDescription, list_collections, select_tasks
 from tab_bench.errors import DamagedFileError, count
+from tab_bench.eval import file_checks
 from tab_bench.eval.find_splits import RowMeans, SizeSearch
 from tab_bench.eval.rescoring import mismatches
-from tab_bench.fileio.packed import digest
-from tab_bench.fileio.reading import reading, subfolders
-from tab_bench.fileio.yaml_files import read_yaml
-from tab_bench.run.alg_folder import CONFIG_FILE, TAGS_FILE, list_algs, read_config, read_tags
-from tab_bench.run.index import AlgResults, ResultIndex, StoredResult, read_summary
+from tab_bench.fileio.reading import subfolders
+from tab_bench.run.alg_folder import list_algs
+from tab_bench.run.index import AlgResults, ResultIndex, StoredResult, fold_folders, read_summary
 from tab_bench.run.keys import ResultKey, Series
 from tab_bench.run.metrics_file import ValueKey
 from tab_bench.run.results import ResultManager
@@ -58,7 +55,7 @@ class _Verifier:
         self._check_tasks()
         for alg in names:
             self._check_alg(alg)
-        self._verdict.notes = [f"{count(n, 'result')}: {note}" for note, n in self._notes.items()]
+        self._verdict.notes += [f"{count(n, 'result')}: {note}" for note, n in self._notes.items()]
         return self._verdict
 
     @contextmanager
@@ -77,78 +74,65 @@ class _Verifier:
             TaskDescription(s, name) for s in subfolders(paths.tasks()) for name in subfolders(paths.task_source(s))
         ]
         for desc in filter(self._is_chosen, descs):
-            folder = paths.tasks_task(desc)
             with self._checking():
-                if not desc.exists_task(paths):
-                    raise DamagedFileError(folder / INFO_FILES[0], "the file is missing")
-                for path in filter(Path.exists, (folder / name for name in INFO_FILES)):
-                    with reading(path):
-                        if (described := TaskDescription.from_dict(read_yaml(path)["task_desc"])) != desc:
-                            raise DamagedFileError(path, f"it describes another task, {described}")
-                info = desc.load_info(paths)
-                if info.array_digests or any(folder.glob("*.npy")):  # pytabkit's published stores leave the arrays out
-                    info.load_task(paths)
-                    info.data_identity(paths, check=True)
+                if file_checks.check_task(paths, desc):
                     self._sound_tasks.add(desc)
         for name in list_collections(paths) if self._chosen is None else ():
             with self._checking():
-                for desc in TaskCollection.from_name(name, paths).task_descs:
-                    if not paths.tasks_task(desc).exists():
-                        raise DamagedFileError(
-                            paths.task_collection(name), f"it lists {desc}, which is not in the store"
-                        )
+                file_checks.check_collection(paths, name)
+        strays = (path for path in paths.tasks().glob("[!.]*/*") if path.is_file())
+        self._verdict.notes += [f"{path} is no task, and pytabkit fails on it" for path in strays]
 
     def _check_alg(self, alg: str) -> None:
-        for name, read in ((TAGS_FILE, read_tags), (CONFIG_FILE, read_config)):
-            with self._checking():
-                if not (self._paths.alg(alg) / name).exists():
-                    raise DamagedFileError(self._paths.alg(alg) / name, "the file is missing")
-                read(self._paths, alg)
-        results = self._index.scan(alg)
-        damaged = {key: problem for key, problem in results.unfinished.items() if self._is_chosen(key.series.task)}
-        self._verdict.checked += len(damaged)
-        for key, problem in damaged.items():
-            if problem.path.endswith(METRICS_FILE) and {p.name for p in key.folder(self._paths).iterdir()} <= {"tmp"}:
-                self._notes["begun by pytabkit and not finished"] += 1
-            else:
-                self._verdict.problems.append(problem)
+        identity = None
+        with self._checking():
+            identity = file_checks.check_alg(self._paths, alg)
+        results, sound = self._index.scan(alg), set()
+        for key, problem in results.unfinished.items():
+            if self._is_chosen(key.series.task):
+                self._verdict.checked += 1
+                if [path.name for path in key.folder(self._paths).glob("*")] == ["tmp"]:
+                    self._notes["begun by pytabkit and not finished"] += 1
+                else:
+                    self._verdict.problems.append(problem)
         for key, result in results.items():
             if self._is_chosen(key.series.task):
                 self._verdict.checked += 1
-                n_before = len(self._verdict.problems)
                 with self._checking():
-                    self._check_result(key, result)
-                if len(self._verdict.problems) > n_before:
-                    damaged[key] = self._verdict.problems[-1]
-        for folder in sorted((self._paths.result_summaries() / alg).glob("[!.]*/[!.]*/[0-9]*-fold")):
-            if self._is_chosen(task := TaskDescription(*folder.parts[-3:-1])):
+                    self._check_result(key, result, identity)
+                    sound.add(key)
+        for task, n_cv, _ in fold_folders(f"{self._paths.result_summaries() / alg}/"):
+            if self._is_chosen(task):
                 with self._checking():
-                    self._check_summary(folder, alg, task, results, damaged)
+                    self._check_summary(Series(alg, task, n_cv, SplitType.RANDOM), results, sound)
 
-    def _check_summary(
-        self, folder: Path, alg: str, task: TaskDescription, results: AlgResults, damaged: Mapping[ResultKey, Any]
-    ) -> None:
-        for split_type, splits in read_summary(folder / SUMMARY_FILE).items():
-            series = Series(alg, task, int(folder.name.partition("-")[0]), split_type)
+    def _check_summary(self, series: Series, results: AlgResults, sound: set[ResultKey]) -> None:
+        path = self._paths.summary_alg_task(series.task, series.alg, series.n_cv) / SUMMARY_FILE
+        summary = read_summary(path)
+        if not summary and ResultKey(series, 0) in sound:
+            raise DamagedFileError(path, "it lists no result")
+        for split_type, splits in summary.items():
             for split, listed in splits.items():
-                key = ResultKey(series, split)
-                if results.is_done(key) and key not in damaged:
-                    stored = results.done[series][split].values()
-                    for value_key, value in listed.values().items():
-                        if repr(stored.get(value_key, value)) != repr(value):
-                            problem = f"{'/'.join(value_key)} differs from that in {key.folder(self._paths)}"
-                            raise DamagedFileError(folder / SUMMARY_FILE, problem)
+                key = ResultKey(series._replace(split_type=split_type), split)
+                if key in sound:
+                    file_checks.check_summary_entry(
+                        path, listed, results.done[key.series][split], key.folder(self._paths)
+                    )
+                elif not key.folder(self._paths).exists():
+                    self._notes["in a summary, but without a folder"] += 1
 
-    def _check_result(self, key: ResultKey, result: StoredResult) -> None:
+    def _check_result(self, key: ResultKey, result: StoredResult, identity: str | None) -> None:
         folder, task = key.folder(self._paths), key.series.task
-        splitter = _check_record(folder, key) if result.origin else None
+        splitter = file_checks.check_record(folder, key, identity) if result.origin else None
         loaded = ResultManager.load(folder)
-        _check_copy_of_other(folder, loaded.other_dict)
+        file_checks.check_copy_of_other(folder, loaded.other_dict)
         predictions = {mode: p for mode in PREDICTION_FILES if (p := getattr(loaded, f"y_preds_{mode}")) is not None}
-        if task not in self._sound_tasks:
-            self._notes["not recomputed, since the task's arrays are absent or damaged"] += 1
-        elif self._index.stale_splits(task, {key.split: result}):
+        info = self._index.task_info(task) if task in self._sound_tasks else None
+        if info and self._index.stale_splits(task, {key.split: result}):
             raise DamagedFileError(folder, f"stale: it came from other rows than {task} has now. Run it with --rerun.")
+        file_checks.check_contents(folder, result, info.task_type if info else None, predictions)
+        if info is None:
+            self._notes["not recomputed, since the task's arrays are absent or damaged"] += 1
         elif predictions:
             self._recompute(key, result.values(), predictions, self._load_task(task), splitter)
 
@@ -214,29 +198,3 @@ def _default_splitter(task: Task, series: Series) -> Splitter:
     if series.split_type == SplitType.DEFAULT and info.default_split_idx is not None:
         return Splitter.default(info.n_samples, info.default_split_idx, n_cv=series.n_cv)
     return Splitter.random(info.n_samples, max_trainval_samples=info.max_n_trainval, n_cv=series.n_cv)
-
-
-def _check_record(folder: Path, key: ResultKey) -> Splitter:
-    """Check a result of ours against its `run.json`, and return the splitter that it was made with."""
-    with reading(folder / RECORD_FILE):
-        record = json.loads((folder / RECORD_FILE).read_bytes())
-        if record["key"] != key.to_dict():
-            raise DamagedFileError(folder / RECORD_FILE, f"it belongs to another result: {json.dumps(record['key'])}")
-        recorded, splitter = {**record["files"]}, Splitter(**record["splitter"])
-    for name in (METRICS_FILE, OTHER_FILE, *PREDICTION_FILES.values()):
-        if name in recorded or (folder / name).exists():
-            with reading(folder / name):
-                if digest((folder / name).read_bytes()) != recorded.get(name):
-                    raise DamagedFileError(
-                        folder / name, "this is not the file that the job wrote: it was changed or swapped"
-                    )
-    return splitter
-
-
-def _check_copy_of_other(folder: Path, other: Mapping[str, Any]) -> None:
-    """pytabkit writes `other.yaml` beside `other.msgpack.gz`. Their fit times show whether they belong together."""
-    if (path := folder / "other.yaml").exists():
-        with reading(path):
-            times = [(content.get("cv") or {}).get("fit_time_s") for content in (read_yaml(path), other)]
-        if None not in times and times[0] != times[1]:
-            raise DamagedFileError(folder / OTHER_FILE, "it disagrees with other.yaml. Was one of them swapped?")

@@ -30,6 +30,7 @@ def _unzip(content: bytes) -> bytes:
 
 DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     ".gz": gzip.decompress,
+    ".gzip": gzip.decompress,
     ".bz2": bz2.decompress,
     ".xz": lzma.decompress,
     ".zip": _unzip,
@@ -88,7 +89,7 @@ class DelimitedText:
 
     @classmethod
     def read(cls, path: Path, key_column: str | None, separator: str | None = None) -> "DelimitedText":
-        """Take the first full row that names `key_column` for the header. With None, there is no header."""
+        """Find the header, which should name `key_column`. With None, there is no header."""
         import clevercsv
 
         text = read_text(path)
@@ -100,19 +101,22 @@ class DelimitedText:
         if not rows:
             raise InputError("the file is empty.")
         usual_width = max(Counter(len(cells) for *_, cells in rows).items(), key=lambda item: item[::-1])[0]
-        full = [i for i, (*_, cells) in enumerate(rows) if len(cells) >= usual_width - 1 and sum(map(bool, cells)) > 1]
         if key_column is None:
-            first = next((i for i in full if len(rows[i][2]) == usual_width), 0)
+            first = next((i for i, (*_, cells) in enumerate(rows) if not _is_title_above_data(cells, usual_width)), 0)
             return cls(
                 text, separator, list(map(str, range(usual_width))), rows[first][0], [r[2] for r in rows[first:]]
             )
-        named = (i for i in full if _folded(key_column) in map(_folded, rows[i][2]))
-        first = next(named, full[0] if full else 0)
+        # The search ends at the first row that is no title, so a misspelt name never finds a row of data.
+        last = next((i for i, (*_, cells) in enumerate(rows) if not _may_be_title(cells, usual_width)), 0)
+        named = (
+            i for i in range(last) if len(rows[i][2]) >= max(2, usual_width - 1) and _names(rows[i][2], key_column)
+        )
+        first = last if _names(rows[last][2], key_column) else next(named, last)
         return cls(text, separator, rows[first][2], rows[first][1], [r[2] for r in rows[first + 1 :]])
 
     def records(self, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[tuple[int, dict[str, str]]]:
         """Yield each row's line number, and its cells under the given names. An absent optional cell is empty."""
-        present = [*required, *(name for name in optional if _folded(name) in map(_folded, self.header))]
+        present = [*required, *(name for name in optional if _names(self.header, name))]
         positions = {name: self.header.index(find_column(name, self.header)) for name in present}
         for lines_before, _, cells in _rows(self.text, self.separator):
             if lines_before >= self.n_lines_above:
@@ -124,6 +128,21 @@ class DelimitedText:
     def body(self) -> str:
         """Return the text below the header."""
         return self.text[sum(map(len, itertools.islice(_lines(self.text), self.n_lines_above))) :]
+
+
+def _names(cells: Sequence[str], column: str) -> bool:
+    return _folded(column) in map(_folded, cells)
+
+
+def _may_be_title(cells: Sequence[str], usual_width: int) -> bool:
+    n_filled = sum(map(bool, cells))
+    return n_filled <= usual_width // 2 or (len(cells) < usual_width and n_filled <= 2)
+
+
+def _is_title_above_data(cells: Sequence[str], usual_width: int) -> bool:
+    """Rows of data may be sparse, so without a header only a short row or one lone word is a title."""
+    is_lone_word = usual_width > 1 and not any(cells[1:]) and cells[0][0].isalpha()
+    return is_lone_word or (len(cells) < usual_width and _may_be_title(cells, usual_width))
 
 
 def _lines(text: str) -> Iterator[str]:

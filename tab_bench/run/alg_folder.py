@@ -10,6 +10,8 @@ from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
 
 TAGS_FILE = "tags.yaml"
 CONFIG_FILE = "extended_config.yaml"
+IDENTITY_FILE = "algorithm.json"
+WRAPPER_FILE = "wrapper.pkl"
 
 
 def list_algs(paths: Paths) -> list[str]:

@@ -8,9 +8,9 @@ from typing import Any
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, warn
 from tab_bench.fileio.atomic import write_file, write_folder
-from tab_bench.fileio.packed import digest
+from tab_bench.fileio.packed import canonical, digest
 from tab_bench.fileio.yaml_files import dump_yaml
-from tab_bench.run.alg_folder import CONFIG_FILE, TAGS_FILE
+from tab_bench.run.alg_folder import CONFIG_FILE, IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE
 from tab_bench.run.identity import Description
 from tab_bench.run.origin import algorithm_fingerprint
 from tab_bench.run.sources import Sources
@@ -74,7 +74,7 @@ class Algorithm:
             "defaults": description.defaults,
         }
         factories = [wrapper.model] if callable(wrapper.model) and hasattr(wrapper.model, "__name__") else []
-        return cls(wrapper, model, identity, Sources([*description.code, *factories]))
+        return cls(wrapper, model, identity, Sources([*description.code, *factories], description.state))
 
     def save(
         self, paths: Paths, name: str, tags: Sequence[str], extra_files: Mapping[str, bytes], keep_config: bool
@@ -82,6 +82,7 @@ class Algorithm:
         """Write `algs/<name>`. A source file that changed moves to `src/earlier/`, since results came from it."""
         files = {f"src/{path}": content for path, content in {**self.sources.files, **extra_files}.items()}
         files[TAGS_FILE] = dump_yaml(list(tags))
+        files[IDENTITY_FILE] = canonical(self.identity).encode()
         if not keep_config:
             files[CONFIG_FILE] = dump_yaml(self._extended_config(name))
             files |= self._backup(name)
@@ -109,7 +110,7 @@ class Algorithm:
         import dill
 
         try:
-            return {"wrapper.pkl": dill.dumps(self.wrapper)}
+            return {WRAPPER_FILE: dill.dumps(self.wrapper)}
         except Exception as error:
             warn(f"{name}: dill cannot write the backup wrapper.pkl ({error}). Nothing depends on it.")
             return {}

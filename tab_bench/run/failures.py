@@ -30,12 +30,13 @@ class Failure:
     cause: Cause
     code: str  # a digest of the algorithm's parameters and source
     setting: str  # a digest of the protocol, data and limits
+    was_rerun: bool  # then the result that it should have replaced is still there
 
     def path(self, paths: Paths) -> Path:
         return failure_path(paths, self.key)
 
     def save(self, paths: Paths) -> None:
-        content = {**asdict(self.cause), "code": self.code, "setting": self.setting}
+        content = {**asdict(self.cause), "code": self.code, "setting": self.setting, "was_rerun": self.was_rerun}
         content["time"] = time.strftime("%Y-%m-%dT%H:%M:%S%z")
         write_file(self.path(paths), json.dumps(content, indent=1).encode())
 
@@ -56,7 +57,7 @@ def read_failures(paths: Paths, alg: str) -> dict[ResultKey, Failure]:
                 series = Series(alg, TaskDescription(source, name), int(folds.partition("-")[0]), split_type)
                 key, content = ResultKey(series, int(path.stem)), json.loads(path.read_bytes())
                 cause = Cause(content["kind"], content["message"], content["traceback"], content["log"])
-                failures[key] = Failure(key, cause, content["code"], content["setting"])
+                failures[key] = Failure(key, cause, content["code"], content["setting"], content["was_rerun"])
         except DamagedFileError as error:
             warn(f"{error}. That job counts as not tried.")
     return dict(sorted(failures.items()))

@@ -16,7 +16,8 @@ from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.sources import is_own_module
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface
 from tab_models.alg_interfaces.builtin import BuiltinModel
-from tab_models.alg_interfaces.estimator_interface import THREAD_PARAMS, EstimatorInterface, constructor_defaults
+from tab_models.alg_interfaces.estimator_interface import THREAD_PARAMS, EstimatorInterface
+from tab_models.alg_interfaces.estimator_parts import constructor_defaults, declared_params, takes_any_argument
 from tab_models.registry import BUILTIN_MODELS
 
 _WITHOUT_EFFECT = {*THREAD_PARAMS, "verbose", "verbosity", "silent", "device"}
@@ -35,6 +36,7 @@ class Description:
         self.params: dict[str, Any] = {}
         self.defaults: dict[str, Any] = {}
         self.code: list[Any] = [type(model)]  # every class and function that the model is made of
+        self.state: dict[str, str] = {}  # attributes that are no arguments; they count as the user's source
         self._open: list[int] = []
         if isinstance(model, BuiltinModel):
             self._describe_builtin(model)
@@ -58,7 +60,12 @@ class Description:
 
     def _add_params(self, subject: Any, prefix: str, given: Mapping[str, Any]) -> None:
         defaults = _defaults(type(subject))
-        for name, value in _params(subject, given).items():
+        params = _params(subject, given)
+        if is_own_module(type(subject).__module__):
+            for name, value in getattr(subject, "__dict__", {}).items():
+                if name not in params and not name.endswith("_") and isinstance(value, int | float | str):
+                    self.state[prefix + name] = repr(value)
+        for name, value in params.items():
             if name not in _WITHOUT_EFFECT:
                 key = prefix + name
                 described = self._value(value, key)
@@ -115,7 +122,10 @@ class Description:
 
     def _function(self, function: Any, key: str) -> str:
         if inspect.isfunction(function) and is_own_module(function.__module__):
-            for name, value in inspect.getclosurevars(function).nonlocals.items():
+            bound = dict(inspect.getclosurevars(function).nonlocals)
+            if function.__name__ == "<lambda>" and function.__defaults__:  # as in `lambda x, p=p: x**p`
+                bound["defaults"] = function.__defaults__
+            for name, value in bound.items():
                 self.params[f"{key}.{name}"] = self._value(value, f"{key}.{name}")
         if inspect.ismethod(function):
             self.params[f"{key}.self"] = self._value(function.__self__, f"{key}.self")
@@ -133,19 +143,24 @@ def _defaults(cls: type) -> dict[str, Any]:
 
 
 def _params(subject: Any, given: Mapping[str, Any]) -> Mapping[str, Any]:
-    if hasattr(subject, "get_params"):
-        return subject.get_params(deep=False)
+    """Return the arguments that an object was made with, as far as they can be known."""
+    cls, attributes = type(subject), getattr(subject, "__dict__", {})
+    names, own = constructor_defaults(cls), is_own_module(cls.__module__)
+    declared, takes_more = declared_params(subject), takes_any_argument(cls)
+    if declared is not None and not (own and takes_more):
+        return declared
     if dataclasses.is_dataclass(subject):
         return {field.name: getattr(subject, field.name) for field in dataclasses.fields(subject) if field.init}
     if given:
-        return {**_defaults(type(subject)), **given}
-    attributes = getattr(subject, "__dict__", {})
-    names = constructor_defaults(type(subject))
-    if all(name in attributes for name in names) and (names or is_own_module(type(subject).__module__)):
+        return {**_defaults(cls), **(declared or {}), **given}
+    if not takes_more and all(name in attributes for name in names) and (names or own):
         return {name: attributes[name] for name in names}
     # The arguments are kept under other names. A library's private attributes are caches, but the user's may count.
-    own = is_own_module(type(subject).__module__)
-    return {name: value for name, value in attributes.items() if not name.endswith("_") and (own or name[0] != "_")}
+    return {
+        name: value
+        for name, value in attributes.items()
+        if name.removeprefix("_") in names or (not name.endswith("_") and (own or name[0] != "_"))
+    }
 
 
 def _same_literal(described: Any, default: Any) -> bool:

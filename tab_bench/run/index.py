@@ -29,6 +29,7 @@ from tab_bench.run.metrics_file import Layout, first_gap, flatten, parse_metrics
 from tab_bench.run.origin import Origin
 
 _CACHE_VERSION = 1
+_RESULT_FILES = (METRICS_FILE, OTHER_FILE, RECORD_FILE, *PREDICTION_FILES.values())
 _WORTH_CACHING = 200  # results parsed; fewer take about as long as starting Python
 
 
@@ -76,7 +77,7 @@ class ResultIndex:
         cached = self._changed_rows.get(alg) or (_load_cache(self.paths.alg_cache(alg)) if self._use_cache else {})
         n_parsed_before = self._n_parsed
         root = f"{self.paths.results()}/{alg}/"
-        for task, n_cv, fold_path in _fold_folders(root):
+        for task, n_cv, fold_path in fold_folders(root):
             for split_type in subfolders(root + fold_path):
                 series, path = Series(alg, task, n_cv, split_type), f"{fold_path}/{split_type}"
                 rows[path] = self._scan_series(series, root + path, cached.get(path, {}), found)
@@ -90,7 +91,7 @@ class ResultIndex:
         all_series = [*found.done, *(key.series for key in found.unfinished)]
         covered = {f"{series.task}/{series.n_cv}-fold" for series in all_series}
         root = f"{self.paths.result_summaries()}/{alg}/"
-        for task, n_cv, fold_path in _fold_folders(root, skip=covered.__contains__):
+        for task, n_cv, fold_path in fold_folders(root, skip=covered.__contains__):
             for split_type, splits in read_summary(Path(root, fold_path, SUMMARY_FILE)).items():
                 found.done[Series(alg, task, n_cv, split_type)] = splits
         return found
@@ -122,26 +123,38 @@ class ResultIndex:
 
     def _scan_series(self, series: Series, folder: str, cached: Mapping[str, Any], found: AlgResults) -> dict[str, Any]:
         rows, done = {}, {}
-        for name in os.listdir(folder):
-            if not name.isdecimal() or name != str(split := int(name)):
-                continue
-            try:
-                first, second = os.stat(f"{folder}/{name}/{METRICS_FILE}"), os.stat(f"{folder}/{name}/{OTHER_FILE}")
-                stamp = (first.st_ino, first.st_size, first.st_ctime_ns, second.st_size, second.st_ctime_ns)
-            except OSError:
-                stamp = None
-            row = cached.get(name)
-            if row is None or row[0] != stamp:
-                try:
-                    row = (stamp, read_result(f"{folder}/{name}", series.n_cv))
-                except DamagedFileError as error:
-                    found.unfinished[ResultKey(series, split)] = error
+        descriptor = os.open(folder, os.O_RDONLY)  # a stat relative to it spares walking the whole path
+        try:
+            for name in os.listdir(descriptor):
+                if not name.isdecimal() or name != str(split := int(name)):
                     continue
-                self._n_parsed += 1
-            rows[name], done[split] = row, row[1]
+                row = cached.get(name)
+                if row is None or row[1] != _stamp(descriptor, name, row[0]):
+                    files = tuple(file for file in _RESULT_FILES if os.path.exists(f"{folder}/{name}/{file}"))
+                    try:
+                        row = (files, _stamp(descriptor, name, files), read_result(f"{folder}/{name}", series.n_cv))
+                    except DamagedFileError as error:
+                        found.unfinished[ResultKey(series, split)] = error
+                        continue
+                    self._n_parsed += 1
+                rows[name], done[split] = row, row[2]
+        finally:
+            os.close(descriptor)
         if done:
             found.done[series] = done
         return rows
+
+
+def _stamp(descriptor: int, name: str, files: Sequence[str]) -> int | None:
+    """Return a number that changes whenever one of a result's files does."""
+    total = 0
+    try:
+        for file in files:
+            status = os.stat(f"{name}/{file}", dir_fd=descriptor)
+            total = hash((total, status.st_ino, status.st_size, status.st_ctime_ns))
+    except OSError:
+        return None
+    return total
 
 
 def read_result(folder: str, n_cv: int) -> StoredResult:
@@ -168,6 +181,8 @@ def read_summary(path: Path) -> dict[str, dict[int, StoredResult]]:
         content = path.read_bytes()
         results = {}
         for split_type, tree in unpack(content).items():
+            if not (isinstance(tree, dict) and "cv" in tree):  # pytabkit tolerates other keys here
+                continue
             columns = dict(flatten(tree, depth=5))
             layout, by_split = tuple(columns), enumerate(zip(*columns.values(), strict=True))
             results[split_type] = {
@@ -186,7 +201,7 @@ def _has_zip_ending(path: str) -> bool:
     return zipfile.is_zipfile(path)
 
 
-def _fold_folders(root: str, skip: Callable[[str], bool] | None = None) -> Iterator[tuple[TaskDescription, int, str]]:
+def fold_folders(root: str, skip: Callable[[str], bool] | None = None) -> Iterator[tuple[TaskDescription, int, str]]:
     """Yield (task, n_cv, relative path) for each `<source>/<task>/<k>-fold` below `root`."""
     for source in subfolders(root):
         for name in subfolders(root + source):
@@ -197,21 +212,28 @@ def _fold_folders(root: str, skip: Callable[[str], bool] | None = None) -> Itera
 
 
 def _dump_cache(rows: Mapping[str, Mapping[str, Any]]) -> bytes:
-    """Store each layout, origin and part of an origin once, and refer to it by its position."""
-    layouts: dict[Layout, int] = {}
-    origins: dict[Origin | None, int] = {None: 0}
-    parts: dict[str, int] = {}
+    """Store each layout, list of files, origin and part of an origin once, and refer to it by its position."""
+    positions: dict[Any, int] = {}
+    origins: dict[Origin | None, int] = {}
 
-    def packed(stamp: Any, result: StoredResult) -> tuple[Any, ...]:
-        layout, origin = (
-            layouts.setdefault(result.layout, len(layouts)),
-            origins.setdefault(result.origin, len(origins)),
+    def position(value: Any) -> int:
+        return positions.setdefault(value, len(positions))
+
+    def packed(files: tuple[str, ...], stamp: int | None, result: StoredResult) -> tuple[Any, ...]:
+        origin = origins.setdefault(result.origin, len(origins))
+        return (
+            position(files),
+            stamp,
+            position(result.layout),
+            result.packed_values,
+            result.digest,
+            origin,
+            result.edited,
         )
-        return stamp, layout, result.packed_values, result.digest, origin, result.edited
 
     table = {path: {name: packed(*row) for name, row in splits.items()} for path, splits in rows.items()}
-    origin_parts = [origin and [parts.setdefault(part, len(parts)) for part in origin] for origin in origins]
-    body = msgpack.packb([_CACHE_VERSION, list(layouts), list(parts), origin_parts, table])
+    origin_parts = [origin and list(map(position, origin)) for origin in origins]
+    body = msgpack.packb([_CACHE_VERSION, list(positions), origin_parts, table])
     return zlib.crc32(body).to_bytes(4) + body
 
 
@@ -219,13 +241,13 @@ def _load_cache(path: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError, TypeError, LookupError):
         content = path.read_bytes()
         if zlib.crc32(body := memoryview(content)[4:]).to_bytes(4) == content[:4]:
-            version, layouts, parts, origin_parts, table = msgpack.unpackb(body, use_list=False)
+            version, shared, origin_parts, table = msgpack.unpackb(body, use_list=False)
             if version == _CACHE_VERSION:
-                origins = [ids and Origin(*(parts[i] for i in ids)) for ids in origin_parts]
+                origins = [parts and Origin(*(shared[i] for i in parts)) for parts in origin_parts]
                 return {
                     path: {
-                        name: (stamp, StoredResult(layouts[layout], values, file_digest, origins[origin], edited))
-                        for name, (stamp, layout, values, file_digest, origin, edited) in splits.items()
+                        name: (shared[files], stamp, StoredResult(shared[layout], values, sha, origins[origin], edited))
+                        for name, (files, stamp, layout, values, sha, origin, edited) in splits.items()
                     }
                     for path, splits in table.items()
                 }

@@ -43,7 +43,7 @@ class Recipe:
 
     @cached_property
     def setting(self) -> str:
-        limits = [self.limits.seconds, self.limits.n_bytes]
+        limits = [self.limits.seconds, self.limits.n_bytes, self.limits.threads]
         return digest(canonical([self.record["protocol"], self.record["data"], limits]).encode())
 
 

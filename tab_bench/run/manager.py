@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tab_bench.data.common import as_list, check_name
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import TaskDescription, TaskInfo
+from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, warn
 from tab_bench.run.algs import Algorithm, AlgWrapper
 from tab_bench.run.config import Limits, RunConfig, whole_number
@@ -57,20 +57,36 @@ class TabBenchJobManager:
         anything about it has changed, or with `retry`.
         """
         check_name("an algorithm", alg_name)
+        task_infos = [task_infos] if isinstance(task_infos, TaskInfo) else list(task_infos)
+        if not all(isinstance(info, TaskInfo) for info in task_infos) or not isinstance(run_config, RunConfig):
+            raise InputError("add_jobs takes TaskInfos, as from TaskCollection.load_infos, and then a RunConfig.")
         with about(alg_name):
             algorithm = Algorithm.resolve(
                 alg_wrapper if isinstance(alg_wrapper, AlgWrapper) else AlgWrapper(alg_wrapper)
             )
             infos = _tasks_for(alg_name, algorithm, list(task_infos), run_config)
             algorithm.model.check({info.task_type for info in infos})
+        if changed := algorithm.sources.unlike_file:
+            warn(
+                f"{alg_name}: {changed[0]} differs from its file, which is what workers import. "
+                "Reload the module, or pass the value as a parameter."
+            )
         plan = self._plans.get(alg_name) or AlgPlan(self._index, alg_name, algorithm)
         plan.require_same(algorithm)
         tasks = [(info, self._data_identity(info)) for info in infos]
         plan.add(tasks, run_config, limits or Limits(), rerun=rerun, retry=retry)
-        plan.extra_files |= {Path(file).name: Path(file).read_bytes() for file in backup}
+        plan.extra_files |= {
+            Path(file).name: Path(file).read_bytes() for file in ([backup] if isinstance(backup, str) else backup)
+        }
         if tags is not None:
             plan.tags = [str(tag) for tag in as_list(tags)]
         self._plans[alg_name] = plan
+
+    def expect_task(self, task: Task) -> TaskInfo:
+        """Let `add_jobs` plan for a task that the caller stores only if the plan succeeds, and before `run_jobs`."""
+        self._data[task.task_info.task_desc] = identity = task.data_identity()
+        self._expected.add(task.task_info.task_desc)
+        return replace(task.task_info, array_digests={name: identity[name] for name in task.ds.tensors})
 
     @property
     def n_pending(self) -> int:
@@ -127,13 +143,17 @@ class TabBenchJobManager:
                     report.done += 1
                     failure_path(self.paths, job.key).unlink(missing_ok=True)
                 else:
-                    report.failed.append(Failure(job.key, outcome.cause, job.recipe.code, job.recipe.setting))
+                    report.failed.append(
+                        Failure(job.key, outcome.cause, job.recipe.code, job.recipe.setting, job.replace)
+                    )
                     report.failed[-1].save(self.paths)
                 progress.add(outcome)
 
     def _data_identity(self, info: TaskInfo) -> dict[str, Any]:
+        if info.task_desc in self._expected:
+            return self._data[info.task_desc]
         stored = self._index.task_info(info.task_desc) or info.task_desc.load_info(self.paths)
-        if (stored.n_samples, stored.tensor_infos) != (info.n_samples, info.tensor_infos):
+        if not stored.has_sizes_of(info):
             raise InputError(f"{info.task_desc} was imported again since its TaskInfo was loaded. Load that anew.")
         info.array_digests, info.earlier_results = stored.array_digests, stored.earlier_results
         if info.task_desc not in self._data:
@@ -142,6 +162,7 @@ class TabBenchJobManager:
 
     def _reset(self) -> None:
         self._plans: dict[str, AlgPlan] = {}
+        self._expected: set[TaskDescription] = set()
         self._index = ResultIndex(self.paths)
         self._data: dict[TaskDescription, dict[str, Any]] = {}
 

@@ -128,7 +128,7 @@ class AlgPlan:
         self.skipped.discard(key)
         self.failed.pop(key, None)
         is_done, failure = self._stored.is_done(key) and key not in self._stale, self._failures.get(key)
-        if is_done and not rerun:
+        if is_done and not rerun and not (failure and failure.was_rerun):
             self.skipped.add(key)
         elif failure and not (rerun or retry) and (failure.code, failure.setting) == (recipe.code, recipe.setting):
             self.failed[key] = failure

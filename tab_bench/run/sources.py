@@ -2,15 +2,21 @@
 
 import ast
 import inspect
+import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from tab_bench.fileio.packed import canonical, digest
+from tab_bench.run.bytecode import instructions, named_operations, unlike_file
+from tab_models.alg_interfaces.estimator_parts import declared_params
 
 _OUR_PACKAGES = ("tab_bench", "tab_models")
 
@@ -22,11 +28,12 @@ class Sources:
     definitions and the globals that they use are hashed, so that editing the rest of it changes nothing.
     """
 
-    def __init__(self, code: Iterable[Any]) -> None:
+    def __init__(self, code: Iterable[Any], state: Mapping[str, str]) -> None:
         self.files: dict[str, bytes] = {}
         self.own_files: list[str] = []
         self.libraries: set[str] = set()
-        self._hashed: dict[str, str] = {}
+        self.unlike_file: list[str] = []  # what this process has loaded otherwise than a worker would
+        self._hashed = dict(state)
         self._definitions: list[str] = []
         self._seen: set[int] = set()
         for item in code:
@@ -77,6 +84,9 @@ class Sources:
         if hashed:
             self.own_files.append(stored_name)
             self._hashed[name] = digest(content.replace(b"\r\n", b"\n"))
+            for attribute, loaded in unlike_file(sys.modules.get(name), content):
+                self.unlike_file.append(f"{name}.{attribute}")
+                self._hashed[self.unlike_file[-1]] = digest(loaded.encode())
         for imported in _imports(content, name if path.stem == "__init__" else name.rpartition(".")[0]):
             package = imported.partition(".")[0]
             if (_file_of(imported) and is_own_module(imported)) if hashed else package == "tab_models":
@@ -99,16 +109,25 @@ class Sources:
         except OSError:
             source = None
         # The source of a lambda is the whole line that it stands on.
-        text = source if source and function.__name__ != "<lambda>" else repr(_instructions(function.__code__))
+        text = source if source and function.__name__ != "<lambda>" else repr(instructions(function.__code__))
         self._hashed[f"{function.__qualname__} {digest(text.encode())}"] = ""
-        for name in _global_names(function.__code__):
-            if name in function.__globals__:
+        for operation, name in named_operations(function.__code__):
+            if operation in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
                 self._add_global(name, function.__globals__[name])
+            elif operation == "IMPORT_NAME" and _file_of(name) and is_own_module(name):
+                self._add_module(name, hashed=True)
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # a cell that is still empty
+                self._add_global(f"{function.__qualname__}.{name}", cell.cell_contents)
 
     def _add_global(self, name: str, value: Any) -> None:
         try:
             self._hashed[name] = digest(canonical(value).encode())
         except (TypeError, ValueError):  # no plain data, so perhaps code
+            if (params := declared_params(value)) is not None:
+                self._hashed[name] = digest(re.sub(r" at 0x[0-9a-f]+", "", repr(params)).encode())
+            elif isinstance(value, np.ndarray):
+                self._hashed[name] = digest(repr(value.tolist()).encode() if value.dtype == object else value.tobytes())
             self._add(value)
 
     def _copy_library_file(self, module: str) -> None:
@@ -161,17 +180,3 @@ def _imports(source: bytes, package: str) -> Iterator[str]:
             parent = package.rsplit(".", node.level - 1)[0] if node.level else ""
             if base := ".".join(filter(None, [parent, node.module])):
                 yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
-
-
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _global_names(constant)
-
-
-def _instructions(constant: Any) -> Any:
-    """Return what code does, without its line numbers, file name or anything else that varies between starts."""
-    if isinstance(constant, CodeType):
-        return constant.co_code, constant.co_names, [_instructions(inner) for inner in constant.co_consts]
-    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant

@@ -44,7 +44,9 @@ def store_status(
         status.unfinished = sum(chosen is None or key.series.task in chosen for key in results.unfinished)
         failures = read_failures(paths, alg).items()
         status.failed = [
-            f for key, f in failures if key not in current and (chosen is None or key.series.task in chosen)
+            f
+            for key, f in failures
+            if (f.was_rerun or key not in current) and (chosen is None or key.series.task in chosen)
         ]
         statuses.append(status)
     index.save_cache()

@@ -9,7 +9,7 @@ import numpy as np
 
 from tab_models.alg_interfaces.alg_interfaces import FitContext, FitParams, Fitted
 from tab_models.alg_interfaces.builtin import BuiltinModel
-from tab_models.data.data import DictDataset
+from tab_models.data.data import DictDataset, TaskType
 from tab_models.data.preprocessing import Encoder
 from tab_models.errors import InputError, unknown
 from tab_models.metrics import score
@@ -64,6 +64,7 @@ class Booster(BuiltinModel):
 
     uses_validation = True
     reserved: ClassVar[Collection[str]]  # parameters that the benchmark sets
+    class_objectives: ClassVar[tuple[str, ...]]  # how the objectives start whose outputs are read as logits
 
     def synonyms(self) -> Iterable[Sequence[str]]:
         """Return the library's parameters, each with all its spellings."""
@@ -78,8 +79,7 @@ class Booster(BuiltinModel):
 
     def preset_names(self) -> set[str]:
         """Return the names that any preset of this library uses, the tuned ones included."""
-        presets = [preset for cls in type(self).__mro__ for preset in getattr(cls, "presets", {}).values()]
-        return {N_TREES, PATIENCE, SEED, THREADS}.union(*presets)
+        return {N_TREES, PATIENCE, SEED, THREADS}.union(*self._all_presets())
 
     def fixed_name(self, name: str) -> str:
         """Return the one spelling under which a parameter is kept. An alias would lose against the preset."""
@@ -100,7 +100,16 @@ class Booster(BuiltinModel):
         }
 
     def check(self, task_types: Collection[str]) -> None:
-        n_trees = self._renamed().get(N_TREES, 1)
+        params = self._renamed()
+        presets = self._all_presets()
+        for name, value in params.items():
+            if isinstance(value, str) and any(isinstance(preset.get(name), int | float) for preset in presets):
+                raise InputError(f"{name} must be a number, got {value!r}.")
+        if objective := params.get("objective", params.get("loss_function")):
+            fits = TaskType.CLASSIFICATION if str(objective).startswith(self.class_objectives) else TaskType.REGRESSION
+            if others := set(task_types) - {fits}:
+                raise InputError(f"the objective {objective!r} does not fit {others.pop()} tasks.")
+        n_trees = params.get(N_TREES, 1)
         if not isinstance(n_trees, int | np.integer) or n_trees < 1:
             raise InputError(f"{N_TREES} must be a whole number of at least 1, got {n_trees!r}.")
 
@@ -122,6 +131,9 @@ class Booster(BuiltinModel):
             shortest = min(map(len, curves))
             merged[N_TREES] = last_minimum(np.mean([curve[:shortest] for curve in curves], axis=0))
         return merged
+
+    def _all_presets(self) -> list[Mapping[str, Any]]:
+        return [preset for cls in type(self).__mro__ for preset in getattr(cls, "presets", {}).values()]
 
     def _renamed(self) -> dict[str, Any]:
         spellings: dict[str, str] = {}

@@ -16,7 +16,7 @@ from tab_models.alg_interfaces.boosting import (
     Trees,
 )
 from tab_models.alg_interfaces.builtin import TASK_TYPES
-from tab_models.alg_interfaces.estimator_interface import constructor_defaults
+from tab_models.alg_interfaces.estimator_parts import constructor_defaults
 from tab_models.data.data import TaskType
 
 _SHARED = {
@@ -48,6 +48,7 @@ _VERBOSITY = {"verbose", "silent", "logging_level"}  # CatBoost takes only one o
 
 class CatBoost(Booster):
     libraries = ("catboost", "pandas")
+    class_objectives = ("Logloss", "CrossEntropy", "MultiClass", "Focal")
     reserved = (
         *("eval_metric", "use_best_model", "od_type", "od_pval", "metric_period"),
         *("cat_features", "classes_count", "class_names"),

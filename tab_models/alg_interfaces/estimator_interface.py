@@ -1,23 +1,43 @@
 """Any object with `fit` and `predict` or `predict_proba`, as a model."""
 
-import copy
-import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+import random
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Final
 
 import numpy as np
 
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, Fitted
+from tab_models.alg_interfaces.estimator_parts import (
+    constructor_defaults,
+    declared_params,
+    estimator_type,
+    parts,
+    steps,
+    tags,
+    takes_any_argument,
+    unfitted_copy,
+)
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.data.preprocessing import Encoder
-from tab_models.errors import InputError, PredictionError
+from tab_models.data.schema import Level
+from tab_models.errors import InputError, PredictionError, unknown, warn
 from tab_models.metrics.classification import to_logits
 
 INPUTS = ("auto", "array", "dataframe")
 SEED_PARAMS = ("random_state", "random_seed", "seed")
 THREAD_PARAMS = ("n_jobs", "thread_count", "num_threads", "n_threads", "nthread")
+_GENERATORS: dict[type, Callable[[int], Any]] = {
+    np.random.Generator: np.random.default_rng,
+    np.random.RandomState: np.random.RandomState,
+    random.Random: random.Random,
+}
+
+
+def _callers_sklearn_config() -> Mapping[str, Any]:
+    return sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else {}
 
 
 @dataclass(frozen=True)
@@ -25,58 +45,76 @@ class EstimatorInterface(AlgInterface):
     """Fits a fresh copy of `estimator` on each fold.
 
     With `input="array"` it gets one-hot categories and unscaled numbers, with the training median for missing ones
-    unless it takes NaN. With `"dataframe"` it gets the original columns. `"auto"` gives the DataFrame to a pipeline
-    that starts with a `ColumnTransformer`, and the array to all else.
+    unless it takes NaN. With `"dataframe"` it gets the original columns. `"auto"` gives the DataFrame to an estimator
+    that holds a `ColumnTransformer`, and the array to all else.
     """
 
     estimator: Any
     input: str = "auto"
+    sklearn_config: Mapping[str, Any] = field(default_factory=_callers_sklearn_config)  # a worker would not have it
 
     uses_validation: ClassVar[bool] = False
-    libraries: ClassVar[tuple[str, ...]] = ("sklearn",)
+    libraries: ClassVar[tuple[str, ...]] = ("sklearn.compose",)
 
     def accepts(self, task_type: str) -> bool:
-        tags = _tags(self.estimator)
-        kind = tags.estimator_type if tags else getattr(self.estimator, "_estimator_type", None)
+        kind = estimator_type(self.estimator)
         if task_type == TaskType.CLASSIFICATION:
             return kind != "regressor"
-        return kind != "classifier" and hasattr(self.estimator, "predict")
+        return kind == "regressor" or (kind != "classifier" and hasattr(self.estimator, "predict"))
 
     def check(self, task_types: Collection[str]) -> None:
-        for part in _parts(self.estimator):
+        for part in parts(self.estimator):
             check_values(part)
+            _check_search_keys(part)
+            if "ThresholdClassifier" in type(part).__name__:
+                warn(f"{type(part).__name__}'s threshold has no effect: every metric comes from the probabilities.")
 
     def fit(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
-        from sklearn.base import clone
+        from sklearn.compose import ColumnTransformer
 
-        estimator = clone(self.estimator) if hasattr(self.estimator, "get_params") else copy.deepcopy(self.estimator)
-        if self.input == "dataframe" or (self.input == "auto" and _selects_columns(estimator)):
-            return FittedEstimator(estimator, DictDataset.to_df, train, ctx)
+        estimator = unfitted_copy(self.estimator)
+        selectors = [part for part in parts(estimator) if isinstance(part, ColumnTransformer)]
+        if self.input == "dataframe" or (self.input == "auto" and selectors):
+            if selectors and selectors[0] is steps(estimator)[0]:
+                _check_selectors(selectors[0], train.take(np.arange(1)).to_df())
+            return FittedEstimator(estimator, DictDataset.to_df, train, ctx, self.sklearn_config)
         # float64, because least-squares solvers drop real directions of unscaled float32 data
         numbers: Final = "raw" if _takes_nan(estimator) else "filled"
         encoder = Encoder(train, categories="one-hot", numbers=numbers, dtype=np.float64)
-        return FittedEstimator(estimator, encoder, train, ctx)
+        return FittedEstimator(estimator, encoder, train, ctx, self.sklearn_config)
 
 
 class FittedEstimator:
     """Sets the seed and threads of `estimator`, and fits it on `encode(train)`."""
 
     def __init__(
-        self, estimator: Any, encode: Callable[[DictDataset], Any], train: DictDataset, ctx: FitContext
+        self,
+        estimator: Any,
+        encode: Callable[[DictDataset], Any],
+        train: DictDataset,
+        ctx: FitContext,
+        sklearn_config: Mapping[str, Any] | None = None,
     ) -> None:
+        from sklearn import config_context
+
         self._estimator, self._encode, self._n_classes = estimator, encode, train.get_n_classes()
-        _configure(estimator, ctx)
-        estimator.fit(encode(train), train.y[:, 0].astype(np.int64 if self._n_classes else np.float64))
+        self._configured = partial(config_context, **(sklearn_config or {}))
+        for position, part in enumerate(parts(estimator)):
+            _configure(part, ctx.seed + position, ctx.threads, train.names.labels if train.names else [])
+        with self._configured():
+            estimator.fit(encode(train), train.y[:, 0].astype(np.int64 if self._n_classes else np.float64))
 
     def predict(self, x: DictDataset) -> np.ndarray:
-        features = self._encode(x)
-        if not self._n_classes:
-            return self._estimator.predict(features)
+        with self._configured():
+            features = self._encode(x)
+            return self._logits(features) if self._n_classes else self._estimator.predict(features)
+
+    def _logits(self, features: Any) -> np.ndarray:
         if hasattr(self._estimator, "predict_proba"):
             return self._in_class_order(_logits_from_probabilities(self._estimator.predict_proba(features)))
         if hasattr(self._estimator, "decision_function") and not _scores_pairs(self._estimator, self._n_classes):
             margins = np.asarray(self._estimator.decision_function(features))
-            return self._in_class_order(np.c_[np.zeros(len(x)), margins] if margins.ndim == 1 else margins)
+            return self._in_class_order(np.c_[np.zeros(len(margins)), margins] if margins.ndim == 1 else margins)
         labels = np.ravel(self._estimator.predict(features))
         strays = labels[~np.isin(labels, np.arange(self._n_classes))]
         if len(strays):
@@ -88,28 +126,38 @@ class FittedEstimator:
         return logits if classes is None or logits.shape[1:] != (len(classes),) else logits[:, np.argsort(classes)]
 
 
-@lru_cache
-def constructor_defaults(cls: type) -> Mapping[str, Any]:
-    """Return the named parameters of a class's constructor and of those that it passes `**kwargs` on to."""
-    defaults: dict[str, Any] = {}
-    for base in cls.__mro__[:-1]:
-        if not inspect.isfunction(init := vars(base).get("__init__")):
-            continue
-        parameters = list(inspect.signature(init).parameters.values())[1:]
-        named = {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-        defaults = {**named, **defaults}
-        if not any(p.kind == p.VAR_KEYWORD for p in parameters):
-            break
-    return defaults
-
-
 def check_values(estimator: Any) -> None:
     """Refuse now the values that a scikit-learn estimator would refuse in every job."""
-    if hasattr(estimator, "_parameter_constraints") and hasattr(estimator, "_validate_params"):
+    if hasattr(estimator, "_parameter_constraints") and declared_params(estimator) is not None:
         try:
             estimator._validate_params()
         except ValueError as error:
             raise InputError(str(error)) from error
+
+
+def _check_search_keys(search: Any) -> None:
+    space = getattr(search, "param_grid", getattr(search, "param_distributions", None))
+    if space and type(search).__module__.startswith("sklearn."):
+        known = search.estimator.get_params()
+        takes_any = [part for part in parts(search.estimator) if not type(part).__module__.startswith("sklearn.")]
+        for grid in [space] if isinstance(space, Mapping) else space:
+            for key in grid:
+                # A grid that swaps a whole step may name parameters of the new one.
+                if key not in known and not takes_any and not any(key.startswith(f"{other}__") for other in grid):
+                    raise unknown("parameter", key, known, where=f"in the {type(search).__name__}")
+
+
+def _check_selectors(transformer: Any, frame: Any) -> None:
+    """Refuse to drop columns in silence because a selector expects another dtype than theirs."""
+    choices = [columns for *_, columns in transformer.transformers]
+    if transformer.remainder == "drop" and all(map(callable, choices)):
+        chosen = [list(select(frame)) for select in choices]
+        dropped = [name for name in frame.columns if not any(name in columns for columns in chosen)]
+        if dropped and not all(chosen):
+            raise InputError(
+                f"a column selector matches nothing, while the column {dropped[0]!r} of dtype "
+                f"{frame[dropped[0]].dtype} would be dropped. Add that dtype to a selector"
+            )
 
 
 def _logits_from_probabilities(probabilities: Any) -> np.ndarray:
@@ -122,76 +170,45 @@ def _logits_from_probabilities(probabilities: Any) -> np.ndarray:
 
 
 def _scores_pairs(estimator: Any, n_classes: int) -> bool:
-    return n_classes > 2 and any(getattr(part, "decision_function_shape", "") == "ovo" for part in _parts(estimator))
+    return n_classes > 2 and any(getattr(part, "decision_function_shape", "") == "ovo" for part in parts(estimator))
 
 
-def _parts(value: Any) -> Iterator[Any]:
-    """Yield an estimator, and then every estimator nested in it."""
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from _parts(item)
-    elif hasattr(value, "fit") and not isinstance(value, type):
-        yield value
-        if hasattr(value, "get_params"):
-            yield from _parts(list(value.get_params(deep=False).values()))
-
-
-def _configure(estimator: Any, ctx: FitContext) -> None:
-    """Give every part its threads, and a seed of its own unless the user chose one."""
-    for position, part in enumerate(_parts(estimator)):
-        defaults = constructor_defaults(type(part))
-        has_params = hasattr(part, "get_params") and hasattr(part, "set_params")
-        current = part.get_params(deep=False) if has_params else getattr(part, "__dict__", {})
-        changes: dict[str, Any] = {}
-        seeds = [name for name in SEED_PARAMS if name in defaults]
-        if seeds and all(current.get(name) is None or current[name] == defaults[name] for name in seeds):
-            changes[seeds[0]] = ctx.seed + position
+def _configure(part: Any, seed: int, threads: int, labels: Sequence[Level]) -> None:
+    """Give one estimator its threads, and a seed unless the user chose one."""
+    defaults, declared = constructor_defaults(type(part)), declared_params(part)
+    current = getattr(part, "__dict__", {}) if declared is None else declared
+    if takes_any_argument(type(part)):  # it may not pass its base's arguments on
+        defaults = {name: value for name, value in defaults.items() if name in current}
+    changes: dict[str, Any] = {}
+    seeds = [name for name in SEED_PARAMS if name in defaults]
+    if seeds and all(current.get(name) is None or current[name] == defaults[name] for name in seeds):
+        changes[seeds[0]] = seed
+        for name, value in getattr(part, "__dict__", {}).items():  # the constructor may have used the seed already
+            if make := _GENERATORS.get(type(value)):
+                vars(part)[name] = make(seed)
+    if own := [name for name in THREAD_PARAMS if name in defaults]:
         # Only the innermost parts run in parallel, so that the counts do not multiply.
-        nested = any(
-            name in THREAD_PARAMS for inner in list(_parts(part))[1:] for name in constructor_defaults(type(inner))
-        )
-        threads = 1 if nested else ctx.threads
+        if any(name in THREAD_PARAMS for inner in list(parts(part))[1:] for name in constructor_defaults(type(inner))):
+            threads = 1
         # To scikit-learn, None is one thread, and some of its estimators warn about any other value.
-        unset = threads == 1 and type(part).__module__.startswith("sklearn.")
-        changes |= {name: None if unset else threads for name in THREAD_PARAMS if name in defaults}
-        if "allow_writing_files" in defaults and current.get("allow_writing_files") is None:
-            changes["allow_writing_files"] = False  # CatBoost would write into the current folder
-        if has_params:
-            part.set_params(**changes)
-        else:
-            for name, value in changes.items():
-                object.__setattr__(part, name, value)
-
-
-def _tags(estimator: Any) -> Any:
-    from sklearn.utils import get_tags
-
-    try:
-        return get_tags(estimator) if hasattr(estimator, "__sklearn_tags__") else None
-    except AttributeError:  # a pipeline that ends in a plain class, or a mixin without BaseEstimator
-        return None
-
-
-def _steps(estimator: Any) -> list[Any]:
-    """Return what the rows pass through, in order, looking into pipelines and parameter searches."""
-    if hasattr(estimator, "steps"):
-        return [inner for _, step in estimator.steps if hasattr(step, "fit") for inner in _steps(step)]
-    if hasattr(estimator, "estimator") and hasattr(estimator, "cv"):
-        return _steps(estimator.estimator)
-    return [estimator]
-
-
-def _selects_columns(estimator: Any) -> bool:
-    from sklearn.compose import ColumnTransformer
-
-    starts = [_steps(part)[0] for part in _parts(estimator) if part is estimator or hasattr(part, "steps")]
-    return any(isinstance(step, ColumnTransformer) for step in starts)
+        changes |= dict.fromkeys(
+            own, None if threads == 1 and type(part).__module__.startswith("sklearn.") else threads
+        )
+    if "allow_writing_files" in defaults and current.get("allow_writing_files") is None:
+        changes["allow_writing_files"] = False  # CatBoost would write into the current folder
+    if isinstance(weights := current.get("class_weight"), dict) and all(label in labels for label in weights):
+        changes["class_weight"] = {labels.index(label): weight for label, weight in weights.items()}
+    if declared is not None and hasattr(part, "set_params"):
+        part.set_params(**changes)
+    else:
+        for name, value in changes.items():
+            object.__setattr__(part, name, value)
 
 
 def _takes_nan(estimator: Any) -> bool:
-    for step in _steps(estimator):
+    for step in steps(estimator):
         if type(step).__name__.endswith("Imputer"):
             return True
-        if not ((tags := _tags(step)) and tags.input_tags.allow_nan):
+        if not ((declared := tags(step)) and declared.input_tags.allow_nan):
             return False
     return True

@@ -16,6 +16,7 @@ _SEEDS = ("data_random_seed", "feature_fraction_seed", "bagging_seed", "drop_see
 
 class LightGBM(Booster):
     libraries = ("lightgbm",)
+    class_objectives = ("binary", "multiclass", "softmax", "ova", "ovr", "cross_entropy", "xentropy")
     reserved = ("metric", "num_class", "categorical_feature")
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         TaskType.CLASSIFICATION: {
@@ -61,6 +62,8 @@ class LightGBM(Booster):
             **{name: training.seed + offset for offset, name in enumerate(_SEEDS, start=1)},
             **training.params,
         }
+        if "goss" in (params.get("boosting"), params.get("data_sample_strategy")):  # it samples rows in its own way
+            params["bagging_freq"] = 0
         rows = lightgbm.Dataset(
             encoder(train), train.y[:, 0], categorical_feature=encoder.categorical_columns, params=params
         )

@@ -12,11 +12,11 @@ from tab_models.alg_interfaces.estimator_interface import (
     THREAD_PARAMS,
     FittedEstimator,
     check_values,
-    constructor_defaults,
 )
+from tab_models.alg_interfaces.estimator_parts import constructor_defaults
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.data.preprocessing import Encoder
-from tab_models.errors import unknown
+from tab_models.errors import unknown, warn
 
 
 class SklearnModel(BuiltinModel):
@@ -44,10 +44,12 @@ class SklearnModel(BuiltinModel):
     def check(self, task_types: Collection[str]) -> None:
         if not self.params:
             return
-        known = {name for task_type in task_types for name in self._known(task_type)}
+        known = {name for task_type in TASK_TYPES for name in self._known(task_type)}
         for name in self.params:
             if name not in known:
                 raise unknown("parameter", name, sorted(known))
+            if not any(name in self._known(task_type) for task_type in task_types):
+                warn(f"the parameter {name!r} has no effect on {' or '.join(task_types)} tasks.")
         for task_type in task_types:
             check_values(self._estimator(task_type))
 

@@ -29,6 +29,7 @@ _NATIVE_ONLY = (
 
 class XGBoost(Booster):
     libraries = ("xgboost",)
+    class_objectives = ("binary:", "multi:")
     reserved = (
         *("eval_metric", "num_class", "enable_categorical", "feature_types", "feature_weights"),
         *("missing", "callbacks", "importance_type"),

@@ -71,11 +71,13 @@ class DictDataset:
         return DictDataset({"x_cont": self.x_cont, "x_cat": self.x_cat}, self.tensor_infos, names=self.names)
 
     def to_df(self) -> pd.DataFrame:
-        """Return the features under their original names and in their original order, with pandas categoricals."""
+        """Return the features with the names, order and dtypes that the source table had."""
         import pandas as pd
 
         names = self.names or Names.numbered(self.tensor_infos)
         columns: dict[str, Any] = dict(zip(names.x_cont, self.x_cont.T.astype(np.float64), strict=True))
         for name, codes, levels in zip(names.x_cat, self.x_cat.T, names.categories, strict=True):
             columns[name] = pd.Categorical.from_codes(codes - 1, levels)
+        for name, dtype in names.dtypes.items():
+            columns[name] = np.asarray(columns[name], dtype={"int": np.int64, "bool": bool}.get(dtype, object))
         return pd.DataFrame({name: columns[name] for name in names.columns})

@@ -54,6 +54,7 @@ class Names:
     categories: list[list[Level]]  # code c of column j is categories[j][c - 1]
     target: str
     labels: list[Level]  # empty for regression
+    dtypes: dict[str, str]  # `int`, `bool` or `text` for the columns that were not floats or declared categories
 
     @classmethod
     def numbered(cls, tensor_infos: dict[str, TensorInfo]) -> "Names":
@@ -61,7 +62,7 @@ class Names:
         x_cont = [f"x_cont_{j}" for j in range(tensor_infos["x_cont"].get_n_features())]
         x_cat = [f"x_cat_{j}" for j in range(tensor_infos["x_cat"].get_n_features())]
         categories: list[list[Level]] = [list(range(1, size)) for size in tensor_infos["x_cat"].cat_sizes]
-        return cls(x_cont + x_cat, x_cont, x_cat, categories, "y_0", list(range(tensor_infos["y"].cat_sizes[0])))
+        return cls(x_cont + x_cat, x_cont, x_cat, categories, "y_0", list(range(tensor_infos["y"].cat_sizes[0])), {})
 
     def fits(self, tensor_infos: dict[str, TensorInfo]) -> bool:
         """Tell whether these names can belong to arrays of these sizes."""

@@ -19,6 +19,7 @@ def ready(tmp_path_factory):
     table().to_csv(bench.folder / "churn.csv", index=False)
     bench.write("one.csv", "x,y\n1,a\n2,a\n")
     bench.write("mine.py", "class Net:\n    def __init__(self, depth=1): ...\n")
+    bench.write("exits.py", "raise SystemExit(0)")
     bench.write("broken.py", "1 / 0")
     return bench
 
@@ -51,6 +52,7 @@ def test_the_help_lists_every_builtin_model(bench):
         ("run --algs x=mine:Nett", "nearest is 'Net'"),
         ("run --algs x=mine:Net", "needs fit()"),
         ("run --algs x=broken:Net", "ZeroDivisionError"),
+        ("run --algs x=exits:Net", "main guard"),
         ("run --algs x=absent:Net", "No module named 'absent'"),
         ("run --algs ../x=constant", "cannot name an algorithm"),
         ("run --algs knn --folds 10", "custom/tiny is too small"),
@@ -89,6 +91,7 @@ def test_bad_input_gets_one_line(ready, command, message):
         ("algs: [rf", "not valid YAML"),
         ("algs: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("- rf", "expected `key: value` pairs"),
+        ("{tasks: [], algs: {a: rf}}", "empty list of tasks"),
         ("", "lists no algorithm"),
     ],
 )

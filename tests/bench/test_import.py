@@ -165,6 +165,10 @@ def test_the_task_type_is_guessed(bench, y, n_classes):
         ("x,label,label\n1,a,a\n2,b,b\n", "2 columns are called 'label'"),
         ("x,label\n1,a\n2,b,c\n3,a\n", "row 2 has more cells"),
         ('x,label\n1,a\n2,"b\n3,a\n', "do not form a table"),
+        ("x,y,z\n1,a,0\n2,Label,1\n3,b,0\n4,a,1\n", "unknown column 'label'"),
+        ("x,label\n24-01-02,a\n24-01-03,b\n", "dmy or ymd"),
+        ("x,label\n0000-00-00,a\n" + "".join(f"2024-01-{i:02},{i % 2}\n" for i in range(1, 20)), "also '0000-00-00'"),
+        ("x,label\n" + "".join(f"{i},{i + 0.5 if i % 4 else 'unknown'}\n" for i in range(40)), "also 'unknown'"),
         ("1,2,0\n3,4,1\n", "--no-header"),
         ('x,label\n"1,234",a\n5,b\n', "--decimal"),
         ("x,label\n01/02/2024,a\n03/02/2024,b\n", "--date-order"),
@@ -228,3 +232,51 @@ def test_pandas_task_follows_pytabkits_steps():
     assert made.ds.x_cont[:, 0].tolist() == np.array([1, 4, 5, 6])[np.random.default_rng(0).permutation(4)[:3]].tolist()
     assert (made.ds.y.mean(), made.ds.y.std()) == pytest.approx((0, 1), abs=1e-6)
     assert made.task_info.more_info_dict == {"origin": "test"}
+
+
+def test_decimal_commas_are_found_from_whole_columns(bench):
+    lists = load_text(bench, "sizes\tlabel\n38,40\t1.100\nS,M\t2.107\nL\t3.114\n")
+    np.testing.assert_allclose(lists.y[:, 0], [1.1, 2.107, 3.114])
+    late = load_text(bench, "price;x;label\n" + "1.200;1;a\n" * 150 + "950;2,5;b\n")
+    assert late.x_cont[[0, -1]].tolist() == [[1200, 1], [950, 2.5]]
+
+
+def test_codes_that_are_equal_as_numbers_stay_apart(bench):
+    ds = load_text(bench, "x,label\n1,250.1\n2,250.10\n3,250.2\n", task_type="classification")
+    assert ds.names.labels == ["250.1", "250.10", "250.2"]
+
+
+def test_two_digit_years_do_not_depend_on_today(bench):
+    ds = load_text(bench, "x,label\n31/12/69,a\n1 Jan 68,b\n")
+    assert ds.x_cont[:, 0].tolist() == [-1, (pd.Timestamp("2068-01-01") - pd.Timestamp("1970-01-01")).days]
+
+
+def test_a_sparse_first_row_is_data_and_stray_quotes_warn(bench):
+    bench.write("t.csv", "A title\n,,1\n2,3,0\n4,5,1\n")
+    assert bench.json("import", "file", "t.csv", "--no-header", "--target", "2")["n_samples"] == 3
+    with pytest.warns(TabBenchWarning, match="quote left open"):
+        load_text(bench, 'x,size,label\n1,"big,a\n2,small,b\n3,"big,a\n4,small,b\n', name="quotes")
+
+
+def test_numbers_held_as_text_in_a_typed_table_are_numbers(bench):
+    frame = pd.DataFrame(
+        {"marked": ["1", "?", "3"], "mixed": [1.5, "?", 2], "zip": ["007", "7", "10"], "n": [1, -999, 3]}
+    )
+    ds = load(bench, frame, ["0.5", "1.5", "2.5"])
+    np.testing.assert_array_equal(ds.x_cont, [[1, 1.5, 1], [np.nan, np.nan, -999], [3, 2, 3]])
+    assert (ds.names.x_cat, ds.y[:, 0].tolist()) == (["zip"], [0.5, 1.5, 2.5])
+    frame.drop(columns="mixed").assign(y=["a", "b", "a"]).set_index("y").to_parquet(
+        bench.folder / "p.parquet.gzip", compression="gzip"
+    )
+    row = bench.json("import", "file", "p.parquet.gzip", "--target", "y", "--missing", "-999", "?")
+    assert (row["task"], row["n_cont"], row["n_missing"]) == ("custom/p", 2, 2)
+
+
+def test_slips_with_x_and_y_are_pointed_out(bench):
+    frame = table()
+    with pytest.warns(TabBenchWarning, match="X holds the target 'y' too"):
+        assert "y" not in load(bench, frame, frame["y"]).names.columns
+    with pytest.warns(TabBenchWarning, match="same index in another order"):
+        load(bench, frame.drop(columns="y"), frame["y"][::-1], "reversed")
+    masked = load(bench, np.ma.masked_equal([[1.0], [-9.0], [3.0]], -9), [0, 1, np.inf], "masked")
+    np.testing.assert_array_equal(masked.x_cont, [[1], [np.nan]])

@@ -175,7 +175,7 @@ def test_other_test_rows_are_pointed_out(filled):
 
 def test_the_cache_never_hides_a_change(bench):
     bench.add()
-    bench.run("c", "constant", config=RunConfig(210))
+    bench.run("c", "constant", config=RunConfig(210, save_y_pred=True))
     cache = bench.store / "cache/c.index"
     first, before = tab_bench.leaderboard(bench.store), snapshot(bench.store)
     assert cache.exists()
@@ -191,10 +191,12 @@ def test_the_cache_never_hides_a_change(bench):
     assert "changed after they were written" in edited.notes[0]
     (bench.result("c", split=5) / "other.msgpack.gz").write_bytes(b"")
     assert tab_bench.leaderboard(bench.store).n_cells == 209
+    (bench.result("c", split=6) / "y_preds_cv.npz").write_bytes(b"")
+    assert tab_bench.leaderboard(bench.store).n_cells == 208
     content = bytearray(cache.read_bytes())
     content[-200] ^= 1
     cache.write_bytes(content)
-    assert tab_bench.leaderboard(bench.store).n_cells == 209
+    assert tab_bench.leaderboard(bench.store).n_cells == 208
     assert cache.read_bytes() != content
 
 
@@ -226,3 +228,19 @@ def test_a_csv_stands_in_for_a_store(bench):
         error = bench.refused("leaderboard", "--from", bench.write("r.csv", rows + extra))
         assert "line 8" in error
         assert message in error
+
+
+def test_a_task_never_leaves_the_board_in_silence(filled):
+    filled.add("binary", n=50)
+    shutil.rmtree(filled.store / "tasks/custom/multiclass")
+    notes = " ".join(tab_bench.leaderboard(filled.store).notes)
+    assert "only stale or unusable results: custom/binary" in notes
+    assert "tasks that the store lacks: custom/multiclass" in notes
+
+
+def test_an_algorithm_whose_every_job_failed_is_listed(bench):
+    bench.add()
+    board = tab_bench.benchmark(
+        {"bad": tab_bench.AlgWrapper.of("knn", {"metric": "precomputed"})}, n_splits=2, store=bench.store, workers=0
+    )
+    assert (board.algs, board.incomplete) == ([], {"bad": "no usable result: 2 failed"})

@@ -5,8 +5,12 @@ from functools import partial
 import numpy as np
 import pytest
 from helpers import snapshot, table
+from scipy.stats import loguniform
+from sklearn.base import BaseEstimator
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, make_scorer
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
@@ -37,6 +41,13 @@ MINE = ("run", "--algs", "mine=my_model:Mine", "--splits", "1", "--workers", "0"
 class Renames:
     def __init__(self, depth):
         self._levels = depth
+
+    fit = predict = print
+
+
+class TakesAny(BaseEstimator):
+    def __init__(self, **options):
+        self.options = options
 
     fit = predict = print
 
@@ -190,6 +201,13 @@ def test_different_models_have_different_fingerprints():
         *map(piped, (np.log1p, np.sqrt, partial(np.round, decimals=1), partial(np.round, decimals=2))),
         *map(scaled_by, (2, 3, np.arange(500), np.r_[np.arange(499), 0])),
         *map(Renames, (1, 2)),
+        *(TakesAny(rate=rate) for rate in (1, 2)),
+        *(piped(lambda x, power=power: x**power) for power in (1, 2)),
+        *(RandomizedSearchCV(LogisticRegression(), {"C": loguniform(0.1, top)}) for top in (1, 10)),
+        *(
+            GridSearchCV(LogisticRegression(), {}, scoring=make_scorer(log_loss, greater_is_better=g))
+            for g in (True, False)
+        ),
         "lgbm",
         "lgbm-d",
     ]
@@ -276,3 +294,89 @@ def test_another_library_version_warns(bench, monkeypatch):
     monkeypatch.setattr(np, "__version__", "99.0")
     with pytest.warns(TabBenchWarning, match='numpy: ".*" -> "99.0"'):
         assert bench.run("c", "constant").done == 1
+
+
+def test_a_search_is_the_same_algorithm_after_it_has_run(bench):
+    bench.add()
+    search = RandomizedSearchCV(
+        LogisticRegression(), {"C": loguniform(0.1, 1)}, n_iter=1, cv=2, scoring=make_scorer(log_loss)
+    )
+    assert [bench.run("search", search).done for _ in range(2)] == [2, 0]
+
+
+def test_what_a_scripts_model_uses_counts_as_its_source_and_nothing_else(bench):
+    bench.add()
+    code = """
+        import numpy as np, tab_bench
+        from tab_models.alg_interfaces.alg_interfaces import AlgInterface
+        TABLE, rate = np.arange(3), 1
+
+        class Mine(AlgInterface):
+            def __init__(self):
+                self.rate = 0.1
+            def fit(self, train, val, ctx):
+                from helper import VALUE
+                print(TABLE, self.rate)
+                return self
+            def predict(self, x):
+                return np.zeros((len(x), 2))
+
+        model = Mine()
+        tab_bench.benchmark({"mine": model}, n_splits=1, workers=0)
+    """
+
+    def warns(old="", new="", value=1):
+        bench.write("helper.py", f"VALUE = {value}")
+        return "other code" in bench.python(bench.write("script.py", code.replace(old, new))).stderr
+
+    assert not warns()
+    assert not warns("(3), 1", "(3), 2")
+    assert warns("(3), 1", "(4), 1")
+    assert warns("Mine()\n", "Mine(); model.rate = 5\n")
+    assert warns(value=2)
+
+
+@pytest.mark.parametrize(
+    "change", ["helper.FAILS_ON = 5", "path.write_text(path.read_text().replace('zeros', 'ones'))"]
+)
+def test_a_loaded_module_that_differs_from_its_file_warns(bench, change):
+    bench.add()
+    bench.write("helper.py", "FAILS_ON = 1")
+    bench.write("my_model.py", MODEL)
+    code = "import pathlib, helper, my_model, tab_bench\npath = pathlib.Path('my_model.py')\n%s\n"
+    code += "tab_bench.benchmark({'mine': my_model.Mine()}, n_splits=1, workers=0)"
+    assert "differs from its file" in bench.python("-", stdin=code % change).stderr
+
+
+def test_a_failed_rerun_stays_visible_until_it_succeeds(bench):
+    bench.add()
+    bench.write("helper.py", "FAILS_ON = None")
+    bench.write("my_model.py", MODEL)
+    bench.cli(*MINE)
+    bench.write("helper.py", "FAILS_ON = 72")
+    bench.cli(*MINE, "--rerun", code=1)
+    assert len(bench.json("status")["failed"]) == 1
+    bench.cli(*MINE, code=1)
+    bench.write("helper.py", "FAILS_ON = 0")
+    assert bench.json(*MINE) == {"done": 1, "skipped": 0, "failed": []}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"algs": {"tree": DecisionTreeClassifier(max_depth=1)}},
+        {"algs": {"new": DecisionTreeClassifier()}, "task_type": "regression"},
+        {"algs": ["lgmb"]},
+        {"algs": RandomForestClassifier()},
+        {"algs": ["rf"], "workers": -1},
+        {"algs": ["rf"], "tasks": (table(), table()["y"])},
+        {"algs": ["rf"], "tasks": table()},
+    ],
+)
+def test_benchmark_leaves_the_store_alone_on_bad_input(bench, arguments):
+    bench.add()
+    bench.run("tree", DecisionTreeClassifier())
+    before = snapshot(bench.store)
+    with pytest.raises(tab_bench.InputError):
+        tab_bench.benchmark(**{"tasks": {"new": (table("multiclass"), "y")}, **arguments}, store=bench.store)
+    assert snapshot(bench.store) == before

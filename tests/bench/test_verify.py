@@ -6,6 +6,7 @@ import yaml
 from sklearn.neighbors import KNeighborsClassifier
 
 from tab_bench.eval.verify import verify
+from tab_bench.fileio.packed import pack, read_packed
 from tab_bench.run.task_execution import RunConfig
 
 FILES = ["metrics.yaml", "other.msgpack.gz", "y_preds_cv.npz"]
@@ -136,3 +137,43 @@ def test_folds_from_another_tie_order_are_a_note(bench, monkeypatch):
     verdict = verify(bench.paths)
     assert verdict.problems == []
     assert "another version of torch" in verdict.notes[0]
+
+
+def test_files_from_another_algorithm_or_task_are_caught(sound):
+    sound.add("r", "regression")
+    sound.run("a", "linear"), sound.run("b", "constant")
+    pairs = [
+        ("results/a", "results/b"),
+        ("algs/a/extended_config.yaml", "algs/b/extended_config.yaml"),
+        tuple(f"result_summaries/a/custom/{task}/1-fold/metrics.msgpack.gz" for task in "tr"),
+    ]
+    for pair in pairs:
+        swap(*(sound.store / path for path in pair))
+        assert all(any(found.startswith(path) for found in problem_paths(sound)) for path in pair)
+        swap(*(sound.store / path for path in pair))
+    as_if_from_pytabkit(sound)
+    swap(sound.result("a", "t") / "metrics.yaml", sound.result("a", "r") / "metrics.yaml")
+    assert len(problem_paths(sound)) == 2
+
+
+def test_odd_entries_cause_no_crash_and_no_false_alarm(sound):
+    summary = sound.store / "result_summaries/a/custom/t/1-fold/metrics.msgpack.gz"
+    summary.write_bytes(pack({**read_packed(summary), "note": "tolerated by pytabkit"}))
+    summary.parent.with_name("1 copy-fold").mkdir()
+    assert problem_paths(sound) == []
+    sound.result("a", split=7).touch()
+    (sound.store / "algs/a/wrapper.pkl").write_bytes(b"")
+    info = sound.store / "tasks/custom/t/info.yaml"
+    info.write_text(info.read_text().replace("default_split_idx: null", "default_split_idx: 9999"))
+    assert [path.rpartition("/")[2] for path in problem_paths(sound)] == ["info.yaml", "wrapper.pkl", "metrics.yaml"]
+
+
+@pytest.mark.parametrize("metric", ["1-auc_ovr", "ece"])
+def test_tied_votes_do_not_excuse_any_value(bench, metric):
+    bench.add(n=600)
+    bench.run("a", "rf", {"n_estimators": 10}, config=RunConfig(1, save_y_pred=True))
+    as_if_from_pytabkit(bench)
+    metrics = yaml.safe_load((bench.result("a") / "metrics.yaml").read_text())
+    metrics["cv"]["test"]["1"]["0"][metric] += 0.2
+    (bench.result("a") / "metrics.yaml").write_text(yaml.dump(metrics))
+    assert len(problem_paths(bench)) == 1

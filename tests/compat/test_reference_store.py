@@ -148,3 +148,11 @@ def test_predictions_inside_the_other_file_are_read_and_rescored(reference):
     np.testing.assert_array_equal(ResultManager.load(folder).y_preds_cv, expected)
     verdict = reference.json("verify", "--algs", "Linear", "--tasks", "wine")
     assert (verdict["recomputed"], verdict["problems"]) == (3, [])
+
+
+def test_another_table_in_place_of_a_task_without_arrays_makes_its_results_stale(reference):
+    for path in reference.store.glob("tasks/sklearn/wine/*.npy"):
+        path.unlink()
+    with pytest.warns(TabBenchWarning, match="other data"):
+        tab_bench.import_table(np.eye(20), [0, 1] * 10, name="wine", source="sklearn", store=reference.store)
+    assert tab_bench.leaderboard(reference.store).n_tasks == 4

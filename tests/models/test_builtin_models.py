@@ -7,7 +7,7 @@ from tab_bench.data.import_tasks import PandasTask
 from tab_bench.data.tasks import TaskDescription
 from tab_models.alg_interfaces.alg_interfaces import FitContext
 from tab_models.data.splits import Fold, Split, Splitter
-from tab_models.errors import InputError
+from tab_models.errors import InputError, TabBenchWarning
 from tab_models.registry import BUILTIN_MODELS, make_model
 
 BOOSTERS = ["lgbm", "xgb", "catboost"]
@@ -116,7 +116,10 @@ def test_a_misspelt_parameter_is_refused(name):
     ("name", "params", "message"),
     [
         ("rf", {"max_depth": -1}, "'max_depth' parameter"),
-        ("linear", {"alpha": 1.0}, "unknown parameter 'alpha'"),
+        ("lgbm", {"learning_rate": "fast"}, "must be a number"),
+        ("lgbm", {"loss": "l1"}, "does not fit classification"),
+        ("xgb", {"objective": "reg:squarederror"}, "does not fit classification"),
+        ("catboost", {"objective": "RMSE"}, "does not fit classification"),
         ("xgb", {"eta": 0.1, "learning_rate": 0.2}, "the same parameter"),
         ("lgbm", {"metric": "auc"}, "use val_metric"),
         ("catboost", {"iterations": 0}, "at least 1"),
@@ -182,6 +185,7 @@ def test_a_refit_takes_the_last_minimum_of_the_mean_curve():
     ("name", "params"),
     [
         ("lgbm", {"boosting_type": "dart"}),
+        ("lgbm", {"boosting_type": "goss"}),
         ("lgbm", {"objective": "poisson"}),
         ("xgb", {"booster": "dart", "rate_drop": 0.1}),
         ("xgb", {"objective": "count:poisson", "eta": 0.3}),
@@ -194,3 +198,8 @@ def test_other_objectives_and_modes_predict_on_the_targets_scale(name, params):
     ds = dataset(frame.assign(y=frame["y"] + 20), "regression")
     result = evaluate(small(name, **{"n_estimators": 300, **params}), ds)["cv"]
     assert result.metrics["test"]["1"]["0"]["rmse"] < ds.y.std()
+
+
+def test_a_parameter_for_the_other_task_type_warns():
+    with pytest.warns(TabBenchWarning, match="'alpha' has no effect on classification"):
+        make_model("linear", {"alpha": 1.0}).check({"classification"})

@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import table
+from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier, VotingClassifier
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier, StackingClassifier, VotingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.naive_bayes import GaussianNB
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
@@ -96,6 +97,8 @@ def test_estimators_work_in_one_line(bench):
         "by column name": make_pipeline(columns, LogisticRegression()),
         "search": GridSearchCV(make_pipeline(columns, LogisticRegression()), {"logisticregression__C": [1, 10]}),
         "vote": VotingClassifier([("a", GaussianNB()), ("b", RandomForestClassifier(10))], voting="soft"),
+        "stack": StackingClassifier([("a", GaussianNB())]),
+        "union": make_pipeline(make_union(columns), LogisticRegression()),
         "plain class": Threshold(),
         "classes in another order": Backwards(),
         "a class": GaussianNB,
@@ -149,15 +152,73 @@ def test_missing_numbers_are_filled_only_for_those_who_need_it(bench):
     assert (SEEN[-1][1] == -99).any()
 
 
-def test_the_dataframe_has_the_original_names_order_and_values(bench):
-    bench.add()
+def test_the_dataframe_has_the_original_names_order_dtypes_and_values(bench):
+    frame = table().assign(n=range(120), flag=[True, False] * 60, grade=pd.Categorical(["low", "high"] * 60))
+    frame["colour"] = frame["colour"].fillna("grey")
+    tab_bench.import_table(frame, "y", name="t", store=bench.store)
     bench.run("frame", AlgWrapper.of(Spy(), input="dataframe"), config=RunConfig(1))
     rows = bench.json("export", "splits", "custom/t", "--split", "0", "--folds", "1")["folds"][0]["train"]
-    expected = table().iloc[rows].reset_index(drop=True)
-    pd.testing.assert_frame_equal(
-        SEEN[0][1], expected.drop(columns="y").astype({"colour": "category"}), check_categorical=False, atol=1e-6
-    )
+    expected = frame.iloc[rows].reset_index(drop=True)
+    pd.testing.assert_frame_equal(SEEN[0][1], expected.drop(columns="y"), atol=1e-6)
     assert SEEN[0][2].tolist() == (expected["y"] == "yes").tolist()
+
+
+def test_a_selector_by_dtype_finds_its_columns_or_fails_the_job(bench):
+    def pipeline(dtype):
+        numbers = (SimpleImputer(), make_column_selector(dtype_include="number"))
+        return make_pipeline(
+            make_column_transformer(numbers, (OneHotEncoder(), make_column_selector(dtype_include=dtype))), Spy()
+        )
+
+    bench.add()
+    bench.run("text", pipeline([object, "string"]))
+    assert SEEN[-1][1].shape[1] == 2 + 4
+    assert "'colour' of dtype" in bench.run("category", pipeline("category")).failed[0].cause.message
+
+
+class BendsTheRules(Spy):
+    def __init__(self, layers=(1, 2), seed=None, **options):
+        self.layers, self.seed, self.options, self.rng = list(layers), seed, options, np.random.default_rng(seed)
+
+
+def test_an_estimator_that_clone_would_break_keeps_its_parameters_and_gets_its_seed(bench):
+    bench.add()
+    for name in ("first", "second"):
+        bench.run(name, BendsTheRules([3], rate=5), config=RunConfig(1))
+    first, second = (model for model, *_ in SEEN)
+    assert (first.layers, first.options) == ([3], {"rate": 5})
+    assert first.rng.random() == second.rng.random()
+
+
+def test_a_fitted_estimator_starts_afresh(bench):
+    bench.add()
+    fitted = Spy()
+    fitted.memory_ = "of the test labels"
+    bench.run("fitted", fitted)
+    assert not hasattr(SEEN[0][0], "memory_")
+
+
+@pytest.mark.parametrize(("labels", "favoured"), [([1, 2], 1), (["a", "b"], "a"), (["a", "b"], 0)])
+def test_class_weights_follow_the_users_labels(bench, labels, favoured):
+    tab_bench.import_table(table().assign(y=labels * 60), "y", name="t", store=bench.store)
+    bench.run("weighted", LogisticRegression(class_weight={favoured: 1000}))
+    assert not ResultManager.load(bench.result("weighted")).y_preds_cv.argmax(axis=-1).any()
+
+
+def test_a_misspelt_grid_key_is_refused_and_a_threshold_warns(bench):
+    bench.add()
+    with pytest.raises(InputError, match="nearest is 'C'"):
+        bench.manager("search", GridSearchCV(LogisticRegression(), {"Cc": [1]}))
+    with pytest.warns(TabBenchWarning, match="threshold has no effect"):
+        bench.manager("cut", FixedThresholdClassifier(LogisticRegression(), threshold=0.9))
+
+
+def test_workers_get_the_callers_sklearn_config(bench):
+    bench.add()
+    first = make_column_transformer((SimpleImputer(), ["a", "b"]), verbose_feature_names_out=False)
+    with config_context(transform_output="pandas"):
+        model = make_pipeline(first, make_column_transformer((StandardScaler(), ["a"])), LogisticRegression())
+        assert bench.run("pandas all the way", model, workers=1).done == 2
 
 
 def test_a_model_never_holds_a_test_label(bench):

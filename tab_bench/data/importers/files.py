@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from tab_bench.data.importers.cells import Spelling, has_decimal_commas, interpret
-from tab_bench.errors import InputError, about
+from tab_bench.data.importers.cells import MISSING_MARKS, Spelling, TextColumn, mend_typed_frame
+from tab_bench.errors import InputError, about, warn
 from tab_bench.fileio.text import DECOMPRESSORS, DelimitedText, find_column, require_file
 
 _PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -24,53 +24,71 @@ class ReadOptions(Spelling):
 
 def table_name(path: Path) -> str:
     """Return `adult` for `adult.csv.gz`."""
-    return (path.with_suffix("") if path.suffix.lower() in DECOMPRESSORS else path).stem
+    return _without_compression(path).stem
 
 
 def read_table(
     path: Path, target: str, options: ReadOptions, categorical: Collection[str] = (), drop: Collection[str] = ()
 ) -> pd.DataFrame:
     """Read a table. The cells of the columns `categorical` and `drop` are not interpreted, so none is refused."""
-    if path.suffix.lower() in _PARQUET_SUFFIXES:
-        return _read_parquet(path)
+    if _without_compression(path).suffix.lower() in _PARQUET_SUFFIXES:
+        return _read_parquet(path, options, [*categorical, *drop])
     table = DelimitedText.read(path, target if options.header else None, options.separator)
-    try:
-        find_column(target, table.header)
-    except InputError as error:
-        numbers = pd.to_numeric(pd.Series(table.header), errors="coerce").notna().mean() > 0.5
-        raise InputError(
-            f"{error}{' If the first row is data, give --no-header.' if numbers and options.header else ''}"
-        ) from None
+    _require_target(table, target, options)
     as_text = {table.header.index(find_column(name, table.header)) for name in (*categorical, *drop)}
-    numeric_cells = [cell for row in table.sample for j, cell in enumerate(row) if j not in as_text]
-    if options.decimal is None and table.separator != "," and has_decimal_commas(numeric_cells):
+    frame, texts = _parse(table, options, as_text)
+    # One column that is numeric only with decimal commas settles how the whole file reads 1.200.
+    with_commas = [j for j, column in texts.items() if j not in as_text and column.needs_decimal_comma]
+    if options.decimal is None and with_commas:
+        if table.separator == ",":
+            warn(
+                f"column {table.header[with_commas[0]]!r} is read with decimal commas. "
+                "If it holds lists, name it as categorical."
+            )
         options = replace(options, decimal=",")
-    frame = _parse(table, options, as_text)
-    columns = {}
+        frame, texts = _parse(table, options, as_text)
+    columns = []
     for j, cells in frame.items():
         name = table.header[j] if j < len(table.header) else ""
-        if not pd.api.types.is_numeric_dtype(cells):
+        if j in texts:
             with about(f"column {name!r}"):
-                cells = interpret(name, cells, options, categorical=j in as_text)
+                cells = texts[j].as_labels() if j in as_text else texts[j].as_values(options)
         if j >= len(table.header) and cells.notna().any():
             raise InputError(f"data row {cells.notna().argmax() + 1} has more cells than the header.")
         if (name and options.header) or cells.notna().any():
-            columns[j] = cells.rename(name or f"unnamed_{j}")
+            columns.append(cells.rename(name or f"unnamed_{j}"))
     if not columns:
         raise InputError("the table has no values.")
-    return pd.concat(columns.values(), axis=1).dropna(how="all")
+    return pd.concat(columns, axis=1).dropna(how="all")
 
 
-def _parse(table: DelimitedText, options: ReadOptions, as_text: Collection[int]) -> pd.DataFrame:
+def _without_compression(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in DECOMPRESSORS else path
+
+
+def _require_target(table: DelimitedText, target: str, options: ReadOptions) -> None:
+    try:
+        find_column(target, table.header)
+    except InputError as error:
+        if options.header and pd.to_numeric(pd.Series(table.header), errors="coerce").notna().mean() > 0.5:
+            raise InputError(f"{error} If the first row is data, give --no-header.") from None
+        raise
+
+
+def _parse(
+    table: DelimitedText, options: ReadOptions, as_text: Collection[int]
+) -> tuple[pd.DataFrame, dict[int, TextColumn]]:
+    """Return the cells by column number, and a closer look at the columns that pandas leaves as text."""
     if not table.sample:
         raise InputError("the table has no rows.")
+    width, clashes = max(map(len, [table.header, *table.sample])), options.decimal == table.separator
     try:
-        return pd.read_csv(
+        frame = pd.read_csv(
             io.BytesIO(table.body().encode()),
             sep=table.separator,
-            names=range(max(map(len, [table.header, *table.sample]))),
-            dtype=dict.fromkeys(as_text, object),
-            decimal=options.decimal if options.decimal not in (None, table.separator) else ".",
+            names=range(width),
+            dtype=object if clashes else dict.fromkeys(as_text, object),
+            decimal="." if clashes else options.decimal or ".",
             na_values=["", *options.missing],
             keep_default_na=False,
             skipinitialspace=True,
@@ -79,13 +97,31 @@ def _parse(table: DelimitedText, options: ReadOptions, as_text: Collection[int])
     except pd.errors.ParserError as error:
         cause = str(error).rpartition("error: ")[2].strip()
         raise InputError(f"the rows do not form a table: {cause}, counting from below the header.") from error
+    texts = {}
+    for j, cells in frame.items():
+        if not pd.api.types.is_numeric_dtype(cells):
+            name = table.header[j] if j < len(table.header) else ""
+            texts[j] = TextColumn(name, cells, options.missing)
+            if any(_holds_a_row(str(cell), table.separator, width) for cell in cells.unique()):
+                warn(f"a cell of column {name!r} spans what look like whole rows. Is a quote left open?")
+    return frame, texts
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
+def _holds_a_row(cell: str, separator: str, width: int) -> bool:
+    return "\n" in cell and cell.count(separator) == cell.count("\n") * (width - 1)
+
+
+def _read_parquet(path: Path, options: ReadOptions, as_given: Collection[str]) -> pd.DataFrame:
     import pyarrow
 
     require_file(path)
     try:
-        return pd.read_parquet(path)
+        frame = pd.read_parquet(path)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"cut, damaged or not a Parquet file ({error}).") from error
+    frame = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame.columns])
+    frame = mend_typed_frame(frame, as_given, options.missing)
+    if options.missing != MISSING_MARKS:
+        numbers = pd.to_numeric(pd.Series(options.missing), errors="coerce").dropna()
+        frame = frame.mask(frame.isin([*options.missing, *numbers]))
+    return frame

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from tab_bench.data.importers.cells import mend_typed_column, mend_typed_frame
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, unknown, warn
 from tab_bench.fileio.packed import plain
@@ -44,8 +45,33 @@ def task_from_frame(
             task_type = task_type or TaskType.CLASSIFICATION
         target = frame.iloc[:, columns.index(name)]
         dropped.add(name)
+    elif (name := str(target.name) if isinstance(target, pd.Series) else "") in set(
+        columns
+    ) - dropped and target.equals(frame.iloc[:, columns.index(name)]):
+        warn(f"{desc}: X holds the target {name!r} too, so that column is left out.")
+        dropped.add(name)
     kept = [j for j, name in enumerate(columns) if name not in dropped]
     return task_from_xy(desc, frame.iloc[:, kept], target, task_type, [columns[j] in flagged for j in kept])
+
+
+def task_from_memory(
+    desc: TaskDescription,
+    table: Any,
+    target: Any,
+    *,
+    task_type: str | None = None,
+    categorical: Collection[str] = (),
+    drop: Collection[str] = (),
+) -> Task:
+    """Like `task_from_frame`, for anything with rows and columns. Numbers that are held as text become numbers."""
+    with about(desc):
+        is_name, has_classes = isinstance(target, str | int), TASK_TYPES.get(task_type or "") == TaskType.CLASSIFICATION
+        frame = mend_typed_frame(as_frame(table), [*categorical, *drop, *([target] if is_name and has_classes else [])])
+        if not is_name and not has_classes:
+            series = mend_typed_column("y", as_series(target))
+            by_position = not isinstance(target, pd.Series | pd.DataFrame) and len(series) == len(frame)
+            target = series.set_axis(frame.index) if by_position else series
+        return task_from_frame(desc, frame, target, task_type=task_type, categorical=categorical, drop=drop)
 
 
 def task_from_xy(
@@ -55,6 +81,8 @@ def task_from_xy(
     features, target = as_frame(x), as_series(y)
     if len(features) != len(target):
         raise InputError(f"X has {count(len(features), 'row')}, but y has {len(target):,}.")
+    if isinstance(y, pd.Series) and not features.index.equals(y.index) and set(features.index) == set(y.index):
+        warn(f"{desc}: X and y have the same index in another order. Their rows are paired by position.")
     if not features.shape[1]:
         raise InputError("the table has no column besides the target. Is its separator one of , ; | and tab?")
     if task_type is not None and task_type not in TASK_TYPES:
@@ -69,7 +97,7 @@ def task_from_xy(
     columns = _distinct_names(features.columns)
     numbers: dict[str, np.ndarray] = {}
     codes: dict[str, np.ndarray] = {}
-    categories = []
+    categories, dtypes = [], {}
     for j, name in enumerate(columns):
         with about(f"column {name!r}"):
             values = None if is_categorical and is_categorical[j] else _as_numbers(features.iloc[:, j])
@@ -78,6 +106,8 @@ def task_from_xy(
                 categories.append(levels)
             else:
                 numbers[name] = _finite_float32(values, f"{desc}: column {name!r}")
+        if dtype := _plain_dtype(features.iloc[:, j], name in numbers):
+            dtypes[name] = dtype
     empty = [name for name in columns if (np.isnan(numbers[name]).all() if name in numbers else not codes[name].any())]
     if empty:
         warn(f"{desc}: no values in {', '.join(map(repr, empty))}. Kept, but of no use to a model.")
@@ -93,7 +123,7 @@ def task_from_xy(
         "y": TensorInfo(cat_sizes=[len(labels)]),
     }
     ds = DictDataset(
-        tensors, tensor_infos, names=Names(columns, list(numbers), list(codes), categories, target_name, labels)
+        tensors, tensor_infos, names=Names(columns, list(numbers), list(codes), categories, target_name, labels, dtypes)
     )
     return Task(
         TaskInfo.from_ds(desc, ds, more_info_dict={"n_rows_without_target": n_dropped} if n_dropped else {}), ds
@@ -108,17 +138,18 @@ def as_frame(x: Any) -> pd.DataFrame:
     values = x.toarray() if hasattr(x, "toarray") else x if hasattr(x, "shape") else np.array(x, dtype=object)
     if np.ndim(values) != 2:
         raise InputError(f"X must have rows and columns, but its shape is {np.shape(values)}.")
-    return pd.DataFrame(np.asarray(values))
+    return pd.DataFrame(values if np.ma.isMaskedArray(values) else np.asarray(values))
 
 
 def as_series(y: Any) -> pd.Series:
     if isinstance(y, pd.Series | pd.Categorical):
         return pd.Series(y)
+    y = y if hasattr(y, "shape") else np.array(y, dtype=object)
     if np.ndim(y) not in (1, 2) or np.shape(y)[1:] not in ((), (1,)):
         raise InputError(f"y must be one column, but its shape is {np.shape(y)}.")
     if isinstance(y, pd.DataFrame):
         return y.iloc[:, 0]
-    return pd.Series(np.ravel(y if hasattr(y, "shape") else np.array(y, dtype=object)))
+    return pd.Series(np.ravel(y))
 
 
 def _encode_target(target: pd.Series, task_type: str | None) -> tuple[np.ndarray, list[Level], np.ndarray]:
@@ -174,6 +205,15 @@ def _as_numbers(column: pd.Series) -> np.ndarray | None:
     return column.to_numpy(dtype=np.float64, na_value=np.nan) if types.is_numeric_dtype(column) else None
 
 
+def _plain_dtype(column: pd.Series, is_number: bool) -> str | None:
+    """Name the dtype that a pipeline's column selectors expect, where that is neither float nor category."""
+    if not is_number:
+        return "text" if column.dtype == object or isinstance(column.dtype, pd.StringDtype) else None
+    if column.hasnans:
+        return None
+    return "bool" if types.is_bool_dtype(column) else "int" if types.is_integer_dtype(column) else None
+
+
 def _as_codes(column: pd.Series) -> tuple[np.ndarray, list[Level]]:
     """Number the used categories from 1: in their declared order, else as numbers if all are, else as text."""
     declared = isinstance(column.dtype, pd.CategoricalDtype)
@@ -182,7 +222,7 @@ def _as_codes(column: pd.Series) -> tuple[np.ndarray, list[Level]]:
     except (TypeError, NotImplementedError) as error:
         raise InputError("its cells hold lists or other collections. Drop it, or flatten it.") from error
     found = [_level(value) for value in distinct]
-    levels = [level for level in dict.fromkeys(found) if level not in ("", "?")]
+    levels = [level for level in dict.fromkeys(found) if level not in ("", "?", np.inf, -np.inf)]
     if not declared:
         as_numbers = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce")
         order = dict(zip(levels, as_numbers, strict=True)) if as_numbers.notna().all() else {}

@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tab_bench.data.arrays import read_arrays, write_arrays
@@ -72,27 +72,27 @@ def save_tasks(paths: Paths, tasks: Sequence[Task], collection: str | None = Non
     if collection is not None and paths.task_collection(collection).exists():
         members = TaskCollection.from_name(collection, paths).task_descs
     for task in tasks:
-        desc, stored = task.task_info.task_desc, _sound_task(paths, task.task_info.task_desc)
-        if stored and stored.data_identity() != task.data_identity():
-            warn(f"{desc} now has other data. Results on its old rows are stale until `run --rerun` replaces them.")
-        elif stored and stored.ds.names == task.ds.names:
-            continue
-        elif stored:  # the same rows under other names keep their default split and cap
-            task = Task(stored.task_info, task.ds)
-        task.save(paths)
+        _save_task(paths, task)
     if collection is not None:
         descs = [*members, *(task.task_info.task_desc for task in tasks)]
         TaskCollection(collection, list(dict.fromkeys(descs))).save(paths)
 
 
-def _sound_task(paths: Paths, desc: TaskDescription) -> Task | None:
-    try:
-        stored = desc.load_task(paths) if desc.exists_task(paths) else None
-        if stored:
-            stored.task_info.data_identity(paths, check=True)
-    except DamagedFileError:
-        return None
-    return stored
+def _save_task(paths: Paths, task: Task) -> None:
+    desc, old, identity = task.task_info.task_desc, None, task.data_identity()
+    with suppress(DamagedFileError):
+        old = desc.load_info(paths) if desc.exists_task(paths) else None
+    if old is not None:
+        same_rows = old.has_sizes_of(task.task_info)  # all that can be known if its arrays are gone
+        with suppress(DamagedFileError):
+            same_rows = old.data_identity(paths) == identity
+            if old.data_identity(paths, check=True) == identity and old.load_task(paths).ds.names == task.ds.names:
+                return
+        if same_rows:  # they keep their default split and cap
+            task = Task(old, task.ds)
+        else:
+            warn(f"{desc} now has other data. Results on its old rows are stale until `run --rerun` replaces them.")
+    task.save(paths)
 
 
 def _split(cell: str) -> list[str]:

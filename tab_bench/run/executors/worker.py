@@ -24,12 +24,17 @@ def _end_with_runner(lifeline: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+def _refuse_breakpoint(*_: object, **__: object) -> None:
+    raise RuntimeError("breakpoint() needs a terminal, which a worker lacks. Run with --workers 0")
+
+
 def main() -> None:
     channel_descriptor, lifeline = map(int, sys.argv[1:])
     del sys.argv[1:]
     os.set_inheritable(channel_descriptor, False)
     threading.Thread(target=_end_with_runner, args=(lifeline,), daemon=True).start()
     faulthandler.enable()
+    sys.breakpointhook = _refuse_breakpoint
     # Importing libraries makes millions of objects and almost no garbage, so collecting starts with the first fit.
     gc.disable()
     from tab_bench.run.jobs import JobRunner, StoreError, cause_of

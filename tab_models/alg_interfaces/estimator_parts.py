@@ -1,0 +1,90 @@
+"""Looking into an estimator: its parameters, the estimators nested in it, and what it declares about itself."""
+
+import copy
+import inspect
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from types import FunctionType
+from typing import Any
+
+
+def constructor_defaults(cls: type) -> Mapping[str, Any]:
+    """Return the named parameters of a class's constructor and of those that it passes `**kwargs` on to."""
+    defaults: dict[str, Any] = {}
+    for base in cls.__mro__[:-1]:
+        if not inspect.isfunction(init := vars(base).get("__init__")):
+            continue
+        parameters = _parameters(init)
+        named = {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        defaults = {**named, **defaults}
+        if not any(p.kind == p.VAR_KEYWORD for p in parameters):
+            break
+    return defaults
+
+
+@lru_cache
+def _parameters(method: FunctionType) -> list[inspect.Parameter]:
+    return list(inspect.signature(method).parameters.values())[1:]
+
+
+def takes_any_argument(cls: type) -> bool:
+    """Tell whether a constructor has `*args` or `**kwargs`."""
+    code = getattr(inspect.getattr_static(cls, "__init__"), "__code__", None)
+    return bool(code and code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS))
+
+
+def declared_params(estimator: Any) -> dict[str, Any] | None:
+    """Return what `get_params` says, or None for an object that does not keep scikit-learn's rules for it."""
+    try:
+        return dict(estimator.get_params(deep=False))
+    except (AttributeError, TypeError):
+        return None
+
+
+def parts(value: Any) -> Iterator[Any]:
+    """Yield an estimator, and then every estimator nested in it."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from parts(item)
+    elif hasattr(value, "fit") and not isinstance(value, type):
+        yield value
+        yield from parts(list((declared_params(value) or {}).values()))
+
+
+def steps(estimator: Any) -> list[Any]:
+    """Return what the rows pass through, in order, looking into pipelines and parameter searches."""
+    if isinstance(listed := getattr(estimator, "steps", None), list):
+        return [inner for _, step in listed if hasattr(step, "fit") for inner in steps(step)]
+    if hasattr(estimator, "estimator") and hasattr(estimator, "cv"):
+        return steps(estimator.estimator)
+    return [estimator]
+
+
+def tags(estimator: Any) -> Any:
+    if not hasattr(estimator, "__sklearn_tags__"):
+        return None
+    from sklearn.utils import get_tags
+
+    try:
+        return get_tags(estimator)
+    except AttributeError:  # a pipeline that ends in a plain class, or a mixin without BaseEstimator
+        return None
+
+
+def estimator_type(estimator: Any) -> str | None:
+    declared = tags(estimator)
+    return declared.estimator_type if declared else getattr(estimator, "_estimator_type", None)
+
+
+def unfitted_copy(estimator: Any) -> Any:
+    """Copy an estimator. `clone` is kept for fitted ones, since it loses or refuses what bends its rules."""
+
+    def is_fitted(part: Any) -> bool:
+        learned = {name for name in getattr(part, "__dict__", ()) if name.endswith("_") and name[0] != "_"}
+        return bool(learned - constructor_defaults(type(part)).keys())
+
+    if declared_params(estimator) is None or not any(map(is_fitted, parts(estimator))):
+        return copy.deepcopy(estimator)
+    from sklearn.base import clone
+
+    return clone(estimator)
