@@ -60,8 +60,10 @@ def benchmark(
         whole_number("workers", workers, 0)
     manager, new_tasks = TabBenchJobManager(paths), []
     if isinstance(tasks, Mapping):
-        task_type = task_type or _only_task_type(wrappers)
         new_tasks = [_task_from_pair(name, pair, task_type) for name, pair in tasks.items()]
+        only = None if task_type else _only_task_type(wrappers)
+        if only and all(task.task_info.task_type != only for task in new_tasks):
+            new_tasks = [_task_from_pair(name, pair, only) for name, pair in tasks.items()]
         infos = [manager.expect_task(Task(_unchanged_info(paths, t, rerun) or t.task_info, t.ds)) for t in new_tasks]
     elif hasattr(tasks, "shape") or not all(isinstance(name, str) for name in as_list(tasks)):
         raise InputError("tasks must name stored tasks, or map names to tables, as in {'churn': (X, y)}.")

@@ -64,7 +64,7 @@ class TabBenchJobManager:
             algorithm = Algorithm.resolve(
                 alg_wrapper if isinstance(alg_wrapper, AlgWrapper) else AlgWrapper(alg_wrapper)
             )
-            infos = _tasks_for(alg_name, algorithm, list(task_infos), run_config)
+            infos = _tasks_for(alg_name, algorithm, task_infos, run_config)
             algorithm.model.check({info.task_type for info in infos})
         if changed := algorithm.sources.unlike_file:
             warn(

@@ -263,3 +263,12 @@ def test_a_regressor_is_never_scored_on_class_numbers(bench):
     bench.add("numbers", "regression")
     with pytest.warns(TabBenchWarning, match="left out 1 task of type classification"):
         assert bench.run("reg", LinearRegression()).done == 2
+
+
+def test_an_estimator_settles_the_task_type_only_if_it_would_have_no_task(bench):
+    x, options = np.arange(90.0)[:, None], {"n_splits": 1, "store": bench.store, "workers": 0}
+    grades = tab_bench.benchmark({"ols": LinearRegression()}, {"grades": (x, np.arange(90) // 30)}, **options)
+    assert grades.metric == "nrmse"
+    mixed = {"classes": (x, np.arange(90) // 30), "counts": (x, np.arange(90) // 2)}
+    board = tab_bench.benchmark({"bayes": GaussianNB(), "constant": "constant"}, mixed, **options)
+    assert (board.metric, list(board.incomplete)) == ({"multiclass": "class_error", "regression": "nrmse"}, ["bayes"])
