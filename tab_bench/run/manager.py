@@ -57,14 +57,14 @@ class TabBenchJobManager:
         anything about it has changed, or with `retry`.
         """
         check_name("an algorithm", alg_name)
-        task_infos = [task_infos] if isinstance(task_infos, TaskInfo) else list(task_infos)
-        if not all(isinstance(info, TaskInfo) for info in task_infos) or not isinstance(run_config, RunConfig):
+        given: list[TaskInfo] = [task_infos] if isinstance(task_infos, TaskInfo) else list(task_infos)
+        if not all(isinstance(info, TaskInfo) for info in given) or not isinstance(run_config, RunConfig):
             raise InputError("add_jobs takes TaskInfos, as from TaskCollection.load_infos, and then a RunConfig.")
         with about(alg_name):
             algorithm = Algorithm.resolve(
                 alg_wrapper if isinstance(alg_wrapper, AlgWrapper) else AlgWrapper(alg_wrapper)
             )
-            infos = _tasks_for(alg_name, algorithm, task_infos, run_config)
+            infos = _tasks_for(alg_name, algorithm, given, run_config)
             algorithm.model.check({info.task_type for info in infos})
         if changed := algorithm.sources.unlike_file:
             warn(
