@@ -22,7 +22,7 @@ install: $(VENV)/.dev
 # Pins the newest versions that pyproject.toml allows.
 pins:
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/python -m pip install --quiet --editable ".[gbdt,dev]"
+	build/pins/bin/python -m pip install --quiet --editable ".[gbdt,nn,dev]"
 	{ echo "# The versions for development and CI, written by 'make pins'."; build/pins/bin/python -m pip freeze --exclude-editable; } > requirements-dev.txt
 
 $(BIN)/python:
@@ -33,5 +33,5 @@ $(VENV)/.core: pyproject.toml requirements-dev.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
-	$(INSTALL) ".[gbdt,dev]"
+	$(INSTALL) ".[gbdt,nn,dev]"
 	touch $@ $(VENV)/.core

@@ -9,13 +9,13 @@ from tab_bench.data.common import TaskSource, as_list
 from tab_bench.data.metric_choice import MetricOption, builtin_fits, metrics_by_kind
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, select_tasks
-from tab_bench.errors import ConfigDriftError, InputError, about, unknown
+from tab_bench.errors import ConfigDriftError, InputError, about, unknown, whole_number
 from tab_bench.eval.leaderboard import Leaderboard, rank_store
 from tab_bench.eval.scores import Selection
 from tab_bench.fileio.packed import canonical
 from tab_bench.run.alg_folder import list_algs
 from tab_bench.run.algs import AlgWrapper
-from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig, whole_number
+from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig
 from tab_bench.run.manager import TabBenchJobManager
 from tab_bench.run.origin import differences
 

@@ -2,11 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from os import PathLike
+from typing import Any
 
 from tab_models.errors import InputError, TabBenchWarning, unknown, warn
 
-__all__ = ["ConfigDriftError", "DamagedFileError", "InputError", "TabBenchWarning", "about", "count", "unknown", "warn"]
+__all__ = [
+    "ConfigDriftError",
+    "DamagedFileError",
+    "InputError",
+    "TabBenchWarning",
+    "about",
+    "count",
+    "unknown",
+    "warn",
+    "whole_number",
+]
 
 
 class ConfigDriftError(InputError):
@@ -38,3 +50,14 @@ def about(subject: object) -> Iterator[None]:
 def count(n: int, noun: str) -> str:
     """Return "1 job" or "2 jobs"."""
     return f"{n:,} {noun}{'' if n == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
+    if (
+        isinstance(value, Integral)
+        and not isinstance(value, bool)
+        and least <= int(value) <= (int(value) if most is None else most)
+    ):
+        return int(value)
+    bounds = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+    raise InputError(f"{name} must be a whole number {bounds}, got {value!r}.")

@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 
+EXTRAS = {"lightgbm": "gbdt", "xgboost": "gbdt", "catboost": "gbdt", "torch": "nn", "ray": "ray"}
 _OUR_FRAMES = ("tab_bench", "tab_models", "contextlib")
 
 
@@ -40,3 +41,11 @@ def unknown(kind: str, name: object, choices: Iterable[object], *, where: str = 
     if 1 < len(by_folded) <= 15:
         message += f" Choose from: {', '.join(by_folded.values())}."
     return InputError(message)
+
+
+def missing_extra(subject: str, library: str) -> InputError:
+    extra = EXTRAS[library]
+    return InputError(
+        f"{subject} needs {library}, which comes with the extra tab_bench[{extra}]. "
+        f'Install it in your clone of tab_bench: pip install ".[{extra}]"'
+    )

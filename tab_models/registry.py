@@ -12,7 +12,7 @@ from tab_models.alg_interfaces.boosting import Booster
 from tab_models.alg_interfaces.builtin import BuiltinModel, Constant
 from tab_models.alg_interfaces.estimator_interface import INPUTS, EstimatorInterface
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults, estimator_type
-from tab_models.errors import InputError, unknown
+from tab_models.errors import EXTRAS, InputError, missing_extra, unknown
 
 BUILTIN_MODELS: dict[str, type[BuiltinModel]] = {
     "constant": Constant,
@@ -28,7 +28,6 @@ BUILTIN_MODELS: dict[str, type[BuiltinModel]] = {
     "xgb-d": xgboost_interface.DefaultXGBoost,
     "catboost-d": catboost_interface.DefaultCatBoost,
 }
-_EXTRAS = {"lightgbm": "gbdt", "xgboost": "gbdt", "catboost": "gbdt", "torch": "nn", "ray": "ray"}
 # These libraries' estimators take any keyword, so their constructors catch no misspelling.
 _OPEN_CONSTRUCTORS: dict[str, Booster] = {
     "lightgbm": lightgbm_interface.LightGBM(),
@@ -70,16 +69,8 @@ def _builtin(name: str, params: Mapping[str, Any]) -> BuiltinModel:
     if name not in BUILTIN_MODELS:
         raise InputError(f"{unknown('model', name, BUILTIN_MODELS)} Name your own as module:Class.")
     if not is_installed(name):
-        raise _missing_extra(BUILTIN_MODELS[name].libraries[0])
+        raise missing_extra("this model", BUILTIN_MODELS[name].libraries[0])
     return BUILTIN_MODELS[name](dict(params))
-
-
-def _missing_extra(library: str) -> InputError:
-    extra = _EXTRAS[library]
-    return InputError(
-        f"this model needs {library}, which comes with the extra tab_bench[{extra}]. "
-        f'Install it in your clone of tab_bench: pip install ".[{extra}]"'
-    )
 
 
 def _import(target: str) -> Any:
@@ -91,8 +82,8 @@ def _import(target: str) -> Any:
             f"importing {module_name!r} ends the program. Put its script part under a main guard."
         ) from error
     except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
-            raise _missing_extra(error.name) from error
+        if isinstance(error, ModuleNotFoundError) and error.name in EXTRAS:
+            raise missing_extra("this model", error.name) from error
         raise InputError(f"cannot import {module_name!r}: {type(error).__name__}: {error}") from error
     for name in attributes.split("."):
         if not hasattr(found, name):

@@ -1,21 +1,11 @@
-"""The entry point: exit codes, and what goes to standard output and to standard error."""
+"""The program `tab-bench`."""
 
-import gc
-import os
-import signal
-import sys
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
 
 from tab_bench import __version__
-from tab_bench.cli import data, results, run
+from tab_bench.cli import abx, data, results, run
 from tab_bench.cli.parser import Parser
-from tab_bench.errors import InputError, TabBenchWarning
-from tab_bench.tables import printable
-
-BAD_INPUT, INTERRUPTED = 2, 130
+from tab_bench.cli.program import run_program
 
 
 def build_parser() -> Parser:
@@ -27,63 +17,10 @@ def build_parser() -> Parser:
         "exit codes: 0 all is well; 1 jobs failed or verify found problems; 2 bad input; 130 interrupted",
     )
     parser.add_argument("--version", action="version", version=f"tab-bench {__version__}")
-    for module in (data, run, results):
+    for module in (data, run, results, abx):
         module.add_commands(parser)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    gc.set_threshold(50_000)  # at the default, imports and large listings spend a tenth of their time on collecting
-    try:
-        args = build_parser().parse((sys.argv[1:] if argv is None else argv) or ["--help"])
-        with _only_stderr():
-            reply = args.handler(args)
-        if args.json:
-            import json
-
-            print(json.dumps(reply.value, allow_nan=False), flush=True)
-        else:
-            print(reply.text, flush=True)
-        return reply.exit_code
-    except InputError as error:
-        _say("error", str(error))
-        return BAD_INPUT
-    except BrokenPipeError:  # as in `tab-bench tasks | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    except OSError as error:
-        _say("error", f"{error.filename}: {error.strerror}." if error.filename else str(error))
-        return BAD_INPUT
-    except KeyboardInterrupt:
-        _say("interrupted", "finished work is kept, and the same command goes on from there.")
-        return INTERRUPTED
-    finally:
-        gc.freeze()  # spares the collection at exit
-
-
-def _say(kind: str, message: str) -> None:
-    print(f"{kind}: {printable(' '.join(message.splitlines()))}", file=sys.stderr, flush=True)
-
-
-@contextmanager
-def _only_stderr() -> Iterator[None]:
-    """While a command works, send all output to standard error, a user's model's and its C library's included."""
-
-    def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        _say("warning" if category is TabBenchWarning else category.__name__, str(message))
-
-    stdout = os.dup(1)
-    os.dup2(2, 1)
-    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = show
-            warnings.simplefilter("default", TabBenchWarning)
-            yield
-    finally:
-        signal.signal(signal.SIGTERM, on_terminate)
-        sys.stdout.flush()
-        if "ctypes" in sys.modules:  # then a C library may have left text in its own buffer
-            sys.modules["ctypes"].CDLL(None).fflush(None)
-        os.dup2(stdout, 1)
-        os.close(stdout)
+    return run_program(build_parser(), argv)

@@ -18,6 +18,9 @@ class Reply(NamedTuple):
     exit_code: int = 0
 
 
+Handler = Callable[[argparse.Namespace], Reply]
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, **kwargs: Any) -> None:
         # No abbreviations: one that works today would break when a later release adds an option.
@@ -35,19 +38,25 @@ class Parser(argparse.ArgumentParser):
         """Add a command that has commands of its own."""
         if self._commands is None:
             self._commands = self.add_subparsers(title="commands", metavar="COMMAND", required=True)
-        epilog = "example:\n" + "\n".join(f"  {line}" for line in example.splitlines())
-        return self._commands.add_parser(name, help=summary.partition("\n")[0], description=summary, epilog=epilog)
-
-    def command(
-        self, name: str, handler: Callable[[argparse.Namespace], Reply], summary: str, example: str
-    ) -> "Parser":
-        parser = self.group(name, summary, example)
-        parser.set_defaults(handler=handler, parser=parser)
-        parser.add_argument(
-            "--store", metavar="DIR", help="default: $TAB_BENCH_DATA_BASE_FOLDER, else ./tab_bench_data"
+        return self._commands.add_parser(
+            name, help=summary.partition("\n")[0], description=summary, epilog=_epilog(example)
         )
-        parser.add_argument("--json", action="store_true", help="print one JSON value, and nothing else")
-        return parser
+
+    def command(self, name: str, handler: Handler, summary: str, example: str, uses_store: bool = True) -> "Parser":
+        parser = self.group(name, summary, example)
+        store_help = "default: $TAB_BENCH_DATA_BASE_FOLDER, else ./tab_bench_data"
+        parser.add_argument("--store", metavar="DIR", help=store_help if uses_store else argparse.SUPPRESS)
+        return parser._handled_by(handler, uses_store)
+
+    @classmethod
+    def program(cls, name: str, handler: Handler, summary: str, example: str) -> "Parser":
+        """Make a program that is one command."""
+        return cls(prog=name, description=summary, epilog=_epilog(example))._handled_by(handler, uses_store=False)
+
+    def _handled_by(self, handler: Handler, uses_store: bool) -> "Parser":
+        self.set_defaults(handler=handler, parser=self, uses_store=uses_store)
+        self.add_argument("--json", action="store_true", help="print one JSON value, and nothing else")
+        return self
 
     def add_names(self, flag: str, help: str, metavar: str = "NAME") -> None:
         self.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=help)
@@ -59,13 +68,23 @@ class Parser(argparse.ArgumentParser):
         self.add_names("--algs", "names and globs (default: all)")
 
     def parse(self, argv: Sequence[str] | None) -> argparse.Namespace:
-        args, extra = self.parse_known_args(argv)
+        args, extra = (self.parse_known_args if self._commands else self.parse_known_intermixed_args)(argv)
         if extra and extra[0].startswith("-"):
             flags = [flag for action in args.parser._actions for flag in action.option_strings]
             raise unknown("option", extra[0].partition("=")[0], flags, where=f"for `{args.parser.prog}`")
         if extra:
             args.parser.error(f"unexpected argument {extra[0]!r}")
         return args
+
+
+def _epilog(example: str) -> str:
+    return "example:\n" + "\n".join(f"  {line}" for line in example.splitlines())
+
+
+def fraction(text: str) -> float:
+    if not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a number between 0 and 1, such as 0.95, got {text!r}")
+    return float(text)
 
 
 def at_least(least: int) -> Callable[[str], int]:

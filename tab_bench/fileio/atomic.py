@@ -22,6 +22,29 @@ def write_file(path: Path, content: bytes) -> None:
         staged.unlink(missing_ok=True)
 
 
+@contextmanager
+def staged_file(path: Path) -> Iterator[Path]:
+    """Yield the path of a new file that replaces `path` if the block ends well. A device or pipe is written itself."""
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "this is a folder", str(path))
+    if path.exists() and not path.is_file():
+        yield path
+        return
+    target = path.resolve()
+    staged = _hidden_sibling(target.parent, target.name[:50])
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        staged.touch()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    try:
+        yield staged
+        _sync(staged)
+        staged.replace(target)
+    finally:
+        staged.unlink(missing_ok=True)
+
+
 def write_folder(target: Path, files: Mapping[str, bytes], *, replace: bool = False) -> None:
     with staged_folder(target, replace=replace) as folder:
         for name, content in files.items():

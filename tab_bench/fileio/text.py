@@ -37,6 +37,10 @@ DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
 }
 
 
+def without_compression(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in DECOMPRESSORS else path
+
+
 def require_file(path: Path) -> None:
     if path.is_dir():
         raise InputError("this is a folder, not a file.")

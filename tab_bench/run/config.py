@@ -1,26 +1,20 @@
 """How to evaluate (`RunConfig`), and what one job may use (`Limits`)."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 from tab_bench.data.common import SplitType, as_list
 from tab_bench.data.metric_choice import MetricOption, builtin_fits, metrics_by_kind
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import InputError, unknown
+from tab_bench.errors import InputError, unknown, whole_number
+from tab_bench.units import parse_bytes, parse_seconds
 from tab_models.data.splits import Splitter
 from tab_models.metrics import check_metric, default_metrics
 
 DEFAULT_N_SPLITS = 10
 MAX_SPLITS = 100_000
-_SECONDS = {"": 1, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_BYTES = {
-    f"{prefix}{suffix}": base**power
-    for power, prefix in enumerate("kmgt", start=1)
-    for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
-}
 
 
 @dataclass(frozen=True)
@@ -140,28 +134,8 @@ class Limits:
 
     @property
     def seconds(self) -> float | None:
-        return _quantity(self.time, _SECONDS, "a time limit, such as 90s, 30m or 2h")
+        return None if self.time is None else parse_seconds(self.time)
 
     @property
     def n_bytes(self) -> float | None:
-        return _quantity(self.memory, {"": 1, **_BYTES}, "a memory limit, such as 500MB or 8GB")
-
-
-def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
-    if (
-        isinstance(value, Integral)
-        and not isinstance(value, bool)
-        and least <= int(value) <= (int(value) if most is None else most)
-    ):
-        return int(value)
-    bounds = f"of at least {least}" if most is None else f"from {least} to {most:,}"
-    raise InputError(f"{name} must be a whole number {bounds}, got {value!r}.")
-
-
-def _quantity(value: float | str | None, units: Mapping[str, float], expected: str) -> float | None:
-    if value is None:
-        return None
-    match = re.fullmatch(r"\s*(\d*\.?\d+(?:e[-+]?\d+)?)\s*([a-z]*)\s*", str(value).lower())
-    if not match or match[2] not in units:
-        raise InputError(f"{value!r} is not {expected}.")
-    return float(match[1]) * units[match[2]]
+        return None if self.memory is None else parse_bytes(self.memory)

@@ -8,16 +8,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tab_bench.machine import usable_cores
+
 
 def versions(libraries: Iterable[str]) -> dict[str, str]:
     """Return the versions of Python, of tab_bench, and of those libraries that are loaded."""
     names = sorted({"numpy", "tab_bench", *(name.partition(".")[0] for name in libraries)} - sys.stdlib_module_names)
     found = {name: getattr(sys.modules.get(name), "__version__", None) for name in names}
     return {"python": platform.python_version(), **{name: str(version) for name, version in found.items() if version}}
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache

@@ -10,9 +10,9 @@ from typing import Any
 from tab_bench.data.common import as_list, check_name
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
-from tab_bench.errors import InputError, about, count, warn
+from tab_bench.errors import InputError, about, count, warn, whole_number
 from tab_bench.run.algs import Algorithm, AlgWrapper
-from tab_bench.run.config import Limits, RunConfig, whole_number
+from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.executors.inline import InlineExecutor
 from tab_bench.run.executors.local import LocalExecutor
 from tab_bench.run.failures import Failure, failure_path

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tab_bench.data.importers.cells import MISSING_MARKS, Spelling, TextColumn, mend_typed_frame
 from tab_bench.errors import InputError, about, warn
-from tab_bench.fileio.text import DECOMPRESSORS, DelimitedText, find_column, require_file
+from tab_bench.fileio.text import DelimitedText, find_column, require_file, without_compression
 
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 
@@ -24,14 +24,14 @@ class ReadOptions(Spelling):
 
 def table_name(path: Path) -> str:
     """Return `adult` for `adult.csv.gz`."""
-    return _without_compression(path).stem
+    return without_compression(path).stem
 
 
 def read_table(
     path: Path, target: str, options: ReadOptions, categorical: Collection[str] = (), drop: Collection[str] = ()
 ) -> pd.DataFrame:
     """Read a table. The cells of the columns `categorical` and `drop` are not interpreted, so none is refused."""
-    if _without_compression(path).suffix.lower() in _PARQUET_SUFFIXES:
+    if without_compression(path).suffix.lower() in _PARQUET_SUFFIXES:
         return _read_parquet(path, options, [*categorical, *drop])
     table = DelimitedText.read(path, target if options.header else None, options.separator)
     _require_target(table, target, options)
@@ -60,10 +60,6 @@ def read_table(
     if not columns:
         raise InputError("the table has no values.")
     return pd.concat(columns, axis=1).dropna(how="all")
-
-
-def _without_compression(path: Path) -> Path:
-    return path.with_suffix("") if path.suffix.lower() in DECOMPRESSORS else path
 
 
 def _require_target(table: DelimitedText, target: str, options: ReadOptions) -> None:

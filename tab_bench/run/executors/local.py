@@ -12,9 +12,9 @@ from multiprocessing.connection import Pipe, wait
 
 import cloudpickle
 
-from tab_bench.errors import InputError
-from tab_bench.run.config import Limits, whole_number
-from tab_bench.run.environment import usable_cores
+from tab_bench.errors import InputError, whole_number
+from tab_bench.machine import usable_cores
+from tab_bench.run.config import Limits
 from tab_bench.run.executors import worker
 from tab_bench.run.failures import Cause
 from tab_bench.run.jobs import Job, Outcome, StoreError

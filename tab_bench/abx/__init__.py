@@ -1,0 +1,25 @@
+"""The ABX discrimination test: is X closer to A, which has its label, than to B, which has another?"""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tab_bench.abx.features.packing import pack
+    from tab_bench.abx.result import Result, compare
+    from tab_bench.abx.scoring import score
+    from tab_bench.abx.task import Task
+
+__all__ = ["Result", "Task", "compare", "pack", "score"]
+_MODULES = {"Result": "result", "Task": "task", "compare": "result", "pack": "features.packing", "score": "scoring"}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that a command which only lists ABX results needs no LLVM.
+    if name in _MODULES:
+        import importlib
+
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,110 @@
+"""Filters and regressors: a user's own code, in which each label's name stands for a list of values."""
+
+import ast
+import dis
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from tab_bench.abx.constraints import identifier
+from tab_bench.abx.items import Items
+from tab_bench.errors import InputError, about, unknown
+from tab_bench.fileio.text import read_text
+
+Code = str | os.PathLike[str] | Callable[..., Any]
+Variables = Mapping[str, tuple[str, int | None]]  # a label, and whose it is. None is for a bare name.
+
+A, B, X = range(3)
+
+
+def suffixed_names(items: Items, on: str, across: Sequence[str]) -> dict[str, tuple[str, int]]:
+    members = {name: {"A": A, "B": B, "X": X} for name in items.names}
+    members[on] |= {"1": A, "AX": A, "2": B}
+    for name in across:
+        members[name] |= {"1": A, "AB": A, "2": X}
+    return {f"{name}_{suffix}": (name, member) for name, own in members.items() for suffix, member in own.items()}
+
+
+class Expression:
+    """Source whose last statement is an expression, a `.py` file of that, or a function with such parameters."""
+
+    def __init__(self, kind: str, code: Code, items: Items, on: str, by: Sequence[str], across: Sequence[str]) -> None:
+        known: Variables = {**dict.fromkeys(items.names), **suffixed_names(items, on, across)}  # type: ignore[dict-item]
+        self._known = {identifier(name): meaning or (name, None) for name, meaning in known.items()}
+        self._items = items
+        if callable(code):
+            self.subject = f"the {kind} {getattr(code, '__name__', 'function')}"
+            self._function, parameters = code, inspect.signature(code).parameters.values()
+            names = [p.name for p in parameters if p.default is p.empty or p.name in self._known]
+            if odd := [name for name in names if name not in self._known]:
+                raise unknown("name", odd[0], self._known, where=f"in {self.subject}")
+        else:
+            self.subject = f"the {kind} {os.fspath(code)!r}"
+            with about(self.subject):
+                self._function, names = _compiled(os.fspath(code))
+        self._variables = {name: self._known[name] for name in names if name in self._known}
+        self.columns = [column for column, _ in self._variables.values()]
+        self.is_on_triplets = any(member is not None for _, member in self._variables.values())
+        # All three members share a `by` label, so only that needs no suffix beside names that have one.
+        self.bare = [column for column, member in self._variables.values() if member is None and column not in by]
+        if self.is_on_triplets and self.bare:
+            raise InputError(f"{self.subject} mixes {self.bare[0]!r} with names that end in _A, _B or _X. Add one.")
+
+    def values(self, members: np.ndarray) -> list[Any]:
+        """Return a value for each row of items, which are A, B and X, or one item."""
+        lists = {
+            name: self._items.labels[column].values(members[:, member or A]).tolist()
+            for name, (column, member) in self._variables.items()
+        }
+        try:
+            found = self._function(**lists)
+            found = found.tolist() if isinstance(found, np.ndarray) else found
+            found = list(found) if hasattr(found, "__iter__") and not isinstance(found, str) else None
+        except NameError as error:
+            raise unknown("name", error.name, self._known, where=f"in {self.subject}") from None
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{self.subject} failed: {type(error).__name__}: {error}") from error
+        if found is None or len(found) != len(members):
+            raise InputError(
+                f"{self.subject} must give one value for each candidate. Each name stands for a list, as in "
+                "[a == b for a, b in zip(speed_A, speed_B)]."
+            )
+        return found
+
+    def passes(self, members: np.ndarray) -> np.ndarray:
+        found = self.values(members)
+        if odd := {type(value) for value in found} - {bool, np.bool_, int}:
+            raise InputError(f"{self.subject} must give true or false, not {odd.pop().__name__}.")
+        return np.array(found, bool)
+
+
+def _compiled(source: str) -> tuple[Callable[..., Any], list[str]]:
+    if source.endswith(".dbfun"):
+        raise InputError("lookup tables are not read. Put the values into a side table, or write Python code.")
+    try:
+        tree = ast.parse(read_text(Path(source)) if source.endswith(".py") else source.strip())
+        last = tree.body.pop() if tree.body else None
+        if not isinstance(last, ast.Expr):
+            raise InputError("its last statement must be an expression.")
+        statements, result = compile(tree, "<code>", "exec"), compile(ast.Expression(last.value), "<code>", "eval")
+    except SyntaxError as error:
+        raise InputError(f"this is no Python code ({error.msg}, line {error.lineno}).") from None
+
+    def run(**namespace: Any) -> Any:
+        exec(statements, namespace)
+        return eval(result, namespace)
+
+    return run, [*_global_names(statements), *_global_names(result)]
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_NAME", "LOAD_GLOBAL"):
+            yield instruction.argval
+        elif isinstance(instruction.argval, CodeType):
+            yield from _global_names(instruction.argval)

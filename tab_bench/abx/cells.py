@@ -1,0 +1,134 @@
+"""The cells of a task, as ranges of sorted items. No triplet is ever listed.
+
+A *block* is the items that share their `by` labels. A *side* is those of a block that share their `across` labels, and
+a *group* those of a side that share their `on` label. A *link* joins a group of A to a group of X, and has a cell for
+each other group on A's side.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tab_bench.abx.coding import bounds, combine, expand, ordered, run_bounds
+from tab_bench.abx.items import Items
+from tab_bench.errors import InputError
+
+MAX_CELLS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Cells:
+    order: np.ndarray  # the items, sorted by side and group. All other item numbers are positions in this.
+    group_start: np.ndarray  # bounds of the groups among the items
+    side_start: np.ndarray  # bounds of the sides among the groups
+    side_of: np.ndarray  # for each group
+    link_a: np.ndarray  # for each link, the groups of A and X. Links between two sides are adjacent.
+    link_x: np.ndarray
+    cell_start: np.ndarray  # bounds of the links among the cells
+
+    def __len__(self) -> int:
+        return int(self.cell_start[-1])
+
+    def groups(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the groups of A, B and X for each cell."""
+        link, b = expand(self.side_start[self.side_of[self.link_a]], np.diff(self.cell_start))
+        a = self.link_a[link]
+        return a, b + (b >= a), self.link_x[link]
+
+    def sizes(self, a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+        n_items = np.diff(self.group_start)
+        return (n_items[a] - (a == x)) * n_items[b] * n_items[x]
+
+    def side_items(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return where the sides of these groups start and stop among the items."""
+        sides = self.side_of[groups]
+        return self.group_start[self.side_start[sides]], self.group_start[self.side_start[sides + 1]]
+
+    def is_used(self) -> np.ndarray:
+        """Tell for each item whether it occurs in a triplet."""
+        has_a = np.zeros(len(self.side_start) - 1, bool)
+        has_a[self.side_of[self.link_a]] = True
+        is_used = has_a[self.side_of]
+        is_used[self.link_x] = True
+        return np.repeat(is_used, np.diff(self.group_start))
+
+
+def find_cells(
+    items: Items,
+    chosen: np.ndarray,
+    on: str,
+    by: Sequence[str],
+    across: Sequence[str],
+    *,
+    max_size_group: int | None = None,
+    max_x_across: int | None = None,
+    seed: int = 0,
+) -> Cells:
+    """Sort the items `chosen` into cells, or raise `InputError` with the reason why there is none."""
+    if not len(chosen):
+        raise InputError("the task has no triplet: no item is left.")
+
+    def codes(names: Sequence[str], rows: np.ndarray) -> list[np.ndarray]:
+        return [items.labels[name].codes[rows] for name in names]
+
+    groups, _ = combine(codes([*by, *across, on], chosen), len(chosen))
+    order = ordered(groups)
+    if max_size_group is not None:
+        order = order[_sample(groups[order], max_size_group, np.random.default_rng([seed, 0]))]
+    group_start, order = run_bounds(groups[order]), chosen[order]
+    leaders = order[group_start[:-1]]
+    side_of, _ = combine(codes([*by, *across], leaders), len(leaders))
+    side_start = run_bounds(side_of)
+    n_others = np.diff(side_start)[side_of] - 1
+    if across:
+        link_a, link_x = _links_across(np.flatnonzero(n_others), codes([*by, on], leaders), codes(across, leaders))
+        if max_x_across is not None:
+            kept = _sample(link_a, max_x_across, np.random.default_rng([seed, 1]))
+            link_a, link_x = link_a[kept], link_x[kept]
+        sides = side_of[link_a], side_of[link_x]
+        by_matrix = ordered(np.minimum(*sides), np.maximum(*sides))
+        link_a, link_x = link_a[by_matrix], link_x[by_matrix]
+    else:
+        link_a = link_x = np.flatnonzero((n_others > 0) & (np.diff(group_start) > 1))
+    if not len(link_a):
+        raise InputError(f"the task has no triplet: {_reason(on, by, across, bool(n_others.any()))}.")
+    _limit(n_others[link_a].sum())
+    return Cells(order, group_start, side_start, side_of, link_a, link_x, bounds(n_others[link_a]))
+
+
+def _links_across(
+    with_b: np.ndarray, shared: list[np.ndarray], across: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pair each group that has a B with the groups that agree in `shared`, and differ in every one of `across`."""
+    keys, _ = combine(shared, len(shared[0]))
+    by_key, starts = ordered(keys), bounds(np.bincount(keys))
+    n_partners = np.diff(starts)[keys[with_b]]
+    _limit(n_partners.sum() - len(with_b))
+    owners, partners = expand(starts[keys[with_b]], n_partners)
+    a, x = with_b[owners], by_key[partners]
+    differs = np.logical_and.reduce([column[a] != column[x] for column in across])
+    return a[differs], x[differs]
+
+
+def _sample(keys: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """Return the positions of at most `most` random entries from each run of the sorted `keys`, in order."""
+    shuffled, edges = np.lexsort([rng.random(len(keys)), keys]), run_bounds(keys)
+    return np.sort(shuffled[expand(edges[:-1], np.minimum(np.diff(edges), most))[1]])
+
+
+def _limit(n_cells: int) -> None:
+    if n_cells > MAX_CELLS:
+        raise InputError(
+            f"the task has about {n_cells:,} cells, and the limit is {MAX_CELLS:,}. "
+            "Does a column that is on or across have a value of its own for nearly every item?"
+        )
+
+
+def _reason(on: str, by: Sequence[str], across: Sequence[str], has_b: bool) -> str:
+    if not has_b:
+        alike = f"items with the same {' and '.join([*by, *across])}" if by or across else "all items"
+        return f"{alike} have the same {on}, so there is no B"
+    if across:
+        return f"no A has an X with the same {' and '.join([on, *by])} but another {' and '.join(across)}"
+    return f"A and X must be two items with the same {' and '.join([on, *by])}, but there are none beside a B"

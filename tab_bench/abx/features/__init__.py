@@ -1,0 +1,1 @@
+"""From features, wherever they are, to the prepared frames of items."""

@@ -1,0 +1,126 @@
+"""Frame distances and DTW with torch, for batches of padded pairs. The cells and the counting stay on the CPU."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tab_bench.abx.coding import ordered, run_bounds
+from tab_bench.abx.kernels.layout import ANGULAR, EDITS, EUCLIDEAN, KL, MEAN_COST, Frames, Pairs, Rule, padded
+from tab_bench.errors import InputError
+from tab_models.errors import missing_extra
+
+try:
+    import torch
+except ModuleNotFoundError:
+    raise missing_extra("a device other than the CPU", "torch") from None
+
+_CPU_BYTES = 64 << 20
+
+
+class TorchEngine:
+    """`device` is `cuda`, `cuda:N`, or `torch-cpu`, which runs the same code without a GPU."""
+
+    def __init__(self, device: str, rule: Rule) -> None:
+        self._rule, self._device = rule, torch.device("cpu" if device == "torch-cpu" else device)
+        self._frames: tuple[Frames, torch.Tensor] | None = None
+        self._budget = _CPU_BYTES
+        if self._device.type == "cuda":
+            if (self._device.index or 0) >= torch.cuda.device_count():
+                raise InputError(
+                    f"torch {torch.__version__} finds no GPU {device!r}. Leave out the device to use the CPU."
+                )
+            self._budget = torch.cuda.mem_get_info(self._device.index)[0] // 4
+
+    def measure_pairs(self, frames: Frames, pairs: Pairs, out: np.ndarray) -> None:
+        if not len(pairs.first):
+            return
+        if self._frames is None or self._frames[0] is not frames:
+            self._frames = None
+            self._frames = frames, torch.from_numpy(frames.values).to(self._device)
+        # Pairs of a batch are padded to its longest, so they are sorted into classes of length a factor of 1.4 apart.
+        classes = np.ceil(2 * np.log2(np.maximum(frames.length, 1))).astype(np.int64)
+        order = ordered(classes[pairs.first], classes[pairs.second])
+        edges = run_bounds(classes[pairs.first[order]], classes[pairs.second[order]])
+        precision = torch.get_float32_matmul_precision()
+        torch.set_float32_matmul_precision("highest")  # TF32 keeps three digits of a cosine
+        try:
+            for alike in np.split(order, edges[1:-1]):
+                self._measure_alike(frames, self._frames[1], Pairs(*(column[alike] for column in pairs)), out)
+        finally:
+            torch.set_float32_matmul_precision(precision)
+
+    def _measure_alike(self, frames: Frames, values: torch.Tensor, pairs: Pairs, out: np.ndarray) -> None:
+        n, m = (int(frames.length[items].max()) for items in (pairs.first, pairs.second))
+        pair_bytes = values.element_size() * ((n + m) * (values.shape[1] + 16) + n * m * 6)
+        if self._rule.metric != ANGULAR:
+            pair_bytes += values.element_size() * 3 * m * values.shape[1]
+        start = 0
+        while start < len(pairs.first):
+            size = max(1, self._budget // pair_bytes)
+            first, second, forward, backward = (column[start : start + size] for column in pairs)
+            try:
+                (x, n_x), (y, n_y) = _gather(frames, values, first, n), _gather(frames, values, second, m)
+                found = _align(_frame_distances(x, y, frames.dim, self._rule.metric), n_x, n_y, self._rule.alignment)
+            except torch.cuda.OutOfMemoryError:
+                if size == 1:
+                    raise MemoryError(f"the GPU has no room for two items of {n} and {m} frames") from None
+                self._budget //= 2
+                continue
+            out[forward], reverse = found.cpu().numpy()
+            out[backward[backward >= 0]] = reverse[backward >= 0]
+            start += size
+
+
+def _gather(frames: Frames, values: torch.Tensor, items: np.ndarray, n: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return (items, n, width) frames, padded with each item's last, and the items' lengths."""
+    start, length = (torch.from_numpy(column[items]).to(values.device) for column in (frames.start, frames.length))
+    return values[start[:, None] + torch.minimum(torch.arange(n, device=values.device), length[:, None] - 1)], length
+
+
+def _frame_distances(x: torch.Tensor, y: torch.Tensor, dim: int, metric: int) -> torch.Tensor:
+    if metric == ANGULAR:
+        cosines = torch.bmm(x, y.transpose(1, 2))
+        is_parallel = 1 - cosines.abs() <= 2 * torch.finfo(x.dtype).eps
+        return torch.where(is_parallel, (cosines < 0).to(x.dtype), cosines.arccos() / math.pi)
+    rows = []
+    for frame in torch.split(x, 1, dim=1):  # differences, since expanding them into products would cancel digits
+        gaps = frame - y
+        others = gaps[..., padded(dim) : padded(dim) + dim] if metric == KL else gaps[..., :dim]
+        rows.append((gaps[..., :dim] * others).sum(dim=2))
+    sums = torch.stack(rows, dim=1)
+    return sums / 2 if metric == KL else sums.sqrt() if metric == EUCLIDEAN else (sums > 0).to(x.dtype)
+
+
+def _align(costs: torch.Tensor, n_rows: torch.Tensor, n_columns: torch.Tensor, alignment: int) -> torch.Tensor:
+    """Return (2, pairs): each distance, and that with rows and columns swapped. One step fills an antidiagonal."""
+    n_pairs, n, m = costs.shape
+    costs = costs.permute(1, 2, 0).flip(1).contiguous()
+    # Each is (cost, path length, swapped path length) by row and pair. Row 0 is the border above the matrix.
+    before, last = costs.new_full((2, 3, n + 1, n_pairs), math.inf)
+    before[:, 0] = 0
+    if alignment == EDITS:
+        last[0, :2] = 1
+    found, pairs, ends = (
+        costs.new_zeros((3, n_pairs)),
+        torch.arange(n_pairs, device=costs.device),
+        n_rows + n_columns - 2,
+    )
+    for k in range(n + m - 1):
+        low, high = max(0, k - m + 1), min(n, k + 1)
+        here = costs.diagonal(m - 1 - k).T
+        diagonal, up, left = before[:, low:high], last[:, low:high], last[:, low + 1 : high + 1]
+        new: Any = torch.full_like(last, math.inf)
+        cells, side = new[:, low + 1 : high + 1], torch.minimum(left[0], up[0])
+        if alignment == EDITS:
+            new[0, 0] = new[0, k + 2 : k + 3] = k + 2
+            cells[0] = torch.minimum(diagonal[0] + here, side + 1)
+        else:
+            steps = torch.stack(
+                [torch.where(left[0] <= up[0], left[1], up[1]), torch.where(up[0] <= left[0], up[2], left[2])]
+            )
+            cells[0] = torch.minimum(diagonal[0], side) + here
+            cells[1:] = torch.where(diagonal[0] <= side, diagonal[1:], steps) + 1
+        found = torch.where(ends == k, new[:, n_rows, pairs], found)
+        before, last = last, new
+    return found[0] / found[1:] if alignment == MEAN_COST else found[0].expand(2, -1)

@@ -1,0 +1,203 @@
+"""Reading items from `.item`, CSV and JSON Lines files and from tables in memory, with their side tables."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tab_bench.abx.items import MISSING, Column, Items, Spans
+from tab_bench.errors import InputError, about
+from tab_bench.fileio.text import DelimitedText, read_text, without_compression
+
+SPAN_COLUMNS = ("file", "onset", "offset")
+_HEADER = re.compile(r"^[ \t]*#?file[ \t]+onset[ \t]+offset(?=\s|$)", re.IGNORECASE | re.MULTILINE)
+_NO_SIDE_TABLES = {"item", "csv", "jsonl", "gz", "abx", "distance", "score", "features", "h5f", "h5", "txt", "tsv"}
+_FLOAT_DIGITS = 15
+
+
+class _Table(NamedTuple):
+    header: list[str]
+    columns: Sequence[Sequence[Any]]  # text, or UTF-8
+    lines: np.ndarray
+
+
+def read_items(source: Any) -> Items:
+    """Take a path, a DataFrame or a mapping of columns."""
+    if isinstance(source, Items):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        with about("the item table"):
+            return _items(_from_memory(source), "the item table", "row")
+    path = Path(source)
+    plain = without_compression(path)
+    with about(path):
+        text = read_text(path)
+        if plain.suffix.lower() in (".jsonl", ".ndjson"):
+            table = _from_json_lines(text)
+        else:
+            header = _HEADER.search(_unix_lines(text[:100_000]))
+            table = _from_text(path, text, header.start() if header else None, "onset")
+        items = _items(table, str(path), "line")
+        if items.spans is None and plain.suffix.lower() == ".item":
+            raise InputError("the header must start with `#file onset offset`.")
+    return Items(items.origin, _with_side_tables(items.labels, plain), items.spans, items.lines)
+
+
+def _unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _from_text(path: Path, text: str, header_at: int | None, key_column: str) -> _Table:
+    """Split at runs of blanks from `header_at` on. Without that, or if tabs part labels with spaces, read a CSV."""
+    separator = None
+    if header_at is not None:
+        text = _unix_lines(text)
+        # As bytes, because text would also be split at blanks that can be part of a label, such as U+00A0.
+        content, n_above = text[header_at:].encode(), text.count("\n", 0, header_at)
+        cells, widths = content.split(), _cells_per_line(content)
+        lines = np.flatnonzero(widths)
+        width, uneven = int(widths[0]), lines[widths[lines] != widths[0]]
+        has_tabs = b"\t" in content[: content.find(b"\n")]
+        if not len(uneven) and not (has_tabs and re.search(rb"[^\s] +[^\s]", content) and b"\t\t" in content):
+            columns = [cells[width + j :: width] for j in range(width)]
+            return _Table([cell.decode() for cell in cells[:width]], columns, lines[1:] + n_above + 1)
+        if len(uneven) and (not has_tabs or content.split(b"\n")[uneven[0]].count(b"\t") != width - 1):
+            line = uneven[0] + n_above + 1
+            raise InputError(f"line {line} has {widths[uneven[0]]} fields, but the header has {width}.")
+        separator = "\t"
+    table = DelimitedText.read(path, key_column, separator)
+    names = [name for name in table.header if name]
+    records = list(table.records(names))
+    return _Table(names, [[row[name] for _, row in records] for name in names], np.array([n for n, _ in records]))
+
+
+def _cells_per_line(content: bytes) -> np.ndarray:
+    characters = np.frombuffer(b"\n" + content + b"\n", np.uint8)
+    is_blank = (characters == 32) | (characters - 9 < 5)  # wraps around below 9
+    starts = np.flatnonzero(is_blank[:-1] > is_blank[1:])
+    return np.diff(starts.searchsorted(np.flatnonzero(characters == 10)))
+
+
+def _from_json_lines(text: str) -> _Table:
+    records = dict(json_lines(text, parse_float=str))
+    header = list(dict.fromkeys(name for record in records.values() for name in record))
+    columns = [[_text(record.get(name)) for record in records.values()] for name in header]
+    return _Table(header, columns, np.array(list(records)))
+
+
+def json_lines(text: str, **options: Any) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(_unix_lines(text).split("\n"), start=1):
+        if line.strip():
+            try:
+                yield number, {**json.loads(line, **options)}
+            except (ValueError, TypeError, RecursionError) as error:
+                raise InputError(f"line {number} is no JSON object ({error}).") from error
+
+
+def _from_memory(table: Any) -> _Table:
+    if not isinstance(table, Mapping) and not hasattr(table, "columns"):
+        raise InputError(f"expected a path, a DataFrame or a mapping of columns, got {type(table).__name__}.")
+    header = list(table if isinstance(table, Mapping) else table.columns)
+    _refuse_twins(list(map(str, header)))
+    # numpy's own scalars print as they were typed, whatever their precision.
+    arrays = (table[name].to_numpy() if hasattr(table[name], "to_numpy") else table[name] for name in header)
+    columns = [[_text(cell) for cell in array] for array in arrays]
+    if len(set(map(len, columns))) > 1:
+        raise InputError("the columns differ in length.")
+    return _Table(list(map(str, header)), columns, np.arange(len(columns[0]) if columns else 0))
+
+
+def _text(cell: Any) -> str:
+    text = str(cell)
+    return "" if not isinstance(cell, str) and text in ("None", "nan", "<NA>", "NaT") else text
+
+
+def _refuse_twins(names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        raise InputError(f"two columns are called {next(name for name in names if names.count(name) > 1)!r}.")
+
+
+def _items(table: _Table, origin: str, line_word: str) -> Items:
+    if not len(table.lines):
+        raise InputError("it lists no item.")
+    names = [name.removeprefix("#") for name in table.header]
+    _refuse_twins(names)
+    folded = [name.casefold() for name in names]
+    located = [folded.index(name) for name in SPAN_COLUMNS if name in folded]
+    if "onset" in folded and "offset" in folded and len(located) < 3:
+        raise InputError("it has onsets and offsets, but no column `#file`.")
+    located = located if len(located) == 3 else []
+    marked = [j for j, name in enumerate(table.header) if name.startswith("#") and j not in located]
+    first_label = marked[0] if marked and located == [0, 1, 2] else 0
+    labels = {names[j]: Column.of(table.columns[j]) for j in range(first_label, len(names)) if j not in located}
+    spans = _spans([table.columns[j] for j in located], table.lines, line_word) if located else None
+    return Items(origin, labels, spans, table.lines, line_word)
+
+
+def _spans(columns: Sequence[Sequence[Any]], lines: np.ndarray, word: str) -> Spans:
+    files, onsets, offsets = columns
+    times, exact = np.empty((2, len(lines))), dict[tuple[int, int], str]()
+    for side, cells in enumerate((onsets, offsets)):
+        try:
+            times[side] = np.fromiter(map(float, cells), float, len(cells))
+        except ValueError:
+            cells = [_decoded(cell).replace(",", ".") for cell in cells]
+            times[side] = [_number(cell) for cell in cells]
+        if len(bad := np.flatnonzero(~np.isfinite(times[side]))):
+            raise InputError(
+                f"{word} {lines[bad[0]]}: the {SPAN_COLUMNS[side + 1]} {_decoded(cells[bad[0]])!r} is no number."
+            )
+        if max(map(len, cells)) > _FLOAT_DIGITS:
+            exact |= {(side, i): _decoded(cell) for i, cell in enumerate(cells) if len(cell) > _FLOAT_DIGITS}
+    column = Column.of(files, typed=False)
+    if len(bad := np.flatnonzero(column.codes == MISSING)):
+        raise InputError(f"{word} {lines[bad[0]]} names no file.")
+    return Spans(column, times, exact)
+
+
+def _decoded(cell: str | bytes) -> str:
+    return cell if isinstance(cell, str) else cell.decode()
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell)
+    except ValueError:
+        return np.nan
+
+
+def _with_side_tables(labels: Mapping[str, Column], path: Path) -> dict[str, Column]:
+    """Add the columns of each `<stem>.<label>`, whose first column is that label. They may have side tables too."""
+    labels, pending = dict(labels), list(labels)
+    for name in pending:
+        side = path.parent / f"{path.stem}.{name}"
+        if name.lower() in _NO_SIDE_TABLES or "/" in name or side == path or not os.path.isfile(side):
+            continue
+        with about(side):
+            text = read_text(side)
+            header = re.search(rf"^[ \t]*#?{re.escape(name)}[ \t]", _unix_lines(text), re.MULTILINE)
+            table = _from_text(side, text, header.start() if header else None, name)
+            names = [cell.removeprefix("#") for cell in table.header]
+            if names[0] != name:
+                raise InputError(f"the first column of this side table must be {name!r}, not {names[0]!r}.")
+            _refuse_twins([*labels, *names[1:]])
+            rows = _matching_rows(labels[name], table)
+        for added, cells in zip(names[1:], table.columns[1:], strict=True):
+            column = Column.of(cells)
+            labels[added] = Column(column.levels, np.append(column.codes, MISSING)[rows])
+        pending += names[1:]
+    return labels
+
+
+def _matching_rows(label: Column, table: _Table) -> np.ndarray:
+    """Return each item's row in a side table, or `MISSING`."""
+    is_text = any(isinstance(level, str) for level in label.levels)
+    rows: dict[Any, int] = {}
+    for row, cell in enumerate(map(_decoded, table.columns[0])):
+        if rows.setdefault(cell if is_text else _number(cell), row) != row:
+            raise InputError(f"line {table.lines[row]} lists {cell!r} a second time.")
+    return np.array([*(rows.get(level, MISSING) for level in label.levels), MISSING])[label.codes]

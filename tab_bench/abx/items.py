@@ -1,0 +1,104 @@
+"""A table of items: stretches of files, with labels."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tab_bench.errors import InputError, count, warn
+from tab_bench.fileio.text import find_column
+
+MISSING = -1
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+(e[-+][0-9][0-9])?)?")
+_ANY_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class Column:
+    """The sorted distinct values of a label, and each row's position among them."""
+
+    levels: np.ndarray  # of Python's own int, float or str
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, cells: Sequence[Any], *, typed: bool = True) -> "Column":
+        """Make a column of text or UTF-8 cells, where an empty one is missing. It holds numbers if no cell changes."""
+        numbers = {cell: i for i, cell in enumerate(dict.fromkeys(cells))}
+        codes = np.fromiter(map(numbers.__getitem__, cells), np.int64, len(cells))
+        return cls.of_distinct([cell if isinstance(cell, str) else cell.decode() for cell in numbers], codes, typed)
+
+    @classmethod
+    def of_distinct(cls, texts: Sequence[str], codes: np.ndarray, typed: bool) -> "Column":
+        filled = [text for text in texts if text]
+        values: Sequence[Any] = filled
+        if typed and all(map(_INTEGER.fullmatch, filled)):
+            values = list(map(int, filled))
+        elif typed and all(map(_DECIMAL.fullmatch, filled)) and len(set(map(float, filled))) == len(filled):
+            values = list(map(float, filled))
+        keys = [(float(text), text) for text in filled] if values is filled and _all_numbers(filled) else values
+        order = sorted(range(len(filled)), key=keys.__getitem__)
+        rank = {filled[i]: position for position, i in enumerate(order)}
+        recoded = np.array([rank.get(text, MISSING) for text in texts], np.int64)[codes]
+        return cls(np.array([values[i] for i in order], object), recoded)
+
+    def at(self, rows: np.ndarray) -> "Column":
+        return Column(self.levels, self.codes[rows])
+
+    def values(self, rows: Any = slice(None)) -> np.ndarray:
+        return np.append(self.levels, [None])[self.codes[rows]]
+
+
+def _all_numbers(texts: Sequence[str]) -> bool:
+    return all(map(_ANY_NUMBER.fullmatch, texts))
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Where the items lie. `exact` has the times that were written with more digits than a float keeps."""
+
+    files: Column
+    times: np.ndarray  # (2, items): onsets and offsets
+    exact: Mapping[tuple[int, int], str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Items:
+    origin: str  # what messages call the table
+    labels: Mapping[str, Column]
+    spans: Spans | None  # None if the features have one entry for each item
+    lines: np.ndarray  # each item's line in its file, or row in its table
+    line_word: str = "line"
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(self.labels)
+
+    def name_of(self, column: str) -> str:
+        """Return the label that a user means by `column`, with or without its `#`."""
+        try:
+            return find_column(str(column).removeprefix("#"), self.names)
+        except InputError as error:
+            raise InputError(f"{self.origin}: {error}") from None
+
+    def describe(self, item: int) -> str:
+        place = f"{self.origin}, {self.line_word} {self.lines[item]}"
+        if self.spans is None:
+            return f"the item of {place}"
+        onset, offset = self.spans.times[:, item].tolist()
+        return f"the item of {place} ({self.spans.files.values(item)} from {onset!r} to {offset!r})"
+
+    def labelled(self, names: Sequence[str]) -> np.ndarray:
+        """Return the items that have all of these labels, and warn of the others."""
+        is_whole = np.ones(len(self), bool)
+        for name in names:
+            if len(lacking := np.flatnonzero(is_whole & (self.labels[name].codes == MISSING))):
+                warn(f"left out {count(len(lacking), 'item')} with no {name}, such as {self.describe(lacking[0])}.")
+                is_whole[lacking] = False
+        return np.flatnonzero(is_whole)

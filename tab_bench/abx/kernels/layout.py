@@ -1,0 +1,75 @@
+"""The values that kernels take, and the sizes that suit this CPU."""
+
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+import numpy as np
+from numpy.typing import DTypeLike
+
+CPU_FEATURES = llvm.get_host_cpu_features().flatten()
+LANES = 16 if "+avx512f" in CPU_FEATURES else 8
+TILE_ROWS, TILE_COLUMNS = 4, LANES // 4  # the frames of one pair whose distances fill a vector
+STRIP_ROWS = 8  # the frames that meet one frame of a panel at once
+OVERRUN = 16  # kernels read this many rows or values past the last one, and discard what they find
+
+ANGULAR, EUCLIDEAN, IDENTICAL, KL = range(4)
+MEAN_COST, TOTAL_COST, EDITS = range(3)
+SKIP, CHECK_ONLY = -2, -1  # in place of the row that a frame is copied to
+
+
+class Frames(NamedTuple):
+    """Prepared frames, and where each item's are. A row is zero after its `dim` values, up to a whole vector."""
+
+    values: np.ndarray  # (rows, width). For KL, the logarithms follow after `padded(dim)` columns.
+    start: np.ndarray
+    length: np.ndarray
+    dim: int
+
+
+class Rule(NamedTuple):
+    metric: int  # between two frames
+    alignment: int  # between two items
+
+
+class Rows(NamedTuple):
+    """Rows of distances in one flat array: from the item `x` to the items `left:right`, stored from `offset` on.
+
+    The rows `first:stop` form one matrix with this row. A pair that occurs in two of them is computed once.
+    """
+
+    x: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    offset: np.ndarray
+    first: np.ndarray
+    stop: np.ndarray
+
+
+class Pairs(NamedTuple):
+    """Pairs of items, and where their distances go: with `first` on the rows of the DTW, and with `second` (or -1)."""
+
+    first: np.ndarray
+    second: np.ndarray
+    forward: np.ndarray
+    backward: np.ndarray
+
+
+class Tally(NamedTuple):
+    """For each row: the group of its A items, the groups `first:stop` that B comes from, and its first cell."""
+
+    group: np.ndarray
+    first: np.ndarray
+    stop: np.ndarray
+    cell: np.ndarray
+
+
+def padded(dim: int) -> int:
+    return -(-dim // LANES) * LANES
+
+
+def aligned(n_rows: int, width: int, dtype: DTypeLike) -> np.ndarray:
+    """Like `np.empty`, but on a cache line's edge: a vector that straddles two lines takes two loads."""
+    size = np.dtype(dtype).itemsize
+    flat = np.empty(n_rows * width + 64 // size, dtype)
+    skip = -flat.ctypes.data % 64 // size
+    return flat[skip : skip + n_rows * width].reshape(n_rows, width)

@@ -1,0 +1,126 @@
+"""A vector of `LANES` floats for numba, with arithmetic, comparisons and the few functions that the kernels need.
+
+LLVM vectorises the loops of DTW only in part when left to itself. Addresses count an array's values in C order.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from tab_bench.abx.kernels.layout import LANES
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: types.Type) -> None:
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), LANES))
+
+
+def address(context: Any, builder: Any, kind: types.Array, array: Any, at: Any) -> Any:
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
+
+
+def read(builder: Any, pointer: Any, vector: ir.VectorType) -> Any:
+    return builder.load(builder.bitcast(pointer, vector.as_pointer()), align=4, typ=vector)
+
+
+def write(builder: Any, pointer: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=4)
+
+
+def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes)))
+
+
+def repeat(builder: Any, value: Any, n_lanes: int = LANES) -> Any:
+    vector = builder.insert_element(ir.Constant(ir.VectorType(value.type, n_lanes), None), value, ir.IntType(32)(0))
+    return shuffle(builder, vector, vector, [0] * n_lanes)
+
+
+def llvm_function(builder: Any, name: str, *values: Any) -> Any:
+    kind = values[0].type
+    signature = ir.FunctionType(kind, [kind] * len(values))
+    full_name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), values)
+
+
+def _elementwise(function: Any, n_args: int, emit: Callable[..., Any], is_test: bool = False) -> None:
+    """Let `function` take vectors. A number beside a vector stands for a vector of that number."""
+
+    def floats(kinds: Any) -> Vector | None:
+        return next((kind for kind in kinds if isinstance(kind, Vector) and kind.dtype != types.boolean), None)
+
+    def result(*kinds: Any) -> Vector | None:
+        return floats(kinds) and (Vector(types.boolean) if is_test else floats(kinds))
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        dtype = getattr(floats(signature.args), "dtype", None)
+        pairs = zip(signature.args, args, strict=True)
+        return emit(
+            builder,
+            *(v if isinstance(k, Vector) else repeat(builder, context.cast(builder, v, k, dtype)) for k, v in pairs),
+        )
+
+    typers = [lambda a: result(a), lambda a, b: result(a, b), lambda a, b, c: result(a, b, c)]
+    type_callable(function)(lambda context: typers[n_args - 1])
+    for position in range(min(n_args, 2)):
+        lower_builtin(function, *[types.Number] * position, Vector, *[types.Any] * (n_args - position - 1))(lower)
+
+
+def _vector_function(n_args: int, emit: Callable[..., Any]) -> Any:
+    def function(*args: Any) -> Any:
+        raise NotImplementedError("this works only inside a kernel")
+
+    _elementwise(function, n_args, emit)
+    return function
+
+
+_elementwise(operator.add, 2, ir.IRBuilder.fadd)
+_elementwise(operator.sub, 2, ir.IRBuilder.fsub)
+_elementwise(operator.mul, 2, ir.IRBuilder.fmul)
+_elementwise(operator.truediv, 2, ir.IRBuilder.fdiv)
+_elementwise(operator.lt, 2, lambda builder, a, b: builder.fcmp_ordered("<", a, b), is_test=True)
+_elementwise(operator.le, 2, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), is_test=True)
+where = _vector_function(3, ir.IRBuilder.select)
+minimum = _vector_function(2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+multiply_add = _vector_function(3, lambda builder, *values: llvm_function(builder, "fmuladd", *values))
+absolute = _vector_function(1, lambda builder, a: llvm_function(builder, "fabs", a))
+root = _vector_function(1, lambda builder, a: llvm_function(builder, "sqrt", a))
+
+
+@intrinsic
+def load(typing_context: Any, array: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return read(builder, address(context, builder, array, *args), context.get_value_type(signature.return_type))
+
+    return Vector(array.dtype)(array, types.intp), generate
+
+
+@intrinsic
+def store(typing_context: Any, array: Any, at: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        write(builder, address(context, builder, array, *args[:2]), args[2])
+
+    return types.void(array, types.intp, Vector(array.dtype)), generate
+
+
+@intrinsic
+def full(typing_context: Any, like: Any, value: Any) -> Any:
+    """Return a vector of `value`, with the dtype of an array or vector."""
+    return Vector(like.dtype)(like, like.dtype), lambda context, builder, signature, args: repeat(builder, args[1])
+
+
+@intrinsic
+def lane_of(typing_context: Any, vector: Any, lane: Any) -> Any:
+    return vector.dtype(vector, types.intp), lambda context, builder, signature, args: builder.extract_element(*args)

@@ -1,0 +1,184 @@
+"""Direct scoring: from a task and features to the error of each cell, without listing triplets."""
+
+import re
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tab_bench.abx import distances
+from tab_bench.abx.batches import Batch, Batches
+from tab_bench.abx.cell_table import CellTable
+from tab_bench.abx.cells import Cells, find_cells
+from tab_bench.abx.coding import run_bounds
+from tab_bench.abx.counting import count_allowed, count_errors
+from tab_bench.abx.features.loading import Cutting, Loader
+from tab_bench.abx.features.pool import FramePool, default_budget
+from tab_bench.abx.features.preparing import POOLINGS, Preparation
+from tab_bench.abx.features.slicing import parse_frequency
+from tab_bench.abx.features.sources import open_source
+from tab_bench.abx.kernels.layout import OVERRUN, Frames, Pairs, Rule
+from tab_bench.abx.result import Result
+from tab_bench.abx.task import Task
+from tab_bench.abx.workers import Workers
+from tab_bench.errors import InputError, unknown
+from tab_bench.machine import usable_memory
+from tab_bench.units import parse_bytes
+
+_MeasurePairs = Callable[[Frames, Pairs, np.ndarray], None]
+
+
+def score(
+    task: Task,
+    features: Any,
+    *,
+    frequency: float | str | None = None,
+    distance: str | Callable[[np.ndarray, np.ndarray], Any] = "angular",
+    pooling: str | None = None,
+    drop_last_frame: bool = False,
+    times: Any = None,
+    group: str | None = None,
+    threads: int | None = None,
+    device: str = "cpu",
+    max_memory: int | str | None = None,
+    progress: bool = True,
+) -> Result:
+    """Return the ABX error of `features` on `task`.
+
+    `features` is a folder, an h5features or units file, or maps files' names to (frames, dim) arrays. For items
+    without files it has an entry for each item. `frequency` is the frames a second; without it, stored `times` choose
+    an item's frames. `distance` is a name, or a function of two items' frames. Frames beyond `max_memory` bytes wait in
+    a temporary file.
+    """
+    if not isinstance(task, Task):
+        raise InputError("score takes a Task, as in abx.score(abx.Task('data.item', on='phone'), 'features/').")
+    if pooling is not None and pooling not in POOLINGS:
+        raise unknown("pooling", pooling, POOLINGS)
+    name = getattr(distance, "__name__", "own") if callable(distance) else distances.distance_name(distance)
+    rule = None if callable(distance) else distances.DISTANCES[name]
+    rate = None if frequency is None else parse_frequency(frequency)
+    budget = default_budget() if max_memory is None else int(min(parse_bytes(max_memory), usable_memory()))
+    measure_pairs = _other_engine(distance, rule, device)
+    with Workers(threads, progress) as workers:
+        cells = task_cells(task)
+        cutting = Cutting(rate=rate, drop_last_frame=bool(drop_last_frame), pooling=pooling)
+        loader = Loader(task.items, cells.order, cells.is_used(), cutting, Preparation(rule and rule.metric))
+        if task.items.spans is None:
+            pool = loader.from_entries(features, budget, workers)
+        else:
+            with closing(open_source(features, group=group, times=times)) as source:
+                pool = loader.from_source(source, budget, workers)
+        with closing(pool):
+            counts = _Scorer(task, cells, pool, rule, measure_pairs, workers).run()
+    settings = {
+        "distance": name,
+        "frequency": rate and float(rate),
+        "pooling": pooling,
+        "drop_last_frame": drop_last_frame,
+    }
+    return Result(_table(task, cells, counts), {**task.settings(), **settings})
+
+
+def task_cells(task: Task) -> Cells:
+    labels = [task.on, *task.by, *task.across, *(name for rule in task.constraints for name in rule.columns)]
+    caps = {"max_size_group": task.max_size_group, "max_x_across": task.max_x_across}
+    return find_cells(task.items, task.items.labelled(labels), task.on, task.by, task.across, **caps, seed=task.seed)
+
+
+def _other_engine(distance: Any, rule: Rule | None, device: str) -> _MeasurePairs | None:
+    if str(device) == "cpu":
+        return partial(distances.measure_with, distance) if rule is None else None
+    if not re.fullmatch(r"cuda(:\d{1,3})?|torch-cpu", str(device)):
+        raise InputError(f"the device must be cpu, cuda or cuda:N, not {device!r}.")
+    if rule is None:
+        raise InputError("a distance of your own runs on the CPU. Leave out the device.")
+    from tab_bench.abx.gpu import TorchEngine
+
+    return TorchEngine(str(device), rule).measure_pairs
+
+
+class _Scorer:
+    def __init__(
+        self,
+        task: Task,
+        cells: Cells,
+        pool: FramePool,
+        rule: Rule | None,
+        other: _MeasurePairs | None,
+        workers: Workers,
+    ) -> None:
+        self._task, self._cells, self._pool, self._rule, self._other, self._workers = (
+            task,
+            cells,
+            pool,
+            rule,
+            other,
+            workers,
+        )
+        self._counts, self._adding = np.zeros((1 + bool(task.constraints), len(cells)), np.int64), threading.Lock()
+
+    def run(self) -> np.ndarray:
+        """Return each cell's errors in halves and, with constraints, its size."""
+        pool, workers = self._pool, self._workers
+        batches = Batches(self._cells, pool.length, pool.dim, pool.rows_at_once)
+        workers.start("Scoring", batches.total_work)
+        room = np.empty(0, pool.dtype if self._rule else np.float64)
+        for batch in batches:
+            if len(room) < batch.n_distances + OVERRUN:
+                room = np.zeros(batch.n_distances + OVERRUN, room.dtype)
+            steps = batch.steps(workers.n_threads)
+            # Most of the time goes into the distances, unless Python checks each triplet.
+            share = 0.2 if self._task.constraints else 0.9
+            if self._other is None:
+                frames = pool.take(batch.items()) if pool.is_on_disk else pool.held
+                workers.run(partial(self._measure, frames, batch, room), [(share * work, rows) for work, rows in steps])
+            else:
+                self._measure_elsewhere(self._other, batch, room, share)
+            workers.run(partial(self._count, batch, room), [((1 - share) * work, rows) for work, rows in steps])
+        return self._counts
+
+    def _measure(self, frames: Frames, batch: Batch, out: np.ndarray, rows: tuple[int, int]) -> None:
+        assert self._rule
+        for start, stop in pairwise((rows[0] + run_bounds(batch.in_panels[slice(*rows)])).tolist()):
+            if batch.in_panels[start]:
+                distances.measure_panels(frames, self._rule, batch.rows, start, stop, out)
+            else:
+                pairs = distances.list_pairs(batch.rows, start, stop, len(frames.start))
+                distances.measure_pairs(frames, self._rule, pairs, out)
+
+    def _measure_elsewhere(self, measure: _MeasurePairs, batch: Batch, out: np.ndarray, share: float) -> None:
+        """One thread feeds a GPU in large steps, or a user's function in small ones."""
+        frames = self._pool.take(batch.items())
+        for work, (start, stop) in batch.steps(1, scale=1000 if self._rule else 0.05):
+            try:
+                measure(frames, distances.list_pairs(batch.rows, start, stop, len(frames.start)), out)
+            except distances.NotANumberError as error:
+                x, other = (self._task.items.describe(self._cells.order[item]) for item in error.args)
+                raise InputError(f"the distance gave NaN between {x} and {other}.") from None
+            self._workers.advance(share * work)
+
+    def _count(self, batch: Batch, room: np.ndarray, rows: tuple[int, int]) -> None:
+        part, tally, cells = batch.part(*rows)
+        counts = np.zeros_like(self._counts[:, cells])
+        if self._task.constraints:
+            count_allowed(self._cells, part, tally, room, self._task.constraints, counts)
+        else:
+            count_errors(self._cells, part, tally, room, counts[0])
+        with self._adding:
+            self._counts[:, cells] += counts
+
+
+def _table(task: Task, cells: Cells, counts: np.ndarray) -> CellTable:
+    a, b, x = cells.groups()
+    sizes = counts[1] if task.constraints else cells.sizes(a, b, x)
+    if not sizes.any():
+        raise InputError("the task has no triplet that meets its constraints.")
+    with np.errstate(invalid="ignore"):
+        errors = counts[0] / (2 * sizes)
+    leaders = cells.order[cells.group_start[:-1]]
+    labels = {name: task.items.labels[name].at(leaders) for name in (task.on, *task.by, *task.across)}
+    return CellTable(task.on, task.by, task.across, labels, a, b, x, errors, sizes)

@@ -1,0 +1,130 @@
+"""An ABX task: which items are compared, and how the cells' errors are averaged."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from tab_bench.abx.constraints import Constraint
+from tab_bench.abx.item_files import read_items
+from tab_bench.abx.items import Items
+from tab_bench.errors import InputError, unknown, whole_number
+
+Names = str | Iterable[str] | None
+Levels = Iterable[str | Iterable[str]] | None
+
+SPEAKER_COLUMNS = ("speaker", "talker")
+
+
+class Task:
+    """X has the `on` label of A, and B has another. All three share their `by` labels; in each `across` label, A and
+    B agree and X differs.
+
+    `items` is an item file, a DataFrame or a mapping of columns. `levels` are averaged out one after another, and a
+    tuple of columns all at once; without them, each cell counts the same, or with `weighted` each triplet.
+    `max_size_group` caps the items of A, B and X in a cell, and `max_x_across` the `across` values of X for an A.
+    A triplet must meet all `constraints`, and have three different values in each column of `all_different`.
+    """
+
+    def __init__(
+        self,
+        items: Any,
+        on: str,
+        by: Names = None,
+        across: Names = None,
+        *,
+        levels: Levels = None,
+        weighted: bool = False,
+        max_size_group: int | None = None,
+        max_x_across: int | None = None,
+        seed: int = 0,
+        constraints: str | Callable[..., Any] | Iterable[str | Callable[..., Any]] = (),
+        all_different: Names = None,
+    ) -> None:
+        self.items = read_items(items)
+        self.on, self.by, self.across = roles(self.items, on, by, across)
+        self.levels, self.weighted = (
+            parse_levels(levels, weighted, [*self.by, *self.across], self.items.name_of),
+            weighted,
+        )
+        self.max_size_group = _cap("max_size_group", max_size_group, 2)
+        self.max_x_across = _cap("max_x_across", max_x_across, 1) if self.across else None
+        self.seed = whole_number("the seed", seed, 0)
+        self.all_different = _names(self.items, all_different)
+        given = [constraints] if isinstance(constraints, str) or callable(constraints) else list(constraints)
+        self.constraints = [Constraint(rule, self.items) for rule in given]
+        self.constraints += [Constraint.all_different(name, self.items) for name in self.all_different]
+
+    @classmethod
+    def zerospeech(cls, items: Any, speaker: str = "within", context: str = "within", **options: Any) -> "Task":
+        """One of ZeroSpeech's four conditions on `phone`. It takes the keyword arguments of `Task`."""
+        for name, value, choices in (
+            ("speaker", speaker, ("within", "across")),
+            ("context", context, ("within", "any")),
+        ):
+            if value not in choices:
+                raise unknown(f"{name} condition", value, choices)
+        items = read_items(items)
+        if "phone" not in map(str.casefold, items.names):
+            raise InputError(
+                f"{items.origin} has no column `phone` for the ZeroSpeech conditions. Name the label to tell apart "
+                f"with --on: {', '.join(items.names)}."
+            )
+        # The 2015 challenge had other names.
+        who = next((name for name in SPEAKER_COLUMNS if name in items.labels), "speaker")
+        where = (
+            ["context"]
+            if "context" in items.labels and "prev-phone" not in items.labels
+            else ["prev-phone", "next-phone"]
+        )
+        by, levels = (where, [where, [who]]) if context == "within" else ([], [[who]])
+        if not options.get("weighted") and options.get("levels") is None:
+            options["levels"] = levels
+        return cls(items, "phone", *(([*by, who], None) if speaker == "within" else (by, who)), **options)
+
+    @property
+    def is_subsampled(self) -> bool:
+        return self.max_size_group is not None or self.max_x_across is not None
+
+    def settings(self) -> dict[str, Any]:
+        """Return the arguments that are plain data."""
+        names = ("on", "by", "across", "levels", "weighted", "max_size_group", "max_x_across", "seed", "all_different")
+        return {name: getattr(self, name) for name in names}
+
+    def __repr__(self) -> str:
+        return f"Task({self.items.origin!r}, {', '.join(f'{k}={v!r}' for k, v in self.settings().items() if v)})"
+
+
+def roles(items: Items, on: str, by: Names, across: Names) -> tuple[str, list[str], list[str]]:
+    if not isinstance(on, str):
+        raise InputError(f"`on` takes one column, not {on!r}.")
+    found = items.name_of(on), _names(items, by), _names(items, across)
+    used = [found[0], *found[1], *found[2]]
+    if len(set(used)) < len(used):
+        raise InputError(f"{max(used, key=used.count)!r} is named twice. A column is either on, by or across.")
+    return found
+
+
+def parse_levels(
+    levels: Levels, weighted: bool, columns: Sequence[str], name_of: Callable[[str], str]
+) -> list[list[str]]:
+    listed = [levels] if isinstance(levels, str) else list(levels or ())
+    parsed = [[name_of(name) for name in (level.split(",") if isinstance(level, str) else level)] for level in listed]
+    if parsed and weighted:
+        raise InputError("a weighted mean has no levels. Give one of the two.")
+    flat = [name for level in parsed for name in level]
+    for name in flat:
+        if name not in columns:
+            raise InputError(
+                f"the level {name!r} must be a by or across column ({', '.join(columns) or 'there is none'})."
+            )
+        if flat.count(name) > 1:
+            raise InputError(f"the level {name!r} is named twice.")
+    return parsed
+
+
+def _names(items: Items, names: Names) -> list[str]:
+    return [items.name_of(name) for name in ([names] if isinstance(names, str) else names or ())]
+
+
+def _cap(name: str, value: int | None, least: int) -> int | None:
+    """A negative cap is none, as in fastabx."""
+    return None if value is None or (isinstance(value, int) and value < 0) else whole_number(name, value, least)

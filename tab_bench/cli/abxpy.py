@@ -1,0 +1,118 @@
+"""The programs `abx-task`, `abx-distance`, `abx-score` and `abx-analyze`, with ABXpy's arguments."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from tab_bench.cli.parser import Parser, Reply, at_least
+from tab_bench.cli.program import run_program
+from tab_bench.errors import InputError
+from tab_bench.tables import printable
+
+
+def task_main() -> int:
+    parser = Parser.program(
+        "abx-task",
+        _task,
+        "List the ABX triplets of an item file, and the pairs that they need.",
+        "abx-task data.item data.abx -o phone -a talker -b context",
+    )
+    parser.add_argument("item", type=Path, metavar="ITEM")
+    parser.add_argument("output", type=Path, nargs="?", metavar="OUT", help="default: ITEM with the ending .abx")
+    parser.add_argument("-o", "--on", required=True, metavar="COL", help="the label that A and X share, and B does not")
+    for flags, metavar, text in (
+        (("-a", "--across"), "COL", "labels that A and B share, and X does not"),
+        (("-b", "--by"), "COL", "labels that all three share"),
+        (("-f", "--filters"), "CODE", "Python code or a .py file, such as \"[s == 'fast' for s in speed_X]\""),
+        (("-r", "--regressors"), "NAME", "labels that split the cells, such as speed_X, or code that computes one"),
+    ):
+        parser.add_argument(*flags, nargs="+", action="extend", metavar=metavar, help=text)
+    parser.add_argument("-t", "--threshold", type=at_least(1), metavar="N", help="keep N random triplets of each cell")
+    parser.add_argument("--seed", type=at_least(0), metavar="N", help="for the threshold (default: 0)")
+    parser.add_argument("--layout", choices=("flat", "per-block"), default="flat", help="default: flat, as ABXpy 0.4")
+    parser.add_argument("--tempdir", type=Path, metavar="DIR", help="for temporary files (default: OUT's folder)")
+    parser.add_argument("--stats-only", action="store_true", help="count the triplets, and write nothing")
+    parser.add_argument("-v", "--verbose", action="store_true", help="also print the counts")
+    return run_program(parser)
+
+
+def distance_main() -> int:
+    parser = Parser.program(
+        "abx-distance",
+        _distance,
+        "Compute the distance of each pair in a task file.",
+        "abx-distance data.features data.abx data.distance -n 1",
+    )
+    parser.add_argument("features", type=Path, metavar="FEATURES", help="an h5features file, a folder, or units")
+    parser.add_argument("task", type=Path, metavar="TASK")
+    parser.add_argument("output", type=Path, metavar="OUT")
+    parser.add_argument(
+        "-n", "--normalization", type=int, choices=(0, 1), help="1 divides DTW's cost by its path's length"
+    )
+    parser.add_argument(
+        "-d",
+        "--distance",
+        metavar="NAME",
+        help="cosine (default), euclidean, dtw_kl, levenshtein or path/module.function",
+    )
+    parser.add_argument("-g", "--group", help="the group in the features file (default: features, or the only one)")
+    parser.add_argument("-j", "--njobs", type=at_least(1), default=1, metavar="N", help="cores to use (default: 1)")
+    parser.add_argument("--frequency", metavar="HZ", help="frames a second, for features without times")
+    return run_program(parser)
+
+
+def score_main() -> int:
+    parser = Parser.program(
+        "abx-score", _score, "Score each triplet of a task file.", "abx-score data.abx data.distance data.score"
+    )
+    parser.add_argument("task", type=Path, metavar="TASK")
+    parser.add_argument("distance", type=Path, metavar="DISTANCE")
+    parser.add_argument("output", type=Path, nargs="?", metavar="OUT", help="default: DISTANCE with the ending .score")
+    return run_program(parser)
+
+
+def analyze_main() -> int:
+    parser = Parser.program(
+        "abx-analyze",
+        _analyze,
+        "Write the accuracy of each cell, as tab-separated text.",
+        "abx-analyze data.score data.abx data.csv",
+    )
+    for name, metavar in (("score", "SCORE"), ("task", "TASK"), ("output", "OUT")):
+        parser.add_argument(name, type=Path, metavar=metavar)
+    return run_program(parser)
+
+
+def _task(args: Namespace) -> Reply:
+    from tab_bench.abx.abxpy import Task
+
+    if args.stats_only and args.threshold:
+        raise InputError("--stats-only counts all triplets, and does not go with a threshold.")
+    task = Task(args.item, args.on, args.across, args.by, args.filters, args.regressors, args.verbose)
+    if args.stats_only:
+        return Reply(task.stats, "\n".join(map(printable, str(task).split("\n"))))
+    return _wrote(
+        task.generate_triplets(args.output, args.threshold, args.tempdir, args.seed, layout=args.layout, overwrite=True)
+    )
+
+
+def _distance(args: Namespace) -> Reply:
+    from tab_bench.abx.abxpy import compute_distances
+
+    files = args.features, args.group, args.task, args.output
+    return _wrote(compute_distances(*files, args.distance, args.normalization, args.njobs, frequency=args.frequency))
+
+
+def _score(args: Namespace) -> Reply:
+    from tab_bench.abx.abxpy import score
+
+    return _wrote(score(args.task, args.distance, args.output, overwrite=True))
+
+
+def _analyze(args: Namespace) -> Reply:
+    from tab_bench.abx.abxpy import analyze
+
+    return _wrote(analyze(args.task, args.score, args.output))
+
+
+def _wrote(path: Path) -> Reply:
+    return Reply({"out": str(path)}, printable(f"Wrote {path}."))

@@ -1,0 +1,76 @@
+"""What all programs share: exit codes, and what goes to standard output and to standard error."""
+
+import gc
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tab_bench.cli.parser import Parser
+from tab_bench.errors import InputError, TabBenchWarning
+from tab_bench.tables import printable
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+def run_program(parser: Parser, argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(50_000)  # at the default, imports and large listings spend a tenth of their time on collecting
+    uses_store = True
+    try:
+        args = parser.parse((sys.argv[1:] if argv is None else argv) or ["--help"])
+        uses_store = args.uses_store
+        with _only_stderr():
+            reply = args.handler(args)
+        if args.json:
+            import json
+
+            print(json.dumps(reply.value, allow_nan=False), flush=True)
+        else:
+            print(reply.text, flush=True)
+        return reply.exit_code
+    except InputError as error:
+        _say("error", str(error))
+        return BAD_INPUT
+    except BrokenPipeError:  # as in `tab-bench tasks | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        _say("error", f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        kept = "finished work is kept, and the same command goes on from there."
+        _say("interrupted", kept if uses_store else "no file is left half-written.")
+        return INTERRUPTED
+    finally:
+        gc.freeze()  # spares the collection at exit
+
+
+def _say(kind: str, message: str) -> None:
+    print(f"{kind}: {printable(' '.join(message.splitlines()))}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _only_stderr() -> Iterator[None]:
+    """While a command works, send all output to standard error, a user's model's and its C library's included."""
+
+    def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        _say("warning" if category is TabBenchWarning else category.__name__, str(message))
+
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show
+            warnings.simplefilter("default", TabBenchWarning)
+            yield
+    finally:
+        signal.signal(signal.SIGTERM, on_terminate)
+        sys.stdout.flush()
+        if "ctypes" in sys.modules:  # then a C library may have left text in its own buffer
+            sys.modules["ctypes"].CDLL(None).fflush(None)
+        os.dup2(stdout, 1)
+        os.close(stdout)
