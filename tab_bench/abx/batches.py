@@ -83,7 +83,7 @@ class Batches:
             by_length = ordered(matrix, is_later_side, self._lengths[x])
             link, x = link[by_length], x[by_length]
             n_rows = np.bincount(matrix)
-            in_panels = (n_rows >= _PANEL_ROWS * (1 + (cells.link_a is not cells.link_x)))[matrix]
+            in_panels = (n_rows >= _PANEL_ROWS * (1 + (cells.link_a[0] != cells.link_x[0])))[matrix]
             totals = bounds(self._right[link] - self._left[link])
             for start, stop in pieces(totals, _MATRIX_DISTANCES):
                 yield self._batch(*(column[start:stop] for column in (link, x, matrix, in_panels)))

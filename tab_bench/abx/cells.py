@@ -2,15 +2,16 @@
 
 A *block* is the items that share their `by` labels. A *side* is those of a block that share their `across` labels, and
 a *group* those of a side that share their `on` label. A *link* joins a group of A to a group of X, and has a cell for
-each other group on A's side.
+each other group on A's side. An *island* is blocks that share their files with no other, such as those of one speaker.
 """
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tab_bench.abx.coding import bounds, combine, expand, ordered, run_bounds
+from tab_bench.abx.coding import bounds, combine, expand, ordered, pieces, run_bounds
 from tab_bench.abx.items import Items
 from tab_bench.errors import InputError
 
@@ -26,9 +27,30 @@ class Cells:
     link_a: np.ndarray  # for each link, the groups of A and X. Links between two sides are adjacent.
     link_x: np.ndarray
     cell_start: np.ndarray  # bounds of the links among the cells
+    island_start: np.ndarray  # bounds of the islands among the items
 
     def __len__(self) -> int:
         return int(self.cell_start[-1])
+
+    def parts(self, n_items: float) -> Iterator[tuple["Cells", slice]]:
+        """Cut it into whole islands of about `n_items` items. Yield each part, and the range of its cells."""
+        for islands in pieces(self.island_start, n_items):
+            start, stop = self.island_start[list(islands)]
+            first, last = self.group_start.searchsorted([start, stop])
+            # Links are in the order of their islands, which is all that this search needs.
+            low, high = (bisect_left(self.link_a, group) for group in (first, last))
+            side_of, cell_start = self.side_of[first:last], self.cell_start[low : high + 1]
+            part = Cells(
+                self.order[start:stop],
+                self.group_start[first : last + 1] - start,
+                self.side_start[side_of[0] : side_of[-1] + 2] - first,
+                side_of - side_of[0],
+                self.link_a[low:high] - first,
+                self.link_x[low:high] - first,
+                cell_start - cell_start[0],
+                np.array([0, stop - start]),
+            )
+            yield part, slice(cell_start[0], cell_start[-1])
 
     def groups(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the groups of A, B and X for each cell."""
@@ -44,6 +66,10 @@ class Cells:
         """Return where the sides of these groups start and stop among the items."""
         sides = self.side_of[groups]
         return self.group_start[self.side_start[sides]], self.group_start[self.side_start[sides + 1]]
+
+    def n_distances(self) -> int:
+        left, right = self.side_items(self.link_a)
+        return int((right - left) @ np.diff(self.group_start)[self.link_x])
 
     def is_used(self) -> np.ndarray:
         """Tell for each item whether it occurs in a triplet."""
@@ -72,17 +98,22 @@ def find_cells(
     def codes(names: Sequence[str], rows: np.ndarray) -> list[np.ndarray]:
         return [items.labels[name].codes[rows] for name in names]
 
-    groups, _ = combine(codes([*by, *across, on], chosen), len(chosen))
+    blocks, _ = combine(codes(by, chosen), len(chosen))
+    islands = _islands(blocks, items.spans.files.codes[chosen]) if items.spans else np.zeros_like(blocks)
+    groups, _ = combine([islands, blocks, *codes([*across, on], chosen)], len(chosen))
     order = ordered(groups)
     if max_size_group is not None:
         order = order[_sample(groups[order], max_size_group, np.random.default_rng([seed, 0]))]
-    group_start, order = run_bounds(groups[order]), chosen[order]
+    group_start, island_start = run_bounds(groups[order]), run_bounds(islands[order])
+    blocks, order = blocks[order[group_start[:-1]]], chosen[order]
     leaders = order[group_start[:-1]]
-    side_of, _ = combine(codes([*by, *across], leaders), len(leaders))
-    side_start = run_bounds(side_of)
+    side_start = run_bounds(blocks, *codes(across, leaders))
+    side_of = np.repeat(np.arange(len(side_start) - 1), np.diff(side_start))
     n_others = np.diff(side_start)[side_of] - 1
     if across:
-        link_a, link_x = _links_across(np.flatnonzero(n_others), codes([*by, on], leaders), codes(across, leaders))
+        link_a, link_x = _links_across(
+            np.flatnonzero(n_others), [blocks, *codes([on], leaders)], codes(across, leaders)
+        )
         if max_x_across is not None:
             kept = _sample(link_a, max_x_across, np.random.default_rng([seed, 1]))
             link_a, link_x = link_a[kept], link_x[kept]
@@ -94,7 +125,20 @@ def find_cells(
     if not len(link_a):
         raise InputError(f"the task has no triplet: {_reason(on, by, across, bool(n_others.any()))}.")
     _limit(n_others[link_a].sum())
-    return Cells(order, group_start, side_start, side_of, link_a, link_x, bounds(n_others[link_a]))
+    return Cells(order, group_start, side_start, side_of, link_a, link_x, bounds(n_others[link_a]), island_start)
+
+
+def _islands(blocks: np.ndarray, files: np.ndarray) -> np.ndarray:
+    """Return for each item the first file that blocks and files connect it to."""
+    root = np.arange(files.max() + 1)
+    while True:
+        islands, least = root[files], np.full(blocks.max() + 1, len(root))
+        np.minimum.at(least, blocks, islands)
+        if (least[blocks] == islands).all():
+            return islands
+        np.minimum.at(root, islands, least[blocks])
+        while (root[root] != root).any():
+            root = root[root]
 
 
 def _links_across(

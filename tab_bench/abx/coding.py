@@ -7,13 +7,19 @@ import numpy as np
 
 def combine(columns: Sequence[np.ndarray], n_rows: int) -> tuple[np.ndarray, int]:
     """Number the distinct rows of some columns of codes in sorted order. Return each row's number, and the count."""
+    return _renumber(*_keys(columns, n_rows))
+
+
+def _keys(columns: Sequence[np.ndarray], n_rows: int) -> tuple[np.ndarray, int]:
     keys, n_keys = np.zeros(n_rows, np.int64), 1
     for column in columns:
         n_codes = int(column.max(initial=0)) + 1
         if n_keys * n_codes >= 2**62:
             keys, n_keys = _renumber(keys, n_keys)
-        keys, n_keys = keys * n_codes + column, n_keys * n_codes
-    return _renumber(keys, n_keys)
+        keys *= n_codes
+        keys += column
+        n_keys *= n_codes
+    return keys, n_keys
 
 
 def _renumber(keys: np.ndarray, n_keys: int) -> tuple[np.ndarray, int]:
@@ -22,7 +28,9 @@ def _renumber(keys: np.ndarray, n_keys: int) -> tuple[np.ndarray, int]:
         return numbers, len(values)
     is_used = np.zeros(n_keys, bool)  # a table is several times as fast as sorting
     is_used[keys] = True
-    return (np.cumsum(is_used) - 1)[keys], int(np.count_nonzero(is_used))
+    values, numbers = np.flatnonzero(is_used), np.empty(n_keys, np.int64)
+    numbers[values] = np.arange(len(values))
+    return numbers[keys], len(values)
 
 
 def distinct(numbers: np.ndarray) -> np.ndarray:
@@ -59,9 +67,9 @@ def expand(starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def ordered(*columns: np.ndarray) -> np.ndarray:
-    """Return the stable order by several columns of codes. Codes of 16 bits are sorted in linear time."""
-    keys, n_keys = combine(columns, len(columns[0]))
-    return np.argsort(keys.astype(np.min_scalar_type(n_keys)), kind="stable")
+    """Return the stable order by several columns of codes. Sorting numbers is faster than `argsort`."""
+    n = len(columns[0])
+    return np.sort(_keys([*columns, np.arange(n)], n)[0]) % max(n, 1)
 
 
 def pieces(totals: np.ndarray, most: float) -> Iterator[tuple[int, int]]:

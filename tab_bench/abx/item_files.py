@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tab_bench.abx.items import MISSING, Column, Items, Spans
+from tab_bench.abx.coding import combine, representatives
+from tab_bench.abx.items import MISSING, Column, Items, Spans, Texts
+from tab_bench.abx.kernels import native
 from tab_bench.errors import InputError, about
 from tab_bench.fileio.text import DelimitedText, read_text, without_compression
 
@@ -21,7 +23,7 @@ _FLOAT_DIGITS = 15
 
 class _Table(NamedTuple):
     header: list[str]
-    columns: Sequence[Sequence[Any]]  # text, or UTF-8
+    columns: Sequence[Texts]
     lines: np.ndarray
 
 
@@ -56,15 +58,17 @@ def _from_text(path: Path, text: str, header_at: int | None, key_column: str) ->
     separator = None
     if header_at is not None:
         text = _unix_lines(text)
-        # As bytes, because text would also be split at blanks that can be part of a label, such as U+00A0.
-        content, n_above = text[header_at:].encode(), text.count("\n", 0, header_at)
-        cells, widths = content.split(), _cells_per_line(content)
+        content, n_above = text[header_at:].encode() + b"\n", text.count("\n", 0, header_at)
+        words, numbers, widths = _fields(content)
         lines = np.flatnonzero(widths)
         width, uneven = int(widths[0]), lines[widths[lines] != widths[0]]
         has_tabs = b"\t" in content[: content.find(b"\n")]
         if not len(uneven) and not (has_tabs and re.search(rb"[^\s] +[^\s]", content) and b"\t\t" in content):
-            columns = [cells[width + j :: width] for j in range(width)]
-            return _Table([cell.decode() for cell in cells[:width]], columns, lines[1:] + n_above + 1)
+            header, columns = words[numbers[:width]].tolist(), []
+            for own in numbers[width:].reshape(-1, width).T:
+                codes, n = combine([own], len(own))
+                columns.append(Texts(words[own[representatives(codes, n)]].tolist(), codes))
+            return _Table(header, columns, lines[1:] + n_above + 1)
         if len(uneven) and (not has_tabs or content.split(b"\n")[uneven[0]].count(b"\t") != width - 1):
             line = uneven[0] + n_above + 1
             raise InputError(f"line {line} has {widths[uneven[0]]} fields, but the header has {width}.")
@@ -72,20 +76,27 @@ def _from_text(path: Path, text: str, header_at: int | None, key_column: str) ->
     table = DelimitedText.read(path, key_column, separator)
     names = [name for name in table.header if name]
     records = list(table.records(names))
-    return _Table(names, [[row[name] for _, row in records] for name in names], np.array([n for n, _ in records]))
+    return _Table(
+        names, [Texts.of([row[name] for _, row in records]) for name in names], np.array([n for n, _ in records])
+    )
 
 
-def _cells_per_line(content: bytes) -> np.ndarray:
-    characters = np.frombuffer(b"\n" + content + b"\n", np.uint8)
-    is_blank = (characters == 32) | (characters - 9 < 5)  # wraps around below 9
-    starts = np.flatnonzero(is_blank[:-1] > is_blank[1:])
-    return np.diff(starts.searchsorted(np.flatnonzero(characters == 10)))
+def _fields(content: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the distinct words, each field's number among them, and the fields of each line."""
+    text, n_slots = np.frombuffer(content, np.uint8), 1 << 13
+    words, numbers = np.empty_like(text), np.empty(len(text) // 2, np.int32)
+    widths = np.empty(np.count_nonzero(text == 10), np.int64)
+    while (
+        size := native.call("fields.number_fields", text, np.zeros((n_slots, 2), np.int64), words, numbers, widths)
+    ) < 0:
+        n_slots *= 8
+    return np.array(words[:size].tobytes().decode().split("\n"), object), numbers[: widths.sum()], widths
 
 
 def _from_json_lines(text: str) -> _Table:
     records = dict(json_lines(text, parse_float=str))
     header = list(dict.fromkeys(name for record in records.values() for name in record))
-    columns = [[_text(record.get(name)) for record in records.values()] for name in header]
+    columns = [Texts.of([_text(record.get(name)) for record in records.values()]) for name in header]
     return _Table(header, columns, np.array(list(records)))
 
 
@@ -108,7 +119,7 @@ def _from_memory(table: Any) -> _Table:
     columns = [[_text(cell) for cell in array] for array in arrays]
     if len(set(map(len, columns))) > 1:
         raise InputError("the columns differ in length.")
-    return _Table(list(map(str, header)), columns, np.arange(len(columns[0]) if columns else 0))
+    return _Table(list(map(str, header)), list(map(Texts.of, columns)), np.arange(len(columns[0]) if columns else 0))
 
 
 def _text(cell: Any) -> str:
@@ -138,29 +149,24 @@ def _items(table: _Table, origin: str, line_word: str) -> Items:
     return Items(origin, labels, spans, table.lines, line_word)
 
 
-def _spans(columns: Sequence[Sequence[Any]], lines: np.ndarray, word: str) -> Spans:
+def _spans(columns: Sequence[Texts], lines: np.ndarray, word: str) -> Spans:
     files, onsets, offsets = columns
     times, exact = np.empty((2, len(lines))), dict[tuple[int, int], str]()
-    for side, cells in enumerate((onsets, offsets)):
-        try:
-            times[side] = np.fromiter(map(float, cells), float, len(cells))
-        except ValueError:
-            cells = [_decoded(cell).replace(",", ".") for cell in cells]
-            times[side] = [_number(cell) for cell in cells]
+    for side, (written, codes) in enumerate((onsets, offsets)):
+        cells = [cell.replace(",", ".") for cell in written]
+        times[side] = np.fromiter(map(_number, cells), float, len(cells))[codes]
         if len(bad := np.flatnonzero(~np.isfinite(times[side]))):
             raise InputError(
-                f"{word} {lines[bad[0]]}: the {SPAN_COLUMNS[side + 1]} {_decoded(cells[bad[0]])!r} is no number."
+                f"{word} {lines[bad[0]]}: the {SPAN_COLUMNS[side + 1]} {written[codes[bad[0]]]!r} is no number."
             )
         if max(map(len, cells)) > _FLOAT_DIGITS:
-            exact |= {(side, i): _decoded(cell) for i, cell in enumerate(cells) if len(cell) > _FLOAT_DIGITS}
+            exact |= {
+                (side, i): cells[code] for i, code in enumerate(codes.tolist()) if len(cells[code]) > _FLOAT_DIGITS
+            }
     column = Column.of(files, typed=False)
     if len(bad := np.flatnonzero(column.codes == MISSING)):
         raise InputError(f"{word} {lines[bad[0]]} names no file.")
     return Spans(column, times, exact)
-
-
-def _decoded(cell: str | bytes) -> str:
-    return cell if isinstance(cell, str) else cell.decode()
 
 
 def _number(cell: str) -> float:
@@ -197,7 +203,8 @@ def _matching_rows(label: Column, table: _Table) -> np.ndarray:
     """Return each item's row in a side table, or `MISSING`."""
     is_text = any(isinstance(level, str) for level in label.levels)
     rows: dict[Any, int] = {}
-    for row, cell in enumerate(map(_decoded, table.columns[0])):
+    cells, codes = table.columns[0]
+    for row, cell in enumerate(cells[code] for code in codes):
         if rows.setdefault(cell if is_text else _number(cell), row) != row:
             raise InputError(f"line {table.lines[row]} lists {cell!r} a second time.")
     return np.array([*(rows.get(level, MISSING) for level in label.levels), MISSING])[label.codes]

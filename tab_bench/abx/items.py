@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,18 @@ _DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+(e[-+][0-9][0-9])?)?")
 _ANY_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
 
+class Texts(NamedTuple):
+    """A column as it was written: its distinct cells, and each row's position among them."""
+
+    distinct: list[str]
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, cells: Sequence[str]) -> "Texts":
+        numbers = {cell: i for i, cell in enumerate(dict.fromkeys(cells))}
+        return cls(list(numbers), np.fromiter(map(numbers.__getitem__, cells), np.int64, len(cells)))
+
+
 @dataclass(frozen=True)
 class Column:
     """The sorted distinct values of a label, and each row's position among them."""
@@ -25,14 +37,9 @@ class Column:
     codes: np.ndarray
 
     @classmethod
-    def of(cls, cells: Sequence[Any], *, typed: bool = True) -> "Column":
-        """Make a column of text or UTF-8 cells, where an empty one is missing. It holds numbers if no cell changes."""
-        numbers = {cell: i for i, cell in enumerate(dict.fromkeys(cells))}
-        codes = np.fromiter(map(numbers.__getitem__, cells), np.int64, len(cells))
-        return cls.of_distinct([cell if isinstance(cell, str) else cell.decode() for cell in numbers], codes, typed)
-
-    @classmethod
-    def of_distinct(cls, texts: Sequence[str], codes: np.ndarray, typed: bool) -> "Column":
+    def of(cls, cells: Texts, *, typed: bool = True) -> "Column":
+        """An empty cell is missing. The column holds numbers if no cell changes by that."""
+        texts, codes = cells
         filled = [text for text in texts if text]
         values: Sequence[Any] = filled
         if typed and all(map(_INTEGER.fullmatch, filled)):

@@ -3,7 +3,8 @@
 import re
 import threading
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -30,6 +31,8 @@ from tab_bench.machine import usable_memory
 from tab_bench.units import parse_bytes
 
 _MeasurePairs = Callable[[Frames, Pairs, np.ndarray], None]
+_PART_BYTES = 2 << 20  # for each thread, counting one frame an item
+_READING_COST = 10  # of an item, in distances
 
 
 def score(
@@ -63,17 +66,14 @@ def score(
     rate = None if frequency is None else parse_frequency(frequency)
     budget = default_budget() if max_memory is None else int(min(parse_bytes(max_memory), usable_memory()))
     measure_pairs = _other_engine(distance, rule, device)
-    with Workers(threads, progress) as workers:
-        cells = task_cells(task)
-        cutting = Cutting(rate=rate, drop_last_frame=bool(drop_last_frame), pooling=pooling)
-        loader = Loader(task.items, cells.order, cells.is_used(), cutting, Preparation(rule and rule.metric))
-        if task.items.spans is None:
-            pool = loader.from_entries(features, budget, workers)
-        else:
-            with closing(open_source(features, group=group, times=times)) as source:
-                pool = loader.from_source(source, budget, workers)
-        with closing(pool):
-            counts = _Scorer(task, cells, pool, rule, measure_pairs, workers).run()
+    cutting = Cutting(rate=rate, drop_last_frame=bool(drop_last_frame), pooling=pooling)
+    cells = task_cells(task)
+    with ExitStack() as stack:
+        if task.items.spans:
+            features = stack.enter_context(closing(open_source(features, group=group, times=times)))
+        loader = Loader(task.items, cells.order, features, cutting, Preparation(rule and rule.metric), budget)
+        stack.callback(loader.close)
+        counts = _count_parts(task, cells, loader, rule, measure_pairs, stack.enter_context(Workers(threads, progress)))
     settings = {
         "distance": name,
         "frequency": rate and float(rate),
@@ -101,45 +101,50 @@ def _other_engine(distance: Any, rule: Rule | None, device: str) -> _MeasurePair
     return TorchEngine(str(device), rule).measure_pairs
 
 
-class _Scorer:
-    def __init__(
-        self,
-        task: Task,
-        cells: Cells,
-        pool: FramePool,
-        rule: Rule | None,
-        other: _MeasurePairs | None,
-        workers: Workers,
-    ) -> None:
-        self._task, self._cells, self._pool, self._rule, self._other, self._workers = (
-            task,
-            cells,
-            pool,
-            rule,
-            other,
-            workers,
-        )
-        self._counts, self._adding = np.zeros((1 + bool(task.constraints), len(cells)), np.int64), threading.Lock()
+def _count_parts(
+    task: Task, cells: Cells, loader: Loader, rule: Rule | None, other: _MeasurePairs | None, workers: Workers
+) -> np.ndarray:
+    """Return each cell's errors in halves and, with constraints, its size.
 
-    def run(self) -> np.ndarray:
-        """Return each cell's errors in halves and, with constraints, its size."""
+    Islands are read and scored a few at a time, so their frames take little memory and are still in the CPU's cache.
+    """
+    counts = np.zeros((1 + bool(task.constraints), len(cells)), np.int64)
+    workers.start("Scoring", _READING_COST * len(cells.order) + cells.n_distances())
+    for part, own in cells.parts(_PART_BYTES * workers.n_threads / loader.pool.row_bytes):
+        loader.load(part.order, part.is_used(), workers, _READING_COST * len(part.order))
+        if len(part):
+            _Scorer(task, part, loader.pool, rule, other, workers, counts[:, own]).run()
+    return counts
+
+
+@dataclass
+class _Scorer:
+    _task: Task
+    _cells: Cells
+    _pool: FramePool
+    _rule: Rule | None
+    _other: _MeasurePairs | None
+    _workers: Workers
+    _counts: np.ndarray
+    _adding: threading.Lock = field(default_factory=threading.Lock)
+
+    def run(self) -> None:
         pool, workers = self._pool, self._workers
         batches = Batches(self._cells, pool.length, pool.dim, pool.rows_at_once)
-        workers.start("Scoring", batches.total_work)
+        unit = self._cells.n_distances() / batches.total_work
         room = np.empty(0, pool.dtype if self._rule else np.float64)
         for batch in batches:
             if len(room) < batch.n_distances + OVERRUN:
                 room = np.zeros(batch.n_distances + OVERRUN, room.dtype)
             steps = batch.steps(workers.n_threads)
             # Most of the time goes into the distances, unless Python checks each triplet.
-            share = 0.2 if self._task.constraints else 0.9
+            share = unit * (0.2 if self._task.constraints else 0.9)
             if self._other is None:
                 frames = pool.take(batch.items()) if pool.is_on_disk else pool.held
                 workers.run(partial(self._measure, frames, batch, room), [(share * work, rows) for work, rows in steps])
             else:
                 self._measure_elsewhere(self._other, batch, room, share)
-            workers.run(partial(self._count, batch, room), [((1 - share) * work, rows) for work, rows in steps])
-        return self._counts
+            workers.run(partial(self._count, batch, room), [((unit - share) * work, rows) for work, rows in steps])
 
     def _measure(self, frames: Frames, batch: Batch, out: np.ndarray, rows: tuple[int, int]) -> None:
         assert self._rule

@@ -17,7 +17,7 @@ from h5py import h5o, h5s, h5t
 from tab_bench.abx.abxpy.stacks import open_dataset
 from tab_bench.abx.hdf5 import UTF8_NAMES
 from tab_bench.abx.item_files import SPAN_COLUMNS
-from tab_bench.abx.items import Column, Spans
+from tab_bench.abx.items import Column, Spans, Texts
 from tab_bench.errors import InputError
 
 _GROUP_ATTRIBUTES = {
@@ -87,7 +87,9 @@ def read_item_tables(group: h5py.Group, names: Sequence[str], are_alike: bool) -
         own_files, *own_times = (rows[field][:, position] for field, position in places)
         files += own_files.astype(bytes).tolist()  # ABXpy stores a file called 12 as a number
         times.append(np.array(own_times, np.float64))
-    return Spans(Column.of(files, typed=False), np.hstack(times)), np.array([len(table) for _, table in tables])
+    return Spans(Column.of(Texts.of([name.decode() for name in files]), typed=False), np.hstack(times)), np.array(
+        [len(table) for _, table in tables]
+    )
 
 
 def _places(table: h5py.Dataset) -> list[tuple[str, int]]:

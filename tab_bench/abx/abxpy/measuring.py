@@ -1,7 +1,7 @@
 """The second step: the distance of each pair that a task file lists."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -61,11 +61,13 @@ def compute_distances(
         for pairs in _each_chunk(task, item_start):
             is_used[pairs] = True
         used, place_of = np.flatnonzero(is_used), np.cumsum(is_used) - 1
-        with closing(open_source(feature_file, group=feature_group)) as source:
+        with ExitStack() as stack:
+            source = stack.enter_context(closing(open_source(feature_file, group=feature_group)))
             path = output_path(distance_file, [pair_file, feature_file], overwrite=True)
-            loader = Loader(items, used, is_used[used], cutting, preparation)
-            pool = loader.from_source(source, default_budget(), workers)
-        with closing(pool), new_values(path, task, DISTANCES) as out:
+            loader = stack.enter_context(closing(Loader(items, used, source, cutting, preparation, default_budget())))
+            workers.start("Reading", 1)
+            loader.load(used, is_used[used], workers, 1)
+            pool, out = loader.pool, stack.enter_context(new_values(path, task, DISTANCES))
             _check_empty_items(items, used, pool.length)
             measurer = _Measurer(measure, pool, workers, lambda place: items.describe(used[place]))
             workers.start("Measuring", task.pair_start[-1])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tab_bench.abx.abxpy.expressions import A, B, Code, Expression, X, suffixed_names
-from tab_bench.abx.items import Column, Items
+from tab_bench.abx.items import Column, Items, Texts
 from tab_bench.errors import InputError, unknown
 
 
@@ -25,7 +25,7 @@ class Levels:
         if all(isinstance(value, int | float) and not isinstance(value, bool) for value in self._numbers):
             levels, codes = np.unique(list(self._numbers), return_inverse=True)
             return Column(levels.astype(object), codes)
-        return Column.of([str(value) or "''" for value in self._numbers], typed=False)
+        return Column.of(Texts.of([str(value) or "''" for value in self._numbers]), typed=False)
 
 
 class Regressors:

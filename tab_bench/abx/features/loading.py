@@ -11,9 +11,9 @@ import numpy as np
 from tab_bench.abx.coding import bounds, ordered, run_bounds
 from tab_bench.abx.features.pool import FramePool
 from tab_bench.abx.features.preparing import BadFrameError, Preparation, pooled
-from tab_bench.abx.features.recording import Recording, Source, as_frames
+from tab_bench.abx.features.recording import Recording, Source
 from tab_bench.abx.features.slicing import frames_at, frames_between
-from tab_bench.abx.features.sources import require_files
+from tab_bench.abx.features.sources import joined_entries, require_files
 from tab_bench.abx.items import Items
 from tab_bench.abx.kernels.layout import ANGULAR, CHECK_ONLY, SKIP
 from tab_bench.abx.workers import Workers
@@ -45,67 +45,44 @@ class _Piece(NamedTuple):
 
 
 class Loader:
-    """Checks the items `chosen`, and gives item `chosen[i]` the place `i` in a pool if `is_needed[i]`."""
+    """Fills one pool again and again. `features` is a source, or has an entry for each item that has no file."""
 
     def __init__(
-        self, items: Items, chosen: np.ndarray, is_needed: np.ndarray, cutting: Cutting, preparation: Preparation
+        self, items: Items, among: np.ndarray, features: Any, cutting: Cutting, preparation: Preparation, budget: int
     ) -> None:
-        self._items, self._chosen, self._is_needed = items, chosen, is_needed
-        self._cutting, self._preparation = cutting, preparation
-
-    def from_source(self, source: Source, budget: int, workers: Workers) -> FramePool:
-        spans, rate = self._items.spans, self._cutting.rate
-        assert spans
-        self._source, self._names = source, require_files(source, self._items, self._chosen)
-        self._order = ordered(spans.files.codes[self._chosen])
-        rows = self._chosen[self._order]
-        self._file_bounds, self._times = run_bounds(spans.files.codes[rows]).tolist(), spans.times[:, rows]
-        self._ends = np.zeros(self._times.shape, np.int64) if rate is None else frames_at(rate, spans)[:, rows]
-        first = source.read(self._names[0])
-        self._pool, self._first = self._new_pool(first.frames, budget), first
-        n_files = len(self._names)
-        edges = np.linspace(0, n_files, min(n_files, 8 * workers.n_threads + n_files // 256) + 1).astype(int).tolist()
-        steps = [(stop - start, range(start, stop)) for start, stop in pairwise(edges)]
-        return self._filled(workers, steps)
-
-    def from_entries(self, entries: Any, budget: int, workers: Workers) -> FramePool:
-        """Take an (items, dim) array, or a sequence of each item's frames."""
-        if not hasattr(entries, "__len__") or len(entries) != len(self._items) or isinstance(entries, str | dict):
-            raise InputError(
-                f"{self._items.origin} has no columns `#file`, `onset` and `offset`, so the features must be an array "
-                f"or a list with an entry for each of its {count(len(self._items), 'item')}."
-            )
-        with about("the features"):
-            if len(getattr(entries, "shape", ())) == 2 or np.ndim(next(iter(entries))) == 0:
-                frames, lengths = as_frames(entries), np.ones(len(self._items), np.int64)
-            else:
-                arrays = [as_frames(entry) for entry in entries]
-                if odd := [i for i, array in enumerate(arrays) if array.shape[1] != arrays[0].shape[1]]:
-                    raise InputError(f"{self._items.describe(odd[0])} has other dimensions than the first.")
-                frames, lengths = np.concatenate(arrays), np.array([len(array) for array in arrays])
-                is_flat = frames.dtype.kind == "f" and all(np.ndim(entry) == 1 for entry in entries)
-                if is_flat and (lengths == lengths[0]).all():  # rows of a matrix, not sequences of units
-                    frames, lengths = frames.reshape(len(arrays), -1), np.ones_like(lengths)
-        self._order, self._names, self._first = np.arange(len(self._chosen)), ["the features"], Recording(frames)
-        self._ends, self._file_bounds = bounds(lengths)[[self._chosen, self._chosen + 1]], [0, len(self._chosen)]
-        self._pool = self._new_pool(frames, budget)
-        return self._filled(workers, [(1, range(1))])
-
-    def _new_pool(self, frames: Any, budget: int) -> FramePool:
-        self._dim = frames.shape[1]
-        if self._preparation.metric == ANGULAR and self._dim == 1 and frames.dtype.kind != "f":
-            other = "-d levenshtein" if self._preparation.as_abxpy else "the distance `identical` or `levenshtein`"
+        self._items, self._cutting, self._preparation = items, cutting, preparation
+        if items.spans:
+            self._source: Source = features
+            self._first_name = require_files(features, items, among)[0]
+            self._first = features.read(self._first_name)
+            rate = cutting.rate
+            self._all_ends = np.zeros((2, len(items)), np.int64) if rate is None else frames_at(rate, items.spans)
+        else:
+            frames, lengths = joined_entries(features, items)
+            self._first_name, self._first, edges = "", Recording(frames), bounds(lengths)
+            self._all_ends = np.array([edges[:-1], edges[1:]])
+        self._dim, dtype = self._first.frames.shape[1], self._first.frames.dtype
+        if preparation.metric == ANGULAR and self._dim == 1 and dtype.kind != "f":
+            other = "-d levenshtein" if preparation.as_abxpy else "the distance `identical` or `levenshtein`"
             raise InputError(f"the features are discrete units, which have no angle. Use {other}.")
-        return FramePool(len(self._chosen), *self._preparation.layout(self._dim, frames.dtype), budget)
+        self.pool = FramePool(*preparation.layout(self._dim, dtype), budget)
 
-    def _filled(self, workers: Workers, steps: list[tuple[int, range]]) -> FramePool:
-        try:
-            workers.start("Reading", len(self._names))
-            workers.run(self._load_files, steps)
-        except BaseException:
-            self._pool.close()
-            raise
-        return self._pool
+    def close(self) -> None:
+        self.pool.close()
+
+    def load(self, chosen: np.ndarray, is_needed: np.ndarray, workers: Workers, work: float) -> None:
+        """Check the items `chosen`, and give item `chosen[i]` the place `i` in the pool if `is_needed[i]`."""
+        spans, self._chosen, self._is_needed = self._items.spans, chosen, is_needed
+        files = spans.files.codes[chosen] if spans else np.zeros_like(chosen)
+        self._order = ordered(files)
+        rows, edges = chosen[self._order], run_bounds(files[self._order])
+        self._file_bounds, self._ends = edges.tolist(), self._all_ends[:, rows]
+        self._names = spans.files.values(rows[edges[:-1]]).tolist() if spans else [self._first_name]
+        self.pool.clear(len(chosen))
+        n_files = len(self._names)
+        n_steps = min(n_files, 4 * workers.n_threads - 3 + n_files // 256)
+        cuts = np.linspace(0, n_files, n_steps + 1).astype(int).tolist()
+        workers.run(self._load_files, [(work / n_steps, range(start, stop)) for start, stop in pairwise(cuts)])
 
     def _load_files(self, files: range) -> None:
         step, n_bytes = list[_Piece](), 0
@@ -123,16 +100,17 @@ class Loader:
 
     def _pieces(self, file: int) -> Iterator[_Piece]:
         name, start, stop = self._names[file], self._file_bounds[file], self._file_bounds[file + 1]
-        recording = self._source.read(name) if file else self._first
+        recording = self._first if name == self._first_name else self._source.read(name)
         frames, (n_frames, dim) = recording.frames, recording.frames.shape
         if dim != self._dim:
             raise InputError(
                 f"{self._source.origin}: the features of {name} have {count(dim, 'dimension')}, but those of "
-                f"{self._names[0]} have {self._dim}. Each must be (frames, dimensions)."
+                f"{self._first_name} have {self._dim}. Each must be (frames, dimensions)."
             )
         if self._items.spans and self._cutting.rate is None:
+            times = self._items.spans.times[:, self._chosen[self._order[start:stop]]]
             with about(f"{self._source.origin}, file {name}"):
-                self._ends[:, start:stop] = frames_between(recording.centres(), self._times[:, start:stop])
+                self._ends[:, start:stop] = frames_between(recording.centres(), times)
         rows_at_once = max(1, _SLICE_BYTES // (dim * frames.dtype.itemsize))
         if n_frames <= rows_at_once:
             yield _Piece(frames[:], 0, n_frames, start, stop)
@@ -161,12 +139,12 @@ class Loader:
             is_kept = _covered(starts[is_needed], stops[is_needed], len(raw))
             n_before = bounds(is_kept)
             targets = np.where(is_kept, n_before[:-1], np.where(_covered(starts, stops, len(raw)), CHECK_ONLY, SKIP))
-            with self._pool.adding(int(n_before[-1])) as (first_row, rows):
+            with self.pool.adding(int(n_before[-1])) as (first_row, rows):
                 self._preparation.copy(raw, targets, rows)
         except BadFrameError as bad:
             item = self._chosen[places[((starts <= bad.frame) & (bad.frame < stops)).argmax()]]
             raise InputError(f"{self._items.describe(item)} has {bad.problem}.") from None
-        self._pool.start[places], self._pool.length[places] = first_row + n_before[starts], stops - starts
+        self.pool.start[places], self.pool.length[places] = first_row + n_before[starts], stops - starts
 
     def _checked(
         self, places: np.ndarray, starts: np.ndarray, stops: np.ndarray, n_frames: np.ndarray

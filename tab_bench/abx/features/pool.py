@@ -25,13 +25,19 @@ def default_budget() -> int:
 class FramePool:
     """Items' frames, with one copy of those that they share. Threads may add at the same time."""
 
-    def __init__(self, n_items: int, dim: int, width: int, dtype: DTypeLike, budget: int) -> None:
+    def __init__(self, dim: int, width: int, dtype: DTypeLike, budget: int) -> None:
         self.dim, self.dtype, self.row_bytes = dim, np.dtype(dtype), width * np.dtype(dtype).itemsize
-        self.start, self.length = np.zeros(n_items, np.int64), np.zeros(n_items, np.int64)
         self._capacity = budget // self.row_bytes
         self._memory = aligned(self._capacity + OVERRUN, width, dtype)  # pages cost nothing until they are written
-        self._n_rows, self._lock = 0, threading.Lock()
+        self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
+        self.clear(0)
+
+    def clear(self, n_items: int) -> None:
+        """Make room for other items, in the same memory."""
+        self.close()
+        self.start, self.length = np.zeros(n_items, np.int64), np.zeros(n_items, np.int64)
+        self._n_rows, self._file = 0, None
 
     @property
     def is_on_disk(self) -> bool:

@@ -12,7 +12,7 @@ from tab_bench.abx.features.folders import Folder, from_named_arrays
 from tab_bench.abx.features.recording import Recording, Source, as_frames
 from tab_bench.abx.item_files import json_lines
 from tab_bench.abx.items import Items
-from tab_bench.errors import InputError, about, unknown
+from tab_bench.errors import InputError, about, count, unknown
 from tab_bench.fileio.text import read_text, without_compression
 
 _UNIT_ENDINGS = (".jsonl", ".ndjson", ".units", ".txt", ".tsv")
@@ -58,6 +58,26 @@ def require_files(source: Source, items: Items, among: np.ndarray) -> list[str]:
         nearest = unknown("file", files.values(item), list(known)[:5000])
         raise InputError(f"{source.origin} has no features for {items.describe(item)}: {nearest}{others}")
     return files.levels[codes].tolist()
+
+
+def joined_entries(entries: Any, items: Items) -> tuple[np.ndarray, np.ndarray]:
+    """Take an (items, dim) array, or a sequence of each item's frames. Return all frames, and each item's number."""
+    if not hasattr(entries, "__len__") or len(entries) != len(items) or isinstance(entries, str | dict):
+        raise InputError(
+            f"{items.origin} has no columns `#file`, `onset` and `offset`, so the features must be an array "
+            f"or a list with an entry for each of its {count(len(items), 'item')}."
+        )
+    with about("the features"):
+        if len(getattr(entries, "shape", ())) == 2 or np.ndim(next(iter(entries))) == 0:
+            return as_frames(entries), np.ones(len(items), np.int64)
+        arrays = [as_frames(entry) for entry in entries]
+        if odd := [i for i, array in enumerate(arrays) if array.shape[1] != arrays[0].shape[1]]:
+            raise InputError(f"{items.describe(odd[0])} has other dimensions than the first.")
+    frames, lengths = np.concatenate(arrays), np.array([len(array) for array in arrays])
+    is_flat = frames.dtype.kind == "f" and all(np.ndim(entry) == 1 for entry in entries)
+    if is_flat and (lengths == lengths[0]).all():  # rows of a matrix, not sequences of units
+        return frames.reshape(len(arrays), -1), np.ones_like(lengths)
+    return frames, lengths
 
 
 class _Arrays(Source):
