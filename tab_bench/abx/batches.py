@@ -15,8 +15,8 @@ from tab_bench.abx.kernels.layout import LANES, Rows, Tally
 
 _BATCH_DISTANCES = 1 << 21
 _MATRIX_DISTANCES = 1 << 26  # a larger matrix is cut, at the price of computing some pairs twice
-_PANEL_ROWS = 24  # from this many rows a side, filling a panel pays
-_STEP_WORK = 2e8  # in multiplications; about 10 ms
+_PANEL_ROWS = 16  # from this many rows a side, filling a panel pays
+_STEP_WORK = 8e8  # in multiplications; about 20 ms
 _STEP_DISTANCES = 1 << 17
 
 
@@ -24,7 +24,6 @@ _STEP_DISTANCES = 1 << 17
 class Batch:
     rows: Rows
     tally: Tally
-    in_panels: np.ndarray  # for each row. It depends on the matrix alone, so the threads cannot change a bit.
     work: np.ndarray  # the running total over the rows
 
     @property
@@ -50,15 +49,16 @@ class Batch:
         most_work = min(_STEP_WORK * scale, self.work[-1] / (4 * n_threads) if n_threads > 1 else np.inf)
         shares = self.work / most_work + np.append(rows.offset, self.n_distances) / (_STEP_DISTANCES * scale)
         sides = run_bounds(rows.first, rows.left)
-        may_cut = ~self.in_panels | (expand(np.zeros(len(sides) - 1, np.int64), np.diff(sides))[1] % LANES == 0)
+        may_cut = ~rows.in_panels | (expand(np.zeros(len(sides) - 1, np.int64), np.diff(sides))[1] % LANES == 0)
         cuts = np.append(np.flatnonzero(may_cut), n_rows)
         ranges = [(int(cuts[start]), int(cuts[stop])) for start, stop in pieces(shares[cuts], 1)]
         return [(self.work[stop] - self.work[start], (start, stop)) for start, stop in ranges]
 
 
 class Batches:
-    def __init__(self, cells: Cells, lengths: np.ndarray, dim: int, frames_at_once: float) -> None:
+    def __init__(self, cells: Cells, lengths: np.ndarray, dim: int, frames_at_once: float, use_panels: bool) -> None:
         self._cells, self._lengths, self._cost = cells, lengths, dim + 50.0  # the arccos and DTW cost about 50 more
+        self._panel_rows = _PANEL_ROWS * (1 + (cells.link_a[0] != cells.link_x[0])) if use_panels else np.inf
         self._frames_before = frames_before = bounds(lengths)
         self._left, self._right = left, right = cells.side_items(cells.link_a)
         self._n_x = np.diff(cells.group_start)[cells.link_x]
@@ -83,7 +83,7 @@ class Batches:
             by_length = ordered(matrix, is_later_side, self._lengths[x])
             link, x = link[by_length], x[by_length]
             n_rows = np.bincount(matrix)
-            in_panels = (n_rows >= _PANEL_ROWS * (1 + (cells.link_a[0] != cells.link_x[0])))[matrix]
+            in_panels = (n_rows >= self._panel_rows)[matrix]
             totals = bounds(self._right[link] - self._left[link])
             for start, stop in pieces(totals, _MATRIX_DISTANCES):
                 yield self._batch(*(column[start:stop] for column in (link, x, matrix, in_panels)))
@@ -95,8 +95,7 @@ class Batches:
         side = cells.side_of[group]
         work = self._cost * self._lengths[x] * (self._frames_before[right] - self._frames_before[left])
         return Batch(
-            Rows(x, left, right, bounds(right - left)[:-1], first, stop),
+            Rows(x, left, right, bounds(right - left)[:-1], first, stop, in_panels),
             Tally(group, cells.side_start[side], cells.side_start[side + 1], cells.cell_start[link]),
-            in_panels,
             np.append(0, np.cumsum(work)),
         )

@@ -27,7 +27,7 @@ def distance_name(name: Any) -> str:
 
 
 def list_pairs(rows: Rows, start: int, stop: int, n_items: int) -> Pairs:
-    room = np.empty((4, (rows.right[start:stop] - rows.left[start:stop]).sum()), np.int64)
+    room = np.empty((4, (rows.right[start:stop] - rows.left[start:stop]) @ ~rows.in_panels[start:stop]), np.int64)
     n = native.call("pairs.list_pairs", rows, start, stop, np.full(n_items, -1, np.int32), Pairs(*room))
     return Pairs(*room[:, :n])
 

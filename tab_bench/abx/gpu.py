@@ -89,7 +89,7 @@ def _frame_distances(x: torch.Tensor, y: torch.Tensor, dim: int, metric: int) ->
         others = gaps[..., padded(dim) : padded(dim) + dim] if metric == KL else gaps[..., :dim]
         rows.append((gaps[..., :dim] * others).sum(dim=2))
     sums = torch.stack(rows, dim=1)
-    return sums / 2 if metric == KL else sums.sqrt() if metric == EUCLIDEAN else (sums > 0).to(x.dtype)
+    return sums if metric == KL else sums.sqrt() if metric == EUCLIDEAN else (sums > 0).to(x.dtype)
 
 
 def _align(costs: torch.Tensor, n_rows: torch.Tensor, n_columns: torch.Tensor, alignment: int) -> torch.Tensor:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from tab_bench.abx import distances
 from tab_bench.abx.batches import Batch, Batches
 from tab_bench.abx.cell_table import CellTable
 from tab_bench.abx.cells import Cells, find_cells
-from tab_bench.abx.coding import run_bounds
 from tab_bench.abx.counting import count_allowed, count_errors
 from tab_bench.abx.features.loading import Cutting, Loader
 from tab_bench.abx.features.pool import FramePool, default_budget
@@ -31,7 +29,7 @@ from tab_bench.machine import usable_memory
 from tab_bench.units import parse_bytes
 
 _MeasurePairs = Callable[[Frames, Pairs, np.ndarray], None]
-_PART_BYTES = 2 << 20  # for each thread, counting one frame an item
+_PART_BYTES = 2 << 20  # counting one frame an item
 _READING_COST = 10  # of an item, in distances
 
 
@@ -109,12 +107,33 @@ def _count_parts(
     Islands are read and scored a few at a time, so their frames take little memory and are still in the CPU's cache.
     """
     counts = np.zeros((1 + bool(task.constraints), len(cells)), np.int64)
-    workers.start("Scoring", _READING_COST * len(cells.order) + cells.n_distances())
-    for part, own in cells.parts(_PART_BYTES * workers.n_threads / loader.pool.row_bytes):
+    parts = [(_work(part), (part, own)) for part, own in cells.parts(_PART_BYTES / loader.pool.row_bytes)]
+    total = sum(work for work, _ in parts)
+    workers.start("Scoring", total)
+
+    def count_part(part: Cells, own: slice, loader: Loader, workers: Workers) -> None:
         loader.load(part.order, part.is_used(), workers, _READING_COST * len(part.order))
         if len(part):
             _Scorer(task, part, loader.pool, rule, other, workers, counts[:, own]).run()
+
+    # A thread takes a small part whole, so that none waits for another. All threads share a large one.
+    most = total / (3 * workers.n_threads) if other is None and workers.n_threads > 1 else 0
+    with ExitStack() as stack:
+        mine = threading.local()
+
+        def count_alone(step: tuple[Cells, slice]) -> None:
+            if not hasattr(mine, "loader"):
+                mine.loader = stack.enter_context(closing(loader.share(workers.n_threads)))
+            count_part(*step, mine.loader, Workers(1, progress=False))
+
+        workers.run(count_alone, [(work, step) for work, step in parts if work <= most])
+    for step in (step for work, step in parts if work > most):
+        count_part(*step, loader, workers)
     return counts
+
+
+def _work(cells: Cells) -> int:
+    return _READING_COST * len(cells.order) + cells.n_distances()
 
 
 @dataclass
@@ -130,35 +149,35 @@ class _Scorer:
 
     def run(self) -> None:
         pool, workers = self._pool, self._workers
-        batches = Batches(self._cells, pool.length, pool.dim, pool.rows_at_once)
+        batches = Batches(self._cells, pool.length, pool.dim, pool.rows_at_once, use_panels=self._other is None)
         unit = self._cells.n_distances() / batches.total_work
         room = np.empty(0, pool.dtype if self._rule else np.float64)
         for batch in batches:
             if len(room) < batch.n_distances + OVERRUN:
                 room = np.zeros(batch.n_distances + OVERRUN, room.dtype)
-            steps = batch.steps(workers.n_threads)
             # Most of the time goes into the distances, unless Python checks each triplet.
             share = unit * (0.2 if self._task.constraints else 0.9)
             if self._other is None:
                 frames = pool.take(batch.items()) if pool.is_on_disk else pool.held
+                steps = batch.steps(workers.n_threads)
                 workers.run(partial(self._measure, frames, batch, room), [(share * work, rows) for work, rows in steps])
             else:
                 self._measure_elsewhere(self._other, batch, room, share)
+            steps = batch.steps(workers.n_threads, scale=0.25 if self._task.constraints else 8)
             workers.run(partial(self._count, batch, room), [((unit - share) * work, rows) for work, rows in steps])
 
     def _measure(self, frames: Frames, batch: Batch, out: np.ndarray, rows: tuple[int, int]) -> None:
         assert self._rule
-        for start, stop in pairwise((rows[0] + run_bounds(batch.in_panels[slice(*rows)])).tolist()):
-            if batch.in_panels[start]:
-                distances.measure_panels(frames, self._rule, batch.rows, start, stop, out)
-            else:
-                pairs = distances.list_pairs(batch.rows, start, stop, len(frames.start))
-                distances.measure_pairs(frames, self._rule, pairs, out)
+        in_panels = batch.rows.in_panels[slice(*rows)]
+        if in_panels.any():
+            distances.measure_panels(frames, self._rule, batch.rows, *rows, out)
+        if not in_panels.all():
+            distances.measure_pairs(frames, self._rule, distances.list_pairs(batch.rows, *rows, len(frames.start)), out)
 
     def _measure_elsewhere(self, measure: _MeasurePairs, batch: Batch, out: np.ndarray, share: float) -> None:
         """One thread feeds a GPU in large steps, or a user's function in small ones."""
         frames = self._pool.take(batch.items())
-        for work, (start, stop) in batch.steps(1, scale=1000 if self._rule else 0.05):
+        for work, (start, stop) in batch.steps(1, scale=30 if self._rule else 0.02):
             try:
                 measure(frames, distances.list_pairs(batch.rows, start, stop, len(frames.start)), out)
             except distances.NotANumberError as error:

@@ -1,6 +1,7 @@
 """Reading each file's features once, checking every item against them, and keeping the frames that are needed."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
@@ -65,7 +66,14 @@ class Loader:
         if preparation.metric == ANGULAR and self._dim == 1 and dtype.kind != "f":
             other = "-d levenshtein" if preparation.as_abxpy else "the distance `identical` or `levenshtein`"
             raise InputError(f"the features are discrete units, which have no angle. Use {other}.")
-        self.pool = FramePool(*preparation.layout(self._dim, dtype), budget)
+        self._layout, self._budget = preparation.layout(self._dim, dtype), budget
+        self.pool = FramePool(*self._layout, budget)
+
+    def share(self, n_threads: int) -> "Loader":
+        """Return a loader for one of several threads, with its share of the memory."""
+        other = copy(self)
+        other.pool = FramePool(*self._layout, self._budget // n_threads)
+        return other
 
     def close(self) -> None:
         self.pool.close()

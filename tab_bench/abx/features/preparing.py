@@ -51,7 +51,7 @@ class Preparation:
                 p, epsilon = np.divide(p, p.sum(axis=1, keepdims=True), out=p), 0
             elif (np.abs(p.sum(axis=1) - 1) > 0.02).any():
                 warn("kl_symmetric is meant for probabilities, but some frames do not sum to 1.")
-            out[:, padded(dim) : padded(dim) + dim] = np.log(p + epsilon)
+            out[:, padded(dim) : padded(dim) + dim] = np.log(p + epsilon) / 2
 
     def check(self, raw: np.ndarray, is_covered: np.ndarray) -> None:
         _, width, dtype = self.layout(raw.shape[1], raw.dtype)

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 CPU_FEATURES = llvm.get_host_cpu_features().flatten()
 LANES = 16 if "+avx512f" in CPU_FEATURES else 8
 TILE_ROWS, TILE_COLUMNS = 4, LANES // 4  # the frames of one pair whose distances fill a vector
-STRIP_ROWS = 8  # the frames that meet one frame of a panel at once
+STRIP_ROWS = 8 if LANES == 16 else 6  # the frames that meet two frames of a panel at once
 OVERRUN = 16  # kernels read this many rows or values past the last one, and discard what they find
 
 ANGULAR, EUCLIDEAN, IDENTICAL, KL = range(4)
@@ -20,7 +20,7 @@ SKIP, CHECK_ONLY = -2, -1  # in place of the row that a frame is copied to
 class Frames(NamedTuple):
     """Prepared frames, and where each item's are. A row is zero after its `dim` values, up to a whole vector."""
 
-    values: np.ndarray  # (rows, width). For KL, the logarithms follow after `padded(dim)` columns.
+    values: np.ndarray  # (rows, width). For KL, half their logarithms follow after `padded(dim)` columns.
     start: np.ndarray
     length: np.ndarray
     dim: int
@@ -43,6 +43,7 @@ class Rows(NamedTuple):
     offset: np.ndarray
     first: np.ndarray
     stop: np.ndarray
+    in_panels: np.ndarray  # it depends on the matrix alone, so the threads cannot change a bit
 
 
 class Pairs(NamedTuple):

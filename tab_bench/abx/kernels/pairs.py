@@ -4,7 +4,7 @@ import numpy as np
 
 from tab_bench.abx.kernels.compiler import inlined, kernel
 from tab_bench.abx.kernels.layout import LANES, TILE_COLUMNS, TILE_ROWS, Frames, Pairs, Rows, Rule
-from tab_bench.abx.kernels.tiles import frame_distances, pair_tile
+from tab_bench.abx.kernels.tiles import finish, pair_tile
 from tab_bench.abx.kernels.vectors import lane_of
 from tab_bench.abx.kernels.warping import advance, outcome, restart
 
@@ -18,9 +18,11 @@ def index_matrix(rows: Rows, r: int, row_of: np.ndarray) -> None:
 
 @kernel
 def list_pairs(rows: Rows, start: int, stop: int, row_of: np.ndarray, pairs: Pairs) -> int:
-    """List the pairs that the rows `start:stop` must compute, and return their number."""
+    """List the pairs of the rows `start:stop` that are in no panel, and return their number."""
     n = 0
     for r in range(start, stop):
+        if rows.in_panels[r]:
+            continue
         if r in (start, rows.first[r]):
             index_matrix(rows, r, row_of)
         for y in range(rows.left[r], rows.right[r]):
@@ -51,6 +53,7 @@ def measure_pairs(
                     row = frames.start[pairs.first[p]] + top
                     _fill_lane(frames, rule.metric, row, pairs.second[p], costs, p - begin, row_size)
             for i in range(top, min(top + TILE_ROWS, n_rows)):
+                finish(costs, (i - top) * row_size, (i - top) * row_size + n_columns * LANES, rule.metric)
                 advance(state, i, costs, (i - top) * row_size, n_columns, rule.alignment)
                 for p in range(begin, end):
                     if frames.length[np.uintp(pairs.first[np.uintp(p)])] == i + 1:
@@ -63,10 +66,10 @@ def measure_pairs(
 
 @inlined
 def _fill_lane(frames: Frames, metric: int, row: int, item: int, costs: np.ndarray, lane: int, row_size: int) -> None:
-    """Write the distances of `TILE_ROWS` frames to all frames of an item into one lane of `costs`."""
+    """Write the sums of `TILE_ROWS` frames to all frames of an item into one lane of `costs`."""
     first = frames.start[item]
     for j in range(0, frames.length[item], TILE_COLUMNS):
-        tile = frame_distances(pair_tile(frames.values, row, first + j, frames.dim, metric), metric)
+        tile = pair_tile(frames.values, row, first + j, frames.dim, metric)
         for i in range(TILE_ROWS):
             for k in range(TILE_COLUMNS):
                 costs[np.uintp(i * row_size + (j + k) * LANES + lane)] = lane_of(tile, i * TILE_COLUMNS + k)

@@ -5,8 +5,7 @@ import numpy as np
 from tab_bench.abx.kernels.compiler import inlined, kernel
 from tab_bench.abx.kernels.layout import KL, LANES, STRIP_ROWS, Frames, Rows, Rule
 from tab_bench.abx.kernels.pairs import index_matrix
-from tab_bench.abx.kernels.tiles import frame_distances, panel_tile
-from tab_bench.abx.kernels.vectors import store
+from tab_bench.abx.kernels.tiles import finish, narrow_tile, wide_tile
 from tab_bench.abx.kernels.warping import advance, outcome, restart
 
 
@@ -25,9 +24,12 @@ def measure_panels(
     state: np.ndarray,
     out: np.ndarray,
 ) -> int:
-    """Fill the rows `start:stop`. The arrays between those numbers and `out` are scratch space."""
+    """Fill the rows `start:stop` that go in panels. The arrays from `row_of` to `state` are scratch space."""
     begin = start
     while begin < stop:
+        if not rows.in_panels[begin]:
+            begin += 1
+            continue
         if begin in (start, rows.first[begin]):
             index_matrix(rows, begin, row_of)
         end = begin + 1
@@ -44,14 +46,11 @@ def measure_panels(
             next_item = next_i = 0  # the next to go into a strip
             while item < n_todo:
                 for k in range(STRIP_ROWS):  # a strip runs on from one item into the next
-                    strip[k] = frames.start[todo[min(next_item, n_todo - 1)]] + next_i
+                    strip[k] = (frames.start[todo[min(next_item, n_todo - 1)]] + next_i) * frames.values.shape[1]
                     next_i += 1
                     if next_item < n_todo and next_i == frames.length[todo[next_item]]:
                         next_item, next_i = next_item + 1, 0
-                for j in range(n_columns):
-                    sums = panel_tile(frames.values, strip, panel, j, frames.dim, rule.metric)
-                    for k in range(STRIP_ROWS):
-                        store(costs, (k * n_columns + j) * LANES, frame_distances(sums[k], rule.metric))
+                _fill_strip(frames, rule.metric, strip, panel, n_columns, costs)
                 for k in range(STRIP_ROWS):
                     if i == 0:
                         restart(state, n_columns, rule.alignment)
@@ -64,6 +63,18 @@ def measure_panels(
                             break
         begin = end
     return 0
+
+
+@inlined
+def _fill_strip(
+    frames: Frames, metric: int, strip: np.ndarray, panel: np.ndarray, n_columns: int, costs: np.ndarray
+) -> None:
+    n_paired = n_columns & -2 if costs.itemsize == 4 else 0  # a vector of float64 takes two registers
+    for j in range(0, n_paired, 2):
+        wide_tile(frames.values, strip, panel, costs, (j, n_columns * LANES, frames.dim, metric))
+    for j in range(n_paired, n_columns):
+        narrow_tile(frames.values, strip, panel, costs, (j, n_columns * LANES, frames.dim, metric))
+    finish(costs, 0, STRIP_ROWS * n_columns * LANES, metric)
 
 
 @inlined

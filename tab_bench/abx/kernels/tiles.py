@@ -5,6 +5,7 @@ may also depend on where a frame lies in the matrix, which breaks ties. Here two
 """
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,26 @@ from numba.extending import intrinsic
 
 from tab_bench.abx.kernels import vectors
 from tab_bench.abx.kernels.compiler import inlined
-from tab_bench.abx.kernels.layout import ANGULAR, EUCLIDEAN, IDENTICAL, KL, LANES, STRIP_ROWS, TILE_COLUMNS, TILE_ROWS
-from tab_bench.abx.kernels.vectors import Vector, absolute, full, root, where
+from tab_bench.abx.kernels.layout import ANGULAR, EUCLIDEAN, KL, LANES, STRIP_ROWS, TILE_COLUMNS, TILE_ROWS
+from tab_bench.abx.kernels.vectors import Vector, absolute, full, load, root, store, where
 
 _Operands = Callable[[Any], list[Any]]  # the vectors of one side of a tile, at a position along the frames
 _INDEX = ir.IntType(64)
 
 
-def _sums(builder: Any, metric: Any, dim: Any, step: int, rows: _Operands, columns: _Operands, shape: Any) -> list[Any]:
-    """Emit one loop over `dim` for each kind of sum, and return a vector of sums for each row and column."""
-    n_sums, vector = shape
-    sums = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in range(n_sums)]
+def _sums(
+    builder: Any,
+    metric: Any,
+    dim: Any,
+    step: int,
+    rows: _Operands,
+    columns: _Operands,
+    use: Callable[[list[Any]], None],
+) -> None:
+    """Emit one loop over `dim` for each kind of sum, and then `use` with a vector of sums for each row and column.
+
+    The loops share no sum, since one that lacks registers would keep that in memory for the others too.
+    """
     to_logarithms = builder.and_(builder.add(dim, _INDEX(LANES - 1)), _INDEX(-LANES))
 
     def differences(at: Any) -> list[Any]:
@@ -48,23 +58,45 @@ def _sums(builder: Any, metric: Any, dim: Any, step: int, rows: _Operands, colum
     choice.add_case(_INDEX(KL), loops[divergences])
     for factors, block in loops.items():
         builder.position_at_end(block)
-        with cgutils.for_range_slice(builder, _INDEX(0), dim, _INDEX(step)) as (at, _):
-            for total, pair in zip(sums, factors(at), strict=True):
-                builder.store(vectors.llvm_function(builder, "fmuladd", *pair, builder.load(total)), total)
+        at = builder.phi(_INDEX)
+        pairs = factors(at)
+        builder.position_at_start(block)
+        sums = [builder.phi(pair[0].type) for pair in pairs]
+        builder.position_at_end(block)
+        totals = [
+            vectors.llvm_function(builder, "fmuladd", *pair, total) for pair, total in zip(pairs, sums, strict=True)
+        ]
+        following, done = builder.add(at, _INDEX(step)), builder.append_basic_block()
+        for variable, value in ((at, following), *zip(sums, totals, strict=True)):
+            variable.add_incoming(ir.Constant(value.type, None), choice.parent)
+            variable.add_incoming(value, block)
+        _keep_rolled(builder.cbranch(builder.icmp_signed("<", following, dim), block, done))
+        builder.position_at_end(done)
+        use(totals)
         builder.branch(end)
     builder.position_at_end(end)
-    return [builder.load(total) for total in sums]
+
+
+def _keep_rolled(branch: Any) -> None:
+    """A tile fills the registers, and LLVM spills them if it unrolls the loop."""
+    module = branch.module
+    loop = ir.MDValue(module, [], str(len(module.metadata)))
+    loop.operands = (loop, module.add_metadata(["llvm.loop.unroll.disable"]))
+    branch.set_metadata("llvm.loop", loop)
 
 
 def _add_lanes(builder: Any, sums: Sequence[Any]) -> Any:
     """Return one vector with the sum of each given vector's lanes, all added in the same order."""
     n = sums[0].type.count
-    for _ in range(n.bit_length() - 1):
+    if len(sums) > n:
+        return vectors.shuffle(builder, _add_lanes(builder, sums[:n]), _add_lanes(builder, sums[n:]), range(2 * n))
+    while half := len(sums) // 2:
+        kept, crossed = ([(lane ^ flip) + n * bool(lane & half) for lane in range(n)] for flip in (0, half))
         sums = [
-            builder.fadd(*(vectors.shuffle(builder, a, b, range(odd, 2 * n, 2)) for odd in (0, 1)))
-            for a, b in zip(sums[::2], sums[1::2], strict=True)
+            builder.fadd(vectors.shuffle(builder, a, b, kept), vectors.shuffle(builder, a, b, crossed))
+            for a, b in zip(sums[:half], sums[half:], strict=True)
         ]
-    return sums[0] if len(sums) == 1 else vectors.shuffle(builder, sums[0], sums[1], range(2 * n))
+    return sums[0]
 
 
 @intrinsic
@@ -81,32 +113,51 @@ def pair_tile(typing_context: Any, values: Any, row: Any, column: Any, dim: Any,
             return lambda at: [vectors.read(builder, builder.gep(start, [at]), vector) for start in starts]
 
         sides = frames(args[1], TILE_ROWS), frames(args[2], TILE_COLUMNS)
-        return _add_lanes(builder, _sums(builder, args[4], args[3], vector.count, *sides, (LANES, vector)))
+        tile = cgutils.alloca_once(builder, context.get_value_type(signature.return_type))
+        _sums(
+            builder, args[4], args[3], vector.count, *sides, lambda sums: builder.store(_add_lanes(builder, sums), tile)
+        )
+        return builder.load(tile)
 
     return Vector(values.dtype)(values, *[types.intp] * 4), generate
 
 
-@intrinsic
-def panel_tile(typing_context: Any, values: Any, strip: Any, panel: Any, column: Any, dim: Any, metric: Any) -> Any:
-    """Return a vector of sums for each frame that `strip` lists, with the `LANES` frames in `panel[column]`."""
+def _panel_tile(n_columns: int) -> Any:
+    @intrinsic
+    def tile(typing_context: Any, values: Any, strip: Any, panel: Any, costs: Any, numbers: Any) -> Any:
+        """Write to `costs` the sums of the frames at the offsets `strip` with those of the panel from `column` on."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        frames, listed, packed = (context.make_array(signature.args[i])(context, builder, args[i]) for i in range(3))
-        width, vector = builder.extract_value(frames.shape, 1), context.get_value_type(Vector(values.dtype))
-        numbers = [builder.load(builder.gep(listed.data, [_INDEX(i)])) for i in range(STRIP_ROWS)]
-        starts = [builder.gep(frames.data, [builder.mul(number, width)]) for number in numbers]
-        lanes = builder.gep(packed.data, [builder.mul(args[3], builder.extract_value(packed.shape, 1))])
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            frames, listed, packed, out = (
+                context.make_array(signature.args[i])(context, builder, args[i]) for i in range(4)
+            )
+            column, row_size, dim, metric = cgutils.unpack_tuple(builder, args[4])
+            width, vector = builder.extract_value(packed.shape, 1), context.get_value_type(Vector(values.dtype))
+            offsets = [builder.load(builder.gep(listed.data, [_INDEX(i)])) for i in range(STRIP_ROWS)]
+            starts = [builder.gep(frames.data, [offset]) for offset in offsets]
+            own = [builder.add(column, _INDEX(j)) for j in range(n_columns)]
+            lanes = [builder.gep(packed.data, [builder.mul(j, width)]) for j in own]
 
-        def rows(at: Any) -> list[Any]:
-            return [vectors.repeat(builder, builder.load(builder.gep(start, [at]))) for start in starts]
+            def rows(at: Any) -> list[Any]:
+                return [vectors.repeat(builder, builder.load(builder.gep(start, [at]))) for start in starts]
 
-        def columns(at: Any) -> list[Any]:
-            return [vectors.read(builder, builder.gep(lanes, [builder.mul(at, _INDEX(LANES))]), vector)]
+            def columns(at: Any) -> list[Any]:
+                at = builder.mul(at, _INDEX(LANES))
+                return [vectors.read(builder, builder.gep(start, [at]), vector) for start in lanes]
 
-        sums = _sums(builder, args[5], args[4], 1, rows, columns, (STRIP_ROWS, vector))
-        return context.make_tuple(builder, signature.return_type, sums)
+            def write(sums: list[Any]) -> None:
+                for (i, j), total in zip(product(range(STRIP_ROWS), own), sums, strict=True):
+                    at = builder.add(builder.mul(row_size, _INDEX(i)), builder.mul(j, _INDEX(LANES)))
+                    vectors.write(builder, builder.gep(out.data, [at]), total)
 
-    return types.UniTuple(Vector(values.dtype), STRIP_ROWS)(values, strip, panel, *[types.intp] * 3), generate
+            _sums(builder, metric, dim, 1, rows, columns, write)
+
+        return types.void(values, strip, panel, costs, types.UniTuple(types.intp, 4)), generate
+
+    return tile
+
+
+narrow_tile, wide_tile = _panel_tile(1), _panel_tile(2)
 
 
 @intrinsic
@@ -134,14 +185,16 @@ def _epsilon(typing_context: Any, x: Any) -> Any:
 
 
 @inlined
-def frame_distances(sums: Any, metric: int) -> Any:
+def finish(costs: np.ndarray, start: int, stop: int, metric: int) -> None:
+    """Turn sums into distances. In a loop of its own, their long chains of operations overlap."""
     if metric == ANGULAR:
-        size = absolute(sums)
-        # Rounding leaves the cosine of equal frames a few steps from 1, and arccos would magnify that 4,000 times.
-        half = where(1 - size <= 2 * _epsilon(sums), 0, root(1 - size) * _arccos_factor(size))
-        return where(sums < 0, 1 - half, half)
-    if metric == EUCLIDEAN:
-        return root(sums)
-    if metric == IDENTICAL:
-        return where(sums <= 0, sums, full(sums, 1))
-    return sums * 0.5
+        for at in range(start, stop, LANES):
+            sums = load(costs, at)
+            size = absolute(sums)
+            # Rounding leaves the cosine of equal frames a few steps from 1, and arccos would magnify that 4,000 times.
+            half = where(1 - size <= 2 * _epsilon(sums), 0, root(1 - size) * _arccos_factor(size))
+            store(costs, at, where(sums < 0, 1 - half, half))
+    elif metric != KL:
+        for at in range(start, stop, LANES):
+            sums = load(costs, at)
+            store(costs, at, root(sums) if metric == EUCLIDEAN else where(sums <= 0, sums, full(sums, 1)))
