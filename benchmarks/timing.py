@@ -27,12 +27,27 @@ def median_seconds(commands: Mapping[str, Command], repeats: int) -> dict[str, f
     return {name: statistics.median(own[1:]) for name, own in times.items()}
 
 
+def run_measured(command: Command) -> tuple[float, float, str]:
+    """Return a command's seconds, its peak of resident memory in MiB, and what it printed."""
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout
+        output, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    return time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), output
+
+
 def print_ratios(rows: Sequence[tuple[str, float, float, str, float | None]]) -> None:
     """Print rows of (what, ours, baseline, unit, the highest ratio that meets the target)."""
     cells = [["Measure", "Ours", "Baseline", "Ratio", "Target", "Met"]]
     for what, ours, baseline, unit, target in rows:
         verdict = ["-", "-"] if target is None else [f"{target:g}", "yes" if ours / baseline <= target else "NO"]
         cells.append([what, f"{ours:.4g} {unit}", f"{baseline:.4g} {unit}", f"{ours / baseline:.3f}", *verdict])
-    machine = hardware()
     print(text_table(cells))
+    print_machine()
+
+
+def print_machine() -> None:
+    machine = hardware()
     print(f"\n{machine['cores']} cores of {machine['cpu']}, load average {os.getloadavg()[0]:.1f}")

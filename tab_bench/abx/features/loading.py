@@ -21,7 +21,8 @@ from tab_bench.abx.workers import Workers
 from tab_bench.errors import InputError, about, count
 
 MAX_ITEM_FRAMES = 100_000
-_STEP_BYTES = 512 << 10  # short files are handled together, in steps that fit a core's cache
+_STEP_BYTES = 4 << 20  # files are handled together, in steps that fit the CPU's cache
+_JOINED_BYTES = 128 << 10  # below this, joining files is faster than a call for each
 _SLICE_BYTES = 4 << 20
 
 
@@ -132,25 +133,31 @@ class Loader:
 
     def _load(self, step: list[_Piece]) -> None:
         start, stop = step[0].start, step[-1].stop
-        raw = step[0].frames if len(step) == 1 else np.concatenate([piece.frames for piece in step])
+        raws = [piece.frames for piece in step]
+        if len(raws) > 1 and (self._cutting.pooling or sum(raw.nbytes for raw in raws) < _JOINED_BYTES * len(raws)):
+            raws = [np.concatenate(raws)]
         table = np.array([(len(p.frames), p.first_row, p.n_frames, p.stop - p.start) for p in step]).T
         places, (starts, stops) = self._order[start:stop], self._ends[:, start:stop]
         starts, stops = self._checked(places, starts, stops, np.repeat(table[2], table[3]))
         shifts = np.repeat(np.cumsum(table[0]) - table[0] - table[1], table[3])
         starts, stops = (np.where(stops > starts, ends + shifts, 0) for ends in (starts, stops))
+        n_rows, low = int(table[0].sum()), 0
         try:
             if self._cutting.pooling:
-                self._preparation.check(raw, _covered(starts, stops, len(raw)))
-                raw = pooled(raw, starts, stops, self._cutting.pooling)
-                starts, stops = np.arange(len(raw)), np.arange(len(raw)) + 1
+                self._preparation.check(raws[0], _covered(starts, stops, n_rows))
+                raws, n_rows = [pooled(raws[0], starts, stops, self._cutting.pooling)], len(starts)
+                starts, stops = np.arange(n_rows), np.arange(n_rows) + 1
             is_needed = self._is_needed[places]
-            is_kept = _covered(starts[is_needed], stops[is_needed], len(raw))
+            is_kept = _covered(starts[is_needed], stops[is_needed], n_rows)
             n_before = bounds(is_kept)
-            targets = np.where(is_kept, n_before[:-1], np.where(_covered(starts, stops, len(raw)), CHECK_ONLY, SKIP))
+            targets = np.where(is_kept, n_before[:-1], np.where(_covered(starts, stops, n_rows), CHECK_ONLY, SKIP))
             with self.pool.adding(int(n_before[-1])) as (first_row, rows):
-                self._preparation.copy(raw, targets, rows)
+                for raw in raws:
+                    high = low + len(raw)
+                    self._preparation.copy(raw, targets[low:high], rows, slice(n_before[low], n_before[high]))
+                    low = high
         except BadFrameError as bad:
-            item = self._chosen[places[((starts <= bad.frame) & (bad.frame < stops)).argmax()]]
+            item = self._chosen[places[((starts <= low + bad.frame) & (low + bad.frame < stops)).argmax()]]
             raise InputError(f"{self._items.describe(item)} has {bad.problem}.") from None
         self.pool.start[places], self.pool.length[places] = first_row + n_before[starts], stops - starts
 

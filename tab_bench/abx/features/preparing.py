@@ -31,14 +31,15 @@ class Preparation:
         width = padded(dim) * (2 if self.metric == KL else 1)
         return dim, width + 16 * (width % 512 == 0), dtype  # rows a power of two apart would share a few cache sets
 
-    def copy(self, raw: np.ndarray, targets: np.ndarray, out: np.ndarray) -> None:
-        """Write each frame to its target row of `out`, or raise `BadFrameError`."""
+    def copy(self, raw: np.ndarray, targets: np.ndarray, out: np.ndarray, written: slice) -> None:
+        """Write each frame to its target among the rows `written` of `out`, or raise `BadFrameError`."""
         frames, dim = np.require(raw, _as_float(raw.dtype), ["C", "A"]), raw.shape[1]
         if (bad := native.call("copying.copy_frames", frames, targets, self.metric == ANGULAR, out)) >= 0:
             is_huge = np.isfinite(frames[bad]).all()
             raise BadFrameError(
                 bad, "a frame with values too large to square" if is_huge else "a NaN or infinite frame"
             )
+        out = out[written]
         if self.metric == ANGULAR and self.as_abxpy:
             # One more dimension, too small to matter between other frames, puts a zero frame opposite all of them.
             out[:, dim] = np.where(out.any(axis=1), -1 / _LARGE, _LARGE)
@@ -55,7 +56,7 @@ class Preparation:
 
     def check(self, raw: np.ndarray, is_covered: np.ndarray) -> None:
         _, width, dtype = self.layout(raw.shape[1], raw.dtype)
-        self.copy(raw, np.where(is_covered, CHECK_ONLY, SKIP), np.empty((0, width), dtype))
+        self.copy(raw, np.where(is_covered, CHECK_ONLY, SKIP), np.empty((0, width), dtype), slice(0))
 
 
 def _as_float(dtype: np.dtype) -> np.dtype:
