@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tab_bench.data.common import TaskSource, as_list
+from tab_bench.data.common import ABX, TaskSource, as_list
 from tab_bench.data.metric_choice import MetricOption, builtin_fits, metrics_by_kind
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, select_tasks
@@ -14,12 +14,13 @@ from tab_bench.eval.leaderboard import Leaderboard, rank_store
 from tab_bench.eval.scores import Selection
 from tab_bench.fileio.packed import canonical
 from tab_bench.run.alg_folder import list_algs
-from tab_bench.run.algs import AlgWrapper
+from tab_bench.run.algs import Algorithm, AlgWrapper
 from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig
+from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.run.manager import TabBenchJobManager
 from tab_bench.run.origin import differences
 
-__all__ = ["AlgWrapper", "InputError", "benchmark", "import_table", "leaderboard"]
+__all__ = ["AlgWrapper", "InputError", "benchmark", "import_abx", "import_table", "leaderboard"]
 
 Store = str | os.PathLike[str] | Paths | None
 Names = str | Iterable[str] | None
@@ -132,6 +133,29 @@ def import_table(
     return task.task_info.task_desc.load_info(paths)
 
 
+def import_abx(
+    items: Any,
+    on: str | None = None,
+    by: Names = None,
+    across: Names = None,
+    *,
+    name: str | None = None,
+    source: str = ABX,
+    collection: str | None = None,
+    resample: str | None = None,
+    store: Store = None,
+    **options: Any,
+) -> TaskInfo:
+    """Store an ABX task as `source/name`. `options` are `speaker` and `context`, or those of `abx.Task`.
+
+    `items` is an item file or DataFrame, a table whose other columns transformers will embed, or a stored table's name.
+    """
+    from tab_bench.data.importers import abx
+
+    where: dict[str, Any] = {"name": name, "source": source, "collection": collection, "resample": resample}
+    return abx.import_abx(_paths(store), items, on=on, by=by, across=across, **where, **options)
+
+
 def _paths(store: Store) -> Paths:
     return store if isinstance(store, Paths) else Paths.from_env_variables(store)
 
@@ -153,12 +177,12 @@ def _run_config(n_splits: int, n_folds: int, metric: MetricOption, val_metric: M
 def _only_task_type(wrappers: Mapping[str, AlgWrapper]) -> str | None:
     """Return the one task type that all models can do, if there is just one: regressors settle an integer target."""
     from tab_models.alg_interfaces.builtin import TASK_TYPES
-    from tab_models.registry import make_model
 
     possible = set(TASK_TYPES)
     for name, wrapper in wrappers.items():
         with about(name):
-            possible = set(filter(make_model(wrapper.model, wrapper.params, wrapper.input).accepts, possible))
+            if isinstance(kind := Algorithm.resolve(wrapper).kind, Fitting):
+                possible = set(filter(kind.model.accepts, possible))
     return possible.pop() if len(possible) == 1 else None
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from tab_bench.abx.representation import Representation
 from tab_bench.data.common import SplitType, matching, select_names
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
@@ -19,6 +20,7 @@ from tab_bench.run.manager import TabBenchJobManager
 from tab_models.registry import BUILTIN_MODELS, is_installed
 
 _PROTOCOL_KEYS = ["split_type", *(f.name for f in fields(RunConfig) if f.name != "val_metric")]
+_ABX_KEYS = [f.name for f in fields(Representation) if f.name != "transformer"]
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Spec:
                 parse_typed_yaml(read_text(path)), "at the top", ("tasks", "protocol", "val_metric", "limits", "algs")
             )
             algs = {
-                str(name): _alg_spec(str(name), entry)
+                str(name): _alg_spec(str(name), entry, path.parent)
                 for name, entry in _section(top.get("algs"), "under algs").items()
             }
             return cls(
@@ -88,7 +90,7 @@ class Spec:
         infos = [desc.load_info(paths) for desc in select_tasks(paths, self.tasks)]
         if not infos:
             raise InputError("there is no task to run. Import one with `tab-bench import`.")
-        if any(":" in alg.wrapper.model for alg in self.algs.values()):
+        if any(":" in str(getattr(a.wrapper.model, "transformer", a.wrapper.model)) for a in self.algs.values()):
             sys.path.insert(0, str(self.path.parent.absolute() if self.path else Path.cwd()))
         manager = TabBenchJobManager(paths)
         for name, alg in self.algs.items():
@@ -138,12 +140,18 @@ def _builtin_models(pattern: str) -> list[str]:
     return installed or names
 
 
-def _alg_spec(name: str, entry: Any) -> AlgSpec:
-    keys = ("model", "params", "tags", "val_metric", "input", "version")
+def _alg_spec(name: str, entry: Any, folder: Path) -> AlgSpec:
+    keys = ("model", "params", "tags", "val_metric", "input", "version", *_ABX_KEYS)
     entry = _section({"model": entry} if isinstance(entry, str) else entry, f"under algs.{name}", keys)
-    model = entry.get("model", name if name in BUILTIN_MODELS else None)
-    if not isinstance(model, str):
-        raise InputError(f"algs.{name} needs a model: a built-in name, or module:Class.")
+    model = entry.get("model", name if name in BUILTIN_MODELS and "features" not in entry else None)
+    if not isinstance(model, str) and (model is not None or entry.get("features") is None):
+        raise InputError(f"algs.{name} needs a model (a built-in name, or module:Class), or features for ABX.")
+    if options := {key: entry[key] for key in _ABX_KEYS if entry.get(key) is not None}:
+        if model in BUILTIN_MODELS:
+            raise InputError(f"algs.{name}.{next(iter(options))} is for ABX, with features or a transformer.")
+        for key in options.keys() & {"features", "times"}:
+            options[key] = folder / Path(str(options[key])).expanduser()
+        model = Representation(**options, transformer=model)
     params = _section(entry.get("params"), f"under algs.{name}.params")
     wrapper = AlgWrapper(model, params, input=entry.get("input", "auto"), version=entry.get("version"))
     return AlgSpec(wrapper, _names(entry.get("tags"), f"algs.{name}.tags"), entry.get("val_metric"))

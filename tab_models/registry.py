@@ -41,16 +41,22 @@ def is_installed(name: str) -> bool:
 
 
 def make_model(model: Any, params: Mapping[str, Any], input: str = "auto") -> AlgInterface:
-    """Build a model from a built-in name, `module:Class`, a class, a function that returns one, or an instance."""
-    if input not in INPUTS:
-        raise unknown("input", input, INPUTS)
+    return as_model(instantiate(model, params), input)
+
+
+def instantiate(model: Any, params: Mapping[str, Any]) -> Any:
+    """Build what a built-in name, `module:Class`, a class, a function that returns one, or an instance stands for."""
     if isinstance(model, str):
         model = _import(model) if ":" in model else _builtin(model, params)
         params = {} if isinstance(model, BuiltinModel) else params
     if isinstance(model, type) or (callable(model) and not hasattr(model, "fit")):
-        model = _call(model, params)
-    elif params:
-        model = _with_params(model, params)
+        return _call(model, params)
+    return _with_params(model, params) if params else model
+
+
+def as_model(model: Any, input: str) -> AlgInterface:
+    if input not in INPUTS:
+        raise unknown("input", input, INPUTS)
     if isinstance(model, AlgInterface):
         if input != "auto":
             raise InputError("input is for scikit-learn estimators. This model does its own preprocessing.")

@@ -4,12 +4,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tab_bench.abx.features.packing import pack
+    from tab_bench.abx.representation import Representation
     from tab_bench.abx.result import Result, compare
     from tab_bench.abx.scoring import score
     from tab_bench.abx.task import Task
 
-__all__ = ["Result", "Task", "compare", "pack", "score"]
-_MODULES = {"Result": "result", "Task": "task", "compare": "result", "pack": "features.packing", "score": "scoring"}
+__all__ = ["Representation", "Result", "Task", "compare", "pack", "score"]
+_MODULES = {
+    "Representation": "representation",
+    "Result": "result",
+    "Task": "task",
+    "compare": "result",
+    "pack": "features.packing",
+    "score": "scoring",
+}
 
 
 def __getattr__(name: str) -> Any:

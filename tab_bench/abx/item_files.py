@@ -49,6 +49,18 @@ def read_items(source: Any) -> Items:
     return Items(items.origin, _with_side_tables(items.labels, plain), items.spans, items.lines)
 
 
+def has_spans(source: Any) -> bool:
+    """Tell items that lie in files from the rows of a table, without reading either whole."""
+    if not isinstance(source, str | os.PathLike):
+        return {"onset", "offset"} <= {str(name).casefold() for name in getattr(source, "columns", source)}
+    ending = without_compression(Path(source)).suffix.lower()
+    if ending in (".item", ".parquet"):
+        return ending == ".item"
+    with about(source):
+        lines = read_text(Path(source))[:100_000].casefold().splitlines()
+    return any({"onset", "offset"} <= set(re.findall(r"\w+", line)) for line in lines)
+
+
 def _unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 

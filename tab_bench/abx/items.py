@@ -101,11 +101,12 @@ class Items:
         onset, offset = self.spans.times[:, item].tolist()
         return f"the item of {place} ({self.spans.files.values(item)} from {onset!r} to {offset!r})"
 
-    def labelled(self, names: Sequence[str]) -> np.ndarray:
+    def labelled(self, names: Sequence[str], quietly: bool = False) -> np.ndarray:
         """Return the items that have all of these labels, and warn of the others."""
         is_whole = np.ones(len(self), bool)
         for name in names:
             if len(lacking := np.flatnonzero(is_whole & (self.labels[name].codes == MISSING))):
-                warn(f"left out {count(len(lacking), 'item')} with no {name}, such as {self.describe(lacking[0])}.")
+                if not quietly:
+                    warn(f"left out {count(len(lacking), 'item')} with no {name}, such as {self.describe(lacking[0])}.")
                 is_whole[lacking] = False
         return np.flatnonzero(is_whole)

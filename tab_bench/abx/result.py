@@ -160,6 +160,14 @@ class Result:
         return [Confusion(*row) for row in zip(*columns, strict=True)]
 
 
+def cells_csv(result: Result) -> bytes:
+    return b"".join(result._table.csv_chunks())
+
+
+def errors_without_each(result: Result, column: str) -> dict[str, float]:
+    return result._left_out(column)
+
+
 def resampled_column(settings: Mapping[str, Any], chosen: str | None = None, required: bool = False) -> str | None:
     """Return the column to resample: the chosen one, else the speaker, else a last level that is one column."""
     columns, levels = [*settings["by"], *settings["across"]], settings["levels"]

@@ -57,13 +57,9 @@ def score(
     """
     if not isinstance(task, Task):
         raise InputError("score takes a Task, as in abx.score(abx.Task('data.item', on='phone'), 'features/').")
-    if pooling is not None and pooling not in POOLINGS:
-        raise unknown("pooling", pooling, POOLINGS)
-    name = getattr(distance, "__name__", "own") if callable(distance) else distances.distance_name(distance)
-    rule = None if callable(distance) else distances.DISTANCES[name]
+    name, rule, measure_pairs = check_options(distance, pooling, device)
     rate = None if frequency is None else parse_frequency(frequency)
     budget = default_budget() if max_memory is None else int(min(parse_bytes(max_memory), usable_memory()))
-    measure_pairs = _other_engine(distance, rule, device)
     cutting = Cutting(rate=rate, drop_last_frame=bool(drop_last_frame), pooling=pooling)
     cells = task_cells(task)
     with ExitStack() as stack:
@@ -79,6 +75,15 @@ def score(
         "drop_last_frame": drop_last_frame,
     }
     return Result(_table(task, cells, counts), {**task.settings(), **settings})
+
+
+def check_options(distance: Any, pooling: str | None, device: str) -> tuple[str, Rule | None, _MeasurePairs | None]:
+    """Return the distance's name, its rule if it is built in, and what measures it if the CPU's kernels do not."""
+    if pooling is not None and pooling not in POOLINGS:
+        raise unknown("pooling", pooling, POOLINGS)
+    name = getattr(distance, "__name__", "own") if callable(distance) else distances.distance_name(distance)
+    rule = None if callable(distance) else distances.DISTANCES[name]
+    return name, rule, _other_engine(distance, rule, device)
 
 
 def task_cells(task: Task) -> Cells:

@@ -93,6 +93,25 @@ class Task:
         return f"Task({self.items.origin!r}, {', '.join(f'{k}={v!r}' for k, v in self.settings().items() if v)})"
 
 
+def task_from_options(
+    items: Any,
+    on: str | None = None,
+    by: Names = None,
+    across: Names = None,
+    speaker: str | None = None,
+    context: str | None = None,
+    **options: Any,
+) -> Task:
+    """Return the task with these columns or, without `on`, a ZeroSpeech condition."""
+    if on is not None:
+        if speaker or context:
+            raise InputError("--speaker and --context set the columns themselves, and do not go with --on.")
+        return Task(items, on, by, across, **options)
+    if by or across:
+        raise InputError("--by and --across need --on, the label to tell apart.")
+    return Task.zerospeech(items, speaker or "within", context or "within", **options)
+
+
 def roles(items: Items, on: str, by: Names, across: Names) -> tuple[str, list[str], list[str]]:
     if not isinstance(on, str):
         raise InputError(f"`on` takes one column, not {on!r}.")

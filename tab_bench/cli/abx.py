@@ -12,7 +12,7 @@ from tab_bench.errors import InputError, count
 from tab_bench.tables import printable, text_table
 
 if TYPE_CHECKING:
-    from tab_bench.abx import Result, Task
+    from tab_bench.abx import Result
 
 _FEATURES_HELP = "a folder of .npy, .npz or .pt files, an h5features file, or a text or JSONL file of units"
 
@@ -100,26 +100,20 @@ def _add_feature_options(command: Parser, n_values: int | str) -> None:
     command.add_argument("--max-memory", metavar="SIZE", help="for frames; the rest wait on the disk (default: 640MiB)")
 
 
-def task_of(args: Namespace, items: Any, **options: Any) -> Task:
-    from tab_bench.abx.task import Task
-
-    options |= {
-        name: getattr(args, name) for name in ("levels", "weighted", "max_size_group", "max_x_across", "all_different")
+def task_options(args: Namespace) -> dict[str, Any]:
+    roles = ("on", "by", "across", "speaker", "context")
+    return {
+        name: getattr(args, name)
+        for name in (*roles, "levels", "weighted", "max_size_group", "max_x_across", "all_different")
     }
-    if args.on is not None:
-        if args.speaker or args.context:
-            raise InputError("--speaker and --context set the columns themselves, and do not go with --on.")
-        return Task(items, args.on, args.by, args.across, **options)
-    if args.by or args.across:
-        raise InputError("--by and --across need --on, the label to tell apart.")
-    return Task.zerospeech(items, args.speaker or "within", args.context or "within", **options)
 
 
 def _scored(args: Namespace, features: list[Path]) -> list[Result]:
     from tab_bench.abx.result import resampled_column
     from tab_bench.abx.scoring import score
+    from tab_bench.abx.task import task_from_options
 
-    task = task_of(args, args.item, seed=args.seed, constraints=args.constraint or ())
+    task = task_from_options(args.item, **task_options(args), seed=args.seed, constraints=args.constraint or ())
     args.resample = resampled_column(
         task.settings(), args.resample and task.items.name_of(args.resample), len(features) > 1
     )
@@ -197,11 +191,13 @@ def pack_features(args: Namespace) -> Reply:
     return Reply({"out": str(args.out), **packed._asdict()}, printable(text))
 
 
+def roles_text(settings: dict[str, Any]) -> str:
+    others = (f"{role} {', '.join(settings[role])}" for role in ("by", "across") if settings[role])
+    return "; ".join([f"On {settings['on']}", *others])
+
+
 def _conditions(settings: dict[str, Any]) -> str:
-    parts = [
-        f"On {settings['on']}",
-        *(f"{role} {', '.join(settings[role])}" for role in ("by", "across") if settings[role]),
-    ]
+    parts = [roles_text(settings)]
     parts.append(
         f"{settings['distance']} distance" + (f" after {settings['pooling']} pooling" if settings["pooling"] else "")
     )

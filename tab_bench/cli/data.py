@@ -1,4 +1,4 @@
-"""The commands `import file`, `import index` and `tasks`."""
+"""The commands `import file`, `import index`, `import abx` and `tasks`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tab_bench.cli.abx import add_task_options, roles_text, task_options
 from tab_bench.cli.parser import Parser, Reply, store_of
 from tab_bench.errors import InputError, count, warn
 from tab_bench.tables import printable, text_table
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 def add_commands(parser: Parser) -> None:
     example = "tab-bench import file churn.csv --target churned --drop customer_id"
-    importing = parser.group("import", "Store tables as tasks.", example)
+    importing = parser.group("import", "Store tables and ABX items as tasks.", example)
     file = importing.command("file", import_file, "Store one CSV or Parquet table as the task SOURCE/NAME.", example)
     file.add_argument("path", type=Path, metavar="PATH", help="CSV, also as .gz, .bz2, .xz or .zip; or Parquet")
     file.add_argument("--target", required=True, metavar="COL", help="the column to predict")
@@ -49,6 +50,20 @@ def add_commands(parser: Parser) -> None:
             "--date-order", choices=("dmy", "mdy", "ymd"), help="how to read 01/02/2024, where in doubt"
         )
         command.add_names("--missing", "what marks a missing value, in place of NA, N/A, NaN, null and ?", "MARK")
+    abx = importing.command(
+        "abx",
+        import_abx,
+        "Store an ABX task, on which `run` scores features or transformers.\n"
+        "ITEM is an item file, or a table (a file or a stored task) whose other columns are to be embedded.",
+        "tab-bench import abx digits.item --on digit --across speaker --name digits-across\n"
+        "tab-bench import abx custom/churn --on churned --by region",
+    )
+    abx.add_argument("item", metavar="ITEM", help="an .item, CSV or JSONL file, or SOURCE/NAME")
+    add_task_options(abx)
+    abx.add_argument("--resample", metavar="COL", help="the by or across column of the intervals (default: speaker)")
+    abx.add_argument("--name", help="default: that of ITEM, without its endings")
+    abx.add_argument("--source", default="abx", help="the first part of the task's name (default: abx)")
+    abx.add_argument("--collection", metavar="NAME", help="add the task to this collection")
     tasks = parser.command("tasks", list_tasks, "List the tasks in the store.", "tab-bench tasks --tasks 'custom/*'")
     tasks.add_tasks()
 
@@ -80,6 +95,16 @@ def import_index(args: Namespace) -> Reply:
         save_tasks(paths, tasks, args.collection)
         rows = [_row(task.task_info, task.ds) for task in tasks]
     return Reply(rows, _table(rows))
+
+
+def import_abx(args: Namespace) -> Reply:
+    from tab_bench.data.importers import abx
+
+    paths = store_of(args)
+    where = {name: getattr(args, name) for name in ("name", "source", "collection", "resample")}
+    info = abx.import_abx(paths, args.item, **where, **task_options(args))
+    row = _row(info, info.load_task(paths).ds if info.has_table else None)
+    return Reply(row | info.settings, "\n".join([_table([row]), "", printable(roles_text(info.settings))]))
 
 
 def list_tasks(args: Namespace) -> Reply:

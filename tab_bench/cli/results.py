@@ -26,7 +26,9 @@ def add_commands(parser: Parser) -> None:
     board.add_argument("--folds", type=at_least(1), default=1, metavar="K", help="rank the bag of K folds (default: 1)")
     board.add_argument("--splits", type=at_least(1), metavar="N", help="use only the first N splits of each task")
     board.add_argument("--split-type", metavar="TYPE", help="default: random-split, or else each task's only type")
-    board.add_argument("--metric", help="a name, or TYPE=NAME,... (default: class_error and nrmse)")
+    board.add_argument(
+        "--metric", help="a name, or TYPE=NAME,... (default: class_error and nrmse); abx_error ranks ABX tasks"
+    )
     board.add_argument("--baseline", metavar="ALG", help="the algorithm with Elo 1000 (default: the mean has 1000)")
     board.add_argument("--from", dest="csv", type=Path, metavar="CSV", help="rank rows of method, task, split, error")
     board.add_argument("--suite", metavar="NAME", help="with --from: keep the rows with this value in `suite`")

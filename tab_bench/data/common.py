@@ -5,6 +5,8 @@ from fnmatch import fnmatchcase
 
 from tab_bench.errors import InputError, unknown
 
+ABX = "abx"  # a type of task, and the usual source of such tasks
+ABX_METRIC = "abx_error"
 MAX_NAME_BYTES = 200  # file systems allow 255, and staging adds a suffix
 
 

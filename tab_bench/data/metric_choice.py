@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 
+from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.errors import InputError, unknown
 
 KINDS = ("binary", "multiclass", "regression")
@@ -12,8 +13,10 @@ _KINDS_BY_KEY = {**{kind: (kind,) for kind in KINDS}, "classification": KINDS[:2
 
 
 def metrics_by_kind(option: MetricOption, regression_default: str, fits: Callable[[str, str], bool]) -> dict[str, str]:
-    """Return a metric for each kind of task. `fits(metric, kind)` may raise for a name that it does not know."""
+    """Return a metric for each kind of table. `fits(metric, kind)` may raise for a name that it does not know."""
     chosen = {"binary": "class_error", "multiclass": "class_error", "regression": regression_default}
+    if option == ABX_METRIC:
+        return chosen
     if isinstance(option, str) and "=" not in option:
         return {kind: option if fits(option, kind) else default for kind, default in chosen.items()}
     if isinstance(option, str):
@@ -22,6 +25,10 @@ def metrics_by_kind(option: MetricOption, regression_default: str, fits: Callabl
     if not isinstance(option or {}, Mapping):
         raise InputError(f"a metric is a name, or a name for each task type, not {option!r}.")
     for key, name in (option or {}).items():
+        if key == ABX:
+            if name != ABX_METRIC:
+                raise InputError(f"ABX tasks have one metric, {ABX_METRIC}, and not {name!r}.")
+            continue
         if key not in _KINDS_BY_KEY:
             raise unknown("task type", key, _KINDS_BY_KEY, where="in the metric option")
         for kind in _KINDS_BY_KEY[key]:

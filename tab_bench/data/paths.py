@@ -24,6 +24,7 @@ METRICS_FILE = "metrics.yaml"
 OTHER_FILE = "other.msgpack.gz"
 RECORD_FILE = "run.json"
 PREDICTION_FILES = {"cv": "y_preds_cv.npz", "refit": "y_preds_refit.npz"}
+CELLS_FILE = "cells.csv"
 SUMMARY_FILE = "metrics.msgpack.gz"
 
 Folder = str | os.PathLike[str]
@@ -133,6 +134,9 @@ class Paths:
 
     def alg_cache(self, alg_name: str) -> Path:
         return self._base / "cache" / f"{_alg(alg_name)}.index"
+
+    def features_cache(self, stamp: str) -> Path:
+        return self._base / "cache" / "features" / stamp
 
     def task_collection(self, coll_name: str) -> Path:
         return self.task_collections() / f"{check_name('a collection', coll_name)}.yaml"

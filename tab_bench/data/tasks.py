@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # pytabkit's code uses the first and its format page the second. The first wins: pytabkit rewrites only that one.
 INFO_FILES = ("info.yaml", "task_info.yaml")
+ABX_INFO_FILE = "abx_task.yaml"
 NAMES_FILE = "names.yaml"
 
 
@@ -102,6 +103,10 @@ class TaskInfo:
     def load(cls, paths: Paths, task_desc: TaskDescription) -> TaskInfo:
         if (path := _info_file(paths, task_desc)) is None:
             raise unknown("task", str(task_desc), list_tasks(paths))
+        if path.name == ABX_INFO_FILE:
+            from tab_bench.data.abx_tasks import AbxTaskInfo
+
+            return AbxTaskInfo.load(paths, task_desc)
         with reading(path):
             stored = read_yaml(path)
             tensor_infos = {name: TensorInfo(**stored["tensor_infos"][name]) for name in ("x_cont", "x_cat", "y")}
@@ -156,6 +161,10 @@ class TaskInfo:
         return {"n_samples": self.n_samples, **digests}
 
     def _write(self, folder: Path) -> None:
+        for name, content in self._files().items():
+            write_file(folder / name, dump_yaml(plain(content)))
+
+    def _files(self) -> dict[str, dict[str, Any]]:
         content: dict[str, Any] = {
             "task_desc": self.task_desc.to_dict(),
             "n_samples": self.n_samples,
@@ -165,9 +174,7 @@ class TaskInfo:
             "max_n_trainval": self.max_n_trainval,
         }
         ours = {"array_digests": self.array_digests, "earlier_results": self.earlier_results}
-        text = dump_yaml(plain(content | {key: value for key, value in ours.items() if value}))
-        for name in INFO_FILES:
-            write_file(folder / name, text)
+        return dict.fromkeys(INFO_FILES, content | {key: value for key, value in ours.items() if value})
 
 
 @dataclass
@@ -238,6 +245,12 @@ class TaskCollection:
         write_file(path, dump_yaml({"coll_name": self.coll_name, "task_descs": [d.to_dict() for d in self.task_descs]}))
 
 
+def add_to_collection(paths: Paths, name: str | None, descs: Iterable[TaskDescription]) -> None:
+    if name is not None:
+        members = TaskCollection.from_name(name, paths).task_descs if paths.task_collection(name).exists() else []
+        TaskCollection(name, list(dict.fromkeys([*members, *descs]))).save(paths)
+
+
 def list_tasks(paths: Paths) -> list[TaskDescription]:
     descs = (TaskDescription(s, name) for s in subfolders(paths.tasks()) for name in subfolders(paths.task_source(s)))
     return [desc for desc in descs if desc.exists_task(paths)]
@@ -273,7 +286,7 @@ def select_tasks(paths: Paths, patterns: str | Iterable[str] | None) -> list[Tas
 
 def _info_file(paths: Paths, desc: TaskDescription) -> Path | None:
     folder = paths.tasks_task(desc)
-    return next((folder / name for name in INFO_FILES if (folder / name).is_file()), None)
+    return next((folder / name for name in (*INFO_FILES, ABX_INFO_FILE) if (folder / name).is_file()), None)
 
 
 def _earlier_results(paths: Paths, new: TaskInfo) -> dict[str, str]:

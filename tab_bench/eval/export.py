@@ -5,9 +5,10 @@ import gzip
 from pathlib import Path
 from typing import Any
 
+from tab_bench.data.common import ABX
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo, select_tasks
-from tab_bench.errors import count, warn
+from tab_bench.errors import InputError, count, warn
 from tab_bench.eval.scores import Selection
 from tab_bench.run.config import RunConfig
 from tab_bench.run.index import ResultIndex
@@ -41,6 +42,8 @@ def export_results(paths: Paths, selection: Selection, out: Path) -> int:
 
 
 def split_rows(paths: Paths, info: TaskInfo, config: RunConfig, index: int) -> dict[str, Any]:
+    if info.task_type == ABX:
+        raise InputError(f"{info.task_desc} is an ABX task. All its items are tested, so it has no rows to split.")
     split = config.splitter_for(info).split(info.load_task(paths, with_names=False).ds, index)
     folds = [{"train": fold.train.tolist(), "val": fold.val.tolist()} for fold in split.folds if fold.val is not None]
     return {"test": split.test.tolist(), "folds": folds}

@@ -1,12 +1,14 @@
 """Checks of one task, algorithm, result or summary against the files around it. Each raises `DamagedFileError`."""
 
 import json
+import math
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE, Paths
-from tab_bench.data.tasks import INFO_FILES, TaskCollection, TaskDescription
+from tab_bench.data.common import ABX
+from tab_bench.data.paths import CELLS_FILE, METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE, Paths
+from tab_bench.data.tasks import ABX_INFO_FILE, INFO_FILES, TaskCollection, TaskDescription
 from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.packed import digest
 from tab_bench.fileio.reading import reading
@@ -14,6 +16,7 @@ from tab_bench.fileio.yaml_files import read_yaml
 from tab_bench.run.alg_folder import CONFIG_FILE, IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE, read_config, read_tags
 from tab_bench.run.index import StoredResult
 from tab_bench.run.keys import ResultKey
+from tab_bench.run.metrics_file import ABX_KEY
 from tab_bench.run.origin import algorithm_differences
 from tab_models.data.splits import Splitter
 from tab_models.metrics import task_type_of
@@ -24,14 +27,15 @@ def check_task(paths: Paths, desc: TaskDescription) -> bool:
     folder = paths.tasks_task(desc)
     if not desc.exists_task(paths):
         raise DamagedFileError(folder / INFO_FILES[0], "the file is missing")
-    for path in filter(Path.exists, (folder / name for name in INFO_FILES)):
+    for path in filter(Path.exists, (folder / name for name in (*INFO_FILES, ABX_INFO_FILE))):
         with reading(path):
             if (described := TaskDescription.from_dict(read_yaml(path)["task_desc"])) != desc:
                 raise DamagedFileError(path, f"it describes another task, {described}")
     info = desc.load_info(paths)
-    if not (info.array_digests or any(folder.glob("*.npy"))):
+    if info.array_digests or any(folder.glob("*.npy")):
+        info.load_task(paths)
+    elif info.task_type != ABX:
         return False
-    info.load_task(paths)
     info.data_identity(paths, check=True)
     return True
 
@@ -64,16 +68,17 @@ def check_alg(paths: Paths, alg: str) -> str | None:
     return identity
 
 
-def check_record(folder: Path, key: ResultKey, identity: str | None) -> Splitter:
-    """Check a result of ours against its `run.json`, and return the splitter that it was made with."""
+def check_record(folder: Path, key: ResultKey, identity: str | None) -> Splitter | None:
+    """Check a result of ours against its `run.json`, and return the splitter that it was made with, if any."""
     with reading(path := folder / RECORD_FILE):
         record = json.loads(path.read_bytes())
         if record["key"] != key.to_dict():
             raise DamagedFileError(path, f"it belongs to another result: {json.dumps(record['key'])}")
         if identity and (changes := algorithm_differences(identity, json.dumps(record["algorithm"]))):
             raise DamagedFileError(path, f"it belongs to another algorithm ({', '.join(changes)})")
-        recorded, splitter = {**record["files"]}, Splitter(**record["splitter"])
-    for name in (METRICS_FILE, OTHER_FILE, *PREDICTION_FILES.values()):
+        recorded = {**record["files"]}
+        splitter = None if CELLS_FILE in recorded else Splitter(**record["splitter"])
+    for name in (METRICS_FILE, OTHER_FILE, CELLS_FILE, *PREDICTION_FILES.values()):
         if name in recorded or (folder / name).exists():
             with reading(path := folder / name):
                 if digest(path.read_bytes()) != recorded.get(name):
@@ -89,6 +94,17 @@ def check_contents(folder: Path, result: StoredResult, task_type: str | None, pr
     for mode in sorted({key[0] for key in result.layout} & PREDICTION_FILES.keys()) if predicted_modes else ():
         if mode not in predicted_modes:
             raise DamagedFileError(folder / PREDICTION_FILES[mode], "the file is missing")
+
+
+def check_cells(folder: Path, result: StoredResult, settings: Mapping[str, Any]) -> None:
+    """Average an ABX result's cells again."""
+    from tab_bench.abx.cell_table import Averaging, CellTable
+
+    with reading(path := folder / CELLS_FILE):
+        table = CellTable.from_csv(path.read_bytes(), settings["on"], settings["by"], settings["across"])
+        computed = Averaging(table, settings["levels"], settings["weighted"]).mean()
+    if not math.isclose(stored := result.values().get(ABX_KEY, math.nan), computed, abs_tol=1e-9):
+        raise DamagedFileError(folder / METRICS_FILE, f"it holds {stored:.6g}, but the cells give {computed:.6g}")
 
 
 def check_copy_of_other(folder: Path, other: Mapping[str, Any]) -> None:

@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tab_bench.data.common import ABX_METRIC
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, count, unknown
 from tab_bench.eval import stats
+from tab_bench.eval.abx_intervals import CONFIDENCE, Doubt, Speakers
 from tab_bench.eval.scores import Cell, Scores, Selection, load_scores
+from tab_bench.jackknife import FEW_UNITS
 from tab_bench.run.index import ResultIndex
 from tab_bench.tables import html_table, latex_table, printable, text_table
 
@@ -36,6 +39,15 @@ class Standing:
     shifted_geomean: float
 
 
+@dataclass(frozen=True)
+class AbxStanding(Standing):
+    """With a 95 % interval for the mean error, and the p-value of its difference from the best one's."""
+
+    error_low: float
+    error_high: float
+    p_value: float
+
+
 @dataclass(frozen=True, repr=False)
 class Leaderboard:
     """The algorithms that have every result, best first. `incomplete` maps each of the others to what it lacks."""
@@ -55,7 +67,8 @@ class Leaderboard:
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(map(vars, self.algs), columns=[field.name for field in fields(Standing)]).set_index("name")
+        columns = [field.name for field in fields(AbxStanding if self.metric == ABX_METRIC else Standing)]
+        return pd.DataFrame(map(vars, self.algs), columns=columns).set_index("name")
 
     def to_latex(self) -> str:
         """Return a `tabular` that needs the package booktabs."""
@@ -71,6 +84,18 @@ class Leaderboard:
         def shown(value: float, spec: str) -> str:
             return "-" if math.isnan(value) else format(value, spec)
 
+        if abx_rows := [row for row in self.algs if isinstance(row, AbxStanding)]:
+            return [["Algorithm", "ABX error", "95% interval", "p against the best", "Mean rank", "Elo"]] + [
+                [
+                    row.name,
+                    f"{row.mean_error:.4%}",
+                    "-" if math.isnan(row.error_low) else f"{row.error_low:.2%} to {row.error_high:.2%}",
+                    shown(row.p_value, ".2g"),
+                    f"{row.mean_rank:.2f}",
+                    f"{row.elo:.0f}",
+                ]
+                for row in abx_rows
+            ]
         header = [
             "Algorithm",
             "Elo",
@@ -136,23 +161,47 @@ def rank(scores: Scores, baseline: str | None = None) -> Leaderboard:
     n_tasks = len({task for task, _ in cells})
     if incomplete and len(ranked) < 2 and cells:
         notes.append("To compare what they all have, narrow the choice with --tasks or --splits.")
-    if n_tasks == 1 and len(ranked) > 1:
-        notes.append(
-            "With one task, the intervals resample its splits. These share rows, so the intervals are too narrow."
-        )
-    standings = _standings(ranked, errors[n_lacking == 0], cells, baseline) if ranked else []
-    return Leaderboard(scores.metric, n_tasks, len(cells), standings, incomplete, notes)
+    if not ranked:
+        return Leaderboard(scores.metric, n_tasks, len(cells), [], incomplete, notes)
+    errors, tasks = errors[n_lacking == 0], _ByTask(cells)
+    if scores.errors_without:
+        without = [[scores.errors_without[name][cell] for cell in cells] for name in ranked]
+        standings, own_notes = _abx_standings(ranked, errors, tasks, baseline, Speakers(errors, without, tasks.weights))
+        notes += own_notes
+    else:
+        standings = _standings(ranked, errors, tasks, baseline)
+        if n_tasks == 1 and len(ranked) > 1:
+            notes.append(
+                "With one task, the intervals resample its splits. These share rows, so the intervals are too narrow."
+            )
+    return Leaderboard(scores.metric, n_tasks, len(cells), sorted(standings, key=_place), incomplete, notes)
 
 
-def _standings(names: list[str], errors: np.ndarray, cells: list[Cell], baseline: str | None) -> list[Standing]:
-    starts = np.array([i for i, cell in enumerate(cells) if i == 0 or cell[0] != cells[i - 1][0]])
+class _ByTask:
+    """Means over the splits of each task."""
 
-    def by_task(values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, starts, axis=1) / np.diff(starts, append=len(cells))
+    def __init__(self, cells: list[Cell]) -> None:
+        self._starts = np.array([i for i, cell in enumerate(cells) if i == 0 or cell[0] != cells[i - 1][0]])
+        self._sizes = np.diff(self._starts, append=len(cells))
+        self.n_tasks = len(self._sizes)
+        self.weights = np.repeat(1 / self._sizes, self._sizes) / self.n_tasks  # of each cell in the mean of means
 
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self._starts, axis=1) / self._sizes
+
+
+def _place(row: Standing) -> tuple[float, float, str]:
+    return round(row.mean_rank, 9), row.mean_error, row.name
+
+
+def _standings(
+    names: list[str], errors: np.ndarray, by_task: _ByTask, baseline: str | None, redrawn: np.ndarray | None = None
+) -> list[Standing]:
     n_algs, ranks = len(names), stats.ranks(errors)
     mean_rank = by_task(ranks).mean(axis=1)
-    elo = np.array(stats.elo_with_interval(n_algs - (by_task(ranks) if len(starts) > 1 else ranks)))
+    wins = n_algs - (by_task(ranks) if by_task.n_tasks > 1 or redrawn is not None else ranks)
+    by_round = None if redrawn is None else np.array([n_algs - by_task(stats.ranks(own)) for own in redrawn])
+    elo = np.array(stats.elo_with_interval(wins, by_round))
     if baseline is not None:
         elo = elo - elo[0, names.index(baseline)] + 1000
     columns = [
@@ -163,8 +212,26 @@ def _standings(names: list[str], errors: np.ndarray, cells: list[Cell], baseline
         by_task(errors).mean(axis=1),
         np.exp(by_task(np.log(errors + GEOMEAN_SHIFT)).mean(axis=1)),
     ]
-    standings = [Standing(name, *row) for name, row in zip(names, np.array(columns).T.tolist(), strict=True)]
-    return sorted(standings, key=lambda row: (round(row.mean_rank, 9), row.mean_error, row.name))
+    return [Standing(name, *row) for name, row in zip(names, np.array(columns).T.tolist(), strict=True)]
+
+
+def _abx_standings(
+    names: list[str], errors: np.ndarray, by_task: _ByTask, baseline: str | None, speakers: Speakers
+) -> tuple[list[Standing], list[str]]:
+    """Return the standings with the doubt that comes from the speakers, and notes on it."""
+    rows = _standings(names, errors, by_task, baseline, speakers.redrawn_errors() if speakers.are_enough else None)
+    if not speakers.are_enough:
+        note = "The errors have no intervals: a task has too few speakers, or no column to resample (--resample)."
+        return [AbxStanding(**vars(row), **Doubt()._asdict()) for row in rows], [note]
+    best = min(rows, key=_place)
+    doubts, n_units = speakers.doubts(rows.index(best)), len(speakers.units)
+    columns = " and ".join(sorted({column for column, _ in speakers.units}))
+    notes = [f"The intervals and p-values come from resampling {n_units} values of {columns}."]
+    if n_units < FEW_UNITS:
+        notes.append(f"With fewer than {FEW_UNITS}, they are wide and may be wrong more often than they say.")
+    if close := [row.name for row, doubt in zip(rows, doubts, strict=True) if doubt.p_value > 1 - CONFIDENCE]:
+        notes.append(f"Cannot be told apart from {best.name}: {', '.join(close)}.")
+    return [AbxStanding(**vars(row), **doubt._asdict()) for row, doubt in zip(rows, doubts, strict=True)], notes
 
 
 def _lack(n_lacking: int, n_cells: int, gaps: Counter[str]) -> str:

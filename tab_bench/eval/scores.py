@@ -6,19 +6,23 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tab_bench.data.common import SplitType, as_list, select_names
+from tab_bench.data.abx_tasks import AbxTaskInfo
+from tab_bench.data.common import ABX, ABX_METRIC, SplitType, as_list, select_names
 from tab_bench.data.metric_choice import MetricOption, builtin_fits, metrics_by_kind
-from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
+from tab_bench.data.paths import OTHER_FILE, Paths
+from tab_bench.data.tasks import ABX_INFO_FILE, TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, unknown
+from tab_bench.fileio.packed import read_packed
+from tab_bench.fileio.reading import reading
 from tab_bench.run.alg_folder import list_algs, read_tags
 from tab_bench.run.failures import read_failures
 from tab_bench.run.index import AlgResults, ResultIndex, StoredResult
-from tab_bench.run.keys import Series
+from tab_bench.run.keys import ResultKey, Series
 from tab_bench.run.metrics_file import Layout
 from tab_bench.run.origin import Origin, algorithm_differences, differences
 
 Cell = tuple[str, int | str]  # a task and one of its splits
+ErrorsWithout = dict[tuple[str, str], float]  # an ABX error without each (column, value), such as one speaker
 
 _TEST_ROW_SETTINGS = ("trainval_fraction", "max_trainval_samples", "max_test_samples", "default_split_idx")
 
@@ -31,6 +35,7 @@ class Scores:
     errors: dict[str, dict[Cell, float]]
     gaps: dict[str, Counter[str]] = field(default_factory=dict)  # by algorithm: known reasons for absent cells
     notes: list[str] = field(default_factory=list)
+    errors_without: dict[str, dict[Cell, ErrorsWithout]] = field(default_factory=dict)  # on ABX tasks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,14 +65,18 @@ def load_scores(index: ResultIndex, selection: Selection, metric: MetricOption) 
     """Read the test error of the bag of all folds. Results on rows that a task no longer has are left out."""
     paths, tasks = index.paths, select_tasks(index.paths, selection.tasks)
     stored = {alg: index.scan_with_summaries(alg) for alg in selection.alg_names(paths)}
-    split_types = _split_types(stored.values(), tasks, selection)
     failures = {alg: [key for key in read_failures(paths, alg) if key.series.task in tasks] for alg in stored}
+    known_tasks = set(tasks)
+    tasks, algs, family_notes = _one_family(paths, tasks, stored, failures, metric)
+    stored, failures = {alg: stored[alg] for alg in algs}, {alg: failures[alg] for alg in algs}
+    split_types = _split_types(stored.values(), tasks, selection)
     if not split_types and not any(failures.values()):
         raise InputError("there are no results to rank. Make some with `tab-bench run`, and see `tab-bench status`.")
     infos = {task: index.task_info(task) or task.load_info(paths) for task in split_types}
-    metrics = _choose_metrics(metric, stored.values(), infos)
+    metrics = _choose_metrics(metric, stored.values(), infos) | {ABX: ABX_METRIC}
     used = {info.kind: metrics[info.kind] for info in infos.values() or (task.load_info(paths) for task in tasks)}
     scores = Scores(next(iter(used.values())) if len(set(used.values())) == 1 else dict(sorted(used.items())), {})
+    scores.notes += family_notes
     if isinstance(metric, str) and "=" not in metric and metric not in used.values():
         scores.notes.append(f"{metric} fits none of these tasks, so they keep their default metric.")
     if idle := [str(task) for task in tasks if task not in split_types]:
@@ -93,6 +102,9 @@ def load_scores(index: ResultIndex, selection: Selection, metric: MetricOption) 
                 else:
                     errors[name, split] = value
                     origins[alg].add(result.origin)
+                    if isinstance(info, AbxTaskInfo):
+                        key = ResultKey(Series(alg, task, 1, split_types[task]), split)
+                        scores.errors_without.setdefault(alg, {})[name, split] = _errors_without(paths, key, info)
                     if result.origin:
                         protocols[task][result.origin.protocol] = alg
                     if result.edited:
@@ -114,11 +126,46 @@ def load_scores(index: ResultIndex, selection: Selection, metric: MetricOption) 
         scores.notes.append(
             f"Left out {count(len(unusable), 'task')} with only stale or unusable results: {_some(unusable)}."
         )
-    absent = {series.task for results in stored.values() for series in results.done} - set(tasks)
+    absent = {series.task for results in stored.values() for series in results.done} - known_tasks
     if absent and not selection.tasks:
         scores.notes.append(f"Left out results on tasks that the store lacks: {_some(sorted(map(str, absent)))}.")
     scores.notes += _origin_notes(origins, protocols, edited)
     return scores
+
+
+def _one_family(
+    paths: Paths,
+    tasks: Sequence[TaskDescription],
+    stored: Mapping[str, AlgResults],
+    failures: Mapping[str, Sequence[ResultKey]],
+    metric: MetricOption,
+) -> tuple[list[TaskDescription], list[str], list[str]]:
+    """Return the tasks and algorithms to rank, and a note. ABX errors are never pooled with supervised ones."""
+    abx = {task for task in tasks if _is_abx(paths, task)}
+    tried = {
+        alg: {series.task for series in (*results.done, *(key.series for key in failures[alg]))}
+        for alg, results in stored.items()
+    }
+    worked_on = set(tasks) & set().union(*tried.values())
+    is_abx = bool(worked_on & abx) and (metric == ABX_METRIC or worked_on <= abx)
+    kept = [task for task in tasks if (task in abx) == is_abx]
+    idle = {alg for alg, own in tried.items() if own and own.isdisjoint(kept)}
+    algs = [alg for alg in stored if alg not in idle or is_abx == any(_is_abx(paths, task) for task in tried[alg])]
+    if is_abx or not worked_on & abx:
+        return kept, algs, []
+    return kept, algs, [f"ABX tasks are ranked apart. See them with --metric {ABX_METRIC}."]
+
+
+def _is_abx(paths: Paths, task: TaskDescription) -> bool:
+    return (paths.tasks_task(task) / ABX_INFO_FILE).exists()
+
+
+def _errors_without(paths: Paths, key: ResultKey, info: AbxTaskInfo) -> ErrorsWithout:
+    if not (path := key.folder(paths) / OTHER_FILE).exists():  # only its summary is left
+        return {}
+    with reading(path):
+        errors = read_packed(path)["cv"]["errors_without"]
+        return {(str(info.resample), str(value)): float(error) for value, error in errors.items()}
 
 
 class _ValueReader:
@@ -171,10 +218,10 @@ def _choose_metrics(
         return metrics_by_kind(None, "nrmse", builtin_fits)
     from tab_models.metrics import metric_names, task_type_of
 
-    held: dict[str, set[str]] = {info.kind: set() for info in infos.values()}
+    held: dict[str, set[str]] = {info.kind: set() for info in infos.values() if info.kind != ABX}
     for results in stored:
         for series, splits in results.done.items():
-            if series.task in infos:
+            if series.task in infos and infos[series.task].kind != ABX:
                 held[infos[series.task].kind].update(key[4] for key in next(iter(splits.values())).layout)
     if "nrmse" in held.get("regression", ()):
         held["regression"].add("1-r2")

@@ -1,5 +1,7 @@
 """Ranks and Elo ratings on plain arrays, as TabArena defines them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 BOOTSTRAP_ROUNDS = 100
@@ -28,16 +30,26 @@ def improvability(errors: np.ndarray) -> np.ndarray:
         return np.where(errors == best, 0.0, 1 - best / errors)
 
 
-def elo_with_interval(wins: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Return p-values that hold for all the tests together."""
+    order, adjusted = np.argsort(p_values), np.empty(len(p_values))
+    adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
+    return adjusted.clip(max=1).tolist()
+
+
+def elo_with_interval(
+    wins: np.ndarray, wins_by_round: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return ratings centred on 1000, with the ends of their 95 % intervals from resampling the columns.
 
     `wins` is (methods, tasks): how many of the other methods each one beats there, on average, with ties as half.
+    Where those are in doubt themselves, `wins_by_round` has other ones for each round.
     """
     n_methods, n_tasks = wins.shape
     strengths = _fit(wins.sum(axis=1)[None], n_tasks, np.zeros(n_methods))[0]
     rng = np.random.default_rng(0)
     draws = [np.bincount(rng.choice(n_tasks, size=n_tasks), minlength=n_tasks) for _ in range(BOOTSTRAP_ROUNDS)]
-    totals = np.array(draws) @ wins.T
+    totals = np.array(draws) @ wins.T if wins_by_round is None else np.einsum("rt,rmt->rm", draws, wins_by_round)
     step = max(1, _BATCH_CELLS // n_methods**2)
     rounds = np.concatenate([_fit(totals[i : i + step], n_tasks, strengths) for i in range(0, len(totals), step)])
     low, high = _quantiles(rounds, (0.025, 0.975))

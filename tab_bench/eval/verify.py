@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import SplitType, select_names
 from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, SUMMARY_FILE, Paths
 from tab_bench.data.tasks import Task, TaskDescription, list_collections, select_tasks
@@ -133,6 +134,9 @@ class _Verifier:
         file_checks.check_contents(folder, result, info.task_type if info else None, predictions)
         if info is None:
             self._notes["not recomputed, since the task's arrays are absent or damaged"] += 1
+        elif isinstance(info, AbxTaskInfo):
+            file_checks.check_cells(folder, result, info.settings)
+            self._verdict.recomputed += 1
         elif predictions:
             self._recompute(key, result.values(), predictions, self._load_task(task), splitter)
 

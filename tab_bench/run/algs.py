@@ -2,27 +2,32 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
+from tab_bench.abx.representation import Representation
 from tab_bench.data.paths import Paths
-from tab_bench.errors import InputError, warn
+from tab_bench.errors import InputError, unknown, warn
 from tab_bench.fileio.atomic import write_file, write_folder
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.fileio.yaml_files import dump_yaml
 from tab_bench.run.alg_folder import CONFIG_FILE, IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE
 from tab_bench.run.identity import Description
+from tab_bench.run.kinds.base import JobKind
+from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.run.origin import algorithm_fingerprint
 from tab_bench.run.sources import Sources
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface
-from tab_models.registry import make_model
+from tab_models.alg_interfaces.embedding import only_transforms
+from tab_models.alg_interfaces.estimator_interface import INPUTS
+from tab_models.registry import as_model, instantiate
 
 
 @dataclass(frozen=True)
 class AlgWrapper:
     """A model and its parameters.
 
-    `model` is a built-in name, `module:Class`, a class, or an instance of an estimator or `AlgInterface`.
+    `model` is a built-in name, `module:Class`, a class, or an instance of an estimator or `AlgInterface`. For ABX
+    tasks it is a transformer in one of these forms, or a `Representation`.
     `input="dataframe"` gives an estimator the original columns. Raising `version` makes earlier results stale.
     """
 
@@ -53,7 +58,7 @@ class Algorithm:
     """A wrapper as it was when its jobs were added."""
 
     wrapper: AlgWrapper
-    model: AlgInterface
+    kind: JobKind
     identity: dict[str, Any]
     sources: Sources
 
@@ -65,16 +70,15 @@ class Algorithm:
             wrapper = copy.deepcopy(wrapper)  # the caller may go on changing the estimator
         except Exception as error:
             raise InputError(f"the model cannot be copied ({error}). Create that part in fit() instead.") from error
-        model = make_model(wrapper.model, wrapper.params, wrapper.input)
-        description = Description(model, wrapper.params)
+        kind, description, version = _resolved(wrapper)
         identity = {
             "model": description.name,
-            "version": str(model.version if wrapper.version is None else wrapper.version),
+            "version": str(version if wrapper.version is None else wrapper.version),
             "params": description.params,
             "defaults": description.defaults,
         }
         factories = [wrapper.model] if callable(wrapper.model) and hasattr(wrapper.model, "__name__") else []
-        return cls(wrapper, model, identity, Sources([*description.code, *factories], description.state))
+        return cls(wrapper, kind, identity, Sources([*description.code, *factories], description.state))
 
     def save(
         self, paths: Paths, name: str, tags: Sequence[str], extra_files: Mapping[str, bytes], keep_config: bool
@@ -114,3 +118,24 @@ class Algorithm:
         except Exception as error:
             warn(f"{name}: dill cannot write the backup wrapper.pkl ({error}). Nothing depends on it.")
             return {}
+
+
+def _resolved(wrapper: AlgWrapper) -> tuple[JobKind, Description, int]:
+    """Return what the wrapper's jobs do, its description, and the version of that code."""
+    if not isinstance(given := wrapper.model, Representation):
+        if not only_transforms(made := instantiate(given, wrapper.params)):
+            model = as_model(made, wrapper.input)
+            return Fitting(model), Description(model, wrapper.params), model.version
+        given = Representation(transformer=made)
+    elif given.transformer is not None:
+        given = replace(given, transformer=instantiate(given.transformer, wrapper.params))
+    elif wrapper.params:
+        raise InputError("params are for a model or transformer, and features take none.")
+    if wrapper.input not in INPUTS:
+        raise unknown("input", wrapper.input, INPUTS)
+    from tab_bench.run.kinds.abx import Scoring  # loads LLVM
+
+    scoring = Scoring.of(given, wrapper.input)
+    description = Description(scoring.described, {})
+    description.params |= {} if wrapper.input == "auto" else {"(input)": wrapper.input}
+    return scoring, description, 1

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from tab_bench.data.common import ABX
 from tab_bench.errors import ConfigDriftError
 from tab_bench.fileio.packed import canonical
 from tab_bench.run.index import AlgResults
@@ -39,6 +40,7 @@ def find_drift(recipes: Sequence[Recipe], stored: AlgResults, foreign_config: Ma
     protocols = {recipe.series: canonical(recipe.record["protocol"]) for recipe in recipes}
     data = {recipe.series.task: canonical(recipe.record["data"]) for recipe in recipes}
     earlier = {recipe.series.task: recipe.info.earlier_results for recipe in recipes}
+    abx_tasks = {recipe.series.task for recipe in recipes if recipe.info.task_type == ABX}
     n_refits = {recipe.series: recipe.config.n_refit for recipe in recipes}
     foreign_changes = foreign_differences(foreign_config, json.loads(algorithm))
     algorithm_changes, changes = cache(algorithm_differences), cache(differences)
@@ -49,7 +51,9 @@ def find_drift(recipes: Sequence[Recipe], stored: AlgResults, foreign_config: Ma
         if origin:
             found = {
                 "other parameters": algorithm_changes(origin.algorithm, algorithm),
-                "another protocol": changes(origin.protocol, protocols.get(series, origin.protocol)),
+                "other features" if task in abx_tasks else "another protocol": changes(
+                    origin.protocol, protocols.get(series, origin.protocol)
+                ),
                 "other data": changes(origin.data, data.get(task, origin.data)),
             }
         else:

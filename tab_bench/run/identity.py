@@ -14,7 +14,6 @@ import numpy as np
 from tab_bench.errors import InputError
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.sources import is_own_module
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface
 from tab_models.alg_interfaces.builtin import BuiltinModel
 from tab_models.alg_interfaces.estimator_interface import THREAD_PARAMS, EstimatorInterface
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults, declared_params, takes_any_argument
@@ -32,7 +31,7 @@ class Description:
     invalidates nothing. `defaults` holds the rest, so that a default that changes is noticed.
     """
 
-    def __init__(self, model: AlgInterface, given: Mapping[str, Any]) -> None:
+    def __init__(self, model: object, given: Mapping[str, Any]) -> None:
         self.params: dict[str, Any] = {}
         self.defaults: dict[str, Any] = {}
         self.code: list[Any] = [type(model)]  # every class and function that the model is made of

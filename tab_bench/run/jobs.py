@@ -5,7 +5,7 @@ import json
 import time
 import traceback
 from collections.abc import Callable, Generator, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -18,9 +18,8 @@ from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.environment import hardware, versions
 from tab_bench.run.failures import Cause
 from tab_bench.run.keys import ResultKey, Series
+from tab_bench.run.kinds.base import JobKind, Setup
 from tab_bench.run.origin import algorithm_fingerprint, fingerprints
-from tab_bench.run.results import ResultManager
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext
 from tab_models.data.data import DictDataset
 
 
@@ -31,7 +30,8 @@ class Recipe:
     series: Series
     paths: Paths
     info: TaskInfo
-    model: AlgInterface
+    kind: JobKind
+    setup: Setup
     config: RunConfig
     limits: Limits
     libraries: frozenset[str]
@@ -67,8 +67,8 @@ class Executor(Protocol):
     def parallelism(self, limits: Limits) -> int:
         """Return how many jobs with these limits run at once."""
 
-    def check(self, model: AlgInterface) -> None:
-        """Raise `InputError` if this executor cannot run the model."""
+    def check(self, kind: JobKind) -> None:
+        """Raise `InputError` if this executor cannot run the algorithm."""
 
     def run(self, jobs: Iterable[Job]) -> Generator[Outcome, None, None]:
         """Yield each job's outcome as it ends. Closing the generator stops all that still runs."""
@@ -89,7 +89,7 @@ class JobRunner:
         """Run a job, and return its failure, if any, and its time. `on_start` follows the imports."""
         start = time.perf_counter()
         try:
-            for library in job.recipe.model.libraries:
+            for library in job.recipe.kind.libraries:
                 importlib.import_module(library)
             on_start()
             start = time.perf_counter()
@@ -105,22 +105,15 @@ class JobRunner:
         return None, time.perf_counter() - start
 
     def _evaluate(self, job: Job) -> dict[str, bytes]:
-        recipe, info, config = job.recipe, job.recipe.info, job.recipe.config
-        ds, splitter = self._dataset(recipe), config.splitter_for(info)
-        ctx = FitContext(val_metric=config.val_metric_for(info), threads=recipe.limits.threads)
-        result = ResultManager()
-        for mode, evaluation in recipe.model.eval(
-            ds, splitter.split(ds, job.split), config.metrics_for(info), ctx
-        ).items():
-            result.add_results(mode == "cv", vars(evaluation) | ({} if config.save_y_pred else {"y_preds": None}))
-        files = result.to_files(config.y_pred_format)
+        recipe = job.recipe
+        files, own_record = recipe.kind.evaluate(job, lambda: self._dataset(recipe))
         if log := self._read_log():
             files["log.txt"] = log.encode()
         record = {
             **recipe.record,
+            **own_record,
             "key": job.key.to_dict(),
             "fingerprints": fingerprints(recipe.record),
-            "splitter": asdict(splitter),
             "versions": versions(recipe.libraries),
             "threads": recipe.limits.threads,
             "hardware": hardware(),

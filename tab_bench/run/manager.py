@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tab_bench.data.common import as_list, check_name
+from tab_bench.data.common import ABX, as_list, check_name
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, warn, whole_number
@@ -64,8 +64,8 @@ class TabBenchJobManager:
             algorithm = Algorithm.resolve(
                 alg_wrapper if isinstance(alg_wrapper, AlgWrapper) else AlgWrapper(alg_wrapper)
             )
-            infos = _tasks_for(alg_name, algorithm, given, run_config)
-            algorithm.model.check({info.task_type for info in infos})
+            infos = _tasks_for(self.paths, alg_name, algorithm, given, run_config)
+            algorithm.kind.check(infos)
         if changed := algorithm.sources.unlike_file:
             warn(
                 f"{alg_name}: {changed[0]} differs from its file, which is what workers import. "
@@ -114,7 +114,8 @@ class TabBenchJobManager:
         for plan in plans:
             if plan.jobs:
                 with about(plan.name):
-                    executor.check(plan.algorithm.model)
+                    executor.check(plan.algorithm.kind)
+                plan.algorithm.kind.prepare()
         jobs = sorted((job for plan in plans for job in plan.jobs.values()), key=_running_order)
         self._reset()
         if jobs:
@@ -153,7 +154,7 @@ class TabBenchJobManager:
         if info.task_desc in self._expected:
             return self._data[info.task_desc]
         stored = self._index.task_info(info.task_desc) or info.task_desc.load_info(self.paths)
-        if not stored.has_sizes_of(info):
+        if not stored.has_sizes_of(info) or (ABX in (info.task_type, stored.task_type) and stored != info):
             raise InputError(f"{info.task_desc} was imported again since its TaskInfo was loaded. Load that anew.")
         info.array_digests, info.earlier_results = stored.array_digests, stored.earlier_results
         if info.task_desc not in self._data:
@@ -167,23 +168,21 @@ class TabBenchJobManager:
         self._data: dict[TaskDescription, dict[str, Any]] = {}
 
 
-def _tasks_for(name: str, algorithm: Algorithm, infos: list[TaskInfo], config: RunConfig) -> list[TaskInfo]:
+def _tasks_for(
+    paths: Paths, name: str, algorithm: Algorithm, infos: list[TaskInfo], config: RunConfig
+) -> list[TaskInfo]:
     """Leave out the tasks that lack the split type or that the model cannot do. One must remain."""
     if not infos:
         raise InputError("there is no task to run. Import one with `tab-bench import`.")
-    reasons: dict[str, list[TaskInfo]] = {}
+    reasons: dict[str | None, list[TaskInfo]] = {}
     for info in infos:
-        if config.use_default_split and info.default_split_idx is None:
-            reason = "without a default split"
-        else:
-            reason = "" if algorithm.model.accepts(info.task_type) else f"of type {info.task_type}, which it cannot do"
-        reasons.setdefault(reason, []).append(info)
-    kept = reasons.pop("", [])
-    for reason, left_out in reasons.items():
-        described = f"{count(len(left_out), 'task')} {reason}, such as {left_out[0].task_desc}"
-        if not kept:
-            raise InputError(f"nothing to run: it is given {described}.")
-        warn(f"{name}: left out {described}.")
+        reasons.setdefault(algorithm.kind.obstacle(paths, info, config), []).append(info)
+    kept = reasons.pop(None, [])
+    described = [f"{count(len(own), 'task')} {reason}, such as {own[0].task_desc}" for reason, own in reasons.items()]
+    if not kept:
+        raise InputError(f"nothing to run: it is given {'; '.join(described)}.")
+    for text in described:
+        warn(f"{name}: left out {text}.")
     return kept
 
 

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from tab_bench.data.common import ABX_METRIC
 from tab_bench.errors import InputError
 from tab_bench.fileio.yaml_files import parse_yaml
 
 ValueKey = tuple[str, str, str, str, str]  # mode, part, n_models, start_idx, metric
 Layout = tuple[ValueKey, ...]
 
+ABX_KEY: ValueKey = ("cv", "test", "1", "0", ABX_METRIC)
 _NUMBER = re.compile(rb": (-?\d+\.\d+(?:e[-+]\d+)?|\.nan|-?\.inf)\n")
 _MAX_KNOWN_LAYOUTS = 1000
 _known_layouts: dict[bytes, Layout] = {}
@@ -46,6 +48,8 @@ def flatten(tree: Any, depth: int) -> Iterator[tuple[Any, Any]]:
 @lru_cache(maxsize=_MAX_KNOWN_LAYOUTS)
 def first_gap(layout: Layout, n_cv: int, has_refit: bool) -> str | None:
     """Name a value that a finished result would have, and this one lacks."""
+    if layout == (ABX_KEY,):  # nothing is trained, so there is no train or validation error
+        return None
     n_refit = max(len({key[3] for key in layout if key[0] == "refit"}), has_refit)
     blocks = [("cv", part, "1", str(j)) for part in ("test", "train", "val") for j in range(n_cv)]
     blocks += [("refit", part, "1", str(j)) for part in ("test", "train") for j in range(n_refit)]

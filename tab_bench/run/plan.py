@@ -1,11 +1,13 @@
 """What one algorithm still has to do. Planning only reads; `apply` makes the first change to the store."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import ConfigDriftError, DamagedFileError, InputError, count, warn
+from tab_bench.errors import ConfigDriftError, DamagedFileError, about, count, warn
+from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.alg_folder import read_config, read_tags, write_tags
 from tab_bench.run.algs import Algorithm
@@ -58,7 +60,7 @@ class AlgPlan:
         self._stale |= drift.stale
         for recipe in recipes:
             self._recipes[recipe.series] = recipe
-            for split in range(config.min_split_idx, config.n_tt_splits):
+            for split in recipe.setup.splits:
                 self._add_job(recipe, ResultKey(recipe.series, split), rerun, retry)
         if drift.n_other_code and not rerun:
             warn(
@@ -85,6 +87,9 @@ class AlgPlan:
             aside.move(key.folder(paths))
         if self._stale:
             warn(f"{self.name}: moved {count(len(self._stale), 'stale result')} to {aside.folder}.")
+        with suppress(OSError):  # a cache is no reason to refuse a read-only store
+            for path, content in (item for r in self._recipes.values() for item in r.setup.cache_files.items()):
+                write_file(path, content)
         code = next(iter(self._recipes.values())).code
         for failure in self._failures.values():
             if failure.code != code:
@@ -104,14 +109,13 @@ class AlgPlan:
             warn(f"{self.name}: its results come from different versions ({', '.join(changes)}).")
 
     def _recipe(self, info: TaskInfo, data: Mapping[str, Any], config: RunConfig, limits: Limits) -> Recipe:
-        model, sources = self.algorithm.model, self.algorithm.sources
-        series = Series(self.name, info.task_desc, config.n_cv, config.split_type)
-        config.splitter_for(info)  # refuses a task that is too small
-        if info.tensor_infos["y"].get_n_features() > 1:
-            raise InputError(f"{info.task_desc} has several targets, and tab_bench takes one.")
+        kind, sources = self.algorithm.kind, self.algorithm.sources
+        with about(self.name):
+            setup = kind.setup(self._paths, info, config)
+        series = Series(self.name, info.task_desc, setup.n_cv, setup.split_type)
         record = {
             "algorithm": self.algorithm.identity,
-            "protocol": config.protocol_for(info, model.uses_validation),
+            "protocol": setup.protocol,
             "data": data,
             "source_hash": sources.own_hash,
             "own_sources": {name: digest(sources.files[name]) for name in sources.own_files},
@@ -119,8 +123,8 @@ class AlgPlan:
         added = self._recipes.get(series)
         if added and (changes := differences(canonical(added.record["protocol"]), canonical(record["protocol"]))):
             raise ConfigDriftError(f"{self.name} was already added with another protocol ({', '.join(changes)}).")
-        libraries = frozenset([*model.libraries, *sources.libraries])
-        return Recipe(series, self._paths, info, model, config, limits, libraries, record)
+        libraries = frozenset([*kind.libraries, *sources.libraries])
+        return Recipe(series, self._paths, info, kind, setup, config, limits, libraries, record)
 
     def _add_job(self, recipe: Recipe, key: ResultKey, rerun: bool, retry: bool) -> None:
         if key in self.jobs:

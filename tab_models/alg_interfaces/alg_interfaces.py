@@ -91,7 +91,7 @@ def _evaluate(
     start, fit_time_s, fit_params = time.perf_counter(), 0.0, []
     predictions = np.empty((len(folds), len(ds), ds.get_n_classes() or 1), dtype=np.float32)
     for j, fold in enumerate(folds):
-        with _global_seed(fold.seed):
+        with global_seed(fold.seed):
             predictions[j], fold_params, seconds = _fit_and_predict(model, ds, fold, replace(ctx, seed=fold.seed))
         fit_params.append(fold_params)
         fit_time_s += seconds
@@ -133,7 +133,7 @@ def _checked(predictions: Any, n_rows: int, n_outputs: int) -> np.ndarray:
 
 
 @contextmanager
-def _global_seed(seed: int) -> Iterator[None]:
+def global_seed(seed: int) -> Iterator[None]:
     """Seed the global generators, so that a model that uses them does not depend on the jobs before it."""
     states = random.getstate(), np.random.get_state()
     random.seed(seed)

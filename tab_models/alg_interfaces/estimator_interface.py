@@ -70,11 +70,9 @@ class EstimatorInterface(AlgInterface):
                 warn(f"{type(part).__name__}'s threshold has no effect: every metric comes from the probabilities.")
 
     def fit(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
-        from sklearn.compose import ColumnTransformer
-
         estimator = unfitted_copy(self.estimator)
-        selectors = [part for part in parts(estimator) if isinstance(part, ColumnTransformer)]
-        if self.input == "dataframe" or (self.input == "auto" and selectors):
+        if wants_frame(estimator, self.input):
+            selectors = _selectors(estimator)
             if selectors and selectors[0] is steps(estimator)[0]:
                 _check_selectors(selectors[0], train.take(np.arange(1)).to_df())
             return FittedEstimator(estimator, DictDataset.to_df, train, ctx, self.sklearn_config)
@@ -100,7 +98,7 @@ class FittedEstimator:
         self._estimator, self._encode, self._n_classes = estimator, encode, train.get_n_classes()
         self._configured = partial(config_context, **(sklearn_config or {}))
         for position, part in enumerate(parts(estimator)):
-            _configure(part, ctx.seed + position, ctx.threads, train.names.labels if train.names else [])
+            configure(part, ctx.seed + position, ctx.threads, train.names.labels if train.names else [])
         with self._configured():
             estimator.fit(encode(train), train.y[:, 0].astype(np.int64 if self._n_classes else np.float64))
 
@@ -124,6 +122,16 @@ class FittedEstimator:
     def _in_class_order(self, logits: np.ndarray) -> np.ndarray:
         classes = getattr(self._estimator, "classes_", None)
         return logits if classes is None or logits.shape[1:] != (len(classes),) else logits[:, np.argsort(classes)]
+
+
+def wants_frame(estimator: Any, input: str) -> bool:
+    return input == "dataframe" or (input == "auto" and bool(_selectors(estimator)))
+
+
+def _selectors(estimator: Any) -> list[Any]:
+    from sklearn.compose import ColumnTransformer
+
+    return [part for part in parts(estimator) if isinstance(part, ColumnTransformer)]
 
 
 def check_values(estimator: Any) -> None:
@@ -173,7 +181,7 @@ def _scores_pairs(estimator: Any, n_classes: int) -> bool:
     return n_classes > 2 and any(getattr(part, "decision_function_shape", "") == "ovo" for part in parts(estimator))
 
 
-def _configure(part: Any, seed: int, threads: int, labels: Sequence[Level]) -> None:
+def configure(part: Any, seed: int, threads: int, labels: Sequence[Level]) -> None:
     """Give one estimator its threads, and a seed unless the user chose one."""
     defaults, declared = constructor_defaults(type(part)), declared_params(part)
     current = getattr(part, "__dict__", {}) if declared is None else declared

@@ -58,8 +58,7 @@ class Folder(Source):
         return [Path(self._path(name)) for name in names]
 
     def read(self, name: str) -> Recording:
-        with reading(path := self._path(name)):
-            return _READERS[path.rpartition(".")[2].lower()](path)
+        return read_array_file(self._path(name))
 
     def _path(self, name: str) -> str:
         first, *others = self._paths[name]
@@ -68,6 +67,15 @@ class Folder(Source):
                 f"the features of {name!r} could be {first} or {others[0]}. Keep one, or name a subfolder."
             )
         return first
+
+
+def read_array_file(path: str) -> Recording:
+    with reading(path):
+        return _READERS[path.rpartition(".")[2].lower()](path)
+
+
+def is_array_file(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix[1:].lower() in _READERS and not os.path.isdir(path)
 
 
 class _MappedRows:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tab_bench.abx.features.folders import Folder, from_named_arrays
+from tab_bench.abx.features.folders import Folder, from_named_arrays, is_array_file, read_array_file
 from tab_bench.abx.features.recording import Recording, Source, as_frames
 from tab_bench.abx.item_files import json_lines
 from tab_bench.abx.items import Items
@@ -39,7 +39,7 @@ def open_source(features: Any, *, group: str | None = None, times: Any = None) -
         raise InputError(f"{path}: no such file or folder of features.")
     if ending in _UNIT_ENDINGS:
         return _Units(path, is_json=ending in _UNIT_ENDINGS[:2])
-    if ending in (".npy", ".npz", ".pt"):
+    if is_array_file(path):
         raise InputError(f"{path} holds the features of one file. Name its folder.")
     from tab_bench.abx.features.h5features import H5Features
 
@@ -62,10 +62,12 @@ def require_files(source: Source, items: Items, among: np.ndarray) -> list[str]:
 
 def joined_entries(entries: Any, items: Items) -> tuple[np.ndarray, np.ndarray]:
     """Take an (items, dim) array, or a sequence of each item's frames. Return all frames, and each item's number."""
+    if isinstance(entries, str | os.PathLike) and is_array_file(entries):
+        entries = read_array_file(os.fspath(entries)).frames[:]
     if not hasattr(entries, "__len__") or len(entries) != len(items) or isinstance(entries, str | dict):
         raise InputError(
             f"{items.origin} has no columns `#file`, `onset` and `offset`, so the features must be an array "
-            f"or a list with an entry for each of its {count(len(items), 'item')}."
+            f"(or its file) or a list, with an entry for each of its {count(len(items), 'item')}."
         )
     with about("the features"):
         if len(getattr(entries, "shape", ())) == 2 or np.ndim(next(iter(entries))) == 0:

@@ -10,7 +10,7 @@ from tab_bench.data.arrays import read_arrays, write_arrays
 from tab_bench.data.importers.files import ReadOptions, read_table, table_name
 from tab_bench.data.importers.frame import task_from_frame
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import Task, TaskCollection, TaskDescription
+from tab_bench.data.tasks import Task, TaskCollection, TaskDescription, add_to_collection
 from tab_bench.errors import DamagedFileError, InputError, about, warn
 from tab_bench.fileio.text import DelimitedText
 
@@ -68,14 +68,11 @@ def tasks_from_index(index: Path, source: str, options: ReadOptions) -> Iterator
 
 def save_tasks(paths: Paths, tasks: Sequence[Task], collection: str | None = None) -> None:
     """Store the tasks that differ from what is there, and add all of them to `collection`."""
-    members = []
     if collection is not None and paths.task_collection(collection).exists():
-        members = TaskCollection.from_name(collection, paths).task_descs
+        TaskCollection.from_name(collection, paths)  # a bad one is refused before anything is stored
     for task in tasks:
         _save_task(paths, task)
-    if collection is not None:
-        descs = [*members, *(task.task_info.task_desc for task in tasks)]
-        TaskCollection(collection, list(dict.fromkeys(descs))).save(paths)
+    add_to_collection(paths, collection, [task.task_info.task_desc for task in tasks])
 
 
 def _save_task(paths: Paths, task: Task) -> None:

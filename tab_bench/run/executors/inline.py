@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from tab_bench.errors import warn
 from tab_bench.run.config import Limits
 from tab_bench.run.jobs import Job, JobRunner, Outcome
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface
+from tab_bench.run.kinds.base import JobKind
 
 
 class InlineExecutor:
     def parallelism(self, limits: Limits) -> int:
         return 1
 
-    def check(self, model: AlgInterface) -> None:
+    def check(self, kind: JobKind) -> None:
         """Any model can run here."""
 
     def run(self, jobs: Iterable[Job]) -> Generator[Outcome, None, None]:

@@ -18,7 +18,7 @@ from tab_bench.run.config import Limits
 from tab_bench.run.executors import worker
 from tab_bench.run.failures import Cause
 from tab_bench.run.jobs import Job, Outcome, StoreError
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface
+from tab_bench.run.kinds.base import JobKind
 
 _POLL_SECONDS = 0.1
 _IMPORT_SECONDS = 300  # how long a job with a time limit may take to load its libraries, before that limit starts
@@ -37,9 +37,9 @@ class LocalExecutor:
     def parallelism(self, limits: Limits) -> int:
         return self._n_workers or max(1, usable_cores() // limits.threads)
 
-    def check(self, model: AlgInterface) -> None:
+    def check(self, kind: JobKind) -> None:
         try:
-            cloudpickle.dumps(model)
+            cloudpickle.dumps(kind)
         except Exception as error:
             raise InputError(
                 f"the model cannot be sent to a worker ({error}). Create that part in fit(), or use 0 workers."

@@ -1,0 +1,128 @@
+"""ABX tasks in a store. They have no `info.yaml`, since pytabkit must not take them for tables to learn from."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tab_bench.data.common import ABX
+from tab_bench.data.paths import Paths
+from tab_bench.data.tasks import ABX_INFO_FILE, NAMES_FILE, Task, TaskDescription, TaskInfo
+from tab_bench.errors import DamagedFileError, InputError
+from tab_bench.fileio.atomic import staged_folder, write_file
+from tab_bench.fileio.packed import pack, read_packed
+from tab_bench.fileio.reading import reading
+from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
+from tab_models.data.schema import Names, TensorInfo
+
+if TYPE_CHECKING:
+    from tab_bench import abx
+    from tab_models.data.data import DictDataset
+
+ITEMS_FILE = "items.msgpack.gz"
+# All that a stored file may pass to `abx.Task`. Its constraints are code, so they are not among these.
+_SETTINGS = ("on", "by", "across", "levels", "weighted", "max_size_group", "max_x_across", "all_different")
+
+
+@dataclass(kw_only=True)
+class AbxTaskInfo(TaskInfo):
+    """Items with their roles. One that was made from a table also has its arrays, for transformers to embed."""
+
+    settings: dict[str, Any]
+    resample: str | None  # the column behind its intervals
+    n_on_values: int
+    items_digest: str = field(repr=False)
+
+    @property
+    def task_type(self) -> str:
+        return ABX
+
+    @property
+    def kind(self) -> str:
+        return ABX
+
+    @property
+    def has_table(self) -> bool:
+        return bool(self.array_digests)
+
+    @property
+    def is_subsampled(self) -> bool:
+        return bool(self.settings["max_size_group"] or self.settings["max_x_across"])
+
+    def get_n_classes(self) -> int:
+        return self.n_on_values
+
+    @classmethod
+    def of(cls, desc: TaskDescription, task: abx.Task, resample: str | None, ds: DictDataset | None) -> AbxTaskInfo:
+        from tab_bench.data.arrays import ARRAY_NAMES, array_digests
+
+        return cls(
+            desc,
+            len(task.items),
+            dict(ds.tensor_infos) if ds else {name: TensorInfo() for name in ARRAY_NAMES},
+            array_digests=array_digests(ds) if ds else None,
+            settings={name: task.settings()[name] for name in _SETTINGS},
+            resample=resample,
+            n_on_values=len(task.items.labels[task.on].levels),
+            items_digest=_items_digest(task),
+        )
+
+    @classmethod
+    def load(cls, paths: Paths, task_desc: TaskDescription) -> AbxTaskInfo:
+        with reading(path := paths.tasks_task(task_desc) / ABX_INFO_FILE):
+            stored = read_yaml(path)
+            return cls(
+                task_desc,
+                int(stored["n_samples"]),
+                {name: TensorInfo(**stored["tensor_infos"][name]) for name in ("x_cont", "x_cat", "y")},
+                array_digests=stored["array_digests"],
+                settings={name: stored["settings"][name] for name in _SETTINGS},
+                resample=stored["resample"],
+                n_on_values=int(stored["n_on_values"]),
+                items_digest=str(stored["items_digest"]),
+            )
+
+    def load_abx_task(self, paths: Paths, seed: int = 0) -> abx.Task:
+        from tab_bench import abx
+        from tab_bench.abx.stored_items import items_from_plain
+
+        with reading(path := paths.tasks_task(self.task_desc) / ITEMS_FILE):
+            task = abx.Task(items_from_plain(read_packed(path)), **self.settings, seed=seed)
+        if _items_digest(task) != self.items_digest:
+            raise DamagedFileError(path, "its items have changed since the import. Import them again.")
+        return task
+
+    def load_task(self, paths: Paths, *, with_names: bool = True) -> Task:
+        if not self.has_table:
+            raise InputError(f"{self.task_desc} is an ABX task on files, and has no table.")
+        return super().load_task(paths, with_names=with_names)
+
+    def data_identity(self, paths: Paths, *, check: bool = False) -> dict[str, Any]:
+        if check:
+            self.load_abx_task(paths)
+        rows = super().data_identity(paths, check=check) if self.has_table else {"n_samples": self.n_samples}
+        return {**rows, "items": self.items_digest, **self.settings, "resample": self.resample}
+
+    def save_with(self, paths: Paths, task: abx.Task, ds: DictDataset | None) -> None:
+        """Write the task as a whole, in place of any other with its name."""
+        from tab_bench.abx.stored_items import items_to_plain
+        from tab_bench.data.arrays import write_arrays
+
+        paths.prepare_for_writing()
+        with staged_folder(paths.tasks_task(self.task_desc), replace=True, stage_in=paths.tasks()) as folder:
+            write_file(folder / ITEMS_FILE, pack(items_to_plain(task.items)))
+            if ds:
+                write_arrays(folder, ds)
+                write_file(folder / NAMES_FILE, dump_yaml(asdict(ds.names or Names.numbered(ds.tensor_infos))))
+            self._write(folder)
+
+    def _files(self) -> dict[str, dict[str, Any]]:
+        own = ("n_samples", "array_digests", "settings", "resample", "n_on_values", "items_digest")
+        content = {"task_desc": self.task_desc.to_dict(), **{name: getattr(self, name) for name in own}}
+        return {ABX_INFO_FILE: content | {"tensor_infos": {k: info.to_dict() for k, info in self.tensor_infos.items()}}}
+
+
+def _items_digest(task: abx.Task) -> str:
+    from tab_bench.abx.stored_items import items_digest
+
+    return items_digest(task.items, [task.on, *task.by, *task.across, *task.all_different])

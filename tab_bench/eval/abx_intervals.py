@@ -1,0 +1,64 @@
+"""How sure a ranking on ABX tasks is. They are few, so the doubt comes from their speakers."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tab_bench import jackknife
+from tab_bench.eval import stats
+from tab_bench.eval.scores import ErrorsWithout
+
+CONFIDENCE = 0.95
+
+
+class Doubt(NamedTuple):
+    error_low: float = math.nan
+    error_high: float = math.nan
+    p_value: float = math.nan  # of the difference from the best, with Holm's correction
+
+
+class Speakers:
+    """`errors` is (algorithms, cells), and `without[alg][cell]` goes with it. A cell has `weights` in the mean."""
+
+    def __init__(self, errors: np.ndarray, without: Sequence[Sequence[ErrorsWithout]], weights: np.ndarray) -> None:
+        self._errors, self._weights = errors, weights
+        self._names = [sorted(own) for own in without[0]]
+        self.units = sorted(set().union(*self._names))
+        # A speaker whom several tasks share leaves them all at once.
+        self._left_out = np.array(
+            [
+                [[own.get(unit, error) for unit in self.units] for own, error in zip(row, own_errors, strict=True)]
+                for row, own_errors in zip(without, errors, strict=True)
+            ]
+        )
+
+    @property
+    def are_enough(self) -> bool:
+        """Whether every task has speakers, and keeps some triplet without any one of them."""
+        return all(len(names) > 1 for names in self._names) and not np.isnan(self._left_out).any()
+
+    def doubts(self, best: int) -> list[Doubt]:
+        means, left_out = (self._errors @ self._weights).tolist(), self._weights @ self._left_out
+        p_values = {
+            i: jackknife.difference_test(mean - means[best], (left_out[i] - left_out[best]).tolist(), CONFIDENCE)[2]
+            for i, mean in enumerate(means)
+            if i != best
+        }
+        adjusted = dict(zip(p_values, stats.holm(list(p_values.values())), strict=True))
+        return [
+            Doubt(*jackknife.rate_interval(mean, left_out[i].tolist(), CONFIDENCE), adjusted.get(i, math.nan))
+            for i, mean in enumerate(means)
+        ]
+
+    def redrawn_errors(self) -> np.ndarray:
+        """Return (rounds, algorithms, cells) errors for speakers drawn anew, by the jackknife's pseudo-values."""
+        rounds = np.empty((stats.BOOTSTRAP_ROUNDS, *self._errors.shape))
+        positions = {unit: i for i, unit in enumerate(self.units)}
+        for cell, names in enumerate(self._names):
+            own, n = self._left_out[:, cell, [positions[name] for name in names]], len(names)
+            shares = np.random.default_rng(0).multinomial(n, np.full(n, 1 / n), len(rounds)) / n
+            influence = (n - 1) * (own.mean(axis=1, keepdims=True) - own)
+            rounds[:, :, cell] = self._errors[:, cell] + (shares[:, None, :] * influence).sum(axis=2)
+        return rounds

@@ -1,0 +1,1 @@
+"""What an algorithm's jobs do: fit a model, or score a representation."""

@@ -1,0 +1,160 @@
+"""Jobs that score features, or a transformer's embedding of a table, on an ABX task."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tab_bench import abx
+from tab_bench.abx import distances
+from tab_bench.abx.features.folders import is_array_file
+from tab_bench.abx.features.slicing import parse_frequency
+from tab_bench.abx.features.sources import open_source, require_files
+from tab_bench.abx.representation import Representation
+from tab_bench.abx.result import cells_csv, errors_without_each
+from tab_bench.data.abx_tasks import AbxTaskInfo
+from tab_bench.data.common import ABX_METRIC, SplitType
+from tab_bench.data.paths import CELLS_FILE, Paths
+from tab_bench.data.tasks import TaskInfo
+from tab_bench.errors import InputError
+from tab_bench.fileio.packed import canonical, digest
+from tab_bench.run.config import RunConfig
+from tab_bench.run.jobs import Job
+from tab_bench.run.kinds.base import JobKind, Setup
+from tab_bench.run.results import ResultManager
+from tab_models.alg_interfaces.embedding import check_transformer, embed
+from tab_models.data.data import DictDataset
+
+_SHARE_OF_MEMORY_LIMIT = 0.4  # for frames; the rest is for cells and distances
+
+
+@dataclass(frozen=True)
+class Scoring(JobKind):
+    """`representation` has absolute paths, one spelling of each option, and an instance as its transformer."""
+
+    representation: Representation
+    input: str
+
+    @classmethod
+    def of(cls, given: Representation, input: str) -> "Scoring":
+        if (given.features is None) == (given.transformer is None):
+            raise InputError("an ABX algorithm has features or a transformer. Give one of the two.")
+        if not all(isinstance(path, str | os.PathLike | None) for path in (given.features, given.times)):
+            raise InputError("a store takes features by their path. Save arrays as .npy files, or use abx.score.")
+        if given.drop_last_frame not in (True, False):
+            raise InputError(f"drop_last_frame must be true or false, got {given.drop_last_frame!r}.")
+        settled = replace(
+            given,
+            features=given.features and Path(given.features).expanduser().absolute(),
+            times=given.times and Path(given.times).expanduser().absolute(),
+            frequency=None if given.frequency is None else str(parse_frequency(given.frequency)),
+            distance=given.distance if callable(given.distance) else distances.distance_name(given.distance),
+        )
+        return cls(settled, input)
+
+    @property
+    def described(self) -> Representation:
+        """What names the algorithm. Features count by their content, so they may move."""
+        return replace(self.representation, features=None, times=None)
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        embeds, on_gpu = self.representation.transformer is not None, self.representation.device != "cpu"
+        return ("tab_bench.abx.scoring", "llvmlite", *["sklearn.compose"] * embeds, *["torch"] * on_gpu)
+
+    def obstacle(self, paths: Paths, info: TaskInfo, config: RunConfig) -> str | None:
+        features = self.representation.features
+        if not isinstance(info, AbxTaskInfo):
+            return f"of type {info.task_type} (`tab-bench import abx` makes an ABX task of one)"
+        if features is None:
+            return None if info.has_table else "without a table to transform"
+        if info.has_table:
+            return None if is_array_file(features) else "whose features are one array, with a row for each item"
+        spans = info.load_abx_task(paths).items.spans
+        if not is_array_file(features):
+            with closing(open_source(features, group=self.representation.group)) as source:
+                if spans and not set(source.names() or ()).isdisjoint(spans.files.levels):
+                    return None
+        return f"of whose files {features} has none"
+
+    def check(self, infos: Sequence[TaskInfo]) -> None:
+        from tab_bench.abx.scoring import check_options
+
+        own = self.representation
+        check_options(own.distance, own.pooling, own.device)
+        if own.transformer is not None:
+            check_transformer(own.transformer)
+
+    def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
+        assert isinstance(info, AbxTaskInfo)
+        seeds = range(config.min_split_idx, config.n_tt_splits if info.is_subsampled else 1)
+        if self.representation.features is None:
+            return Setup(1, SplitType.DEFAULT, seeds, {})
+        content, cache_files = _features_digest(paths, self._files(info.load_abx_task(paths)))
+        return Setup(1, SplitType.DEFAULT, seeds, {"features": content}, cache_files)
+
+    def prepare(self) -> None:
+        """Compile the usual kernels here, where the user sees that happen and no time limit runs."""
+        own, rng = self.representation, np.random.default_rng(0)
+        if isinstance(own.distance, str) and own.device == "cpu":
+            # Large cells and small ones take different kernels.
+            task = abx.Task({"on": [0, 1] * 66, "by": [0] * 4 + [1] * 128}, "on", "by")
+            frames = list(rng.random((132, 2, 2), np.float64 if own.transformer is not None else np.float32))
+            abx.score(task, frames, distance=own.distance, threads=1, progress=False)
+
+    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
+        recipe, own, start = job.recipe, self.representation, time.perf_counter()
+        assert isinstance(recipe.info, AbxTaskInfo)
+        task, threads = recipe.info.load_abx_task(recipe.paths, seed=job.split), recipe.limits.threads
+        features = own.features or embed(own.transformer, self.input, table(), job.split, threads)
+        fit_time_s = 0.0 if own.features else time.perf_counter() - start
+        options = {name: value for name, value in vars(own).items() if name not in ("features", "transformer")}
+        budget = recipe.limits.n_bytes and int(_SHARE_OF_MEMORY_LIMIT * recipe.limits.n_bytes)
+        scored = abx.score(task, features, **options, threads=threads, max_memory=budget or None, progress=False)
+        if own.features and _features_digest(recipe.paths, self._files(task))[0] != recipe.setup.protocol["features"]:
+            raise RuntimeError(f"{own.features} changed after this job was planned")
+        result, column = ResultManager(), recipe.info.resample
+        values = {
+            "metrics": {"test": {"1": {"0": {ABX_METRIC: scored.error_rate}}}},
+            "n_cells": scored.n_cells,
+            "n_triplets": scored.n_triplets,
+            "errors_without": errors_without_each(scored, column) if column else {},
+            "fit_time_s": fit_time_s,
+            "eval_time_s": time.perf_counter() - start - fit_time_s,
+        }
+        result.add_results(True, values)
+        record = {"seed": job.split, "features": own.features and str(own.features), "device": own.device}
+        return {**result.to_files(), CELLS_FILE: cells_csv(scored)}, record
+
+    def _files(self, task: abx.Task) -> list[Path]:
+        """Return the files with the task's features, which must all be there."""
+        own = self.representation
+        if not task.items.spans:
+            return [Path(own.features or "")]
+        with closing(open_source(own.features, group=own.group, times=own.times)) as source:
+            used = task.items.labelled([task.on, *task.by, *task.across], quietly=True)
+            names = require_files(source, task.items, used)
+            if own.frequency is None and source.read(names[0]).times is None:
+                raise InputError(f"{own.features} has no times. Give its frames a second as `frequency`.")
+            return source.paths(names)
+
+
+def _features_digest(paths: Paths, files: Sequence[Path]) -> tuple[str, dict[Path, bytes]]:
+    """Digest the files' content. Also return a cache entry, which spares reading them while they stay untouched."""
+    stamps = [(str(file), (s := file.stat()).st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files]
+    entry = paths.features_cache(digest(canonical(stamps).encode()))
+    with suppress(OSError, ValueError):
+        if len(known := bytes.fromhex(entry.read_text())) == 16:
+            return known.hex(), {}
+    parts = []
+    for file in files:
+        with open(file, "rb") as stream:
+            parts.append(hashlib.file_digest(stream, "sha256").digest())
+    content = digest(b"".join(parts))
+    return content, {entry: content.encode()}

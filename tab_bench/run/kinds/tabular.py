@@ -1,0 +1,49 @@
+"""Jobs that fit a model on a split of a table."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tab_bench.data.common import ABX
+from tab_bench.data.paths import Paths
+from tab_bench.data.tasks import TaskInfo
+from tab_bench.errors import InputError
+from tab_bench.run.config import RunConfig
+from tab_bench.run.jobs import Job
+from tab_bench.run.kinds.base import JobKind, Setup
+from tab_bench.run.results import ResultManager
+from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext
+from tab_models.data.data import DictDataset
+
+
+@dataclass(frozen=True)
+class Fitting(JobKind):
+    model: AlgInterface
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return self.model.libraries
+
+    def obstacle(self, paths: Paths, info: TaskInfo, config: RunConfig) -> str | None:
+        if info.task_type == ABX or not self.model.accepts(info.task_type):
+            return f"of type {info.task_type}, which it cannot do"
+        return "without a default split" if config.use_default_split and info.default_split_idx is None else None
+
+    def check(self, infos: Sequence[TaskInfo]) -> None:
+        self.model.check({info.task_type for info in infos})
+
+    def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
+        config.splitter_for(info)  # refuses a task that is too small
+        if info.tensor_infos["y"].get_n_features() > 1:
+            raise InputError(f"{info.task_desc} has several targets, and tab_bench takes one.")
+        splits = range(config.min_split_idx, config.n_tt_splits)
+        return Setup(config.n_cv, config.split_type, splits, config.protocol_for(info, self.model.uses_validation))
+
+    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
+        info, config = job.recipe.info, job.recipe.config
+        ds, splitter, result = table(), config.splitter_for(info), ResultManager()
+        ctx = FitContext(val_metric=config.val_metric_for(info), threads=job.recipe.limits.threads)
+        evaluations = self.model.eval(ds, splitter.split(ds, job.split), config.metrics_for(info), ctx)
+        for mode, evaluation in evaluations.items():
+            result.add_results(mode == "cv", vars(evaluation) | ({} if config.save_y_pred else {"y_preds": None}))
+        return result.to_files(config.y_pred_format), {"splitter": asdict(splitter)}
