@@ -26,7 +26,7 @@ class TorchEngine:
         self._frames: tuple[Frames, torch.Tensor] | None = None
         self._budget = _CPU_BYTES
         if self._device.type == "cuda":
-            if (self._device.index or 0) >= torch.cuda.device_count():
+            if int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
                 raise InputError(
                     f"torch {torch.__version__} finds no GPU {device!r}. Leave out the device to use the CPU."
                 )

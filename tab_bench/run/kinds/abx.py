@@ -22,7 +22,7 @@ from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import ABX_METRIC, SplitType
 from tab_bench.data.paths import CELLS_FILE, Paths
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import InputError
+from tab_bench.errors import InputError, about
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.config import RunConfig
 from tab_bench.run.jobs import Job
@@ -76,12 +76,7 @@ class Scoring(JobKind):
             return None if info.has_table else "without a table to transform"
         if info.has_table:
             return None if is_array_file(features) else "whose features are one array, with a row for each item"
-        spans = info.load_abx_task(paths).items.spans
-        if not is_array_file(features):
-            with closing(open_source(features, group=self.representation.group)) as source:
-                if spans and not set(source.names() or ()).isdisjoint(spans.files.levels):
-                    return None
-        return f"of whose files {features} has none"
+        return "whose features are a folder or a file of many recordings" if is_array_file(features) else None
 
     def check(self, infos: Sequence[TaskInfo]) -> None:
         from tab_bench.abx.scoring import check_options
@@ -96,7 +91,8 @@ class Scoring(JobKind):
         seeds = range(config.min_split_idx, config.n_tt_splits if info.is_subsampled else 1)
         if self.representation.features is None:
             return Setup(1, SplitType.DEFAULT, seeds, {})
-        content, cache_files = _features_digest(paths, self._files(info.load_abx_task(paths)))
+        with about(info.task_desc):
+            content, cache_files = _features_digest(paths, self._files(info.load_abx_task(paths)))
         return Setup(1, SplitType.DEFAULT, seeds, {"features": content}, cache_files)
 
     def prepare(self) -> None:
