@@ -19,11 +19,11 @@ lint: install
 
 install: $(VENV)/.dev
 
-# Pins the newest versions that pyproject.toml allows.
+# Pins the newest versions that pyproject.toml allows. torch is large, so its pin is changed by hand.
 pins:
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/python -m pip install --quiet --editable ".[gbdt,nn,dev]"
-	{ echo "# The versions for development and CI, written by 'make pins'."; build/pins/bin/python -m pip freeze --exclude-editable; } > requirements-dev.txt
+	build/pins/bin/python -m pip install --quiet $$(grep ^torch== requirements-dev.txt) --editable ".[gbdt,nn,dev]"
+	{ echo "# The versions for development and CI, written by 'make pins'."; build/pins/bin/python -m pip freeze --exclude-editable | sed 's/+cpu$$//'; } > requirements-dev.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

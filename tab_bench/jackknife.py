@@ -6,29 +6,42 @@ from collections.abc import Sequence
 FEW_UNITS = 10
 
 
-def standard_error(left_out: Sequence[float]) -> float:
-    n, mean = len(left_out), math.fsum(left_out) / len(left_out)
-    return math.sqrt((n - 1) / n * math.fsum((value - mean) ** 2 for value in left_out))
-
-
 def rate_interval(rate: float, left_out: Sequence[float], confidence: float) -> tuple[float, float]:
-    """Return Student's interval on the logit scale, where errors that differ much by speaker are less skewed."""
-    reach = t_quantile(confidence, len(left_out) - 1) * standard_error(left_out)
-    if math.isnan(reach):
-        return reach, reach
+    """Return an interval on the logit scale, where errors that differ much by speaker are less skewed."""
+    below, above = _reaches(left_out, confidence)
+    if math.isnan(below):
+        return below, above
     if not 0 < rate < 1:
-        return max(0, rate - reach), min(1, rate + reach)
-    factor = math.exp(min(reach / (rate * (1 - rate)), 100))
-    return rate / (rate + (1 - rate) * factor), rate / (rate + (1 - rate) / factor)
+        return max(0, rate - below), min(1, rate + above)
+    down, up = (math.exp(min(reach / (rate * (1 - rate)), 100)) for reach in (below, above))
+    return rate / (rate + (1 - rate) * down), rate / (rate + (1 - rate) / up)
 
 
 def difference_test(difference: float, left_out: Sequence[float], confidence: float) -> tuple[float, float, float]:
-    """Return the ends of the interval, and the two-sided p-value against no difference."""
-    error, dof = standard_error(left_out), len(left_out) - 1
-    if math.isnan(reach := t_quantile(confidence, dof) * error):
-        return reach, reach, reach
-    p_value = max(0, 1 - _t_mass(math.atan2(abs(difference), error * math.sqrt(dof)), dof))
-    return max(-1, difference - reach), min(1, difference + reach), p_value
+    """Return the ends of the interval, and the p-value: one minus the confidence at which it just reaches 0."""
+    below, above = _reaches(left_out, confidence)
+    if math.isnan(below):
+        return below, above, below
+    (error, lean), dof = _error_and_lean(left_out), len(left_out) - 1
+    towards_zero = max(0, -lean if difference > 0 else lean)
+    rest = max(0, abs(difference) - towards_zero * error)
+    # This solves t + lean (2 t² + 1) = difference / error for t, as a fraction that holds for an error of 0 too.
+    angle = math.atan2(2 * rest, (error + math.sqrt(error**2 + 8 * towards_zero * rest * error)) * math.sqrt(dof))
+    return max(-1, difference - below), min(1, difference + above), max(0, 1 - _t_mass(angle, dof))
+
+
+def _error_and_lean(left_out: Sequence[float]) -> tuple[float, float]:
+    """Return the standard error, and the skewness of the units' influences over 6 sqrt(n)."""
+    n, mean = len(left_out), math.fsum(left_out) / len(left_out)
+    squares, cubes = (math.fsum((mean - value) ** power for value in left_out) for power in (2, 3))
+    skewness = n * math.sqrt(n - 1) / (n - 2) * cubes / squares**1.5 if n > 2 and squares > 1e-30 else 0
+    return math.sqrt((n - 1) / n * squares), skewness / (6 * math.sqrt(n))
+
+
+def _reaches(left_out: Sequence[float], confidence: float) -> tuple[float, float]:
+    """Return Student's reach to each side. That of the long tail grows by the Cornish-Fisher term for skewness."""
+    (error, lean), t = _error_and_lean(left_out), t_quantile(confidence, len(left_out) - 1)
+    return error * (t + max(0, -lean) * (2 * t**2 + 1)), error * (t + max(0, lean) * (2 * t**2 + 1))
 
 
 def t_quantile(confidence: float, dof: int) -> float:

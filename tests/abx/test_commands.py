@@ -9,9 +9,11 @@ import pandas as pd
 import pytest
 from abx_helpers import Corpus
 from helpers import ROOT
+from hypothesis import assume, given
+from hypothesis import strategies as st
 from scipy import stats
 
-from tab_bench import InputError, abx
+from tab_bench import InputError, abx, jackknife
 
 SCORE = ("abx", "score", "data.item", "feats", "--frequency", "100")
 CORPUS = Corpus.random(150, n_values=(4, 5, 2, 2), signal=1)
@@ -111,13 +113,23 @@ def test_intervals_are_the_jackknife_over_speakers(roles):
     )
     first, second = scored(**roles), scored(frames=other, **roles)
     rate, t = first.error_rate, stats.t(4).ppf(0.95)
-    reach = t * 2 * without[0].std() / (rate * (1 - rate))
-    assert [math.log(p / (1 - p) * (1 - rate) / rate) for p in first.interval(confidence=0.9)] == pytest.approx(
-        [-reach, reach]
-    )
-    found, error = abx.compare(first, second, confidence=0.9), 2 * (without[0] - without[1]).std()
-    assert (found.low, found.high) == pytest.approx((found.difference - t * error, found.difference + t * error))
-    assert found.p_value == pytest.approx(2 * stats.t(4).sf(abs(found.difference) / error))
+
+    def reaches(left_out):
+        extra = stats.skew(-left_out, bias=False) / (6 * 5**0.5) * (2 * t**2 + 1)
+        return 2 * left_out.std() * np.array([-t + min(0, extra), t + max(0, extra)])
+
+    logits = [math.log(p / (1 - p) * (1 - rate) / rate) for p in first.interval(confidence=0.9)]
+    assert logits == pytest.approx(reaches(without[0]) / (rate * (1 - rate)))
+    found = abx.compare(first, second, confidence=0.9)
+    assert [found.low, found.high] == pytest.approx(found.difference + reaches(without[0] - without[1]))
+
+
+@given(st.floats(-0.2, 0.2), st.lists(st.integers(-50, 50), min_size=2, max_size=12, unique=True))
+def test_the_p_value_is_where_the_interval_reaches_zero(difference, steps):
+    left_out = [difference + step / 1000 for step in steps]
+    p_value = jackknife.difference_test(difference, left_out, 0.95)[2]
+    assume(1e-6 < p_value < 0.99)
+    assert min(map(abs, jackknife.difference_test(difference, left_out, 1 - p_value)[:2])) < 1e-6
 
 
 def test_intervals_hold_the_truth_about_as_often_as_they_say(monkeypatch):

@@ -153,7 +153,10 @@ def test_the_demo_prints_a_leaderboard(bench):
     assert "on 5 tasks, with 15 splits" in lines[-1]
 
 
-@pytest.mark.parametrize(("page", "shown"), [("README.md", "elo"), ("docs/models.md", "elo"), ("docs/python.md", "elo"), ("docs/abx.md", "better: first")])
+@pytest.mark.parametrize(
+    ("page", "shown"),
+    [("README.md", "elo"), ("docs/models.md", "elo"), ("docs/python.md", "elo"), ("docs/abx.md", "better: first")],
+)
 def test_the_python_in_the_docs_runs(bench, page, shown):
     table().rename(columns={"y": "churned"}).to_csv(bench.folder / "churn.csv", index=False)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
