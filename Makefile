@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable
+# Ray asks cloud metadata addresses about itself when it starts, so the tests get no network where this wrapper exists.
+OFFLINE ?= $(wildcard ../shared/tools/loopback-only)
 
 .PHONY: demo test lint install pins
 
@@ -9,7 +11,7 @@ demo: $(VENV)/.core
 	$(BIN)/tab-bench demo --store build/demo
 
 test: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_ARGS)
+	$(OFFLINE) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -22,7 +24,7 @@ install: $(VENV)/.dev
 # Pins the newest versions that pyproject.toml allows. torch is large, so its pin is changed by hand.
 pins:
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/python -m pip install --quiet $$(grep ^torch== requirements-dev.txt) --editable ".[gbdt,nn,dev]"
+	build/pins/bin/python -m pip install --quiet $$(grep ^torch== requirements-dev.txt) --editable ".[all,dev]"
 	{ echo "# The versions for development and CI, written by 'make pins'."; build/pins/bin/python -m pip freeze --exclude-editable | sed 's/+cpu$$//'; } > requirements-dev.txt
 
 $(BIN)/python:
@@ -33,5 +35,5 @@ $(VENV)/.core: pyproject.toml requirements-dev.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
-	$(INSTALL) ".[gbdt,nn,dev]"
+	$(INSTALL) ".[all,dev]"
 	touch $@ $(VENV)/.core

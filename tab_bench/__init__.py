@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tab_bench.api import AlgWrapper, InputError, benchmark, import_abx, import_table, leaderboard
+    from tab_bench.api import AlgWrapper, InputError, benchmark, import_abx, import_table, leaderboard, scratch_folder
 
-__all__ = ["AlgWrapper", "InputError", "benchmark", "import_abx", "import_table", "leaderboard"]
+__all__ = ["AlgWrapper", "InputError", "benchmark", "import_abx", "import_table", "leaderboard", "scratch_folder"]
 __version__ = "0.1.0"
 
 

@@ -15,12 +15,14 @@ from tab_bench.eval.scores import Selection
 from tab_bench.fileio.packed import canonical
 from tab_bench.run.alg_folder import list_algs
 from tab_bench.run.algs import Algorithm, AlgWrapper
-from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig
+from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig
+from tab_bench.run.executors.choice import choose_executor
 from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.run.manager import TabBenchJobManager
 from tab_bench.run.origin import differences
+from tab_models.alg_interfaces.scratch import scratch_folder
 
-__all__ = ["AlgWrapper", "InputError", "benchmark", "import_abx", "import_table", "leaderboard"]
+__all__ = ["AlgWrapper", "InputError", "benchmark", "import_abx", "import_table", "leaderboard", "scratch_folder"]
 
 Store = str | os.PathLike[str] | Paths | None
 Names = str | Iterable[str] | None
@@ -37,7 +39,9 @@ def benchmark(
     metric: MetricOption = None,
     val_metric: MetricOption = None,
     baseline: str | None = None,
+    limits: Mapping[str, Any] | Limits | None = None,
     workers: int | None = None,
+    ray: str | None = None,
     rerun: bool = False,
     retry: bool = False,
     progress: bool = True,
@@ -46,6 +50,7 @@ def benchmark(
 
     `algs` maps names to estimators, built-in names or `AlgWrapper`s, or lists built-in names. `tasks` names stored
     tasks, or maps new names to `(X, y)` or `(DataFrame, "target column")`; `task_type` overrides the guess for those.
+    `limits` are for each job, as in `{"time": "30m", "memory": "8GB"}`. `ray` is the address of a cluster.
     """
     paths = _paths(store)
     if hasattr(algs, "fit") or not isinstance(algs, Collection) or not all(isinstance(name, str) for name in algs):
@@ -59,6 +64,8 @@ def benchmark(
     config = _run_config(n_splits, n_folds, metric, val_metric)
     if workers is not None:
         whole_number("workers", workers, 0)
+    job_limits = limits if isinstance(limits, Limits) else Limits.from_mapping(limits or {})
+    executor = choose_executor(workers, ray)
     manager, new_tasks = TabBenchJobManager(paths), []
     if isinstance(tasks, Mapping):
         new_tasks = [_task_from_pair(name, pair, task_type) for name, pair in tasks.items()]
@@ -71,12 +78,12 @@ def benchmark(
     else:
         infos = [desc.load_info(paths) for desc in select_tasks(paths.require(), tasks)]
     for name, wrapper in wrappers.items():
-        manager.add_jobs(infos, config, name, wrapper, rerun=rerun, retry=retry)
+        manager.add_jobs(infos, config, name, wrapper, rerun=rerun, retry=retry, limits=job_limits)
     if new_tasks:
         from tab_bench.data.importers.tables import save_tasks
 
         save_tasks(paths, new_tasks)
-    manager.run_jobs(workers=workers, progress=progress)
+    manager.run_jobs(executor, progress=progress)
     names = [str(info.task_desc) for info in infos]
     return leaderboard(
         paths, tasks=names, algs=wrappers, n_folds=n_folds, n_splits=n_splits, metric=metric, baseline=baseline

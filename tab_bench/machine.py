@@ -1,22 +1,66 @@
-"""What this process may use of the machine."""
+"""What this process may use of the machine: the least that its affinity, its control groups and Slurm allow."""
 
+import itertools
 import os
 import resource
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_cores(root: str = "/") -> int:
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for group in _control_groups(root, "cpu"):
+        times = _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
+        if times and min(times) > 0:
+            limits.append(max(1, times[0] // times[-1]))
+    return min(limit for limit in (*limits, _slurm_cores()) if limit > 0)
 
 
-def usable_memory() -> int:
-    """Return the bytes of the machine's memory, or of the tightest limit on this process or its control groups."""
+def usable_memory(root: str = "/") -> int:
+    """Return bytes."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    with suppress(OSError):
-        group = Path("/sys/fs/cgroup" + Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip())
-        for folder in (group, *group.parents):
-            with suppress(OSError, ValueError):  # "max" is no limit
-                limits.append(int((folder / "memory.max").read_text()))
+    for group in _control_groups(root, "memory"):
+        limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+    limits += [_variable("SLURM_MEM_PER_NODE") << 20, _variable("SLURM_MEM_PER_CPU") * _slurm_cores() << 20]
     return min(limit for limit in limits if limit > 0)
+
+
+def visible_gpus() -> tuple[str, ...]:
+    """Return each device as `CUDA_VISIBLE_DEVICES` names it."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None and "SLURM_JOB_ID" not in os.environ:  # Slurm sets it for a job that asked for GPUs
+        import subprocess
+
+        with suppress(OSError, subprocess.SubprocessError):
+            query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+            listed = ",".join(subprocess.check_output(query, text=True, stderr=subprocess.DEVNULL, timeout=30).split())
+    names = (name.strip() for name in (listed or "").split(","))
+    # CUDA stops at the first entry that is no device, such as -1.
+    return tuple(dict.fromkeys(itertools.takewhile(lambda n: n.isdecimal() or n.startswith(("GPU-", "MIG-")), names)))
+
+
+def _slurm_cores() -> int:
+    return _variable("SLURM_CPUS_PER_TASK") or _variable("SLURM_CPUS_ON_NODE")
+
+
+def _variable(name: str) -> int:
+    return int(value) if (value := os.environ.get(name, "")).isdecimal() else 0
+
+
+def _control_groups(root: str, controller: str) -> Iterator[Path]:
+    """Yield the folders of this process's groups and their parents, under versions 1 and 2."""
+    with suppress(OSError):
+        for line in Path(root, "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                top = Path(root, "sys/fs/cgroup", controllers and controller)
+                yield from (top / group for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents))
+
+
+def _numbers(*files: Path) -> list[int]:
+    try:
+        return [int(word) for file in files for word in file.read_text().split()]
+    except (OSError, ValueError):  # "max" is no limit
+        return []

@@ -14,13 +14,14 @@ from tab_bench.data.tasks import select_tasks
 from tab_bench.errors import InputError, about, unknown, warn
 from tab_bench.fileio.text import read_text
 from tab_bench.fileio.yaml_files import parse_typed_yaml
-from tab_bench.run.algs import AlgWrapper
+from tab_bench.run.algs import AlgWrapper, Request
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig
 from tab_bench.run.manager import TabBenchJobManager
 from tab_models.registry import BUILTIN_MODELS, is_installed
 
 _PROTOCOL_KEYS = ["split_type", *(f.name for f in fields(RunConfig) if f.name != "val_metric")]
-_ABX_KEYS = [f.name for f in fields(Representation) if f.name != "transformer"]
+_ABX_KEYS = [f.name for f in fields(Representation) if f.name not in ("transformer", "device")]
+_LIMIT_KEYS = [f.name for f in fields(Limits)]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class AlgSpec:
     wrapper: AlgWrapper
     tags: list[str] | None = None
     val_metric: MetricOption = None
+    limits: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +55,7 @@ class Spec:
                 algs=algs,
                 tasks=_names(top.get("tasks"), "tasks"),
                 protocol=_section(top.get("protocol"), "under protocol", _PROTOCOL_KEYS),
-                limits=_section(top.get("limits"), "under limits", [f.name for f in fields(Limits)]),
+                limits=_section(top.get("limits"), "under limits", _LIMIT_KEYS),
                 val_metric=top.get("val_metric"),
                 path=path,
             )
@@ -68,20 +70,33 @@ class Spec:
         limits: Mapping[str, Any],
     ) -> "Spec":
         """Let flags override the file. A flag that was not given is None."""
-        chosen = self._chosen_algs(algs)
+        flagged = {name: value for name, value in limits.items() if value is not None}
+        chosen = {
+            name: replace(alg, val_metric=None if val_metric else alg.val_metric, limits={**alg.limits, **flagged})
+            for name, alg in self._chosen_algs(algs).items()
+        }
         given = {name: value for name, value in protocol.items() if value is not None}
         kept = {k: v for k, v in self.protocol.items() if not (k == "use_default_split" and "split_type" in given)}
         return replace(
             self,
             tasks=tasks or self.tasks,
-            algs={name: replace(alg, val_metric=None) for name, alg in chosen.items()} if val_metric else chosen,
+            algs=chosen,
             val_metric=val_metric or self.val_metric,
             protocol={**kept, **given},
-            limits={**self.limits, **{name: value for name, value in limits.items() if value is not None}},
+            limits={**self.limits, **flagged},
         )
 
     def plan(self, paths: Paths, *, rerun: bool = False, retry: bool = False) -> TabBenchJobManager:
-        """Check everything, and return a manager that holds the jobs. Modules are found beside the file."""
+        """Check everything, and return a manager that holds the jobs."""
+        requests, manager, backup = self.requests(paths), TabBenchJobManager(paths), [self.path] if self.path else []
+        for name, wrapper, infos, config, limits in requests:
+            manager.add_jobs(
+                infos, config, name, wrapper, self.algs[name].tags, rerun, retry=retry, limits=limits, backup=backup
+            )
+        return manager
+
+    def requests(self, paths: Paths) -> list[Request]:
+        """Return what is asked of each algorithm. From now on, modules are found beside the file."""
         config, limits = self._run_config(), Limits(**self.limits)
         if not self.algs:
             raise InputError(f"{self.path} lists no algorithm. Add some under `algs`, or name them with --algs.")
@@ -92,13 +107,12 @@ class Spec:
             raise InputError("there is no task to run. Import one with `tab-bench import`.")
         if any(":" in str(getattr(a.wrapper.model, "transformer", a.wrapper.model)) for a in self.algs.values()):
             sys.path.insert(0, str(self.path.parent.absolute() if self.path else Path.cwd()))
-        manager = TabBenchJobManager(paths)
+        requests = []
         for name, alg in self.algs.items():
             with about(name):
                 own = replace(config, val_metric=alg.val_metric) if alg.val_metric else config
-            backup = [self.path] if self.path else []
-            manager.add_jobs(infos, own, name, alg.wrapper, alg.tags, rerun, retry=retry, limits=limits, backup=backup)
-        return manager
+                requests.append(Request(name, alg.wrapper, infos, own, replace(limits, **alg.limits)))
+        return requests
 
     def _run_config(self) -> RunConfig:
         settings = {"n_tt_splits": DEFAULT_N_SPLITS, "save_y_pred": True, **self.protocol}
@@ -116,6 +130,8 @@ class Spec:
         chosen: dict[str, AlgSpec] = {}
         for pattern in patterns or (self.algs if self.path else ["*"]):
             name, is_named, model = pattern.partition("=")
+            if is_named and ":" not in model and model not in BUILTIN_MODELS and Path(model).exists():
+                raise InputError(f"features go into a spec file, as in algs: {{{name}: {{features: {model}}}}}.")
             if pattern in self.algs or (self.algs and not is_named):
                 found = {name: self.algs[name] for name in select_names("algorithm", pattern, list(self.algs))}
             elif is_named or ":" in pattern:
@@ -141,20 +157,23 @@ def _builtin_models(pattern: str) -> list[str]:
 
 
 def _alg_spec(name: str, entry: Any, folder: Path) -> AlgSpec:
-    keys = ("model", "params", "tags", "val_metric", "input", "version", *_ABX_KEYS)
+    keys = ("model", "params", "tags", "val_metric", "input", "version", "device", "limits", *_ABX_KEYS)
     entry = _section({"model": entry} if isinstance(entry, str) else entry, f"under algs.{name}", keys)
     model = entry.get("model", name if name in BUILTIN_MODELS and "features" not in entry else None)
     if not isinstance(model, str) and (model is not None or entry.get("features") is None):
         raise InputError(f"algs.{name} needs a model (a built-in name, or module:Class), or features for ABX.")
     if options := {key: entry[key] for key in _ABX_KEYS if entry.get(key) is not None}:
         if model in BUILTIN_MODELS:
-            raise InputError(f"algs.{name}.{next(iter(options))} is for ABX, with features or a transformer.")
+            raise InputError(f"algs.{name}.{next(iter(options))} is for ABX, and does not go with the model {model}.")
         for key in options.keys() & {"features", "times"}:
             options[key] = folder / Path(str(options[key])).expanduser()
         model = Representation(**options, transformer=model)
     params = _section(entry.get("params"), f"under algs.{name}.params")
-    wrapper = AlgWrapper(model, params, input=entry.get("input", "auto"), version=entry.get("version"))
-    return AlgSpec(wrapper, _names(entry.get("tags"), f"algs.{name}.tags"), entry.get("val_metric"))
+    wrapper = AlgWrapper(
+        model, params, input=entry.get("input", "auto"), version=entry.get("version"), device=entry.get("device")
+    )
+    limits = _section(entry.get("limits"), f"under algs.{name}.limits", _LIMIT_KEYS)
+    return AlgSpec(wrapper, _names(entry.get("tags"), f"algs.{name}.tags"), entry.get("val_metric"), limits)
 
 
 def _section(value: Any, where: str, keys: Collection[str] | None = None) -> dict[Any, Any]:

@@ -25,6 +25,13 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
+def number_ranges(numbers: Sequence[int]) -> str:
+    """Write the sorted numbers 0, 1, 2, 5 as `0-2,5`."""
+    present = set(numbers)
+    spans = zip((n for n in numbers if n - 1 not in present), (n for n in numbers if n + 1 not in present), strict=True)
+    return ",".join(f"{first}-{last}" if last > first else str(first) for first, last in spans)
+
+
 def text_table(rows: Rows, n_left: int = 1) -> str:
     """Align the first `n_left` columns to the left, and the rest to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]

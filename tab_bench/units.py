@@ -26,3 +26,13 @@ def _quantity(value: float | str, units: Mapping[str, float], expected: str) -> 
     if not match or match[2] not in units:
         raise InputError(f"{value!r} is not {expected}.")
     return float(match[1]) * units[match[2]]
+
+
+def format_bytes(n_bytes: float) -> str:
+    return f"{n_bytes / 1e6:,.0f} MB" if n_bytes < 1e10 else f"{n_bytes / 1e9:,.0f} GB"
+
+
+def format_seconds(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.{2 if seconds < 1 else 1 if seconds < 10 else 0}f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import inspect
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -81,6 +82,7 @@ def _builtin(name: str, params: Mapping[str, Any]) -> BuiltinModel:
 
 def _import(target: str) -> Any:
     module_name, _, attributes = target.partition(":")
+    writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # nothing goes beside the user's module
     try:
         found = importlib.import_module(module_name)
     except SystemExit as error:
@@ -91,6 +93,8 @@ def _import(target: str) -> Any:
         if isinstance(error, ModuleNotFoundError) and error.name in EXTRAS:
             raise missing_extra("this model", error.name) from error
         raise InputError(f"cannot import {module_name!r}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.dont_write_bytecode = writes_none
     for name in attributes.split("."):
         if not hasattr(found, name):
             raise unknown("class", name, [n for n in dir(found) if not n.startswith("_")], where=f"in {module_name}")

@@ -16,6 +16,7 @@ class Reply(NamedTuple):
     value: Any
     text: str
     exit_code: int = 0
+    again: float = 0  # seconds after which the command is repeated
 
 
 Handler = Callable[[argparse.Namespace], Reply]

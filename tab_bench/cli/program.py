@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,23 +15,27 @@ from tab_bench.errors import InputError, TabBenchWarning
 from tab_bench.tables import printable
 
 BAD_INPUT, INTERRUPTED = 2, 130
+_CLEAR_SCREEN = "\x1b[H\x1b[J"
 
 
 def run_program(parser: Parser, argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)  # at the default, imports and large listings spend a tenth of their time on collecting
-    uses_store = True
+    uses_store, is_watching = True, False
     try:
         args = parser.parse((sys.argv[1:] if argv is None else argv) or ["--help"])
         uses_store = args.uses_store
-        with _only_stderr():
-            reply = args.handler(args)
-        if args.json:
-            import json
+        while True:
+            with _only_stderr():
+                reply = args.handler(args)
+            if args.json:
+                import json
 
-            print(json.dumps(reply.value, allow_nan=False), flush=True)
-        else:
-            print(reply.text, flush=True)
-        return reply.exit_code
+                print(json.dumps(reply.value, allow_nan=False), flush=True)
+            else:
+                print(_CLEAR_SCREEN * bool(reply.again and sys.stdout.isatty()) + reply.text, flush=True)
+            if not (is_watching := bool(reply.again)):
+                return reply.exit_code
+            time.sleep(reply.again)
     except InputError as error:
         _say("error", str(error))
         return BAD_INPUT
@@ -42,7 +47,8 @@ def run_program(parser: Parser, argv: Sequence[str] | None = None) -> int:
         return BAD_INPUT
     except KeyboardInterrupt:
         kept = "finished work is kept, and the same command goes on from there."
-        _say("interrupted", kept if uses_store else "no file is left half-written.")
+        if not is_watching:
+            _say("interrupted", kept if uses_store else "no file is left half-written.")
         return INTERRUPTED
     finally:
         gc.freeze()  # spares the collection at exit

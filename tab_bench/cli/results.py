@@ -56,6 +56,11 @@ def add_commands(parser: Parser) -> None:
     )
     check.add_tasks()
     check.add_algs()
+    check.add_argument(
+        "--fix",
+        action="store_true",
+        help="set damaged results aside so that they rerun, rebuild summaries, and clear leftovers",
+    )
 
 
 def leaderboard(args: Namespace) -> Reply:
@@ -122,10 +127,13 @@ def export_splits(args: Namespace) -> Reply:
 
 
 def verify(args: Namespace) -> Reply:
+    from tab_bench.eval.repair import repair
     from tab_bench.eval.verify import verify as verify_store
 
-    verdict = verify_store(store_of(args).require(), args.tasks, args.algs)
+    verdict = (repair if args.fix else verify_store)(store_of(args).require(), args.tasks, args.algs)
     found = count(len(verdict.problems), "problem") if verdict.problems else "no problem"
-    lines = [*map(str, verdict.problems), *(f"note: {note}." for note in verdict.notes)]
+    found += " that --fix cannot solve" if args.fix and verdict.problems else " that remains" if verdict.fixed else ""
+    lines = [f"fixed: {fix['path']}: {fix['action']}." for fix in verdict.fixed]
+    lines += [*map(str, verdict.problems), *(f"note: {note}." for note in verdict.notes)]
     lines.append(f"Checked {count(verdict.checked, 'result')}, rescored {verdict.recomputed:,}, and found {found}.")
     return Reply(verdict.to_dict(), "\n".join(map(printable, lines)), 1 if verdict.problems else 0)

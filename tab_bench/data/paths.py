@@ -20,10 +20,12 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 
+CONFIG_FILE = "extended_config.yaml"
 METRICS_FILE = "metrics.yaml"
 OTHER_FILE = "other.msgpack.gz"
 RECORD_FILE = "run.json"
 PREDICTION_FILES = {"cv": "y_preds_cv.npz", "refit": "y_preds_refit.npz"}
+TIMES_FILE = "times.yaml"
 CELLS_FILE = "cells.csv"
 SUMMARY_FILE = "metrics.msgpack.gz"
 
@@ -126,6 +128,18 @@ class Paths:
     def failures(self) -> Path:
         return self._base / "state" / "failures"
 
+    def runners(self) -> Path:
+        return self._base / "state" / "runners"
+
+    def leases(self) -> Path:
+        return self._base / "state" / "leases"
+
+    def pending(self) -> Path:
+        return self._base / "state" / "pending"
+
+    def cache(self) -> Path:
+        return self._base / "cache"
+
     def set_aside(self) -> Path:
         return self._base / "set_aside"
 
@@ -133,10 +147,13 @@ class Paths:
         return self.algs() / _alg(alg_name)
 
     def alg_cache(self, alg_name: str) -> Path:
-        return self._base / "cache" / f"{_alg(alg_name)}.index"
+        return self.cache() / f"{_alg(alg_name)}.index"
+
+    def alg_costs(self, alg_name: str) -> Path:
+        return self.resources() / "costs" / f"{_alg(alg_name)}.json"
 
     def features_cache(self, stamp: str) -> Path:
-        return self._base / "cache" / "features" / stamp
+        return self.cache() / "features" / stamp
 
     def task_collection(self, coll_name: str) -> Path:
         return self.task_collections() / f"{check_name('a collection', coll_name)}.yaml"
@@ -160,6 +177,10 @@ class Paths:
             self._results
             / f"{_alg_task(task_desc, alg_name, n_cv)}/{check_name('a split type', split_type)}/{split_id:d}"
         )
+
+    def times_alg(self, alg_name: str, device: str) -> Path:
+        """`device` is `CPU` or `GPU`."""
+        return self.times() / f"{_alg(alg_name)}_{device}"
 
     def times_alg_task(self, alg_name: str, task_desc: TaskDescription) -> Path:
         return self.times() / _alg(alg_name) / str(task_desc)

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from tab_bench.data.common import ABX
-from tab_bench.data.paths import CELLS_FILE, METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE, Paths
+from tab_bench.data.paths import CELLS_FILE, CONFIG_FILE, METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE, Paths
 from tab_bench.data.tasks import ABX_INFO_FILE, INFO_FILES, TaskCollection, TaskDescription
 from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.packed import digest
 from tab_bench.fileio.reading import reading
 from tab_bench.fileio.yaml_files import read_yaml
-from tab_bench.run.alg_folder import CONFIG_FILE, IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE, read_config, read_tags
-from tab_bench.run.index import StoredResult
+from tab_bench.run.alg_folder import IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE, read_config, read_identity, read_tags
 from tab_bench.run.keys import ResultKey
 from tab_bench.run.metrics_file import ABX_KEY
 from tab_bench.run.origin import algorithm_differences
+from tab_bench.run.stored import StoredResult
 from tab_models.data.splits import Splitter
 from tab_models.metrics import task_type_of
 
@@ -60,12 +60,7 @@ def check_alg(paths: Paths, alg: str) -> str | None:
         raise DamagedFileError(folder / CONFIG_FILE, f"it belongs to the algorithm {owner}")
     if (folder / WRAPPER_FILE).exists() and not (folder / WRAPPER_FILE).read_bytes().endswith(b"."):
         raise DamagedFileError(folder / WRAPPER_FILE, "the file is cut")  # every pickle ends in a full stop
-    if not is_ours:
-        return None
-    with reading(folder / IDENTITY_FILE):
-        identity = (folder / IDENTITY_FILE).read_text()
-        algorithm_differences(identity, identity)  # reads every key
-    return identity
+    return json.dumps(read_identity(paths, alg)) if is_ours else None
 
 
 def check_record(folder: Path, key: ResultKey, identity: str | None) -> Splitter | None:

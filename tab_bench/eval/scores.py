@@ -16,10 +16,11 @@ from tab_bench.fileio.packed import read_packed
 from tab_bench.fileio.reading import reading
 from tab_bench.run.alg_folder import list_algs, read_tags
 from tab_bench.run.failures import read_failures
-from tab_bench.run.index import AlgResults, ResultIndex, StoredResult
+from tab_bench.run.index import AlgResults, ResultIndex
 from tab_bench.run.keys import ResultKey, Series
 from tab_bench.run.metrics_file import Layout
 from tab_bench.run.origin import Origin, algorithm_differences, differences
+from tab_bench.run.stored import StoredResult
 
 Cell = tuple[str, int | str]  # a task and one of its splits
 ErrorsWithout = dict[tuple[str, str], float]  # an ABX error without each (column, value), such as one speaker
@@ -90,7 +91,9 @@ def load_scores(index: ResultIndex, selection: Selection, metric: MetricOption) 
         gaps, origins[alg] = Counter[str](), set()
         reader = _ValueReader(selection.n_folds)
         for task, info in infos.items():
-            splits = results.done.get(Series(alg, task, selection.n_folds, split_types[task]), {})
+            splits: Mapping[int, StoredResult] = results.done.get(
+                Series(alg, task, selection.n_folds, split_types[task]), {}
+            )
             stale, name, task_metric = index.stale_splits(task, splits), str(task), metrics[info.kind]
             for split, result in splits.items():
                 if selection.n_splits is not None and split >= selection.n_splits:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,27 @@ from tab_bench.errors import DamagedFileError, count
 from tab_bench.eval import file_checks
 from tab_bench.eval.find_splits import RowMeans, SizeSearch
 from tab_bench.eval.rescoring import mismatches
-from tab_bench.fileio.reading import subfolders
+from tab_bench.fileio.reading import stamp, subfolders
 from tab_bench.run.alg_folder import list_algs
-from tab_bench.run.index import AlgResults, ResultIndex, StoredResult, fold_folders, read_summary
+from tab_bench.run.index import AlgResults, ResultIndex, fold_folders
 from tab_bench.run.keys import ResultKey, Series
+from tab_bench.run.leftovers import find_leftovers
 from tab_bench.run.metrics_file import ValueKey
 from tab_bench.run.results import ResultManager
+from tab_bench.run.runners import live_runners
+from tab_bench.run.stored import StoredResult, read_result, read_summary
 from tab_models.data.splits import Splitter
+
+Fold = tuple[str, TaskDescription, int]  # what one summary covers: an algorithm, a task and a number of folds
+
+
+@dataclass
+class Repairs:
+    """What `--fix` can put right."""
+
+    results: dict[ResultKey, DamagedFileError] = field(default_factory=dict)
+    summaries: dict[Fold, DamagedFileError] = field(default_factory=dict)
+    outdated: set[Fold] = field(default_factory=set)  # summaries that only lack results, as after a kill
 
 
 @dataclass
@@ -32,10 +47,20 @@ class Verdict:
     checked: int = 0  # result folders
     recomputed: int = 0  # those whose predictions were scored
     problems: list[DamagedFileError] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    repairs: Repairs = field(default_factory=Repairs)
+    fixed: list[dict[str, str]] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[str]:
+        n_outdated = len(self.repairs.outdated)
+        lacking = f"summaries that lack finished results: {n_outdated:,}. `run` or --fix writes them"
+        return self.remarks + [lacking] * bool(n_outdated)
 
     def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "problems": [{"path": p.path, "problem": p.problem} for p in self.problems]}
+        problems = [{"path": problem.path, "problem": problem.problem} for problem in self.problems]
+        counts = {"checked": self.checked, "recomputed": self.recomputed}
+        return {**counts, "problems": problems, "notes": self.notes, "fixed": self.fixed}
 
 
 def verify(paths: Paths, tasks: Iterable[str] | None = None, algs: Iterable[str] | None = None) -> Verdict:
@@ -56,15 +81,32 @@ class _Verifier:
         self._check_tasks()
         for alg in names:
             self._check_alg(alg)
-        self._verdict.notes += [f"{count(n, 'result')}: {note}" for note, n in self._notes.items()]
+        self._verdict.remarks += [f"{count(n, 'result')}: {note}" for note, n in self._notes.items()]
+        self._note_leftovers()
         return self._verdict
 
     @contextmanager
-    def _checking(self) -> Iterator[None]:
+    def _checking(self, repairs: dict[Any, DamagedFileError] | None = None, key: Any = None) -> Iterator[None]:
         try:
             yield
         except DamagedFileError as problem:
             self._verdict.problems.append(problem)
+            if repairs is not None:
+                repairs[key] = problem
+
+    def _note_leftovers(self) -> None:
+        if runners := live_runners(self._paths):
+            self._verdict.remarks.append(
+                f"leftovers were not looked for, since {next(iter(runners.values()))} is at work"
+            )
+            return
+        by_kind: dict[str, list[Path]] = {}
+        for kind, path in find_leftovers(self._paths):
+            by_kind.setdefault(kind, []).append(path)
+        for kind, found in by_kind.items():
+            self._verdict.remarks.append(
+                f"{count(len(found), f'leftover {kind}')}, such as {found[0]}. --fix clears that"
+            )
 
     def _is_chosen(self, task: TaskDescription) -> bool:
         return self._chosen is None or task in self._chosen
@@ -82,12 +124,13 @@ class _Verifier:
             with self._checking():
                 file_checks.check_collection(paths, name)
         strays = (path for path in paths.tasks().glob("[!.]*/*") if path.is_file())
-        self._verdict.notes += [f"{path} is no task, and pytabkit fails on it" for path in strays]
+        self._verdict.remarks += [f"{path} is no task, and pytabkit fails on it" for path in strays]
 
     def _check_alg(self, alg: str) -> None:
         identity = None
         with self._checking():
             identity = file_checks.check_alg(self._paths, alg)
+        was_running, repairs = self._is_running(alg), self._verdict.repairs
         results, sound = self._index.scan(alg), set()
         for key, problem in results.unfinished.items():
             if self._is_chosen(key.series.task):
@@ -96,31 +139,56 @@ class _Verifier:
                     self._notes["begun by pytabkit and not finished"] += 1
                 else:
                     self._verdict.problems.append(problem)
+                    repairs.results[key] = problem
         for key, result in results.items():
             if self._is_chosen(key.series.task):
                 self._verdict.checked += 1
-                with self._checking():
+                with self._checking(repairs.results, key), self._unless_replaced(key, result):
                     self._check_result(key, result, identity)
                     sound.add(key)
+        if was_running or self._is_running(alg):
+            self._verdict.remarks.append(f"{alg} is running, so its summaries were not checked")
+            return
+        # A summary can hold only the splits before the first gap.
+        unlisted = {
+            ResultKey(series, i) for series, own in results.done.items() for i, split in enumerate(own) if i == split
+        }
+        unlisted &= sound
         for task, n_cv, _ in fold_folders(f"{self._paths.result_summaries() / alg}/"):
             if self._is_chosen(task):
-                with self._checking():
-                    self._check_summary(Series(alg, task, n_cv, SplitType.RANDOM), results, sound)
+                with self._checking(repairs.summaries, (alg, task, n_cv)):
+                    unlisted -= self._check_summary(Series(alg, task, n_cv, SplitType.RANDOM), results, sound)
+        repairs.outdated |= {key.series[:3] for key in unlisted} - repairs.summaries.keys()
 
-    def _check_summary(self, series: Series, results: AlgResults, sound: set[ResultKey]) -> None:
+    def _is_running(self, alg: str) -> bool:
+        return any(alg in runner.algs for runner in live_runners(self._paths).values())
+
+    @contextmanager
+    def _unless_replaced(self, key: ResultKey, listed: StoredResult) -> Iterator[None]:
+        """Files of two results seem not to belong together if a runner replaces the folder while it is read."""
+        before = stamp(folder := key.folder(self._paths))
+        try:
+            yield
+        except DamagedFileError:
+            if before and stamp(folder) == before and read_result(str(folder), key.series.n_cv) == listed:
+                raise
+
+    def _check_summary(self, series: Series, results: AlgResults, sound: set[ResultKey]) -> set[ResultKey]:
+        """Return the results that it lists."""
         path = self._paths.summary_alg_task(series.task, series.alg, series.n_cv) / SUMMARY_FILE
-        summary = read_summary(path)
+        summary, keys = read_summary(path), set()
         if not summary and ResultKey(series, 0) in sound:
             raise DamagedFileError(path, "it lists no result")
         for split_type, splits in summary.items():
             for split, listed in splits.items():
-                key = ResultKey(series._replace(split_type=split_type), split)
+                keys.add(key := ResultKey(series._replace(split_type=split_type), split))
                 if key in sound:
                     file_checks.check_summary_entry(
                         path, listed, results.done[key.series][split], key.folder(self._paths)
                     )
                 elif not key.folder(self._paths).exists():
                     self._notes["in a summary, but without a folder"] += 1
+        return keys
 
     def _check_result(self, key: ResultKey, result: StoredResult, identity: str | None) -> None:
         folder, task = key.folder(self._paths), key.series.task

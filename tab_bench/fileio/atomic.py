@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -94,9 +95,28 @@ def synced_file(path: Path) -> Iterator[BinaryIO]:
         os.fsync(file.fileno())
 
 
+def copy_files(folder: Path, staged: Path) -> None:
+    """Fill a staged folder with what another one holds. Hidden names and links to folders stay behind."""
+    import shutil
+
+    for path in folder.iterdir():
+        if path.name.startswith(".") or (path.is_symlink() and path.is_dir()):
+            continue
+        if path.is_dir():
+            (staged / path.name).mkdir()
+            copy_files(path, staged / path.name)
+        else:
+            _sync(shutil.copyfile(path, staged / path.name))
+
+
+def staged_name(name: str) -> str | None:
+    """Return the name that a staging file or folder was made for, or None if this is none."""
+    return match[1] if (match := re.fullmatch(r"\.(.+)\.[0-9a-f]{12}", name)) else None
+
+
 def remove_folder(path: Path) -> None:
     """Make a folder vanish at once, and then delete it."""
-    hidden = _hidden_sibling(path.parent, path.name)
+    hidden = _hidden_sibling(path.parent, path.name[:50])
     path.rename(hidden)
     _remove(hidden)
 

@@ -24,10 +24,19 @@ def reading(path: str | os.PathLike[str]) -> Iterator[None]:
         raise DamagedFileError(path, f"cut or damaged ({type(error).__name__}: {error})") from error
 
 
+def stamp(path: str | os.PathLike[str]) -> int | None:
+    """Return a number that changes when a file or folder is changed or replaced, or None if there is none."""
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return hash((status.st_ino, status.st_size, status.st_ctime_ns)) or 1
+
+
 def subfolders(path: str | os.PathLike[str]) -> list[str]:
     """Return the sorted names of the folders in `path` that are not hidden. A missing folder has none."""
     try:
         with os.scandir(path) as entries:
-            return sorted(entry.name for entry in entries if entry.name[0] != "." and entry.is_dir())
+            return sorted([entry.name for entry in entries if entry.name[0] != "." and entry.is_dir()])
     except (FileNotFoundError, NotADirectoryError):
         return []

@@ -1,21 +1,26 @@
 """Reading `algs/<name>`."""
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
-from tab_bench.data.paths import Paths
+from tab_bench.data.paths import CONFIG_FILE, Paths
 from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.atomic import write_file
-from tab_bench.fileio.reading import subfolders
+from tab_bench.fileio.packed import canonical
+from tab_bench.fileio.reading import reading, subfolders
 from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
+from tab_bench.run.origin import algorithm_differences, foreign_differences
+from tab_bench.run.pending import finish_pending
 
 TAGS_FILE = "tags.yaml"
-CONFIG_FILE = "extended_config.yaml"
 IDENTITY_FILE = "algorithm.json"
 WRAPPER_FILE = "wrapper.pkl"
 
 
 def list_algs(paths: Paths) -> list[str]:
     """Return every algorithm that the store has any trace of."""
+    finish_pending(paths)
     return sorted(
         {name for top in (paths.algs(), paths.results(), paths.result_summaries()) for name in subfolders(top)}
     )
@@ -31,6 +36,21 @@ def write_tags(paths: Paths, alg: str, tags: list[str]) -> None:
 
 def read_config(paths: Paths, alg: str) -> dict[str, Any]:
     return _read(paths, alg, CONFIG_FILE, dict)
+
+
+def read_identity(paths: Paths, alg: str) -> dict[str, Any]:
+    """Return the model and parameters, or nothing if another tool wrote the folder."""
+    if not (path := paths.alg(alg) / IDENTITY_FILE).exists():
+        return {}
+    with reading(path):
+        algorithm_differences(text := path.read_text(), text)  # reads every key
+        return json.loads(text)
+
+
+def identity_differences(paths: Paths, alg: str, identity: Mapping[str, Any]) -> list[str]:
+    if stored := read_identity(paths, alg):
+        return algorithm_differences(canonical(stored), canonical(identity))
+    return foreign_differences(read_config(paths, alg), identity)
 
 
 def _read(paths: Paths, alg: str, name: str, kind: type) -> Any:

@@ -3,22 +3,28 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from tab_bench.abx.representation import Representation
-from tab_bench.data.paths import Paths
+from tab_bench.data.paths import CONFIG_FILE, Paths
+from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError, unknown, warn
 from tab_bench.fileio.atomic import write_file, write_folder
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.fileio.yaml_files import dump_yaml
-from tab_bench.run.alg_folder import CONFIG_FILE, IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE
+from tab_bench.run.alg_folder import IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE
+from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.identity import Description
-from tab_bench.run.kinds.base import JobKind
+from tab_bench.run.jobs import Recipe
+from tab_bench.run.keys import Series
+from tab_bench.run.kinds.base import JobKind, Setup
 from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.run.origin import algorithm_fingerprint
 from tab_bench.run.sources import Sources
 from tab_models.alg_interfaces.embedding import only_transforms
 from tab_models.alg_interfaces.estimator_interface import INPUTS
+from tab_models.alg_interfaces.estimator_parts import declared_params, parts
 from tab_models.registry import as_model, instantiate
 
 
@@ -29,6 +35,7 @@ class AlgWrapper:
     `model` is a built-in name, `module:Class`, a class, or an instance of an estimator or `AlgInterface`. For ABX
     tasks it is a transformer in one of these forms, or a `Representation`.
     `input="dataframe"` gives an estimator the original columns. Raising `version` makes earlier results stale.
+    With `device="cuda"`, each job gets a GPU.
     """
 
     model: Any
@@ -36,6 +43,7 @@ class AlgWrapper:
     _: KW_ONLY
     input: str = "auto"
     version: int | str | None = None
+    device: str | None = None
 
     @classmethod
     def of(
@@ -45,12 +53,23 @@ class AlgWrapper:
         *,
         input: str = "auto",
         version: int | str | None = None,
+        device: str | None = None,
     ) -> "AlgWrapper":
-        return cls(model, params or {}, input=input, version=version)
+        return cls(model, params or {}, input=input, version=version, device=device)
 
     def fingerprint(self) -> str:
         """Return a digest of the model's class, version and non-default parameters."""
         return algorithm_fingerprint(Algorithm.resolve(self).identity)
+
+
+class Request(NamedTuple):
+    """What is asked of one algorithm."""
+
+    name: str
+    wrapper: AlgWrapper
+    infos: Sequence[TaskInfo]
+    config: RunConfig
+    limits: Limits
 
 
 @dataclass(frozen=True)
@@ -79,6 +98,27 @@ class Algorithm:
         }
         factories = [wrapper.model] if callable(wrapper.model) and hasattr(wrapper.model, "__name__") else []
         return cls(wrapper, kind, identity, Sources([*description.code, *factories], description.state))
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        """What every result's `run.json` says of it."""
+        own_sources = {name: digest(self.sources.files[name]) for name in self.sources.own_files}
+        return {"algorithm": self.identity, "source_hash": self.sources.own_hash, "own_sources": own_sources}
+
+    def recipe(
+        self,
+        series: Series,
+        paths: Paths,
+        info: TaskInfo,
+        setup: Setup,
+        data: Mapping[str, Any],
+        config: RunConfig,
+        limits: Limits,
+    ) -> Recipe:
+        record = {**self.record, "protocol": setup.protocol, "data": data}
+        libraries = frozenset([*self.kind.libraries, *self.sources.libraries])
+        limits = replace(limits, gpu=None) if limits.gpu and self.kind.device == "cpu" else limits
+        return Recipe(series, paths, info, self.kind, setup, config, limits, libraries, record)
 
     def save(
         self, paths: Paths, name: str, tags: Sequence[str], extra_files: Mapping[str, bytes], keep_config: bool
@@ -125,7 +165,8 @@ def _resolved(wrapper: AlgWrapper) -> tuple[JobKind, Description, int]:
     if not isinstance(given := wrapper.model, Representation):
         if not only_transforms(made := instantiate(given, wrapper.params)):
             model = as_model(made, wrapper.input)
-            return Fitting(model), Description(model, wrapper.params), model.version
+            on_gpu = _device(wrapper.device) == "cuda" if wrapper.device else _asks_for_gpu(made, wrapper.params)
+            return Fitting(model, on_gpu), Description(model, wrapper.params), model.version
         given = Representation(transformer=made)
     elif given.transformer is not None:
         given = replace(given, transformer=instantiate(given.transformer, wrapper.params))
@@ -135,7 +176,20 @@ def _resolved(wrapper: AlgWrapper) -> tuple[JobKind, Description, int]:
         raise unknown("input", wrapper.input, INPUTS)
     from tab_bench.run.kinds.abx import Scoring  # loads LLVM
 
-    scoring = Scoring.of(given, wrapper.input)
+    scoring = Scoring.of(replace(given, device=_device(wrapper.device or given.device)), wrapper.input)
     description = Description(scoring.described, {})
     description.params |= {} if wrapper.input == "auto" else {"(input)": wrapper.input}
     return scoring, description, 1
+
+
+def _device(name: Any) -> str:
+    if str(name) not in ("cpu", "cuda", "torch-cpu"):
+        raise InputError(f"device must be cpu or cuda, not {name!r}. Choose among GPUs with CUDA_VISIBLE_DEVICES.")
+    return str(name)
+
+
+def _asks_for_gpu(model: Any, given: Mapping[str, Any]) -> bool:
+    """Jobs on the CPU see no GPU, so a model whose own parameters name one must get one."""
+    all_params = [given, *(declared_params(part) or getattr(part, "__dict__", {}) for part in parts(model))]
+    named = (str(params.get(key)).lower() for params in all_params for key in ("device", "device_type", "task_type"))
+    return any(name.startswith(("cuda", "gpu")) for name in named)

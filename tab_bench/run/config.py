@@ -1,7 +1,8 @@
 """How to evaluate (`RunConfig`), and what one job may use (`Limits`)."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -119,23 +120,38 @@ class RunConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """What one job may use. `time` is seconds or text such as `30m`; `memory` is bytes or text such as `8GB`."""
+    """What one job may use. `time` is seconds or text such as `30m`; `memory` is bytes or text such as `8GB`.
+
+    `gpu` is the share of a device that a job on a GPU takes. By default that is learned, or else all of it.
+    """
 
     time: float | str | None = None
     memory: float | str | None = None
     threads: int = 1
+    gpu: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "threads", whole_number("threads", self.threads, 1))
+        if self.gpu is not None and not (isinstance(self.gpu, Real) and 0.01 <= float(self.gpu) <= 1):
+            raise InputError(f"gpu is a share of one device, from 0.01 to 1, got {self.gpu!r}.")
         if self.seconds == 0:
             raise InputError("the time limit must be above 0.")
         if self.n_bytes is not None and self.n_bytes < 10**6:
             raise InputError(f"the memory limit {self.memory!r} is under 1MB. Give it with a unit, such as 8GB.")
 
-    @property
+    @classmethod
+    def from_mapping(cls, limits: Mapping[str, Any]) -> "Limits":
+        names = [field.name for field in fields(cls)]
+        if not isinstance(limits, Mapping):
+            raise InputError(f"limits must map names to values, as in {{'time': '30m'}}, got {limits!r}.")
+        for name in limits.keys() - names:
+            raise unknown("limit", name, names)
+        return cls(**limits)
+
+    @cached_property
     def seconds(self) -> float | None:
         return None if self.time is None else parse_seconds(self.time)
 
-    @property
+    @cached_property
     def n_bytes(self) -> float | None:
         return None if self.memory is None else parse_bytes(self.memory)

@@ -4,17 +4,28 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from tab_bench.data.common import ABX
+from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import ConfigDriftError
 from tab_bench.fileio.packed import canonical
 from tab_bench.run.index import AlgResults
-from tab_bench.run.jobs import Recipe
-from tab_bench.run.keys import ResultKey
-from tab_bench.run.origin import algorithm_differences, differences, foreign_differences
+from tab_bench.run.keys import ResultKey, Series
+from tab_bench.run.kinds.base import Setup
+from tab_bench.run.origin import Origin, algorithm_differences, differences, foreign_differences
 
 _MAX_REASONS = 4
+
+
+class Wanted(NamedTuple):
+    """What is asked of an algorithm on one task."""
+
+    info: TaskInfo
+    setup: Setup
+    data: Mapping[str, Any]
+    protocol: str  # the setup's, and the data, as an `Origin` has them
+    rows: str
 
 
 @dataclass
@@ -33,48 +44,54 @@ class Drift:
         )
 
 
-def find_drift(recipes: Sequence[Recipe], stored: AlgResults, foreign_config: Mapping[str, Any]) -> Drift:
+def find_drift(
+    record: Mapping[str, Any], wanted: Mapping[Series, Wanted], stored: AlgResults, foreign_config: Mapping[str, Any]
+) -> Drift:
     """Compare parameters with every result of the name, rows with those on the same task, and protocols by series."""
-    record = recipes[0].record
     algorithm, source_hash = canonical(record["algorithm"]), canonical(record["source_hash"])
-    protocols = {recipe.series: canonical(recipe.record["protocol"]) for recipe in recipes}
-    data = {recipe.series.task: canonical(recipe.record["data"]) for recipe in recipes}
-    earlier = {recipe.series.task: recipe.info.earlier_results for recipe in recipes}
-    abx_tasks = {recipe.series.task for recipe in recipes if recipe.info.task_type == ABX}
-    n_refits = {recipe.series: recipe.config.n_refit for recipe in recipes}
+    by_task = {series.task: own for series, own in wanted.items()}
     foreign_changes = foreign_differences(foreign_config, json.loads(algorithm))
     algorithm_changes, changes = cache(algorithm_differences), cache(differences)
 
     drift = Drift()
-    for key, result in stored.items():
-        series, task, origin = key.series, key.series.task, result.origin
-        if origin:
-            found = {
-                "other parameters": algorithm_changes(origin.algorithm, algorithm),
-                "other features" if task in abx_tasks else "another protocol": changes(
-                    origin.protocol, protocols.get(series, origin.protocol)
-                ),
-                "other data": changes(origin.data, data.get(task, origin.data)),
-            }
-        else:
-            n_refit = len({value_key[3] for value_key in result.layout if value_key[0] == "refit"})
-            found = {
-                "other parameters": foreign_changes,
-                "another protocol": changes(
-                    canonical({"n_refit": n_refit}), canonical({"n_refit": n_refits.get(series, n_refit)})
-                ),
-                "other data": ["the task was imported again"] if result.digest in earlier.get(task, ()) else [],
-            }
-        for what, lines in found.items():
-            if lines:
-                drift.stale.add(key)
-                tasks = drift.reasons.setdefault(f"{what} ({', '.join(lines)})", [])
-                if what != "other parameters" and str(task) not in tasks:
-                    tasks.append(str(task))
-        if key not in drift.stale:
-            drift.n_unverified += origin is None
-            drift.n_other_code += origin is not None and origin.source_hash != source_hash
+    for series, results in stored.done.items():
+        own = wanted.get(series)
+        if own and all(o and o[:4] == (algorithm, own.protocol, own.rows, source_hash) for _, o, _ in results.shapes):
+            continue
+        task, on_task = series.task, by_task.get(series.task)
+        for split, result in results.rows():
+            if origin := result.origin:
+                protocol = "other features" if own and own.info.task_type == ABX else "another protocol"
+                found = {
+                    "other parameters": algorithm_changes(origin.algorithm, algorithm),
+                    protocol: changes(origin.protocol, own.protocol) if own else [],
+                    "other data": changes(origin.data, on_task.rows) if on_task else [],
+                }
+            else:
+                refits = {"n_refit": len({value_key[3] for value_key in result.layout if value_key[0] == "refit"})}
+                asked = {"n_refit": own.setup.protocol.get("n_refit", 0)} if own else refits
+                is_earlier = on_task and result.digest in on_task.info.earlier_results
+                found = {
+                    "other parameters": foreign_changes,
+                    "another protocol": changes(canonical(refits), canonical(asked)),
+                    "other data": ["the task was imported again"] if is_earlier else [],
+                }
+            for what, lines in found.items():
+                if lines:
+                    drift.stale.add(ResultKey(series, split))
+                    tasks = drift.reasons.setdefault(f"{what} ({', '.join(lines)})", [])
+                    if what != "other parameters" and str(task) not in tasks:
+                        tasks.append(str(task))
+            if not any(found.values()):
+                drift.n_unverified += origin is None
+                drift.n_other_code += origin is not None and origin.source_hash != source_hash
     return drift
+
+
+def origin_differences(origin: Origin, record: Mapping[str, Any]) -> list[str]:
+    changes = algorithm_differences(origin.algorithm, canonical(record["algorithm"]))
+    changes += differences(origin.protocol, canonical(record["protocol"]))
+    return changes + differences(origin.data, canonical(record["data"]))
 
 
 def _on(tasks: Sequence[str]) -> str:

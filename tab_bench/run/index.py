@@ -1,88 +1,68 @@
-"""Which results a store holds, with their values and origins.
+"""Which results a store holds. The result folders are the truth, and the cache only spares parsing them."""
 
-The result folders are the truth. `cache/<alg>.index` only spares parsing the ones whose files have not changed, and
-may be deleted at any time.
-"""
-
-import json
 import os
-import re
 import stat
-import struct
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import msgpack
+from zlib import crc32
 
 from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE, SUMMARY_FILE, Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.atomic import write_file
-from tab_bench.fileio.packed import canonical, digest, read_packed, unpack
-from tab_bench.fileio.reading import reading, subfolders
+from tab_bench.fileio.packed import canonical
+from tab_bench.fileio.reading import stamp, subfolders
+from tab_bench.run.index_cache import AlgCache, Entry
 from tab_bench.run.keys import ResultKey, Series
-from tab_bench.run.metrics_file import Layout, first_gap, flatten, parse_metrics
-from tab_bench.run.origin import Origin
+from tab_bench.run.stored import SeriesResults, StoredResult, read_result, read_summary
 
-_CACHE_VERSION = 1
-_RESULT_FILES = (METRICS_FILE, OTHER_FILE, RECORD_FILE, *PREDICTION_FILES.values())
+_RESULT_FILES = tuple(f"/{name}" for name in (METRICS_FILE, OTHER_FILE, RECORD_FILE, *PREDICTION_FILES.values()))
 _WORTH_CACHING = 200  # results parsed; fewer take about as long as starting Python
-
-
-class StoredResult(NamedTuple):
-    layout: Layout
-    packed_values: bytes
-    digest: str  # of metrics.yaml, or of the summary that stands in for it
-    origin: Origin | None  # None if another tool wrote it
-    edited: bool  # metrics.yaml is no longer the one that run.json describes
-
-    def value(self, position: int) -> float:
-        return struct.unpack_from("<d", self.packed_values, 8 * position)[0]
-
-    def values(self) -> dict[Any, float]:
-        return dict(zip(self.layout, struct.unpack(f"<{len(self.layout)}d", self.packed_values), strict=True))
+_task = lru_cache(maxsize=None)(TaskDescription)
 
 
 @dataclass
 class AlgResults:
-    done: dict[Series, dict[int, StoredResult]] = field(default_factory=dict)
+    done: dict[Series, SeriesResults] = field(default_factory=dict)
     unfinished: dict[ResultKey, DamagedFileError] = field(default_factory=dict)
 
     def is_done(self, key: ResultKey) -> bool:
         return key.split in self.done.get(key.series, ())
 
     def items(self) -> Iterator[tuple[ResultKey, StoredResult]]:
-        for series, splits in self.done.items():
-            yield from ((ResultKey(series, split), result) for split, result in sorted(splits.items()))
+        for series, results in self.done.items():
+            yield from ((ResultKey(series, split), result) for split, result in results.rows())
 
 
 class ResultIndex:
-    """Lists results. Call `save_cache` once the work has succeeded, so that bad input leaves the store as it was."""
+    """Lists results. Call `save_cache` once the work has succeeded, so that bad input leaves the store as it was.
 
-    def __init__(self, paths: Paths, *, use_cache: bool = True) -> None:
+    Our own results appear whole. So `is_quick` trusts a cached one while its `metrics.yaml` is untouched.
+    """
+
+    def __init__(self, paths: Paths, *, use_cache: bool = True, is_quick: bool = False) -> None:
         self.paths = paths
-        self._use_cache = use_cache
-        self._changed_rows: dict[str, dict[str, Any]] = {}
-        self._n_parsed = 0
+        self._use_cache, self._is_quick = use_cache, is_quick
+        self._caches: dict[str, AlgCache] = {}
+        self._changed: set[str] = set()
+        self._n_parsed, self._is_outdated = 0, False
         self._infos: dict[TaskDescription, TaskInfo | None] = {}
         self._data: dict[TaskDescription, str | None] = {}
 
     def scan(self, alg: str) -> AlgResults:
         """Look at the algorithm's result folders as they are now."""
-        found, rows = AlgResults(), {}
-        cached = self._changed_rows.get(alg) or (_load_cache(self.paths.alg_cache(alg)) if self._use_cache else {})
-        n_parsed_before = self._n_parsed
-        root = f"{self.paths.results()}/{alg}/"
+        found, root = AlgResults(), f"{self.paths.results()}/{alg}/"
         for task, n_cv, fold_path in fold_folders(root):
-            for split_type in subfolders(root + fold_path):
-                series, path = Series(alg, task, n_cv, split_type), f"{fold_path}/{split_type}"
-                rows[path] = self._scan_series(series, root + path, cached.get(path, {}), found)
-        if self._n_parsed > n_parsed_before:
-            self._changed_rows[alg] = rows
+            self._scan_folds(alg, task, n_cv, root, fold_path, found)
+        return found
+
+    def scan_task(self, alg: str, task: TaskDescription, n_cv: int) -> AlgResults:
+        self._scan_folds(
+            alg, task, n_cv, f"{self.paths.results()}/{alg}/", f"{task}/{n_cv}-fold", found := AlgResults()
+        )
         return found
 
     def scan_with_summaries(self, alg: str) -> AlgResults:
@@ -95,6 +75,15 @@ class ResultIndex:
             for split_type, splits in read_summary(Path(root, fold_path, SUMMARY_FILE)).items():
                 found.done[Series(alg, task, n_cv, split_type)] = splits
         return found
+
+    def is_summarised(self, alg: str, fold_path: str, results: Sequence[SeriesResults]) -> bool:
+        """Tell whether the summary is known to agree with these results."""
+        return self._cache(alg).summaries.get(fold_path) == self._summary_stamp(alg, fold_path, results)
+
+    def note_summary(self, alg: str, fold_path: str, results: Sequence[SeriesResults]) -> None:
+        self._cache(alg).summaries[fold_path] = self._summary_stamp(alg, fold_path, results)
+        self._changed.add(alg)
+        self._n_parsed += 1
 
     def task_info(self, task: TaskDescription) -> TaskInfo | None:
         if task not in self._infos:
@@ -117,88 +106,91 @@ class ResultIndex:
     def save_cache(self) -> None:
         # The mode is checked as well as tried, because root may write anywhere.
         with suppress(OSError):
-            if self._n_parsed >= _WORTH_CACHING and self.paths.base().stat().st_mode & stat.S_IWUSR:
-                for alg, rows in self._changed_rows.items():
-                    write_file(self.paths.alg_cache(alg), _dump_cache(rows))
+            is_due = self._is_outdated or self._n_parsed >= _WORTH_CACHING
+            if is_due and self.paths.base().stat().st_mode & stat.S_IWUSR:
+                for alg in self._changed:
+                    write_file(self.paths.alg_cache(alg), self._caches[alg].dump())
 
-    def _scan_series(self, series: Series, folder: str, cached: Mapping[str, Any], found: AlgResults) -> dict[str, Any]:
-        rows, done = {}, {}
-        descriptor = os.open(folder, os.O_RDONLY)  # a stat relative to it spares walking the whole path
-        try:
-            for name in os.listdir(descriptor):
-                if not name.isdecimal() or name != str(split := int(name)):
-                    continue
-                row = cached.get(name)
-                if row is None or row[1] != _stamp(descriptor, name, row[0]):
-                    files = tuple(file for file in _RESULT_FILES if os.path.exists(f"{folder}/{name}/{file}"))
-                    try:
-                        row = (files, _stamp(descriptor, name, files), read_result(f"{folder}/{name}", series.n_cv))
-                    except DamagedFileError as error:
-                        found.unfinished[ResultKey(series, split)] = error
-                        continue
-                    self._n_parsed += 1
-                rows[name], done[split] = row, row[2]
-        finally:
-            os.close(descriptor)
-        if done:
-            found.done[series] = done
-        return rows
+    def _cache(self, alg: str) -> AlgCache:
+        if alg not in self._caches:
+            self._caches[alg] = AlgCache.load(self.paths.alg_cache(alg)) if self._use_cache else AlgCache()
+        return self._caches[alg]
 
+    def _summary_stamp(self, alg: str, fold_path: str, results: Sequence[SeriesResults]) -> int:
+        file = stamp(f"{self.paths.result_summaries()}/{alg}/{fold_path}/{SUMMARY_FILE}")
+        return hash((file or 0, *[(own.splits, crc32(own.digests.encode())) for own in results]))
 
-def _stamp(descriptor: int, name: str, files: Sequence[str]) -> int | None:
-    """Return a number that changes whenever one of a result's files does."""
-    total = 0
-    try:
-        for file in files:
-            status = os.stat(f"{name}/{file}", dir_fd=descriptor)
-            total = hash((total, status.st_ino, status.st_size, status.st_ctime_ns))
-    except OSError:
-        return None
-    return total
-
-
-def read_result(folder: str, n_cv: int) -> StoredResult:
-    """Read a result folder. pytabkit writes its files in place, so any of them may be missing or cut."""
-    with reading(path := f"{folder}/{METRICS_FILE}"), open(path, "rb") as file:
-        content = file.read()
-        layout, values = parse_metrics(content)
-    if gap := first_gap(layout, n_cv, "refit" in read_packed(f"{folder}/{OTHER_FILE}")):
-        raise DamagedFileError(path, f"the file is cut: it lacks {gap}")
-    for name in PREDICTION_FILES.values():
-        if os.path.exists(path := f"{folder}/{name}") and not _has_zip_ending(path):
-            raise DamagedFileError(path, "the file is cut")
-    origin, edited = None, False
-    if os.path.exists(path := f"{folder}/{RECORD_FILE}"):
-        with reading(path), open(path, "rb") as file:
-            record = json.load(file)
-            origin, edited = Origin.from_record(record), record["files"][METRICS_FILE] != digest(content)
-    return StoredResult(layout, _pack(values), digest(content), origin, edited)
-
-
-def read_summary(path: Path) -> dict[str, dict[int, StoredResult]]:
-    """Return a summary's results by split type and split."""
-    with reading(path):
-        content = path.read_bytes()
-        results = {}
-        for split_type, tree in unpack(content).items():
-            if not (isinstance(tree, dict) and "cv" in tree):  # pytabkit tolerates other keys here
+    def _scan_folds(self, alg: str, task: TaskDescription, n_cv: int, root: str, path: str, found: AlgResults) -> None:
+        entries = self._cache(alg).series
+        for split_type in subfolders(root + path):
+            series, name = Series(alg, task, n_cv, split_type), f"{path}/{split_type}"
+            try:
+                descriptor = os.open(root + name, os.O_RDONLY)  # a stat relative to it spares walking the whole path
+            except FileNotFoundError:  # just moved away
                 continue
-            columns = dict(flatten(tree, depth=5))
-            layout, by_split = tuple(columns), enumerate(zip(*columns.values(), strict=True))
-            results[split_type] = {
-                i: StoredResult(layout, _pack(row), digest(content), None, False) for i, row in by_split
-            }
-        return results
+            try:
+                splits = [split for split in os.listdir(descriptor) if split.isdecimal()]
+                if (entry := entries.get(name)) and self._still_holds(entry, descriptor, splits):
+                    results = entry.results
+                else:
+                    results = self._parse(series, root, name, descriptor, splits, found)
+            finally:
+                os.close(descriptor)
+            if results:
+                found.done[series] = results
+
+    def _still_holds(self, entry: Entry, descriptor: int, splits: list[str]) -> bool:
+        if self._is_quick and entry.quick_stamp is not None:
+            return entry.quick_stamp == _stamp(descriptor, splits, _RESULT_FILES[:1])
+        return entry.stamp == _stamp(descriptor, splits, entry.files)
+
+    def _parse(
+        self, series: Series, root: str, name: str, descriptor: int, splits: list[str], found: AlgResults
+    ) -> SeriesResults:
+        entries, folder, results = self._cache(series.alg).series, root + name, {}
+        files = tuple(file for file in _RESULT_FILES if any(os.path.exists(f"{folder}/{s}{file}") for s in splits))
+        stamps = [_stamp(descriptor, splits, own) for own in (files, _RESULT_FILES[:1])]  # before any is read
+        is_whole = True
+        for split in (int(split) for split in splits if split == str(int(split))):
+            if result := _read_steadily(ResultKey(series, split), f"{folder}/{split}", found):
+                results[split] = result
+            is_whole = is_whole and result is not None
+        joined = SeriesResults.of(results)
+        self._changed.add(series.alg)
+        self._n_parsed += len(results)
+        if is_whole:
+            is_ours = all(origin for _, origin, _ in joined.shapes)
+            entries[name] = Entry(joined, files, stamps[0], stamps[1] if is_ours else None)
+        elif entries.pop(name, None):
+            self._is_outdated = True  # or a quick look would go on trusting it
+        return joined
 
 
-def _pack(values: Sequence[float]) -> bytes:
-    return struct.pack(f"<{len(values)}d", *values)
+def _read_steadily(key: ResultKey, folder: str, found: AlgResults) -> StoredResult | None:
+    """Read a result again if a runner replaced it meanwhile."""
+    while before := stamp(folder):
+        try:
+            result = read_result(folder, key.series.n_cv)
+            if stamp(folder) == before:
+                return result
+        except DamagedFileError as error:
+            if stamp(folder) == before:
+                found.unfinished[key] = error
+                break
+    return None
 
 
-def _has_zip_ending(path: str) -> bool:
-    import zipfile
-
-    return zipfile.is_zipfile(path)
+def _stamp(descriptor: int, splits: Sequence[str], files: Sequence[str]) -> int:
+    """Return a number that changes whenever one of these files of a result does, or the list of splits."""
+    total = 0
+    for split in splits:
+        for file in files:
+            try:
+                status = os.stat(split + file, dir_fd=descriptor)
+                total += hash((int(split), status.st_ino, status.st_size, status.st_ctime_ns))
+            except OSError:
+                total += hash((int(split),))
+    return hash(total)
 
 
 def fold_folders(root: str, skip: Callable[[str], bool] | None = None) -> Iterator[tuple[TaskDescription, int, str]]:
@@ -206,49 +198,6 @@ def fold_folders(root: str, skip: Callable[[str], bool] | None = None) -> Iterat
     for source in subfolders(root):
         for name in subfolders(root + source):
             for folds in subfolders(f"{root}{source}/{name}"):
-                path = f"{source}/{name}/{folds}"
-                if not (skip and skip(path)) and (match := re.fullmatch(r"([1-9]\d*)-fold", folds)):
-                    yield TaskDescription(source, name), int(match[1]), path
-
-
-def _dump_cache(rows: Mapping[str, Mapping[str, Any]]) -> bytes:
-    """Store each layout, list of files, origin and part of an origin once, and refer to it by its position."""
-    positions: dict[Any, int] = {}
-    origins: dict[Origin | None, int] = {}
-
-    def position(value: Any) -> int:
-        return positions.setdefault(value, len(positions))
-
-    def packed(files: tuple[str, ...], stamp: int | None, result: StoredResult) -> tuple[Any, ...]:
-        origin = origins.setdefault(result.origin, len(origins))
-        return (
-            position(files),
-            stamp,
-            position(result.layout),
-            result.packed_values,
-            result.digest,
-            origin,
-            result.edited,
-        )
-
-    table = {path: {name: packed(*row) for name, row in splits.items()} for path, splits in rows.items()}
-    origin_parts = [origin and list(map(position, origin)) for origin in origins]
-    body = msgpack.packb([_CACHE_VERSION, list(positions), origin_parts, table])
-    return zlib.crc32(body).to_bytes(4) + body
-
-
-def _load_cache(path: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError, TypeError, LookupError):
-        content = path.read_bytes()
-        if zlib.crc32(body := memoryview(content)[4:]).to_bytes(4) == content[:4]:
-            version, shared, origin_parts, table = msgpack.unpackb(body, use_list=False)
-            if version == _CACHE_VERSION:
-                origins = [parts and Origin(*(shared[i] for i in parts)) for parts in origin_parts]
-                return {
-                    path: {
-                        name: (shared[files], stamp, StoredResult(shared[layout], values, sha, origins[origin], edited))
-                        for name, (files, stamp, layout, values, sha, origin, edited) in splits.items()
-                    }
-                    for path, splits in table.items()
-                }
-    return {}
+                path, n_cv = f"{source}/{name}/{folds}", folds.removesuffix("-fold")
+                if n_cv != folds and n_cv.isdecimal() and n_cv[0] != "0" and not (skip and skip(path)):
+                    yield _task(source, name), int(n_cv), path

@@ -24,9 +24,10 @@ class ResultKey(NamedTuple):
         alg, task, n_cv, split_type = self.series
         return paths.results_alg_task_split(task, alg, n_cv, split_type, self.split)
 
-    def relative(self, paths: Paths) -> Path:
+    def relative(self) -> str:
         """The result's path below `results/`."""
-        return self.folder(paths).relative_to(paths.results())
+        alg, task, n_cv, split_type = self.series
+        return f"{alg}/{task}/{n_cv}-fold/{split_type}/{self.split}"
 
     def to_dict(self) -> dict[str, str | int]:
         """The key without the algorithm's name, which may be changed later."""

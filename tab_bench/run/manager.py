@@ -1,40 +1,37 @@
 """`add_jobs` plans and checks without writing anything; `run_jobs` does the work."""
 
 import os
-from collections.abc import Iterable, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+import signal
+import threading
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.common import ABX, as_list, check_name
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, warn, whole_number
+from tab_bench.fileio.packed import canonical
 from tab_bench.run.algs import Algorithm, AlgWrapper
 from tab_bench.run.config import Limits, RunConfig
-from tab_bench.run.executors.inline import InlineExecutor
-from tab_bench.run.executors.local import LocalExecutor
-from tab_bench.run.failures import Failure, failure_path
+from tab_bench.run.drift import Wanted
+from tab_bench.run.executors.choice import choose_executor
 from tab_bench.run.index import ResultIndex
-from tab_bench.run.jobs import Executor, Job
+from tab_bench.run.jobs import Job, RunReport, StoreError
+from tab_bench.run.origin import algorithm_fingerprint
+from tab_bench.run.pending import finish_pending
 from tab_bench.run.plan import AlgPlan
-from tab_bench.run.progress import Progress
 
-
-@dataclass
-class RunReport:
-    done: int = 0  # jobs that finished now
-    skipped: int = 0  # jobs found finished
-    failed: list[Failure] = field(default_factory=list)  # now, or earlier and not tried again
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"done": self.done, "skipped": self.skipped, "failed": [failure.to_dict() for failure in self.failed]}
+if TYPE_CHECKING:
+    from tab_bench.run.executors.base import Executor
 
 
 class TabBenchJobManager:
     def __init__(self, paths: Paths) -> None:
         self.paths = paths
+        finish_pending(paths)
         self._reset()
 
     def add_jobs(
@@ -54,18 +51,19 @@ class TabBenchJobManager:
 
         Raises `InputError` for a model that cannot run, and `ConfigDriftError` if the name has results from other
         parameters, another protocol or other rows, unless `rerun` is set. A job that failed before runs again if
-        anything about it has changed, or with `retry`.
+        its source or setting has changed, under a higher limit, or with `retry`.
         """
         check_name("an algorithm", alg_name)
         given: list[TaskInfo] = [task_infos] if isinstance(task_infos, TaskInfo) else list(task_infos)
         if not all(isinstance(info, TaskInfo) for info in given) or not isinstance(run_config, RunConfig):
             raise InputError("add_jobs takes TaskInfos, as from TaskCollection.load_infos, and then a RunConfig.")
+        limits = limits or Limits()
         with about(alg_name):
             algorithm = Algorithm.resolve(
                 alg_wrapper if isinstance(alg_wrapper, AlgWrapper) else AlgWrapper(alg_wrapper)
             )
-            infos = _tasks_for(self.paths, alg_name, algorithm, given, run_config)
-            algorithm.kind.check(infos)
+            infos = algorithm.kind.usable_tasks(self.paths, alg_name, given, run_config)
+            wanted = self._wanted_of(algorithm, infos, run_config)
         if changed := algorithm.sources.unlike_file:
             warn(
                 f"{alg_name}: {changed[0]} differs from its file, which is what workers import. "
@@ -73,8 +71,8 @@ class TabBenchJobManager:
             )
         plan = self._plans.get(alg_name) or AlgPlan(self._index, alg_name, algorithm)
         plan.require_same(algorithm)
-        tasks = [(info, self._data_identity(info)) for info in infos]
-        plan.add(tasks, run_config, limits or Limits(), rerun=rerun, retry=retry)
+        plan.add(wanted, run_config, limits, rerun=rerun, retry=retry)
+        self._check_rows(plan)
         plan.extra_files |= {
             Path(file).name: Path(file).read_bytes() for file in ([backup] if isinstance(backup, str) else backup)
         }
@@ -85,70 +83,97 @@ class TabBenchJobManager:
     def expect_task(self, task: Task) -> TaskInfo:
         """Let `add_jobs` plan for a task that the caller stores only if the plan succeeds, and before `run_jobs`."""
         self._data[task.task_info.task_desc] = identity = task.data_identity()
+        self._checked.add(task.task_info.task_desc)
         self._expected.add(task.task_info.task_desc)
         return replace(task.task_info, array_digests={name: identity[name] for name in task.ds.tensors})
 
-    @property
-    def n_pending(self) -> int:
-        """The number of jobs that `run_jobs` would run."""
-        return sum(len(plan.jobs) for plan in self._plans.values())
+    def pending(self) -> list[Job]:
+        """Return the jobs that `run_jobs` would run."""
+        return [job for plan in self._plans.values() for job in plan.jobs()]
 
     def found(self) -> RunReport:
         """Return what was found of the added jobs before running any."""
         plans = self._plans.values()
-        return RunReport(0, sum(len(p.skipped) for p in plans), [f for p in plans for f in p.failed.values()])
+        return RunReport(0, sum(plan.n_skipped for plan in plans), [f for plan in plans for f in plan.failed()])
 
     def run_jobs(
-        self, executor: Executor | None = None, *, workers: int | None = None, progress: bool = True
+        self, executor: "Executor | None" = None, *, workers: int | None = None, progress: bool = True
     ) -> RunReport:
         """Run the added jobs, and write the summaries. `workers=0` runs them in this process.
 
         A job that fails does not stop the others. It is recorded, counted in a warning, and listed in the report.
         """
-        if executor is None:
-            is_inline = workers is not None and whole_number("workers", workers, 0) == 0
-            executor = InlineExecutor() if is_inline else LocalExecutor(workers)
-        elif workers is not None:
+        if executor is not None and workers is not None:
             raise InputError("give an executor or a number of workers, not both.")
-        plans, index, report = list(self._plans.values()), self._index, self.found()
-        for plan in plans:
-            if plan.jobs:
-                with about(plan.name):
-                    executor.check(plan.algorithm.kind)
-                plan.algorithm.kind.prepare()
-        jobs = sorted((job for plan in plans for job in plan.jobs.values()), key=_running_order)
-        self._reset()
-        if jobs:
-            self.paths.prepare_for_writing()
-        for plan in plans:
-            plan.apply()
-        try:
-            self._run(jobs, executor, Progress(jobs, executor, progress), report)
-        finally:
-            for plan in plans:
-                plan.finish()
-            index.save_cache()
+        if workers is not None:
+            whole_number("workers", workers, 0)
+        plans, index, report, jobs = self._plans, self._index, self.found(), self.pending()
+        with _store_errors(self.paths), _terminating_gently():
+            if jobs:
+                self._run(jobs, executor or choose_executor(workers), report, progress)
+            else:
+                self._reset()
+                for step in (AlgPlan.apply, AlgPlan.finish):
+                    for plan in plans.values():
+                        step(plan)
+                index.save_cache()
         report.failed.sort(key=lambda failure: failure.key)
+        if report.retried:
+            warn(f"{count(report.retried, 'job')} succeeded only on a later attempt. Their run.json says why.")
         if report.failed:
-            series, cause = report.failed[0].key.series, report.failed[0].cause
-            warn(
-                f"{count(len(report.failed), 'job')} failed. The first: {series.alg} on {series.task}: {cause.message}"
-            )
+            first = next((failure for failure in report.failed if not failure.cause.paused), report.failed[0])
+            series, n_failed = first.key.series, count(len(report.failed), "job")
+            warn(f"{n_failed} failed. The first: {series.alg} on {series.task}: {first.cause.message}")
         return report
 
-    def _run(self, jobs: Sequence[Job], executor: Executor, progress: Progress, report: RunReport) -> None:
-        with closing(progress), closing(executor.run(jobs)) as outcomes:
-            for outcome in outcomes:
-                job = outcome.job
-                if outcome.cause is None:
-                    report.done += 1
-                    failure_path(self.paths, job.key).unlink(missing_ok=True)
-                else:
-                    report.failed.append(
-                        Failure(job.key, outcome.cause, job.recipe.code, job.recipe.setting, job.replace)
-                    )
-                    report.failed[-1].save(self.paths)
-                progress.add(outcome)
+    def _run(self, jobs: list[Job], executor: "Executor", report: RunReport, show_progress: bool) -> None:
+        from tab_bench.run.costs import Costs
+        from tab_bench.run.driver import Driver
+        from tab_bench.run.leases import Leases
+        from tab_bench.run.progress import Progress
+        from tab_bench.run.runners import Runner
+
+        plans, index, costs = self._plans, self._index, Costs(self.paths)
+        working = [plan for plan in plans.values() if plan.n_jobs]
+        for plan in working:
+            with about(plan.name):
+                executor.check(plan.algorithm.kind)
+                plan.algorithm.kind.prepare()
+        fingerprints = {plan.name: algorithm_fingerprint(plan.algorithm.identity) for plan in working}
+        modules = {name: text for plan in working for name, text in plan.algorithm.sources.modules.items()}
+        self.paths.prepare_for_writing()
+        with Runner(self.paths, fingerprints) as runner:
+            applied: list[AlgPlan] = []
+
+            def finish() -> None:
+                for plan in applied:
+                    plan.finish()
+                costs.save()
+                index.save_cache()
+
+            try:
+                with closing(Leases(runner)) as leases, executor.open(runner, modules) as pool:
+                    self._reset()
+                    for plan in plans.values():
+                        plan.apply()
+                        applied.append(plan)
+                    driver = Driver(jobs, pool, leases, costs, report, lambda own: plans[own.alg].summarise(own))
+                    with closing(Progress(len(jobs), show_progress)) as progress:
+                        driver.run(progress)
+            except BaseException:
+                with suppress(OSError):  # a full disk must not hide what stopped the run
+                    finish()
+                raise
+            finish()
+
+    def _wanted_of(self, algorithm: Algorithm, infos: Sequence[TaskInfo], config: RunConfig) -> list[Wanted]:
+        """Many algorithms meet the tasks in the same way, which is worked out once."""
+        known = self._wanted.setdefault((algorithm.kind.setup_key, repr(config)), {})
+        for info in infos:
+            if id(info) not in known:
+                setup, data = algorithm.kind.setup(self.paths, info, config), self._data_identity(info)
+                known[id(info)] = Wanted(info, setup, data, canonical(setup.protocol), canonical(data))
+        return [known[id(info)] for info in infos]
 
     def _data_identity(self, info: TaskInfo) -> dict[str, Any]:
         if info.task_desc in self._expected:
@@ -158,34 +183,54 @@ class TabBenchJobManager:
             raise InputError(f"{info.task_desc} was imported again since its TaskInfo was loaded. Load that anew.")
         info.array_digests, info.earlier_results = stored.array_digests, stored.earlier_results
         if info.task_desc not in self._data:
-            self._data[info.task_desc] = stored.data_identity(self.paths, check=True)
+            self._data[info.task_desc] = stored.data_identity(self.paths)
         return self._data[info.task_desc]
+
+    def _check_rows(self, plan: AlgPlan) -> None:
+        """Read the tasks that have jobs, to see that they are what was imported."""
+        for info in {id(job.recipe.info): job.recipe.info for job in plan.jobs()}.values():
+            if info.task_desc not in self._checked and (info.array_digests or info.task_type == ABX):
+                info.data_identity(self.paths, check=True)
+            self._checked.add(info.task_desc)
 
     def _reset(self) -> None:
         self._plans: dict[str, AlgPlan] = {}
         self._expected: set[TaskDescription] = set()
-        self._index = ResultIndex(self.paths)
+        self._checked: set[TaskDescription] = set()
+        self._index = ResultIndex(self.paths, is_quick=True)
         self._data: dict[TaskDescription, dict[str, Any]] = {}
+        self._wanted: dict[Hashable, dict[int, Wanted]] = {}
 
 
-def _tasks_for(
-    paths: Paths, name: str, algorithm: Algorithm, infos: list[TaskInfo], config: RunConfig
-) -> list[TaskInfo]:
-    """Leave out the tasks that lack the split type or that the model cannot do. One must remain."""
-    if not infos:
-        raise InputError("there is no task to run. Import one with `tab-bench import`.")
-    reasons: dict[str | None, list[TaskInfo]] = {}
-    for info in infos:
-        reasons.setdefault(algorithm.kind.obstacle(paths, info, config), []).append(info)
-    kept = reasons.pop(None, [])
-    described = [f"{count(len(own), 'task')} {reason}, such as {own[0].task_desc}" for reason, own in reasons.items()]
-    if not kept:
-        raise InputError(f"nothing to run: it is given {'; '.join(described)}.")
-    for text in described:
-        warn(f"{name}: left out {text}.")
-    return kept
+@contextmanager
+def _store_errors(paths: Paths) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        tops = tuple(map(str, (paths.base(), paths.results(), paths.result_summaries())))
+        if error.errno is None or not str(error.filename or paths.base()).startswith(tops):
+            raise
+        raise StoreError(
+            error.errno,
+            f"{error.strerror}, so the run has stopped. Finished results are kept, and the same command goes on",
+            error.filename or str(paths.base()),
+        ) from error
 
 
-def _running_order(job: Job) -> tuple[Any, ...]:
-    """Split by split, so that an interrupted run can be ranked; large tasks first, so that the last jobs are short."""
-    return job.recipe.limits.threads, job.split, -job.recipe.info.get_ds_size_gb(), job.recipe.series.task
+@contextmanager
+def _terminating_gently() -> Iterator[None]:
+    """Let SIGTERM end a script as Ctrl-C does, with its workers stopped and its summaries written."""
+    is_ours = (
+        threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    )
+
+    def leave(number: int, _: object) -> None:
+        raise SystemExit(128 + number)
+
+    if is_ours:
+        signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)

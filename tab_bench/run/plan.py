@@ -1,25 +1,37 @@
 """What one algorithm still has to do. Planning only reads; `apply` makes the first change to the store."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import ConfigDriftError, DamagedFileError, about, count, warn
+from tab_bench.errors import ConfigDriftError, DamagedFileError, count, warn
 from tab_bench.fileio.atomic import write_file
-from tab_bench.fileio.packed import canonical, digest
+from tab_bench.fileio.packed import canonical
+from tab_bench.fileio.reading import stamp
 from tab_bench.run.alg_folder import read_config, read_tags, write_tags
 from tab_bench.run.algs import Algorithm
 from tab_bench.run.config import Limits, RunConfig
-from tab_bench.run.drift import find_drift
-from tab_bench.run.failures import Failure, read_failures
-from tab_bench.run.index import AlgResults, ResultIndex
+from tab_bench.run.drift import Wanted, find_drift
+from tab_bench.run.failures import Failure, failure_path, read_failures
+from tab_bench.run.index import ResultIndex
 from tab_bench.run.jobs import Job, Recipe
 from tab_bench.run.keys import ResultKey, Series
 from tab_bench.run.origin import algorithm_differences, differences
 from tab_bench.run.set_aside import SetAside
-from tab_bench.run.summaries import write_summaries
+from tab_bench.run.stored import read_result
+from tab_bench.run.summaries import Summariser
+
+
+@dataclass
+class _Sorted:
+    """The requested splits of one series. Those that are neither to run nor failed are done."""
+
+    wanted: Wanted
+    splits: range | set[int]
+    jobs: dict[int, Job] = field(default_factory=dict)
+    failed: dict[int, Failure] = field(default_factory=dict)
 
 
 class AlgPlan:
@@ -27,41 +39,51 @@ class AlgPlan:
 
     def __init__(self, index: ResultIndex, name: str, algorithm: Algorithm) -> None:
         self.name, self.algorithm = name, algorithm
-        self.jobs: dict[ResultKey, Job] = {}
-        self.skipped: set[ResultKey] = set()
-        self.failed: dict[ResultKey, Failure] = {}
         self.tags: list[str] | None = None
         self.extra_files: dict[str, bytes] = {}
         self._index, self._paths = index, index.paths
-        self._recipes: dict[Series, Recipe] = {}
+        self._series: dict[Series, _Sorted] = {}
         self._stale: set[ResultKey] = set()
         self._stored = index.scan(name)
         self._failures = read_failures(self._paths, name)
+        self._troubled = {key.series for key in (*self._failures, *self._stored.unfinished)}
         self._foreign_config = _foreign_config(self._paths, name)
+        self._summariser = Summariser(index, name)
+        self._cache_files: dict[Any, bytes] = {}
+        self._record = algorithm.record
+
+    @property
+    def n_jobs(self) -> int:
+        return sum(len(own.jobs) for own in self._series.values())
+
+    @property
+    def n_skipped(self) -> int:
+        return sum(len(own.splits) - len(own.jobs) - len(own.failed) for own in self._series.values())
+
+    def jobs(self) -> Iterator[Job]:
+        """Within a series, jobs that have really failed before come last, so that a retry reaches the paused ones."""
+        for own in self._series.values():
+            yield from sorted(own.jobs.values(), key=lambda job: (self._was_tried(job), job.split))
+
+    def failed(self) -> Iterator[Failure]:
+        return (failure for own in self._series.values() for failure in own.failed.values())
 
     def require_same(self, algorithm: Algorithm) -> None:
         if changes := algorithm_differences(canonical(self.algorithm.identity), canonical(algorithm.identity)):
             raise ConfigDriftError(f"{self.name} was already added with other parameters ({', '.join(changes)}).")
 
-    def add(
-        self,
-        tasks: Sequence[tuple[TaskInfo, Mapping[str, Any]]],
-        config: RunConfig,
-        limits: Limits,
-        *,
-        rerun: bool,
-        retry: bool,
-    ) -> None:
-        """Plan the splits of `config` on each (task, identity of its data)."""
-        recipes = [self._recipe(info, data, config, limits) for info, data in tasks]
-        drift = find_drift(recipes, self._stored, self._foreign_config)
+    def add(self, tasks: Sequence[Wanted], config: RunConfig, limits: Limits, *, rerun: bool, retry: bool) -> None:
+        by_series = {Series(self.name, w.info.task_desc, w.setup.n_cv, w.setup.split_type): w for w in tasks}
+        for series in by_series.keys() & self._series.keys():
+            if changes := differences(self._series[series].wanted.protocol, by_series[series].protocol):
+                raise ConfigDriftError(f"{self.name} was already added with another protocol ({', '.join(changes)}).")
+        drift = find_drift(self._record, by_series, self._stored, self._foreign_config)
         if drift.stale - self._stale and not rerun:
             raise drift.error(self.name)
         self._stale |= drift.stale
-        for recipe in recipes:
-            self._recipes[recipe.series] = recipe
-            for split in recipe.setup.splits:
-                self._add_job(recipe, ResultKey(recipe.series, split), rerun, retry)
+        self._troubled |= {key.series for key in drift.stale}
+        for series, wanted in by_series.items():
+            self._add_series(series, wanted, config, limits, rerun, retry)
         if drift.n_other_code and not rerun:
             warn(
                 f"{self.name}: its source has changed, so {count(drift.n_other_code, 'finished result')} came from "
@@ -75,77 +97,99 @@ class AlgPlan:
 
     def apply(self) -> None:
         """Set stale results aside, and write `algs/<name>`."""
-        paths, aside = self._paths, SetAside(self._paths)
-        kept = [result for key, result in self._stored.items() if key not in self._stale and key not in self.jobs]
-        keep_config = bool(self._foreign_config) and any(result.origin is None for result in kept)
-        if self.jobs and (self._stale or (self._foreign_config and not keep_config)) and paths.alg(self.name).exists():
+        paths, aside, has_jobs = self._paths, SetAside(self._paths), self.n_jobs > 0
+        keep_config = bool(self._foreign_config) and any(
+            result.origin is None and key not in self._stale and not self._will_run(key)
+            for key, result in self._stored.items()
+        )
+        stale = [key for key in self._stale if self._is_as_planned(key)]  # another runner may have been here first
+        if has_jobs and (stale or (self._foreign_config and not keep_config)) and paths.alg(self.name).exists():
             aside.copy(paths.alg(self.name))
         # Summaries go first: one that outlived its results would be read in their place.
-        for series in {key.series for key in self._stale}:
+        for series in {key.series for key in stale}:
             aside.move(paths.summary_alg_task(series.task, self.name, series.n_cv))
-        for key in self._stale:
+        for key in stale:
             aside.move(key.folder(paths))
-        if self._stale:
-            warn(f"{self.name}: moved {count(len(self._stale), 'stale result')} to {aside.folder}.")
+        if stale:
+            warn(f"{self.name}: moved {count(len(stale), 'stale result')} to {aside.folder}.")
         with suppress(OSError):  # a cache is no reason to refuse a read-only store
-            for path, content in (item for r in self._recipes.values() for item in r.setup.cache_files.items()):
+            for path, content in self._cache_files.items():
                 write_file(path, content)
-        code = next(iter(self._recipes.values())).code
-        for failure in self._failures.values():
-            if failure.code != code:
-                failure.path(paths).unlink(missing_ok=True)
+        code = Recipe.code_of(self._record)
+        for key, failure in self._failures.items():
+            if failure.terms and failure.terms.code != code:
+                failure_path(paths, key).unlink(missing_ok=True)
         tags = self.tags if self.tags is not None else read_tags(paths, self.name) or ["default"]
-        if self.jobs or not paths.alg(self.name).exists():
+        if has_jobs or not paths.alg(self.name).exists():
             self.algorithm.save(paths, self.name, tags, self.extra_files, keep_config)
         elif self.tags is not None:
             write_tags(paths, self.name, tags)
 
+    def summarise(self, series: Series) -> None:
+        self._summariser.refresh(series.task, series.n_cv)
+
     def finish(self) -> None:
         """Write the summaries, and say if the results now come from several library versions."""
-        stored = self._index.scan(self.name) if self.jobs else self._stored
-        touched: Iterable[Series] = [*self._recipes, *(key.series for key in self._stale)]
-        write_summaries(self._paths, self.name, stored, [(series.task, series.n_cv) for series in touched])
-        if self.jobs and (changes := self._version_changes(stored)):
-            warn(f"{self.name}: its results come from different versions ({', '.join(changes)}).")
+        changed = {series for series, own in self._series.items() if own.jobs} | {key.series for key in self._stale}
+        self._summariser.refresh_all(self._series.keys() - changed, self._stored)
+        versions = set()
+        for series in changed:
+            results = self._summariser.refresh(series.task, series.n_cv).done.get(series)
+            versions |= {origin.versions for _, origin, _ in (results.shapes if results else ()) if origin}
+        self._summariser.report()
+        if versions:
+            self._warn_of_versions(versions)
 
-    def _recipe(self, info: TaskInfo, data: Mapping[str, Any], config: RunConfig, limits: Limits) -> Recipe:
-        kind, sources = self.algorithm.kind, self.algorithm.sources
-        with about(self.name):
-            setup = kind.setup(self._paths, info, config)
-        series = Series(self.name, info.task_desc, setup.n_cv, setup.split_type)
-        record = {
-            "algorithm": self.algorithm.identity,
-            "protocol": setup.protocol,
-            "data": data,
-            "source_hash": sources.own_hash,
-            "own_sources": {name: digest(sources.files[name]) for name in sources.own_files},
-        }
-        added = self._recipes.get(series)
-        if added and (changes := differences(canonical(added.record["protocol"]), canonical(record["protocol"]))):
-            raise ConfigDriftError(f"{self.name} was already added with another protocol ({', '.join(changes)}).")
-        libraries = frozenset([*kind.libraries, *sources.libraries])
-        return Recipe(series, self._paths, info, kind, setup, config, limits, libraries, record)
-
-    def _add_job(self, recipe: Recipe, key: ResultKey, rerun: bool, retry: bool) -> None:
-        if key in self.jobs:
-            return
-        self.skipped.discard(key)
-        self.failed.pop(key, None)
-        is_done, failure = self._stored.is_done(key) and key not in self._stale, self._failures.get(key)
-        if is_done and not rerun and not (failure and failure.was_rerun):
-            self.skipped.add(key)
-        elif failure and not (rerun or retry) and (failure.code, failure.setting) == (recipe.code, recipe.setting):
-            self.failed[key] = failure
+    def _add_series(
+        self, series: Series, wanted: Wanted, config: RunConfig, limits: Limits, rerun: bool, retry: bool
+    ) -> None:
+        splits, results = wanted.setup.splits, self._stored.done.get(series)
+        self._cache_files |= wanted.setup.cache_files
+        if own := self._series.get(series):
+            own.splits = {*own.splits, *splits}
         else:
-            self.jobs[key] = Job(recipe, key.split, replace=is_done or key in self._stored.unfinished)
+            own = self._series[series] = _Sorted(wanted, splits)
+        done = set(results.splits) if results else set()
+        if not rerun and series not in self._troubled and done.issuperset(splits):
+            return
+        recipe = self.algorithm.recipe(series, self._paths, wanted.info, wanted.setup, wanted.data, config, limits)
+        for split in splits:
+            if split in own.jobs:
+                continue
+            key = ResultKey(series, split)
+            own.failed.pop(split, None)
+            is_done, failure = split in done and key not in self._stale, self._failures.get(key)
+            if is_done and not rerun and not (failure and failure.was_rerun):
+                continue
+            if failure and not (rerun or retry) and failure.holds_under(recipe.terms):
+                own.failed[split] = failure
+            else:
+                old_result = stamp(key.folder(self._paths)) if is_done or key in self._stored.unfinished else None
+                own.jobs[split] = Job(
+                    recipe, split, old_result, stamp(failure_path(self._paths, key)) if failure else None
+                )
 
-    def _version_changes(self, stored: AlgResults) -> list[str]:
-        old, new = (
-            {result.origin.versions for key, result in stored.items() if result.origin and (key in self.jobs) == is_new}
-            for is_new in (False, True)
-        )
-        changes = {line for before in old for after in new for line in differences(before, after)}
-        return sorted(line for line in changes if "(not set)" not in line)
+    def _was_tried(self, job: Job) -> bool:
+        return job.old_failure is not None and self._failures[job.key].attempts > 0
+
+    def _will_run(self, key: ResultKey) -> bool:
+        return key.series in self._series and key.split in self._series[key.series].jobs
+
+    def _is_as_planned(self, key: ResultKey) -> bool:
+        with suppress(DamagedFileError):
+            found = read_result(str(key.folder(self._paths)), key.series.n_cv)
+            return found == self._stored.done[key.series][key.split]
+        return False
+
+    def _warn_of_versions(self, versions: set[str]) -> None:
+        old = {
+            result.origin.versions
+            for key, result in self._stored.items()
+            if result.origin and key not in self._stale and not self._will_run(key)
+        }
+        changes = {line for before in old for after in versions - old for line in differences(before, after)}
+        if changes := {line for line in changes if "(not set)" not in line}:
+            warn(f"{self.name}: its results come from different versions ({', '.join(sorted(changes))}).")
 
 
 def _foreign_config(paths: Paths, alg: str) -> dict[str, Any]:

@@ -15,6 +15,7 @@ class SetAside:
     def __init__(self, paths: Paths) -> None:
         self.folder = paths.set_aside() / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         self._tops = {"results": paths.results(), "result_summaries": paths.result_summaries(), "algs": paths.algs()}
+        self._tops |= {"tasks": paths.tasks(), "times": paths.times()}
 
     def copy(self, folder: Path) -> None:
         shutil.copytree(folder, self._place(folder), dirs_exist_ok=True)

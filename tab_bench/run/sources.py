@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import FunctionType
@@ -31,6 +32,7 @@ class Sources:
     def __init__(self, code: Iterable[Any], state: Mapping[str, str]) -> None:
         self.files: dict[str, bytes] = {}
         self.own_files: list[str] = []
+        self.modules: dict[str, bytes] = {}  # the user's, which another machine needs
         self.libraries: set[str] = set()
         self.unlike_file: list[str] = []  # what this process has loaded otherwise than a worker would
         self._hashed = dict(state)
@@ -83,6 +85,9 @@ class Sources:
         self.files[stored_name] = content = path.read_bytes()
         if hashed:
             self.own_files.append(stored_name)
+            self.modules[stored_name] = content
+            if (parent := name.rpartition(".")[0]) and is_own_module(parent):
+                self._add_module(parent, hashed)
             self._hashed[name] = digest(content.replace(b"\r\n", b"\n"))
             for attribute, loaded in unlike_file(sys.modules.get(name), content):
                 self.unlike_file.append(f"{name}.{attribute}")
@@ -167,7 +172,12 @@ def _stored_name(module: str, path: Path) -> str:
     return module.replace(".", "/") + ("/__init__.py" if path.stem == "__init__" else ".py")
 
 
-def _imports(source: bytes, package: str) -> Iterator[str]:
+@lru_cache(maxsize=256)
+def _imports(source: bytes, package: str) -> list[str]:
+    return list(_imported_names(source, package))
+
+
+def _imported_names(source: bytes, package: str) -> Iterator[str]:
     """Yield every name in a file's import statements that might be a module."""
     try:
         tree = ast.parse(source)

@@ -1,4 +1,4 @@
-"""What a store has finished, and what failed."""
+"""What a store has finished, what runs, and what failed."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ from tab_bench.data.tasks import select_tasks
 from tab_bench.run.alg_folder import list_algs
 from tab_bench.run.failures import Failure, read_failures
 from tab_bench.run.index import ResultIndex
+from tab_bench.run.leases import running_jobs
 
 
 @dataclass
@@ -20,16 +21,18 @@ class AlgStatus:
     stale: int = 0  # finished, but on rows that the task no longer has
     unfinished: int = 0  # half-written or damaged folders, which `run` replaces
     failed: list[Failure] = field(default_factory=list)
+    running: list[dict[str, Any]] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "failed": len(self.failed)}
+        return {**vars(self), "failed": len(self.failed), "running": len(self.running)}
 
 
 def store_status(
     paths: Paths, tasks: Iterable[str] | None = None, algs: Iterable[str] | None = None
 ) -> list[AlgStatus]:
     chosen = set(select_tasks(paths, tasks)) if tasks else None
-    index, statuses = ResultIndex(paths), []
+    index, statuses, running = ResultIndex(paths), [], running_jobs(paths)
+    running = [job for job in running if chosen is None or job["task"] in map(str, chosen)]
     for alg in select_names("algorithm", algs, list_algs(paths)):
         results, status, covered = index.scan_with_summaries(alg), AlgStatus(alg), set()
         current = set()
@@ -48,6 +51,7 @@ def store_status(
             for key, f in failures
             if (f.was_rerun or key not in current) and (chosen is None or key.series.task in chosen)
         ]
+        status.running = [job for job in running if job["alg"] == alg]
         statuses.append(status)
     index.save_cache()
     return statuses

@@ -6,11 +6,13 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar, Protocol, final
 
 import numpy as np
 
 from tab_models.alg_interfaces.absent_classes import PresentClasses
+from tab_models.alg_interfaces.scratch import scratch_folder, scratch_in
 from tab_models.data.data import DictDataset
 from tab_models.data.splits import Fold, Split
 from tab_models.errors import PredictionError
@@ -27,7 +29,13 @@ class FitContext:
     val_metric: str
     seed: int = 0
     threads: int = 1
+    device: str = "cpu"  # or "cuda", which is then the one GPU that this process sees
     fit_params: FitParams | None = None  # on a refit: what `merge_fit_params` made of the folds
+
+    @property
+    def scratch(self) -> Path:
+        """This fit's folder for a checkpoint. It survives a kill, and goes once the job's result is stored."""
+        return scratch_folder()
 
 
 class Fitted(Protocol):
@@ -71,12 +79,16 @@ class AlgInterface:
         return {"sub_fit_params": list(per_fold)}
 
     @final
-    def eval(self, ds: DictDataset, split: Split, metrics: Sequence[str], ctx: FitContext) -> dict[str, Evaluation]:
+    def eval(
+        self, ds: DictDataset, split: Split, metrics: Sequence[str], ctx: FitContext, scratch: Path | None = None
+    ) -> dict[str, Evaluation]:
         """Fit and score one split, giving `cv` and perhaps `refit`. No other method of a model holds test labels."""
-        results = {"cv": _evaluate(self, ds, split.folds, split.test, metrics, ctx)}
+        results = {"cv": _evaluate(self, ds, split.folds, split.test, metrics, ctx, scratch and scratch / "cv")}
         if split.refits:
             ctx = replace(ctx, fit_params=results["cv"].fit_params)
-            results["refit"] = _evaluate(self, ds, split.refits, split.test, metrics, ctx)
+            results["refit"] = _evaluate(
+                self, ds, split.refits, split.test, metrics, ctx, scratch and scratch / "refit"
+            )
         return results
 
 
@@ -87,11 +99,12 @@ def _evaluate(
     test: np.ndarray,
     metrics: Sequence[str],
     ctx: FitContext,
+    scratch: Path | None,
 ) -> Evaluation:
     start, fit_time_s, fit_params = time.perf_counter(), 0.0, []
     predictions = np.empty((len(folds), len(ds), ds.get_n_classes() or 1), dtype=np.float32)
     for j, fold in enumerate(folds):
-        with global_seed(fold.seed):
+        with global_seed(fold.seed), scratch_in(scratch and scratch / str(j)):
             predictions[j], fold_params, seconds = _fit_and_predict(model, ds, fold, replace(ctx, seed=fold.seed))
         fit_params.append(fold_params)
         fit_time_s += seconds

@@ -5,11 +5,9 @@ scorings need. The price is that a kernel can neither allocate nor raise.
 """
 
 import ctypes
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,8 +16,8 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
+from tab_bench.abx.kernels import kernel_cache
 from tab_bench.abx.kernels.layout import CPU_FEATURES
-from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import digest
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)  # releases the GIL
@@ -53,26 +51,14 @@ def _flatten(values: Iterable[Any], words: list[int]) -> list[str]:
     return kinds
 
 
-def cache_folder() -> Path:
-    base = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(base, "tab_bench")
-
-
 def _load(key: tuple[Any, ...], args: tuple[Any, ...]) -> Callable[[Any], int]:
     symbol = f"{key[0]}.{digest(f'{key} {_build()}'.encode())}"
-    path, code = cache_folder() / f"{symbol}.kernel", b""
-    with suppress(OSError):
-        checksum, _, stored = path.read_bytes().partition(b"\n")
-        code = stored if checksum == digest(stored).encode() else b""
-    if not code:
-        _say(f"Compiling ABX kernels for this CPU, which takes some seconds. Later runs find them in {path.parent}.")
+    if not (code := kernel_cache.load(symbol)):
+        _say("Compiling ABX kernels for this CPU, which takes some seconds. Later runs reuse them.")
         from tab_bench.abx.kernels.compiler import machine_code
 
-        code = machine_code(key[0], args, symbol, _machine())
-        try:
-            write_file(path, digest(code).encode() + b"\n" + code)
-        except OSError:
-            _say(f"{path.parent} cannot be written, so every run compiles. Set NUMBA_CACHE_DIR to a folder that can.")
+        if not kernel_cache.save(symbol, code := machine_code(key[0], args, symbol, _machine())):
+            _say("No cache folder can be written, so every run compiles. Set NUMBA_CACHE_DIR to one that can.")
     _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
     _engine().finalize_object()
     return _Entry(_engine().get_function_address(symbol))

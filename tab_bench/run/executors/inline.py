@@ -1,36 +1,57 @@
 """Jobs in the caller's own process, where a debugger can stop in them."""
 
-from collections.abc import Generator, Iterable
-from contextlib import ExitStack
+import os
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
 
 from tab_bench.errors import warn
-from tab_bench.run.config import Limits
-from tab_bench.run.jobs import Job, JobRunner, Outcome
+from tab_bench.run.attempts import JobRunner
+from tab_bench.run.executors.base import Needs
+from tab_bench.run.executors.local import LocalExecutor
+from tab_bench.run.jobs import Ending, Job
 from tab_bench.run.kinds.base import JobKind
+from tab_bench.run.runners import Runner
 
 
 class InlineExecutor:
-    def parallelism(self, limits: Limits) -> int:
-        return 1
-
     def check(self, kind: JobKind) -> None:
         """Any model can run here."""
 
-    def run(self, jobs: Iterable[Job]) -> Generator[Outcome, None, None]:
-        runner = JobRunner()
-        for job in jobs:
-            if job.recipe.limits.seconds or job.recipe.limits.n_bytes:
-                warn("time and memory limits need worker processes. With 0 workers they do not apply.")
-            yield _attempt(runner, job)
+    def survey(self) -> LocalExecutor:
+        return LocalExecutor(1)
+
+    def open(self, runner: Runner, modules: Mapping[str, bytes]) -> AbstractContextManager["_InlinePool"]:
+        return nullcontext(_InlinePool())
 
 
-def _attempt(runner: JobRunner, job: Job) -> Outcome:
-    from threadpoolctl import threadpool_limits
+class _InlinePool:
+    def __init__(self) -> None:
+        machine = LocalExecutor(1)
+        self.obstacle, self.parallelism = machine.obstacle, machine.parallelism
+        self._runner, self._jobs = JobRunner(), list[Job]()
 
-    # The limit reaches only the libraries that are loaded, so it is set after the model's imports.
-    with ExitStack() as stack:
+    def has_room(self, needs: Needs) -> bool:
+        return not self._jobs
 
-        def limit_threads() -> None:
-            stack.enter_context(threadpool_limits(job.recipe.limits.threads))
+    def submit(self, job: Job, needs: Needs, lease: str | None) -> None:
+        if job.recipe.limits.seconds or job.recipe.limits.n_bytes:
+            warn("time and memory limits need worker processes. With 0 workers they do not apply.")
+        self._jobs.append(job)
 
-        return Outcome(job, *runner.attempt(job, limit_threads))
+    def wait(self, seconds: float) -> list[tuple[Job, Ending]]:
+        from threadpoolctl import threadpool_limits
+
+        if not self._jobs:
+            time.sleep(seconds)
+            return []
+        job = self._jobs.pop()
+        # The limit reaches only the libraries that are loaded, so it is set after the model's imports.
+        with ExitStack() as stack:
+
+            def limit_threads() -> None:
+                stack.enter_context(threadpool_limits(job.recipe.limits.threads))
+
+            ending = self._runner.attempt(job, limit_threads)
+        return [(job, ending._replace(cause=ending.cause and replace(ending.cause, host=os.uname().nodename)))]

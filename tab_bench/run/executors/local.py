@@ -1,182 +1,141 @@
-"""Warm worker processes on this machine. A job that dies, hangs or swells takes only its own worker with it."""
+"""Worker processes on this machine, packed by threads, memory and shares of a GPU."""
 
-import os
-import signal
-import subprocess
+import math
 import sys
-import tempfile
 import time
-from collections.abc import Generator, Iterable
-from contextlib import suppress
-from multiprocessing.connection import Pipe, wait
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property
+from multiprocessing.connection import wait
 
-import cloudpickle
-
-from tab_bench.errors import InputError, whole_number
-from tab_bench.machine import usable_cores
-from tab_bench.run.config import Limits
-from tab_bench.run.executors import worker
+from tab_bench.errors import count, warn, whole_number
+from tab_bench.machine import usable_cores, usable_memory, visible_gpus
+from tab_bench.run.executors.base import Capacity, Needs, check_sendable, obstacle_among
+from tab_bench.run.executors.process import Order, Worker
 from tab_bench.run.failures import Cause
-from tab_bench.run.jobs import Job, Outcome, StoreError
+from tab_bench.run.jobs import Ending, Job
 from tab_bench.run.kinds.base import JobKind
+from tab_bench.run.leases import note_place
+from tab_bench.run.runners import Runner
+from tab_bench.units import format_bytes, parse_bytes
 
-_POLL_SECONDS = 0.1
-_IMPORT_SECONDS = 300  # how long a job with a time limit may take to load its libraries, before that limit starts
-_THREAD_VARIABLES = (
-    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
-    *("NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS", "LOKY_MAX_CPU_COUNT"),
-)
+_SHARE_FOR_JOBS = 0.95  # of the memory; the rest is for the runner and the system
 
 
 class LocalExecutor:
-    """Runs up to `workers` jobs at once. By default, as many as have cores for their threads."""
+    """Runs as many jobs at once as fit, and at most `workers`.
 
-    def __init__(self, workers: int | None = None) -> None:
-        self._n_workers = None if workers is None else whole_number("workers", workers, 1)
+    `cores`, `memory` and `gpus` (names as in `CUDA_VISIBLE_DEVICES`) declare what to use, in place of the allocation.
+    """
 
-    def parallelism(self, limits: Limits) -> int:
-        return self._n_workers or max(1, usable_cores() // limits.threads)
+    def __init__(
+        self,
+        workers: int | None = None,
+        *,
+        cores: int | None = None,
+        memory: float | str | None = None,
+        gpus: Sequence[int | str] | None = None,
+    ) -> None:
+        self.cores = usable_cores() if cores is None else whole_number("cores", cores, 1)
+        self.n_bytes = _SHARE_FOR_JOBS * usable_memory() if memory is None else parse_bytes(memory)
+        self.workers = self.cores if workers is None else whole_number("workers", workers, 1)
+        self._gpus = gpus
+        if self.workers > self.cores:
+            warn(f"this run may use {count(self.cores, 'core')}, so it starts no more jobs at once than that.")
+
+    @cached_property
+    def gpus(self) -> tuple[str, ...]:
+        return visible_gpus() if self._gpus is None else tuple(map(str, self._gpus))
+
+    def capacity(self, needs: Needs) -> Capacity:
+        """Looking for GPUs takes time, so they count only for a job that needs one."""
+        return Capacity(self.cores, self.n_bytes, len(self.gpus) if needs.gpu else 0)
+
+    def parallelism(self, needs: Needs) -> int:
+        return min(self.workers, self.capacity(needs).parallelism(needs))
+
+    def obstacle(self, needs: Needs) -> Cause | None:
+        if self.capacity(needs).could_run(needs):
+            return None
+        return obstacle_among([Capacity(self.cores, self.n_bytes, len(self.gpus))], needs, "this run may use")
 
     def check(self, kind: JobKind) -> None:
-        try:
-            cloudpickle.dumps(kind)
-        except Exception as error:
-            raise InputError(
-                f"the model cannot be sent to a worker ({error}). Create that part in fit(), or use 0 workers."
-            ) from error
+        check_sendable(kind)
 
-    def run(self, jobs: Iterable[Job]) -> Generator[Outcome, None, None]:
-        queue = iter(jobs)
-        upcoming = next(queue, None)
-        workers: list[_Worker] = []
-        outcomes: list[Outcome] = []
-        try:
-            while upcoming or outcomes or any(w.job for w in workers):
-                while upcoming and (free := self._free_worker(workers, upcoming.recipe.limits)):
-                    free.start(upcoming)
-                    upcoming = next(queue, None)
-                yield from outcomes  # only now, so that no worker waits while the caller handles them
-                if busy := [w for w in workers if w.job]:
-                    wait([w.channel for w in busy], _POLL_SECONDS)
-                outcomes = [outcome for w in busy if (outcome := w.poll())]
-        finally:
-            for each in workers:
-                each.stop()
+    def survey(self) -> "LocalExecutor":
+        return self
 
-    def _free_worker(self, workers: list["_Worker"], limits: Limits) -> "_Worker | None":
-        """Return a worker for a job with these limits, if the job fits beside the running ones."""
-        share = sum(1 / self.parallelism(w.job.recipe.limits) for w in workers if w.job) + 1 / self.parallelism(limits)
-        if share > 1 + 1e-9:
-            return None
-        for idle in [w for w in workers if not w.job]:
-            if idle.threads == limits.threads and idle.is_alive():  # libraries read their thread count only once
-                return idle
-            idle.stop()
-            workers.remove(idle)
-        workers.append(_Worker(limits.threads))
-        return workers[-1]
+    @contextmanager
+    def open(self, runner: Runner, modules: Mapping[str, bytes]) -> Iterator["_LocalPool"]:
+        with closing(_LocalPool(self, runner.info.host)) as pool:
+            yield pool
 
 
-class _Worker:
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
-        self.job: Job | None = None
-        self._since, self._is_fitting, self._is_stopped = 0.0, False, False
-        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed by stop)
-        self.channel, their_channel = Pipe()
-        their_lifeline, self._lifeline = os.pipe()
-        environment = {
-            **os.environ,
-            **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
-            "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
-            "PYTHONHASHSEED": "0",
-        }
-        descriptors = (their_channel.fileno(), their_lifeline)
-        self._process = subprocess.Popen(
-            [sys.executable, "-u", "-P", "-m", worker.__name__, *map(str, descriptors)],
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
-            env=environment,
-            pass_fds=descriptors,
-            start_new_session=True,  # Ctrl-C reaches the runner alone, and one signal ends a job with its children
+class _LocalPool:
+    def __init__(self, machine: LocalExecutor, host: str) -> None:
+        self._machine, self._host = machine, host
+        self.obstacle, self.parallelism = machine.obstacle, machine.parallelism
+        self._busy: dict[Worker, tuple[Job, Needs]] = {}  # the oldest job first
+        self._idle: list[Worker] = []
+
+    def has_room(self, needs: Needs) -> bool:
+        machine, busy = self._machine, self._busy
+        n_bytes = sum(max(own.n_bytes, worker.used_bytes) for worker, (_, own) in busy.items())
+        return (
+            len(busy) < machine.workers
+            and sum(own.threads for _, own in busy.values()) + needs.threads <= machine.cores
+            and (not busy or n_bytes + needs.n_bytes <= machine.n_bytes)
+            and (not needs.gpu or self._gpu_for(needs) is not None)
         )
-        their_channel.close()
-        os.close(their_lifeline)
 
-    def is_alive(self) -> bool:
-        return self._process.poll() is None
+    def submit(self, job: Job, needs: Needs, lease: str | None) -> None:
+        order, gpu = Order.of(job), self._gpu_for(needs) if needs.gpu else None
+        worker = next((worker for worker in self._idle if worker.suits(order, gpu)), None)
+        if worker:
+            self._idle.remove(worker)
+        # Idle workers keep memory, on their GPU too.
+        is_tight = sum(own.n_bytes for _, own in self._busy.values()) + needs.n_bytes > self._machine.n_bytes / 2
+        for idle in self._idle[:]:
+            if is_tight or (gpu and idle.gpu == gpu) or len(self._idle) + len(self._busy) > 2 * self._machine.workers:
+                self._idle.remove(idle)
+                idle.stop()
+        worker = worker or Worker(needs.threads, gpu, sys.path)
+        self._busy[worker] = job, needs
+        worker.start(order)
+        if gpu and lease:
+            note_place(lease, self._host, gpu)
 
-    def start(self, job: Job) -> None:
-        self._log.seek(0)  # the worker shares this position
-        self._log.truncate()
-        self.job, self._since, self._is_fitting = job, time.monotonic(), False
-        with suppress(ConnectionError):  # poll() reports the death
-            self.channel.send_bytes(cloudpickle.dumps(job))
+    def wait(self, seconds: float) -> list[tuple[Job, Ending]]:
+        if not self._busy:
+            time.sleep(seconds)
+            return []
+        wait([worker.channel for worker in self._busy], seconds)
+        endings = {worker: ending for worker in self._busy if (ending := worker.poll())}
+        if not endings and sum(worker.used_bytes for worker in self._busy) > self._machine.n_bytes:
+            endings = self._make_room()
+        self._idle += [worker for worker in endings if worker.is_alive()]
+        for worker in endings.keys() - self._idle:
+            worker.stop()
+        return [(self._busy.pop(worker)[0], ending) for worker, ending in endings.items()]
 
-    def poll(self) -> Outcome | None:
-        """Return the job's outcome if it has ended, and end it if it is past a limit."""
-        assert self.job
-        was_alive = self.is_alive()  # asked first, so that a last message is not missed
-        try:
-            while self.channel.poll():
-                message = self.channel.recv()
-                if isinstance(message, StoreError):
-                    raise message
-                if message != worker.STARTED:
-                    return self._finish(*message)
-                self._since, self._is_fitting = time.monotonic(), True
-        except (EOFError, ConnectionError):
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(5)
-            was_alive = False
-        fault = self._past_limit(self.job.recipe.limits) if was_alive else ("crash", _death(self._process.returncode))
-        if fault is None:
-            return None
-        cause = Cause(*fault, log=worker.read_log(self._log.fileno()))
-        self.stop()
-        return self._finish(cause, time.monotonic() - self._since)
+    def close(self) -> None:
+        for finish in (Worker.dismiss, Worker.stop):
+            for worker in (*self._busy, *self._idle):
+                finish(worker)
 
-    def stop(self) -> None:
-        if not self._is_stopped:
-            self._is_stopped = True
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-            self.channel.close()
-            self._log.close()
-            os.close(self._lifeline)
+    def _gpu_for(self, needs: Needs) -> str | None:
+        """Return the emptiest device, if it has room."""
+        used = dict.fromkeys(self._machine.gpus, 0.0)
+        for worker, (_, own) in self._busy.items():
+            if worker.gpu:
+                used[worker.gpu] += own.gpu
+        gpu = min(used, key=used.__getitem__, default=None)
+        return gpu if used.get(gpu or "", math.inf) + needs.gpu <= 1 + 1e-9 else None
 
-    def _finish(self, cause: Cause | None, seconds: float) -> Outcome:
-        assert self.job
-        outcome, self.job = Outcome(self.job, cause, seconds), None
-        return outcome
-
-    def _past_limit(self, limits: Limits) -> tuple[str, str] | None:
-        if limits.seconds and time.monotonic() - self._since > limits.seconds + (
-            0 if self._is_fitting else _IMPORT_SECONDS
-        ):
-            return "timeout", f"still running at the time limit of {limits.seconds:g} s"
-        if limits.n_bytes and (used := _resident_bytes(self._process.pid)) > limits.n_bytes:
-            return "memory", f"used {used / 1e6:,.0f} MB, over the memory limit of {limits.n_bytes / 1e6:,.0f} MB"
-        return None
-
-
-def _death(exit_code: int | None) -> str:
-    if exit_code is None or exit_code >= 0:
-        return f"the worker process exited with code {exit_code}"
-    name = next((known.name for known in signal.Signals if known == -exit_code), f"signal {-exit_code}")
-    hint = ", as when the machine runs out of memory" if name == "SIGKILL" else ""
-    return f"the worker process was killed by {name}{hint}"
-
-
-def _resident_bytes(pid: int) -> int:
-    import psutil
-
-    total = 0
-    with suppress(psutil.Error):
-        root = psutil.Process(pid)
-        for process in (root, *root.children(recursive=True)):
-            with suppress(psutil.Error):
-                total += process.memory_info().rss
-    return total
+    def _make_room(self) -> dict[Worker, Ending]:
+        """End the largest job before the system ends any process. If it had company, it runs again with more room."""
+        worker, limit = max(self._busy, key=lambda worker: worker.used_bytes), self._machine.n_bytes
+        is_alone = worker.used_bytes > limit
+        who = f"used {format_bytes(worker.used_bytes)}, over" if is_alone else "with other jobs, it used over"
+        ending = worker.end(Cause("memory", f"{who} the {format_bytes(limit)} that this run may use"))
+        return {worker: ending._replace(is_disturbed=not is_alone)}

@@ -16,6 +16,7 @@ from tab_bench.abx import distances
 from tab_bench.abx.features.folders import is_array_file
 from tab_bench.abx.features.slicing import parse_frequency
 from tab_bench.abx.features.sources import open_source, require_files
+from tab_bench.abx.kernels.kernel_cache import sparing_home
 from tab_bench.abx.representation import Representation
 from tab_bench.abx.result import cells_csv, errors_without_each
 from tab_bench.data.abx_tasks import AbxTaskInfo
@@ -29,6 +30,7 @@ from tab_bench.run.jobs import Job
 from tab_bench.run.kinds.base import JobKind, Setup
 from tab_bench.run.results import ResultManager
 from tab_models.alg_interfaces.embedding import check_transformer, embed
+from tab_models.alg_interfaces.scratch import scratch_in
 from tab_models.data.data import DictDataset
 
 _SHARE_OF_MEMORY_LIMIT = 0.4  # for frames; the rest is for cells and distances
@@ -64,6 +66,10 @@ class Scoring(JobKind):
         return replace(self.representation, features=None, times=None)
 
     @property
+    def device(self) -> str:
+        return "cuda" if self.representation.device == "cuda" else "cpu"
+
+    @property
     def libraries(self) -> tuple[str, ...]:
         embeds, on_gpu = self.representation.transformer is not None, self.representation.device != "cpu"
         return ("tab_bench.abx.scoring", "llvmlite", *["sklearn.compose"] * embeds, *["torch"] * on_gpu)
@@ -82,7 +88,7 @@ class Scoring(JobKind):
         from tab_bench.abx.scoring import check_options
 
         own = self.representation
-        check_options(own.distance, own.pooling, own.device)
+        check_options(own.distance, own.pooling, own.device.replace("cuda", "torch-cpu"))  # the GPU may be elsewhere
         if own.transformer is not None:
             check_transformer(own.transformer)
 
@@ -95,6 +101,7 @@ class Scoring(JobKind):
             content, cache_files = _features_digest(paths, self._files(info.load_abx_task(paths)))
         return Setup(1, SplitType.DEFAULT, seeds, {"features": content}, cache_files)
 
+    @sparing_home()
     def prepare(self) -> None:
         """Compile the usual kernels here, where the user sees that happen and no time limit runs."""
         own, rng = self.representation, np.random.default_rng(0)
@@ -104,11 +111,13 @@ class Scoring(JobKind):
             frames = list(rng.random((132, 2, 2), np.float64 if own.transformer is not None else np.float32))
             abx.score(task, frames, distance=own.distance, threads=1, progress=False)
 
+    @sparing_home()
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
         recipe, own, start = job.recipe, self.representation, time.perf_counter()
         assert isinstance(recipe.info, AbxTaskInfo)
         task, threads = recipe.info.load_abx_task(recipe.paths, seed=job.split), recipe.limits.threads
-        features = own.features or embed(own.transformer, self.input, table(), job.split, threads)
+        with scratch_in(job.own_scratch):
+            features = own.features or embed(own.transformer, self.input, table(), job.split, threads)
         fit_time_s = 0.0 if own.features else time.perf_counter() - start
         options = {name: value for name, value in vars(own).items() if name not in ("features", "transformer")}
         budget = recipe.limits.n_bytes and int(_SHARE_OF_MEMORY_LIMIT * recipe.limits.n_bytes)
@@ -125,7 +134,7 @@ class Scoring(JobKind):
             "eval_time_s": time.perf_counter() - start - fit_time_s,
         }
         result.add_results(True, values)
-        record = {"seed": job.split, "features": own.features and str(own.features), "device": own.device}
+        record = {"seed": job.split, "features": own.features and str(own.features)}
         return {**result.to_files(), CELLS_FILE: cells_csv(scored)}, record
 
     def _files(self, task: abx.Task) -> list[Path]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo
+from tab_bench.errors import InputError, count, warn
 from tab_bench.run.config import RunConfig
 
 if TYPE_CHECKING:
@@ -29,6 +30,16 @@ class Setup:
 
 class JobKind:
     @property
+    def device(self) -> str:
+        """`cpu` or `cuda`."""
+        raise NotImplementedError
+
+    @property
+    def setup_key(self) -> Hashable:
+        """Kinds with equal keys meet a task in the same way."""
+        return object()
+
+    @property
     def libraries(self) -> tuple[str, ...]:
         """What is imported before the clock starts. Their versions are stored."""
         raise NotImplementedError
@@ -40,6 +51,22 @@ class JobKind:
     def check(self, infos: Sequence[TaskInfo]) -> None:
         """Raise `InputError` for parameters that cannot work on these tasks."""
 
+    def usable_tasks(self, paths: Paths, name: str, infos: Sequence[TaskInfo], config: RunConfig) -> list[TaskInfo]:
+        """Leave out the tasks that lack the split type or that the model cannot do. One must remain."""
+        if not infos:
+            raise InputError("there is no task to run. Import one with `tab-bench import`.")
+        reasons: dict[str | None, list[TaskInfo]] = {}
+        for info in infos:
+            reasons.setdefault(self.obstacle(paths, info, config), []).append(info)
+        kept = reasons.pop(None, [])
+        described = [f"{count(len(own), 'task')} {why}, such as {own[0].task_desc}" for why, own in reasons.items()]
+        if not kept:
+            raise InputError(f"nothing to run: it is given {'; '.join(described)}.")
+        for text in described:
+            warn(f"{name}: left out {text}.")
+        self.check(kept)
+        return kept
+
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
         raise NotImplementedError
 
@@ -49,3 +76,7 @@ class JobKind:
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
         """Return the result's files, and what `run.json` should say besides."""
         raise NotImplementedError
+
+    def folder(self, job: Job) -> Path:
+        """Return where the files go."""
+        return job.key.folder(job.recipe.paths)

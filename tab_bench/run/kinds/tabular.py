@@ -1,6 +1,6 @@
 """Jobs that fit a model on a split of a table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -19,6 +19,15 @@ from tab_models.data.data import DictDataset
 @dataclass(frozen=True)
 class Fitting(JobKind):
     model: AlgInterface
+    on_gpu: bool = False
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.on_gpu else "cpu"
+
+    @property
+    def setup_key(self) -> Hashable:
+        return self.model.uses_validation
 
     @property
     def libraries(self) -> tuple[str, ...]:
@@ -42,8 +51,12 @@ class Fitting(JobKind):
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
         info, config = job.recipe.info, job.recipe.config
         ds, splitter, result = table(), config.splitter_for(info), ResultManager()
-        ctx = FitContext(val_metric=config.val_metric_for(info), threads=job.recipe.limits.threads)
-        evaluations = self.model.eval(ds, splitter.split(ds, job.split), config.metrics_for(info), ctx)
+        split, metrics = splitter.split(ds, job.split), config.metrics_for(info)
+        evaluations = self.model.eval(ds, split, metrics, self.context(job), job.own_scratch)
         for mode, evaluation in evaluations.items():
             result.add_results(mode == "cv", vars(evaluation) | ({} if config.save_y_pred else {"y_preds": None}))
         return result.to_files(config.y_pred_format), {"splitter": asdict(splitter)}
+
+    def context(self, job: Job) -> FitContext:
+        val_metric = job.recipe.config.val_metric_for(job.recipe.info)
+        return FitContext(val_metric=val_metric, threads=job.recipe.limits.threads, device=self.device)

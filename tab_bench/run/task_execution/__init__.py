@@ -4,7 +4,9 @@ from tab_bench.run.algs import AlgWrapper
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.executors.inline import InlineExecutor
 from tab_bench.run.executors.local import LocalExecutor
-from tab_bench.run.manager import RunReport, TabBenchJobManager
+from tab_bench.run.executors.ray import RayExecutor
+from tab_bench.run.jobs import RunReport
+from tab_bench.run.manager import TabBenchJobManager
 from tab_bench.run.task_execution import results
 
 __all__ = [
@@ -12,6 +14,7 @@ __all__ = [
     "InlineExecutor",
     "Limits",
     "LocalExecutor",
+    "RayExecutor",
     "RunConfig",
     "RunReport",
     "TabBenchJobManager",

@@ -1,0 +1,70 @@
+"""The small parent of each worker, which sees to it that nothing outlives the worker or its runner.
+
+A thread of the worker could not: a model may hold the interpreter's lock for hours, or crash and leave its children.
+"""
+
+import ctypes
+import os
+import resource
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import NoReturn
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def fork_worker(lifeline: int, channel: int) -> None:
+    """Return in a child. This process stays behind, and ends in the way that the child does."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come to us, even those that have left the process group
+    keeper = os.getpid()
+    if worker := os.fork():
+        os.close(channel)
+        _keep(worker, lifeline)
+    os.close(lifeline)
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != keeper:
+        os._exit(1)
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("500")  # short of memory, the system should end a job and not the runner
+
+
+def _keep(worker: int, lifeline: int) -> NoReturn:
+    is_abandoned = threading.Event()
+
+    def end_with_runner() -> None:
+        os.read(lifeline, 1)  # nothing is ever written, so this returns when the runner's end closes
+        is_abandoned.set()
+        with suppress(ProcessLookupError):
+            os.kill(worker, signal.SIGKILL)
+
+    threading.Thread(target=end_with_runner, daemon=True).start()
+    while (ended := os.wait())[0] != worker:
+        pass
+    _end_orphans()
+    if is_abandoned.is_set():
+        os.killpg(0, signal.SIGKILL)  # where orphans go to init, the group is all that can be found
+    if (code := os.waitstatus_to_exitcode(ended[1])) < 0:
+        with suppress(OSError):  # SIGKILL has no handler
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    os._exit(code % 256)
+
+
+def _end_orphans() -> None:
+    with suppress(ChildProcessError):
+        while True:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                import psutil
+
+                for process in psutil.Process().children(recursive=True):
+                    with suppress(psutil.Error):
+                        process.kill()
+                os.wait()
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))

@@ -1,0 +1,168 @@
+"""A warm worker process, seen from outside. A job that dies, hangs or swells takes only its own worker with it."""
+
+import math
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from multiprocessing.connection import Pipe
+from typing import NamedTuple
+
+import cloudpickle
+
+from tab_bench.run.config import Limits
+from tab_bench.run.executors import memory, worker
+from tab_bench.run.failures import Cause
+from tab_bench.run.jobs import Ending, Job, StoreError
+
+_SAMPLE_SECONDS = 0.09
+_IMPORT_SECONDS = 300  # how long a job with a time limit may take to load its libraries, before that limit starts
+_STOP_SECONDS = 10
+_LOG_FILE_BYTES = 10e6
+_THREAD_VARIABLES = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    *("NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS", "LOKY_MAX_CPU_COUNT", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS"),
+)
+
+
+class Order(NamedTuple):
+    """A job in a form that can be watched without importing its model."""
+
+    pickled: bytes
+    limits: Limits
+    libraries: frozenset[str]
+    is_retry: bool
+
+    @classmethod
+    def of(cls, job: Job) -> "Order":
+        return cls(cloudpickle.dumps(job), job.recipe.limits, job.recipe.libraries, bool(job.attempts))
+
+
+class Worker:
+    """Libraries read their threads and their GPU only once, so a worker keeps both."""
+
+    def __init__(self, threads: int, gpu: str | None, import_path: Sequence[str], folder: str | None = None) -> None:
+        self.gpu, self.used_bytes, self._threads = gpu, 0, threads
+        self._is_stopped = False
+        self._first: tuple[frozenset[str], int] | None = None  # its first job's libraries, and the memory with those
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (closed by stop)
+        self.channel, their_channel = Pipe()
+        their_lifeline, lifeline = os.pipe()
+        self._lifeline = os.fdopen(lifeline, "wb")
+        environment = {
+            **os.environ,
+            **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
+            "CUDA_VISIBLE_DEVICES": gpu or "",
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, import_path)),
+            "PYTHONHASHSEED": "0",
+        }
+        descriptors = (their_channel.fileno(), their_lifeline)
+        self._process = subprocess.Popen(
+            [sys.executable, "-u", "-P", "-B", "-m", worker.__name__, *map(str, descriptors)],
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            cwd=folder,
+            env=environment,
+            pass_fds=descriptors,
+            start_new_session=True,  # Ctrl-C reaches the runner alone
+        )
+        their_channel.close()
+        os.close(their_lifeline)
+
+    def is_alive(self) -> bool:
+        return not self._is_stopped and self._process.poll() is None
+
+    def suits(self, order: Order, gpu: str | None) -> bool:
+        return (self._threads, self.gpu) == (order.limits.threads, gpu) and not order.is_retry and self.is_alive()
+
+    def start(self, order: Order) -> None:
+        self._log.truncate(0)
+        self._order, self._is_fitting, self._is_burdened = order, False, False
+        self._since = self._sampled = time.monotonic()
+        self.used_bytes = self._peak = 0
+        with suppress(ConnectionError):  # poll() reports the death
+            self.channel.send_bytes(order.pickled)
+
+    def poll(self) -> Ending | None:
+        """Return the job's ending if it has one, and end the job if it is past a limit."""
+        was_alive = self.is_alive()  # asked first, so that a last message is not missed
+        try:
+            while self.channel.poll():
+                message = self.channel.recv()
+                if isinstance(message, StoreError):
+                    raise message
+                if not isinstance(message, int):
+                    return self._finish(*message)
+                self._began_fitting(message)
+        except (EOFError, ConnectionError):
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_STOP_SECONDS)
+            was_alive = False
+        cause = self._past_limit() if was_alive else _death(self._process.returncode)
+        return self.end(cause) if cause else None
+
+    def end(self, cause: Cause) -> Ending:
+        """End the job with everything that it has started."""
+        seconds = time.monotonic() - self._since
+        return self._finish(Ending(replace(cause, log=worker.read_log(self._log.fileno())), seconds), is_worn=True)
+
+    def dismiss(self) -> None:
+        """Make the keeper end the process tree, without waiting for that."""
+        self._lifeline.close()
+
+    def stop(self) -> None:
+        if not self._is_stopped:
+            self._is_stopped = True
+            self.dismiss()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_STOP_SECONDS)
+            with suppress(ProcessLookupError, PermissionError):  # in case the keeper itself was killed
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self.channel.close()
+            self._log.close()
+
+    def _began_fitting(self, n_bytes: int) -> None:
+        self._since, self._is_fitting, self._peak = time.monotonic(), True, max(self._peak, n_bytes)
+        libraries, fresh_bytes = self._first = self._first or (self._order.libraries, n_bytes)
+        is_swollen = n_bytes - fresh_bytes > 0.1 * (self._order.limits.n_bytes or math.inf)
+        self._is_burdened = is_swollen or not libraries <= self._order.libraries
+
+    def _finish(self, ending: Ending, is_worn: bool) -> Ending:
+        if ending.cause or is_worn:  # a failed job may leave threads, children or a broken GPU context
+            self.stop()
+        cause = ending.cause and replace(ending.cause, host=os.uname().nodename)
+        # What earlier jobs left in this worker must not decide whether a job fits its limit.
+        is_disturbed = bool(cause and cause.kind == "memory" and not cause.traceback and self._is_burdened)
+        return ending._replace(
+            cause=cause, peak_bytes=max(self._peak, ending.peak_bytes or 0) or None, is_disturbed=is_disturbed
+        )
+
+    def _past_limit(self) -> Cause | None:
+        limits, now = self._order.limits, time.monotonic()
+        if now - self._sampled < _SAMPLE_SECONDS:
+            return None
+        self._sampled, self.used_bytes = now, memory.tree_bytes(self._process.pid, limits.n_bytes or math.inf)
+        self._peak = max(self._peak, self.used_bytes)
+        if os.fstat(self._log.fileno()).st_size > _LOG_FILE_BYTES:
+            tail = worker.read_log(self._log.fileno())
+            self._log.truncate(0)
+            self._log.write(tail.encode())
+        if limits.seconds and now - self._since > limits.seconds + (0 if self._is_fitting else _IMPORT_SECONDS):
+            return Cause("timeout", f"still running at the time limit of {limits.seconds:g} s")
+        if limits.n_bytes and self.used_bytes > limits.n_bytes:
+            return memory.over_limit(self.used_bytes, limits.n_bytes)
+        return None
+
+
+def _death(exit_code: int | None) -> Cause:
+    if exit_code is None or exit_code >= 0:
+        return Cause("crash", f"the worker process exited with code {exit_code}")
+    name = next((known.name for known in signal.Signals if known == -exit_code), f"signal {-exit_code}")
+    hint = ", as when the machine runs out of memory" if name == "SIGKILL" else ""
+    return Cause("crash", f"the worker process was killed by {name}{hint}", signal=name)

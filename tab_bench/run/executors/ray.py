@@ -1,0 +1,212 @@
+"""Jobs on a Ray cluster. Ray places them; on each node they run in the same workers as on one machine."""
+
+import logging
+import math
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from tab_bench import __version__
+from tab_bench.errors import InputError
+from tab_bench.fileio.atomic import write_file
+from tab_bench.machine import usable_cores, usable_memory, visible_gpus
+from tab_bench.run.executors import ray_node
+from tab_bench.run.executors.base import Capacity, Needs, check_sendable, obstacle_among
+from tab_bench.run.executors.process import Order
+from tab_bench.run.failures import Cause
+from tab_bench.run.jobs import Ending, Job, StoreError
+from tab_bench.run.kinds.base import JobKind
+from tab_bench.run.leases import note_place
+from tab_bench.run.runners import Runner
+from tab_models.errors import missing_extra
+
+_NODES_SECONDS = 2  # between looks at the cluster
+_ANSWER_SECONDS = 120
+_OBJECT_STORE_BYTES = 100 << 20  # of a local cluster; only jobs and their endings pass through it
+
+
+class RayExecutor:
+    """`address` is what `ray.init` takes: `auto`, `local` or an address. A connection that is open already is used."""
+
+    def __init__(self, address: str = "auto") -> None:
+        self._address = address
+
+    def check(self, kind: JobKind) -> None:
+        check_sendable(kind)
+
+    def survey(self) -> "_Cluster":
+        with self._connection() as ray:
+            return _Cluster(ray)
+
+    @contextmanager
+    def open(self, runner: Runner, modules: Mapping[str, bytes]) -> Iterator["_RayPool"]:
+        with self._connection() as ray:
+            _check_nodes(ray, runner)
+            shipment = ray_node.Shipment(runner.id, str(runner.file), dict(modules), _own_import_path(), os.getcwd())
+            with closing(_RayPool(ray, ray.put(shipment))) as pool:
+                yield pool
+
+    @contextmanager
+    def _connection(self) -> Iterator[Any]:
+        try:
+            import ray
+        except ModuleNotFoundError:
+            raise missing_extra("running on a Ray cluster", "ray") from None
+        with ExitStack() as stack:
+            if not ray.is_initialized():
+                stack.callback(ray.shutdown)
+                _connect(ray, self._address)
+            yield ray
+
+
+class _Cluster:
+    def __init__(self, ray: Any) -> None:
+        self._ray = ray
+        self._look_at_nodes()
+
+    def obstacle(self, needs: Needs) -> Cause | None:
+        return obstacle_among(self._nodes, needs, "the cluster's nodes have")
+
+    def parallelism(self, needs: Needs) -> int:
+        return max(1, sum(node.parallelism(needs) for node in self._nodes if node.could_run(needs)))
+
+    def _look_at_nodes(self) -> None:
+        resources = [node["Resources"] for node in _working_nodes(self._ray)]
+        self._nodes = [Capacity(int(own["CPU"]), own.get("memory", 0), int(own.get("GPU", 0))) for own in resources]
+        self._looked = time.monotonic()
+
+
+class _RayPool(_Cluster):
+    def __init__(self, ray: Any, shipment: Any) -> None:
+        super().__init__(ray)
+        self._shipment = shipment
+        self._remote = ray.remote(max_retries=0)(ray_node.run_order)  # the driver retries, and keeps the record
+        self._running: dict[Any, tuple[Job, Needs, float]] = {}
+
+    def has_room(self, needs: Needs) -> bool:
+        """Ray gets one job more than it can start, so that no core waits for us and an autoscaler sees demand."""
+        used = [own for _, own, _ in self._running.values()]
+        return (
+            any(node.could_run(needs) for node in self._nodes)
+            and sum(own.threads for own in used) <= sum(node.cores for node in self._nodes)
+            and (not needs.gpu or sum(own.gpu for own in used) <= sum(node.n_gpus for node in self._nodes))
+        )
+
+    def submit(self, job: Job, needs: Needs, lease: str | None) -> None:
+        # Ray keeps a queue for each distinct request, so sizes are rounded up to a few.
+        n_bytes = min(2 ** (math.ceil(2 * math.log2(max(needs.n_bytes, 1e8))) / 2), self._most_bytes(needs))
+        if lease:
+            note_place(lease, None, None)
+        remote = self._remote.options(
+            num_cpus=needs.threads,
+            num_gpus=math.floor(needs.gpu * 100) / 100,
+            memory=int(n_bytes),
+            name=job.key.relative(),
+        )
+        reference = remote.remote(self._shipment, Order.of(job), bool(needs.gpu), lease)
+        self._running[reference] = job, needs._replace(measured_bytes=int(n_bytes)), time.monotonic()
+
+    def wait(self, seconds: float) -> list[tuple[Job, Ending]]:
+        ready = []
+        if self._running:
+            ready, _ = self._ray.wait(list(self._running), timeout=seconds)
+        else:
+            time.sleep(seconds)
+        endings = {reference: self._ending(reference) for reference in ready}
+        if time.monotonic() - self._looked > _NODES_SECONDS:
+            self._look_at_nodes()
+            for reference, (_, needs, _) in self._running.items():
+                if reference not in endings and (cause := self.obstacle(needs)):  # Ray would let it wait for ever
+                    self._ray.cancel(reference, force=True)
+                    endings[reference] = Ending(cause, 0, is_disturbed=True)
+        return [(self._running.pop(reference)[0], ending) for reference, ending in endings.items()]
+
+    def close(self) -> None:
+        for reference in self._running:
+            self._ray.cancel(reference, force=True)
+        if self._running:
+            self._ray.wait(list(self._running), num_returns=len(self._running), timeout=5)
+
+    def _ending(self, reference: Any) -> Ending:
+        errors = self._ray.exceptions
+        try:
+            answer = self._ray.get(reference)
+        except errors.RayTaskError as error:
+            return Ending(Cause("error", f"the Ray task failed: {error.cause!r}"[:500], str(error)), 0)
+        except errors.RayError as error:
+            is_memory = isinstance(error, errors.OutOfMemoryError)
+            what = "Ray ended it, since its node ran out of memory" if is_memory else "its node or Ray worker was lost"
+            seconds = time.monotonic() - self._running[reference][2]
+            return Ending(Cause("memory" if is_memory else "crash", what, str(error)), seconds, is_disturbed=True)
+        if isinstance(answer, StoreError | InputError):
+            raise answer
+        return answer
+
+    def _most_bytes(self, needs: Needs) -> float:
+        return max(node.n_bytes for node in self._nodes if node.could_run(needs))
+
+
+def _working_nodes(ray: Any) -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
+
+
+def _connect(ray: Any, address: str) -> None:
+    options: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+    if address == "local":  # Ray would count the whole machine, whatever Slurm has allotted
+        options |= {"num_cpus": usable_cores(), "num_gpus": len(visible_gpus()), "_memory": int(0.9 * usable_memory())}
+        options |= {"object_store_memory": _OBJECT_STORE_BYTES, "include_dashboard": False}
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        if address not in ("auto", "local"):  # Ray would try a wrong address for minutes
+            parts = urlsplit(address if "://" in address else f"//{address}")
+            if not parts.port:
+                raise ValueError("give auto, local or HOST:PORT")
+            socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+        ray.init(address, **options)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"cannot connect to Ray at {address!r}: {error}") from error
+    finally:
+        if threading.current_thread() is threading.main_thread() and on_terminate is not None:
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray's own would end us before the summaries
+
+
+def _check_nodes(ray: Any, runner: Runner) -> None:
+    """Have each node look for files that we have just written, and name its version."""
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    paths, nodes, probe = runner.paths, _working_nodes(ray), ray.remote(num_cpus=0, max_retries=0)(ray_node.probe)
+    write_file(token := paths.results() / f".seen.{runner.id[:12]}", b"")
+    try:
+        answers = [
+            probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+                [str(runner.file), str(token)], str(paths.tasks())
+            )
+            for node in nodes
+        ]
+        for node, answer in zip(nodes, answers, strict=True):
+            try:
+                version = ray.get(answer, timeout=_ANSWER_SECONDS)
+            except ray.exceptions.RayTaskError as error:
+                version = f"not installed ({str(error.cause).strip().splitlines()[-1]})"
+            except ray.exceptions.RayError:  # a node that has just died gets no job either
+                continue
+            if version is None:
+                raise ray_node.unseen_store(node["NodeManagerHostname"], str(paths.base()))
+            if version != __version__:
+                raise InputError(f"tab_bench is {__version__} here, but {version} on {node['NodeManagerHostname']}.")
+    finally:
+        token.unlink(missing_ok=True)
+
+
+def _own_import_path() -> list[str]:
+    """Return the entries of `sys.path` that are not the installation's, since each node has its own."""
+    entries = (os.path.abspath(entry) for entry in sys.path)
+    return [entry for entry in entries if not entry.startswith((sys.prefix + os.sep, sys.base_prefix + os.sep))]

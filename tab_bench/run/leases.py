@@ -1,0 +1,94 @@
+"""Leases keep runners from repeating each other's jobs. They only save work: no result's correctness rests on them.
+
+A lease is a folder that holds one file, named after its runner. Renaming onto a folder works only if that is empty, so
+one claim wins. To take over, a runner first removes the dead holder's file by its name, which can harm no later lease.
+"""
+
+import errno
+import json
+import os
+import shutil
+import time
+from contextlib import suppress
+from typing import Any
+
+from tab_bench.data.paths import Paths
+from tab_bench.fileio.packed import digest
+from tab_bench.run.keys import ResultKey
+from tab_bench.run.runners import Runner, live_runner, live_runners
+
+
+class Leases:
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._folder = runner, str(runner.paths.leases())
+        self._staged = f"{self._folder}/.{runner.id}"
+        self._held: dict[ResultKey, str] = {}
+
+    def claim(self, key: ResultKey) -> str | None:
+        """Return the lease's file, or None if a live runner has it."""
+        if key not in self._held:
+            lease, own = self._path(key), self._runner.id
+            os.makedirs(self._staged, exist_ok=True)
+            with open(f"{self._staged}/{own}", "w") as file:
+                place = {"host": self._runner.info.host, "gpu": None, "started": time.time()}
+                file.write(json.dumps({"alg": key.series.alg, **key.to_dict(), **place}))
+            if not (self._rename(lease) or (self.is_free(key) and self._rename(lease))):
+                return None
+            self._held[key] = f"{lease}/{own}"
+        return self._held[key]
+
+    def is_free(self, key: ResultKey) -> bool:
+        """Tell whether no live runner has the lease, and end that of a dead one."""
+        lease = self._path(key)
+        with suppress(FileNotFoundError):
+            for holder in os.listdir(lease):
+                if live_runner(self._runner.paths, holder, self._runner.clock()):
+                    return False
+                os.unlink(f"{lease}/{holder}")
+        return True
+
+    def release(self, key: ResultKey) -> None:
+        if file := self._held.pop(key, None):
+            with suppress(OSError):  # another runner has taken it over
+                os.unlink(file)
+                os.rmdir(os.path.dirname(file))
+
+    def close(self) -> None:
+        for key in list(self._held):
+            self.release(key)
+        shutil.rmtree(self._staged, ignore_errors=True)
+
+    def _path(self, key: ResultKey) -> str:
+        return f"{self._folder}/{digest(key.relative().encode())}"
+
+    def _rename(self, lease: str) -> bool:
+        try:
+            os.rename(self._staged, lease)
+        except OSError as error:
+            if os.path.exists(f"{lease}/{self._runner.id}"):  # NFS may report a rename that worked as failed
+                return True
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            return False
+        return True
+
+
+def note_place(lease: str, host: str | None, gpu: str | None) -> None:
+    """Say in a lease's file where its job runs from now on."""
+    with suppress(OSError, ValueError), open(lease, "r+") as file:
+        content = json.load(file) | {"host": host, "gpu": gpu, "started": time.time()}
+        file.seek(0)
+        file.write(json.dumps(content))
+        file.truncate()
+
+
+def running_jobs(paths: Paths) -> list[dict[str, Any]]:
+    """Describe the jobs that live runners hold, the oldest first."""
+    runners, jobs = live_runners(paths), []
+    for lease in paths.leases().glob("[!.]*") if runners else ():
+        with suppress(OSError, ValueError, KeyError):  # it has just ended, or is being written
+            for file in lease.iterdir():
+                job = json.loads(file.read_bytes())
+                seconds = max(0, time.time() - job.pop("started"))
+                jobs.append({**job, "seconds": seconds, "runner": str(runners[file.name])})
+    return sorted(jobs, key=lambda job: -job["seconds"])

@@ -1,0 +1,113 @@
+"""Who is running on a store. Each runner keeps a file there, and touches it as its heartbeat."""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from tab_bench.data.paths import Paths
+from tab_bench.errors import ConfigDriftError, InputError
+from tab_bench.fileio.atomic import write_file
+
+HEARTBEAT_SECONDS = 10
+DEAD_AFTER_SECONDS = 120
+
+
+class RunnerInfo(NamedTuple):
+    host: str
+    pid: int
+    born: float  # tells the process from a later one with its id
+    namespace: str  # processes that share it can see each other
+    algs: Mapping[str, str]  # each one's fingerprint
+
+    def __str__(self) -> str:
+        return f"process {self.pid} on {self.host}"
+
+
+class Runner:
+    """This process as a runner, while the `with` block lasts."""
+
+    def __init__(self, paths: Paths, algs: Mapping[str, str]) -> None:
+        self.paths, self.id = paths, os.urandom(8).hex()
+        self.file = paths.runners() / self.id
+        self.info = RunnerInfo(os.uname().nodename, os.getpid(), _birth(os.getpid()) or 0, _namespace(), algs)
+        self._stopped = threading.Event()
+        self._heart = threading.Thread(target=self._beat, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._write()
+        # Of two that start at once, at least one sees the other, since each writes before it looks.
+        for other in live_runners(self.paths, self.clock()).values():
+            for name, fingerprint in self.info.algs.items():
+                if other.algs.get(name, fingerprint) != fingerprint:
+                    self.file.unlink()
+                    raise ConfigDriftError(f"{name} is being run with other parameters, or changed, by {other}.")
+        self._heart.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+        self._heart.join()
+        with suppress(OSError):
+            self.file.unlink()
+
+    def clock(self) -> float:
+        """Return the time of our last heartbeat. It comes from the file server, as the others' do."""
+        with suppress(FileNotFoundError):
+            return self.file.stat().st_mtime
+        self._write()  # we were taken for dead
+        return self.file.stat().st_mtime
+
+    def _write(self) -> None:
+        write_file(self.file, json.dumps(self.info._asdict()).encode())
+
+    def _beat(self) -> None:
+        while not self._stopped.wait(HEARTBEAT_SECONDS):
+            with suppress(OSError):  # a store that cannot be written stops the run at its next result
+                self.clock()
+                os.utime(self.file)
+
+
+def live_runner(paths: Paths, runner_id: str, now: float) -> RunnerInfo | None:
+    try:
+        with open(paths.runners() / runner_id, "rb") as file:  # opening makes NFS fetch the time anew
+            info, beat = RunnerInfo(**json.load(file)), os.fstat(file.fileno()).st_mtime
+        if info.namespace == _namespace() and _birth(info.pid) != info.born:
+            return None
+    except (OSError, ValueError, TypeError):
+        return None
+    return info if now - beat < DEAD_AFTER_SECONDS else None
+
+
+def live_runners(paths: Paths, now: float | None = None) -> dict[str, RunnerInfo]:
+    found = {path.name: live_runner(paths, path.name, now or time.time()) for path in paths.runners().glob("[!.]*")}
+    return {runner_id: info for runner_id, info in found.items() if info}
+
+
+def require_idle(paths: Paths, *algs: str) -> None:
+    for info in live_runners(paths).values():
+        for alg in info.algs.keys() & algs:
+            raise InputError(f"{alg} is in use by {info}. Wait for that, or stop it.")
+
+
+def _birth(pid: int) -> float | None:
+    """Return when a process started, after the boot, or None if it has ended."""
+    import psutil
+
+    with suppress(psutil.Error):
+        if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            return round(process.create_time() - psutil.boot_time(), 2)
+    return None
+
+
+@cache
+def _namespace() -> str:
+    """Containers may share a host's name and not its processes."""
+    with suppress(OSError):
+        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
+    return os.uname().nodename

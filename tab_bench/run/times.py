@@ -1,0 +1,115 @@
+"""Measuring fit and predict times, one job at a time. Those of a run are not comparable: its jobs share the machine."""
+
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import psutil
+
+from tab_bench.data.common import check_name
+from tab_bench.data.paths import RECORD_FILE, TIMES_FILE, Paths
+from tab_bench.errors import ConfigDriftError, DamagedFileError, InputError, about, warn
+from tab_bench.fileio.reading import reading, stamp
+from tab_bench.fileio.yaml_files import read_yaml
+from tab_bench.run.alg_folder import identity_differences
+from tab_bench.run.algs import Algorithm, Request
+from tab_bench.run.costs import Costs
+from tab_bench.run.drift import origin_differences
+from tab_bench.run.executors.base import Needs, Pool
+from tab_bench.run.executors.local import LocalExecutor
+from tab_bench.run.failures import Cause, Failure
+from tab_bench.run.jobs import Job
+from tab_bench.run.keys import Series
+from tab_bench.run.kinds.tabular import Fitting
+from tab_bench.run.kinds.timing import Timing
+from tab_bench.run.origin import Origin, algorithm_fingerprint
+from tab_bench.run.progress import Progress
+from tab_bench.run.runners import Runner, live_runners
+
+_BUSY_CORES = 0.5
+
+
+@dataclass
+class TimesReport:
+    done: int = 0
+    times: list[dict[str, Any]] = field(default_factory=list)  # those measured earlier too
+    failed: list[Failure] = field(default_factory=list)
+
+
+def measure_times(paths: Paths, requests: Iterable[Request], rerun: bool) -> TimesReport:
+    """Measure what has no times from the same parameters, source, rows and threads."""
+    executor, report, costs = LocalExecutor(1), TimesReport(), Costs(paths)
+    all_jobs = [job for request in requests for job in _jobs(paths, request, executor)]
+    if jobs := [job for job in all_jobs if rerun or not _is_measured(job)]:
+        algs = {job.recipe.series.alg: algorithm_fingerprint(job.recipe.record["algorithm"]) for job in jobs}
+        with Runner(paths, algs) as runner, executor.open(runner, {}) as pool:
+            _require_solitude(runner)
+            if (busy := sum(psutil.cpu_percent(0.5, percpu=True)) / 100) > _BUSY_CORES:
+                warn(f"other programs keep {busy:.1f} cores of this machine busy, so the times may be too long.")
+            with closing(Progress(len(jobs), True)) as progress:
+                for n_ended, job in enumerate(jobs, 1):
+                    _require_solitude(runner)
+                    if cause := _run_alone(pool, job, costs.needs(job.recipe)):
+                        report.failed.append(Failure(job.key, cause, None, False))
+                    progress.show(n_ended, len(report.failed), lambda: None)
+    report.done, failed = len(jobs) - len(report.failed), {failure.key for failure in report.failed}
+    report.times = [_read_times(job) for job in all_jobs if job.key not in failed]
+    return report
+
+
+def _jobs(paths: Paths, request: Request, executor: LocalExecutor) -> Sequence[Job]:
+    name, config = check_name("an algorithm", request.name), replace(request.config, n_cv=1, n_refit=0)
+    with about(name):
+        algorithm = Algorithm.resolve(request.wrapper)
+        if not isinstance(algorithm.kind, Fitting):
+            warn(f"{name}: left out, since it fits no model.")
+            return []
+        algorithm = replace(algorithm, kind=(kind := Timing(algorithm.kind.model, algorithm.kind.on_gpu)))
+        executor.check(kind)
+        if changes := identity_differences(paths, name, algorithm.identity):
+            raise ConfigDriftError(f"{name} is stored with other parameters ({', '.join(changes)}). Use another name.")
+        jobs = []
+        for info in kind.usable_tasks(paths, name, request.infos, config):
+            series, setup = Series(name, info.task_desc, 1, config.split_type), kind.setup(paths, info, config)
+            job = Job(
+                algorithm.recipe(series, paths, info, setup, info.data_identity(paths), config, request.limits), 0
+            )
+            jobs.append(job._replace(old_result=stamp(kind.folder(job))))
+        return jobs
+
+
+def _is_measured(job: Job) -> bool:
+    recipe, path = job.recipe, job.recipe.kind.folder(job) / RECORD_FILE
+    with suppress(DamagedFileError), reading(path):
+        _read_times(job)
+        record = json.loads(path.read_bytes())
+        is_alike = (record["source_hash"], record["threads"]) == (recipe.record["source_hash"], recipe.limits.threads)
+        return is_alike and not origin_differences(Origin.from_record(record), recipe.record)
+    return False
+
+
+def _read_times(job: Job) -> dict[str, Any]:
+    recipe = job.recipe
+    with reading(path := recipe.kind.folder(job) / TIMES_FILE):
+        stored = read_yaml(path)
+        times = {name: float(stored[name]) for name in ("fit_time", "predict_time")}
+    return {"alg": recipe.series.alg, "task": str(recipe.series.task), "device": recipe.kind.device, **times}
+
+
+def _require_solitude(runner: Runner) -> None:
+    for runner_id, other in live_runners(runner.paths, runner.clock()).items():
+        if runner_id != runner.id and other.host == runner.info.host:
+            raise InputError(f"times need a machine of their own, but {other} is running jobs. Wait for that.")
+
+
+def _run_alone(pool: Pool, job: Job, needs: Needs) -> Cause | None:
+    if cause := pool.obstacle(needs):
+        return cause
+    pool.submit(job, needs, None)
+    while not (endings := pool.wait(0.5)):
+        pass
+    if (ending := endings[0][1]).is_disturbed:  # by what earlier jobs left in its worker, which has gone now
+        return _run_alone(pool, job, needs)
+    return ending.cause and replace(ending.cause, seconds=ending.seconds, peak_bytes=ending.peak_bytes)
