@@ -23,6 +23,7 @@ import tab_bench
 
 SHARED = Path(__file__).absolute().parents[2] / "shared"
 PEER_SCRIPT = SHARED / "peers/pytabkit_sweep.py"
+OFFLINE = SHARED / "tools/loopback-only"
 REPEATS = 3
 SPEC = """
 algs:
@@ -31,25 +32,15 @@ algs:
 """
 
 
-def ours(n_tasks: int, n_splits: int, dummy: str = "constant") -> tuple[float, float]:
+def ours(n_tasks: int, n_splits: int, dummy: str = "constant", on_ray: bool = False) -> tuple[float, float]:
     """Return the seconds, and the peak PSS of the process tree in MB."""
     task_arrays = runpy.run_path(str(PEER_SCRIPT))["task_arrays"]
     with tempfile.TemporaryDirectory() as store:
         for i in range(n_tasks):
             tab_bench.import_table(*task_arrays(i, 1000), name=f"t{i:03d}", store=store)
         (spec := Path(store, "spec.yaml")).write_text(SPEC % dummy)
-        command: Command = [
-            TAB_BENCH,
-            "run",
-            spec,
-            "--store",
-            store,
-            "--splits",
-            str(n_splits),
-            "--workers",
-            "2",
-            "--json",
-        ]
+        command: Command = [TAB_BENCH, "run", spec, "--store", store, "--splits", str(n_splits), "--json"]
+        command = [OFFLINE, *command, "--ray", "local"] if on_ray else [*command, "--workers", "2"]
         start, peak = time.perf_counter(), 0
         runner = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         while True:
@@ -82,13 +73,15 @@ for _ in range(REPEATS):
     runs["bare 400"].append(theirs([sys.executable], ["bare"], 20, 10))
     runs["ours 400"].append(ours(20, 10))
     runs["estimator 400"].append(ours(20, 10, "sklearn.dummy:DummyClassifier"))
+    runs["ray 400"].append(ours(20, 10, on_ray=True))
     if peer:
-        runs["pytabkit 100"].append(theirs([SHARED / "tools/loopback-only", peer], ["make", "runner"], 10, 5))
+        runs["pytabkit 100"].append(theirs([OFFLINE, peer], ["make", "runner"], 10, 5))
         runs["ours 100"].append(ours(10, 5))
 seconds, megabytes = ({name: statistics.median(run[i] for run in own) for name, own in runs.items()} for i in (0, 1))
 rows = [
     ("400 jobs, against the bare fits", seconds["ours 400"], seconds["bare 400"], "s", 1.5),
     ("the same, with sklearn's DummyClassifier", seconds["estimator 400"], seconds["bare 400"], "s", 1.5),
+    ("400 jobs on Ray, with its start", seconds["ray 400"], seconds["bare 400"], "s", None),
 ]
 if peer:
     rows.append(("100 jobs, against pytabkit", seconds["ours 100"], seconds["pytabkit 100"], "s", 1 / 8))

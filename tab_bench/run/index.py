@@ -149,6 +149,7 @@ class ResultIndex:
     ) -> SeriesResults:
         entries, folder, results = self._cache(series.alg).series, root + name, {}
         files = tuple(file for file in _RESULT_FILES if any(os.path.exists(f"{folder}/{s}{file}") for s in splits))
+        files = files or _RESULT_FILES  # or the stamp of an empty series would never change
         stamps = [_stamp(descriptor, splits, own) for own in (files, _RESULT_FILES[:1])]  # before any is read
         is_whole = True
         for split in (int(split) for split in splits if split == str(int(split))):

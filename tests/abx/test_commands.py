@@ -175,7 +175,7 @@ def test_scoring_needs_no_torch_and_no_folder_to_write_to(bench):
     done = bench.cli(*SCORE, "--no-interval", env={"PYTHONPATH": ".", "NUMBA_CACHE_DIR": "data.item/cache"})
     assert done.stdout == bench.cli(*SCORE, "--no-interval").stdout
     assert done.stderr.count("Compiling ABX kernels") == 1
-    assert "cannot be written" in done.stderr
+    assert "every run compiles" in done.stderr
     assert "[nn]" in bench.refused(*SCORE, "--device", "cuda", env={"PYTHONPATH": "."})
 
 

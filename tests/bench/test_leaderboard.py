@@ -181,6 +181,11 @@ def test_the_cache_never_hides_a_change(bench):
     assert cache.exists()
     assert tab_bench.leaderboard(bench.store).to_dict() == first.to_dict()
     assert snapshot(bench.store) == before
+    content = bytearray(cache.read_bytes())
+    content[-200] ^= 1
+    cache.write_bytes(content)
+    assert tab_bench.leaderboard(bench.store).to_dict() == first.to_dict()
+    assert cache.read_bytes() != content
 
     path = bench.result("c") / "metrics.yaml"
     metrics = yaml.safe_load(path.read_text())
@@ -193,11 +198,15 @@ def test_the_cache_never_hides_a_change(bench):
     assert tab_bench.leaderboard(bench.store).n_cells == 209
     (bench.result("c", split=6) / "y_preds_cv.npz").write_bytes(b"")
     assert tab_bench.leaderboard(bench.store).n_cells == 208
-    content = bytearray(cache.read_bytes())
-    content[-200] ^= 1
-    cache.write_bytes(content)
-    assert tab_bench.leaderboard(bench.store).n_cells == 208
-    assert cache.read_bytes() != content
+
+
+def test_the_cache_does_not_hide_the_first_results_of_a_series(bench):
+    bench.add(), bench.add("u")
+    bench.run("c", "constant", tasks="t", config=RunConfig(210))
+    bench.result("c", "u").parent.mkdir(parents=True)  # as a killed job leaves it
+    assert tab_bench.leaderboard(bench.store).n_cells == 210
+    bench.run("c", "constant", tasks="u")
+    assert tab_bench.leaderboard(bench.store).n_cells == 212
 
 
 def test_export_has_every_value_and_no_formula(bench):

@@ -39,7 +39,7 @@ def sound(bench):
 def test_a_sound_store_passes(sound):
     sound.run("b", "knn", config=RunConfig(2, 3, 2, trainval_fraction=0.6, save_y_pred=True, y_pred_format="msgpack"))
     sound.run("c", "constant", config=RunConfig(1))
-    assert sound.json("verify") == {"checked": 5, "recomputed": 4, "problems": [], "notes": []}
+    assert sound.json("verify") == {"checked": 5, "recomputed": 4, "problems": [], "notes": [], "fixed": []}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
-"""The small parent of each worker, which sees to it that nothing outlives the worker or its runner.
+"""The small parents of each worker, which see to it that nothing outlives the worker or its runner.
 
 A thread of the worker could not: a model may hold the interpreter's lock for hours, or crash and leave its children.
+There are two, so that one is left to clean up if the other is killed, as Ray does to its tasks' children.
 """
 
 import ctypes
@@ -16,13 +17,14 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 def fork_worker(lifeline: int, channel: int) -> None:
-    """Return in a child. This process stays behind, and ends in the way that the child does."""
+    """Return in a grandchild. This process stays behind, and ends in the way that the grandchild does."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come to us, even those that have left the process group
-    keeper = os.getpid()
-    if worker := os.fork():
-        os.close(channel)
-        _keep(worker, lifeline)
+    for watched in (None, lifeline):
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come to us, even those that have left the process group
+        keeper = os.getpid()
+        if child := os.fork():
+            os.close(channel)
+            _keep(child, watched)
     os.close(lifeline)
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != keeper:
@@ -31,16 +33,17 @@ def fork_worker(lifeline: int, channel: int) -> None:
         file.write("500")  # short of memory, the system should end a job and not the runner
 
 
-def _keep(worker: int, lifeline: int) -> NoReturn:
+def _keep(worker: int, lifeline: int | None) -> NoReturn:
     is_abandoned = threading.Event()
 
-    def end_with_runner() -> None:
+    def end_with_runner(lifeline: int) -> None:
         os.read(lifeline, 1)  # nothing is ever written, so this returns when the runner's end closes
         is_abandoned.set()
         with suppress(ProcessLookupError):
             os.kill(worker, signal.SIGKILL)
 
-    threading.Thread(target=end_with_runner, daemon=True).start()
+    if lifeline is not None:
+        threading.Thread(target=end_with_runner, args=[lifeline], daemon=True).start()
     while (ended := os.wait())[0] != worker:
         pass
     _end_orphans()

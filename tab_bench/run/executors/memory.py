@@ -21,8 +21,8 @@ def own_bytes(pid: int | str = "self") -> int:
 
 
 def tree_bytes(keeper: int, limit: float) -> int:
-    """Return the memory of all processes below `keeper`."""
-    pids = list(_children().get(keeper, ()))
+    """Return the memory of all processes below a worker's two keepers."""
+    pids = [pid for inner in _children().get(keeper, ()) for pid in _children().get(inner, ())]
     for pid in pids:
         pids += _children().get(pid, ())
     if sys.platform != "linux":

@@ -1,8 +1,10 @@
 """A warm worker process, seen from outside. A job that dies, hangs or swells takes only its own worker with it."""
 
+import fcntl
 import math
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -10,7 +12,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from multiprocessing.connection import Pipe
+from multiprocessing.connection import Pipe, wait
 from typing import NamedTuple
 
 import cloudpickle
@@ -50,10 +52,10 @@ class Worker:
         self.gpu, self.used_bytes, self._threads = gpu, 0, threads
         self._is_stopped = False
         self._first: tuple[frozenset[str], int] | None = None  # its first job's libraries, and the memory with those
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (closed by stop)
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed by stop)
+        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # so that writing goes on at the start once it is emptied
         self.channel, their_channel = Pipe()
-        their_lifeline, lifeline = os.pipe()
-        self._lifeline = os.fdopen(lifeline, "wb")
+        self._lifeline, their_lifeline = socket.socketpair()
         environment = {
             **os.environ,
             **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
@@ -61,7 +63,7 @@ class Worker:
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, import_path)),
             "PYTHONHASHSEED": "0",
         }
-        descriptors = (their_channel.fileno(), their_lifeline)
+        descriptors = (their_channel.fileno(), their_lifeline.fileno())
         self._process = subprocess.Popen(
             [sys.executable, "-u", "-P", "-B", "-m", worker.__name__, *map(str, descriptors)],
             stdin=subprocess.DEVNULL,
@@ -73,7 +75,7 @@ class Worker:
             start_new_session=True,  # Ctrl-C reaches the runner alone
         )
         their_channel.close()
-        os.close(their_lifeline)
+        their_lifeline.close()
 
     def is_alive(self) -> bool:
         return not self._is_stopped and self._process.poll() is None
@@ -114,16 +116,18 @@ class Worker:
 
     def dismiss(self) -> None:
         """Make the keeper end the process tree, without waiting for that."""
-        self._lifeline.close()
+        with suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
 
     def stop(self) -> None:
         if not self._is_stopped:
             self._is_stopped = True
             self.dismiss()
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_STOP_SECONDS)
-            with suppress(ProcessLookupError, PermissionError):  # in case the keeper itself was killed
+            wait([self._lifeline], _STOP_SECONDS)  # its other end closes with the last keeper
+            with suppress(ProcessLookupError, PermissionError):  # in case both were killed
                 os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+            self._lifeline.close()
             self.channel.close()
             self._log.close()
 

@@ -61,6 +61,9 @@ class RayExecutor:
             raise missing_extra("running on a Ray cluster", "ray") from None
         with ExitStack() as stack:
             if not ray.is_initialized():
+                if self._address == "local" and not _has_token():  # Ray would write one into the home folder
+                    os.environ["RAY_AUTH_TOKEN"] = os.urandom(32).hex()
+                    stack.callback(os.environ.pop, "RAY_AUTH_TOKEN")
                 stack.callback(ray.shutdown)
                 _connect(ray, self._address)
             yield ray
@@ -157,6 +160,11 @@ def _working_nodes(ray: Any) -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
 
 
+def _has_token() -> bool:
+    is_named = any(map(os.environ.get, ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")))
+    return is_named or os.path.exists(os.path.expanduser("~/.ray/auth_token"))
+
+
 def _connect(ray: Any, address: str) -> None:
     options: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
     if address == "local":  # Ray would count the whole machine, whatever Slurm has allotted
@@ -171,7 +179,7 @@ def _connect(ray: Any, address: str) -> None:
                 raise ValueError("give auto, local or HOST:PORT")
             socket.create_connection((parts.hostname, parts.port), timeout=10).close()
         ray.init(address, **options)
-    except (OSError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot connect to Ray at {address!r}: {error}") from error
     finally:
         if threading.current_thread() is threading.main_thread() and on_terminate is not None:

@@ -1,0 +1,201 @@
+"""The contract that the local and the Ray executor both keep, and what only a cluster can go through."""
+
+import signal
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from helpers import Bench
+from ray_cluster import Cluster
+from run_helpers import (
+    CAN_MOUNT,
+    MODELS,
+    copy_of,
+    metrics,
+    needs_mounts,
+    note,
+    noted_are_gone,
+    notes,
+    spec,
+    start_run,
+    wait_until,
+)
+
+on_ray = pytest.mark.xdist_group("ray")  # one cluster serves them all
+FAMILY = note("os.getpid(), subprocess.Popen(['sleep', '600'], start_new_session=True).pid")
+
+
+class Place(NamedTuple):
+    bench: Bench
+    flags: list[str]
+    env: dict[str, str]
+
+    def run(self, *args, code=0):
+        return self.bench.json("run", *args, *self.flags, env=self.env, code=code)
+
+    def start(self, *args):
+        return start_run(self.bench, *args, *self.flags, env=self.env)
+
+
+@pytest.fixture(scope="session")
+def nodes(tmp_path_factory):
+    pytest.importorskip("ray")
+    yield (cluster := Cluster(tmp_path_factory.mktemp("private") if CAN_MOUNT else None))
+    cluster.close()
+
+
+@pytest.fixture
+def cluster(nodes):
+    return nodes.complete()
+
+
+@pytest.fixture
+def ray(bench, cluster):
+    bench.add()
+    return Place(bench, ["--ray", cluster.address], cluster.env)
+
+
+@pytest.fixture(params=["local", pytest.param("ray", marks=on_ray)])
+def place(request, bench):
+    if request.param == "ray":
+        return request.getfixturevalue("ray")
+    bench.add()
+    return Place(bench, [], {"CUDA_VISIBLE_DEVICES": "0,1"})
+
+
+def test_results_equal_those_of_a_run_in_one_process(place):
+    bench, calm = place.bench, copy_of(place.bench, "calm")
+    calm.cli("run", spec(calm, 4, noise=""), "--algs", "noise", "l=linear", "--workers", "0")
+    path = spec(bench, 4, noise="")
+    assert place.run(path, "--algs", "noise", "l=linear") == {"done": 8, "skipped": 0, "failed": []}
+    assert metrics(bench) == metrics(calm)
+    assert bench.json("verify") == calm.json("verify")
+    assert place.run(path, "--splits", "5", "--dry-run")["expected_seconds"] > 0
+
+
+def test_each_failure_is_recorded_with_its_cause_and_the_others_finish(place):
+    codes = {
+        "raises": "print('last words'); 1 / 0",
+        "exits": "sys.exit(3)",
+        "orphans": f"{FAMILY}; os.fork() and os._exit(7); time.sleep(600)",
+        "segfault": "ctypes.string_at(0)",
+        "killed": "os.kill(os.getpid(), signal.SIGKILL)",
+        "once": "(flag := ctx.scratch / 'tried').exists() or (flag.touch(), os.abort())",
+        "fine": "",
+    }
+    bench, report = place.bench, place.run(spec(place.bench, 1, **codes), code=1)
+    assert report["done"] == 2
+    assert report["failed"] == bench.json("status")["failed"]
+    failed = {failure["alg"]: failure for failure in report["failed"]}
+    assert {alg: (f["kind"], f["message"].split(",")[0], f["signal"], f["attempts"]) for alg, f in failed.items()} == {
+        "raises": ("error", "ZeroDivisionError: division by zero", None, 1),
+        "exits": ("error", "SystemExit: 3", None, 1),
+        "orphans": ("crash", "the worker process exited with code 7", None, 2),
+        "segfault": ("crash", "the worker process was killed by SIGSEGV", "SIGSEGV", 2),
+        "killed": ("crash", "the worker process was killed by SIGKILL", "SIGKILL", 2),
+    }
+    assert all(failure["peak_bytes"] > 1e6 for failure in failed.values())
+    assert (failed["raises"]["log"], 'models.py", line' in failed["raises"]["traceback"]) == ("last words\n", True)
+    assert "string_at" in failed["segfault"]["log"]
+    assert [attempt["kind"] for attempt in bench.record("once")["earlier_attempts"]] == ["crash"]
+    assert not list(bench.store.glob("results/once/**/.*"))
+    assert len(notes(bench)) == 2 and noted_are_gone(bench)
+    assert sorted(bench.json("leaderboard")["incomplete"]) == sorted(failed)
+
+
+def test_limits_end_the_whole_process_tree_and_a_higher_limit_tries_only_that_again(place):
+    codes = {
+        "slow": f"{FAMILY}; time.sleep(4)",
+        "hog": "block = np.ones(75_000_000); time.sleep(600)",
+        "brood": "os.fork(); block = np.ones(35_000_000); time.sleep(600)",
+        "fine": "",
+    }
+    bench, path = place.bench, spec(place.bench, 1, "limits: {memory: 500MB}", **codes)
+    assert place.run(path, "--algs", "slow", "--time-limit", "1s", code=1)["failed"][0]["kind"] == "timeout"
+    assert notes(bench) and noted_are_gone(bench)
+    report = place.run(path, "--time-limit", "2m", code=1)
+    assert report["done"] == 2
+    assert [(f["alg"], f["kind"], f["peak_bytes"] > 500e6) for f in report["failed"]] == [
+        ("brood", "memory", True),
+        ("hog", "memory", True),
+    ]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_keeps_its_work_and_its_checkpoint_and_leaves_no_process(place, stop):
+    # The second model holds the interpreter's lock, as a C library may.
+    hang = f"(mark.touch(), {FAMILY}, ctypes.PyDLL(None).sleep(600))"
+    bench, path = place.bench, spec(place.bench, 1, a="", b=f"(mark := ctx.scratch / 'epoch').exists() or {hang}")
+    runner = place.start(path)
+    wait_until(lambda: notes(bench) and bench.result("a").exists())
+    assert "b" in [job["alg"] for job in bench.json("status")["running"] if job["host"]]
+    runner.send_signal(stop)
+    _, errors = runner.communicate(timeout=60)
+    wait_until(lambda: noted_are_gone(bench))
+    if stop != signal.SIGKILL:
+        assert (runner.returncode, "Traceback" in errors) == (130, False)
+        assert (bench.store / "result_summaries/a/custom/t/1-fold/metrics.msgpack.gz").exists()
+    assert bench.json("verify")["problems"] == bench.json("status")["running"] == []
+    assert place.run(path) == {"done": 1, "skipped": 1, "failed": []}
+    assert len(notes(bench)) == 1
+
+
+def test_a_gpu_job_sees_one_device_and_a_job_that_fits_nowhere_fails_at_once(place):
+    bench, show = (
+        place.bench,
+        "{model: 'models:Does', params: {code: \"print(repr(os.environ['CUDA_VISIBLE_DEVICES']), ctx.device)\"}",
+    )
+    bench.write("models.py", MODELS)
+    algs = f"{{cpu: {show}}}, gpu: {show}, device: cuda}}, wide: {show}, limits: {{threads: 5000}}}}}}"
+    report = place.run(bench.write("spec.yaml", f"algs: {algs}"), "--splits", "1", code=1)
+    assert (bench.result("cpu") / "log.txt").read_text() == "'' cpu\n"
+    assert (bench.result("gpu") / "log.txt").read_text() in ("'0' cuda\n", "'1' cuda\n")
+    assert [(f["alg"], f["message"].split(", but")[0]) for f in report["failed"]] == [("wide", "it needs 5,000 cores")]
+
+
+@on_ray
+@needs_mounts
+def test_a_node_gets_the_users_code_and_a_store_that_it_cannot_see_is_refused(ray, cluster):
+    hidden = Bench(cluster.private / "work")
+    path = spec(hidden, 1, mine="import helper; print(os.environ['NODE'], helper.WORD)")
+    hidden.write("helper.py", "WORD = 'shipped'")
+    hidden.write("models.py", f"import helper\n{MODELS}")
+    assert ray.run(path, "--threads", "2")["done"] == 1
+    assert (ray.bench.result("mine") / "log.txt").read_text() == "other shipped\n"
+    hidden.add()
+    assert "cannot see the store" in hidden.cli("run", path, *ray.flags, env=ray.env, code=2).stderr
+    assert not (hidden.store / "algs").exists()
+
+
+@on_ray
+def test_the_jobs_of_a_lost_node_run_again_elsewhere(ray, cluster):
+    bench, calm = ray.bench, copy_of(ray.bench, "calm")
+    calm.cli("run", spec(calm, 12, noise=""), "--workers", "0")
+    runner = ray.start(
+        spec(bench, 12, noise=f"os.environ['NODE'] == 'other' and ({note('os.getpid()')}, time.sleep(600))")
+    )
+    wait_until(lambda: len(notes(bench)) == 2)
+    cluster.kill_other_node()
+    output, errors = runner.communicate(timeout=200)
+    assert (runner.returncode, output) == (0, "12 jobs done now, 0 already done, 0 failed.\n"), errors
+    assert metrics(bench) == metrics(calm)
+    assert sum(bool(bench.record("noise", split=i)["earlier_attempts"]) for i in range(12)) >= 2
+
+
+@on_ray
+def test_ray_can_start_a_cluster_of_its_own(bench, nodes):
+    bench.add()
+    call = "tab_bench.benchmark(['constant'], n_splits=2, ray='local', limits={'time': '1m'})"
+    env = {**nodes.env, "RAY_AUTH_TOKEN": ""}
+    assert bench.python("-c", f"import tab_bench; print({call}.n_cells)", env=env).stdout == "2\n"
+    assert not Path(env["HOME"], ".ray/auth_token").exists()
+
+
+@on_ray
+@pytest.mark.parametrize("address", ["127.0.0.1:1", "nonsense"])
+def test_a_wrong_address_is_refused(bench, nodes, address):
+    bench.add()
+    assert (
+        "cannot connect to Ray"
+        in bench.cli("run", "--algs", "constant", "--ray", address, env=nodes.env, code=2).stderr
+    )

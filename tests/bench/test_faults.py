@@ -1,0 +1,156 @@
+"""Failures that repeat, disks that refuse, and what a run may touch."""
+
+import errno
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+from helpers import snapshot
+from run_helpers import MODELS, copy_of, metrics, needs_mounts, note, notes, spec
+
+from tab_bench.run.task_execution import RunConfig
+
+
+def in_own_mounts(bench, script):
+    """Run shell commands with `tb` as the program, where mounts are seen by nobody else."""
+    program, store = shlex.quote(sys.executable), shlex.quote(str(bench.store))
+    script = f'tb() {{ {program} -P -m tab_bench "$@" --store {store}; }}\n{script}'
+    return subprocess.run(["unshare", "-m", "sh", "-ec", script], cwd=bench.folder, capture_output=True, text=True)
+
+
+def test_only_what_failed_runs_again_and_only_if_something_has_changed(bench):
+    bench.add(), bench.add("large", n=200)
+    path = spec(bench, 1, picky=f"{note('len(train)')}; assert len(train) < 100 or hasattr(self, 'fixed'), 'too large'")
+    for flags, n_fits in (([], 2), ([], 2), (["--retry"], 3)):
+        assert [f["task"] for f in bench.json("run", path, *flags, code=1)["failed"]] == ["custom/large"]
+        assert len(notes(bench)) == n_fits
+    assert "AssertionError: too large" in bench.cli("status", "--tracebacks").stdout
+    bench.write("models.py", MODELS.replace('code: str = ""', 'code: str = ""\n    fixed = True'))
+    assert bench.json("run", path) == {"done": 1, "skipped": 1, "failed": []}
+    assert (len(notes(bench)), bench.json("status")["failed"]) == (4, [])
+
+
+def test_an_algorithm_that_keeps_failing_is_paused_and_its_failures_are_grouped(bench):
+    for i in range(12):
+        bench.add(f"t{i}", n=60 + i)
+    path = spec(bench, 20, broken=f"{note('1')}; raise ValueError(f'bad seed {{ctx.seed}}')", fine="")
+    report = bench.json("run", path, "--workers", "0", code=1)
+    assert (report["done"], len(report["failed"])) == (240, 240)
+    assert sum(not failure["paused"] for failure in report["failed"]) == len(notes(bench)) <= 12
+    shown = bench.cli("status").stdout
+    assert (shown.count("broken failed (error)"), shown.count("broken was not tried")) == (1, 1)
+    n_tried = len(notes(bench))
+    bench.cli("run", path, "--workers", "0", code=1)
+    assert len(notes(bench)) == n_tried
+
+
+def test_failing_on_one_task_pauses_that_task_alone(bench):
+    bench.add(), bench.add("large", n=200)
+    report = bench.json("run", spec(bench, 20, picky="assert len(train) < 100"), "--workers", "0", code=1)
+    assert report["done"] == 20
+    assert [failure["paused"] for failure in report["failed"]] == [False] * 5 + [True] * 15
+
+
+def test_a_checkpoint_of_other_code_is_not_offered(bench):
+    bench.add()
+    path = spec(bench, 1, net=f"{note('len(os.listdir(ctx.scratch))')}; (ctx.scratch / 'epoch').touch(); 1 / 0")
+    bench.cli("run", path, "--workers", "0", code=1)
+    bench.cli("run", path, "--workers", "0", "--retry", code=1)
+    bench.write("models.py", MODELS.replace("return self", "self.code.strip()\n        return self"))
+    bench.cli("run", path, "--workers", "0", code=1)
+    assert notes(bench) == ["0", "1", "0"]
+    assert [path.name for path in bench.result("net").parent.iterdir()] == [".0.scratch"]
+
+
+def test_a_flood_of_output_keeps_its_end_and_stays_off_the_terminal(bench):
+    bench.add()
+    done = bench.cli(
+        "run", spec(bench, 1, loud="[print('x' * 10**6) or time.sleep(0.01) for _ in range(40)]; print('end')")
+    )
+    assert "xxx" not in done.stdout + done.stderr
+    log = (bench.result("loud") / "log.txt").read_text()
+    assert (len(log), log.strip("x\n")) == (64_000, "end")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_store_that_cannot_take_results_stops_the_run(bench, workers):
+    bench.add()
+    (bench.store / "results").touch()
+    errors = bench.cli("run", "--algs", "constant", "--workers", workers, code=2).stderr
+    assert "Not a directory, so the run has stopped" in errors
+    assert bench.json("status")["failed"] == []
+
+
+@needs_mounts
+@pytest.mark.parametrize("code", ["", "(ctx.scratch / 'epoch').write_bytes(bytes(100_000))"])
+def test_a_full_disk_stops_the_run_with_one_message_and_loses_nothing(bench, code):
+    bench.add()
+    calm = copy_of(bench, "calm")
+    calm.cli("run", spec(calm, 60, noise=""), "--workers", "0")
+    spec(bench, 60, noise=code)
+    done = in_own_mounts(
+        bench,
+        """mv store before; mkdir store; mount -t tmpfs -o size=600k none store; cp -r before/. store
+        tb run spec.yaml 2> errors || echo $?
+        tb verify > /dev/null
+        mount -o remount,size=9m store; tb run spec.yaml; cp -r store after""",
+    )
+    assert done.returncode == 0, done.stderr
+    (message,) = [line for line in (bench.folder / "errors").read_text().splitlines() if "jobs in" not in line]
+    assert os.strerror(errno.ENOSPC) in message
+    assert done.stdout.startswith("2\n") and " 0 already done" not in done.stdout
+    bench.store.rmdir(), (bench.folder / "after").rename(bench.store)
+    assert metrics(bench) == metrics(calm)
+
+
+@needs_mounts
+def test_a_read_only_store_can_be_read_and_stops_a_run_with_one_message(bench):
+    bench.add()
+    bench.run("constant", "constant", config=RunConfig(2, save_y_pred=True))
+    done = in_own_mounts(
+        bench,
+        """mount --bind store store; mount -o remount,bind,ro store
+        tb leaderboard; tb status; tb verify; tb algs list; tb run --algs constant --splits 2
+        tb run --algs constant --splits 3""",
+    )
+    assert (done.returncode, "0 jobs done now, 2 already done" in done.stdout) == (2, True)
+    assert (len(done.stderr.splitlines()), os.strerror(errno.EROFS) in done.stderr) == (1, True)
+
+
+def test_a_run_writes_only_to_the_store_and_the_temporary_folder(bench):
+    bench.add()
+    spec(bench, 1, mine="")
+    (temporary := bench.folder / "tmp").mkdir()
+    before = {name for name in snapshot(bench.folder) if not name.startswith("store")}
+    env = {"HOME": str(bench.folder / "home"), "TMPDIR": str(temporary)}
+    algs = ["mine", "c=catboost-d", "x=xgb-d", "l=lgbm-d"]
+    assert bench.json("run", "spec.yaml", "--algs", *algs, "--workers", "1", env=env)["done"] == 4
+    assert {name for name in snapshot(bench.folder) if not name.startswith("store")} == before
+
+
+def test_a_file_system_without_locks_will_do(bench):
+    bench.add()
+    bench.write(
+        "site/sitecustomize.py",
+        """
+        import errno, fcntl
+        def refuse(*_):
+            raise OSError(errno.ENOLCK, "No locks available")
+        fcntl.flock = fcntl.lockf = refuse
+        """,
+    )
+    assert bench.json("run", spec(bench, a=""), env={"PYTHONPATH": "site"})["done"] == 2
+
+
+def test_a_run_after_openmp_has_been_used_does_not_hang_and_msgpack_is_untouched(bench):
+    script = """
+        import lightgbm, msgpack, numpy as np
+        before = dict(vars(msgpack))
+        x = np.random.default_rng(0).normal(size=(300, 4))
+        lightgbm.train({"num_threads": 2, "verbose": -1}, lightgbm.Dataset(x, x[:, 0]), 2)
+        import tab_bench
+        print(tab_bench.benchmark(["lgbm-d"], {"t": (x, x[:, 0])}, n_splits=2).n_cells, before == vars(msgpack))
+    """
+    assert bench.python(bench.write("script.py", script)).stdout == "2 True\n"

@@ -1,0 +1,170 @@
+"""What runs when and where, within the allocation, and what is learned of its cost."""
+
+import os
+import sys
+
+import pytest
+import yaml
+from helpers import snapshot
+from run_helpers import MODELS, note, notes, spec
+
+from tab_bench.machine import usable_cores, usable_memory, visible_gpus
+from tab_bench.run.task_execution import AlgWrapper, Limits, LocalExecutor, RunConfig, TabBenchJobManager
+
+DEVICE = "os.environ['CUDA_VISIBLE_DEVICES'] or 'cpu'"
+
+
+def stays(amount, until):
+    """Code for a job that notes its start and end, and stays until so many lines are noted."""
+    wait = f"[time.sleep(0.02) for _ in iter(lambda: len(open('notes').readlines()) >= {until}, True)]"
+    return f"{note(f'{DEVICE}, {amount}')}; {wait}; time.sleep(0.2); {note(f'{DEVICE}, -{amount}')}"
+
+
+def peaks(bench):
+    now, most = {}, {}
+    for device, amount in map(str.split, notes(bench)):
+        now[device] = now.get(device, 0) + float(amount)
+        most[device] = max(most.get(device, 0), now[device])
+    return most
+
+
+@pytest.fixture
+def run_on(bench, monkeypatch):
+    """Run algorithms, each given as (code, device, limits), on a declared machine."""
+    info = bench.add()
+    bench.write("placed.py", MODELS)
+    monkeypatch.chdir(bench.folder), monkeypatch.syspath_prepend(bench.folder)
+    monkeypatch.delitem(sys.modules, "placed", raising=False)
+
+    def run(executor, n_splits, **algs):
+        manager = TabBenchJobManager(bench.paths)
+        for name, (code, device, limits) in algs.items():
+            wrapper = AlgWrapper.of("placed:Does", {"code": code}, device=device)
+            manager.add_jobs([info], RunConfig(n_splits), name, wrapper, limits=Limits(**limits))
+        return manager.run_jobs(executor, progress=False)
+
+    return run
+
+
+def test_threads_fill_the_cores_and_never_exceed_them(bench, run_on):
+    report = run_on(
+        LocalExecutor(cores=4), 3, wide=(stays(3, 2), "cpu", {"threads": 3}), narrow=(stays(1, 2), "cpu", {})
+    )
+    assert (report.done, peaks(bench)) == (6, {"cpu": 4})
+
+
+def test_jobs_are_packed_by_memory(bench, run_on):
+    assert run_on(LocalExecutor(cores=8, memory="1GB"), 3, a=(stays(1, 2), "cpu", {"memory": "400MB"})).done == 3
+    assert notes(bench)[:3] == ["cpu 1", "cpu 1", "cpu -1"]
+
+
+@pytest.mark.parametrize(("share", "n_at_once"), [(None, 2), (0.5, 4)])
+def test_a_gpu_job_gets_one_device_and_small_ones_share_it(bench, run_on, share, n_at_once):
+    job = stays(share or 1, n_at_once), "cuda", {"gpu": share}
+    assert run_on(LocalExecutor(cores=8, gpus=[3, "GPU-abc"]), n_at_once + 1, a=job).done == n_at_once + 1
+    assert peaks(bench) == {"3": 1, "GPU-abc": 1}
+
+
+def test_jobs_that_outgrow_the_machine_together_run_apart_and_one_that_does_so_alone_fails(run_on):
+    machine = LocalExecutor(cores=2, memory="700MB")
+    first = f"block = np.ones(50_000_000); {note('1')}; n = len(open('notes').readlines()); time.sleep(3 * (n < 3))"
+    assert run_on(machine, 2, large=(first, "cpu", {})).done == 2
+    (failure,) = run_on(machine, 1, huge=("block = np.ones(100_000_000); time.sleep(600)", "cpu", {})).failed
+    assert (failure.cause.kind, "over the 700 MB" in failure.cause.message) == ("memory", True)
+    (failure,) = run_on(LocalExecutor(memory="300MB"), 3, large=(first, "cpu", {})).failed
+    assert (failure.attempts, "MB that it used before" in failure.cause.message) == (0, True)
+
+
+def test_a_job_without_its_gpu_fails_at_once_and_runs_when_there_is_one(run_on):
+    (failure,) = run_on(LocalExecutor(gpus=[]), 1, a=("", "cuda", {})).failed
+    assert "needs 1 core and a GPU" in failure.cause.message
+    assert run_on(LocalExecutor(gpus=[0]), 1, a=("", "cuda", {})).done == 1
+
+
+@pytest.mark.skipif(not visible_gpus(), reason="there is no GPU")
+def test_a_real_gpu_is_used_and_its_share_is_learned(bench, run_on):
+    code = "import torch; assert torch.cuda.device_count() == 1; torch.ones(9, device=ctx.device).sum().item()"
+    assert run_on(LocalExecutor(), 1, a=(code, "cuda", {})).done == 1
+    (cost,) = yaml.safe_load(bench.paths.alg_costs("a").read_text())["jobs"].values()
+    assert 0 < cost["gpu_share"] < 1
+
+
+def test_costs_are_learned_and_long_jobs_go_first(bench):
+    bench.add()
+    codes = {name: f"{note(repr(name))}; time.sleep({seconds})" for name, seconds in (("a", 0), ("b", 1), ("c", 0.5))}
+    path = spec(bench, 1, **codes)
+    assert bench.json("run", path, "--dry-run")["expected_seconds"] is None
+    bench.cli("run", path, "--workers", "1")
+    before = snapshot(bench.store)
+    forecast = bench.json("run", path, "--splits", "3", "--workers", "1", "--dry-run")
+    assert [(job["alg"], job["split"]) for job in forecast["jobs"]] == [(a, i) for a in "abc" for i in (1, 2)]
+    assert forecast["expected_seconds"] == pytest.approx(sum(job["seconds"] for job in forecast["jobs"]))
+    assert forecast["expected_seconds"] >= 3
+    shown = bench.cli("run", path, "--splits", "3", "--dry-run").stdout
+    assert "1-2" in shown and "Expected time: about" in shown
+    assert snapshot(bench.store) == before
+    bench.cli("run", path, "--splits", "2", "--workers", "1")
+    assert notes(bench)[3:] == ["b", "c", "a"]
+    bench.paths.alg_costs("a").write_text("{")
+    assert bench.json("run", path, "--splits", "3", "--algs", "a")["done"] == 1
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"proc/self/cgroup": "0::/job/step", "sys/fs/cgroup/job/step/cpu.max": "max 100000"}
+        | {"sys/fs/cgroup/job/cpu.max": "150000 100000", "sys/fs/cgroup/job/memory.max": "500000000"},
+        {
+            "proc/self/cgroup": "4:memory:/docker/x\n3:cpu,cpuacct:/docker/x",
+            "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "50000",
+        }
+        | {"sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000", "sys/fs/cgroup/memory/memory.limit_in_bytes": "500000000"},
+    ],
+)
+def test_control_groups_limit_the_allocation(bench, files):
+    for name, text in files.items():
+        bench.write(name, text)
+    assert (usable_cores(bench.folder), usable_memory(bench.folder)) == (1, 500_000_000)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"SLURM_CPUS_PER_TASK": "1", "SLURM_MEM_PER_NODE": "1004"},
+        {"SLURM_CPUS_ON_NODE": "1", "SLURM_MEM_PER_CPU": "1004"},
+    ],
+)
+def test_slurms_variables_limit_the_allocation(bench, variables):
+    bench.add()
+    path = bench.write("spec.yaml", "algs: {a: {model: constant, device: cuda}}")
+    (job,) = bench.json("run", path, "--splits", "1", "--dry-run", env={**variables, "CUDA_VISIBLE_DEVICES": ""})[
+        "jobs"
+    ]
+    assert job["obstacle"].endswith("may use 1 core, 0 GPUs and 1,000 MB")
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no affinity")
+def test_affinity_limits_the_workers_whatever_is_asked(bench):
+    bench.add()
+    core = {min(os.sched_getaffinity(0))}
+    path = spec(bench, 3, a=stays(1, 1))
+    runner = bench.start(
+        "-m", "tab_bench", "run", path, "--workers", "3", preexec_fn=lambda: os.sched_setaffinity(0, core)
+    )
+    assert "may use 1 core" in runner.communicate()[1]
+    assert peaks(bench) == {"cpu": 1}
+
+
+def test_times_are_measured_once_into_pytabkits_files(bench):
+    bench.add()
+    path = spec(bench, 5, slow=f"{note('len(train)')}; time.sleep(0.3)", broken="1 / 0")
+    report = bench.json("times", path, code=1)
+    assert ([f["alg"] for f in report["failed"]], report["done"], notes(bench)) == (["broken"], 1, ["72"])
+    times = yaml.safe_load((bench.store / "times/slow_CPU/custom/t/times.yaml").read_text())
+    assert times.keys() == {"fit_time", "predict_time"}
+    assert times["fit_time"] >= 0.3 > times["predict_time"] > 0
+    assert bench.json("times", path, "--algs", "slow")["times"] == report["times"]
+    assert not (bench.store / "results").exists()
+    assert bench.json("times", spec(bench, 1, slow=""))["done"] == 1
+    bench.cli("run", path, "--workers", "0")
+    assert "other parameters" in bench.refused("times", "--algs", "slow=constant")
