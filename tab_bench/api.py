@@ -150,6 +150,7 @@ def import_abx(
     source: str = ABX,
     collection: str | None = None,
     resample: str | None = None,
+    drop: Collection[str] = (),
     store: Store = None,
     **options: Any,
 ) -> TaskInfo:
@@ -160,7 +161,7 @@ def import_abx(
     from tab_bench.data.importers import abx
 
     where: dict[str, Any] = {"name": name, "source": source, "collection": collection, "resample": resample}
-    return abx.import_abx(_paths(store), items, on=on, by=by, across=across, **where, **options)
+    return abx.import_abx(_paths(store), items, on=on, by=by, across=across, drop=as_list(drop), **where, **options)
 
 
 def _paths(store: Store) -> Paths:

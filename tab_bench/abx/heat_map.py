@@ -2,10 +2,11 @@
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from tab_bench.errors import InputError
+from tab_bench.errors import InputError, warn
 from tab_bench.fileio.atomic import staged_file
 from tab_bench.tables import printable
 
@@ -33,11 +34,11 @@ def draw_heat_map(path: Path, on: str, levels: np.ndarray, a: np.ndarray, b: np.
     n, is_shown = len(shown), np.isin(a, shown) & np.isin(b, shown)
     matrix = np.full((n, n), np.nan)
     matrix[shown.searchsorted(a[is_shown]), shown.searchsorted(b[is_shown])] = 100 * errors[is_shown]
-    labels = [printable(str(level)) for level in levels[shown]]
-    labels = [label if len(label) <= _MAX_LABEL_LENGTH else label[: _MAX_LABEL_LENGTH - 1] + "…" for label in labels]
+    labels = _shortened([printable(str(level)) for level in levels[shown]])
     longest, top = max(map(len, labels)), max(100 * errors.max(), 1)
-    with rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # it is drawn as a box
+    settings: Any = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"}
+    with rc_context(settings), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         side = max(4.6, 0.16 * n + 1.2) + 0.06 * longest
         figure = Figure(figsize=(side + 1, side), layout="constrained")
         axes, size = figure.subplots(), 9 if n <= 30 else 7
@@ -54,3 +55,12 @@ def draw_heat_map(path: Path, on: str, levels: np.ndarray, a: np.ndarray, b: np.
             )
         with staged_file(path) as staged:
             figure.savefig(staged, format=ending, dpi=200)
+    if ending != "svg" and any("Glyph" in str(warning.message) for warning in caught):
+        warn(f"{path}: the font lacks some characters, which are drawn as boxes. An .svg file keeps them as text.")
+
+
+def _shortened(labels: list[str]) -> list[str]:
+    """Cut the middle out of long labels, and number those that are alike then."""
+    half = _MAX_LABEL_LENGTH // 2
+    short = [label if len(label) <= 2 * half else f"{label[: half - 1]}…{label[-half:]}" for label in labels]
+    return [own if short.count(own) == 1 else f"{own} ({short[: i + 1].count(own)})" for i, own in enumerate(short)]

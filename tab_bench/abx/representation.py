@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+SPEAKER_COLUMNS = ("speaker", "talker")
+
 
 @dataclass(frozen=True)
 class Representation:

@@ -16,7 +16,8 @@ from tab_bench import jackknife
 from tab_bench.abx.cell_table import Averaging, CellTable
 from tab_bench.abx.coding import combine, representatives
 from tab_bench.abx.items import Column
-from tab_bench.abx.task import SPEAKER_COLUMNS, Levels, parse_levels
+from tab_bench.abx.representation import SPEAKER_COLUMNS
+from tab_bench.abx.task import Levels, parse_levels
 from tab_bench.abx.text_tables import table_chunks, write_chunks
 from tab_bench.errors import InputError, warn
 from tab_bench.fileio.text import find_column
@@ -24,6 +25,7 @@ from tab_bench.fileio.text import find_column
 if TYPE_CHECKING:
     import pandas as pd
 
+_FEW_TRIPLETS = 30
 MAX_UNITS = 100  # more values of a column are left out in this many random groups
 
 
@@ -155,7 +157,9 @@ class Result:
         """Like `confusions`, as a list."""
         a, b, errors, sizes = self._by_pair
         a, b, errors, sizes = _means_by(np.minimum(a, b), np.maximum(a, b), errors, sizes, self.settings["weighted"])
-        worst, levels = np.lexsort([-sizes, -errors])[:n], self._table.labels[self._table.on].levels
+        # One wrong triplet of one must not top a short list.
+        is_scarce = (sizes < min(_FEW_TRIPLETS, np.median(sizes))) & (n is not None)
+        worst, levels = np.lexsort([-sizes, -errors, is_scarce])[:n], self._table.labels[self._table.on].levels
         columns = levels[a[worst]], levels[b[worst]], errors[worst].tolist(), sizes[worst].tolist()
         return [Confusion(*row) for row in zip(*columns, strict=True)]
 

@@ -24,7 +24,7 @@ from tab_bench.abx.kernels.layout import OVERRUN, Frames, Pairs, Rule
 from tab_bench.abx.result import Result
 from tab_bench.abx.task import Task
 from tab_bench.abx.workers import Workers
-from tab_bench.errors import InputError, unknown
+from tab_bench.errors import InputError, unknown, warn
 from tab_bench.machine import usable_memory
 from tab_bench.units import parse_bytes
 
@@ -68,6 +68,7 @@ def score(
         loader = Loader(task.items, cells.order, features, cutting, Preparation(rule and rule.metric), budget)
         stack.callback(loader.close)
         counts = _count_parts(task, cells, loader, rule, measure_pairs, stack.enter_context(Workers(threads, progress)))
+    loader.warn_of_unused_frames()
     settings = {
         "distance": name,
         "frequency": rate and float(rate),
@@ -88,6 +89,9 @@ def check_options(distance: Any, pooling: str | None, device: str) -> tuple[str,
 
 def task_cells(task: Task) -> Cells:
     labels = [task.on, *task.by, *task.across, *(name for rule in task.constraints for name in rule.columns)]
+    levels = task.items.labels[task.on].levels
+    if len(levels) > 50 and isinstance(levels[0], float) and any(level % 1 for level in levels):
+        warn(f"{task.on} has {len(levels):,} different numbers. ABX takes each for a label, so bin a quantity first.")
     caps = {"max_size_group": task.max_size_group, "max_x_across": task.max_x_across}
     return find_cells(task.items, task.items.labelled(labels), task.on, task.by, task.across, **caps, seed=task.seed)
 

@@ -6,12 +6,11 @@ from typing import Any
 from tab_bench.abx.constraints import Constraint
 from tab_bench.abx.item_files import read_items
 from tab_bench.abx.items import Items
+from tab_bench.abx.representation import SPEAKER_COLUMNS
 from tab_bench.errors import InputError, unknown, whole_number
 
 Names = str | Iterable[str] | None
 Levels = Iterable[str | Iterable[str]] | None
-
-SPEAKER_COLUMNS = ("speaker", "talker")
 
 
 class Task:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from argparse import Namespace
 from pathlib import Path
@@ -14,6 +15,7 @@ from tab_bench.tables import printable, text_table
 if TYPE_CHECKING:
     from tab_bench.abx import Result
 
+_OPTIONS_OF_EACH = ("frequency", "times", "group", "distance", "pooling")
 _FEATURES_HELP = "a folder of .npy, .npz or .pt files, an h5features file, or a text or JSONL file of units"
 
 
@@ -90,7 +92,7 @@ def _add_feature_options(command: Parser, n_values: int | str) -> None:
         "--times": ("DIR", "a folder with each file's frame times"),
         "--group": ("NAME", "the group in an h5features file"),
         "--distance": ("NAME", "angular (default), euclidean, kl_symmetric, identical or levenshtein"),
-        "--pooling": ("NAME", "mean or hamming: one vector for each item, in place of DTW"),
+        "--pooling": ("NAME", "mean or hamming: one vector for each item, in place of DTW; or none"),
     }
     for flag, (metavar, text) in options.items():
         command.add_argument(flag, nargs=n_values, metavar=metavar, help=text + each)
@@ -117,13 +119,11 @@ def _scored(args: Namespace, features: list[Path]) -> list[Result]:
     args.resample = resampled_column(
         task.settings(), args.resample and task.items.name_of(args.resample), len(features) > 1
     )
-    own = {
-        name: getattr(args, name)
-        for name in ("frequency", "times", "group", "distance", "pooling")
-        if getattr(args, name)
-    }
+    own = {name: getattr(args, name) for name in _OPTIONS_OF_EACH if getattr(args, name)}
     if odd := [name for name, values in own.items() if len(values) > 2]:
         raise InputError(f"--{odd[0]} takes one value for both sets of features, or two.")
+    if "pooling" in own:
+        own["pooling"] = [None if value == "none" else value for value in own["pooling"]]
     shared = {name: getattr(args, name) for name in ("drop_last_frame", "threads", "device", "max_memory")}
     return [
         score(task, path, **{name: values[i % len(values)] for name, values in own.items()}, **shared)
@@ -145,7 +145,10 @@ def score_features(args: Namespace) -> Reply:
         interval = _defined({"low": low, "high": high, "confidence": args.confidence, "resampled": args.resample})
         if not math.isnan(low):
             lines.append(f"{100 * args.confidence:g}% interval: {low:.4%} to {high:.4%}, by resampling {args.resample}")
-    lines += [_conditions(result.settings), f"{count(result.n_cells, 'cell')}, {count(result.n_triplets, 'triplet')}"]
+    lines += [
+        _conditions(result.settings, args.constraint),
+        f"{count(result.n_cells, 'cell')}, {count(result.n_triplets, 'triplet')}",
+    ]
     lines = list(map(printable, lines))
     if confused := result.most_confused(args.top):
         rows = [[str(first), str(second), f"{error:.2%}", f"{n:,}"] for first, second, error, n in confused]
@@ -178,8 +181,14 @@ def compare_features(args: Namespace) -> Reply:
         "n_cells": first.n_cells,
         "n_triplets": first.n_triplets,
         "seed": args.seed,
+        "settings": [first.settings, second.settings],
     }
-    return Reply(value, "\n".join(map(printable, comparison.lines(str(args.first), str(args.second)))))
+    names = [str(args.first), str(args.second)]
+    for i, option in itertools.product((0, 1), _OPTIONS_OF_EACH):
+        if len(set(values := getattr(args, option) or ())) == 2:
+            names[i] += f" --{option} {values[i]}"
+    conditions = dict.fromkeys(_conditions(result.settings, args.constraint) for result in (first, second))
+    return Reply(value, "\n".join(map(printable, [*comparison.lines(*names), *conditions])))
 
 
 def pack_features(args: Namespace) -> Reply:
@@ -196,11 +205,16 @@ def roles_text(settings: dict[str, Any]) -> str:
     return "; ".join([f"On {settings['on']}", *others])
 
 
-def _conditions(settings: dict[str, Any]) -> str:
+def _conditions(settings: dict[str, Any], constraints: list[str] | None) -> str:
     parts = [roles_text(settings)]
     parts.append(
         f"{settings['distance']} distance" + (f" after {settings['pooling']} pooling" if settings["pooling"] else "")
     )
+    parts += [f"where {code}" for code in constraints or ()]
+    parts += [f"all different in {name}" for name in settings["all_different"]]
+    parts += [
+        text for key, text in (("drop_last_frame", "last frames dropped"), ("weighted", "weighted")) if settings[key]
+    ]
     if settings["max_size_group"] or settings["max_x_across"]:
         parts.append(f"subsampled with seed {settings['seed']}")
     return "; ".join(parts)

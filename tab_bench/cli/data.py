@@ -61,6 +61,7 @@ def add_commands(parser: Parser) -> None:
     abx.add_argument("item", metavar="ITEM", help="an .item, CSV or JSONL file, or SOURCE/NAME")
     add_task_options(abx)
     abx.add_argument("--resample", metavar="COL", help="the by or across column of the intervals (default: speaker)")
+    abx.add_names("--drop", "columns of a table that are not to be embedded, such as an ID", "COL")
     abx.add_argument("--name", help="default: that of ITEM, without its endings")
     abx.add_argument("--source", default="abx", help="the first part of the task's name (default: abx)")
     abx.add_argument("--collection", metavar="NAME", help="add the task to this collection")
@@ -102,7 +103,7 @@ def import_abx(args: Namespace) -> Reply:
 
     paths = store_of(args)
     where = {name: getattr(args, name) for name in ("name", "source", "collection", "resample")}
-    info = abx.import_abx(paths, args.item, **where, **task_options(args))
+    info = abx.import_abx(paths, args.item, **where, drop=args.drop or (), **task_options(args))
     row = _row(info, info.load_task(paths).ds if info.has_table else None)
     return Reply(row | info.settings, "\n".join([_table([row]), "", printable(roles_text(info.settings))]))
 

@@ -31,6 +31,7 @@ class AbxTaskInfo(TaskInfo):
     settings: dict[str, Any]
     resample: str | None  # the column behind its intervals
     n_on_values: int
+    has_files: bool  # if not, its features are one array with a row for each item
     items_digest: str = field(repr=False)
 
     @property
@@ -64,6 +65,7 @@ class AbxTaskInfo(TaskInfo):
             settings={name: task.settings()[name] for name in _SETTINGS},
             resample=resample,
             n_on_values=len(task.items.labels[task.on].levels),
+            has_files=task.items.spans is not None,
             items_digest=_items_digest(task),
         )
 
@@ -79,6 +81,7 @@ class AbxTaskInfo(TaskInfo):
                 settings={name: stored["settings"][name] for name in _SETTINGS},
                 resample=stored["resample"],
                 n_on_values=int(stored["n_on_values"]),
+                has_files=bool(stored["has_files"]),
                 items_digest=str(stored["items_digest"]),
             )
 
@@ -94,7 +97,7 @@ class AbxTaskInfo(TaskInfo):
 
     def load_task(self, paths: Paths, *, with_names: bool = True) -> Task:
         if not self.has_table:
-            raise InputError(f"{self.task_desc} is an ABX task on files, and has no table.")
+            raise InputError(f"{self.task_desc} is an ABX task without a table.")
         return super().load_task(paths, with_names=with_names)
 
     def data_identity(self, paths: Paths, *, check: bool = False) -> dict[str, Any]:
@@ -117,7 +120,7 @@ class AbxTaskInfo(TaskInfo):
             self._write(folder)
 
     def _files(self) -> dict[str, dict[str, Any]]:
-        own = ("n_samples", "array_digests", "settings", "resample", "n_on_values", "items_digest")
+        own = ("n_samples", "array_digests", "settings", "resample", "n_on_values", "has_files", "items_digest")
         content = {"task_desc": self.task_desc.to_dict(), **{name: getattr(self, name) for name in own}}
         return {ABX_INFO_FILE: content | {"tensor_infos": {k: info.to_dict() for k, info in self.tensor_infos.items()}}}
 

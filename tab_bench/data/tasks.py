@@ -53,6 +53,9 @@ class TaskDescription:
     def exists_task(self, paths: Paths) -> bool:
         return _info_file(paths, self) is not None
 
+    def is_abx(self, paths: Paths) -> bool:
+        return (paths.tasks_task(self) / ABX_INFO_FILE).exists()
+
     def load_info(self, paths: Paths) -> TaskInfo:
         return TaskInfo.load(paths, self)
 
@@ -257,6 +260,16 @@ def add_to_collection(paths: Paths, name: str | None, descs: Iterable[TaskDescri
 def list_tasks(paths: Paths) -> list[TaskDescription]:
     descs = (TaskDescription(s, name) for s in subfolders(paths.tasks()) for name in subfolders(paths.task_source(s)))
     return [desc for desc in descs if desc.exists_task(paths)]
+
+
+def require_own_source(paths: Paths, source: str, *, is_abx: bool) -> None:
+    """pytabkit fails on a source that has an ABX task, so those never share one with tables."""
+    for desc in (TaskDescription(source, name) for name in subfolders(paths.task_source(source))):
+        if desc.is_abx(paths) != is_abx and desc.exists_task(paths):
+            raise InputError(
+                f"the source {source!r} has the {'table' if is_abx else 'ABX task'} {desc.task_name}. ABX tasks and "
+                "tables cannot share one, for pytabkit's sake. Name another with --source (source=)."
+            )
 
 
 def list_collections(paths: Paths) -> list[str]:

@@ -26,6 +26,7 @@ class Speakers:
         self._errors, self._weights = errors, weights
         self._names = [sorted(own) for own in without[0]]
         self.units = sorted(set().union(*self._names))
+        self.fewest = min(map(len, self._names))  # of any task
         # A speaker whom several tasks share leaves them all at once.
         self._left_out = np.array(
             [

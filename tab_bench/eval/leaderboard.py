@@ -224,11 +224,14 @@ def _abx_standings(
         note = "The errors have no intervals: a task has too few speakers, or no column to resample (--resample)."
         return [AbxStanding(**vars(row), **Doubt()._asdict()) for row in rows], [note]
     best = min(rows, key=_place)
-    doubts, n_units = speakers.doubts(rows.index(best)), len(speakers.units)
-    columns = " and ".join(sorted({column for column, _ in speakers.units}))
-    notes = [f"The intervals and p-values come from resampling {n_units} values of {columns}."]
-    if n_units < FEW_UNITS:
-        notes.append(f"With fewer than {FEW_UNITS}, they are wide and may be wrong more often than they say.")
+    doubts, by_column = speakers.doubts(rows.index(best)), Counter(column for column, _ in speakers.units)
+    resampled = " and ".join(f"{n} values of {column}" for column, n in by_column.items())
+    notes = [f"The intervals and p-values come from resampling {resampled}."]
+    if speakers.fewest < FEW_UNITS:
+        notes.append(
+            f"A task has only {speakers.fewest}. With fewer than {FEW_UNITS}, they are wide and may be wrong "
+            "more often than they say."
+        )
     if close := [row.name for row, doubt in zip(rows, doubts, strict=True) if doubt.p_value > 1 - CONFIDENCE]:
         notes.append(f"Cannot be told apart from {best.name}: {', '.join(close)}.")
     return [AbxStanding(**vars(row), **doubt._asdict()) for row, doubt in zip(rows, doubts, strict=True)], notes

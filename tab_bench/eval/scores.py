@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tab_bench.abx.representation import SPEAKER_COLUMNS
 from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import ABX, ABX_METRIC, SplitType, as_list, select_names
 from tab_bench.data.metric_choice import MetricOption, builtin_fits, metrics_by_kind
 from tab_bench.data.paths import OTHER_FILE, Paths
-from tab_bench.data.tasks import ABX_INFO_FILE, TaskDescription, TaskInfo, select_tasks
+from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, unknown
 from tab_bench.fileio.packed import read_packed
 from tab_bench.fileio.reading import reading
@@ -144,7 +145,7 @@ def _one_family(
     metric: MetricOption,
 ) -> tuple[list[TaskDescription], list[str], list[str]]:
     """Return the tasks and algorithms to rank, and a note. ABX errors are never pooled with supervised ones."""
-    abx = {task for task in tasks if _is_abx(paths, task)}
+    abx = {task for task in tasks if task.is_abx(paths)}
     tried = {
         alg: {series.task for series in (*results.done, *(key.series for key in failures[alg]))}
         for alg, results in stored.items()
@@ -153,14 +154,10 @@ def _one_family(
     is_abx = bool(worked_on & abx) and (metric == ABX_METRIC or worked_on <= abx)
     kept = [task for task in tasks if (task in abx) == is_abx]
     idle = {alg for alg, own in tried.items() if own and own.isdisjoint(kept)}
-    algs = [alg for alg in stored if alg not in idle or is_abx == any(_is_abx(paths, task) for task in tried[alg])]
+    algs = [alg for alg in stored if alg not in idle or is_abx == any(task.is_abx(paths) for task in tried[alg])]
     if is_abx or not worked_on & abx:
         return kept, algs, []
     return kept, algs, [f"ABX tasks are ranked apart. See them with --metric {ABX_METRIC}."]
-
-
-def _is_abx(paths: Paths, task: TaskDescription) -> bool:
-    return (paths.tasks_task(task) / ABX_INFO_FILE).exists()
 
 
 def _errors_without(paths: Paths, key: ResultKey, info: AbxTaskInfo) -> ErrorsWithout:
@@ -168,7 +165,8 @@ def _errors_without(paths: Paths, key: ResultKey, info: AbxTaskInfo) -> ErrorsWi
         return {}
     with reading(path):
         errors = read_packed(path)["cv"]["errors_without"]
-        return {(str(info.resample), str(value)): float(error) for value, error in errors.items()}
+        column = "speaker" if str(info.resample).casefold() in SPEAKER_COLUMNS else str(info.resample)
+        return {(column, str(value)): float(error) for value, error in errors.items()}
 
 
 class _ValueReader:

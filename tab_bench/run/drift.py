@@ -45,9 +45,16 @@ class Drift:
 
 
 def find_drift(
-    record: Mapping[str, Any], wanted: Mapping[Series, Wanted], stored: AlgResults, foreign_config: Mapping[str, Any]
+    record: Mapping[str, Any],
+    wanted: Mapping[Series, Wanted],
+    elsewhere: Mapping[Series, str],
+    stored: AlgResults,
+    foreign_config: Mapping[str, Any],
 ) -> Drift:
-    """Compare parameters with every result of the name, rows with those on the same task, and protocols by series."""
+    """Compare parameters with every result of the name, rows with those on the same task, and protocols by series.
+
+    `elsewhere` has the digests of ABX features on tasks that are not wanted now.
+    """
     algorithm, source_hash = canonical(record["algorithm"]), canonical(record["source_hash"])
     by_task = {series.task: own for series, own in wanted.items()}
     foreign_changes = foreign_differences(foreign_config, json.loads(algorithm))
@@ -61,10 +68,11 @@ def find_drift(
         task, on_task = series.task, by_task.get(series.task)
         for split, result in results.rows():
             if origin := result.origin:
-                protocol = "other features" if own and own.info.task_type == ABX else "another protocol"
+                is_abx = series in elsewhere or (own and own.info.task_type == ABX)
+                asked_for = own.protocol if own else elsewhere.get(series, origin.protocol)
                 found = {
                     "other parameters": algorithm_changes(origin.algorithm, algorithm),
-                    protocol: changes(origin.protocol, own.protocol) if own else [],
+                    "other features" if is_abx else "another protocol": changes(origin.protocol, asked_for),
                     "other data": changes(origin.data, on_task.rows) if on_task else [],
                 }
             else:

@@ -77,7 +77,14 @@ class AlgPlan:
         for series in by_series.keys() & self._series.keys():
             if changes := differences(self._series[series].wanted.protocol, by_series[series].protocol):
                 raise ConfigDriftError(f"{self.name} was already added with another protocol ({', '.join(changes)}).")
-        drift = find_drift(self._record, by_series, self._stored, self._foreign_config)
+        elsewhere = {
+            series: canonical(protocol)
+            for series in self._stored.done.keys() - by_series.keys()
+            if series.task.is_abx(self._paths)
+            and (info := self._index.task_info(series.task))
+            and (protocol := self.algorithm.kind.protocol_now(self._paths, info, config))
+        }
+        drift = find_drift(self._record, by_series, elsewhere, self._stored, self._foreign_config)
         if drift.stale - self._stale and not rerun:
             raise drift.error(self.name)
         self._stale |= drift.stale

@@ -101,6 +101,7 @@ def _read_npy(path: str) -> Recording:
     if content.startswith(b"\x93NUMPY\x01") and (layout := _layout(content[10:128])):
         dtype, shape = layout
         return Recording(np.frombuffer(content, dtype, prod(shape), 10 + content[8] + 256 * content[9]).reshape(shape))
+    _require_start(path, b"\x93NUMPY", ".npy")
     return Recording(_MappedRows(path))
 
 
@@ -110,9 +111,22 @@ def _layout(header: bytes) -> tuple[np.dtype, tuple[int, int]] | None:
     return (np.dtype(match[1].decode()), (int(match[2]), int(match[3]))) if match and int(match[3]) else None
 
 
+def _require_start(path: str, start: bytes, kind: str) -> None:
+    """numpy takes any other file for a pickle, and advises loading it unsafely."""
+    with open(path, "rb") as file:
+        if file.read(len(start)) != start:
+            raise InputError(f"this is no {kind} file.")
+
+
 def _read_npz(path: str) -> Recording:
+    _require_start(path, b"PK", ".npz")
     with np.load(path, allow_pickle=False) as archive:
-        return from_named_arrays(archive)
+        try:
+            return from_named_arrays(archive)
+        except ValueError as error:
+            if "allow_pickle" not in str(error):
+                raise
+            raise InputError("it holds Python objects, which are never loaded. Save arrays of numbers.") from None
 
 
 def _read_pt(path: str) -> Recording:

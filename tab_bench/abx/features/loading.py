@@ -1,6 +1,7 @@
 """Reading each file's features once, checking every item against them, and keeping the frames that are needed."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from fractions import Fraction
@@ -16,14 +17,16 @@ from tab_bench.abx.features.recording import Recording, Source
 from tab_bench.abx.features.slicing import frames_at, frames_between
 from tab_bench.abx.features.sources import joined_entries, require_files
 from tab_bench.abx.items import Items
-from tab_bench.abx.kernels.layout import ANGULAR, CHECK_ONLY, SKIP
+from tab_bench.abx.kernels.layout import ANGULAR, CHECK_ONLY, IDENTICAL, SKIP
 from tab_bench.abx.workers import Workers
-from tab_bench.errors import InputError, about, count
+from tab_bench.errors import InputError, about, count, warn
 
 MAX_ITEM_FRAMES = 100_000
 _STEP_BYTES = 4 << 20  # files are handled together, in steps that fit the CPU's cache
 _JOINED_BYTES = 128 << 10  # below this, joining files is faster than a call for each
 _SLICE_BYTES = 4 << 20
+_LEAST_REACH = 0.55
+_EDGE_SECONDS, _EDGE_FRAMES = 0.25, 5  # what a window may cost at either end of a file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,16 +60,20 @@ class Loader:
             self._source: Source = features
             self._first_name = require_files(features, items, among)[0]
             self._first = features.read(self._first_name)
-            rate = cutting.rate
+            if (rate := cutting.rate) is not None:
+                _warn_of_other_rate(self._first, rate)
             self._all_ends = np.zeros((2, len(items)), np.int64) if rate is None else frames_at(rate, items.spans)
         else:
-            frames, lengths = joined_entries(features, items)
+            frames, lengths = joined_entries(features, items, preparation.metric == IDENTICAL)
             self._first_name, self._first, edges = "", Recording(frames), bounds(lengths)
             self._all_ends = np.array([edges[:-1], edges[1:]])
         self._dim, dtype = self._first.frames.shape[1], self._first.frames.dtype
         if preparation.metric == ANGULAR and self._dim == 1 and dtype.kind != "f":
             other = "-d levenshtein" if preparation.as_abxpy else "the distance `identical` or `levenshtein`"
             raise InputError(f"the features are discrete units, which have no angle. Use {other}.")
+        if preparation.metric == IDENTICAL and dtype.kind == "f" and _are_all_distinct(self._first.frames[:1000]):
+            warn("this distance asks only whether frames are equal, and these look continuous. Use angular.")
+        self._reach = [0.0]  # the largest share of a file up to the end of an item, from all threads
         self._layout, self._budget = preparation.layout(self._dim, dtype), budget
         self.pool = FramePool(*self._layout, budget)
 
@@ -78,6 +85,14 @@ class Loader:
 
     def close(self) -> None:
         self.pool.close()
+
+    def warn_of_unused_frames(self) -> None:
+        """Too high a frequency puts items outside their files. Too low a one shows only in this."""
+        if self._items.spans and self._cutting.rate is not None and 0 < self._reach[0] < _LEAST_REACH:
+            warn(
+                f"all items end within the first {self._reach[0]:.0%} of their files' frames. "
+                f"Are there more than {float(self._cutting.rate):g} frames a second?"
+            )
 
     def load(self, chosen: np.ndarray, is_needed: np.ndarray, workers: Workers, work: float) -> None:
         """Check the items `chosen`, and give item `chosen[i]` the place `i` in the pool if `is_needed[i]`."""
@@ -119,7 +134,9 @@ class Loader:
         if self._items.spans and self._cutting.rate is None:
             times = self._items.spans.times[:, self._chosen[self._order[start:stop]]]
             with about(f"{self._source.origin}, file {name}"):
-                self._ends[:, start:stop] = frames_between(recording.centres(), times)
+                self._ends[:, start:stop] = frames_between(centres := recording.centres(), times)
+            if n_frames and not self._cutting.allow_empty:
+                self._require_within(centres, times, self._chosen[self._order[start:stop]])
         rows_at_once = max(1, _SLICE_BYTES // (dim * frames.dtype.itemsize))
         if n_frames <= rows_at_once:
             yield _Piece(frames[:], 0, n_frames, start, stop)
@@ -130,6 +147,15 @@ class Loader:
             first_row, last_row = np.clip([self._ends[0, low], self._ends[1, low:high].max()], 0, n_frames)
             last_row = min(last_row, first_row + rows_at_once + MAX_ITEM_FRAMES)
             yield _Piece(frames[first_row:last_row], first_row, n_frames, low, high)
+
+    def _require_within(self, centres: np.ndarray, times: np.ndarray, items: np.ndarray) -> None:
+        first, last = centres[0], centres[-1]
+        edge = max(_EDGE_SECONDS, _EDGE_FRAMES * (last - first) / max(1, len(centres) - 1))
+        if (is_outside := (times[0] < first - edge) | (times[1] > last + edge)).any():
+            raise InputError(
+                f"{self._items.describe(items[is_outside].min())} lies outside the times of its file, "
+                f"which has frames from {first:g} to {last:g} s."
+            )
 
     def _load(self, step: list[_Piece]) -> None:
         start, stop = step[0].start, step[-1].stop
@@ -175,6 +201,8 @@ class Loader:
             raise InputError(
                 f"{self._items.describe(self._chosen[places[i]])} {self._fault(starts[i], stops[i], n_frames[i])}"
             )
+        if (reach := (stops / np.maximum(n_frames, 1)).max(initial=0)) > self._reach[0]:
+            self._reach[0] = reach
         return starts, stops
 
     def _fault(self, start: int, stop: int, n_frames: int) -> str:
@@ -191,6 +219,17 @@ class Loader:
         return f"has no frame{dropped}." + (
             " No frame's centre lies in it." if self._items.spans and not dropped else ""
         )
+
+
+def _warn_of_other_rate(recording: Recording, rate: Fraction) -> None:
+    with suppress(InputError):  # it has no usable times
+        steps = np.diff(recording.centres())
+        if len(steps) and (step := np.median(steps)) > 0 and abs(step * float(rate) - 1) > 0.05:
+            warn(f"the stored times have {1 / step:.4g} frames a second, but {float(rate):g} are given and used.")
+
+
+def _are_all_distinct(frames: np.ndarray) -> bool:
+    return len(frames) > 20 and bool((frames % 1).any()) and len(np.unique(frames, axis=0)) == len(frames)
 
 
 def _covered(starts: np.ndarray, stops: np.ndarray, n_frames: int) -> np.ndarray:

@@ -60,7 +60,7 @@ def require_files(source: Source, items: Items, among: np.ndarray) -> list[str]:
     return files.levels[codes].tolist()
 
 
-def joined_entries(entries: Any, items: Items) -> tuple[np.ndarray, np.ndarray]:
+def joined_entries(entries: Any, items: Items, are_units: bool) -> tuple[np.ndarray, np.ndarray]:
     """Take an (items, dim) array, or a sequence of each item's frames. Return all frames, and each item's number."""
     if isinstance(entries, str | os.PathLike) and is_array_file(entries):
         entries = read_array_file(os.fspath(entries)).frames[:]
@@ -76,7 +76,7 @@ def joined_entries(entries: Any, items: Items) -> tuple[np.ndarray, np.ndarray]:
         if odd := [i for i, array in enumerate(arrays) if array.shape[1] != arrays[0].shape[1]]:
             raise InputError(f"{items.describe(odd[0])} has other dimensions than the first.")
     frames, lengths = np.concatenate(arrays), np.array([len(array) for array in arrays])
-    is_flat = frames.dtype.kind == "f" and all(np.ndim(entry) == 1 for entry in entries)
+    is_flat = not are_units and all(np.ndim(entry) == 1 for entry in entries)
     if is_flat and (lengths == lengths[0]).all():  # rows of a matrix, not sequences of units
         return frames.reshape(len(arrays), -1), np.ones_like(lengths)
     return frames, lengths

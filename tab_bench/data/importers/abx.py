@@ -1,7 +1,7 @@
 """Importing an ABX task: from items that lie in files, or from the rows of a table."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tab_bench.abx.item_files import has_spans
+from tab_bench.abx.item_files import has_spans, read_items
 from tab_bench.abx.items import Column, Items, Texts
 from tab_bench.abx.result import resampled_column
 from tab_bench.abx.scoring import task_cells
@@ -17,12 +17,13 @@ from tab_bench.abx.task import task_from_options
 from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import ABX, as_list
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import Task, TaskDescription, add_to_collection, list_tasks, select_tasks
+from tab_bench.data.tasks import Task, TaskDescription, add_to_collection, require_own_source, select_tasks
 from tab_bench.errors import DamagedFileError, InputError, about, warn
 from tab_bench.fileio.text import find_column, without_compression
 from tab_models.data.data import DictDataset, Names, TensorInfo
 
 _LABEL_OPTIONS = ("by", "across", "all_different")
+_EXACT_IN_FLOAT32 = 2**24
 
 
 def import_abx(
@@ -33,25 +34,36 @@ def import_abx(
     source: str = ABX,
     collection: str | None = None,
     resample: str | None = None,
+    drop: Collection[str] = (),
     **options: Any,
 ) -> AbxTaskInfo:
     """`items` is an item file or table, a table of features with labels, or the name of a stored table."""
     if options.keys() & {"constraints", "seed"}:
         raise InputError("a stored task has no constraints, which are code, and no seed: its splits are its seeds.")
     is_path = isinstance(items, str | os.PathLike)
+    if not (is_path or isinstance(items, Mapping) or hasattr(items, "columns")):
+        raise InputError(
+            f"items are a path, a DataFrame or a mapping of columns, not {type(items).__name__}. "
+            "Put X and its labels into one DataFrame."
+        )
     if name is None and not is_path:
         raise InputError("items in memory need a name.")
     is_stored = is_path and not Path(items).exists() and paths.exists() and not _has_file_ending(items)
     stem = Path(items).name if is_stored else without_compression(Path(items)).stem if is_path else name
     desc, ds = TaskDescription(source, str(stem if name is None else name)), None
-    if any(d.task_source == source and not isinstance(d.load_info(paths), AbxTaskInfo) for d in list_tasks(paths)):
-        raise InputError(f"the source {source!r} holds tables. ABX tasks need one of their own, for pytabkit's sake.")
+    require_own_source(paths, source, is_abx=True)
     if collection is not None:
         paths.task_collection(collection)
-    if is_stored or not has_spans(items):
-        labels = [column for option in _LABEL_OPTIONS for column in as_list(options.get(option))]
-        table = _stored_table(paths, str(items)) if is_stored else _new_table(desc, items, options.get("on"), labels)
-        options["on"], items, ds = _split_labels(table, options.get("on"), labels)
+    for option in ("on", *_LABEL_OPTIONS):  # a DataFrame's columns may be numbers
+        if (given := options.get(option)) is not None:
+            options[option] = str(given) if np.isscalar(given) else list(map(str, given))
+    labels = [column for option in _LABEL_OPTIONS for column in as_list(options.get(option))]
+    if is_stored:
+        options["on"], items, ds = _split_stored(_stored_table(paths, str(items)), options.get("on"), labels, drop)
+    elif not has_spans(items):
+        items, ds = _split_new(desc, items, options.get("on"), labels, drop)
+    elif drop:
+        raise InputError("only a table has columns to drop, and these items lie in files.")
     task = task_from_options(items, **options)
     task_cells(task)  # refuses a task without triplets
     info = AbxTaskInfo.of(desc, task, resampled_column(task.settings(), resample and task.items.name_of(resample)), ds)
@@ -76,41 +88,67 @@ def _stored_table(paths: Paths, name: str) -> Task:
     return info.load_task(paths)
 
 
-def _new_table(desc: TaskDescription, table: Any, on: str | None, labels: list[str]) -> Task:
-    from tab_bench.data.importers.frame import task_from_memory
-    from tab_bench.data.importers.tables import task_from_file
+def _split_new(
+    desc: TaskDescription, table: Any, on: Any, others: Sequence[str], drop: Collection[str]
+) -> tuple[Items, DictDataset | None]:
+    """Return the labels as items, read as in an item file, and the other columns as a table if there are any."""
+    import pandas as pd
 
-    if on is None:
-        raise InputError("these are no items with onsets and offsets, but a table. Name its label with --on (on=).")
-    if isinstance(table, str | os.PathLike):
-        return task_from_file(Path(table), on, source=ABX, task_type="classification", categorical=labels)
-    return task_from_memory(desc, table, on, task_type="classification", categorical=labels)
+    from tab_bench.data.importers.files import ReadOptions, read_table
+    from tab_bench.data.importers.frame import as_frame, task_from_memory
+
+    if not isinstance(on, str):
+        raise InputError("these are no items with onsets and offsets, but a table. Name one label with --on (on=).")
+    is_path = isinstance(table, str | os.PathLike)
+    with about(origin := str(table if is_path else desc)):
+        if is_path:
+            frame = read_table(Path(table), on, ReadOptions(), drop=drop, verbatim=[on, *others])
+        elif isinstance(table, Mapping) and len({np.shape(column) for column in table.values()}) > 1:
+            raise InputError("its columns differ in length, or one has several dimensions.")
+        else:
+            frame = pd.DataFrame(table) if isinstance(table, Mapping) else as_frame(table)
+        frame = frame.rename(columns=str).reset_index(drop=True)
+        labels, dropped = ([find_column(str(name), list(frame)) for name in own] for own in ((on, *others), drop))
+    items = replace(read_items(frame[list(dict.fromkeys(labels))]), origin=origin)
+    if (features := frame.drop(columns=[*labels, *dropped])).empty:
+        return items, None
+    # A table needs a target, which nothing reads here.
+    return items, task_from_memory(desc, features, np.arange(len(frame)), task_type="regression").ds
 
 
-def _split_labels(table: Task, on: str | None, others: Iterable[str]) -> tuple[str, Items, DictDataset]:
+def _split_stored(
+    table: Task, on: str | None, others: Sequence[str], drop: Collection[str]
+) -> tuple[str, Items, DictDataset | None]:
     """Return the `on` column, the label columns as items, and the table without them, so that none is embedded."""
     ds, origin = table.ds, str(table.task_info.task_desc)
     names, frame = ds.names or Names.numbered(ds.tensor_infos), ds.to_df()
     with about(origin):
-        on, *labels = (find_column(name, [*names.columns, names.target]) for name in (on or names.target, *others))
+        on, *labels = (find_column(str(name), [*names.columns, names.target]) for name in (on or names.target, *others))
+        left_out = {on, *labels, *(find_column(str(name), names.columns) for name in drop)}
     if names.target in (on, *labels):
         if not names.labels:
             raise InputError(f"the target of {origin} is a quantity. ABX needs labels: name a categorical column.")
         frame[names.target] = np.array(names.labels, object)[ds.y[:, 0]]
+    for name in {on, *labels} & {*names.x_cont}:
+        if frame[name].abs().max() >= _EXACT_IN_FLOAT32:
+            raise InputError(
+                f"{origin} holds {name!r} as float32, which merges numbers this large. "
+                f"Import the table with --categorical {name}."
+            )
     cells = {name: frame[name].astype(str).where(frame[name].notna(), "").tolist() for name in (on, *labels)}
     items = Items(
         origin, {name: Column.of(Texts.of(own)) for name, own in cells.items()}, None, np.arange(len(ds)), "row"
     )
-    cont, cat = ([j for j, name in enumerate(own) if name not in cells] for own in (names.x_cont, names.x_cat))
+    cont, cat = ([j for j, name in enumerate(own) if name not in left_out] for own in (names.x_cont, names.x_cat))
     if not cont and not cat:
-        raise InputError(f"{origin} has no column to embed, besides its labels.")
+        return on, items, None
     kept = replace(
         names,
-        columns=[name for name in names.columns if name not in cells],
+        columns=[name for name in names.columns if name not in left_out],
         x_cont=[names.x_cont[j] for j in cont],
         x_cat=[names.x_cat[j] for j in cat],
         categories=[names.categories[j] for j in cat],
-        dtypes={name: dtype for name, dtype in names.dtypes.items() if name not in cells},
+        dtypes={name: dtype for name, dtype in names.dtypes.items() if name not in left_out},
     )
     infos = {"x_cont": TensorInfo([len(cont)]), "x_cat": TensorInfo(cat_sizes=[len(c) + 1 for c in kept.categories])}
     tensors = {"x_cont": ds.x_cont[:, cont], "x_cat": ds.x_cat[:, cat], "y": ds.y}

@@ -28,15 +28,26 @@ def table_name(path: Path) -> str:
 
 
 def read_table(
-    path: Path, target: str, options: ReadOptions, categorical: Collection[str] = (), drop: Collection[str] = ()
+    path: Path,
+    target: str,
+    options: ReadOptions,
+    categorical: Collection[str] = (),
+    drop: Collection[str] = (),
+    verbatim: Collection[str] = (),
 ) -> pd.DataFrame:
-    """Read a table. The cells of the columns `categorical` and `drop` are not interpreted, so none is refused."""
+    """Read a table. The cells of the columns `categorical` and `drop` are not interpreted, so none is refused.
+
+    Those of `verbatim` stay text, in which not even `NA` is missing.
+    """
     if without_compression(path).suffix.lower() in _PARQUET_SUFFIXES:
-        return _read_parquet(path, options, [*categorical, *drop])
+        return _read_parquet(path, options, [*categorical, *drop, *verbatim])
     table = DelimitedText.read(path, target if options.header else None, options.separator)
     _require_target(table, target, options)
-    as_text = {table.header.index(find_column(name, table.header)) for name in (*categorical, *drop)}
-    frame, texts = _parse(table, options, as_text)
+    as_text, as_written = (
+        {table.header.index(find_column(name, table.header)) for name in names}
+        for names in ((*categorical, *drop, *verbatim), verbatim)
+    )
+    frame, texts = _parse(table, options, as_text, as_written)
     # One column that is numeric only with decimal commas settles how the whole file reads 1.200.
     with_commas = [j for j, column in texts.items() if j not in as_text and column.needs_decimal_comma]
     if options.decimal is None and with_commas:
@@ -46,11 +57,13 @@ def read_table(
                 "If it holds lists, name it as categorical."
             )
         options = replace(options, decimal=",")
-        frame, texts = _parse(table, options, as_text)
+        frame, texts = _parse(table, options, as_text, as_written)
     columns = []
     for j, cells in frame.items():
         name = table.header[j] if j < len(table.header) else ""
-        if j in texts:
+        if j in as_written:
+            cells = cells.str.strip()
+        elif j in texts:
             with about(f"column {name!r}"):
                 cells = texts[j].as_labels() if j in as_text else texts[j].as_values(options)
         if j >= len(table.header) and cells.notna().any():
@@ -72,7 +85,7 @@ def _require_target(table: DelimitedText, target: str, options: ReadOptions) -> 
 
 
 def _parse(
-    table: DelimitedText, options: ReadOptions, as_text: Collection[int]
+    table: DelimitedText, options: ReadOptions, as_text: Collection[int], as_written: Collection[int]
 ) -> tuple[pd.DataFrame, dict[int, TextColumn]]:
     """Return the cells by column number, and a closer look at the columns that pandas leaves as text."""
     if not table.sample:
@@ -85,7 +98,7 @@ def _parse(
             names=range(width),
             dtype=object if clashes else dict.fromkeys(as_text, object),
             decimal="." if clashes else options.decimal or ".",
-            na_values=["", *options.missing],
+            na_values={j: [""] if j in as_written else ["", *options.missing] for j in range(width)},
             keep_default_na=False,
             skipinitialspace=True,
             low_memory=False,

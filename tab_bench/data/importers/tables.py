@@ -10,7 +10,7 @@ from tab_bench.data.arrays import read_arrays, write_arrays
 from tab_bench.data.importers.files import ReadOptions, read_table, table_name
 from tab_bench.data.importers.frame import task_from_frame
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import Task, TaskCollection, TaskDescription, add_to_collection
+from tab_bench.data.tasks import Task, TaskCollection, TaskDescription, add_to_collection, require_own_source
 from tab_bench.errors import DamagedFileError, InputError, about, warn
 from tab_bench.fileio.text import DelimitedText
 
@@ -70,6 +70,8 @@ def save_tasks(paths: Paths, tasks: Sequence[Task], collection: str | None = Non
     """Store the tasks that differ from what is there, and add all of them to `collection`."""
     if collection is not None and paths.task_collection(collection).exists():
         TaskCollection.from_name(collection, paths)  # a bad one is refused before anything is stored
+    for source in {task.task_info.task_desc.task_source for task in tasks}:
+        require_own_source(paths, source, is_abx=False)
     for task in tasks:
         _save_task(paths, task)
     add_to_collection(paths, collection, [task.task_info.task_desc for task in tasks])

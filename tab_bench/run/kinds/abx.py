@@ -3,7 +3,7 @@
 import hashlib
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 
 from tab_bench import abx
 from tab_bench.abx import distances
-from tab_bench.abx.features.folders import is_array_file
+from tab_bench.abx.features.folders import is_array_file, read_array_file
 from tab_bench.abx.features.slicing import parse_frequency
 from tab_bench.abx.features.sources import open_source, require_files
 from tab_bench.abx.kernels.kernel_cache import sparing_home
@@ -23,7 +23,7 @@ from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import ABX_METRIC, SplitType
 from tab_bench.data.paths import CELLS_FILE, Paths
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import InputError, about
+from tab_bench.errors import InputError, about, count
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.config import RunConfig
 from tab_bench.run.jobs import Job
@@ -80,7 +80,7 @@ class Scoring(JobKind):
             return f"of type {info.task_type} (`tab-bench import abx` makes an ABX task of one)"
         if features is None:
             return None if info.has_table else "without a table to transform"
-        if info.has_table:
+        if not info.has_files:
             return None if is_array_file(features) else "whose features are one array, with a row for each item"
         return "whose features are a folder or a file of many recordings" if is_array_file(features) else None
 
@@ -100,6 +100,12 @@ class Scoring(JobKind):
         with about(info.task_desc):
             content, cache_files = _features_digest(paths, self._files(info.load_abx_task(paths)))
         return Setup(1, SplitType.DEFAULT, seeds, {"features": content}, cache_files)
+
+    def protocol_now(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Mapping[str, Any] | None:
+        with suppress(InputError):  # then these features are not meant for that task
+            if self.representation.features is not None and not self.obstacle(paths, info, config):
+                return self.setup(paths, info, config).protocol
+        return None
 
     @sparing_home()
     def prepare(self) -> None:
@@ -141,7 +147,9 @@ class Scoring(JobKind):
         """Return the files with the task's features, which must all be there."""
         own = self.representation
         if not task.items.spans:
-            return [Path(own.features or "")]
+            if (n_rows := read_array_file(str(own.features)).frames.shape[0]) != len(task.items):
+                raise InputError(f"{own.features} has {count(n_rows, 'row')}, but the task has {len(task.items):,}.")
+            return [Path(str(own.features))]
         with closing(open_source(own.features, group=own.group, times=own.times)) as source:
             used = task.items.labelled([task.on, *task.by, *task.across], quietly=True)
             names = require_files(source, task.items, used)

@@ -70,6 +70,10 @@ class JobKind:
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
         raise NotImplementedError
 
+    def protocol_now(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Mapping[str, Any] | None:
+        """For a task outside the run: the protocol that its results must have, where that belongs to the algorithm."""
+        return None
+
     def prepare(self) -> None:
         """Do what all jobs need once, before the first one starts."""
 
