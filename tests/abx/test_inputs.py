@@ -1,5 +1,6 @@
 """Items and features in every form give the same cells, and bad ones give one error that names the cause."""
 
+import fcntl
 import gzip
 import json
 import os
@@ -253,3 +254,10 @@ def test_no_features_file_is_unpickled(tmp_path, ending):
     with pytest.raises(InputError, match=f"f0.{ending}"):
         cells(features=tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_features_are_read_without_asking_for_a_file_lock(bench):
+    Corpus.random().write(bench.folder)
+    with open(bench.folder / "data.features") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)  # asking would fail, as it does on a file system without locks
+        assert bench.json("abx", "score", "data.item", "data.features", "--on", "phone")["n_cells"] == 6
