@@ -53,10 +53,10 @@ def add_commands(parser: Parser) -> None:
 
 def _chosen(args: Namespace, patterns: list[str]) -> tuple["Paths", list[str]]:
     from tab_bench.data.common import select_names
-    from tab_bench.run.alg_folder import list_algs
+    from tab_bench.run.alg_folder import list_names
 
     paths = store_of(args).require()
-    return paths, select_names("algorithm", patterns, list_algs(paths))
+    return paths, select_names("algorithm", patterns, list_names(paths))
 
 
 def list_(args: Namespace) -> Reply:

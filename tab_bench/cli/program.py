@@ -7,7 +7,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tab_bench.cli.parser import Parser
@@ -55,7 +55,8 @@ def run_program(parser: Parser, argv: Sequence[str] | None = None) -> int:
 
 
 def _say(kind: str, message: str) -> None:
-    print(f"{kind}: {printable(' '.join(message.splitlines()))}", file=sys.stderr, flush=True)
+    with suppress(OSError):  # the terminal has gone
+        print(f"{kind}: {printable(' '.join(message.splitlines()))}", file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -67,14 +68,17 @@ def _only_stderr() -> Iterator[None]:
 
     stdout = os.dup(1)
     os.dup2(2, 1)
-    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stops = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
+    for number in stops:
+        signal.signal(number, signal.default_int_handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show
             warnings.simplefilter("default", TabBenchWarning)
             yield
     finally:
-        signal.signal(signal.SIGTERM, on_terminate)
+        for number in stops:
+            signal.signal(number, signal.SIG_DFL)
         sys.stdout.flush()
         if "ctypes" in sys.modules:  # then a C library may have left text in its own buffer
             sys.modules["ctypes"].CDLL(None).fflush(None)

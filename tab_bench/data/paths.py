@@ -137,6 +137,9 @@ class Paths:
     def pending(self) -> Path:
         return self._base / "state" / "pending"
 
+    def rerun(self, alg_name: str) -> Path:
+        return self._base / "state" / "reruns" / _alg(alg_name)
+
     def cache(self) -> Path:
         return self._base / "cache"
 

@@ -25,6 +25,7 @@ from tab_bench.run.index import AlgResults, ResultIndex, fold_folders
 from tab_bench.run.keys import ResultKey, Series
 from tab_bench.run.leftovers import find_leftovers
 from tab_bench.run.metrics_file import ValueKey
+from tab_bench.run.origin import differences
 from tab_bench.run.results import ResultManager
 from tab_bench.run.runners import live_runners
 from tab_bench.run.stored import StoredResult, read_result, read_summary
@@ -146,6 +147,12 @@ class _Verifier:
                 with self._checking(repairs.results, key), self._unless_replaced(key, result):
                     self._check_result(key, result, identity)
                     sound.add(key)
+        for series, own in results.done.items():
+            protocols = sorted({origin.protocol for _, origin, _ in own.shapes if origin})
+            if protocols[1:] and self._is_chosen(series.task) and not was_running:
+                changes = ", ".join(differences(*protocols[:2]))
+                mixed = f"its splits come from different protocols ({changes}). Run it with --rerun."
+                self._verdict.problems.append(DamagedFileError(self._paths.results() / str(series), mixed))
         if was_running or self._is_running(alg):
             self._verdict.remarks.append(f"{alg} is running, so its summaries were not checked")
             return

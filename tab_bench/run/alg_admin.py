@@ -8,7 +8,7 @@ from tab_bench.data.common import check_name
 from tab_bench.data.paths import Paths
 from tab_bench.errors import DamagedFileError, InputError, unknown
 from tab_bench.fileio.packed import plain
-from tab_bench.run.alg_folder import list_algs, read_config, read_identity, read_tags, write_tags
+from tab_bench.run.alg_folder import list_names, read_config, read_identity, read_tags, write_tags
 from tab_bench.run.failures import read_failures
 from tab_bench.run.index import ResultIndex
 from tab_bench.run.pending import move_alg, places_of
@@ -18,7 +18,7 @@ _BOOKKEEPING = ("alg_name", "pred_params_name", "wrapper_class_name")
 
 
 def require_alg(paths: Paths, alg: str) -> None:
-    if alg not in (names := list_algs(paths)):
+    if alg not in (names := list_names(paths)):
         raise unknown("algorithm", alg, names)
 
 
@@ -50,7 +50,7 @@ def tag_alg(paths: Paths, alg: str, add: Sequence[str], remove: Sequence[str], r
 
 def rename_alg(paths: Paths, old: str, new: str) -> None:
     require_alg(paths, old)
-    if check_name("an algorithm", new) in list_algs(paths):
+    if check_name("an algorithm", new) in list_names(paths):
         raise InputError(f"there is an algorithm {new} already. Remove it first, or choose another name.")
     for place in places_of(paths, new):
         if place.is_dir():

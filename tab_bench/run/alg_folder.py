@@ -1,10 +1,12 @@
 """Reading `algs/<name>`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from tab_bench.data.paths import CONFIG_FILE, Paths
+from tab_bench.data.paths import CONFIG_FILE, RECORD_FILE, Paths
 from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import canonical
@@ -24,6 +26,21 @@ def list_algs(paths: Paths) -> list[str]:
     return sorted(
         {name for top in (paths.algs(), paths.results(), paths.result_summaries()) for name in subfolders(top)}
     )
+
+
+def list_names(paths: Paths) -> list[str]:
+    """Like `list_algs`, with those that have only been timed."""
+    timed = (name[:-4] for name in subfolders(paths.times()) if name[:-4] and name.endswith(("_CPU", "_GPU")))
+    return sorted({*list_algs(paths), *timed})
+
+
+def stale_times(paths: Paths, alg: str, identity: Mapping[str, Any]) -> Iterator[Path]:
+    """Yield the folders with times that other parameters gave under this name."""
+    for device in ("CPU", "GPU"):
+        for path in sorted(paths.times_alg(alg, device).glob(f"[!.]*/[!.]*/{RECORD_FILE}")):
+            with suppress(DamagedFileError), reading(path):
+                if algorithm_differences(canonical(json.loads(path.read_bytes())["algorithm"]), canonical(identity)):
+                    yield path.parent
 
 
 def read_tags(paths: Paths, alg: str) -> list[str]:

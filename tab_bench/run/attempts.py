@@ -20,6 +20,7 @@ from tab_bench.run.executors.memory import Meter, over_limit
 from tab_bench.run.failures import Cause
 from tab_bench.run.jobs import Ending, Job, Recipe, StoreError
 from tab_bench.run.origin import fingerprints
+from tab_bench.run.signals import Terminated
 from tab_models.data.data import DictDataset
 
 
@@ -39,6 +40,8 @@ class JobRunner:
             on_start()
             start = time.perf_counter()
             files, record = recipe.kind.evaluate(job, lambda: self._dataset(recipe))
+        except Terminated:
+            raise
         except (Exception, SystemExit) as error:
             if type(error).__name__ == "BdbQuit":  # the user has left the debugger
                 raise KeyboardInterrupt from None

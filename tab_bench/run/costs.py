@@ -2,6 +2,7 @@
 
 import json
 import math
+import zlib
 from bisect import bisect_left, insort
 from contextlib import suppress
 from typing import NamedTuple
@@ -26,6 +27,7 @@ class Cost(NamedTuple):
     seconds: float
     peak_bytes: int
     gpu_share: float
+    source: int = 0  # a short digest of the user's code
 
 
 def cells_of(recipe: Recipe) -> int:
@@ -51,16 +53,18 @@ class Costs:
         gpu = 0.0 if recipe.kind.device == "cpu" else limits.gpu or 1.0
         if gpu and not limits.gpu and measured and measured.gpu_share:
             gpu = min(1, max(_LEAST_GPU_SHARE, _MEMORY_MARGIN * measured.gpu_share))
-        return Needs(limits.threads, n_bytes, gpu, cost and cost.seconds, measured.peak_bytes if measured else 0)
+        known_bytes = measured.peak_bytes if measured and measured.source == _source(recipe) else 0
+        return Needs(limits.threads, n_bytes, gpu, cost and cost.seconds, known_bytes)
 
     def learn(self, recipe: Recipe, ending: Ending) -> None:
         own, label = self._of(recipe), _label(recipe)
-        old = own.by_label.get(label) or Cost(0, 0, 0, 0, 0, 0)
+        old = own.by_label.get(label)
+        old = old if old and old.source == _source(recipe) else Cost(0, 0, 0, 0, 0, 0)
         seconds = old.seconds + (ending.seconds - old.seconds) / min(old.n_jobs + 1, _REMEMBERED_JOBS)
         # The peak fades, since one job may have shared its worker with what an earlier one left.
         peak = max(ending.peak_bytes or old.peak_bytes, int(0.9 * old.peak_bytes))
         gpu_share = max(ending.gpu_share or 0, old.gpu_share)
-        own.put(label, Cost(cells_of(recipe), _fits(recipe), old.n_jobs + 1, seconds, peak, gpu_share))
+        own.put(label, Cost(cells_of(recipe), _fits(recipe), old.n_jobs + 1, seconds, peak, gpu_share, _source(recipe)))
         own.changed.add(label)
 
     def save(self) -> None:
@@ -99,6 +103,10 @@ class _AlgCosts:
         guesses = [c.seconds / c.fits * max(cells / c.cells, math.sqrt(cells / c.cells)) for c in near]
         peak = near[-1].peak_bytes and near[-1].peak_bytes + _BYTES_PER_CELL * max(0, cells - near[-1].cells)
         return Cost(cells, fits, 0, fits * math.prod(guesses) ** (1 / len(near)), peak, 0)
+
+
+def _source(recipe: Recipe) -> int:
+    return zlib.crc32(str(recipe.record["source_hash"]).encode())
 
 
 def _fits(recipe: Recipe) -> int:

@@ -42,6 +42,7 @@ class Driver:
         self._running: dict[ResultKey, tuple[Recipe, float]] = {}  # with its start
         self._elsewhere: list[Job] = []  # leased by other runners
         self._ended_series: list[Series] = []
+        self._resumed: set[ResultKey] = set()  # perhaps from a checkpoint, so that their time says nothing
         self._crashes: set[ResultKey] = set()
         self._n_ended = self._n_failed = 0
 
@@ -89,6 +90,8 @@ class Driver:
                 if job.attempts:  # it may have been killed for memory before it had all that it needs
                     needs = needs._replace(n_bytes=max(needs.n_bytes, 2 * (job.attempts[-1].peak_bytes or 0)))
                 self._running[job.key] = job.recipe, time.monotonic()
+                if job.scratch.exists():
+                    self._resumed.add(job.key)
                 self._pool.submit(self._with_folder_as_now(job), needs, lease)
 
     def _with_folder_as_now(self, job: Job) -> Job:
@@ -143,7 +146,8 @@ class Driver:
             self._report.retried += bool(job.attempts)
             failure_path(self._paths, job.key).unlink(missing_ok=True)
             self._pauses.add(job.recipe, None)
-            self._costs.learn(job.recipe, ending)
+            if job.key not in self._resumed:
+                self._costs.learn(job.recipe, ending)
             self._queue.reconsider(job.recipe)
             self._close(job)
             return

@@ -15,6 +15,9 @@ class Series(NamedTuple):
     n_cv: int
     split_type: str
 
+    def __str__(self) -> str:
+        return f"{self.alg}/{self.task}/{self.n_cv}-fold/{self.split_type}"
+
 
 class ResultKey(NamedTuple):
     series: Series
@@ -26,8 +29,7 @@ class ResultKey(NamedTuple):
 
     def relative(self) -> str:
         """The result's path below `results/`."""
-        alg, task, n_cv, split_type = self.series
-        return f"{alg}/{task}/{n_cv}-fold/{split_type}/{self.split}"
+        return f"{self.series}/{self.split}"
 
     def to_dict(self) -> dict[str, str | int]:
         """The key without the algorithm's name, which may be changed later."""

@@ -1,8 +1,6 @@
 """`add_jobs` plans and checks without writing anything; `run_jobs` does the work."""
 
 import os
-import signal
-import threading
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -13,7 +11,7 @@ from tab_bench.data.common import ABX, as_list, check_name
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, warn, whole_number
-from tab_bench.fileio.packed import canonical
+from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.algs import Algorithm, AlgWrapper
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.drift import Wanted
@@ -23,6 +21,7 @@ from tab_bench.run.jobs import Job, RunReport, StoreError
 from tab_bench.run.origin import algorithm_fingerprint
 from tab_bench.run.pending import finish_pending
 from tab_bench.run.plan import AlgPlan
+from tab_bench.run.signals import stopping_gently
 
 if TYPE_CHECKING:
     from tab_bench.run.executors.base import Executor
@@ -108,7 +107,7 @@ class TabBenchJobManager:
         if workers is not None:
             whole_number("workers", workers, 0)
         plans, index, report, jobs = self._plans, self._index, self.found(), self.pending()
-        with _store_errors(self.paths), _terminating_gently():
+        with _store_errors(self.paths), stopping_gently():
             if jobs:
                 self._run(jobs, executor or choose_executor(workers), report, progress)
             else:
@@ -117,6 +116,8 @@ class TabBenchJobManager:
                     for plan in plans.values():
                         step(plan)
                 index.save_cache()
+            for plan in plans.values():
+                plan.complete()
         report.failed.sort(key=lambda failure: failure.key)
         if report.retried:
             warn(f"{count(report.retried, 'job')} succeeded only on a later attempt. Their run.json says why.")
@@ -142,7 +143,11 @@ class TabBenchJobManager:
         fingerprints = {plan.name: algorithm_fingerprint(plan.algorithm.identity) for plan in working}
         modules = {name: text for plan in working for name, text in plan.algorithm.sources.modules.items()}
         self.paths.prepare_for_writing()
-        with Runner(self.paths, fingerprints) as runner:
+        settings = {
+            str(recipe.series): digest(canonical([recipe.record["protocol"], recipe.record["data"]]).encode())
+            for recipe in {job.recipe for job in jobs}
+        }
+        with Runner(self.paths, fingerprints, settings) as runner:
             applied: list[AlgPlan] = []
 
             def finish() -> None:
@@ -215,22 +220,3 @@ def _store_errors(paths: Paths) -> Iterator[None]:
             f"{error.strerror}, so the run has stopped. Finished results are kept, and the same command goes on",
             error.filename or str(paths.base()),
         ) from error
-
-
-@contextmanager
-def _terminating_gently() -> Iterator[None]:
-    """Let SIGTERM end a script as Ctrl-C does, with its workers stopped and its summaries written."""
-    is_ours = (
-        threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    )
-
-    def leave(number: int, _: object) -> None:
-        raise SystemExit(128 + number)
-
-    if is_ours:
-        signal.signal(signal.SIGTERM, leave)
-    try:
-        yield
-    finally:
-        if is_ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)

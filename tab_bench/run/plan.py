@@ -1,5 +1,6 @@
 """What one algorithm still has to do. Planning only reads; `apply` makes the first change to the store."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from tab_bench.errors import ConfigDriftError, DamagedFileError, count, warn
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import canonical
 from tab_bench.fileio.reading import stamp
-from tab_bench.run.alg_folder import read_config, read_tags, write_tags
+from tab_bench.run.alg_folder import read_config, read_tags, stale_times, write_tags
 from tab_bench.run.algs import Algorithm
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.drift import Wanted, find_drift
@@ -19,6 +20,7 @@ from tab_bench.run.index import ResultIndex
 from tab_bench.run.jobs import Job, Recipe
 from tab_bench.run.keys import ResultKey, Series
 from tab_bench.run.origin import algorithm_differences, differences
+from tab_bench.run.reruns import Rerun
 from tab_bench.run.set_aside import SetAside
 from tab_bench.run.stored import read_result
 from tab_bench.run.summaries import Summariser
@@ -51,6 +53,7 @@ class AlgPlan:
         self._summariser = Summariser(index, name)
         self._cache_files: dict[Any, bytes] = {}
         self._record = algorithm.record
+        self._rerun: Rerun | None = None
 
     @property
     def n_jobs(self) -> int:
@@ -84,6 +87,8 @@ class AlgPlan:
             and (info := self._index.task_info(series.task))
             and (protocol := self.algorithm.kind.protocol_now(self._paths, info, config))
         }
+        if rerun:
+            self._rerun = self._rerun or Rerun(self._paths, self.name, Recipe.code_of(self._record))
         drift = find_drift(self._record, by_series, elsewhere, self._stored, self._foreign_config)
         if drift.stale - self._stale and not rerun:
             raise drift.error(self.name)
@@ -122,6 +127,12 @@ class AlgPlan:
         with suppress(OSError):  # a cache is no reason to refuse a read-only store
             for path, content in self._cache_files.items():
                 write_file(path, content)
+        if self._rerun and not self._rerun.is_under_way:
+            for job in self.jobs():
+                shutil.rmtree(job.scratch, ignore_errors=True)
+            self._rerun.begin()
+        for folder in stale_times(paths, self.name, self.algorithm.identity) if has_jobs else ():
+            aside.move(folder)
         code = Recipe.code_of(self._record)
         for key, failure in self._failures.items():
             if failure.terms and failure.terms.code != code:
@@ -131,6 +142,11 @@ class AlgPlan:
             self.algorithm.save(paths, self.name, tags, self.extra_files, keep_config)
         elif self.tags is not None:
             write_tags(paths, self.name, tags)
+
+    def complete(self) -> None:
+        """Every job has been tried."""
+        if self._rerun:
+            self._rerun.end()
 
     def summarise(self, series: Series) -> None:
         self._summariser.refresh(series.task, series.n_cv)
@@ -166,7 +182,8 @@ class AlgPlan:
             key = ResultKey(series, split)
             own.failed.pop(split, None)
             is_done, failure = split in done and key not in self._stale, self._failures.get(key)
-            if is_done and not rerun and not (failure and failure.was_rerun):
+            is_wanted_again = rerun and not (self._rerun and self._rerun.has_replaced(key))
+            if is_done and not is_wanted_again and not (failure and failure.was_rerun):
                 continue
             if failure and not (rerun or retry) and failure.holds_under(recipe.terms):
                 own.failed[split] = failure

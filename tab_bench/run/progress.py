@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from tqdm import tqdm
 
@@ -34,7 +35,8 @@ class Progress:
             self._bar.n = self._n_shown = n_ended
             self._bar.set_description_str(", ".join(parts))
         elif is_last or left is not None or now - self._start > _LOG_LINE_SECONDS:
-            print(", ".join(parts), file=sys.stderr, flush=True)
+            with suppress(OSError):  # nobody reads this any more, which is no reason to stop
+                print(", ".join(parts), file=sys.stderr, flush=True)
             self._n_shown, self._due = n_ended, now + _LOG_LINE_SECONDS
 
     def close(self) -> None:

@@ -30,9 +30,10 @@ class RunnerInfo(NamedTuple):
 
 
 class Runner:
-    """This process as a runner, while the `with` block lasts."""
+    """This process as a runner, while the `with` block lasts. `series` has a digest of each one's protocol and rows."""
 
-    def __init__(self, paths: Paths, algs: Mapping[str, str]) -> None:
+    def __init__(self, paths: Paths, algs: Mapping[str, str], series: Mapping[str, str] | None = None) -> None:
+        self._series = series or {}
         self.paths, self.id = paths, os.urandom(8).hex()
         self.file = paths.runners() / self.id
         self.info = RunnerInfo(os.uname().nodename, os.getpid(), _birth(os.getpid()) or 0, _namespace(), algs)
@@ -40,21 +41,41 @@ class Runner:
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
     def __enter__(self) -> Self:
-        self._write()
-        # Of two that start at once, at least one sees the other, since each writes before it looks.
-        for other in live_runners(self.paths, self.clock()).values():
-            for name, fingerprint in self.info.algs.items():
-                if other.algs.get(name, fingerprint) != fingerprint:
-                    self.file.unlink()
-                    raise ConfigDriftError(f"{name} is being run with other parameters, or changed, by {other}.")
+        try:
+            write_file(self._series_file(self.id), json.dumps(self._series).encode())
+            self._write()
+            # Of two that start at once, at least one sees the other, since each writes before it looks.
+            for runner_id, other in live_runners(self.paths, self.clock()).items():
+                self._require_agreement(runner_id, other)
+        except BaseException:
+            self._leave()
+            raise
         self._heart.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stopped.set()
         self._heart.join()
-        with suppress(OSError):
-            self.file.unlink()
+        self._leave()
+
+    def _require_agreement(self, runner_id: str, other: RunnerInfo) -> None:
+        theirs = {}
+        with suppress(OSError, ValueError):
+            theirs = json.loads(self._series_file(runner_id).read_bytes())
+        for name, fingerprint in self.info.algs.items():
+            if other.algs.get(name, fingerprint) != fingerprint:
+                raise ConfigDriftError(f"{name} is being run with other parameters, or changed, by {other}.")
+        for name, setting in self._series.items():
+            if theirs.get(name, setting) != setting:
+                raise ConfigDriftError(f"{name} is being run under another protocol, or on other rows, by {other}.")
+
+    def _series_file(self, runner_id: str) -> Path:
+        return self.paths.runners() / f".{runner_id}.series"  # apart from the heartbeat, which is read often
+
+    def _leave(self) -> None:
+        for file in (self.file, self._series_file(self.id)):
+            with suppress(OSError):
+                file.unlink()
 
     def clock(self) -> float:
         """Return the time of our last heartbeat. It comes from the file server, as the others' do."""

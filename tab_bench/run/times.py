@@ -41,10 +41,11 @@ class TimesReport:
 def measure_times(paths: Paths, requests: Iterable[Request], rerun: bool) -> TimesReport:
     """Measure what has no times from the same parameters, source, rows and threads."""
     executor, report, costs = LocalExecutor(1), TimesReport(), Costs(paths)
-    all_jobs = [job for request in requests for job in _jobs(paths, request, executor)]
+    modules: dict[str, bytes] = {}
+    all_jobs = [job for request in requests for job in _jobs(paths, request, executor, modules)]
     if jobs := [job for job in all_jobs if rerun or not _is_measured(job)]:
         algs = {job.recipe.series.alg: algorithm_fingerprint(job.recipe.record["algorithm"]) for job in jobs}
-        with Runner(paths, algs) as runner, executor.open(runner, {}) as pool:
+        with Runner(paths, algs) as runner, executor.open(runner, modules) as pool:
             _require_solitude(runner)
             if (busy := sum(psutil.cpu_percent(0.5, percpu=True)) / 100) > _BUSY_CORES:
                 warn(f"other programs keep {busy:.1f} cores of this machine busy, so the times may be too long.")
@@ -59,7 +60,7 @@ def measure_times(paths: Paths, requests: Iterable[Request], rerun: bool) -> Tim
     return report
 
 
-def _jobs(paths: Paths, request: Request, executor: LocalExecutor) -> Sequence[Job]:
+def _jobs(paths: Paths, request: Request, executor: LocalExecutor, modules: dict[str, bytes]) -> Sequence[Job]:
     name, config = check_name("an algorithm", request.name), replace(request.config, n_cv=1, n_refit=0)
     with about(name):
         algorithm = Algorithm.resolve(request.wrapper)
@@ -70,6 +71,7 @@ def _jobs(paths: Paths, request: Request, executor: LocalExecutor) -> Sequence[J
         executor.check(kind)
         if changes := identity_differences(paths, name, algorithm.identity):
             raise ConfigDriftError(f"{name} is stored with other parameters ({', '.join(changes)}). Use another name.")
+        modules |= algorithm.sources.modules
         jobs = []
         for info in kind.usable_tasks(paths, name, request.infos, config):
             series, setup = Series(name, info.task_desc, 1, config.split_type), kind.setup(paths, info, config)

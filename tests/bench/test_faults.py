@@ -3,12 +3,14 @@
 import errno
 import os
 import shlex
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from helpers import snapshot
-from run_helpers import MODELS, copy_of, metrics, needs_mounts, note, notes, spec
+from run_helpers import MODELS, copy_of, metrics, needs_mounts, note, notes, spec, start_run, wait_until
 
 from tab_bench.run.task_execution import RunConfig
 
@@ -154,3 +156,64 @@ def test_a_run_after_openmp_has_been_used_does_not_hang_and_msgpack_is_untouched
         print(tab_bench.benchmark(["lgbm-d"], {"t": (x, x[:, 0])}, n_splits=2).n_cells, before == vars(msgpack))
     """
     assert bench.python(bench.write("script.py", script)).stdout == "2 True\n"
+
+
+def test_a_model_that_is_edited_during_a_run_stays_as_it_was_planned(bench):
+    bench.add()
+    edit = "path = pathlib.Path('models.py'); path.write_text(path.read_text().replace('return self', '1 / 0'))"
+    report = bench.json("run", spec(bench, 1, a=f"{edit}; os._exit(1)", b=""), "--workers", "1", code=1)
+    assert "1 / 0" in (bench.folder / "models.py").read_text()
+    assert (report["done"], [failure["alg"] for failure in report["failed"]]) == (1, ["a"])
+
+
+def test_what_one_model_leaves_in_its_worker_does_not_fail_the_next(bench):
+    bench.add()
+    hog = "import time; block = b'x' * 330_000_000; print(flush=True); time.sleep(600)"
+    needy = "import warnings; warnings.warn('harmless'); print(open('spec.yaml').read(1)); np.ones(1) / 0"
+    litter = {
+        "a": "os.chdir(ctx.scratch)",
+        "b": "import warnings; warnings.simplefilter('error')",
+        "c": "sys.stdout.close()",
+        "d": "np.seterr(all='raise')",
+        "e": f"subprocess.Popen([sys.executable, '-c', {hog!r}], stdout=-1).stdout.readline()",
+        "f": "block = np.ones(25_000_000); time.sleep(1)",
+    }
+    path = spec(bench, 1, "limits: {memory: 450MB}", **{name: f"{needy}; {code}" for name, code in litter.items()})
+    assert bench.json("run", path, "--workers", "1")["done"] == 6
+
+
+def test_an_interrupted_rerun_goes_on_and_starts_from_no_old_checkpoint(bench):
+    bench.add()
+    stop = "len(open('notes').readlines()) == 6 and os.kill(os.getpid(), signal.SIGHUP)"
+    path = spec(bench, 3, net=f"{note('len(os.listdir(ctx.scratch))')}; {stop}")
+    bench.cli("run", path, "--workers", "0")
+    old = bench.write(f"{bench.result('net').parent}/.2.scratch/old", "")
+    assert "interrupted" in start_run(bench, path, "--workers", "0", "--rerun").communicate()[1]
+    assert not old.exists()
+    assert [bench.json("run", path, "--workers", "0", "--rerun")["done"] for _ in range(2)] == [1, 3]
+
+
+def test_a_burst_of_signals_and_a_closed_pipe_cost_no_summary(bench):
+    bench.add()
+    runner = start_run(bench, spec(bench, 9, a=f"{note('1')}; len(open('notes').readlines()) > 3 and time.sleep(600)"))
+    runner.stderr.close()
+    wait_until(lambda: len(list(bench.result("a").parent.glob("[0-9]"))) >= 2 and len(notes(bench)) > 3)
+    while runner.poll() is None:
+        runner.send_signal(signal.SIGINT)
+        time.sleep(0.001)
+    runner.stdout.close()
+    assert bench.json("verify")["notes"] == []
+
+
+def test_sigterm_ends_a_script_whose_jobs_run_in_its_own_process(bench):
+    bench.add()
+    script = """
+        import os, signal, tab_bench
+        class Model:
+            def fit(self, x, y):
+                os.kill(os.getpid(), signal.SIGTERM)
+            def predict(self, x): ...
+        tab_bench.benchmark({"mine": Model()}, workers=0)
+    """
+    bench.python(bench.write("script.py", script), code=128 + signal.SIGTERM)
+    assert bench.json("status")["failed"] == []

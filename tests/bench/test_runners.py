@@ -80,7 +80,7 @@ def test_a_waiting_runner_takes_over_from_one_that_dies(bench, busy):
 
 def test_a_runner_on_another_host_counts_as_dead_once_its_heartbeat_is_old(bench, busy):
     busy.kill(), busy.wait()
-    (beat,) = bench.paths.runners().iterdir()
+    (beat,) = bench.paths.runners().glob("[!.]*")
     beat.write_text(json.dumps(json.loads(beat.read_text()) | {"host": "far", "namespace": "far"}))
     assert bench.json("status")["running"][0]["runner"].endswith("on far")
     os.utime(beat, (time.time() - 200,) * 2)
@@ -90,6 +90,10 @@ def test_a_runner_on_another_host_counts_as_dead_once_its_heartbeat_is_old(bench
 
 def test_what_would_disturb_a_run_is_refused(bench, busy):
     assert "other parameters" in bench.cli("run", "--algs", "noise=constant", code=2).stderr
+    halved = (
+        (bench.folder / "spec.yaml").read_text().replace("n_tt_splits: 1", "n_tt_splits: 2, trainval_fraction: 0.5")
+    )
+    assert "another protocol" in bench.cli("run", bench.write("halved.yaml", halved), code=2).stderr
     assert "in use by process" in bench.cli("algs", "rename", "noise", "other", code=2).stderr
     assert "in use by process" in bench.cli("algs", "remove", "noise", "--yes", code=2).stderr
     assert "a machine of their own" in bench.cli("times", "--algs", "constant", code=2).stderr

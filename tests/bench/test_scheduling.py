@@ -75,6 +75,15 @@ def test_jobs_that_outgrow_the_machine_together_run_apart_and_one_that_does_so_a
     assert (failure.attempts, "MB that it used before" in failure.cause.message) == (0, True)
 
 
+def test_the_memory_that_other_code_took_refuses_no_job(bench):
+    bench.add()
+    path, small = spec(bench, 1, a="np.ones(getattr(self, 'size', 40_000_000))"), {"SLURM_MEM_PER_NODE": "250"}
+    bench.cli("run", path)
+    assert "that it used before" in bench.cli("run", path, "--splits", "2", env=small, code=1).stdout
+    bench.write("models.py", MODELS.replace('code: str = ""', 'code: str = ""\n    size = 1'))
+    assert bench.json("run", path, "--splits", "2", env=small)["done"] == 1
+
+
 def test_a_job_without_its_gpu_fails_at_once_and_runs_when_there_is_one(run_on):
     (failure,) = run_on(LocalExecutor(gpus=[]), 1, a=("", "cuda", {})).failed
     assert "needs 1 core and a GPU" in failure.cause.message
@@ -165,6 +174,8 @@ def test_times_are_measured_once_into_pytabkits_files(bench):
     assert times["fit_time"] >= 0.3 > times["predict_time"] > 0
     assert bench.json("times", path, "--algs", "slow")["times"] == report["times"]
     assert not (bench.store / "results").exists()
-    assert bench.json("times", spec(bench, 1, slow=""))["done"] == 1
-    bench.cli("run", path, "--workers", "0")
+    assert [alg["name"] for alg in bench.json("algs", "list")] == ["slow"]
+    assert bench.json("times", spec(bench, 1, slow="pass"))["done"] == 1
+    bench.cli("run", spec(bench, 1, slow=""), "--workers", "0")
+    assert not list(bench.store.glob("times/**/times.yaml"))
     assert "other parameters" in bench.refused("times", "--algs", "slow=constant")

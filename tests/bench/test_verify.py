@@ -36,6 +36,12 @@ def sound(bench):
     return bench
 
 
+def test_splits_from_two_protocols_are_a_problem(sound):
+    sound.run("b", "linear", config=RunConfig(3, trainval_fraction=0.5, save_y_pred=True))
+    sound.result("b", split=2).rename(sound.result("a", split=2))
+    assert problem_paths(sound) == ["results/a/custom/t/1-fold/random-split"]
+
+
 def test_a_sound_store_passes(sound):
     sound.run("b", "knn", config=RunConfig(2, 3, 2, trainval_fraction=0.6, save_y_pred=True, y_pred_format="msgpack"))
     sound.run("c", "constant", config=RunConfig(1))

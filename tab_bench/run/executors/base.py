@@ -75,7 +75,11 @@ def obstacle_among(machines: Sequence[Capacity], needs: Needs, whose: str) -> Ca
     if any(machine.could_run(needs) for machine in machines):
         return None
     wanted = [count(needs.threads, "core"), *["a GPU"] * bool(needs.gpu)]
-    wanted += [f"the {format_bytes(needs.measured_bytes)} that it used before"] if needs.measured_bytes else []
+    wanted += (
+        [f"the {format_bytes(needs.measured_bytes)} that it used before (see resources/costs)"]
+        if needs.measured_bytes
+        else []
+    )
     offers = (f"{count(m.cores, 'core')}, {count(m.n_gpus, 'GPU')} and {format_bytes(m.n_bytes)}" for m in machines)
     is_memory = any(machine.could_run(needs._replace(measured_bytes=0)) for machine in machines)
     message = f"it needs {' and '.join(wanted)}, but {whose} {'; or '.join(dict.fromkeys(offers)) or 'nothing'}"

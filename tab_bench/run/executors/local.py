@@ -67,13 +67,13 @@ class LocalExecutor:
 
     @contextmanager
     def open(self, runner: Runner, modules: Mapping[str, bytes]) -> Iterator["_LocalPool"]:
-        with closing(_LocalPool(self, runner.info.host)) as pool:
+        with closing(_LocalPool(self, runner.info.host, modules)) as pool:
             yield pool
 
 
 class _LocalPool:
-    def __init__(self, machine: LocalExecutor, host: str) -> None:
-        self._machine, self._host = machine, host
+    def __init__(self, machine: LocalExecutor, host: str, modules: Mapping[str, bytes]) -> None:
+        self._machine, self._host, self._modules = machine, host, modules
         self.obstacle, self.parallelism = machine.obstacle, machine.parallelism
         self._busy: dict[Worker, tuple[Job, Needs]] = {}  # the oldest job first
         self._idle: list[Worker] = []
@@ -99,7 +99,7 @@ class _LocalPool:
             if is_tight or (gpu and idle.gpu == gpu) or len(self._idle) + len(self._busy) > 2 * self._machine.workers:
                 self._idle.remove(idle)
                 idle.stop()
-        worker = worker or Worker(needs.threads, gpu, sys.path)
+        worker = worker or Worker(needs.threads, gpu, self._modules, sys.path)
         self._busy[worker] = job, needs
         worker.start(order)
         if gpu and lease:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Pipe, wait
@@ -48,7 +48,14 @@ class Order(NamedTuple):
 class Worker:
     """Libraries read their threads and their GPU only once, so a worker keeps both."""
 
-    def __init__(self, threads: int, gpu: str | None, import_path: Sequence[str], folder: str | None = None) -> None:
+    def __init__(
+        self,
+        threads: int,
+        gpu: str | None,
+        modules: Mapping[str, bytes],
+        import_path: Sequence[str],
+        folder: str | None = None,
+    ) -> None:
         self.gpu, self.used_bytes, self._threads = gpu, 0, threads
         self._is_stopped = False
         self._first: tuple[frozenset[str], int] | None = None  # its first job's libraries, and the memory with those
@@ -76,6 +83,8 @@ class Worker:
         )
         their_channel.close()
         their_lifeline.close()
+        with suppress(ConnectionError):  # poll() reports the death
+            self.channel.send(dict(modules))
 
     def is_alive(self) -> bool:
         return not self._is_stopped and self._process.poll() is None
@@ -99,9 +108,9 @@ class Worker:
                 message = self.channel.recv()
                 if isinstance(message, StoreError):
                     raise message
-                if not isinstance(message, int):
+                if isinstance(message[0], Ending):
                     return self._finish(*message)
-                self._began_fitting(message)
+                self._began_fitting(*message)
         except (EOFError, ConnectionError):
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(_STOP_SECONDS)
@@ -131,11 +140,11 @@ class Worker:
             self.channel.close()
             self._log.close()
 
-    def _began_fitting(self, n_bytes: int) -> None:
+    def _began_fitting(self, n_bytes: int, has_children: bool) -> None:
         self._since, self._is_fitting, self._peak = time.monotonic(), True, max(self._peak, n_bytes)
         libraries, fresh_bytes = self._first = self._first or (self._order.libraries, n_bytes)
         is_swollen = n_bytes - fresh_bytes > 0.1 * (self._order.limits.n_bytes or math.inf)
-        self._is_burdened = is_swollen or not libraries <= self._order.libraries
+        self._is_burdened = is_swollen or has_children or not libraries <= self._order.libraries
 
     def _finish(self, ending: Ending, is_worn: bool) -> Ending:
         if ending.cause or is_worn:  # a failed job may leave threads, children or a broken GPU context

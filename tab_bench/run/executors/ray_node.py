@@ -58,7 +58,10 @@ class _Warm:
             self._stack.close()
             import_path = [*self._place_modules(shipment), *shipment.import_path, *sys.path]
             folder = shipment.folder if os.path.isdir(shipment.folder) else None
-            self._runner_id, self._worker = shipment.runner_id, Worker(order.limits.threads, gpu, import_path, folder)
+            self._runner_id, self._worker = (
+                shipment.runner_id,
+                Worker(order.limits.threads, gpu, shipment.modules, import_path, folder),
+            )
             self._stack.callback(self._worker.stop)
         return self._worker
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 
 from tab_bench.run.executors.keeper import fork_worker
 
@@ -19,8 +20,23 @@ def _refuse_breakpoint(*_: object, **__: object) -> None:
     raise RuntimeError("breakpoint() needs a terminal, which a worker lacks. Run with --workers 0")
 
 
+def _surroundings() -> object:
+    """What a model may change for the whole process, so that the next one would fail."""
+    streams = [(id(stream), getattr(stream, "closed", False)) for stream in (sys.stdout, sys.stderr)]
+    raising = [entry for entry in warnings.filters if entry[0] == "error" and entry[2].__module__ == "builtins"]
+    return os.stat(".").st_ino, streams, raising, sys.modules["numpy"].geterr()
+
+
+def _has_children() -> bool:
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return True
+
+
 def _serve(descriptor: int) -> None:
-    """For each job, send the memory in use after its imports, and then its ending and whether this worker is worn."""
+    """For each job, send how it starts, after its imports, and then its ending and whether this worker is worn."""
     import faulthandler
     import gc
     import pickle
@@ -33,21 +49,24 @@ def _serve(descriptor: int) -> None:
     gc.disable()
     from tab_bench.run.attempts import JobRunner, cause_of
     from tab_bench.run.executors.memory import Meter, own_bytes
+    from tab_bench.run.executors.pinning import PinnedSources
     from tab_bench.run.jobs import Ending, StoreError
 
     channel, meter = Connection(descriptor), Meter()
+    sys.meta_path.insert(0, PinnedSources(channel.recv()))
     runner = JobRunner(lambda: read_log(1), meter)
     n_frozen = n_modules = at_start = growth = 0
+    surroundings: object = None
 
     def on_start() -> None:
-        nonlocal n_frozen, n_modules, at_start
-        n_modules, at_start = len(sys.modules), own_bytes()
+        nonlocal n_frozen, n_modules, at_start, surroundings
+        n_modules, at_start, surroundings = len(sys.modules), own_bytes(), _surroundings()
         if n_modules > n_frozen + 100:
             gc.freeze()
             n_frozen = n_modules
         gc.enable()
         meter.reset()
-        channel.send(at_start)
+        channel.send((at_start, _has_children()))
 
     while True:
         # These bytes come from our own runner, over a private socket, and never from a file.
@@ -62,7 +81,7 @@ def _serve(descriptor: int) -> None:
             ending = Ending(cause_of(error, read_log(1)), 0.0)
         if len(sys.modules) < n_modules + 100:  # a library that a model imports late is no leak
             growth += own_bytes() - at_start
-        channel.send((ending, growth > _WORN_BYTES))
+        channel.send((ending, growth > _WORN_BYTES or _surroundings() != surroundings))
 
 
 if __name__ == "__main__":
