@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +16,7 @@ from tab_bench.errors import DamagedFileError, InputError, about, unknown
 from tab_bench.fileio.atomic import staged_folder, write_file
 from tab_bench.fileio.packed import canonical, digest, plain
 from tab_bench.fileio.reading import reading, subfolders
-from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
+from tab_bench.fileio.yaml_files import dump_yaml, parse_yaml, read_yaml
 from tab_models.data.schema import Names, TaskType, TensorInfo
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 INFO_FILES = ("info.yaml", "task_info.yaml")
 ABX_INFO_FILE = "abx_task.yaml"
 NAMES_FILE = "names.yaml"
+_parsed = lru_cache(maxsize=1024)(parse_yaml)  # a command looks at a task several times
 
 
 @dataclass(frozen=True, order=True)
@@ -114,7 +117,7 @@ class TaskInfo:
 
             return AbxTaskInfo.load(paths, task_desc)
         with reading(path):
-            stored = read_yaml(path)
+            stored = _parsed(path.read_bytes())
             tensor_infos = {name: TensorInfo(**stored["tensor_infos"][name]) for name in ("x_cont", "x_cat", "y")}
             if not tensor_infos["y"].cat_sizes:
                 raise InputError("it describes no target")
@@ -126,10 +129,10 @@ class TaskInfo:
                 int(stored["n_samples"]),
                 tensor_infos,
                 stored.get("default_split_idx"),
-                stored.get("more_info_dict") or {},
+                copy.deepcopy(stored.get("more_info_dict") or {}),
                 stored.get("max_n_trainval"),
-                array_digests=stored.get("array_digests"),
-                earlier_results=stored.get("earlier_results", {}),
+                array_digests=copy.copy(stored.get("array_digests")),
+                earlier_results=dict(stored.get("earlier_results", {})),
             )
 
     def save(self, paths: Paths) -> None:

@@ -46,18 +46,21 @@ def staged_file(path: Path) -> Iterator[Path]:
         staged.unlink(missing_ok=True)
 
 
-def write_folder(target: Path, files: Mapping[str, bytes], *, replace: bool = False) -> None:
-    with staged_folder(target, replace=replace) as folder:
+def write_folder(target: Path, files: Mapping[str, bytes], *, replace: bool = False, sync: bool = True) -> None:
+    """Without `sync` it is as safe from a kill, but a power cut in the next seconds may leave its files cut."""
+    with staged_folder(target, replace=replace, sync=sync) as folder:
         for name, content in files.items():
             if "/" in name:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
-        for name in files:  # after all are written, so that the disk's journal commits once
+        for name in files if sync else ():  # after all are written, so that the disk's journal commits once
             _sync(folder / name)
 
 
 @contextmanager
-def staged_folder(target: Path, *, replace: bool = False, stage_in: Path | None = None) -> Iterator[Path]:
+def staged_folder(
+    target: Path, *, replace: bool = False, stage_in: Path | None = None, sync: bool = True
+) -> Iterator[Path]:
     """Yield an empty folder that becomes `target` if the block ends well.
 
     Where `target` has files, the first writer wins, unless `replace` is set. The folder lies one level inside a
@@ -69,7 +72,8 @@ def staged_folder(target: Path, *, replace: bool = False, stage_in: Path | None 
     try:
         new.mkdir()
         yield new
-        _sync(new)
+        if sync:
+            _sync(new)
         target.parent.mkdir(parents=True, exist_ok=True)
         if replace and target.exists():
             target.rename(old)

@@ -124,7 +124,7 @@ class Algorithm:
         self, paths: Paths, name: str, tags: Sequence[str], extra_files: Mapping[str, bytes], keep_config: bool
     ) -> None:
         """Write `algs/<name>`. A source file that changed moves to `src/earlier/`, since results came from it."""
-        files = {f"src/{path}": content for path, content in {**self.sources.files, **extra_files}.items()}
+        files = {f"src/{path}": content for path, content in {**self.sources.all_files(), **extra_files}.items()}
         files[TAGS_FILE] = dump_yaml(list(tags))
         files[IDENTITY_FILE] = canonical(self.identity).encode()
         if not keep_config:

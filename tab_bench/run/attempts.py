@@ -23,6 +23,8 @@ from tab_bench.run.origin import fingerprints
 from tab_bench.run.signals import Terminated
 from tab_models.data.data import DictDataset
 
+_WORTH_SYNCING_SECONDS = 0.25  # a cut result is noticed and done again, which costs such a job less than syncing each
+
 
 class JobRunner:
     """Keeps the last task's arrays mapped. Only a worker has a log and a meter of its own."""
@@ -54,10 +56,10 @@ class JobRunner:
         if cause is None and peak and recipe.limits.n_bytes and peak > recipe.limits.n_bytes:
             cause = replace(over_limit(peak, recipe.limits.n_bytes), log=self._read_log())  # too brief to be seen
         if cause is None:
-            self._commit(job, files, record | {"peak_bytes": peak})
+            self._commit(job, files, record | {"peak_bytes": peak}, time.perf_counter() - start)
         return Ending(cause, time.perf_counter() - start, peak, gpu_share)
 
-    def _commit(self, job: Job, files: dict[str, bytes], own_record: dict[str, Any]) -> None:
+    def _commit(self, job: Job, files: dict[str, bytes], own_record: dict[str, Any], seconds: float) -> None:
         recipe, folder = job.recipe, job.recipe.kind.folder(job)
         if log := self._read_log():
             files["log.txt"] = log.encode()
@@ -76,7 +78,8 @@ class JobRunner:
         }
         files[RECORD_FILE] = json.dumps(record, indent=1, sort_keys=True).encode()
         try:
-            write_folder(folder, files, replace=job.old_result is not None)
+            replaces = job.old_result is not None
+            write_folder(folder, files, replace=replaces, sync=replaces or seconds > _WORTH_SYNCING_SECONDS)
         except OSError as error:
             raise StoreError(error.errno, error.strerror, str(folder)) from error
         shutil.rmtree(job.scratch, ignore_errors=True)

@@ -41,6 +41,7 @@ class Driver:
         self._pauses = Pauses(self._open, self._queue.hurry)
         self._running: dict[ResultKey, tuple[Recipe, float]] = {}  # with its start
         self._elsewhere: list[Job] = []  # leased by other runners
+        self._closed: list[ResultKey] = []  # with leases to release
         self._ended_series: list[Series] = []
         self._resumed: set[ResultKey] = set()  # perhaps from a checkpoint, so that their time says nothing
         self._crashes: set[ResultKey] = set()
@@ -53,7 +54,9 @@ class Driver:
             self._start_what_fits()
             if self._queue and not self._running:  # the cluster has shrunk
                 self._fail_what_fits_nowhere()
-            while self._ended_series:  # only now, so that no worker waits for this
+            while self._closed:  # only now, so that no worker waits for this
+                self._leases.release(self._closed.pop())
+            while self._ended_series:
                 self._on_series_end(self._ended_series.pop())
             progress.show(self._n_ended, self._n_failed, self._seconds_left)
             for job, ending in (
@@ -168,7 +171,7 @@ class Driver:
         self._close(job)
 
     def _close(self, job: Job) -> None:
-        self._leases.release(job.key)
+        self._closed.append(job.key)
         self._n_ended += 1
         self._open[job.recipe] -= 1
         if not self._open[job.recipe]:

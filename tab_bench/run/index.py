@@ -149,7 +149,7 @@ class ResultIndex:
     ) -> SeriesResults:
         entries, folder, results = self._cache(series.alg).series, root + name, {}
         files = tuple(file for file in _RESULT_FILES if any(os.path.exists(f"{folder}/{s}{file}") for s in splits))
-        files = files or _RESULT_FILES  # or the stamp of an empty series would never change
+        files = files or _RESULT_FILES
         stamps = [_stamp(descriptor, splits, own) for own in (files, _RESULT_FILES[:1])]  # before any is read
         is_whole = True
         for split in (int(split) for split in splits if split == str(int(split))):
@@ -183,15 +183,16 @@ def _read_steadily(key: ResultKey, folder: str, found: AlgResults) -> StoredResu
 
 def _stamp(descriptor: int, splits: Sequence[str], files: Sequence[str]) -> int:
     """Return a number that changes whenever one of these files of a result does, or the list of splits."""
-    total = 0
+    splits = sorted(splits)
+    stamps = [crc32(" ".join(splits).encode())]
     for split in splits:
         for file in files:
             try:
                 status = os.stat(split + file, dir_fd=descriptor)
-                total += hash((int(split), status.st_ino, status.st_size, status.st_ctime_ns))
+                stamps += status.st_ino, status.st_size, status.st_ctime_ns
             except OSError:
-                total += hash((int(split),))
-    return hash(total)
+                stamps.append(0)
+    return hash(tuple(stamps))
 
 
 def fold_folders(root: str, skip: Callable[[str], bool] | None = None) -> Iterator[tuple[TaskDescription, int, str]]:

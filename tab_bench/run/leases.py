@@ -5,6 +5,7 @@ one claim wins. To take over, a runner first removes the dead holder's file by i
 """
 
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -23,18 +24,22 @@ class Leases:
         self._runner, self._folder = runner, str(runner.paths.leases())
         self._staged = f"{self._folder}/.{runner.id}"
         self._held: dict[ResultKey, str] = {}
+        self._spares: list[str] = []  # ended leases serve again, since deleting is slow on many disks
+        self._numbers = itertools.count()
 
     def claim(self, key: ResultKey) -> str | None:
         """Return the lease's file, or None if a live runner has it."""
         if key not in self._held:
             lease, own = self._path(key), self._runner.id
-            os.makedirs(self._staged, exist_ok=True)
-            with open(f"{self._staged}/{own}", "w") as file:
-                place = {"host": self._runner.info.host, "gpu": None, "started": time.time()}
+            self._spares = self._spares or [self._new_spare()]
+            spare, place = self._spares[-1], {"host": self._runner.info.host, "gpu": None, "started": time.time()}
+            with open(f"{spare}/{own}", "r+") as file:
                 file.write(json.dumps({"alg": key.series.alg, **key.to_dict(), **place}))
-            if not (self._rename(lease) or (self.is_free(key) and self._rename(lease))):
+                file.truncate()
+            if not (self._rename(spare, lease) or (self.is_free(key) and self._rename(spare, lease))):
                 return None
             self._held[key] = f"{lease}/{own}"
+            self._spares.pop()
         return self._held[key]
 
     def is_free(self, key: ResultKey) -> bool:
@@ -50,8 +55,10 @@ class Leases:
     def release(self, key: ResultKey) -> None:
         if file := self._held.pop(key, None):
             with suppress(OSError):  # another runner has taken it over
-                os.unlink(file)
-                os.rmdir(os.path.dirname(file))
+                os.stat(file)
+                os.rename(os.path.dirname(file), spare := f"{self._staged}/{next(self._numbers)}")
+                os.stat(f"{spare}/{self._runner.id}")
+                self._spares.append(spare)
 
     def close(self) -> None:
         for key in list(self._held):
@@ -61,9 +68,14 @@ class Leases:
     def _path(self, key: ResultKey) -> str:
         return f"{self._folder}/{digest(key.relative().encode())}"
 
-    def _rename(self, lease: str) -> bool:
+    def _new_spare(self) -> str:
+        os.makedirs(spare := f"{self._staged}/{next(self._numbers)}")
+        open(f"{spare}/{self._runner.id}", "x").close()
+        return spare
+
+    def _rename(self, spare: str, lease: str) -> bool:
         try:
-            os.rename(self._staged, lease)
+            os.rename(spare, lease)
         except OSError as error:
             if os.path.exists(f"{lease}/{self._runner.id}"):  # NFS may report a rename that worked as failed
                 return True

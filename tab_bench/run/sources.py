@@ -38,6 +38,7 @@ class Sources:
         self._hashed = dict(state)
         self._definitions: list[str] = []
         self._seen: set[int] = set()
+        self._ours: list[str] = []
         for item in code:
             self._add(item)
             if (module := getattr(item, "__module__", None)) and not is_own_module(module):
@@ -54,6 +55,12 @@ class Sources:
     def own_hash(self) -> str | None:
         return digest(canonical(self._hashed).encode()) if self._hashed else None
 
+    def all_files(self) -> dict[str, bytes]:
+        """Return `files` with our own modules behind the model, which take time to find and only a backup needs."""
+        while self._ours:
+            self._add_module(self._ours.pop(), hashed=False)
+        return self.files
+
     def _add(self, value: Any) -> None:
         if id(value) in self._seen:
             return
@@ -65,7 +72,7 @@ class Sources:
         if not isinstance(module, str):
             return
         if module.partition(".")[0] == "tab_models":
-            self._add_module(module, hashed=False)
+            self._ours.append(module)
         elif not is_own_module(module):
             self.libraries.add(module.partition(".")[0])
         elif module != "__main__" and _file_of(module):
@@ -94,7 +101,7 @@ class Sources:
                 self._hashed[self.unlike_file[-1]] = digest(loaded.encode())
         for imported in _imports(content, name if path.stem == "__init__" else name.rpartition(".")[0]):
             package = imported.partition(".")[0]
-            if (_file_of(imported) and is_own_module(imported)) if hashed else package == "tab_models":
+            if (is_own_module(imported) and _file_of(imported)) if hashed else package == "tab_models":
                 self._add_module(imported, hashed)
             elif hashed:
                 self.libraries.add(package)
@@ -149,6 +156,7 @@ def is_own_module(name: str | None) -> bool:
     return name == "__main__" or not file or _is_own_file(Path(file))
 
 
+@lru_cache(maxsize=1024)
 def _is_own_file(path: Path) -> bool:
     ours = [Path(__file__).parents[2] / package for package in _OUR_PACKAGES]
     installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
@@ -158,6 +166,8 @@ def _is_own_file(path: Path) -> bool:
 def _file_of(module: str) -> Path | None:
     """Find a module's source without importing it."""
     file = getattr(sys.modules.get(module), "__file__", None)
+    if (parent := sys.modules.get(module.rpartition(".")[0])) and file is None and "__path__" not in vars(parent):
+        return None  # a name from a module, such as a class
     if file is None and module != "__main__":
         search_path = None
         for part in module.split("."):
