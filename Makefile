@@ -10,7 +10,9 @@ OFFLINE ?= $(wildcard ../shared/tools/loopback-only)
 demo: $(VENV)/.core
 	$(BIN)/tab-bench demo --store build/demo
 
+# The tests start hundreds of processes, which would each compile the package where Python may write no bytecode.
 test: install
+	$(BIN)/python -m compileall -q tab_bench tab_models
 	$(OFFLINE) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_ARGS)
 
 lint: install

@@ -27,7 +27,13 @@ def test_all_of_it_is_read_and_none_of_it_changed(reference):
     assert len(reference.json("tasks")) == 5
     assert len(reference.json("leaderboard")["algs"]) == 9
     n_predicted = len(list(reference.store.glob("results/**/y_preds_cv.npz")))
-    assert reference.json("verify") == {"checked": n_results, "recomputed": n_predicted, "problems": [], "notes": []}
+    assert reference.json("verify") == {
+        "checked": n_results,
+        "recomputed": n_predicted,
+        "problems": [],
+        "notes": [],
+        "fixed": [],
+    }
     n_values = sum(path.read_text().count(": ") for path in reference.store.glob("results/**/metrics.yaml"))
     assert reference.json("export", "results", "--out", "all.csv")["n_values"] == n_values
     assert snapshot(reference.store) == before
