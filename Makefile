@@ -13,7 +13,7 @@ demo: $(VENV)/.core
 # The tests start hundreds of processes, which would each compile the package where Python may write no bytecode.
 test: install
 	$(BIN)/python -m compileall -q tab_bench tab_models
-	$(OFFLINE) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_ARGS)
+	$(OFFLINE) $(BIN)/python -m pytest --numprocesses 3 $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -36,6 +36,8 @@ $(VENV)/.core: pyproject.toml requirements-dev.txt | $(BIN)/python
 	$(INSTALL) .
 	touch $@
 
+# pip would compile every file on one core, the libraries' own tests included.
 $(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
-	$(INSTALL) ".[all,dev]"
+	$(INSTALL) ".[all,dev]" --no-compile
+	-$(BIN)/python -m compileall -qq -j 0 -x '/(tests?|testing/_internal|plotly|rllib)/' $(VENV)/lib
 	touch $@ $(VENV)/.core
