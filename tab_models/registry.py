@@ -7,7 +7,13 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from tab_models.alg_interfaces import catboost_interface, lightgbm_interface, sklearn_interface, xgboost_interface
+from tab_models.alg_interfaces import (
+    catboost_interface,
+    lightgbm_interface,
+    nn_interface,
+    sklearn_interface,
+    xgboost_interface,
+)
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface
 from tab_models.alg_interfaces.boosting import Booster
 from tab_models.alg_interfaces.builtin import BuiltinModel, Constant
@@ -28,6 +34,9 @@ BUILTIN_MODELS: dict[str, type[BuiltinModel]] = {
     "lgbm-d": lightgbm_interface.DefaultLightGBM,
     "xgb-d": xgboost_interface.DefaultXGBoost,
     "catboost-d": catboost_interface.DefaultCatBoost,
+    "realmlp": nn_interface.RealMLP,
+    "realmlp-s": nn_interface.SimpleRealMLP,
+    "tabm": nn_interface.TabM,
 }
 # These libraries' estimators take any keyword, so their constructors catch no misspelling.
 _OPEN_CONSTRUCTORS: dict[str, Booster] = {

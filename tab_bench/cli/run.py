@@ -68,7 +68,8 @@ def _add_choices(command: Parser) -> None:
     command.add_names(
         "--algs",
         "names and globs from the spec, or NAME=module:Class. Without a spec, built-in models: constant, linear, knn, "
-        "rf, extra-trees, hist-gbt, lgbm, xgb, catboost, lgbm-d, xgb-d, catboost-d (default: all)",
+        "rf, extra-trees, hist-gbt, lgbm, xgb, catboost, lgbm-d, xgb-d, catboost-d, realmlp, realmlp-s, tabm "
+        "(default: all)",
     )
     command.add_argument("--val-metric", metavar="METRIC", help="for early stopping (default: class_error or rmse)")
     command.add_argument("--threads", type=at_least(1), metavar="N", help="for each job (default: 1)")

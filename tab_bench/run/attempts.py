@@ -4,6 +4,7 @@ import errno
 import importlib
 import json
 import os
+import re
 import shutil
 import time
 import traceback
@@ -18,11 +19,13 @@ from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.environment import hardware, versions
 from tab_bench.run.executors.memory import Meter, over_limit
 from tab_bench.run.failures import Cause
-from tab_bench.run.jobs import Ending, Job, Recipe, StoreError
+from tab_bench.run.jobs import BlockedError, Ending, Job, Recipe, StoreError
 from tab_bench.run.origin import fingerprints
 from tab_bench.run.signals import Terminated
 from tab_models.data.data import DictDataset
 
+# How torch, XGBoost and CatBoost say that a GPU or the host is full
+_OUT_OF_MEMORY = re.compile(r"out ?of ?memory|can't allocate memory|bad_alloc|cudaErrorMemoryAllocation", re.IGNORECASE)
 _WORTH_SYNCING_SECONDS = 0.25  # a cut result is noticed and done again, which costs such a job less than syncing each
 
 
@@ -98,8 +101,8 @@ class JobRunner:
 
 def cause_of(error: BaseException, log: str) -> Cause:
     message = " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
-    # torch has an error of its own for a full GPU.
-    kind = "memory" if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError" else "error"
+    kind = "memory" if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(message) else "error"
+    kind = "blocked" if isinstance(error, BlockedError) else kind
     return Cause(kind, message[:500], "".join(traceback.format_exception(error)), log)
 
 

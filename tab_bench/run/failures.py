@@ -20,7 +20,7 @@ _VARYING = re.compile(r"0x[0-9a-f]+|\d[\d.,]*(?:e[-+]?\d+)?")
 
 @dataclass(frozen=True)
 class Cause:
-    kind: str  # error, timeout, memory or crash
+    kind: str  # error, timeout, memory, crash or blocked
     message: str
     traceback: str = ""
     log: str = ""

@@ -87,5 +87,9 @@ class RunReport:
         return {"done": self.done, "skipped": self.skipped, "failed": [failure.to_dict() for failure in self.failed]}
 
 
+class BlockedError(Exception):
+    """None of the results that a job is made from exists."""
+
+
 class StoreError(OSError):
     """The store cannot be written. That is no fault of a model, and further jobs would be wasted."""

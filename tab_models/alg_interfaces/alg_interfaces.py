@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Protocol, final
 import numpy as np
 
 from tab_models.alg_interfaces.absent_classes import PresentClasses
+from tab_models.alg_interfaces.deadline import Deadline
 from tab_models.alg_interfaces.scratch import scratch_folder, scratch_in
 from tab_models.data.data import DictDataset
 from tab_models.data.splits import Fold, Split
@@ -31,6 +32,11 @@ class FitContext:
     threads: int = 1
     device: str = "cpu"  # or "cuda", which is then the one GPU that this process sees
     fit_params: FitParams | None = None  # on a refit: what `merge_fit_params` made of the folds
+    deadline: Deadline | None = None
+
+    def is_out_of_time(self, seconds_needed: float = 0) -> bool:
+        """Tell whether to stop now, to have so long left for predicting. A yes marks the result as cut short."""
+        return self.deadline is not None and self.deadline.is_within(seconds_needed)
 
     @property
     def scratch(self) -> Path:
@@ -39,7 +45,10 @@ class FitContext:
 
 
 class Fitted(Protocol):
-    """A trained model. It may also have `fit_params`, a dictionary of plain values that is stored with the result."""
+    """A trained model. It may also have `fit_params`, a dictionary of plain values that is stored with the result.
+
+    One that resumed from a checkpoint may have `earlier_seconds`, which are added to its fit time.
+    """
 
     def predict(self, x: DictDataset, /) -> np.ndarray:
         """Return (rows, classes) logits, or (rows, 1) values."""
@@ -101,22 +110,25 @@ def _evaluate(
     ctx: FitContext,
     scratch: Path | None,
 ) -> Evaluation:
-    start, fit_time_s, fit_params = time.perf_counter(), 0.0, []
+    start, fit_time_s, earlier_s, fit_params = time.perf_counter(), 0.0, 0.0, []
     predictions = np.empty((len(folds), len(ds), ds.get_n_classes() or 1), dtype=np.float32)
     for j, fold in enumerate(folds):
+        if ctx.deadline:
+            ctx.deadline.begin_fit()
         with global_seed(fold.seed), scratch_in(scratch and scratch / str(j)):
-            predictions[j], fold_params, seconds = _fit_and_predict(model, ds, fold, replace(ctx, seed=fold.seed))
-        fit_params.append(fold_params)
-        fit_time_s += seconds
+            predictions[j], fitted, seconds = _fit_and_predict(model, ds, fold, replace(ctx, seed=fold.seed))
+        fit_params.append(getattr(fitted, "fit_params", None))
+        fit_time_s, earlier_s = fit_time_s + seconds, earlier_s + getattr(fitted, "earlier_seconds", 0)
+        del fitted
     scores = score_folds(predictions, ds, folds, test, metrics)
     eval_time_s = time.perf_counter() - start - fit_time_s
-    return Evaluation(scores, predictions, model.merge_fit_params(fit_params), fit_time_s, eval_time_s)
+    return Evaluation(scores, predictions, model.merge_fit_params(fit_params), fit_time_s + earlier_s, eval_time_s)
 
 
 def _fit_and_predict(
     model: AlgInterface, ds: DictDataset, fold: Fold, ctx: FitContext
-) -> tuple[np.ndarray, FitParams | None, float]:
-    """Return the predictions for all rows, the fit's parameters, and its time."""
+) -> tuple[np.ndarray, Fitted | None, float]:
+    """Return the predictions for all rows, the fitted model, and the fit's time."""
     classes = PresentClasses(ds, fold.train)
     if classes.n_outputs == 1 and ds.get_n_classes():  # one class leaves nothing to learn, and most libraries refuse
         return classes.widen(np.zeros((len(ds), 1))), None, 0.0
@@ -126,11 +138,11 @@ def _fit_and_predict(
     fitted = model.fit(train, val if val else None, ctx)
     seconds = time.perf_counter() - start
     del train, val
-    predictions = _checked(fitted.predict(classes.narrow(ds.without_labels())), len(ds), classes.n_outputs)
-    return classes.widen(predictions), getattr(fitted, "fit_params", None), seconds
+    predictions = checked_predictions(fitted.predict(classes.narrow(ds.without_labels())), len(ds), classes.n_outputs)
+    return classes.widen(predictions), fitted, seconds
 
 
-def _checked(predictions: Any, n_rows: int, n_outputs: int) -> np.ndarray:
+def checked_predictions(predictions: Any, n_rows: int, n_outputs: int) -> np.ndarray:
     with np.errstate(over="ignore"):
         values = np.asarray(predictions, dtype=np.float32)
     if values.ndim == 1:

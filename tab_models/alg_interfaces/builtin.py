@@ -24,6 +24,7 @@ class BuiltinModel(AlgInterface):
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {task_type: {} for task_type in TASK_TYPES}
     uses_validation: ClassVar[bool] = False
+    can_use_gpu: ClassVar[bool] = False
 
     def overrides(self) -> dict[str, Any]:
         """Return the parameters that change results, each under one fixed name."""

@@ -1,6 +1,7 @@
 """CatBoost, with the tuned defaults of Holzmüller, Grinsztajn and Steinwart (2024) and with its own."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -48,6 +49,7 @@ _VERBOSITY = {"verbose", "silent", "logging_level"}  # CatBoost takes only one o
 
 class CatBoost(Booster):
     libraries = ("catboost", "pandas")
+    can_use_gpu = True
     class_objectives = ("Logloss", "CrossEntropy", "MultiClass", "Focal")
     reserved = (
         *("eval_metric", "use_best_model", "od_type", "od_pval", "metric_period"),
@@ -80,15 +82,11 @@ class CatBoost(Booster):
 
     def boost(self, training: Training) -> Trees:
         import catboost
-        import pandas as pd
 
         train, encoder, curve, threads = training.train, training.encoder, training.curve, training.ctx.threads
         n_classes, codes = train.get_n_classes(), encoder.categorical_columns
 
-        def pool(x: np.ndarray, y: np.ndarray | None = None) -> Any:
-            frame = pd.DataFrame(x).astype(dict.fromkeys(codes, np.int32))  # it refuses categories held as floats
-            return catboost.Pool(frame, y, cat_features=codes, thread_count=threads)
-
+        pool = partial(_pool, codes, threads)
         params = {
             "loss_function": {0: "RMSE", 2: "Logloss"}.get(n_classes, "MultiClass"),
             "iterations": training.n_trees,
@@ -96,6 +94,8 @@ class CatBoost(Booster):
             "thread_count": threads,
             "allow_writing_files": False,
             "allow_const_label": True,
+            # On a GPU, it would compute some metrics only at every fifth tree.
+            **({"task_type": "GPU", "metric_period": 1} if training.ctx.device == "cuda" else {}),
             **({} if _VERBOSITY & training.params.keys() else {"silent": True}),
             **training.params,
         }
@@ -122,7 +122,19 @@ class CatBoost(Booster):
                     break
         # Where CatBoost picks the learning rate, it goes by the number of trees, which a refit changes.
         chosen = {} if "learning_rate" in params else {"learning_rate": model.learning_rate_}
-        return Trees(lambda x, n: model.predict(pool(x), kind, ntree_end=n, thread_count=threads), chosen)
+        return Trees(partial(_outputs_after, model, pool, kind, threads), chosen)
+
+
+def _pool(codes: list[int], threads: int, x: np.ndarray, y: np.ndarray | None = None) -> Any:
+    import catboost
+    import pandas as pd
+
+    frame = pd.DataFrame(x).astype(dict.fromkeys(codes, np.int32))  # it refuses categories held as floats
+    return catboost.Pool(frame, y, cat_features=codes, thread_count=threads)
+
+
+def _outputs_after(model: Any, pool: Any, kind: str, threads: int, x: np.ndarray, n_trees: int) -> np.ndarray:
+    return model.predict(pool(x), kind, ntree_end=n_trees, thread_count=threads)
 
 
 class DefaultCatBoost(CatBoost):

@@ -1,6 +1,7 @@
 """LightGBM, with the tuned defaults of Holzmüller, Grinsztajn and Steinwart (2024) and with its own."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -69,14 +70,12 @@ class LightGBM(Booster):
         )
         booster = lightgbm.Booster(params, rows)
 
-        def outputs(predictions: Any) -> np.ndarray:
-            """Return logits for LightGBM's probabilities, which are all that it gives during training."""
-            if n_classes == 2:
-                return to_logits(predictions) - to_logits(1 - predictions)
-            return to_logits(predictions) if n_classes else predictions
-
         def val_error(curve: Curve) -> float:
-            ours = None if native else lambda predictions, _: ("error", curve.error(outputs(predictions)), False)
+            ours = (
+                None
+                if native
+                else lambda predictions, _: ("error", curve.error(_outputs(predictions, n_classes)), False)
+            )
             return booster.eval_valid(ours)[0][2]
 
         if curve:
@@ -87,7 +86,18 @@ class LightGBM(Booster):
             n_trees_after.append(booster.current_iteration())
             if curve and curve.add(val_error(curve)):
                 break
-        return Trees(lambda x, n: outputs(booster.predict(x, num_iteration=n_trees_after[n - 1], num_threads=threads)))
+        return Trees(partial(_outputs_after, booster, n_trees_after, n_classes, threads))
+
+
+def _outputs(predictions: Any, n_classes: int) -> np.ndarray:
+    """Return logits for LightGBM's probabilities, which are all that it gives during training."""
+    if n_classes == 2:
+        return to_logits(predictions) - to_logits(1 - predictions)
+    return to_logits(predictions) if n_classes else predictions
+
+
+def _outputs_after(booster: Any, n_trees: list[int], n_classes: int, threads: int, x: np.ndarray, n: int) -> np.ndarray:
+    return _outputs(booster.predict(x, num_iteration=n_trees[n - 1], num_threads=threads), n_classes)
 
 
 class DefaultLightGBM(LightGBM):

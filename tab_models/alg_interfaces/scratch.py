@@ -7,6 +7,11 @@ from pathlib import Path
 _current: list[Path | None] = [None]
 
 
+def scratch_path() -> Path | None:
+    """Like `scratch_folder`, without making it. Outside a job there is none."""
+    return _current[-1]
+
+
 def scratch_folder() -> Path:
     """Return this fit's folder. It survives a kill, a crash or a limit, and goes once the job's result is stored."""
     if (folder := _current[-1]) is None:

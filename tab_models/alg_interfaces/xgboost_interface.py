@@ -1,13 +1,14 @@
 """XGBoost, with the tuned defaults of Holzmüller, Grinsztajn and Steinwart (2024) and with its own."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tab_models.alg_interfaces.boosting import N_TREES, SEED, THREADS, TUNED_SCHEDULE, Booster, Training, Trees
 from tab_models.alg_interfaces.builtin import TASK_TYPES
-from tab_models.data.data import DictDataset, TaskType
+from tab_models.data.data import TaskType
 
 _SHARED = {**TUNED_SCHEDULE, "lambda": 0, "tree_method": "hist", "max_bin": 256}
 _SYNONYMS = [
@@ -29,6 +30,7 @@ _NATIVE_ONLY = (
 
 class XGBoost(Booster):
     libraries = ("xgboost",)
+    can_use_gpu = True
     class_objectives = ("binary:", "multi:")
     reserved = (
         *("eval_metric", "num_class", "enable_categorical", "feature_types", "feature_weights"),
@@ -70,29 +72,32 @@ class XGBoost(Booster):
             "objective": {0: "reg:squarederror", 2: "binary:logistic"}.get(n_classes, "multi:softprob"),
             **({"num_class": n_classes} if n_classes > 2 else {}),
             "nthread": threads,
+            "device": training.ctx.device,
             "seed": training.seed,
             **training.params,
         }
 
-        def matrix(x: np.ndarray, labelled: DictDataset | None = None) -> xgboost.DMatrix:
-            codes = set(encoder.categorical_columns)
-            types = ["c" if j in codes else "q" for j in range(x.shape[1])]
-            label = labelled.y[:, 0] if labelled else None
-            return xgboost.DMatrix(x, label, feature_types=types, enable_categorical=True, nthread=threads)
-
-        def outputs(rows: xgboost.DMatrix, n_trees: int = 0) -> np.ndarray:
-            return booster.predict(
-                rows, output_margin=n_classes > 0, iteration_range=(0, n_trees), validate_features=False
-            )
-
+        matrix = partial(_matrix, encoder.categorical_columns, threads)
         # The booster keeps running predictions for the matrices named here, so each validation costs one tree.
-        matrices = [matrix(encoder(train), train), *([matrix(encoder(curve.val))] if curve else [])]
+        matrices = [matrix(encoder(train), train.y[:, 0]), *([matrix(encoder(curve.val))] if curve else [])]
         booster = xgboost.Booster(params, matrices)
+        outputs = partial(booster.predict, output_margin=n_classes > 0, validate_features=False)
         for iteration in range(training.n_trees):
             booster.update(matrices[0], iteration)
             if curve and curve.add(curve.error(outputs(matrices[1]))):
                 break
-        return Trees(lambda x, n: outputs(matrix(x), n if curve else 0))
+        return Trees(partial(_outputs_after, outputs, matrix, curve is not None))
+
+
+def _matrix(codes: Collection[int], threads: int, x: np.ndarray, y: np.ndarray | None = None) -> Any:
+    import xgboost
+
+    types = np.where(np.isin(np.arange(x.shape[1]), list(codes)), "c", "q").tolist()
+    return xgboost.DMatrix(x, y, feature_types=types, enable_categorical=True, nthread=threads)
+
+
+def _outputs_after(outputs: Any, matrix: Any, can_cut: bool, x: np.ndarray, n_trees: int) -> np.ndarray:
+    return outputs(matrix(x), iteration_range=(0, n_trees if can_cut else 0))
 
 
 class DefaultXGBoost(XGBoost):

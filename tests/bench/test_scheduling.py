@@ -145,7 +145,7 @@ def test_control_groups_limit_the_allocation(bench, files):
 )
 def test_slurms_variables_limit_the_allocation(bench, variables):
     bench.add()
-    path = bench.write("spec.yaml", "algs: {a: {model: constant, device: cuda}}")
+    path = bench.write("spec.yaml", "algs: {a: {model: xgb, device: cuda}}")
     (job,) = bench.json("run", path, "--splits", "1", "--dry-run", env={**variables, "CUDA_VISIBLE_DEVICES": ""})[
         "jobs"
     ]

@@ -37,7 +37,7 @@ class _InlinePool:
 
     def submit(self, job: Job, needs: Needs, lease: str | None) -> None:
         if job.recipe.limits.seconds or job.recipe.limits.n_bytes:
-            warn("time and memory limits need worker processes. With 0 workers they do not apply.")
+            warn("time and memory limits need worker processes. With 0 workers they are not enforced.")
         self._jobs.append(job)
 
     def wait(self, seconds: float) -> list[tuple[Job, Ending]]:

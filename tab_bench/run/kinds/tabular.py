@@ -1,7 +1,7 @@
 """Jobs that fit a model on a split of a table."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tab_bench.data.common import ABX
@@ -13,6 +13,7 @@ from tab_bench.run.jobs import Job
 from tab_bench.run.kinds.base import JobKind, Setup
 from tab_bench.run.results import ResultManager
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext
+from tab_models.alg_interfaces.deadline import Deadline
 from tab_models.data.data import DictDataset
 
 
@@ -52,10 +53,17 @@ class Fitting(JobKind):
         info, config = job.recipe.info, job.recipe.config
         ds, splitter, result = table(), config.splitter_for(info), ResultManager()
         split, metrics = splitter.split(ds, job.split), config.metrics_for(info)
-        evaluations = self.model.eval(ds, split, metrics, self.context(job), job.own_scratch)
+        seconds = job.recipe.limits.seconds
+        deadline = Deadline(seconds, len(split.folds) + len(split.refits)) if seconds else None
+        evaluations = self.model.eval(
+            ds, split, metrics, replace(self.context(job), deadline=deadline), job.own_scratch
+        )
         for mode, evaluation in evaluations.items():
             result.add_results(mode == "cv", vars(evaluation) | ({} if config.save_y_pred else {"y_preds": None}))
-        return result.to_files(config.y_pred_format), {"splitter": asdict(splitter)}
+        return result.to_files(config.y_pred_format), {
+            "splitter": asdict(splitter),
+            "cut_at": seconds if deadline and deadline.was_reached else None,
+        }
 
     def context(self, job: Job) -> FitContext:
         val_metric = job.recipe.config.val_metric_for(job.recipe.info)

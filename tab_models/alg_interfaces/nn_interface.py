@@ -1,0 +1,182 @@
+"""The built-in networks with their parameters, under pytabkit's names. torch is imported only to fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from tab_models.alg_interfaces.alg_interfaces import FitContext, FitParams, Fitted
+from tab_models.alg_interfaces.boosting import last_minimum
+from tab_models.alg_interfaces.builtin import TASK_TYPES, BuiltinModel
+from tab_models.data.data import DictDataset, TaskType
+from tab_models.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    import torch
+
+    from tab_models.nn.inputs import Inputs
+    from tab_models.nn.network import Network
+
+_EPOCHS_WITHOUT_VALIDATION = 50
+_Rule = tuple[str, Callable[[Any], bool]]
+
+
+def _is_whole(value: Any, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def _one_of(*names: str) -> _Rule:
+    return f"one of {', '.join(names)}", lambda value: isinstance(value, str) and value in names
+
+
+_COUNT: _Rule = "a whole number of at least 1", lambda value: _is_whole(value, 1)
+_WHOLE: _Rule = "a whole number", lambda value: _is_whole(value, 0)
+_AMOUNT: _Rule = "a number of at least 0", lambda value: isinstance(value, Real) and 0 <= float(value) < np.inf
+_SHARE: _Rule = "a number from 0 to 0.99", lambda value: isinstance(value, Real) and 0 <= float(value) <= 0.99
+_FLAG: _Rule = "true or false", lambda value: isinstance(value, bool | np.bool_)
+_RULES: dict[str, _Rule] = {
+    **dict.fromkeys(("n_epochs", "batch_size", "tabm_k", "n_blocks", "d_block"), _COUNT),
+    **dict.fromkeys(("patience", "max_one_hot_cat_size", "random_state"), _WHOLE),
+    **dict.fromkeys(("lr", "wd", "weight_decay", "plr_sigma"), _AMOUNT),
+    **dict.fromkeys(("p_drop", "dropout", "ls_eps"), _SHARE),
+    **dict.fromkeys(("add_front_scale", "use_parametric_act", "use_early_stopping", "clamp_output"), _FLAG),
+    "hidden_sizes": ("a list of widths", lambda v: isinstance(v, list | tuple) and all(_is_whole(n, 1) for n in v)),
+    "act": _one_of("relu", "selu", "mish"),
+    "num_emb_type": _one_of("none", "pbld", "pl", "plr"),
+    "init": _one_of("data", "normal"),
+}
+
+
+class NeuralModel(BuiltinModel):
+    uses_validation = can_use_gpu = True
+    libraries: ClassVar[tuple[str, ...]] = ("torch", "tab_models.nn.training")
+
+    def build(
+        self, params: Mapping[str, Any], train: DictDataset, generator: torch.Generator
+    ) -> tuple[Network, Inputs]:
+        raise NotImplementedError
+
+    def overrides(self) -> dict[str, Any]:
+        params = {name: list(value) if isinstance(value, tuple) else value for name, value in self.params.items()}
+        return {k: v for k, v in params.items() if any(preset.get(k) != v for preset in self.presets.values())}
+
+    def check(self, task_types: Collection[str]) -> None:
+        known = [*self.presets[TaskType.CLASSIFICATION], "random_state"]
+        for name, value in self.params.items():
+            if name == "device":
+                raise InputError("device is no parameter. Give it beside params, as `device: cuda`.")
+            if name not in known:
+                raise unknown("parameter", name, known)
+            if not _RULES[name][1](value):
+                raise InputError(f"{name} must be {_RULES[name][0]}, got {value!r}.")
+
+    def fit_library(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
+        import torch
+
+        from tab_models.nn.training import FittedNetwork, Training, torch_settings
+
+        params = {**self.presets[train.task_type], **self.params}
+        ctx = replace(ctx, seed=params.get("random_state", ctx.seed))
+        last_epoch = (ctx.fit_params or {}).get("stop_epoch", {}).get(ctx.val_metric)
+        if val is None and last_epoch is None:  # nothing can tell when to stop
+            last_epoch = min(params["n_epochs"], _EPOCHS_WITHOUT_VALIDATION) if "patience" in params else None
+        with torch_settings(ctx.threads):
+            network, inputs = self.build(params, train, torch.Generator().manual_seed(ctx.seed))
+            model = FittedNetwork(network, inputs, train, params.get("clamp_output", False), ctx)
+            Training(model, train, params["batch_size"], params["n_epochs"], ctx).run(val, last_epoch)
+        model.fit_params["val_metric"] = ctx.val_metric
+        return model
+
+    def merge_fit_params(self, per_fold: Sequence[FitParams | None]) -> FitParams:
+        if not (folds := [fold for fold in per_fold if fold]):
+            return {}
+        metric, epoch = folds[0]["val_metric"], folds[0]["stop_epoch"]
+        if len(curves := [fold["curve"] for fold in folds if fold["curve"]]) > 1:
+            epoch = last_minimum(np.mean([curve[: min(map(len, curves))] for curve in curves], axis=0))
+        each = [fold and fold["stop_epoch"] for fold in per_fold]
+        return {"stop_epoch": {metric: epoch}, "best_indiv_stop_epochs": {metric: each}}
+
+
+_TD = {
+    "n_epochs": 256,
+    "batch_size": 256,
+    "hidden_sizes": [256, 256, 256],
+    "use_early_stopping": False,
+    "num_emb_type": "pbld",
+    "plr_sigma": 0.1,
+    "max_one_hot_cat_size": 9,
+    "add_front_scale": True,
+    "use_parametric_act": True,
+    "p_drop": 0.15,
+    "wd": 0.02,
+    "ls_eps": 0.1,
+    "init": "data",
+    "clamp_output": True,
+}
+_TD_S = {
+    **_TD,
+    "num_emb_type": "none",
+    "max_one_hot_cat_size": 0,  # 0 encodes all categories, and embeds none
+    "use_parametric_act": False,
+    "p_drop": 0,
+    "wd": 0,
+    "init": "normal",
+    "clamp_output": False,
+}
+
+
+class RealMLP(NeuralModel):
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        TaskType.CLASSIFICATION: {**_TD, "act": "selu", "lr": 0.04},
+        TaskType.REGRESSION: {**_TD, "act": "mish", "lr": 0.2},
+    }
+
+    def build(
+        self, params: Mapping[str, Any], train: DictDataset, generator: torch.Generator
+    ) -> tuple[Network, Inputs]:
+        import torch
+
+        from tab_models.nn import realmlp
+        from tab_models.nn.inputs import RobustInputs
+
+        inputs = RobustInputs(train, params["max_one_hot_cat_size"] - 1 if params["max_one_hot_cat_size"] else None)
+        values, codes = map(torch.from_numpy, inputs(train))
+        return realmlp.RealMLP(params, inputs, (values, codes), train.get_n_classes() or 1, generator), inputs
+
+
+class SimpleRealMLP(RealMLP):
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        TaskType.CLASSIFICATION: {**_TD_S, "act": "selu", "lr": 0.04},
+        TaskType.REGRESSION: {**_TD_S, "act": "mish", "lr": 0.07},
+    }
+
+
+class TabM(NeuralModel):
+    libraries = (*NeuralModel.libraries, "sklearn.preprocessing")
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        task_type: {
+            "tabm_k": 32,
+            "n_blocks": 3,
+            "d_block": 512,
+            "dropout": 0.1,
+            "lr": 0.002,
+            "weight_decay": 0,
+            "batch_size": 256,
+            "patience": 16,
+            "n_epochs": 1_000_000,
+        }
+        for task_type in TASK_TYPES
+    }
+
+    def build(
+        self, params: Mapping[str, Any], train: DictDataset, generator: torch.Generator
+    ) -> tuple[Network, Inputs]:
+        from tab_models.nn import tabm
+        from tab_models.nn.inputs import QuantileInputs
+
+        inputs = QuantileInputs(train, generator.initial_seed())
+        return tabm.TabM(params, inputs.widths, train.get_n_classes() or 1, generator), inputs

@@ -1,0 +1,66 @@
+"""What the training loop asks of a network, and the parts that the networks share."""
+
+import math
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Rates(NamedTuple):
+    learning: float
+    decay: float = 0
+    dropout: float = 0
+
+
+class Group(NamedTuple):
+    """Parameters whose learning rate is multiplied by `factor`."""
+
+    parameters: list[nn.Parameter]
+    factor: float = 1
+    is_decayed: bool = True
+
+
+class Dropout:
+    """torch's own takes longer on a CPU than the layer before it. Here one random number serves four units."""
+
+    def __init__(self, share: float, generator: torch.Generator) -> None:
+        self._n_dropped, self._generator = round(share * 2**16), generator
+
+    def __bool__(self) -> bool:
+        return self._n_dropped > 0
+
+    def mask(self, like: Tensor) -> Tensor:
+        """Return 0 for each dropped unit, and for the others what keeps the mean."""
+        words = torch.empty(math.ceil(like.numel() / 4), dtype=torch.int64, device=like.device)
+        numbers = words.random_(-(2**63), None, generator=self._generator).view(torch.int16)[: like.numel()]
+        mask = numbers.view(like.shape).float()
+        return mask.ge_(self._n_dropped - 2**15).mul_(2**16 / (2**16 - self._n_dropped))
+
+
+class Network(nn.Module):
+    """Maps (members, rows, …) values and codes to (members, rows, outputs). In prediction, all members share rows."""
+
+    betas: ClassVar[tuple[float, float]] = (0.9, 0.999)
+    drops_partial_batch: ClassVar[bool] = False
+    keeps_last_best: ClassVar[bool] = False  # of several epochs with the least validation error
+    n_members = 1
+    label_smoothing = 0.0
+
+    def forward(self, values: Tensor, codes: Tensor, dropout: Dropout | None = None) -> Tensor:
+        raise NotImplementedError
+
+    def groups(self) -> list[Group]:
+        return [Group(list(self.parameters()))]
+
+    def rates(self, progress: float) -> Rates:
+        """`progress` runs from 0 to 1 over all steps."""
+        raise NotImplementedError
+
+    def is_exhausted(self, epoch: int, best_epoch: int) -> bool:
+        """Tell whether to stop early. Epochs count from 1."""
+        return False
+
+
+def uniform(bound: float, *shape: int, generator: torch.Generator) -> Tensor:
+    return torch.empty(shape).uniform_(-bound, bound, generator=generator)

@@ -1,0 +1,56 @@
+"""TabM, from Gorishniy, Kotelnikov and Babenko, "TabM: Advancing Tabular Deep Learning with Parameter-Efficient
+Ensembling" (ICLR 2025)."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tab_models.nn.network import Dropout, Network, Rates, uniform
+
+
+class SharedLayer(nn.Module):
+    """Member i computes ((x r_i) W) s_i + b_i, where all share W."""
+
+    def __init__(self, input_scales: Tensor, width: int, generator: torch.Generator) -> None:
+        super().__init__()
+        n_members, _, fan_in = input_scales.shape
+        self.input_scales, self.output_scales = (
+            nn.Parameter(input_scales),
+            nn.Parameter(torch.ones(n_members, 1, width)),
+        )
+        self.weight = nn.Parameter(uniform(fan_in**-0.5, fan_in, width, generator=generator))
+        self.bias = nn.Parameter(uniform(fan_in**-0.5, width, generator=generator).repeat(n_members, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addcmul(self.bias, (x * self.input_scales) @ self.weight, self.output_scales)
+
+
+class TabM(Network):
+    def __init__(
+        self, params: Mapping[str, Any], widths: Sequence[int], n_outputs: int, generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        self._params, self.n_members = params, params["tabm_k"]
+        k, width = self.n_members, params["d_block"]
+        signs = 2.0 * torch.randint(2, (k, 1, len(widths)), generator=generator) - 1
+        scales = [signs.repeat_interleave(torch.tensor(widths), dim=2)]
+        scales += [torch.ones(k, 1, width) for _ in range(params["n_blocks"] - 1)]
+        self.layers = nn.ModuleList(SharedLayer(own, width, generator) for own in scales)
+        self.head_weight = nn.Parameter(uniform(width**-0.5, k, width, n_outputs, generator=generator))
+        self.head_bias = nn.Parameter(uniform(width**-0.5, k, 1, n_outputs, generator=generator))
+
+    def forward(self, values: Tensor, codes: Tensor, dropout: Dropout | None = None) -> Tensor:
+        x = values
+        for layer in self.layers:
+            x = layer(x).relu_()
+            if dropout:
+                x = x * dropout.mask(x)
+        return torch.baddbmm(self.head_bias, x, self.head_weight)
+
+    def rates(self, progress: float) -> Rates:
+        return Rates(self._params["lr"], self._params["weight_decay"], self._params["dropout"])
+
+    def is_exhausted(self, epoch: int, best_epoch: int) -> bool:
+        return epoch - best_epoch > self._params["patience"]

@@ -1,0 +1,159 @@
+"""The one training loop: epochs, validation, the best epoch, the time limit and checkpoints."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tab_models.alg_interfaces.alg_interfaces import FitContext
+from tab_models.alg_interfaces.scratch import scratch_path
+from tab_models.data.data import DictDataset
+from tab_models.metrics import score
+from tab_models.nn.checkpoints import Checkpoints
+from tab_models.nn.inputs import Inputs
+from tab_models.nn.network import Dropout, Network
+from tab_models.nn.optimizer import FlatAdam
+
+_ROWS_AT_ONCE = {"cpu": 1024, "cuda": 65536}  # of all members together; on a CPU, few enough for its cache
+
+
+class FittedNetwork:
+    """Predicts the members' mean probabilities or values. Regression targets are standardised inside."""
+
+    def __init__(self, network: Network, inputs: Inputs, train: DictDataset, clamps: bool, ctx: FitContext) -> None:
+        self.network, self._inputs, self._threads = network.to(ctx.device), inputs, ctx.threads
+        self.device, self.rows_at_once = ctx.device, max(1, _ROWS_AT_ONCE[ctx.device] // network.n_members)
+        self.is_classifier, y = bool(train.get_n_classes()), train.y.astype(np.float64)
+        self._mean, self._std = y.mean(), y.std() or 1.0
+        self._range = (y.min(), y.max()) if clamps else (-np.inf, np.inf)
+        self.fit_params: dict[str, Any] = {}
+        self.earlier_seconds = 0.0
+
+    def tensors(self, ds: DictDataset) -> tuple[Tensor, Tensor]:
+        values, codes = self._inputs(ds)
+        return torch.from_numpy(values).to(self.device), torch.from_numpy(codes).to(self.device)
+
+    def targets(self, ds: DictDataset) -> Tensor:
+        y = ds.y[:, 0].astype(np.int64) if self.is_classifier else ((ds.y - self._mean) / self._std).astype(np.float32)
+        return torch.from_numpy(y).to(self.device)
+
+    def predict(self, x: DictDataset) -> np.ndarray:
+        with torch_settings(self._threads):
+            return self.outputs(*self.tensors(x))
+
+    @torch.no_grad()
+    def outputs(self, values: Tensor, codes: Tensor) -> np.ndarray:
+        parts = []
+        for own in zip(values.split(self.rows_at_once), codes.split(self.rows_at_once), strict=True):
+            outputs = self.network(own[0][None], own[1][None])
+            parts.append(outputs.log_softmax(-1).logsumexp(0) if self.is_classifier else outputs.mean(0))
+        joined = torch.cat(parts).cpu().numpy()
+        if self.is_classifier:
+            return joined - math.log(self.network.n_members)
+        return np.clip(joined.astype(np.float64) * self._std + self._mean, *self._range)
+
+
+class Training:
+    """Each epoch has a seed of its own, so a training that resumes gives the result of an unbroken one."""
+
+    def __init__(
+        self, model: FittedNetwork, train: DictDataset, batch_size: int, n_epochs: int, ctx: FitContext
+    ) -> None:
+        self._model, self._network, self._ctx, self._n_epochs = model, model.network, ctx, n_epochs
+        self._rows = (*model.tensors(train), model.targets(train))
+        self._batch_size = min(batch_size, len(train))
+        self._n_steps = (math.floor if model.network.drops_partial_batch else math.ceil)(len(train) / self._batch_size)
+        self._optimizer = FlatAdam(model.network.groups(), model.network.betas)
+        self._best = self._optimizer.weights.clone()
+        self._errors: list[float] = []  # after each epoch; 0 without validation rows
+        self._best_epoch = 0
+        self._start = time.perf_counter()
+
+    def run(self, val: DictDataset | None, last_epoch: int | None) -> None:
+        """Leave the best epoch's weights in the network. A refit has no `val`, and ends with `last_epoch`."""
+        model, checkpoints, is_whole = self._model, Checkpoints(scratch_path()), True
+        self._last_epoch = last_epoch or self._n_epochs
+        self._resume(checkpoints.load())
+        val_tensors = model.tensors(val) if val else None
+        while is_whole and not self._is_over():
+            is_whole, error = self._train_epoch(), 0.0
+            if val and val_tensors:
+                metric = self._ctx.val_metric
+                error = score(model.outputs(*val_tensors), val.y, [metric], val.task_type)[metric]
+            self._end_epoch(error, is_judged=val is not None)
+            if is_whole and (checkpoints.is_due() or (checkpoints.exists and self._is_over())):
+                checkpoints.save(self._state())
+        self._optimizer.weights.copy_(self._best)
+        self._network.zero_grad()
+        model.fit_params = {"stop_epoch": self._best_epoch, "curve": self._errors if val else []}
+
+    def _is_over(self) -> bool:
+        return len(self._errors) >= self._last_epoch or self._network.is_exhausted(len(self._errors), self._best_epoch)
+
+    def _train_epoch(self) -> bool:
+        """Tell whether there was time for all of it."""
+        epoch, network, (values, codes, y) = len(self._errors), self._network, self._rows
+        seed = int(np.random.SeedSequence([self._ctx.seed, epoch]).generate_state(1)[0])
+        generator, start = torch.Generator(values.device).manual_seed(seed), time.perf_counter()
+        orders = [torch.randperm(len(y), generator=generator, device=y.device) for _ in range(network.n_members)]
+        for i, batch in enumerate(torch.stack(orders).split(self._batch_size, dim=1)[: self._n_steps]):
+            step = epoch * self._n_steps + i
+            rates = network.rates(step / (self._n_epochs * self._n_steps))
+            for rows in batch.split(self._model.rows_at_once, dim=1):
+                outputs = network(values[rows], codes[rows], Dropout(rates.dropout, generator))
+                (self._summed_loss(outputs.flatten(0, 1), y[rows.flatten()]) / batch.numel()).backward()
+            self._optimizer.step(step + 1, rates)
+            # Validating and predicting all rows take about as long as one more epoch.
+            is_last = step + 1 == self._n_steps * self._last_epoch
+            if not is_last and self._ctx.is_out_of_time((time.perf_counter() - start) / (i + 1) * (self._n_steps + 1)):
+                return False
+        return True
+
+    def _summed_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        if self._model.is_classifier:
+            return functional.cross_entropy(outputs, y, reduction="sum", label_smoothing=self._network.label_smoothing)
+        return functional.mse_loss(outputs, y, reduction="sum")
+
+    def _end_epoch(self, error: float, is_judged: bool) -> None:
+        least = self._errors[self._best_epoch - 1] if self._best_epoch else math.inf
+        is_finite = bool(self._optimizer.weights.sum().isfinite())
+        self._errors.append(error if is_finite and not math.isnan(error) else math.inf)
+        takes_tie = self._network.keeps_last_best or not is_judged or least == math.inf
+        if not self._best_epoch or self._errors[-1] < least or (is_finite and takes_tie and self._errors[-1] == least):
+            self._best_epoch = len(self._errors)
+            self._best.copy_(self._optimizer.weights)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {"weights": self._optimizer.weights, "moments": self._optimizer.moments, "best": self._best}
+
+    def _state(self) -> dict[str, Any]:
+        seconds = self._model.earlier_seconds + time.perf_counter() - self._start
+        arrays = {name: tensor.cpu().numpy() for name, tensor in self._tensors().items()}
+        return {**arrays, "errors": self._errors, "best_epoch": self._best_epoch, "seconds": seconds}
+
+    def _resume(self, state: dict[str, np.ndarray] | None) -> None:
+        if state:
+            for name, tensor in self._tensors().items():
+                tensor.copy_(torch.from_numpy(state[name]))
+            self._errors, self._best_epoch = state["errors"].tolist(), int(state["best_epoch"])
+            self._model.earlier_seconds = float(state["seconds"])
+            print(f"Resumed after epoch {len(self._errors)}.")
+
+
+@contextmanager
+def torch_settings(threads: int) -> Iterator[None]:
+    """Subnormal numbers, which Adam's moments decay into, are many times slower than zeros."""
+    n_threads, flushed = torch.get_num_threads(), not torch.tensor(1e-40).mul(1.0).item()
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(n_threads)
+        torch.set_flush_denormal(flushed)
