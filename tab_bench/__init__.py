@@ -3,9 +3,35 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tab_bench.api import AlgWrapper, InputError, benchmark, import_abx, import_table, leaderboard, scratch_folder
+    from tab_bench.api import (
+        AlgWrapper,
+        Ensemble,
+        InputError,
+        Search,
+        Select,
+        benchmark,
+        check_alg,
+        import_abx,
+        import_table,
+        leaderboard,
+        rescore,
+        scratch_folder,
+    )
 
-__all__ = ["AlgWrapper", "InputError", "benchmark", "import_abx", "import_table", "leaderboard", "scratch_folder"]
+__all__ = [
+    "AlgWrapper",
+    "Ensemble",
+    "InputError",
+    "Search",
+    "Select",
+    "benchmark",
+    "check_alg",
+    "import_abx",
+    "import_table",
+    "leaderboard",
+    "rescore",
+    "scratch_folder",
+]
 __version__ = "0.1.0"
 
 

@@ -16,13 +16,29 @@ from tab_bench.fileio.packed import canonical
 from tab_bench.run.alg_folder import list_algs
 from tab_bench.run.algs import Algorithm, AlgWrapper
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig
+from tab_bench.run.derived import Ensemble, Select, with_members
 from tab_bench.run.executors.choice import choose_executor
 from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.run.manager import TabBenchJobManager
 from tab_bench.run.origin import differences
+from tab_bench.run.search import Search, steps_of
 from tab_models.alg_interfaces.scratch import scratch_folder
+from tab_models.checks import check_alg
 
-__all__ = ["AlgWrapper", "InputError", "benchmark", "import_abx", "import_table", "leaderboard", "scratch_folder"]
+__all__ = [
+    "AlgWrapper",
+    "Ensemble",
+    "InputError",
+    "Search",
+    "Select",
+    "benchmark",
+    "check_alg",
+    "import_abx",
+    "import_table",
+    "leaderboard",
+    "rescore",
+    "scratch_folder",
+]
 
 Store = str | os.PathLike[str] | Paths | None
 Names = str | Iterable[str] | None
@@ -57,6 +73,7 @@ def benchmark(
         raise InputError("algs must map names to models, as in {'mine': model}.")
     models = algs if isinstance(algs, Mapping) else {name: name for name in as_list(algs)}
     wrappers = {name: model if isinstance(model, AlgWrapper) else AlgWrapper(model) for name, model in models.items()}
+    wrappers = {step: own for name, wrapper in wrappers.items() for step, own in steps_of(name, wrapper).items()}
     if not wrappers:
         raise InputError("there is no algorithm to run.")
     if baseline is not None and baseline not in wrappers:
@@ -77,8 +94,8 @@ def benchmark(
         raise InputError("tasks must name stored tasks, or map names to tables, as in {'churn': (X, y)}.")
     else:
         infos = [desc.load_info(paths) for desc in select_tasks(paths.require(), tasks)]
-    for name, wrapper in wrappers.items():
-        manager.add_jobs(infos, config, name, wrapper, rerun=rerun, retry=retry, limits=job_limits)
+    for name in with_members({name: own.model for name, own in wrappers.items()}, wrappers, list_algs(paths)):
+        manager.add_jobs(infos, config, name, wrappers[name], rerun=rerun, retry=retry, limits=job_limits)
     if new_tasks:
         from tab_bench.data.importers.tables import save_tasks
 
@@ -107,6 +124,19 @@ def leaderboard(
         whole_number("n_splits", n_splits, 1)
     selection = Selection(tasks=tasks, algs=algs, tags=tags, n_folds=n_folds, n_splits=n_splits, split_type=split_type)
     return rank_store(_paths(store), selection, metric, baseline)
+
+
+def rescore(
+    metrics: str | Iterable[str] | Mapping[str, Any], store: Store = None, *, tasks: Names = None, algs: Names = None
+) -> int:
+    """Add metrics from stored predictions, and return how many results got one.
+
+    `metrics` lists built-in names, or maps names to functions `f(y_true, y_pred)`, for which lower is better.
+    """
+    from tab_bench.eval.adding_metrics import add_metrics
+
+    named = metrics if isinstance(metrics, Mapping) else dict.fromkeys(as_list(metrics))
+    return add_metrics(_paths(store).require(), named, tasks, algs).changed
 
 
 def import_table(

@@ -14,13 +14,17 @@ from tab_bench.data.tasks import select_tasks
 from tab_bench.errors import InputError, about, unknown, warn
 from tab_bench.fileio.text import read_text
 from tab_bench.fileio.yaml_files import parse_typed_yaml
+from tab_bench.run.alg_folder import list_algs
 from tab_bench.run.algs import AlgWrapper, Request
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig
+from tab_bench.run.derived import Derived, Ensemble, Select, search_of, with_members
 from tab_bench.run.manager import TabBenchJobManager
+from tab_bench.run.search import Search, steps_of
 from tab_models.registry import BUILTIN_MODELS, is_installed
 
 _PROTOCOL_KEYS = ["split_type", *(f.name for f in fields(RunConfig) if f.name != "val_metric")]
 _ABX_KEYS = [f.name for f in fields(Representation) if f.name not in ("transformer", "device")]
+_DERIVED_KEYS = ("select", "ensemble", "steps")
 _LIMIT_KEYS = [f.name for f in fields(Limits)]
 
 
@@ -40,6 +44,7 @@ class Spec:
     limits: Mapping[str, Any] = field(default_factory=dict)
     val_metric: MetricOption = None
     path: Path | None = None
+    unchosen: Mapping[str, AlgSpec] = field(default_factory=dict)  # these run only as members of the others
 
     @classmethod
     def read(cls, path: Path) -> "Spec":
@@ -47,10 +52,13 @@ class Spec:
             top = _section(
                 parse_typed_yaml(read_text(path)), "at the top", ("tasks", "protocol", "val_metric", "limits", "algs")
             )
-            algs = {
-                str(name): _alg_spec(str(name), entry, path.parent)
-                for name, entry in _section(top.get("algs"), "under algs").items()
-            }
+            algs: dict[str, AlgSpec] = {}
+            for name, entry in _section(top.get("algs"), "under algs").items():
+                alg = _alg_spec(str(name), entry, path.parent)
+                for step, wrapper in steps_of(str(name), alg.wrapper).items():
+                    if step in algs:
+                        raise InputError(f"two algorithms are called {step!r}.")
+                    algs[step] = replace(alg, wrapper=wrapper)
             return cls(
                 algs=algs,
                 tasks=_names(top.get("tasks"), "tasks"),
@@ -71,16 +79,20 @@ class Spec:
     ) -> "Spec":
         """Let flags override the file. A flag that was not given is None."""
         flagged = {name: value for name, value in limits.items() if value is not None}
-        chosen = {
-            name: replace(alg, val_metric=None if val_metric else alg.val_metric, limits={**alg.limits, **flagged})
-            for name, alg in self._chosen_algs(algs).items()
-        }
+        chosen, defined = (
+            {
+                name: replace(alg, val_metric=None if val_metric else alg.val_metric, limits={**alg.limits, **flagged})
+                for name, alg in own.items()
+            }
+            for own in (self._chosen_algs(algs), self.algs)
+        )
         given = {name: value for name, value in protocol.items() if value is not None}
         kept = {k: v for k, v in self.protocol.items() if not (k == "use_default_split" and "split_type" in given)}
         return replace(
             self,
             tasks=tasks or self.tasks,
             algs=chosen,
+            unchosen={name: alg for name, alg in defined.items() if name not in chosen},
             val_metric=val_metric or self.val_metric,
             protocol={**kept, **given},
             limits={**self.limits, **flagged},
@@ -91,7 +103,15 @@ class Spec:
         requests, manager, backup = self.requests(paths), TabBenchJobManager(paths), [self.path] if self.path else []
         for name, wrapper, infos, config, limits in requests:
             manager.add_jobs(
-                infos, config, name, wrapper, self.algs[name].tags, rerun, retry=retry, limits=limits, backup=backup
+                infos,
+                config,
+                name,
+                wrapper,
+                (self.algs.get(name) or self.unchosen[name]).tags,
+                rerun and name in self.algs,
+                retry=retry,
+                limits=limits,
+                backup=backup,
             )
         return manager
 
@@ -105,10 +125,13 @@ class Spec:
         infos = [desc.load_info(paths) for desc in select_tasks(paths, self.tasks)]
         if not infos:
             raise InputError("there is no task to run. Import one with `tab-bench import`.")
-        if any(":" in str(getattr(a.wrapper.model, "transformer", a.wrapper.model)) for a in self.algs.values()):
+        algs = {**self.unchosen, **self.algs}
+        names = with_members({name: alg.wrapper.model for name, alg in algs.items()}, self.algs, list_algs(paths))
+        algs = {name: algs[name] for name in names}
+        if any(":" in str(getattr(a.wrapper.model, "transformer", a.wrapper.model)) for a in algs.values()):
             sys.path.insert(0, str(self.path.parent.absolute() if self.path else Path.cwd()))
         requests = []
-        for name, alg in self.algs.items():
+        for name, alg in algs.items():
             with about(name):
                 own = replace(config, val_metric=alg.val_metric) if alg.val_metric else config
                 requests.append(Request(name, alg.wrapper, infos, own, replace(limits, **alg.limits)))
@@ -133,7 +156,8 @@ class Spec:
             if is_named and ":" not in model and model not in BUILTIN_MODELS and Path(model).exists():
                 raise InputError(f"features go into a spec file, as in algs: {{{name}: {{features: {model}}}}}.")
             if pattern in self.algs or (self.algs and not is_named):
-                found = {name: self.algs[name] for name in select_names("algorithm", pattern, list(self.algs))}
+                steps = [] if pattern in self.algs else [name for name in self.algs if search_of(name) == pattern]
+                found = {name: self.algs[name] for name in steps or select_names("algorithm", pattern, list(self.algs))}
             elif is_named or ":" in pattern:
                 found = {name.rpartition(":")[2]: AlgSpec(AlgWrapper(model or pattern))}
             else:
@@ -157,23 +181,41 @@ def _builtin_models(pattern: str) -> list[str]:
 
 
 def _alg_spec(name: str, entry: Any, folder: Path) -> AlgSpec:
-    keys = ("model", "params", "tags", "val_metric", "input", "version", "device", "limits", *_ABX_KEYS)
-    entry = _section({"model": entry} if isinstance(entry, str) else entry, f"under algs.{name}", keys)
-    model = entry.get("model", name if name in BUILTIN_MODELS and "features" not in entry else None)
-    if not isinstance(model, str) and (model is not None or entry.get("features") is None):
-        raise InputError(f"algs.{name} needs a model (a built-in name, or module:Class), or features for ABX.")
-    if options := {key: entry[key] for key in _ABX_KEYS if entry.get(key) is not None}:
-        if model in BUILTIN_MODELS:
-            raise InputError(f"algs.{name}.{next(iter(options))} is for ABX, and does not go with the model {model}.")
-        for key in options.keys() & {"features", "times"}:
-            options[key] = folder / Path(str(options[key])).expanduser()
-        model = Representation(**options, transformer=model)
+    keys = ("model", "params", "tags", "val_metric", "input", "version", "device", "limits", "search", *_DERIVED_KEYS)
+    entry = _section({"model": entry} if isinstance(entry, str) else entry, f"under algs.{name}", (*keys, *_ABX_KEYS))
+    model: Any = _derived(name, entry) if entry.keys() & _DERIVED_KEYS else _model(name, entry, folder)
+    if "search" in entry:
+        options = {"n": entry["search"]} if isinstance(entry["search"], int) else entry["search"]
+        model = Search(model, **_section(options, f"under algs.{name}.search", ("n", "seed", "space")))
     params = _section(entry.get("params"), f"under algs.{name}.params")
     wrapper = AlgWrapper(
         model, params, input=entry.get("input", "auto"), version=entry.get("version"), device=entry.get("device")
     )
     limits = _section(entry.get("limits"), f"under algs.{name}.limits", _LIMIT_KEYS)
     return AlgSpec(wrapper, _names(entry.get("tags"), f"algs.{name}.tags"), entry.get("val_metric"), limits)
+
+
+def _model(name: str, entry: Mapping[str, Any], folder: Path) -> str | Representation:
+    model = entry.get("model", name if name in BUILTIN_MODELS and "features" not in entry else None)
+    if not isinstance(model, str) and (model is not None or entry.get("features") is None):
+        raise InputError(f"algs.{name} needs a model (a built-in name, or module:Class), or features for ABX.")
+    if not (options := {key: entry[key] for key in _ABX_KEYS if entry.get(key) is not None}):
+        return str(model)
+    if model in BUILTIN_MODELS:
+        raise InputError(f"algs.{name}.{next(iter(options))} is for ABX, and does not go with the model {model}.")
+    for key in options.keys() & {"features", "times"}:
+        options[key] = folder / Path(str(options[key])).expanduser()
+    return Representation(**options, transformer=model)
+
+
+def _derived(name: str, entry: Mapping[str, Any]) -> Derived:
+    kind = "select" if "select" in entry else "ensemble"
+    allowed = [kind, "tags", "val_metric", "limits", "version", *["steps"] * (kind == "ensemble")]
+    if odd := [key for key in entry if key not in allowed]:
+        raise InputError(f"algs.{name}.{odd[0]} does not go with {kind}.")
+    with about(f"algs.{name}.{kind}"):
+        members = _names(entry.get(kind), "it") or ()
+        return Select(members) if kind == "select" else Ensemble(members, entry.get("steps", Ensemble.steps))
 
 
 def _section(value: Any, where: str, keys: Collection[str] | None = None) -> dict[Any, Any]:

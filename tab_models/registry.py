@@ -57,7 +57,7 @@ def make_model(model: Any, params: Mapping[str, Any], input: str = "auto") -> Al
 def instantiate(model: Any, params: Mapping[str, Any]) -> Any:
     """Build what a built-in name, `module:Class`, a class, a function that returns one, or an instance stands for."""
     if isinstance(model, str):
-        model = _import(model) if ":" in model else _builtin(model, params)
+        model = import_named(model) if ":" in model else _builtin(model, params)
         params = {} if isinstance(model, BuiltinModel) else params
     if isinstance(model, type) or (callable(model) and not hasattr(model, "fit")):
         return _call(model, params)
@@ -89,7 +89,7 @@ def _builtin(name: str, params: Mapping[str, Any]) -> BuiltinModel:
     return BUILTIN_MODELS[name](dict(params))
 
 
-def _import(target: str) -> Any:
+def import_named(target: str) -> Any:
     module_name, _, attributes = target.partition(":")
     writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # nothing goes beside the user's module
     try:

@@ -1,7 +1,9 @@
-"""The commands `leaderboard`, `export results`, `export splits` and `verify`."""
+"""The commands `leaderboard`, `export results`, `export splits`, `rescore` and `verify`."""
 
+import sys
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from tab_bench.cli.parser import Parser, Reply, at_least, store_of
 from tab_bench.errors import InputError, count
@@ -47,6 +49,17 @@ def add_commands(parser: Parser) -> None:
     rows.add_argument("--train-fraction", type=float, default=0.75, metavar="F", help="default: 0.75")
     for part in ("trainval", "test"):
         rows.add_argument(f"--max-{part}-samples", type=at_least(1), metavar="N", help=f"the cap on {part} rows")
+
+    more = parser.command(
+        "rescore",
+        rescore,
+        "Add metrics from stored predictions.\n"
+        "Your own is f(y_true, y_pred), with probabilities or values. Lower is better, and None skips a task.",
+        "tab-bench rescore --metric 1-auc_mu 'pinball(0.9)' cost=my_metrics:cost",
+    )
+    more.add_argument("--metric", nargs="+", action="extend", required=True, help="names, or NAME=module:function")
+    more.add_tasks()
+    more.add_algs()
 
     check = parser.command(
         "verify",
@@ -124,6 +137,24 @@ def export_splits(args: Namespace) -> Reply:
         **{f"fold {j} {part}": fold[part] for j, fold in enumerate(rows["folds"]) for part in fold},
     }
     return Reply(rows, "\n".join(f"{name}: {' '.join(map(str, numbers))}" for name, numbers in parts.items()))
+
+
+def rescore(args: Namespace) -> Reply:
+    from tab_bench.eval.adding_metrics import add_metrics
+    from tab_models.registry import import_named
+
+    metrics: dict[str, Any] = {}
+    for text in args.metric:
+        name, _, target = text.rpartition("=")
+        if ":" in target:
+            sys.path.insert(0, str(Path.cwd()))
+            metrics[name or target.rpartition(":")[2]] = import_named(target)
+        else:
+            metrics[text] = None
+    report = add_metrics(store_of(args).require(), metrics, args.tasks, args.algs)
+    lines = [f"Rescored {count(report.changed, 'result')}; {report.unchanged:,} needed nothing."]
+    lines += [f"Left out {count(n, 'result')}: {reason}." for reason, n in report.left_out.items()]
+    return Reply(vars(report), "\n".join(lines))
 
 
 def verify(args: Namespace) -> Reply:

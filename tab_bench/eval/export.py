@@ -29,7 +29,7 @@ def export_results(paths: Paths, selection: Selection, out: Path) -> int:
         for series, splits in (item for results in stored for item in results.done.items()):
             if tasks is not None and series.task not in tasks:
                 continue
-            stale = index.stale_splits(series.task, splits)
+            stale = index.stale_splits(series, splits)
             n_stale += len(stale)
             start = [spreadsheet_text(str(part)) for part in series]
             for split in sorted(splits.keys() - stale):

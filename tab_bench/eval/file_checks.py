@@ -76,7 +76,8 @@ def check_record(folder: Path, key: ResultKey, identity: str | None) -> Splitter
     for name in (METRICS_FILE, OTHER_FILE, CELLS_FILE, *PREDICTION_FILES.values()):
         if name in recorded or (folder / name).exists():
             with reading(path := folder / name):
-                if digest(path.read_bytes()) != recorded.get(name):
+                earlier = record.get("earlier_metrics") if name == METRICS_FILE else None  # `rescore` may be under way
+                if digest(path.read_bytes()) not in (recorded.get(name), earlier):
                     raise DamagedFileError(path, "this is not the file that the job wrote: it was changed or swapped")
     return splitter
 

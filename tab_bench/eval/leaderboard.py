@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,6 +58,7 @@ class Leaderboard:
     algs: list[Standing]
     incomplete: dict[str, str]
     notes: list[str]
+    cut_short: dict[str, int] = field(default_factory=dict)  # how many results stopped at their time limit
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `--json` prints, with None for an undefined number."""
@@ -67,7 +68,7 @@ class Leaderboard:
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
 
-        columns = [field.name for field in fields(AbxStanding if self.metric == ABX_METRIC else Standing)]
+        columns = [own.name for own in fields(AbxStanding if self.metric == ABX_METRIC else Standing)]
         return pd.DataFrame(map(vars, self.algs), columns=columns).set_index("name")
 
     def to_latex(self) -> str:
@@ -108,7 +109,7 @@ class Leaderboard:
         ]
         return [header] + [
             [
-                row.name,
+                row.name + " *" * (row.name in self.cut_short),
                 f"{row.elo:.0f}",
                 f"{row.elo_low:.0f} to {row.elo_high:.0f}",
                 f"{row.mean_rank:.2f}",
@@ -126,6 +127,7 @@ class Leaderboard:
         return [
             scope,
             *(f"Incomplete, so not ranked: {name} ({why})." for name, why in self.incomplete.items()),
+            *(f"* {name}: {count(n, 'result')} cut short by the time limit." for name, n in self.cut_short.items()),
             *self.notes,
         ]
 
@@ -174,7 +176,9 @@ def rank(scores: Scores, baseline: str | None = None) -> Leaderboard:
             notes.append(
                 "With one task, the intervals resample its splits. These share rows, so the intervals are too narrow."
             )
-    return Leaderboard(scores.metric, n_tasks, len(cells), sorted(standings, key=_place), incomplete, notes)
+    return Leaderboard(
+        scores.metric, n_tasks, len(cells), sorted(standings, key=_place), incomplete, notes, dict(scores.cut_short)
+    )
 
 
 class _ByTask:

@@ -37,6 +37,7 @@ class Scores:
     errors: dict[str, dict[Cell, float]]
     gaps: dict[str, Counter[str]] = field(default_factory=dict)  # by algorithm: known reasons for absent cells
     notes: list[str] = field(default_factory=list)
+    cut_short: Counter[str] = field(default_factory=Counter)  # results whose fit stopped at its time limit
     errors_without: dict[str, dict[Cell, ErrorsWithout]] = field(default_factory=dict)  # on ABX tasks
 
 
@@ -92,10 +93,9 @@ def load_scores(index: ResultIndex, selection: Selection, metric: MetricOption) 
         gaps, origins[alg] = Counter[str](), set()
         reader = _ValueReader(selection.n_folds)
         for task, info in infos.items():
-            splits: Mapping[int, StoredResult] = results.done.get(
-                Series(alg, task, selection.n_folds, split_types[task]), {}
-            )
-            stale, name, task_metric = index.stale_splits(task, splits), str(task), metrics[info.kind]
+            series = Series(alg, task, selection.n_folds, split_types[task])
+            splits: Mapping[int, StoredResult] = results.done.get(series, {})
+            stale, name, task_metric = index.stale_splits(series, splits), str(task), metrics[info.kind]
             for split, result in splits.items():
                 if selection.n_splits is not None and split >= selection.n_splits:
                     continue
@@ -107,10 +107,12 @@ def load_scores(index: ResultIndex, selection: Selection, metric: MetricOption) 
                     errors[name, split] = value
                     origins[alg].add(result.origin)
                     if isinstance(info, AbxTaskInfo):
-                        key = ResultKey(Series(alg, task, 1, split_types[task]), split)
+                        key = ResultKey(series, split)
                         scores.errors_without.setdefault(alg, {})[name, split] = _errors_without(paths, key, info)
                     if result.origin:
                         protocols[task][result.origin.protocol] = alg
+                    if result.origin and result.origin.time_limit:
+                        scores.cut_short[alg] += 1
                     if result.edited:
                         edited[alg] += 1
         for reason, keys in (("failed", failures[alg]), ("half-written", results.unfinished)):
@@ -242,7 +244,7 @@ def _choose_metrics(
         if chosen[kind] not in names:
             raise InputError(
                 f"no result on a {kind} task holds {chosen[kind]}. They have: {', '.join(sorted(names))}. "
-                "To store another, name it under `metrics` in the protocol, and rerun."
+                "Add it with `tab-bench rescore`."
             )
     return chosen
 

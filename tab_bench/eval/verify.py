@@ -18,7 +18,7 @@ from tab_bench.data.tasks import Task, TaskDescription, list_collections, select
 from tab_bench.errors import DamagedFileError, count
 from tab_bench.eval import file_checks
 from tab_bench.eval.find_splits import RowMeans, SizeSearch
-from tab_bench.eval.rescoring import mismatches
+from tab_bench.eval.rescoring import default_splitter, mismatches
 from tab_bench.fileio.reading import stamp, subfolders
 from tab_bench.run.alg_folder import list_algs
 from tab_bench.run.index import AlgResults, ResultIndex, fold_folders
@@ -204,8 +204,10 @@ class _Verifier:
         file_checks.check_copy_of_other(folder, loaded.other_dict)
         predictions = {mode: p for mode in PREDICTION_FILES if (p := getattr(loaded, f"y_preds_{mode}")) is not None}
         info = self._index.task_info(task) if task in self._sound_tasks else None
-        if info and self._index.stale_splits(task, {key.split: result}):
+        if info and self._index.on_other_rows(task, {key.split: result}):
             raise DamagedFileError(folder, f"stale: it came from other rows than {task} has now. Run it with --rerun.")
+        if info and self._index.stale_splits(key.series, {key.split: result}):
+            self._notes["stale, since a member has changed. The next `run` renews that"] += 1
         file_checks.check_contents(folder, result, info.task_type if info else None, predictions)
         if info is None:
             self._notes["not recomputed, since the task's arrays are absent or damaged"] += 1
@@ -231,7 +233,7 @@ class _Verifier:
                 path = folder / (PREDICTION_FILES[mode] if (folder / PREDICTION_FILES[mode]).exists() else OTHER_FILE)
                 raise DamagedFileError(path, f"the predictions have shape {y_preds.shape}, not {expected}")
             predictions[mode] = y_preds.astype(np.float32)
-        first = splitter or self._found_splitters.get(series) or _default_splitter(task, series)
+        first = splitter or self._found_splitters.get(series) or default_splitter(task, series)
         first = replace(first, n_refit=n_models["refit"])
         wrong = list(mismatches(values, predictions, ds, first.split(ds, key.split)))
         self._verdict.recomputed += 1
@@ -270,10 +272,3 @@ class _Verifier:
             self._notes["not confirmed: its metrics cannot tell other split fractions from damage"] += 1
             return True
         return False
-
-
-def _default_splitter(task: Task, series: Series) -> Splitter:
-    info = task.task_info
-    if series.split_type == SplitType.DEFAULT and info.default_split_idx is not None:
-        return Splitter.default(info.n_samples, info.default_split_idx, n_cv=series.n_cv)
-    return Splitter.random(info.n_samples, max_trainval_samples=info.max_n_trainval, n_cv=series.n_cv)

@@ -15,10 +15,12 @@ from tab_bench.fileio.packed import canonical, digest
 from tab_bench.fileio.yaml_files import dump_yaml
 from tab_bench.run.alg_folder import IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE
 from tab_bench.run.config import Limits, RunConfig
+from tab_bench.run.derived import Derived
 from tab_bench.run.identity import Description
 from tab_bench.run.jobs import Recipe
 from tab_bench.run.keys import Series
 from tab_bench.run.kinds.base import JobKind, Setup
+from tab_bench.run.kinds.combining import Combining
 from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.run.origin import algorithm_fingerprint
 from tab_bench.run.sources import Sources
@@ -145,6 +147,7 @@ class Algorithm:
         return {
             **self.identity["defaults"],
             **self.identity["params"],
+            **({"sub_algs": list(self.kind.members)} if isinstance(self.kind, Combining) else {}),
             "alg_name": name,
             "pred_params_name": "",
             "wrapper_class_name": self.identity["model"],
@@ -163,6 +166,12 @@ class Algorithm:
 
 def _resolved(wrapper: AlgWrapper) -> tuple[JobKind, Description, int]:
     """Return what the wrapper's jobs do, its description, and the version of that code."""
+    if isinstance(wrapper.model, Derived):
+        if wrapper.params or wrapper.device or wrapper.input != "auto":
+            raise InputError("a selection or ensemble fits nothing, so it takes no params, input or device.")
+        description = Description(wrapper.model, {})
+        description.name, description.code = type(wrapper.model).__name__.lower(), []
+        return Combining(wrapper.model), description, 1
     if not isinstance(given := wrapper.model, Representation):
         if not only_transforms(made := instantiate(given, wrapper.params)):
             model = as_model(made, wrapper.input)

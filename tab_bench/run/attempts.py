@@ -102,7 +102,8 @@ class JobRunner:
 def cause_of(error: BaseException, log: str) -> Cause:
     message = " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
     kind = "memory" if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(message) else "error"
-    kind = "blocked" if isinstance(error, BlockedError) else kind
+    if isinstance(error, BlockedError):
+        return Cause("blocked", str(error))
     return Cause(kind, message[:500], "".join(traceback.format_exception(error)), log)
 
 

@@ -16,7 +16,7 @@ from tab_bench.run.keys import ResultKey, Series
 from tab_bench.run.leases import Leases
 from tab_bench.run.pauses import Pauses
 from tab_bench.run.progress import Progress
-from tab_bench.run.scheduler import Queue, seconds_for
+from tab_bench.run.scheduler import Queue, Waiting, seconds_for
 from tab_bench.run.stored import read_result
 
 _POLL_SECONDS = 0.1
@@ -37,7 +37,8 @@ class Driver:
     ) -> None:
         self._pool, self._leases, self._costs, self._report = pool, leases, costs, report
         self._on_series_end, self._paths = on_series_end, jobs[0].recipe.paths
-        self._queue, self._open = Queue(jobs, costs), Counter(job.recipe for job in jobs)
+        self._waiting = Waiting(jobs)
+        self._queue, self._open = Queue(self._waiting.ready, costs), Counter(job.recipe for job in jobs)
         self._pauses = Pauses(self._open, self._queue.hurry)
         self._running: dict[ResultKey, tuple[Recipe, float]] = {}  # with its start
         self._elsewhere: list[Job] = []  # leased by other runners
@@ -160,7 +161,8 @@ class Driver:
             self._crashes |= {job.key} if is_first_crash else set()
             self._queue.put_back(job._replace(attempts=(*job.attempts, cause)))  # it keeps its lease
         else:
-            self._pauses.add(job.recipe, cause)
+            if cause.kind != "blocked":
+                self._pauses.add(job.recipe, cause)
             was_rerun = job.old_result is not None
             self._fail(Failure(job.key, cause, job.recipe.terms, was_rerun, len(job.attempts) + 1), job)
 
@@ -172,6 +174,8 @@ class Driver:
 
     def _close(self, job: Job) -> None:
         self._closed.append(job.key)
+        for freed in self._waiting.freed_by(job.key):
+            self._queue.put_back(freed)
         self._n_ended += 1
         self._open[job.recipe] -= 1
         if not self._open[job.recipe]:

@@ -15,9 +15,10 @@ from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import canonical
 from tab_bench.fileio.reading import stamp, subfolders
+from tab_bench.run.alg_folder import read_config
 from tab_bench.run.index_cache import AlgCache, Entry
 from tab_bench.run.keys import ResultKey, Series
-from tab_bench.run.stored import SeriesResults, StoredResult, read_result, read_summary
+from tab_bench.run.stored import SeriesResults, StoredResult, inputs_digest, read_result, read_summary
 
 _RESULT_FILES = tuple(f"/{name}" for name in (METRICS_FILE, OTHER_FILE, RECORD_FILE, *PREDICTION_FILES.values()))
 _WORTH_CACHING = 200  # results parsed; fewer take about as long as starting Python
@@ -49,6 +50,8 @@ class ResultIndex:
         self._caches: dict[str, AlgCache] = {}
         self._changed: set[str] = set()
         self._n_parsed, self._is_outdated = 0, False
+        self._usable: dict[Series, Mapping[int, StoredResult]] = {}
+        self._member_lists: dict[str, list[str] | None] = {}
         self._infos: dict[TaskDescription, TaskInfo | None] = {}
         self._data: dict[TaskDescription, str | None] = {}
 
@@ -90,7 +93,35 @@ class ResultIndex:
             self._infos[task] = task.load_info(self.paths) if task.exists_task(self.paths) else None
         return self._infos[task]
 
-    def stale_splits(self, task: TaskDescription, splits: Mapping[int, StoredResult]) -> set[int]:
+    def stale_splits(self, series: Series, splits: Mapping[int, StoredResult]) -> set[int]:
+        """Return the splits that came from other rows, or from other results than their members have now."""
+        stale, origins = self.on_other_rows(series.task, splits), {i: result.origin for i, result in splits.items()}
+        for split, origin in origins.items():
+            if origin and (members := origin.member_names) and all(map(self._has_alg, members)):
+                now = [self.usable(series._replace(alg=member)).get(split) for member in members]
+                if canonical(inputs_digest(now)) != origin.inputs or self._members(series.alg) not in (None, members):
+                    stale.add(split)
+        return stale
+
+    def usable(self, series: Series) -> Mapping[int, StoredResult]:
+        """Return the results that are not stale, as they were when first asked for."""
+        if series not in self._usable:
+            self._usable[series] = {}  # in case renaming has made members of each other
+            found: Mapping[int, StoredResult] = self.scan_task(*series[:3]).done.get(series, {})
+            stale = self.stale_splits(series, found)
+            self._usable[series] = {split: result for split, result in found.items() if split not in stale}
+        return self._usable[series]
+
+    def _has_alg(self, alg: str) -> bool:
+        """A selection or ensemble stands if its members are renamed or removed."""
+        return self.paths.alg(alg).exists()
+
+    def _members(self, alg: str) -> list[str] | None:
+        if alg not in self._member_lists:
+            self._member_lists[alg] = read_config(self.paths, alg).get("sub_algs")
+        return self._member_lists[alg]
+
+    def on_other_rows(self, task: TaskDescription, splits: Mapping[int, StoredResult]) -> set[int]:
         """Return the splits whose results came from other rows than the task has now."""
         if (info := self.task_info(task)) is None:
             return set()

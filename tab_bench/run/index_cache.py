@@ -11,7 +11,7 @@ import msgpack
 from tab_bench.run.origin import Origin
 from tab_bench.run.stored import SeriesResults
 
-_VERSION = 2
+_VERSION = 3
 
 
 class Entry(NamedTuple):

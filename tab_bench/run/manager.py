@@ -12,15 +12,20 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, warn, whole_number
 from tab_bench.fileio.packed import canonical, digest
+from tab_bench.run.alg_folder import list_algs
 from tab_bench.run.algs import Algorithm, AlgWrapper
 from tab_bench.run.config import Limits, RunConfig
+from tab_bench.run.derived import candidates
 from tab_bench.run.drift import Wanted
 from tab_bench.run.executors.choice import choose_executor
 from tab_bench.run.index import ResultIndex
 from tab_bench.run.jobs import Job, RunReport, StoreError
+from tab_bench.run.kinds.combining import Combining
+from tab_bench.run.member_checks import Members
 from tab_bench.run.origin import algorithm_fingerprint
 from tab_bench.run.pending import finish_pending
 from tab_bench.run.plan import AlgPlan
+from tab_bench.run.search import Search, steps_of
 from tab_bench.run.signals import stopping_gently
 
 if TYPE_CHECKING:
@@ -57,10 +62,16 @@ class TabBenchJobManager:
         if not all(isinstance(info, TaskInfo) for info in given) or not isinstance(run_config, RunConfig):
             raise InputError("add_jobs takes TaskInfos, as from TaskCollection.load_infos, and then a RunConfig.")
         limits = limits or Limits()
+        wrapper = alg_wrapper if isinstance(alg_wrapper, AlgWrapper) else AlgWrapper(alg_wrapper)
+        if isinstance(wrapper.model, Search):
+            for name, step in steps_of(alg_name, wrapper).items():
+                self.add_jobs(given, run_config, name, step, tags, rerun, retry=retry, limits=limits, backup=backup)
+            return
         with about(alg_name):
-            algorithm = Algorithm.resolve(
-                alg_wrapper if isinstance(alg_wrapper, AlgWrapper) else AlgWrapper(alg_wrapper)
-            )
+            algorithm = Algorithm.resolve(wrapper)
+            if isinstance(kind := algorithm.kind, Combining):
+                members = kind.rule.members_among(candidates(self._plans, list_algs(self.paths)), alg_name)
+                algorithm = replace(algorithm, kind=Combining(kind.rule, tuple(members)))
             infos = algorithm.kind.usable_tasks(self.paths, alg_name, given, run_config)
             wanted = self._wanted_of(algorithm, infos, run_config)
         if changed := algorithm.sources.unlike_file:
@@ -68,7 +79,8 @@ class TabBenchJobManager:
                 f"{alg_name}: {changed[0]} differs from its file, which is what workers import. "
                 "Reload the module, or pass the value as a parameter."
             )
-        plan = self._plans.get(alg_name) or AlgPlan(self._index, alg_name, algorithm)
+        plan = self._plans.get(alg_name) or AlgPlan(self._index, alg_name, algorithm, self._members)
+        plan.left_out |= {info.task_desc for info in given} - {info.task_desc for info in infos}
         plan.require_same(algorithm)
         plan.add(wanted, run_config, limits, rerun=rerun, retry=retry)
         self._check_rows(plan)
@@ -203,6 +215,12 @@ class TabBenchJobManager:
         self._expected: set[TaskDescription] = set()
         self._checked: set[TaskDescription] = set()
         self._index = ResultIndex(self.paths, is_quick=True)
+        plans = self._plans
+        self._members = Members(
+            self._index,
+            lambda key: plans[key.series.alg].job_for(key) if key.series.alg in plans else None,
+            lambda key: key.series.alg in plans and plans[key.series.alg].declines(key),
+        )
         self._data: dict[TaskDescription, dict[str, Any]] = {}
         self._wanted: dict[Hashable, dict[int, Wanted]] = {}
 

@@ -17,10 +17,23 @@ class Origin(NamedTuple):
     data: str
     source_hash: str
     versions: str
+    cut_at: str  # the time limit at which the fit stopped early
+    members: str  # the algorithms that a selection or ensemble was made from
+    inputs: str  # a digest of their results
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Origin":
-        return cls(*(canonical(record[part]) for part in cls._fields))
+        required, optional = cls._fields[:5], cls._fields[5:]
+        return cls(*(canonical(record[part]) for part in required), *(canonical(record.get(part)) for part in optional))
+
+    @property
+    def time_limit(self) -> float | None:
+        """The limit that cut the fit short, if one did."""
+        return None if self.cut_at == "null" else float(self.cut_at)
+
+    @property
+    def member_names(self) -> list[str]:
+        return [] if self.members == "null" else list(map(str, json.loads(self.members)))
 
 
 def fingerprints(record: Mapping[str, Any]) -> dict[str, str]:

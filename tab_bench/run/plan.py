@@ -1,5 +1,6 @@
 """What one algorithm still has to do. Planning only reads; `apply` makes the first change to the store."""
 
+import math
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -7,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tab_bench.data.paths import Paths
-from tab_bench.errors import ConfigDriftError, DamagedFileError, count, warn
+from tab_bench.data.tasks import TaskDescription
+from tab_bench.errors import ConfigDriftError, DamagedFileError, about, count, warn
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import canonical
 from tab_bench.fileio.reading import stamp
@@ -19,10 +21,12 @@ from tab_bench.run.failures import Failure, failure_path, read_failures
 from tab_bench.run.index import ResultIndex
 from tab_bench.run.jobs import Job, Recipe
 from tab_bench.run.keys import ResultKey, Series
+from tab_bench.run.kinds.combining import Combining
+from tab_bench.run.member_checks import Members
 from tab_bench.run.origin import algorithm_differences, differences
 from tab_bench.run.reruns import Rerun
 from tab_bench.run.set_aside import SetAside
-from tab_bench.run.stored import read_result
+from tab_bench.run.stored import SeriesResults, read_result
 from tab_bench.run.summaries import Summariser
 
 
@@ -39,9 +43,10 @@ class _Sorted:
 class AlgPlan:
     """Sorts the requested jobs of one name into those to run, those that are done, and those that failed before."""
 
-    def __init__(self, index: ResultIndex, name: str, algorithm: Algorithm) -> None:
-        self.name, self.algorithm = name, algorithm
+    def __init__(self, index: ResultIndex, name: str, algorithm: Algorithm, members: Members) -> None:
+        self.name, self.algorithm, self._members = name, algorithm, members
         self.tags: list[str] | None = None
+        self.left_out: set[TaskDescription] = set()  # tasks that it cannot do
         self.extra_files: dict[str, bytes] = {}
         self._index, self._paths = index, index.paths
         self._series: dict[Series, _Sorted] = {}
@@ -67,6 +72,12 @@ class AlgPlan:
         """Within a series, jobs that have really failed before come last, so that a retry reaches the paused ones."""
         for own in self._series.values():
             yield from sorted(own.jobs.values(), key=lambda job: (self._was_tried(job), job.split))
+
+    def job_for(self, key: ResultKey) -> Job | None:
+        return self._series[key.series].jobs.get(key.split) if key.series in self._series else None
+
+    def declines(self, key: ResultKey) -> bool:
+        return key.series.task in self.left_out
 
     def failed(self) -> Iterator[Failure]:
         return (failure for own in self._series.values() for failure in own.failed.values())
@@ -111,7 +122,7 @@ class AlgPlan:
         """Set stale results aside, and write `algs/<name>`."""
         paths, aside, has_jobs = self._paths, SetAside(self._paths), self.n_jobs > 0
         keep_config = bool(self._foreign_config) and any(
-            result.origin is None and key not in self._stale and not self._will_run(key)
+            result.origin is None and key not in self._stale and not self.job_for(key)
             for key, result in self._stored.items()
         )
         stale = [key for key in self._stale if self._is_as_planned(key)]  # another runner may have been here first
@@ -173,7 +184,9 @@ class AlgPlan:
         else:
             own = self._series[series] = _Sorted(wanted, splits)
         done = set(results.splits) if results else set()
-        if not rerun and series not in self._troubled and done.issuperset(splits):
+        is_derived = isinstance(self.algorithm.kind, Combining)
+        outdated = self._outdated(series, results, limits) if results else set()
+        if not (rerun or is_derived or outdated) and series not in self._troubled and done.issuperset(splits):
             return
         recipe = self.algorithm.recipe(series, self._paths, wanted.info, wanted.setup, wanted.data, config, limits)
         for split in splits:
@@ -183,21 +196,30 @@ class AlgPlan:
             own.failed.pop(split, None)
             is_done, failure = split in done and key not in self._stale, self._failures.get(key)
             is_wanted_again = rerun and not (self._rerun and self._rerun.has_replaced(key))
+            is_wanted_again = is_wanted_again or split in outdated or self._members.will_change(recipe, key)
             if is_done and not is_wanted_again and not (failure and failure.was_rerun):
                 continue
-            if failure and not (rerun or retry) and failure.holds_under(recipe.terms):
+            if failure and not (rerun or retry or is_derived) and failure.holds_under(recipe.terms):
                 own.failed[split] = failure
             else:
+                if is_derived:
+                    with about(self.name):
+                        self._members.require_ready(recipe, key)
                 old_result = stamp(key.folder(self._paths)) if is_done or key in self._stored.unfinished else None
                 own.jobs[split] = Job(
                     recipe, split, old_result, stamp(failure_path(self._paths, key)) if failure else None
                 )
 
+    def _outdated(self, series: Series, results: SeriesResults, limits: Limits) -> set[int]:
+        """Return the splits that are done again unasked: with other members, or with more time than cut them short."""
+        if isinstance(kind := self.algorithm.kind, Combining):
+            others = {i for i, own in results.items() if own.origin and own.origin.member_names != list(kind.members)}
+            return others | self._index.stale_splits(series, results)
+        cut = {o for _, o, _ in results.shapes if o and o.time_limit and o.time_limit < (limits.seconds or math.inf)}
+        return {split for split, result in results.rows() if result.origin in cut} if cut else set()
+
     def _was_tried(self, job: Job) -> bool:
         return job.old_failure is not None and self._failures[job.key].attempts > 0
-
-    def _will_run(self, key: ResultKey) -> bool:
-        return key.series in self._series and key.split in self._series[key.series].jobs
 
     def _is_as_planned(self, key: ResultKey) -> bool:
         with suppress(DamagedFileError):
@@ -209,7 +231,7 @@ class AlgPlan:
         old = {
             result.origin.versions
             for key, result in self._stored.items()
-            if result.origin and key not in self._stale and not self._will_run(key)
+            if result.origin and key not in self._stale and not self.job_for(key)
         }
         changes = {line for before in old for after in versions - old for line in differences(before, after)}
         if changes := {line for line in changes if "(not set)" not in line}:

@@ -59,17 +59,28 @@ class ResultManager:
         """Read a result. Predictions come from the `.npz` files, or else from `other.msgpack.gz`."""
         folder, result = Path(path), ResultManager()
         result.metrics_dict = read_yaml(folder / METRICS_FILE)
-        other = read_packed(folder / OTHER_FILE) if load_other or load_preds else {}
-        for mode, name in PREDICTION_FILES.items():
-            with reading(folder / OTHER_FILE):
-                listed = (other.get(mode) or {}).pop("y_preds", None)
-                y_preds = np.array(listed, dtype=np.float64) if load_preds and listed is not None else None
-            if load_preds and (folder / name).exists():
-                with reading(folder / name), np.load(folder / name, allow_pickle=False) as archive:
-                    y_preds = archive["y_preds"]
-            setattr(result, f"y_preds_{mode}", y_preds)
-        result.other_dict = other if load_other else {}
+        for mode in PREDICTION_FILES if load_preds else ():
+            setattr(result, f"y_preds_{mode}", read_predictions(folder, mode))
+        result.other_dict = read_other(folder) if load_other else {}
         return result
+
+
+def read_other(folder: Path) -> dict[str, Any]:
+    """Return `other.msgpack.gz` without predictions."""
+    other = read_packed(folder / OTHER_FILE)
+    with reading(folder / OTHER_FILE):
+        for mode in PREDICTION_FILES:
+            (other.get(mode) or {}).pop("y_preds", None)
+    return other
+
+
+def read_predictions(folder: Path, mode: str) -> np.ndarray | None:
+    if (path := folder / PREDICTION_FILES[mode]).exists():
+        with reading(path), np.load(path, allow_pickle=False) as archive:
+            return archive["y_preds"]
+    with reading(folder / OTHER_FILE):
+        listed = (read_packed(folder / OTHER_FILE).get(mode) or {}).get("y_preds")
+        return None if listed is None else np.array(listed, dtype=np.float64)
 
 
 def _npz(y_preds: np.ndarray) -> bytes:

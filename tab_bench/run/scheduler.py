@@ -4,11 +4,12 @@ import heapq
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tab_bench.run.costs import Costs, cells_of
 from tab_bench.run.executors.base import Needs
 from tab_bench.run.jobs import Job, Recipe
+from tab_bench.run.keys import ResultKey
 
 _LOOK_AHEAD = 16  # series of one shape that are tried when the first does not fit
 _URGENT, _UNMEASURED, _USUAL = range(3)
@@ -92,6 +93,27 @@ class Queue:
                 heapq.heappop(heap)
         open_heaps = [h for h in self._heaps.values() if h and sum(seen is h for seen, _ in looked_at) < _LOOK_AHEAD]
         return min(open_heaps, key=lambda heap: heap[0], default=None)
+
+
+class Waiting:
+    """Jobs that are made from results which this run has yet to give, or to fail at."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self.ready, self._after, self._n_inputs = list[Job](), dict[ResultKey, list[Job]](), dict[ResultKey, int]()
+        keys = {job.key for job in jobs} if any(job.recipe.kind.inputs(job.key) for job in jobs) else set()
+        for job in jobs:
+            if inputs := keys.intersection(job.recipe.kind.inputs(job.key)):
+                self._n_inputs[job.key] = len(inputs)
+            else:
+                self.ready.append(job)
+            for key in inputs:
+                self._after.setdefault(key, []).append(job)
+
+    def freed_by(self, ended: ResultKey) -> Iterator[Job]:
+        for job in self._after.pop(ended, ()):
+            self._n_inputs[job.key] -= 1
+            if not self._n_inputs[job.key]:
+                yield job
 
 
 def seconds_for(jobs: Iterable[tuple[Needs, int]], parallelism: Callable[[Needs], int]) -> float | None:

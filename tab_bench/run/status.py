@@ -38,7 +38,7 @@ def store_status(
         current = set()
         for series, splits in results.done.items():
             if chosen is None or series.task in chosen:
-                stale = index.stale_splits(series.task, splits)
+                stale = index.stale_splits(series, splits)
                 status.stale += len(stale)
                 status.done += len(splits) - len(stale)
                 current |= {(series, split) for split in splits.keys() - stale}

@@ -3,7 +3,7 @@
 import json
 import os
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -73,6 +73,18 @@ class SeriesResults(Mapping[int, StoredResult]):
         return len(self.splits)
 
 
+def inputs_digest(members: Iterable[StoredResult | None]) -> str:
+    """Tell the members' results from any others, by values that `rescore` leaves as they are."""
+    parts = [own and [own.value(i) for i in _telling_positions(own.layout)] for own in members]
+    return digest(repr(parts).encode())
+
+
+@lru_cache(maxsize=256)
+def _telling_positions(layout: Layout) -> list[int]:
+    telling = [i for i, key in enumerate(layout) if key[4] in ("class_error", "cross_entropy", "rmse", "mae")]
+    return sorted(telling or range(len(layout)), key=layout.__getitem__)
+
+
 def read_result(folder: str, n_cv: int) -> StoredResult:
     """Read a result folder. pytabkit writes its files in place, so any of them may be missing or cut."""
     with reading(path := f"{folder}/{METRICS_FILE}"), open(path, "rb") as file:
@@ -88,7 +100,7 @@ def read_result(folder: str, n_cv: int) -> StoredResult:
         with reading(path), open(path, "rb") as file:
             record = json.load(file)
             origin = Origin(*map(_shared, Origin.from_record(record)))
-            edited = record["files"][METRICS_FILE] != digest(content)
+            edited = digest(content) not in (record["files"][METRICS_FILE], record.get("earlier_metrics"))
     return StoredResult(layout, _pack(values), digest(content), origin and _shared(origin), edited)
 
 

@@ -23,6 +23,7 @@ class SklearnModel(BuiltinModel):
     """A classifier and a regressor from `libraries[0]`. A parameter goes to whichever of them has it."""
 
     class_names: ClassVar[tuple[str, str]]
+    own_params: ClassVar[Mapping[str, Any]] = {}  # those that are not the estimator's, with their defaults
 
     def encoder(self, train: DictDataset, ctx: FitContext) -> Encoder:
         return Encoder(train, categories="one-hot", numbers="standardised", dtype=np.float64)
@@ -62,12 +63,19 @@ class SklearnModel(BuiltinModel):
         return getattr(importlib.import_module(self.libraries[0]), self.class_names[TASK_TYPES.index(task_type)])
 
     def _known(self, task_type: str) -> Mapping[str, Any]:
-        return constructor_defaults(self._class(task_type))
+        return {**constructor_defaults(self._class(task_type)), **self.own_params}
 
     def _estimator(self, task_type: str) -> Any:
         known = self._known(task_type)
-        params = {name: value for name, value in self.params.items() if name in known}
-        return self._class(task_type)(**{**self.presets[task_type], **params})
+        params = {name: _for_type(value, task_type) for name, value in self.params.items() if name in known}
+        return self._class(task_type)(
+            **{**self.presets[task_type], **{k: v for k, v in params.items() if k not in self.own_params}}
+        )
+
+
+def _for_type(value: Any, task_type: str) -> Any:
+    """A value may be given for each type of task, as the forest's criterion must be."""
+    return value[task_type] if isinstance(value, Mapping) and value.keys() == set(TASK_TYPES) else value
 
 
 class Linear(SklearnModel):
@@ -96,8 +104,11 @@ class RandomForest(SklearnModel):
 
     libraries = ("sklearn.ensemble",)
     class_names = ("RandomForestClassifier", "RandomForestRegressor")
+    own_params: ClassVar[Mapping[str, Any]] = {"one_hot": False}
 
     def encoder(self, train: DictDataset, ctx: FitContext) -> Encoder:
+        if self.params.get("one_hot"):
+            return Encoder(train, categories="one-hot")
         return Encoder(train, categories="codes", shuffle_seed=ctx.seed)
 
 

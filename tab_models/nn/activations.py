@@ -4,12 +4,14 @@ torch's own SELU and Mish, with their gradients, take longer on a CPU than the m
 takes one exponential, which its slope shares.
 """
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 _SELU_SCALE, _SELU_DEPTH = 1.0507009873554805, 1.7580993408473766
+_LOG2_E, _LOG2_DEPTH = math.log2(math.e), torch.tensor(math.log2(_SELU_DEPTH))  # exp2 is three times as fast as exp
 _MISH_LINEAR = 20  # beyond this, Mish is the identity in float32
 
 
@@ -19,14 +21,14 @@ def _relu(x: Tensor, with_slope: bool) -> tuple[Tensor, Tensor | None]:
 
 
 def _selu(x: Tensor, with_slope: bool) -> tuple[Tensor, Tensor | None]:
-    positive, below = x.relu(), x.clamp(max=0).exp_().mul_(_SELU_DEPTH)
+    positive, below = x.relu(), torch.add(_LOG2_DEPTH, x.clamp(max=0), alpha=_LOG2_E).exp2_()
     values = torch.add(below, positive, alpha=_SELU_SCALE).sub_(_SELU_DEPTH)
     return values, below.add_(positive.sign_(), alpha=_SELU_SCALE - _SELU_DEPTH) if with_slope else None
 
 
 def _mish(x: Tensor, with_slope: bool) -> tuple[Tensor, Tensor | None]:
     """With e = exp(x) and q = (1 + e)² + 1, tanh(softplus(x)) is 1 - 2 / q, and its slope is 4 e (1 + e) / q²."""
-    e = x.clamp(max=_MISH_LINEAR).exp_()
+    e = x.clamp(max=_MISH_LINEAR).mul_(_LOG2_E).exp2_()
     product = torch.addcmul(e, e, e)
     numerator = e.add_(product)
     q = numerator + 2

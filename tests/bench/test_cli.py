@@ -7,7 +7,17 @@ from helpers import ROOT, Bench, table
 from tab_models.registry import BUILTIN_MODELS
 
 COMMANDS = ["demo", "import", "import file", "import index", "tasks", "run", "status", "leaderboard"]
-COMMANDS += ["export", "export results", "export splits", "verify", "times", "import abx", "abx", "abx score"]
+COMMANDS += [
+    "export",
+    "export results",
+    "export splits",
+    "verify",
+    "rescore",
+    "times",
+    "import abx",
+    "abx",
+    "abx score",
+]
 COMMANDS += ["algs", *(f"algs {name}" for name in ("list", "show", "tag", "rename", "copy", "remove"))]
 
 

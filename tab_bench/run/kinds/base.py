@@ -11,6 +11,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError, count, warn
 from tab_bench.run.config import RunConfig
+from tab_bench.run.keys import ResultKey
 
 if TYPE_CHECKING:
     from tab_bench.run.jobs import Job
@@ -73,6 +74,10 @@ class JobKind:
     def protocol_now(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Mapping[str, Any] | None:
         """For a task outside the run: the protocol that its results must have, where that belongs to the algorithm."""
         return None
+
+    def inputs(self, key: ResultKey) -> list[ResultKey]:
+        """Return the results that a job is made from, and so waits for."""
+        return []
 
     def prepare(self) -> None:
         """Do what all jobs need once, before the first one starts."""

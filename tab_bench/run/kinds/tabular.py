@@ -35,19 +35,13 @@ class Fitting(JobKind):
         return self.model.libraries
 
     def obstacle(self, paths: Paths, info: TaskInfo, config: RunConfig) -> str | None:
-        if info.task_type == ABX or not self.model.accepts(info.task_type):
-            return f"of type {info.task_type}, which it cannot do"
-        return "without a default split" if config.use_default_split and info.default_split_idx is None else None
+        return table_obstacle(info, config, self.model.accepts)
 
     def check(self, infos: Sequence[TaskInfo]) -> None:
         self.model.check({info.task_type for info in infos})
 
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
-        config.splitter_for(info)  # refuses a task that is too small
-        if info.tensor_infos["y"].get_n_features() > 1:
-            raise InputError(f"{info.task_desc} has several targets, and tab_bench takes one.")
-        splits = range(config.min_split_idx, config.n_tt_splits)
-        return Setup(config.n_cv, config.split_type, splits, config.protocol_for(info, self.model.uses_validation))
+        return split_setup(info, config, self.model.uses_validation)
 
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
         info, config = job.recipe.info, job.recipe.config
@@ -68,3 +62,17 @@ class Fitting(JobKind):
     def context(self, job: Job) -> FitContext:
         val_metric = job.recipe.config.val_metric_for(job.recipe.info)
         return FitContext(val_metric=val_metric, threads=job.recipe.limits.threads, device=self.device)
+
+
+def table_obstacle(info: TaskInfo, config: RunConfig, accepts: Callable[[str], bool]) -> str | None:
+    if info.task_type == ABX or not accepts(info.task_type):
+        return f"of type {info.task_type}, which it cannot do"
+    return "without a default split" if config.use_default_split and info.default_split_idx is None else None
+
+
+def split_setup(info: TaskInfo, config: RunConfig, uses_validation: bool) -> Setup:
+    config.splitter_for(info)  # refuses a task that is too small
+    if info.tensor_infos["y"].get_n_features() > 1:
+        raise InputError(f"{info.task_desc} has several targets, and tab_bench takes one.")
+    splits = range(config.min_split_idx, config.n_tt_splits)
+    return Setup(config.n_cv, config.split_type, splits, config.protocol_for(info, uses_validation))

@@ -8,6 +8,7 @@ from tab_bench.run.executors.ray import RayExecutor
 from tab_bench.run.jobs import RunReport
 from tab_bench.run.manager import TabBenchJobManager
 from tab_bench.run.task_execution import results
+from tab_bench.run.task_execution.selection import run_alg_selection
 
 __all__ = [
     "AlgWrapper",
@@ -19,4 +20,5 @@ __all__ = [
     "RunReport",
     "TabBenchJobManager",
     "results",
+    "run_alg_selection",
 ]

@@ -1,0 +1,85 @@
+"""Algorithms that are made from the stored results of others, and which those others are."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from tab_bench.data.common import as_list, matching
+from tab_bench.errors import InputError, unknown, whole_number
+
+
+@dataclass(frozen=True)
+class Derived:
+    members: str | Sequence[str]  # names and globs; the name of a search stands for its steps
+
+    def __post_init__(self) -> None:
+        names = as_list(self.members) if isinstance(self.members, str | list | tuple) else []
+        if not names or not all(isinstance(name, str) for name in names):
+            raise InputError(f"members are a name or glob, or a list of those, not {self.members!r}.")
+        object.__setattr__(self, "members", tuple(names))
+
+    def members_among(self, names: Collection[str], own_name: str) -> list[str]:
+        """Keep the order of the patterns, since the first member wins a tie. Within one, step 2 precedes step 10."""
+        others, found = sorted(set(names) - {own_name}, key=_natural), dict[str, None]()
+        for pattern in self.members:
+            if not (own := matching(pattern, others) or [name for name in others if search_of(name) == pattern]):
+                raise unknown("member", pattern, others)
+            found |= dict.fromkeys(own)
+        return list(found)
+
+
+@dataclass(frozen=True)
+class Select(Derived):
+    """On each split, the result of the member with the least validation error."""
+
+
+@dataclass(frozen=True)
+class Ensemble(Derived):
+    """On each split, Caruana's greedy weighted mean of the members' predictions."""
+
+    steps: int = 40
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        whole_number("steps", self.steps, 1, 10_000)
+
+
+def step_name(search: str, step: int) -> str:
+    return f"{search}_step-{step}"
+
+
+def search_of(name: str) -> str | None:
+    return match[1] if (match := re.fullmatch(r"(.+)_step-\d+", name)) else None
+
+
+def candidates(defined: Iterable[str], stored: Iterable[str]) -> set[str]:
+    """A search that is defined now has only the steps that it asks for, whichever others are stored."""
+    names = set(defined)
+    searches = set(map(search_of, names)) - {None}
+    return names | {name for name in stored if search_of(name) not in searches}
+
+
+def with_members(models: Mapping[str, Any], chosen: Iterable[str], stored: Iterable[str]) -> list[str]:
+    """Return the chosen names and those of `models` that they are made from, each after its members."""
+    names, needs, waiting = candidates(models, stored), dict[str, list[str]](), list(chosen)
+    for name in waiting:
+        if name not in needs:
+            try:
+                members = models[name].members_among(names, name) if isinstance(models[name], Derived) else []
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+            needs[name] = [member for member in members if member in models]
+            waiting += needs[name]
+    sorter = TopologicalSorter[str]({name: [] for name in needs})  # keeps the order of the rest
+    for name, members in needs.items():
+        sorter.add(name, *members)
+    try:
+        return list(sorter.static_order())
+    except CycleError as error:
+        raise InputError(f"these are members of each other: {', '.join(dict.fromkeys(error.args[1]))}.") from None
+
+
+def _natural(name: str) -> list[str]:
+    return [part.zfill(20) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]

@@ -1,0 +1,165 @@
+"""`check_alg`: the faults of a model that would spoil a benchmark, found on small generated tables."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, Fitted, checked_predictions, global_seed
+from tab_models.data.data import DictDataset, TensorInfo
+from tab_models.metrics.classification import softmax
+from tab_models.registry import make_model
+
+_KINDS = {"binary": 2, "multiclass": 3, "regression": 0}
+_N_TRAIN, _N_VAL, _N_TEST = 120, 40, 60
+_UNSEEN = 4  # a category that no training row has
+
+
+class AlgCheckError(AssertionError):
+    """`faults` maps each failed check, as in `seed (binary)`, to what went wrong."""
+
+    def __init__(self, faults: Mapping[str, str]) -> None:
+        super().__init__("".join(f"\n- {check}: {fault}" for check, fault in faults.items()))
+        self.faults = dict(faults)
+
+
+class _FaultError(Exception):
+    pass
+
+
+def check_alg(model: Any, params: Mapping[str, Any] | None = None, *, input: str = "auto") -> list[str]:
+    """Return the checks that a model has passed, or raise `AlgCheckError` with all that it has failed.
+
+    `model` is a built-in name, `module:Class`, a class, or an instance of an estimator or `AlgInterface`.
+    """
+    made, passed, faults = make_model(model, params or {}, input), [], {}
+    trials = {kind: _Trial(made, n_classes) for kind, n_classes in _KINDS.items()}
+    trials = {kind: trial for kind, trial in trials.items() if made.accepts(trial.train.task_type)}
+    made.check({trial.train.task_type for trial in trials.values()})
+    for kind, trial in trials.items():
+        for name, check in _CHECKS.items():
+            try:
+                check(trial)
+                passed.append(f"{name} ({kind})")
+            except Exception as error:
+                faults[f"{name} ({kind})"] = str(error) if isinstance(error, _FaultError) else repr(error)
+                if name == "shape":  # the others need these predictions
+                    break
+    if faults:
+        raise AlgCheckError(faults)
+    return passed
+
+
+class _Trial:
+    """One type of task. Its classes differ in size, and first occur in another order than that of their numbers."""
+
+    def __init__(self, model: AlgInterface, n_classes: int) -> None:
+        rng, n = np.random.default_rng(0), _N_TRAIN + _N_VAL + _N_TEST
+        shares = {0: [1 / 3] * 3, 2: [0.3, 0.7], 3: [0.25, 0.6, 0.15]}[n_classes]
+        groups = rng.choice(len(shares), n, p=shares)
+        groups[: len(shares)] = np.arange(len(shares))[::-1]
+        numbers = 4 * np.eye(3)[groups] + rng.normal(size=(n, 3))
+        y = groups if n_classes else 50 + numbers @ [3, -2, 1]
+        infos = {
+            "x_cont": TensorInfo([3]),
+            "x_cat": TensorInfo(cat_sizes=[_UNSEEN + 1]),
+            "y": TensorInfo(cat_sizes=[n_classes]),
+        }
+        ds = DictDataset({"x_cont": numbers, "x_cat": rng.integers(1, _UNSEEN, (n, 1)), "y": y}, infos)
+        self.train, self.val, self.test = map(ds.take, np.split(np.arange(n), [_N_TRAIN, _N_TRAIN + _N_VAL]))
+        self.model, self.n_classes = model, n_classes
+        self.fitted: Fitted
+        self.predictions: np.ndarray
+
+    def fit(self, train: DictDataset, val: DictDataset | None, fit_params: Any = None) -> Fitted:
+        ctx = FitContext(val_metric="class_error" if self.n_classes else "rmse", seed=7, fit_params=fit_params)
+        with global_seed(ctx.seed):
+            return self.model.fit(_copy(train), val and _copy(val), ctx)
+
+    def predict(self, fitted: Fitted, x: DictDataset) -> np.ndarray:
+        """Return probabilities, or values in units of the target's spread."""
+        x = _copy(x).without_labels()
+        x.x_cont.flags.writeable = x.x_cat.flags.writeable = False  # as a task's mapped files are
+        outputs = checked_predictions(fitted.predict(x), len(x), self.n_classes or 1)
+        return softmax(outputs) if self.n_classes else outputs / self.train.y.std()
+
+
+def _copy(ds: DictDataset) -> DictDataset:
+    return ds.take(np.arange(len(ds)))
+
+
+def _with_gaps(ds: DictDataset) -> DictDataset:
+    ds = _copy(ds)
+    ds.x_cont[::4, 0] = ds.x_cont[5] = np.nan
+    ds.x_cat[::5] = 0
+    return ds
+
+
+def _shape(trial: _Trial) -> None:
+    trial.fitted = trial.fit(trial.train, trial.val)
+    trial.predictions = trial.predict(trial.fitted, trial.test)
+
+
+def _order(trial: _Trial) -> None:
+    y, predicted = trial.test.y[:, 0], trial.predictions
+    if not trial.n_classes:
+        if abs(predicted.mean() - y.mean() / trial.train.y.std()) > 2:
+            raise _FaultError("its values are far from the targets. Is a scaling of y not undone?")
+        return
+    orders = list(itertools.permutations(range(trial.n_classes)))
+    accuracies = [np.mean(predicted[:, order].argmax(axis=1) == y) for order in orders]
+    if max(accuracies) > accuracies[0] + 0.2:
+        raise _FaultError(f"its columns fit the classes better in the order {orders[int(np.argmax(accuracies))]}.")
+
+
+def _seed(trial: _Trial) -> None:
+    if not np.allclose(trial.predict(trial.fit(trial.train, trial.val), trial.test), trial.predictions, atol=1e-6):
+        raise _FaultError("two fits with one seed differ. Take all randomness from ctx.seed or random_state.")
+
+
+def _independence(trial: _Trial) -> None:
+    among_others = _copy(trial.test)
+    among_others.x_cont[10:] = 3 * among_others.x_cont[10:] + 5
+    for x, rows in (
+        (among_others, np.arange(10)),
+        *((trial.test.take(own), own) for own in (np.arange(20)[::-1], np.array([3]))),
+    ):
+        if not np.allclose(trial.predict(trial.fitted, x)[: len(rows)], trial.predictions[rows], atol=1e-3):
+            raise _FaultError(
+                "a row's prediction depends on the other rows, or on chance. Fit all scaling in fit(), and turn "
+                "off dropout and batch statistics to predict."
+            )
+
+
+def _unseen_category(trial: _Trial) -> None:
+    x = _copy(trial.test)
+    x.x_cat[::2] = _UNSEEN
+    trial.predict(trial.fitted, x)
+
+
+def _gaps_in_test(trial: _Trial) -> None:
+    trial.predict(trial.fitted, _with_gaps(trial.test))
+
+
+def _gaps_in_training(trial: _Trial) -> None:
+    train, val = _with_gaps(trial.train), _with_gaps(trial.val)
+    train.x_cont[:, 2] = 1  # and a constant column
+    trial.predict(trial.fit(train, val), _with_gaps(trial.test))
+
+
+def _refit(trial: _Trial) -> None:
+    fit_params = trial.model.merge_fit_params([getattr(trial.fitted, "fit_params", None)])
+    trial.predict(trial.fit(trial.train, None, fit_params), trial.test)
+
+
+_CHECKS: dict[str, Callable[[_Trial], None]] = {
+    "shape": _shape,
+    "class order or scale": _order,
+    "seed": _seed,
+    "independent rows": _independence,
+    "unseen category": _unseen_category,
+    "missing values in test rows": _gaps_in_test,
+    "missing values in training rows": _gaps_in_training,
+    "refit": _refit,
+}

@@ -1,0 +1,34 @@
+"""Greedy ensemble selection, from Caruana, Niculescu-Mizil, Crew and Ksikes (ICML 2004). It sees no test row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tab_models.data.schema import TaskType
+from tab_models.metrics import score
+from tab_models.metrics.classification import softmax, to_logits
+
+
+def as_averaged(predictions: np.ndarray, task_type: str) -> np.ndarray:
+    """Return what an ensemble averages: probabilities for logits, and values as they are."""
+    predictions = predictions.astype(np.float32)
+    return softmax(predictions) if task_type == TaskType.CLASSIFICATION else predictions
+
+
+def as_predictions(mean: np.ndarray, task_type: str) -> np.ndarray:
+    return to_logits(mean) if task_type == TaskType.CLASSIFICATION else mean
+
+
+def greedy_weights(members: Sequence[np.ndarray], y: np.ndarray, metric: str, task_type: str, steps: int) -> list[int]:
+    """Each step adds the member that helps most, the first on a tie. The earliest best step gives the weights."""
+    total, weights = np.zeros_like(members[0]), [0] * len(members)
+    best, least = weights, np.inf
+    for step in range(1, steps + 1):
+        means = (as_predictions((total + member) / np.float32(step), task_type) for member in members)
+        errors = np.array([score(mean, y, [metric], task_type)[metric] for mean in means])
+        errors[np.isnan(errors)] = np.inf
+        total += members[chosen := int(errors.argmin())]
+        weights[chosen] += 1
+        if errors[chosen] < least or step == 1:
+            best, least = weights.copy(), errors[chosen]
+    return best

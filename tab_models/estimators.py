@@ -1,0 +1,125 @@
+"""Any built-in model as a scikit-learn estimator, so that the winner of a benchmark can be used."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from tab_models.alg_interfaces.alg_interfaces import FitContext, Fitted, checked_predictions, global_seed
+from tab_models.alg_interfaces.builtin import Constant
+from tab_models.data.data import DictDataset
+from tab_models.data.frames import FrameEncoder, as_frame
+from tab_models.errors import InputError
+from tab_models.metrics import task_type_of
+from tab_models.metrics.classification import softmax
+from tab_models.registry import make_model
+
+_HOLDOUT_PARTS = 5
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    """`model` and `params` are as in a spec.
+
+    A model that stops on validation rows holds out a fifth, or with `n_folds` above 1 is a bag of so many folds.
+    Any other is fitted once, on all rows.
+    """
+
+    def __init__(
+        self,
+        model: Any = "lgbm",
+        params: Mapping[str, Any] | None = None,
+        *,
+        n_folds: int = 1,
+        val_metric: str | None = None,
+        device: str = "cpu",
+        n_jobs: int = 1,
+        random_state: Any = 0,
+    ) -> None:
+        self.model, self.params, self.n_folds, self.val_metric = model, params, n_folds, val_metric
+        self.device, self.n_jobs, self.random_state = device, n_jobs, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        (tags.classifier_tags or tags.regressor_tags).poor_score = self.model == "constant"
+        return tags
+
+    def _fit(self, x: Any, y: np.ndarray, n_classes: int) -> None:
+        from joblib import effective_n_jobs
+
+        self._encoder, self._n_classes = FrameEncoder(x), n_classes
+        ds, model = self._encoder(x, n_classes, y), make_model(self.model, self.params or {})
+        metric = self.val_metric or ("class_error" if n_classes else "rmse")
+        if task_type_of(metric) != ds.task_type or not model.accepts(ds.task_type):
+            raise InputError(f"the model, or its val_metric {metric!r}, is not for {ds.task_type}.")
+        if self.device not in ("cpu", "cuda") or not (isinstance(self.n_folds, int | np.integer) and self.n_folds > 0):
+            raise InputError(f"expected cpu or cuda, and at least 1 fold, got {self.device!r} and {self.n_folds!r}.")
+        model.check([ds.task_type])
+        model = Constant() if n_classes == 1 else model
+        rng = check_random_state(self.random_state)
+        self.models_: list[Fitted] = []
+        for is_val in self._validation_rows(ds, rng) if model.uses_validation else [np.zeros(len(ds), bool)]:
+            seed, threads = int(rng.randint(2**24)), effective_n_jobs(self.n_jobs)
+            ctx = FitContext(val_metric=metric, seed=seed, threads=threads, device=self.device)
+            val = ds.take(np.flatnonzero(is_val)) if is_val.any() else None
+            with global_seed(seed):
+                self.models_.append(model.fit(ds.take(np.flatnonzero(~is_val)), val, ctx))
+
+    def _validation_rows(self, ds: DictDataset, rng: np.random.RandomState) -> list[np.ndarray]:
+        """Return a mask for each fold. They are stratified, and leave each class in the training rows."""
+        order, classes = rng.permutation(len(ds)), ds.y[:, 0] if self._n_classes else np.zeros(len(ds), int)
+        parts = np.empty(len(ds), int)
+        parts[order[classes[order].argsort(kind="stable")]] = np.arange(len(ds)) % (
+            self.n_folds if self.n_folds > 1 else _HOLDOUT_PARTS
+        )
+        parts[np.bincount(classes)[classes] == 1] = -1
+        return [parts == fold for fold in range(self.n_folds)]
+
+    def _checked_x(self, x: Any, y: Any = "no_validation", *, reset: bool) -> Any:
+        frame = as_frame(x)
+        validate_data(self, x if hasattr(x, "columns") else frame.to_numpy(), y, reset=reset, skip_check_array=True)
+        return frame
+
+    def _outputs(self, x: Any) -> np.ndarray:
+        check_is_fitted(self, "models_")
+        ds = self._encoder(self._checked_x(x, reset=False), self._n_classes)
+        outputs = [checked_predictions(model.predict(ds), len(ds), self._n_classes or 1) for model in self.models_]
+        return np.array(outputs, np.float64)
+
+
+class TabClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    __doc__ = _Estimator.__doc__
+
+    def fit(self, X: Any, y: Any) -> Self:
+        frame = self._checked_x(X, y, reset=True)
+        y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
+        check_consistent_length(frame, y)
+        check_classification_targets(y)
+        self.classes_, numbers = np.unique(y, return_inverse=True)
+        self._fit(frame, numbers, len(self.classes_))
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return softmax(self._outputs(X)).mean(axis=0)
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+
+class TabRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    __doc__ = _Estimator.__doc__
+
+    def fit(self, X: Any, y: Any) -> Self:
+        frame = self._checked_x(X, y, reset=True)
+        y = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
+        check_consistent_length(frame, y)
+        self._fit(frame, y, 0)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._outputs(X).mean(axis=0)[:, 0]

@@ -1,0 +1,52 @@
+"""Adding metrics from stored predictions."""
+
+import numpy as np
+import pytest
+from run_helpers import copy_of, metrics
+
+import tab_bench
+from tab_bench import InputError
+from tab_bench.eval.verify import verify
+from tab_bench.run.results import ResultManager
+from tab_bench.run.task_execution import RunConfig
+from tab_models.metrics import default_metrics
+
+OWN = """
+import numpy as np
+def misses(y_true, y_pred):
+    return np.mean(y_pred.argmax(axis=1) != y_true) if y_pred.ndim == 2 else None
+"""
+
+
+def test_added_metrics_equal_those_of_a_run_that_asked_for_them(bench):
+    bench.add(kind="multiclass"), bench.add("r", "regression")
+    direct, more = copy_of(bench, "direct"), ["1-auc_mu", "pinball(0.5)"]
+    everything = [*default_metrics(3), *default_metrics(0), *more]
+    direct.run("a", "linear", config=RunConfig(2, 2, 1, save_y_pred=True, metrics=everything))
+    bench.run("a", "linear", config=RunConfig(2, 2, 1, save_y_pred=True))
+    before = (bench.result("a", n_cv=2) / "metrics.yaml").read_bytes()
+    assert [bench.json("rescore", "--metric", *more)["changed"] for _ in range(2)] == [4, 0]
+    assert metrics(bench) == metrics(direct)
+    assert verify(bench.paths).problems == []
+    (bench.result("a", n_cv=2) / "metrics.yaml").write_bytes(before)  # as a kill between its two writes leaves it
+    assert [problem for problem in verify(bench.paths).problems if "summaries" not in problem.path] == []
+
+
+def test_a_users_own_metric_can_be_ranked_by(bench):
+    bench.add(), bench.add("r", "regression")
+    bench.run("a", "linear"), bench.run("bare", "constant", config=RunConfig(1))
+    bench.write("mine.py", OWN)
+    report = bench.json("rescore", "--metric", "wrong=mine:misses")
+    assert report == {"changed": 2, "unchanged": 2, "left_out": {"without predictions": 2}}
+    boards = [tab_bench.leaderboard(bench.store, tasks="t", algs="a", metric=name) for name in ("wrong", None)]
+    assert boards[0].algs[0].mean_error == pytest.approx(boards[1].algs[0].mean_error)
+    assert "wrong" not in ResultManager.load(bench.result("a", "r")).metrics_dict["cv"]["test"]["1"]["0"]
+    assert "nearest is 'brier'" in bench.refused("rescore", "--metric", "briar")
+    assert "new name" in bench.refused("rescore", "--metric", "rmse=mine:misses")
+    with pytest.raises(InputError, match="the metric broken failed on custom/r"):
+        tab_bench.rescore({"broken": lambda y, p: np.max(p, axis=1).mean()}, bench.store)
+
+
+def test_pytabkits_results_can_be_rescored(reference):
+    assert tab_bench.rescore("1-auc_mu", reference.store, algs="Linear") == 12
+    assert verify(reference.paths).problems == []
