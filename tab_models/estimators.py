@@ -42,12 +42,6 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.model, self.params, self.n_folds, self.val_metric = model, params, n_folds, val_metric
         self.device, self.n_jobs, self.random_state = device, n_jobs, random_state
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        (tags.classifier_tags or tags.regressor_tags).poor_score = self.model == "constant"
-        return tags
-
     def _fit(self, x: Any, y: np.ndarray, n_classes: int) -> None:
         from joblib import effective_n_jobs
 
@@ -94,6 +88,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 class TabClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     __doc__ = _Estimator.__doc__
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan, tags.classifier_tags.poor_score = True, self.model == "constant"
+        return tags
+
     def fit(self, X: Any, y: Any) -> Self:
         frame = self._checked_x(X, y, reset=True)
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
@@ -113,6 +112,11 @@ class TabClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
 class TabRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     __doc__ = _Estimator.__doc__
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan, tags.regressor_tags.poor_score = True, self.model == "constant"
+        return tags
 
     def fit(self, X: Any, y: Any) -> Self:
         frame = self._checked_x(X, y, reset=True)

@@ -42,8 +42,8 @@ class RobustInputs:
     """RealMLP's. The first `n_numbers` values are the numeric columns."""
 
     def __init__(self, train: DictDataset, max_encoded_levels: int | None) -> None:
-        self._columns = _Columns(train, None if max_encoded_levels else MAX_ONE_HOT_LEVELS)
-        self._is_embedded = self._columns.n_levels > (max_encoded_levels or MAX_ONE_HOT_LEVELS)
+        self._columns = _Columns(train, MAX_ONE_HOT_LEVELS if max_encoded_levels is None else None)
+        self._is_embedded = self._columns.n_levels > (np.inf if max_encoded_levels is None else max_encoded_levels)
         self.embedded_sizes = (self._columns.n_levels[self._is_embedded] + 1).tolist()
         values, _, self.n_numbers = self._unscaled(train)
         quantiles = [np.quantile(column.astype(np.float64), [0, 0.25, 0.5, 0.75, 1]) for column in values.T]

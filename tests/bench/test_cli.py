@@ -166,7 +166,14 @@ def test_the_demo_prints_a_leaderboard(bench):
 
 @pytest.mark.parametrize(
     ("page", "shown"),
-    [("README.md", "elo"), ("docs/models.md", "elo"), ("docs/python.md", "elo"), ("docs/abx.md", "better: first")],
+    [
+        ("README.md", "elo"),
+        ("docs/models.md", "elo"),
+        ("docs/python.md", "elo"),
+        ("docs/tuning.md", "blend"),
+        ("docs/own-model.md", "mine"),
+        ("docs/abx.md", "better: first"),
+    ],
 )
 def test_the_python_in_the_docs_runs(bench, page, shown):
     table().rename(columns={"y": "churned"}).to_csv(bench.folder / "churn.csv", index=False)

@@ -1,6 +1,7 @@
 """Searches, selections and ensembles."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from tab_bench.eval.verify import verify
 from tab_bench.run.results import ResultManager
 from tab_bench.run.search import steps_of
 from tab_bench.run.task_execution import RunConfig, run_alg_selection
+from tab_bench.spec import Spec
 from tab_models.search_spaces import SPACES
 
 SPEC = """
@@ -32,22 +34,25 @@ def other(bench, alg, **kwargs):
 
 
 def test_a_search_grows_and_what_is_made_from_it_follows(bench):
+    def run(**changes):
+        return replace(Spec.read(bench.folder / "spec.yaml"), **changes).plan(bench.paths).run_jobs(workers=0)
+
     bench.add(), bench.add("r", "regression")
     bench.write("spec.yaml", SPEC % 2)
     assert bench.json("run", "spec.yaml", "--algs", "blend") == {"done": 20, "skipped": 0, "failed": []}
-    assert bench.json(*RUN)["done"] == 0
+    assert run().done == 0
     steps = [ResultManager.load(bench.result(f"k_step-{i}", "r", n_cv=2)) for i in range(2)]
     errors = [sum(fold["rmse"] for fold in step.metrics_dict["cv"]["val"]["1"].values()) for step in steps]
     tuned = ResultManager.load(bench.result("tuned", "r", n_cv=2))
     assert tuned.metrics_dict == steps[np.argmin(errors)].metrics_dict
     assert tuned.other_dict["cv"]["fit_time_s"] > sum(step.other_dict["cv"]["fit_time_s"] for step in steps)
     bench.write("spec.yaml", SPEC % 3)
-    assert bench.json(*RUN, "--tasks", "t")["done"] == 2 + 2 + 2
+    assert run(tasks=["t"]).done == 2 + 2 + 2
     assert {alg["name"]: alg["stale"] for alg in bench.json("status")["algs"] if alg["stale"]} == {
         "blend": 2,
         "tuned": 2,
     }
-    assert bench.json(*RUN)["done"] == 6
+    assert run().done == 6
     assert bench.json(*RUN, "--algs", "tuned", "--rerun")["done"] == 4
     assert (verify(bench.paths).problems, verify(bench.paths).recomputed) == ([], 24)
 

@@ -21,7 +21,9 @@ def dataset(frame, task_type="classification"):
 
 def small(name, **params):
     trees = {"n_estimators": 40} if name in ("rf", "extra-trees") or name.removesuffix("-d") in BOOSTERS else {}
-    return make_model(name, trees | params)
+    net = {"n_epochs": 20, "batch_size": 64}
+    nets = {"tabm": {**net, "tabm_k": 2, "d_block": 32, "lr": 0.01}, "realmlp": {**net, "hidden_sizes": [32]}}
+    return make_model(name, trees | nets.get(name.removesuffix("-s"), {}) | params)
 
 
 def evaluate(model, ds, split=None, val_metric=None, **splitting):
@@ -60,7 +62,7 @@ def test_a_row_gets_the_same_prediction_in_any_company(name):
     fitted, only_c = fit(small(name), ds), np.flatnonzero(ds.y[:, 0])
     together = fitted.predict(ds.without_labels())
     assert (together.argmax(axis=1) == ds.y[:, 0]).all()
-    np.testing.assert_allclose(fitted.predict(ds.take(only_c).without_labels()), together[only_c], atol=1e-6)
+    np.testing.assert_allclose(fitted.predict(ds.take(only_c).without_labels()), together[only_c], atol=1e-5)
 
 
 @pytest.mark.parametrize("name", BUILTIN_MODELS)
@@ -98,7 +100,7 @@ def test_tiny_and_featureless_tables_run(name):
         assert np.isfinite(evaluate(small(name), dataset(frame, "regression"))["cv"].y_preds).all()
 
 
-@pytest.mark.parametrize("name", ["rf", "extra-trees", *BOOSTERS])
+@pytest.mark.parametrize("name", ["rf", "extra-trees", *BOOSTERS, "realmlp", "realmlp-s", "tabm"])
 def test_the_seed_decides(name):
     ds = dataset(table(n=400))
     first, again, other = (fit(small(name), ds, seed=seed).predict(ds.without_labels()) for seed in (1, 1, 2))

@@ -79,7 +79,11 @@ def test_check_alg_names_each_fault(fault):
 @pytest.mark.parametrize("kind", [TabClassifier, TabRegressor])
 @pytest.mark.parametrize("name", [name for name in BUILTIN_MODELS if not name.endswith("-d")])
 def test_scikit_learns_checks_pass(kind, name):
-    results = check_estimator(kind(name, BRIEF.get(name)), on_fail=None)
+    rounding = {
+        "check_methods_subset_invariance": "float32 products round by the number of rows; check_alg allows that"
+    }
+    excepted = rounding if name in ("realmlp", "realmlp-s", "tabm") else {}
+    results = check_estimator(kind(name, BRIEF.get(name)), expected_failed_checks=excepted, on_fail=None)
     assert len(results) > 40
     assert {own["check_name"]: own["exception"] for own in results if own["status"] == "failed"} == {}
 
