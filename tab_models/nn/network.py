@@ -19,6 +19,7 @@ class Group(NamedTuple):
     parameters: list[nn.Parameter]
     factor: float = 1
     is_decayed: bool = True
+    unit: float = 1  # they are held multiplied by this, which scales their steps and not their decay
 
 
 class Dropout:

@@ -37,5 +37,7 @@ class FlatAdam:
         for group, (weights, own_mean, divisor) in self._spans:
             if group.is_decayed and rates.decay:
                 weights.mul_(1 - rates.learning * rates.decay * group.factor**2)
-            weights.addcdiv_(own_mean, divisor, value=-rates.learning * group.factor * root / (1 - beta1**number))
+            weights.addcdiv_(
+                own_mean, divisor, value=-rates.learning * group.factor * group.unit * root / (1 - beta1**number)
+            )
         gradient.zero_()

@@ -47,11 +47,12 @@ class NumberEmbedding(nn.Module):
 
 
 class Layer(nn.Module):
-    """x W / sqrt(fan_in) + b."""
+    """x W / sqrt(fan_in) + b. `weight` holds W with that factor, and learns at a rate that has it too."""
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
-        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
+        self.unit = len(weight) ** -0.5
+        self.weight, self.bias = nn.Parameter(self.unit * weight), nn.Parameter(bias)
 
     @classmethod
     def fitted_to(cls, x: Tensor, width: int, generator: torch.Generator) -> "Layer":
@@ -65,7 +66,7 @@ class Layer(nn.Module):
         return cls(weight / std, -(outputs.gather(0, rows) * shares).sum(0) / (shares.sum(0) * std))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.addmm(self.bias, x, self.weight * len(self.weight) ** -0.5)
+        return torch.addmm(self.bias, x, self.weight)
 
 
 class RealMLP(Network):
@@ -136,7 +137,8 @@ class RealMLP(Network):
     def groups(self) -> list[Group]:
         layers = [module for module in self.modules() if isinstance(module, Layer)]
         return [
-            Group([self.categories, *(layer.weight for layer in layers)]),
+            Group([self.categories]),
+            *(Group([layer.weight], unit=layer.unit) for layer in layers),
             Group([] if self.scale is None else [self.scale], factor=6),
             Group([*self.mixes, *(self.numbers.parameters() if self.numbers else ())], factor=0.1),
             Group([layer.bias for layer in layers], factor=0.1, is_decayed=False),

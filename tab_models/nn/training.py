@@ -98,16 +98,18 @@ class Training:
 
     def _train_epoch(self) -> bool:
         """Tell whether there was time for all of it."""
-        epoch, network, (values, codes, y) = len(self._errors), self._network, self._rows
+        epoch, network, y = len(self._errors), self._network, self._rows[-1]
         seed = int(np.random.SeedSequence([self._ctx.seed, epoch]).generate_state(1)[0])
-        generator, start = torch.Generator(values.device).manual_seed(seed), time.perf_counter()
+        generator, start = torch.Generator(y.device).manual_seed(seed), time.perf_counter()
         orders = [torch.randperm(len(y), generator=generator, device=y.device) for _ in range(network.n_members)]
         for i, batch in enumerate(torch.stack(orders).split(self._batch_size, dim=1)[: self._n_steps]):
             step = epoch * self._n_steps + i
             rates = network.rates(step / (self._n_epochs * self._n_steps))
             for rows in batch.split(self._model.rows_at_once, dim=1):
-                outputs = network(values[rows], codes[rows], Dropout(rates.dropout, generator))
-                (self._summed_loss(outputs.flatten(0, 1), y[rows.flatten()]) / batch.numel()).backward()
+                own_values, own_codes, own_y = (part.index_select(0, rows.flatten()) for part in self._rows)
+                inputs = own_values.unflatten(0, rows.shape), own_codes.unflatten(0, rows.shape)
+                outputs = network(*inputs, Dropout(rates.dropout, generator))
+                (self._summed_loss(outputs.flatten(0, 1), own_y) / batch.numel()).backward()
             self._optimizer.step(step + 1, rates)
             # Validating and predicting all rows take about as long as one more epoch.
             is_last = step + 1 == self._n_steps * self._last_epoch
