@@ -7,7 +7,13 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from tab_models.alg_interfaces import catboost_interface, lightgbm_interface, sklearn_interface, xgboost_interface
+from tab_models.alg_interfaces import (
+    catboost_interface,
+    lightgbm_interface,
+    nn_interface,
+    sklearn_interface,
+    xgboost_interface,
+)
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface
 from tab_models.alg_interfaces.boosting import Booster
 from tab_models.alg_interfaces.builtin import BuiltinModel, Constant
@@ -28,6 +34,9 @@ BUILTIN_MODELS: dict[str, type[BuiltinModel]] = {
     "lgbm-d": lightgbm_interface.DefaultLightGBM,
     "xgb-d": xgboost_interface.DefaultXGBoost,
     "catboost-d": catboost_interface.DefaultCatBoost,
+    "realmlp": nn_interface.RealMLP,
+    "realmlp-s": nn_interface.SimpleRealMLP,
+    "tabm": nn_interface.TabM,
 }
 # These libraries' estimators take any keyword, so their constructors catch no misspelling.
 _OPEN_CONSTRUCTORS: dict[str, Booster] = {
@@ -48,7 +57,7 @@ def make_model(model: Any, params: Mapping[str, Any], input: str = "auto") -> Al
 def instantiate(model: Any, params: Mapping[str, Any]) -> Any:
     """Build what a built-in name, `module:Class`, a class, a function that returns one, or an instance stands for."""
     if isinstance(model, str):
-        model = _import(model) if ":" in model else _builtin(model, params)
+        model = import_named(model) if ":" in model else _builtin(model, params)
         params = {} if isinstance(model, BuiltinModel) else params
     if isinstance(model, type) or (callable(model) and not hasattr(model, "fit")):
         return _call(model, params)
@@ -80,7 +89,7 @@ def _builtin(name: str, params: Mapping[str, Any]) -> BuiltinModel:
     return BUILTIN_MODELS[name](dict(params))
 
 
-def _import(target: str) -> Any:
+def import_named(target: str) -> Any:
     module_name, _, attributes = target.partition(":")
     writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # nothing goes beside the user's module
     try:

@@ -7,7 +7,17 @@ from helpers import ROOT, Bench, table
 from tab_models.registry import BUILTIN_MODELS
 
 COMMANDS = ["demo", "import", "import file", "import index", "tasks", "run", "status", "leaderboard"]
-COMMANDS += ["export", "export results", "export splits", "verify", "times", "import abx", "abx", "abx score"]
+COMMANDS += [
+    "export",
+    "export results",
+    "export splits",
+    "verify",
+    "rescore",
+    "times",
+    "import abx",
+    "abx",
+    "abx score",
+]
 COMMANDS += ["algs", *(f"algs {name}" for name in ("list", "show", "tag", "rename", "copy", "remove"))]
 
 
@@ -156,7 +166,14 @@ def test_the_demo_prints_a_leaderboard(bench):
 
 @pytest.mark.parametrize(
     ("page", "shown"),
-    [("README.md", "elo"), ("docs/models.md", "elo"), ("docs/python.md", "elo"), ("docs/abx.md", "better: first")],
+    [
+        ("README.md", "elo"),
+        ("docs/models.md", "elo"),
+        ("docs/python.md", "elo"),
+        ("docs/tuning.md", "blend"),
+        ("docs/own-model.md", "mine"),
+        ("docs/abx.md", "better: first"),
+    ],
 )
 def test_the_python_in_the_docs_runs(bench, page, shown):
     table().rename(columns={"y": "churned"}).to_csv(bench.folder / "churn.csv", index=False)

@@ -1,7 +1,7 @@
 """Jobs that fit a model on a split of a table."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tab_bench.data.common import ABX
@@ -13,6 +13,7 @@ from tab_bench.run.jobs import Job
 from tab_bench.run.kinds.base import JobKind, Setup
 from tab_bench.run.results import ResultManager
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext
+from tab_models.alg_interfaces.deadline import Deadline
 from tab_models.data.data import DictDataset
 
 
@@ -34,29 +35,44 @@ class Fitting(JobKind):
         return self.model.libraries
 
     def obstacle(self, paths: Paths, info: TaskInfo, config: RunConfig) -> str | None:
-        if info.task_type == ABX or not self.model.accepts(info.task_type):
-            return f"of type {info.task_type}, which it cannot do"
-        return "without a default split" if config.use_default_split and info.default_split_idx is None else None
+        return table_obstacle(info, config, self.model.accepts)
 
     def check(self, infos: Sequence[TaskInfo]) -> None:
         self.model.check({info.task_type for info in infos})
 
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
-        config.splitter_for(info)  # refuses a task that is too small
-        if info.tensor_infos["y"].get_n_features() > 1:
-            raise InputError(f"{info.task_desc} has several targets, and tab_bench takes one.")
-        splits = range(config.min_split_idx, config.n_tt_splits)
-        return Setup(config.n_cv, config.split_type, splits, config.protocol_for(info, self.model.uses_validation))
+        return split_setup(info, config, self.model.uses_validation)
 
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
         info, config = job.recipe.info, job.recipe.config
         ds, splitter, result = table(), config.splitter_for(info), ResultManager()
         split, metrics = splitter.split(ds, job.split), config.metrics_for(info)
-        evaluations = self.model.eval(ds, split, metrics, self.context(job), job.own_scratch)
+        seconds = job.recipe.limits.seconds
+        deadline = Deadline(seconds, len(split.folds) + len(split.refits)) if seconds else None
+        evaluations = self.model.eval(
+            ds, split, metrics, replace(self.context(job), deadline=deadline), job.own_scratch
+        )
         for mode, evaluation in evaluations.items():
             result.add_results(mode == "cv", vars(evaluation) | ({} if config.save_y_pred else {"y_preds": None}))
-        return result.to_files(config.y_pred_format), {"splitter": asdict(splitter)}
+        return result.to_files(config.y_pred_format), {
+            "splitter": asdict(splitter),
+            "cut_at": seconds if deadline and deadline.was_reached else None,
+        }
 
     def context(self, job: Job) -> FitContext:
         val_metric = job.recipe.config.val_metric_for(job.recipe.info)
         return FitContext(val_metric=val_metric, threads=job.recipe.limits.threads, device=self.device)
+
+
+def table_obstacle(info: TaskInfo, config: RunConfig, accepts: Callable[[str], bool]) -> str | None:
+    if info.task_type == ABX or not accepts(info.task_type):
+        return f"of type {info.task_type}, which it cannot do"
+    return "without a default split" if config.use_default_split and info.default_split_idx is None else None
+
+
+def split_setup(info: TaskInfo, config: RunConfig, uses_validation: bool) -> Setup:
+    config.splitter_for(info)  # refuses a task that is too small
+    if info.tensor_infos["y"].get_n_features() > 1:
+        raise InputError(f"{info.task_desc} has several targets, and tab_bench takes one.")
+    splits = range(config.min_split_idx, config.n_tt_splits)
+    return Setup(config.n_cv, config.split_type, splits, config.protocol_for(info, uses_validation))
