@@ -8,7 +8,7 @@ import numpy as np
 from tab_bench.abx.cells import Cells
 from tab_bench.abx.coding import pieces, run_bounds
 from tab_bench.abx.constraints import Constraint
-from tab_bench.abx.kernels import native
+from tab_bench.abx.kernels import KERNELS
 from tab_bench.abx.kernels.layout import LANES, Rows, Tally
 
 _SORTED_FROM = 400  # items in a side's average group; below, comparing all with all is faster
@@ -22,10 +22,10 @@ def count_errors(cells: Cells, rows: Rows, tally: Tally, distances: np.ndarray, 
         if is_large[low]:
             edges = cells.group_start[tally.first[low] : tally.stop[low] + 1]
             _sort_groups(distances[rows.offset[low] :], rows.x[low:high], edges)
-            native.call("counting.count_by_merging", rows, tally, low, high, cells.group_start, distances, errors)
+            KERNELS.call("counting.count_by_merging", rows, tally, low, high, cells.group_start, distances, errors)
         else:
             by_b = np.empty(widths.max() + LANES, distances.dtype)
-            native.call(
+            KERNELS.call(
                 "counting.count_by_comparing", rows, tally, low, high, cells.group_start, distances, by_b, errors
             )
 

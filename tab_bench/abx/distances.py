@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tab_bench.abx.kernels import layout, native
+from tab_bench.abx.kernels import KERNELS, layout
 from tab_bench.abx.kernels.layout import LANES, STRIP_ROWS, Frames, Pairs, Rows, Rule, aligned
 from tab_bench.errors import InputError, unknown
 
@@ -28,20 +28,20 @@ def distance_name(name: Any) -> str:
 
 def list_pairs(rows: Rows, start: int, stop: int, n_items: int) -> Pairs:
     room = np.empty((4, (rows.right[start:stop] - rows.left[start:stop]) @ ~rows.in_panels[start:stop]), np.int64)
-    n = native.call("pairs.list_pairs", rows, start, stop, np.full(n_items, -1, np.int32), Pairs(*room))
+    n = KERNELS.call("pairs.list_pairs", rows, start, stop, np.full(n_items, -1, np.int32), Pairs(*room))
     return Pairs(*room[:, :n])
 
 
 def measure_pairs(frames: Frames, rule: Rule, pairs: Pairs, out: np.ndarray) -> None:
     longest = frames.length[pairs.second].max(initial=0)
-    native.call("pairs.measure_pairs", frames, rule, pairs, *_scratch(longest, out.dtype), out)
+    KERNELS.call("pairs.measure_pairs", frames, rule, pairs, *_scratch(longest, out.dtype), out)
 
 
 def measure_panels(frames: Frames, rule: Rule, rows: Rows, start: int, stop: int, out: np.ndarray) -> None:
     n_items, longest = len(frames.start), frames.length[rows.x[start:stop]].max()
     lists = np.full(n_items, -1, np.int32), np.empty(n_items, np.int32), np.empty(STRIP_ROWS, np.int64)
     panel = aligned(longest, frames.values.shape[1] * LANES, out.dtype)
-    native.call(
+    KERNELS.call(
         "panels.measure_panels", frames, rule, rows, start, stop, *lists, panel, *_scratch(longest, out.dtype), out
     )
 
@@ -60,7 +60,7 @@ def warp(costs: Any, alignment: int) -> float:
         raise InputError(f"DTW needs a matrix of frame distances, not shape {matrix.shape}.")
     if np.isnan(matrix).any():
         return np.nan
-    native.call("warping.warp_matrix", matrix, alignment, *_scratch(matrix.shape[1], out.dtype), out)
+    KERNELS.call("warping.warp_matrix", matrix, alignment, *_scratch(matrix.shape[1], out.dtype), out)
     return float(out[0])
 
 

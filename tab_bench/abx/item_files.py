@@ -11,7 +11,7 @@ import numpy as np
 
 from tab_bench.abx.coding import combine, representatives
 from tab_bench.abx.items import MISSING, Column, Items, Spans, Texts
-from tab_bench.abx.kernels import native
+from tab_bench.abx.kernels import KERNELS
 from tab_bench.errors import InputError, about
 from tab_bench.fileio.text import DelimitedText, read_text, without_compression
 
@@ -99,7 +99,7 @@ def _fields(content: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     words, numbers = np.empty_like(text), np.empty(len(text) // 2, np.int32)
     widths = np.empty(np.count_nonzero(text == 10), np.int64)
     while (
-        size := native.call("fields.number_fields", text, np.zeros((n_slots, 2), np.int64), words, numbers, widths)
+        size := KERNELS.call("fields.number_fields", text, np.zeros((n_slots, 2), np.int64), words, numbers, widths)
     ) < 0:
         n_slots *= 8
     return np.array(words[:size].tobytes().decode().split("\n"), object), numbers[: widths.sum()], widths

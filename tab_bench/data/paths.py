@@ -185,6 +185,9 @@ class Paths:
         """`device` is `CPU` or `GPU`."""
         return self.times() / f"{_alg(alg_name)}_{device}"
 
+    def all_times_alg(self, alg_name: str) -> list[Path]:
+        return [self.times_alg(alg_name, device) for device in ("CPU", "GPU")]
+
     def times_alg_task(self, alg_name: str, task_desc: TaskDescription) -> Path:
         return self.times() / _alg(alg_name) / str(task_desc)
 

@@ -13,10 +13,10 @@ from tab_bench.errors import ConfigDriftError, DamagedFileError, InputError, cou
 from tab_bench.fileio.atomic import copy_files, staged_folder, write_file
 from tab_bench.fileio.packed import canonical
 from tab_bench.run.alg_admin import changing
-from tab_bench.run.alg_folder import identity_differences, list_algs, read_config, read_identity
+from tab_bench.run.alg_folder import list_algs, read_config, read_identity
 from tab_bench.run.index import ResultIndex
 from tab_bench.run.keys import ResultKey, Series
-from tab_bench.run.origin import differences
+from tab_bench.run.origin import algorithm_differences, differences
 from tab_bench.run.pending import name_in_config
 from tab_bench.run.runners import require_idle
 from tab_bench.run.stored import StoredResult
@@ -72,14 +72,14 @@ class AlgCopy:
         return [(self._source.paths, self._alg), (self._target.paths, self.name)]
 
     def _require_same_algorithm(self) -> None:
-        source, target = self._source.paths, self._target.paths
+        target = self._target.paths
         if self.name not in list_algs(target):
             return
         ours, theirs = (read_identity(*side) for side in self._sides())
         if bool(ours) != bool(theirs):
             changes = ["another tool wrote one of the two"]
         elif ours:
-            changes = identity_differences(target, self.name, read_identity(source, self._alg))
+            changes = algorithm_differences(canonical(theirs), canonical(ours))
         else:
             changes = differences(*(_settings(*side) for side in reversed(self._sides())))
         if changes:
@@ -117,8 +117,7 @@ class AlgCopy:
         costs, their_costs = (paths.alg_costs(name) for paths, name in self._sides())
         if costs.exists() and not their_costs.exists():
             write_file(their_costs, costs.read_bytes())
-        for device in ("CPU", "GPU"):
-            times, their_times = (paths.times_alg(name, device) for paths, name in self._sides())
+        for times, their_times in zip(*(paths.all_times_alg(name) for paths, name in self._sides()), strict=True):
             for folder in times.glob("[!.]*/[!.]*"):
                 if TaskDescription(folder.parent.name, folder.name) in self._tasks:
                     _copy(folder, their_times / folder.relative_to(times))

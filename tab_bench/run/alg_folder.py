@@ -36,8 +36,8 @@ def list_names(paths: Paths) -> list[str]:
 
 def stale_times(paths: Paths, alg: str, identity: Mapping[str, Any]) -> Iterator[Path]:
     """Yield the folders with times that other parameters gave under this name."""
-    for device in ("CPU", "GPU"):
-        for path in sorted(paths.times_alg(alg, device).glob(f"[!.]*/[!.]*/{RECORD_FILE}")):
+    for folder in paths.all_times_alg(alg):
+        for path in sorted(folder.glob(f"[!.]*/[!.]*/{RECORD_FILE}")):
             with suppress(DamagedFileError), reading(path):
                 if algorithm_differences(canonical(json.loads(path.read_bytes())["algorithm"]), canonical(identity)):
                     yield path.parent

@@ -22,6 +22,7 @@ from tab_bench.run.failures import Cause
 from tab_bench.run.jobs import BlockedError, Ending, Job, Recipe, StoreError
 from tab_bench.run.origin import fingerprints
 from tab_bench.run.signals import Terminated
+from tab_models.compiled.kernel_cache import sparing_home
 from tab_models.data.data import DictDataset
 
 # How torch, XGBoost and CatBoost say that a GPU or the host is full
@@ -40,11 +41,12 @@ class JobRunner:
         """Run a job and commit its result. `on_start` follows the imports."""
         recipe, start, cause = job.recipe, time.perf_counter(), None
         try:
-            for library in recipe.kind.libraries:
-                importlib.import_module(library)
-            on_start()
-            start = time.perf_counter()
-            files, record = recipe.kind.evaluate(job, lambda: self._dataset(recipe))
+            with sparing_home():
+                for library in recipe.kind.libraries:
+                    importlib.import_module(library)
+                on_start()
+                start = time.perf_counter()
+                files, record = recipe.kind.evaluate(job, lambda: self._dataset(recipe))
         except Terminated:
             raise
         except (Exception, SystemExit) as error:

@@ -180,7 +180,6 @@ class ResultIndex:
     ) -> SeriesResults:
         entries, folder, results = self._cache(series.alg).series, root + name, {}
         files = tuple(file for file in _RESULT_FILES if any(os.path.exists(f"{folder}/{s}{file}") for s in splits))
-        files = files or _RESULT_FILES
         stamps = [_stamp(descriptor, splits, own) for own in (files, _RESULT_FILES[:1])]  # before any is read
         is_whole = True
         for split in (int(split) for split in splits if split == str(int(split))):

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from tab_bench.data.paths import Paths
@@ -56,7 +57,7 @@ class AlgPlan:
         self._troubled = {key.series for key in (*self._failures, *self._stored.unfinished)}
         self._foreign_config = _foreign_config(self._paths, name)
         self._summariser = Summariser(index, name)
-        self._cache_files: dict[Any, bytes] = {}
+        self._cache_files: dict[Path, bytes] = {}
         self._record = algorithm.record
         self._rerun: Rerun | None = None
 

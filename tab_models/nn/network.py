@@ -1,10 +1,11 @@
 """What the training loop asks of a network, and the parts that the networks share."""
 
-import math
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+from tab_models.nn.operations import Dropout
 
 
 class Rates(NamedTuple):
@@ -20,23 +21,6 @@ class Group(NamedTuple):
     factor: float = 1
     is_decayed: bool = True
     unit: float = 1  # they are held multiplied by this, which scales their steps and not their decay
-
-
-class Dropout:
-    """torch's own takes longer on a CPU than the layer before it. Here one random number serves four units."""
-
-    def __init__(self, share: float, generator: torch.Generator) -> None:
-        self._n_dropped, self._generator = round(share * 2**16), generator
-
-    def __bool__(self) -> bool:
-        return self._n_dropped > 0
-
-    def mask(self, like: Tensor) -> Tensor:
-        """Return 0 for each dropped unit, and for the others what keeps the mean."""
-        words = torch.empty(math.ceil(like.numel() / 4), dtype=torch.int64, device=like.device)
-        numbers = words.random_(-(2**63), None, generator=self._generator).view(torch.int16)[: like.numel()]
-        mask = numbers.view(like.shape).float()
-        return mask.ge_(self._n_dropped - 2**15).mul_(2**16 / (2**16 - self._n_dropped))
 
 
 class Network(nn.Module):

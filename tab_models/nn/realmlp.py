@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tab_models.nn.activations import activate
 from tab_models.nn.inputs import RobustInputs
-from tab_models.nn.network import Dropout, Group, Network, Rates, uniform
+from tab_models.nn.network import Group, Network, Rates, uniform
+from tab_models.nn.operations import Dropout, activate, waves
 
 _N_FREQUENCIES, _NUMBER_WIDTH, _CATEGORY_WIDTH = 16, 4, 8
 _N_BIAS_ROWS = 5
@@ -26,7 +25,7 @@ class NumberEmbedding(nn.Module):
     def __init__(self, kind: str, n_columns: int, sigma: float, generator: torch.Generator) -> None:
         super().__init__()
         self._kind, is_pbld = kind, kind == "pbld"
-        shape = n_columns, _N_FREQUENCIES if is_pbld else _N_FREQUENCIES // 2, 1
+        shape = n_columns, _N_FREQUENCIES if is_pbld else _N_FREQUENCIES // 2
         self.frequencies = nn.Parameter(sigma * torch.randn(shape, generator=generator))
         self.phases = nn.Parameter(uniform(math.pi, *shape, generator=generator)) if is_pbld else None
         width, bound = _NUMBER_WIDTH - is_pbld, _N_FREQUENCIES**-0.5
@@ -34,12 +33,11 @@ class NumberEmbedding(nn.Module):
         self.bias = nn.Parameter(uniform(bound, n_columns, width, 1, generator=generator))
 
     def forward(self, numbers: Tensor) -> Tensor:
-        x = numbers.T.contiguous()[:, None]  # with rows last, every operation runs over long vectors
         if self.phases is None:
-            angles = 2 * math.pi * self.frequencies * x
-            periodic = torch.cat([angles.cos(), angles.sin()], dim=1)
+            frequencies, zeros = self.frequencies.repeat(1, 2), torch.zeros_like(self.frequencies)
+            periodic = waves(numbers.T, frequencies, torch.cat([zeros, zeros - 1 / 4], dim=1))
         else:
-            periodic = torch.baddbmm(self.phases, 2 * math.pi * self.frequencies, x).cos()
+            periodic = waves(numbers.T, self.frequencies, self.phases / (2 * math.pi))
         embedded = torch.baddbmm(self.bias, self.weight, periodic).flatten(0, 1).T
         if self._kind == "pbld":
             return torch.cat([numbers, embedded], dim=1)
@@ -82,11 +80,7 @@ class RealMLP(Network):
         generator: torch.Generator,
     ) -> None:
         super().__init__()
-        self._params, self._activation, self.label_smoothing = (
-            params,
-            partial(activate, params["act"]),
-            params["ls_eps"],
-        )
+        self._params, self.label_smoothing = params, params["ls_eps"]
         self._n_numbers = 0 if params["num_emb_type"] == "none" else inputs.n_numbers
         self.numbers = None
         if self._n_numbers:
@@ -111,7 +105,7 @@ class RealMLP(Network):
                     torch.randn(x.shape[1], width, generator=generator), torch.randn(width, generator=generator)
                 )
             self.layers.append(layer)
-            x = self._activation(layer(x), None, None)
+            x = activate(params["act"], layer(x))
         if params["init"] == "data":
             self.head = Layer.fitted_to(x, n_outputs, generator)
         else:
@@ -130,8 +124,7 @@ class RealMLP(Network):
         if self.scale is not None:
             x = x * self.scale
         for i, layer in enumerate(self.layers):
-            x = layer(x)
-            x = self._activation(x, self.mixes[i] if self.mixes else None, dropout.mask(x) if dropout else None)
+            x = activate(self._params["act"], layer(x), self.mixes[i] if self.mixes else None, dropout)
         return self.head(x)[None]
 
     def groups(self) -> list[Group]:
@@ -145,9 +138,9 @@ class RealMLP(Network):
         ]
 
     def rates(self, progress: float) -> Rates:
-        waves = (1 - math.cos(2 * math.pi * math.log2(1 + 15 * progress))) / 2
+        cycles = (1 - math.cos(2 * math.pi * math.log2(1 + 15 * progress))) / 2
         fading = (1 + math.cos(math.pi * max(0, 2 * progress - 1))) / 2
-        return Rates(self._params["lr"] * waves, self._params["wd"] * fading, self._params["p_drop"] * fading)
+        return Rates(self._params["lr"] * cycles, self._params["wd"] * fading, self._params["p_drop"] * fading)
 
     def is_exhausted(self, epoch: int, best_epoch: int) -> bool:
         return self._params["use_early_stopping"] and epoch > 2 * best_epoch + 20

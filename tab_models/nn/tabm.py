@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tab_models.nn.network import Dropout, Network, Rates, uniform
+from tab_models.nn.network import Network, Rates, uniform
+from tab_models.nn.operations import Dropout, activate
 
 
 class SharedLayer(nn.Module):
@@ -44,9 +45,7 @@ class TabM(Network):
     def forward(self, values: Tensor, codes: Tensor, dropout: Dropout | None = None) -> Tensor:
         x = values
         for layer in self.layers:
-            x = layer(x).relu_()
-            if dropout:
-                x = x * dropout.mask(x)
+            x = activate("relu", layer(x), dropout=dropout)
         return torch.baddbmm(self.head_bias, x, self.head_weight)
 
     def rates(self, progress: float) -> Rates:

@@ -17,7 +17,8 @@ from tab_models.data.data import DictDataset
 from tab_models.metrics import score
 from tab_models.nn.checkpoints import Checkpoints
 from tab_models.nn.inputs import Inputs
-from tab_models.nn.network import Dropout, Network
+from tab_models.nn.network import Network
+from tab_models.nn.operations import Dropout
 from tab_models.nn.optimizer import FlatAdam
 
 _ROWS_AT_ONCE = {"cpu": 1024, "cuda": 65536}  # of all members together; on a CPU, few enough for its cache

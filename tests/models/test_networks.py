@@ -11,9 +11,9 @@ from tab_bench.machine import visible_gpus
 from tab_bench.run.results import ResultManager
 from tab_bench.run.task_execution import Limits, RunConfig
 from tab_models.data.data import DictDataset, TensorInfo
-from tab_models.nn.activations import FUNCTIONS, activate
 from tab_models.nn.inputs import RobustInputs
-from tab_models.nn.network import Dropout, Group, Rates
+from tab_models.nn.network import Group, Rates
+from tab_models.nn.operations import ACTIVATIONS, Dropout, activate, activate_in_torch, waves, waves_in_torch
 from tab_models.nn.optimizer import FlatAdam
 
 SMALL = {
@@ -99,7 +99,7 @@ def test_a_killed_training_resumes_and_gives_the_result_of_an_unbroken_one(bench
     wait_until(lambda: list(bench.store.glob("results/**/training.npz")))
     runner.kill(), runner.communicate()
     bench.cli("run", path)
-    assert (bench.result("net") / "log.txt").read_text() == "Resumed after epoch 60.\n"
+    assert (bench.result("net") / "log.txt").read_text().endswith("Resumed after epoch 60.\n")
     assert metrics(bench) == metrics(calm)
 
 
@@ -132,26 +132,37 @@ def test_bad_parameters_are_refused(bench, wrapper, message):
         bench.manager("a", wrapper)
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+def assert_same_with_gradients(ours, theirs, inputs):
+    weights = torch.rand(ours.shape, generator=torch.Generator().manual_seed(1))
+    gradients = [torch.autograd.grad(own, inputs, weights) for own in (ours, theirs)]
+    torch.testing.assert_close((ours, gradients[0]), (theirs, gradients[1]), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
 @pytest.mark.parametrize("is_mixed", [False, True])
-def test_activations_and_their_gradients_equal_torchs(name, is_mixed):
+def test_compiled_activations_and_their_gradients_equal_torchs(name, is_mixed):
     generator = torch.Generator().manual_seed(0)
-    x = (torch.randn(50, 6, generator=generator) * torch.tensor([0.01, 0.5, 1, 3, 30, 300])).requires_grad_()
-    mix, mask = torch.rand(6, generator=generator).requires_grad_(), Dropout(0.3, generator).mask(x)
-    plain = getattr(torch.nn.functional, name)(x)
-    outputs = [
-        activate(name, x, mix if is_mixed else None, mask),
-        mask * (x + mix * (plain - x) if is_mixed else plain),
-    ]
-    gradients = [torch.autograd.grad(own.sum(), [x, mix][: 1 + is_mixed]) for own in outputs]
-    torch.testing.assert_close(*outputs, rtol=1e-4, atol=1e-4)
-    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+    x = (torch.randn(50, 37, generator=generator) * torch.logspace(-2, 2.5, 37)).requires_grad_()
+    mix = torch.rand(37, generator=generator).requires_grad_() if is_mixed else None
+    mask = activate("relu", torch.ones(x.shape), None, Dropout(0.3, generator.manual_seed(1)))
+    ours = activate(name, x, mix, Dropout(0.3, generator.manual_seed(1)))
+    assert_same_with_gradients(ours, mask * activate_in_torch(name, x, mix, None), [x, mix][: 1 + is_mixed])
 
 
-def test_dropout_drops_its_share_and_keeps_the_mean():
-    mask = Dropout(0.15, torch.Generator().manual_seed(0)).mask(torch.empty(50_001, 4))
-    assert (mask == 0).float().mean(dim=0).tolist() == pytest.approx([0.15] * 4, abs=0.005)
-    assert mask.mean().item() == pytest.approx(1, abs=0.005)
+def test_compiled_waves_and_their_gradients_equal_torchs():
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(3, 41, generator=generator)
+    learned = [torch.randn(3, 5, generator=generator).requires_grad_() for _ in range(2)]
+    assert_same_with_gradients(waves(x, *learned), waves_in_torch(x, *learned), learned)
+
+
+@pytest.mark.parametrize("function", [activate, activate_in_torch])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(function):
+    dropout = Dropout(0.15, torch.Generator().manual_seed(0))
+    masks = torch.cat([function("relu", torch.ones(50_001, 4), None, dropout) for _ in range(2)], dim=1)
+    assert (masks == 0).float().mean(dim=0).tolist() == pytest.approx([0.15] * 8, abs=0.005)
+    assert masks.mean().item() == pytest.approx(1, abs=0.005)
+    torch.testing.assert_close(torch.cat([masks[1:], masks[:-1]], 1).T.corrcoef(), torch.eye(16), rtol=0, atol=0.02)
 
 
 def test_the_optimiser_is_adamw_with_the_factor_in_its_decay_too():

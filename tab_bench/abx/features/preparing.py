@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tab_bench.abx.coding import bounds, expand
-from tab_bench.abx.kernels import native
+from tab_bench.abx.kernels import KERNELS
 from tab_bench.abx.kernels.layout import ANGULAR, CHECK_ONLY, KL, SKIP, padded
 from tab_bench.errors import warn
 
@@ -34,7 +34,7 @@ class Preparation:
     def copy(self, raw: np.ndarray, targets: np.ndarray, out: np.ndarray, written: slice) -> None:
         """Write each frame to its target among the rows `written` of `out`, or raise `BadFrameError`."""
         frames, dim = np.require(raw, _as_float(raw.dtype), ["C", "A"]), raw.shape[1]
-        if (bad := native.call("copying.copy_frames", frames, targets, self.metric == ANGULAR, out)) >= 0:
+        if (bad := KERNELS.call("copying.copy_frames", frames, targets, self.metric == ANGULAR, out)) >= 0:
             is_huge = np.isfinite(frames[bad]).all()
             raise BadFrameError(
                 bad, "a frame with values too large to square" if is_huge else "a NaN or infinite frame"

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from tab_bench.abx.kernels.compiler import kernel, reassociating
 from tab_bench.abx.kernels.layout import SKIP
+from tab_models.compiled.compiler import kernel, reassociating
 
 
 @kernel

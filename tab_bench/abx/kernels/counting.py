@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tab_bench.abx.kernels.compiler import kernel
 from tab_bench.abx.kernels.layout import LANES, Rows, Tally
 from tab_bench.abx.kernels.vectors import full, load, store, where
+from tab_models.compiled.compiler import kernel
 
 
 @kernel

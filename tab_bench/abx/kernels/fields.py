@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tab_bench.abx.kernels.compiler import kernel
+from tab_models.compiled.compiler import kernel
 
 _NEWLINE, _SPACE = 10, 32
 

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import DTypeLike
 
-CPU_FEATURES = llvm.get_host_cpu_features().flatten()
+from tab_models.compiled.native import CPU_FEATURES
+
 LANES = 16 if "+avx512f" in CPU_FEATURES else 8
 TILE_ROWS, TILE_COLUMNS = 4, LANES // 4  # the frames of one pair whose distances fill a vector
 STRIP_ROWS = 8 if LANES == 16 else 6  # the frames that meet two frames of a panel at once

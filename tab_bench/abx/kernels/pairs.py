@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tab_bench.abx.kernels.compiler import inlined, kernel
 from tab_bench.abx.kernels.layout import LANES, TILE_COLUMNS, TILE_ROWS, Frames, Pairs, Rows, Rule
 from tab_bench.abx.kernels.tiles import finish, pair_tile
 from tab_bench.abx.kernels.vectors import lane_of
 from tab_bench.abx.kernels.warping import advance, outcome, restart
+from tab_models.compiled.compiler import inlined, kernel
 
 
 @inlined

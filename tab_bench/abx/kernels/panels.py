@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tab_bench.abx.kernels.compiler import inlined, kernel
 from tab_bench.abx.kernels.layout import KL, LANES, STRIP_ROWS, Frames, Rows, Rule
 from tab_bench.abx.kernels.pairs import index_matrix
 from tab_bench.abx.kernels.tiles import finish, narrow_tile, wide_tile
 from tab_bench.abx.kernels.warping import advance, outcome, restart
+from tab_models.compiled.compiler import inlined, kernel
 
 
 @kernel

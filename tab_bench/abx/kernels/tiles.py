@@ -15,9 +15,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tab_bench.abx.kernels import vectors
-from tab_bench.abx.kernels.compiler import inlined
 from tab_bench.abx.kernels.layout import ANGULAR, EUCLIDEAN, KL, LANES, STRIP_ROWS, TILE_COLUMNS, TILE_ROWS
 from tab_bench.abx.kernels.vectors import Vector, absolute, full, load, root, store, where
+from tab_models.compiled.compiler import inlined
 
 _Operands = Callable[[Any], list[Any]]  # the vectors of one side of a tile, at a position along the frames
 _INDEX = ir.IntType(64)

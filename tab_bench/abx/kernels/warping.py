@@ -6,9 +6,9 @@ order of the two items. The cost is symmetric, but a tie between the two moves t
 
 import numpy as np
 
-from tab_bench.abx.kernels.compiler import inlined, kernel
 from tab_bench.abx.kernels.layout import EDITS, LANES, MEAN_COST
 from tab_bench.abx.kernels.vectors import full, load, minimum, store, where
+from tab_models.compiled.compiler import inlined, kernel
 
 STATE = 3 * LANES
 

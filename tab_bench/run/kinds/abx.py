@@ -16,7 +16,6 @@ from tab_bench.abx import distances
 from tab_bench.abx.features.folders import is_array_file, read_array_file
 from tab_bench.abx.features.slicing import parse_frequency
 from tab_bench.abx.features.sources import open_source, require_files
-from tab_bench.abx.kernels.kernel_cache import sparing_home
 from tab_bench.abx.representation import Representation
 from tab_bench.abx.result import cells_csv, errors_without_each
 from tab_bench.data.abx_tasks import AbxTaskInfo
@@ -31,6 +30,7 @@ from tab_bench.run.kinds.base import JobKind, Setup
 from tab_bench.run.results import ResultManager
 from tab_models.alg_interfaces.embedding import check_transformer, embed
 from tab_models.alg_interfaces.scratch import scratch_in
+from tab_models.compiled.kernel_cache import sparing_home
 from tab_models.data.data import DictDataset
 
 _SHARE_OF_MEMORY_LIMIT = 0.4  # for frames; the rest is for cells and distances
@@ -117,7 +117,6 @@ class Scoring(JobKind):
             frames = list(rng.random((132, 2, 2), np.float64 if own.transformer is not None else np.float32))
             abx.score(task, frames, distance=own.distance, threads=1, progress=False)
 
-    @sparing_home()
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
         recipe, own, start = job.recipe, self.representation, time.perf_counter()
         assert isinstance(recipe.info, AbxTaskInfo)

@@ -1,14 +1,12 @@
 """Where compiled kernels are kept: in the user's cache folder, or else in a private temporary one."""
 
+import hashlib
 import os
 import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from tab_bench.fileio.atomic import write_file
-from tab_bench.fileio.packed import digest
 
 _spares_home = [False]
 
@@ -23,6 +21,10 @@ def sparing_home() -> Iterator[None]:
         _spares_home.pop()
 
 
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
 def load(symbol: str) -> bytes | None:
     for folder in _folders(with_home=True):
         with suppress(OSError):
@@ -33,9 +35,11 @@ def load(symbol: str) -> bytes | None:
 
 
 def save(symbol: str, code: bytes) -> bool:
+    """A reader who meets half a file sees that by the checksum, and compiles too."""
     for folder in _folders(with_home=not _spares_home[-1]):
         with suppress(OSError):
-            write_file(folder / f"{symbol}.kernel", digest(code).encode() + b"\n" + code)
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / f"{symbol}.kernel").write_bytes(digest(code).encode() + b"\n" + code)
             return True
     return False
 

@@ -25,15 +25,20 @@ def inlined(function: _F) -> _F:
     return kernel(function, forceinline=True)
 
 
+def arithmetic(function: _F) -> _F:
+    """An inlined kernel that may multiply and add in one step."""
+    return kernel(function, forceinline=True, fastmath={"contract"})
+
+
 def reassociating(function: _F) -> _F:
     """A kernel whose sums may be reordered, so that they run in vectors."""
     return kernel(function, fastmath={"reassoc", "contract"})
 
 
 def machine_code(name: str, args: tuple[Any, ...], symbol: str, machine: llvm.TargetMachine) -> bytes:
-    """Return an object file with `int64 symbol(int64 *words)`, which takes what `native.call` makes of `args`."""
-    module_name, _, function_name = name.partition(".")
-    function = getattr(importlib.import_module(f"{__package__}.{module_name}"), function_name)
+    """Return an object file with `int64 symbol(int64 *words)`, which takes what `Kernels.call` makes of `args`."""
+    module_name, _, function_name = name.rpartition(".")
+    function = getattr(importlib.import_module(module_name), function_name)
     unpack = _unpacker(_type_of(args))
     entry = numba.cfunc(types.int64(types.CPointer(types.int64)), **_OPTIONS)(lambda words: function(*unpack(words)))
     module = llvm.parse_assembly(entry.inspect_llvm())

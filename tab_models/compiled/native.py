@@ -1,0 +1,94 @@
+"""Calling kernels. numba compiles each once, and later processes load its machine code without importing numba.
+
+That import and numba's own cache would take a second and 80 MB more in every command, which is more than most
+scorings need. The price is that a kernel can neither allocate nor raise.
+"""
+
+import ctypes
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import numpy as np
+
+from tab_models.compiled import kernel_cache
+
+CPU_FEATURES = llvm.get_host_cpu_features().flatten()
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)  # releases the GIL
+_loading = threading.Lock()
+
+
+class Kernels:
+    """Those of one package, whose `__init__.py` is `file`. Users know them by `label`."""
+
+    def __init__(self, package: str, file: str, label: str) -> None:
+        self._package, self._folder, self._label = package, Path(file).parent, label
+        self._loaded: dict[tuple[Any, ...], Callable[[Any], int]] = {}
+
+    def call(self, name: str, *args: Any) -> int:
+        """Run the kernel `module.function` on whole numbers, C-contiguous arrays and tuples of these."""
+        words: list[int] = []
+        key = (name, *_flatten(args, words))
+        if key not in self._loaded:
+            with _loading:
+                if key not in self._loaded:
+                    self._loaded[key] = self._load(key, args)
+        return self._loaded[key]((ctypes.c_int64 * len(words))(*words))
+
+    def _load(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Callable[[Any], int]:
+        symbol = f"{key[0]}.{kernel_cache.digest(f'{key} {_build(self._folder)}'.encode())}"
+        if not (code := kernel_cache.load(symbol)):
+            _say(f"Compiling {self._label} kernels for this CPU, which takes some seconds. Later runs reuse them.")
+            from tab_models.compiled.compiler import machine_code
+
+            code = machine_code(f"{self._package}.{key[0]}", args, symbol, _machine())
+            if not kernel_cache.save(symbol, code):
+                _say("No cache folder can be written, so every run compiles. Set NUMBA_CACHE_DIR to one that can.")
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+        _engine().finalize_object()
+        return _Entry(_engine().get_function_address(symbol))
+
+
+def _flatten(values: Iterable[Any], words: list[int]) -> list[str]:
+    """Append each number, and each array's address and shape, to `words`. Return their types."""
+    kinds = []
+    for value in values:
+        if isinstance(value, np.ndarray):
+            assert value.flags.c_contiguous
+            words += (value.ctypes.data, *value.shape)
+            kinds.append(value.dtype.str * value.ndim)
+        elif isinstance(value, tuple):
+            kinds += _flatten(value, words)
+        else:
+            words.append(value)
+    return kinds
+
+
+@cache
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@cache
+def _build(folder: Path) -> str:
+    """Return all that the machine code depends on."""
+    files = [*sorted(folder.glob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]
+    sources = b"".join(path.read_bytes() for path in files)
+    return f"{kernel_cache.digest(sources)} {llvmlite.__version__} {llvm.get_process_triple()} {CPU_FEATURES}"
+
+
+def _machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(llvm.get_host_cpu_name(), CPU_FEATURES, opt=3, jit=True)
+
+
+@cache
+def _engine() -> llvm.ExecutionEngine:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
