@@ -35,6 +35,16 @@ def reassociating(function: _F) -> _F:
     return kernel(function, fastmath={"reassoc", "contract"})
 
 
+@intrinsic
+def square_root(typing_context: Any, x: Any) -> Any:
+    """The CPU's instruction, where numba would call the C library."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.call(builder.module.declare_intrinsic("llvm.sqrt", [args[0].type]), args)
+
+    return x(x), generate
+
+
 def machine_code(name: str, args: tuple[Any, ...], symbol: str, machine: llvm.TargetMachine) -> bytes:
     """Return an object file with `int64 symbol(int64 *words)`, which takes what `Kernels.call` makes of `args`."""
     module_name, _, function_name = name.rpartition(".")
@@ -50,7 +60,7 @@ def machine_code(name: str, args: tuple[Any, ...], symbol: str, machine: llvm.Ta
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
     passes.getModulePassManager().run(module, passes)
     foreign = [v.name for v in (*module.functions, *module.global_variables) if v.is_declaration]
-    if foreign := [name for name in foreign if not name.startswith("llvm.") and name != "sqrt"]:
+    if foreign := [name for name in foreign if not name.startswith("llvm.")]:
         raise RuntimeError(f"with numba {numba.__version__}, the kernel {name} needs {', '.join(foreign)}")
     return machine.emit_object(module)
 

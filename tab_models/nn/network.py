@@ -7,6 +7,9 @@ from torch import Tensor, nn
 
 from tab_models.nn.operations import Dropout
 
+Rows = tuple[Tensor, Tensor, Tensor]  # values, codes, and either classes or a column of standardised targets
+_ROWS_AT_ONCE = {"cpu": 1024, "cuda": 65536}  # of all members together; on a CPU, few enough for its cache
+
 
 class Rates(NamedTuple):
     learning: float
@@ -34,6 +37,20 @@ class Network(nn.Module):
 
     def forward(self, values: Tensor, codes: Tensor, dropout: Dropout | None = None) -> Tensor:
         raise NotImplementedError
+
+    def rows_at_once(self, device: torch.device) -> int:
+        return max(1, _ROWS_AT_ONCE[device.type] // self.n_members)
+
+    def find_gradient(self, rows: Rows, batch: Tensor, dropout: Dropout) -> None:
+        """Give the parameters the gradient of the mean loss. `batch` has each member's row numbers."""
+        for own in batch.split(self.rows_at_once(batch.device), dim=1):
+            values, codes, y = (part.index_select(0, own.flatten()) for part in rows)
+            outputs = self(values.unflatten(0, own.shape), codes.unflatten(0, own.shape), dropout).flatten(0, 1)
+            if y.is_floating_point():
+                loss = nn.functional.mse_loss(outputs, y, reduction="sum")
+            else:
+                loss = nn.functional.cross_entropy(outputs, y, reduction="sum", label_smoothing=self.label_smoothing)
+            (loss / batch.numel()).backward()
 
     def groups(self) -> list[Group]:
         return [Group(list(self.parameters()))]

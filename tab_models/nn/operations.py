@@ -18,15 +18,17 @@ class Dropout(NamedTuple):
     share: float
     generator: torch.Generator
 
+    def draw(self) -> tuple[int, int]:
+        """Return a new seed and the threshold, as the kernels take them."""
+        return int(torch.randint(2**32, (), generator=self.generator)), round(self.share * 2**32)
+
 
 def activate(name: str, x: Tensor, mix: Tensor | None = None, dropout: Dropout | None = None) -> Tensor:
     """Return x + mix (f(x) - x) after dropout. `mix` has a value for each unit of the last axis, by default 1."""
     if not x.is_cpu:
         return activate_in_torch(name, x, mix, dropout)
-    seed = int(torch.randint(2**32, (), generator=dropout.generator)) if dropout else 0
-    threshold = round(dropout.share * 2**32) if dropout else 0
     mix = torch.ones(x.shape[-1]) if mix is None else mix
-    return _CompiledActivation.apply(ACTIVATIONS.index(name), x, mix, seed, threshold)
+    return _CompiledActivation.apply(ACTIVATIONS.index(name), x, mix, *(dropout.draw() if dropout else (0, 0)))
 
 
 def activate_in_torch(name: str, x: Tensor, mix: Tensor | None, dropout: Dropout | None) -> Tensor:
@@ -41,11 +43,11 @@ def activate_in_torch(name: str, x: Tensor, mix: Tensor | None, dropout: Dropout
 
 def waves(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
     """Return cos(2π (frequency x + phase)) as (columns, waves, rows), from (columns, rows) and (columns, waves)."""
-    return (_CompiledWaves.apply if x.is_cpu else waves_in_torch)(x, frequencies, phases)
-
-
-def waves_in_torch(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
-    return torch.addcmul(2 * math.pi * phases[..., None], 2 * math.pi * frequencies[..., None], x[:, None]).cos()
+    if not x.is_cpu or torch.is_grad_enabled():
+        return torch.addcmul(phases[..., None], frequencies[..., None], x[:, None]).mul(2 * math.pi).cos()
+    out = x.new_empty(*phases.shape, x.shape[1])
+    KERNELS.call("waves.forward", *map(_matrix, (x, frequencies, phases, out)))
+    return out
 
 
 class _CompiledActivation(torch.autograd.Function):
@@ -62,28 +64,5 @@ class _CompiledActivation(torch.autograd.Function):
         return None, of_x, of_mix, None, None
 
 
-class _CompiledWaves(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
-        ctx.arguments, out = tuple(map(_matrix, (x, frequencies, phases))), x.new_empty(*phases.shape, x.shape[1])
-        KERNELS.call("waves.forward", *ctx.arguments, _matrix(out))
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, of_out: Tensor) -> tuple[None, Tensor, Tensor]:
-        of_frequencies, of_phases = of_out.new_empty(2, *of_out.shape[:2])
-        KERNELS.call("waves.backward", *ctx.arguments, tuple(map(_matrix, (of_out, of_frequencies, of_phases))))
-        return None, of_frequencies, of_phases
-
-
 def _matrix(x: Tensor) -> Any:
     return x.detach().contiguous().numpy().reshape(-1, x.shape[-1])
-
-
-def _load_kernels() -> None:
-    with torch.enable_grad():
-        one = torch.ones(1, 1, dtype=torch.float32, device="cpu", requires_grad=True)
-        activate("relu", waves(one, one, one)).sum().backward()
-
-
-_load_kernels()  # a job imports this before its clock starts, so compiling is charged to no fit

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
+from tab_models.nn.kernels import KERNELS
 from tab_models.nn.network import Group, Rates
 
 _EPSILON = 1e-8
@@ -15,29 +17,40 @@ class FlatAdam:
 
     def __init__(self, groups: Sequence[Group], betas: tuple[float, float]) -> None:
         parameters = [parameter for group in groups for parameter in group.parameters]
-        self.weights = torch.cat([parameter.detach().flatten() for parameter in parameters])
-        self.moments, self._gradient = self.weights.new_zeros(2, len(self.weights)), torch.zeros_like(self.weights)
-        self._betas, start = betas, 0
-        self._spans: list[tuple[Group, list[torch.Tensor]]] = []
-        for group in groups:
-            first = start
-            for parameter in group.parameters:
-                own, start = slice(start, start + parameter.numel()), start + parameter.numel()
-                parameter.data = self.weights[own].view(parameter.shape)
-                parameter.grad = self._gradient[own].view(parameter.shape)
-            self._spans.append((group, [part[first:start] for part in (self.weights, self.moments[0], self._gradient)]))
+        self._state = parameters[0].new_zeros(4, sum(parameter.numel() for parameter in parameters))
+        self.weights, self.moments, gradient = self._state[0], self._state[1:3], self._state[3]
+        self._groups, self._betas, start = groups, betas, 0
+        self._ends = np.cumsum([sum(parameter.numel() for parameter in group.parameters) for group in groups])
+        for parameter in parameters:
+            own, start = slice(start, start + parameter.numel()), start + parameter.numel()
+            parameter.data = self.weights[own].view(parameter.shape).copy_(parameter.detach())
+            parameter.grad = gradient[own].view(parameter.shape)
 
     def step(self, number: int, rates: Rates) -> None:
         """Take step `number`, counted from 1, and clear the gradient."""
-        (mean, square), gradient, (beta1, beta2) = self.moments, self._gradient, self._betas
-        mean.lerp_(gradient, 1 - beta1)
-        square.lerp_(gradient.square_(), 1 - beta2)
-        root = math.sqrt(1 - beta2**number)
-        torch.sqrt(square, out=gradient).add_(_EPSILON * root)
-        for group, (weights, own_mean, divisor) in self._spans:
-            if group.is_decayed and rates.decay:
-                weights.mul_(1 - rates.learning * rates.decay * group.factor**2)
-            weights.addcdiv_(
-                own_mean, divisor, value=-rates.learning * group.factor * group.unit * root / (1 - beta1**number)
-            )
-        gradient.zero_()
+        root = math.sqrt(1 - self._betas[1] ** number)
+        rate, decay = rates.learning * root / (1 - self._betas[0] ** number), rates.learning * rates.decay
+        shared = np.array([*self._betas, _EPSILON * root], np.float32)
+        by_group = np.array(
+            [
+                (1 - group.is_decayed * decay * group.factor**2, rate * group.factor * group.unit)
+                for group in self._groups
+            ],
+            np.float32,
+        )
+        if self._state.is_cpu:
+            KERNELS.call("adam.step", self._state.numpy(), self._ends, shared, by_group)
+        else:
+            step_in_torch(self._state, self._ends, shared, by_group)
+
+
+def step_in_torch(state: torch.Tensor, ends: np.ndarray, shared: np.ndarray, by_group: np.ndarray) -> None:
+    """`state` has the weights, both moments and the gradient. A group has a share that it keeps, and a rate."""
+    (_, mean, square, gradient), (beta1, beta2, epsilon) = state, shared.tolist()
+    mean.lerp_(gradient, 1 - beta1)
+    square.lerp_(gradient.square_(), 1 - beta2)
+    torch.sqrt(square, out=gradient).add_(epsilon)
+    groups = state.tensor_split(ends[:-1].tolist(), dim=1)
+    for (weights, own_mean, _, divisor), (kept, rate) in zip(groups, by_group.tolist(), strict=True):
+        weights.mul_(kept).addcdiv_(own_mean, divisor, value=-rate)
+    gradient.zero_()

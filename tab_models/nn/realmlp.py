@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from tab_models.nn.inputs import RobustInputs
-from tab_models.nn.network import Group, Network, Rates, uniform
+from tab_models.nn.network import Group, Network, Rates, Rows, uniform
 from tab_models.nn.operations import Dropout, activate, waves
+from tab_models.nn.realmlp_gradient import write_gradient
 
 _N_FREQUENCIES, _NUMBER_WIDTH, _CATEGORY_WIDTH = 16, 4, 8
 _N_BIAS_ROWS = 5
@@ -19,12 +20,13 @@ _MAX_START_ROWS = 10_000  # enough to set the first weights
 class NumberEmbedding(nn.Module):
     """Four values for each number, from periodic features with learned frequencies.
 
-    `pbld` has learned phases and keeps the number itself. `pl` has a cosine and a sine of each, and `plr` adds a ReLU.
+    `pl` has a cosine and a sine of each, and `plr` adds a ReLU. `pbld` has learned phases, and gives only three values:
+    its fourth is the number itself.
     """
 
     def __init__(self, kind: str, n_columns: int, sigma: float, generator: torch.Generator) -> None:
         super().__init__()
-        self._kind, is_pbld = kind, kind == "pbld"
+        self.kind, is_pbld = kind, kind == "pbld"
         shape = n_columns, _N_FREQUENCIES if is_pbld else _N_FREQUENCIES // 2
         self.frequencies = nn.Parameter(sigma * torch.randn(shape, generator=generator))
         self.phases = nn.Parameter(uniform(math.pi, *shape, generator=generator)) if is_pbld else None
@@ -32,16 +34,16 @@ class NumberEmbedding(nn.Module):
         self.weight = nn.Parameter(uniform(bound, n_columns, width, _N_FREQUENCIES, generator=generator))
         self.bias = nn.Parameter(uniform(bound, n_columns, width, 1, generator=generator))
 
+    def in_turns(self) -> tuple[Tensor, Tensor]:
+        """Return the frequency and phase of each cosine."""
+        if self.phases is not None:
+            return self.frequencies, self.phases / (2 * math.pi)
+        zeros = torch.zeros_like(self.frequencies)
+        return self.frequencies.repeat(1, 2), torch.cat([zeros, zeros - 1 / 4], dim=1)
+
     def forward(self, numbers: Tensor) -> Tensor:
-        if self.phases is None:
-            frequencies, zeros = self.frequencies.repeat(1, 2), torch.zeros_like(self.frequencies)
-            periodic = waves(numbers.T, frequencies, torch.cat([zeros, zeros - 1 / 4], dim=1))
-        else:
-            periodic = waves(numbers.T, self.frequencies, self.phases / (2 * math.pi))
-        embedded = torch.baddbmm(self.bias, self.weight, periodic).flatten(0, 1).T
-        if self._kind == "pbld":
-            return torch.cat([numbers, embedded], dim=1)
-        return embedded.relu() if self._kind == "plr" else embedded
+        embedded = torch.baddbmm(self.bias, self.weight, waves(numbers.T, *self.in_turns())).flatten(0, 1).T
+        return embedded.relu() if self.kind == "plr" else embedded
 
 
 class Layer(nn.Module):
@@ -80,11 +82,12 @@ class RealMLP(Network):
         generator: torch.Generator,
     ) -> None:
         super().__init__()
-        self._params, self.label_smoothing = params, params["ls_eps"]
-        self._n_numbers = 0 if params["num_emb_type"] == "none" else inputs.n_numbers
+        self._params, self.act, self.label_smoothing = params, params["act"], params["ls_eps"]
+        self.n_numbers = 0 if params["num_emb_type"] == "none" else inputs.n_numbers
+        self.first_kept = 0 if params["num_emb_type"] == "pbld" else self.n_numbers  # of the inputs that pass unchanged
         self.numbers = None
-        if self._n_numbers:
-            self.numbers = NumberEmbedding(params["num_emb_type"], self._n_numbers, params["plr_sigma"], generator)
+        if self.n_numbers:
+            self.numbers = NumberEmbedding(params["num_emb_type"], self.n_numbers, params["plr_sigma"], generator)
         sizes = inputs.embedded_sizes
         self.categories = nn.Parameter(torch.randn(sum(sizes), _CATEGORY_WIDTH, generator=generator))
         self.first_codes = nn.Buffer(torch.tensor([0, *sizes]).cumsum(0)[:-1])
@@ -96,6 +99,7 @@ class RealMLP(Network):
         params, widths = self._params, list(self._params["hidden_sizes"])
         self.scale = nn.Parameter(torch.ones(x.shape[1])) if params["add_front_scale"] else None
         self.mixes = nn.ParameterList([torch.ones(width) for width in widths] if params["use_parametric_act"] else [])
+        self.mixes_by_layer = list(self.mixes) or [None] * len(widths)
         self.layers = nn.ModuleList()
         for width in widths:
             if params["init"] == "data":
@@ -105,27 +109,30 @@ class RealMLP(Network):
                     torch.randn(x.shape[1], width, generator=generator), torch.randn(width, generator=generator)
                 )
             self.layers.append(layer)
-            x = activate(params["act"], layer(x))
+            x = activate(self.act, layer(x))
         if params["init"] == "data":
             self.head = Layer.fitted_to(x, n_outputs, generator)
         else:
             self.head = Layer(torch.zeros(x.shape[1], n_outputs), torch.zeros(n_outputs))
 
     def _embed(self, values: Tensor, codes: Tensor) -> Tensor:
-        parts = [values[:, self._n_numbers :]]
-        if self.numbers:
-            parts.append(self.numbers(values[:, : self._n_numbers]))
-        if codes.shape[1]:
-            parts.append(nn.functional.embedding(codes + self.first_codes, self.categories).flatten(1))
-        return torch.cat(parts, dim=1)
+        categories = nn.functional.embedding(codes + self.first_codes, self.categories).flatten(1)
+        numbers = [self.numbers(values[:, : self.n_numbers])] if self.numbers else []
+        return torch.cat([categories, *numbers, values[:, self.first_kept :]], dim=1)
 
     def forward(self, values: Tensor, codes: Tensor, dropout: Dropout | None = None) -> Tensor:
         x = self._embed(values[0], codes[0])
         if self.scale is not None:
             x = x * self.scale
-        for i, layer in enumerate(self.layers):
-            x = activate(self._params["act"], layer(x), self.mixes[i] if self.mixes else None, dropout)
+        for layer, mix in zip(self.layers, self.mixes_by_layer, strict=True):
+            x = activate(self.act, layer(x), mix, dropout)
         return self.head(x)[None]
+
+    def find_gradient(self, rows: Rows, batch: Tensor, dropout: Dropout) -> None:
+        if not batch.is_cpu:
+            return super().find_gradient(rows, batch, dropout)
+        values, codes, y = (part.numpy()[batch.numpy()[0]] for part in rows)
+        return write_gradient(self, values, codes, y, dropout)
 
     def groups(self) -> list[Group]:
         layers = [module for module in self.modules() if isinstance(module, Layer)]

@@ -8,20 +8,22 @@ from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
-from torch.nn import functional
 
 from tab_models.alg_interfaces.alg_interfaces import FitContext
 from tab_models.alg_interfaces.scratch import scratch_path
 from tab_models.data.data import DictDataset
 from tab_models.metrics import score
+from tab_models.nn import kernels
 from tab_models.nn.checkpoints import Checkpoints
 from tab_models.nn.inputs import Inputs
 from tab_models.nn.network import Network
 from tab_models.nn.operations import Dropout
 from tab_models.nn.optimizer import FlatAdam
 
-_ROWS_AT_ONCE = {"cpu": 1024, "cuda": 65536}  # of all members together; on a CPU, few enough for its cache
+_LIBRARIES = ThreadpoolController()
+kernels.load_all()  # a job imports this before its clock starts, so compiling is charged to no fit
 
 
 class FittedNetwork:
@@ -29,8 +31,7 @@ class FittedNetwork:
 
     def __init__(self, network: Network, inputs: Inputs, train: DictDataset, clamps: bool, ctx: FitContext) -> None:
         self.network, self._inputs, self._threads = network.to(ctx.device), inputs, ctx.threads
-        self.device, self.rows_at_once = ctx.device, max(1, _ROWS_AT_ONCE[ctx.device] // network.n_members)
-        self.is_classifier, y = bool(train.get_n_classes()), train.y.astype(np.float64)
+        self.device, self.is_classifier, y = ctx.device, bool(train.get_n_classes()), train.y.astype(np.float64)
         self._mean, self._std = y.mean(), y.std() or 1.0
         self._range = (y.min(), y.max()) if clamps else (-np.inf, np.inf)
         self.fit_params: dict[str, Any] = {}
@@ -50,8 +51,8 @@ class FittedNetwork:
 
     @torch.no_grad()
     def outputs(self, values: Tensor, codes: Tensor) -> np.ndarray:
-        parts = []
-        for own in zip(values.split(self.rows_at_once), codes.split(self.rows_at_once), strict=True):
+        parts, n_rows = [], self.network.rows_at_once(values.device)
+        for own in zip(values.split(n_rows), codes.split(n_rows), strict=True):
             outputs = self.network(own[0][None], own[1][None])
             parts.append(outputs.log_softmax(-1).logsumexp(0) if self.is_classifier else outputs.mean(0))
         joined = torch.cat(parts).cpu().numpy()
@@ -91,7 +92,8 @@ class Training:
             if is_whole and (checkpoints.is_due() or (checkpoints.exists and self._is_over())):
                 checkpoints.save(self._state())
         self._optimizer.weights.copy_(self._best)
-        self._network.zero_grad()
+        for parameter in self._network.parameters():  # as views, they would keep all of the optimiser's memory
+            parameter.data, parameter.grad = parameter.detach().clone(), None
         model.fit_params = {"stop_epoch": self._best_epoch, "curve": self._errors if val else []}
 
     def _is_over(self) -> bool:
@@ -106,22 +108,13 @@ class Training:
         for i, batch in enumerate(torch.stack(orders).split(self._batch_size, dim=1)[: self._n_steps]):
             step = epoch * self._n_steps + i
             rates = network.rates(step / (self._n_epochs * self._n_steps))
-            for rows in batch.split(self._model.rows_at_once, dim=1):
-                own_values, own_codes, own_y = (part.index_select(0, rows.flatten()) for part in self._rows)
-                inputs = own_values.unflatten(0, rows.shape), own_codes.unflatten(0, rows.shape)
-                outputs = network(*inputs, Dropout(rates.dropout, generator))
-                (self._summed_loss(outputs.flatten(0, 1), own_y) / batch.numel()).backward()
+            network.find_gradient(self._rows, batch, Dropout(rates.dropout, generator))
             self._optimizer.step(step + 1, rates)
             # Validating and predicting all rows take about as long as one more epoch.
             is_last = step + 1 == self._n_steps * self._last_epoch
             if not is_last and self._ctx.is_out_of_time((time.perf_counter() - start) / (i + 1) * (self._n_steps + 1)):
                 return False
         return True
-
-    def _summed_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        if self._model.is_classifier:
-            return functional.cross_entropy(outputs, y, reduction="sum", label_smoothing=self._network.label_smoothing)
-        return functional.mse_loss(outputs, y, reduction="sum")
 
     def _end_epoch(self, error: float, is_judged: bool) -> None:
         least = self._errors[self._best_epoch - 1] if self._best_epoch else math.inf
@@ -156,7 +149,8 @@ def torch_settings(threads: int) -> Iterator[None]:
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     try:
-        yield
+        with _LIBRARIES.limit(limits=threads, user_api="blas"):
+            yield
     finally:
         torch.set_num_threads(n_threads)
         torch.set_flush_denormal(flushed)

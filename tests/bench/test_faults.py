@@ -123,7 +123,7 @@ def test_a_read_only_store_can_be_read_and_stops_a_run_with_one_message(bench):
 
 def test_a_run_writes_only_to_the_store_and_the_temporary_folder(bench):
     bench.add()
-    spec(bench, 1, mine="from tab_models.nn import operations")  # which compiles kernels
+    spec(bench, 1, mine="from tab_models.nn import training")  # which compiles kernels
     (temporary := bench.folder / "tmp").mkdir()
     before = {name for name in snapshot(bench.folder) if not name.startswith("store")}
     env = {"HOME": str(bench.folder / "home"), "TMPDIR": str(temporary)}

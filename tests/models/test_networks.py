@@ -12,9 +12,11 @@ from tab_bench.run.results import ResultManager
 from tab_bench.run.task_execution import Limits, RunConfig
 from tab_models.data.data import DictDataset, TensorInfo
 from tab_models.nn.inputs import RobustInputs
-from tab_models.nn.network import Group, Rates
-from tab_models.nn.operations import ACTIVATIONS, Dropout, activate, activate_in_torch, waves, waves_in_torch
-from tab_models.nn.optimizer import FlatAdam
+from tab_models.nn.kernels import KERNELS
+from tab_models.nn.network import Group, Network, Rates
+from tab_models.nn.operations import ACTIVATIONS, Dropout, activate, activate_in_torch, waves
+from tab_models.nn.optimizer import FlatAdam, step_in_torch
+from tab_models.registry import BUILTIN_MODELS
 
 SMALL = {
     "realmlp": {"n_epochs": 40, "hidden_sizes": [32, 32], "batch_size": 32},
@@ -149,11 +151,34 @@ def test_compiled_activations_and_their_gradients_equal_torchs(name, is_mixed):
     assert_same_with_gradients(ours, mask * activate_in_torch(name, x, mix, None), [x, mix][: 1 + is_mixed])
 
 
-def test_compiled_waves_and_their_gradients_equal_torchs():
-    generator = torch.Generator().manual_seed(0)
-    x = torch.randn(3, 41, generator=generator)
-    learned = [torch.randn(3, 5, generator=generator).requires_grad_() for _ in range(2)]
-    assert_same_with_gradients(waves(x, *learned), waves_in_torch(x, *learned), learned)
+def test_compiled_waves_equal_torchs():
+    x, frequencies, phases = torch.randn(3, 3, 41, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(torch.no_grad()(waves)(x, frequencies, phases), waves(x, frequencies, phases))
+
+
+@pytest.mark.parametrize("task_type", ["classification", "regression"])
+@pytest.mark.parametrize(
+    ("name", "embedding"), [("realmlp", "pbld"), ("realmlp", "pl"), ("realmlp", "plr"), ("realmlp-s", "none")]
+)
+def test_realmlps_gradient_on_a_cpu_equals_autograds(name, embedding, task_type):
+    rng, is_class, model = np.random.default_rng(0), task_type == "classification", BUILTIN_MODELS[name]({})
+    y = rng.integers(3, size=60) if is_class else rng.normal(size=(60, 1)).astype(np.float32)
+    infos = {"x_cont": TensorInfo([3]), "x_cat": TensorInfo(cat_sizes=[4, 12, 20])}
+    ds = DictDataset(
+        {"x_cont": rng.normal(size=(60, 3)), "x_cat": rng.integers([4, 12, 20], size=(60, 3)), "y": y},
+        infos | {"y": TensorInfo(cat_sizes=[3]) if is_class else TensorInfo([1])},
+    )
+    params = {**model.presets[task_type], "hidden_sizes": [19, 7], "num_emb_type": embedding}
+    network, inputs = model.build(params, ds, generator := torch.Generator().manual_seed(0))
+    weights = FlatAdam(network.groups(), network.betas).weights
+    weights += 0.2 * torch.randn(len(weights), generator=generator)
+    rows, found = (*map(torch.from_numpy, inputs(ds)), torch.from_numpy(y)), []
+    for way in (type(network), Network):
+        network.zero_grad(set_to_none=False)
+        way.find_gradient(network, rows, torch.arange(9, 50)[None], Dropout(0.2, generator.manual_seed(1)))
+        found.append({name: own.grad.clone() for name, own in network.named_parameters() if own.numel()})
+    assert all(gradient.any() for gradient in found[0].values())
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("function", [activate, activate_in_torch])
@@ -174,6 +199,15 @@ def test_the_optimiser_is_adamw_with_the_factor_in_its_decay_too():
         (ours.exp().sum() + theirs.exp().sum()).backward()
         flat.step(step, Rates(0.01, 0.02)), reference.step()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_the_compiled_optimiser_equals_the_one_for_gpus():
+    rng = np.random.default_rng(0)
+    state, *rest = (rng.random(shape, np.float32) for shape in ((4, 99), 3, (3, 2)))
+    rest.insert(0, np.array([0, 40, 99]))
+    step_in_torch(theirs := torch.tensor(state), *rest)
+    KERNELS.call("adam.step", state, *rest)
+    torch.testing.assert_close(torch.from_numpy(state), theirs)
 
 
 def test_realmlps_inputs_follow_the_recipe():

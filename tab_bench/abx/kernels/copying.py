@@ -1,11 +1,9 @@
 """Checking frames, and copying those that are needed into the layout of the other kernels, in one pass."""
 
-import math
-
 import numpy as np
 
 from tab_bench.abx.kernels.layout import SKIP
-from tab_models.compiled.compiler import kernel, reassociating
+from tab_models.compiled.compiler import kernel, reassociating, square_root
 
 
 @kernel
@@ -19,7 +17,7 @@ def copy_frames(raw: np.ndarray, targets: np.ndarray, normalise: int, out: np.nd
             if not square < limit:
                 return i
             if targets[i] >= 0:
-                scale, row = 1 / math.sqrt(square) if normalise and square > 0 else 1.0, out[targets[i]]
+                scale, row = 1 / square_root(square) if normalise and square > 0 else 1.0, out[targets[i]]
                 for k in range(len(frame)):
                     row[k] = frame[k] * scale
                 for k in range(len(frame), len(row)):
