@@ -42,7 +42,7 @@ MODELS = {
     "lgbm": Rival("LGBM", "LGBM_TD", 3, 1400),
     "xgb": Rival("XGB", "XGB_TD", 3, 1400),
     "catboost": Rival("CatBoost", "CB_TD", 3, 1400),
-    "realmlp": Rival("NN", "RealMLP_TD", 3, 1400),
+    "realmlp": Rival("NN", "RealMLP_TD", 6, 1400),
     "realmlp-s": Rival("NN", "RealMLP_TD_S", 3, 1400),
     "tabm": Rival("TabM", "TABM_D", 2, 680),
 }
