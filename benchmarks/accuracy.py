@@ -55,7 +55,8 @@ def import_sets(paths: Paths) -> None:
             chosen = [task for task in tasks if task.task_info.task_desc.task_name in names]
             for task in chosen:
                 x = task.ds.x_cont
-                task.ds.tensors["x_cont"] = np.where(np.isnan(x), np.nan_to_num(np.nanmedian(x, axis=0)), x)
+                medians = np.ma.median(np.ma.masked_invalid(x), axis=0).filled(0)
+                task.ds.tensors["x_cont"] = np.where(np.isnan(x), medians, x).astype(x.dtype)
                 task.save(paths)
             TaskCollection(kind, [task.task_info.task_desc for task in chosen]).save(paths)
 

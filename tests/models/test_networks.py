@@ -134,12 +134,6 @@ def test_bad_parameters_are_refused(bench, wrapper, message):
         bench.manager("a", wrapper)
 
 
-def assert_same_with_gradients(ours, theirs, inputs):
-    weights = torch.rand(ours.shape, generator=torch.Generator().manual_seed(1))
-    gradients = [torch.autograd.grad(own, inputs, weights) for own in (ours, theirs)]
-    torch.testing.assert_close((ours, gradients[0]), (theirs, gradients[1]), rtol=1e-4, atol=1e-4)
-
-
 @pytest.mark.parametrize("name", ACTIVATIONS)
 @pytest.mark.parametrize("is_mixed", [False, True])
 def test_compiled_activations_and_their_gradients_equal_torchs(name, is_mixed):
@@ -148,7 +142,9 @@ def test_compiled_activations_and_their_gradients_equal_torchs(name, is_mixed):
     mix = torch.rand(37, generator=generator).requires_grad_() if is_mixed else None
     mask = activate("relu", torch.ones(x.shape), None, Dropout(0.3, generator.manual_seed(1)))
     ours = activate(name, x, mix, Dropout(0.3, generator.manual_seed(1)))
-    assert_same_with_gradients(ours, mask * activate_in_torch(name, x, mix, None), [x, mix][: 1 + is_mixed])
+    theirs, weights = mask * activate_in_torch(name, x, mix, None), torch.rand(x.shape, generator=generator)
+    gradients = [torch.autograd.grad(own, [x, mix][: 1 + is_mixed], weights) for own in (ours, theirs)]
+    torch.testing.assert_close((ours, gradients[0]), (theirs, gradients[1]), rtol=1e-4, atol=1e-4)
 
 
 def test_compiled_waves_equal_torchs():
