@@ -55,8 +55,8 @@ def import_sets(paths: Paths) -> None:
             chosen = [task for task in tasks if task.task_info.task_desc.task_name in names]
             for task in chosen:
                 x = task.ds.x_cont
-                medians = np.ma.median(np.ma.masked_invalid(x), axis=0).filled(0)
-                task.ds.tensors["x_cont"] = np.where(np.isnan(x), medians, x).astype(x.dtype)
+                medians = np.nanmedian(np.where(np.isnan(x).all(axis=0), 0, x), axis=0)
+                task.ds.tensors["x_cont"] = np.where(np.isnan(x), medians, x)
                 task.save(paths)
             TaskCollection(kind, [task.task_info.task_desc for task in chosen]).save(paths)
 

@@ -1,6 +1,5 @@
 """What this process may use of the machine: the least that its affinity, its control groups and Slurm allow."""
 
-import itertools
 import os
 import resource
 from collections.abc import Iterator
@@ -25,20 +24,6 @@ def usable_memory(root: str = "/") -> int:
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
     limits += [_variable("SLURM_MEM_PER_NODE") << 20, _variable("SLURM_MEM_PER_CPU") * _slurm_cores() << 20]
     return min(limit for limit in limits if limit > 0)
-
-
-def visible_gpus() -> tuple[str, ...]:
-    """Return each device as `CUDA_VISIBLE_DEVICES` names it."""
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if listed is None and "SLURM_JOB_ID" not in os.environ:  # Slurm sets it for a job that asked for GPUs
-        import subprocess
-
-        with suppress(OSError, subprocess.SubprocessError):
-            query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-            listed = ",".join(subprocess.check_output(query, text=True, stderr=subprocess.DEVNULL, timeout=30).split())
-    names = (name.strip() for name in (listed or "").split(","))
-    # CUDA stops at the first entry that is no device, such as -1.
-    return tuple(dict.fromkeys(itertools.takewhile(lambda n: n.isdecimal() or n.startswith(("GPU-", "MIG-")), names)))
 
 
 def _slurm_cores() -> int:

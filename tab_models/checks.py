@@ -39,6 +39,8 @@ def check_alg(model: Any, params: Mapping[str, Any] | None = None, *, input: str
     made.check({trial.train.task_type for trial in trials.values()})
     for kind, trial in trials.items():
         for name, check in _CHECKS.items():
+            if check is _logits and not trial.n_classes:
+                continue
             try:
                 check(trial)
                 passed.append(f"{name} ({kind})")
@@ -77,11 +79,14 @@ class _Trial:
         with global_seed(ctx.seed):
             return self.model.fit(_copy(train), val and _copy(val), ctx)
 
-    def predict(self, fitted: Fitted, x: DictDataset) -> np.ndarray:
-        """Return probabilities, or values in units of the target's spread."""
+    def outputs(self, fitted: Fitted, x: DictDataset) -> np.ndarray:
         x = _copy(x).without_labels()
         x.x_cont.flags.writeable = x.x_cat.flags.writeable = False  # as a task's mapped files are
-        outputs = checked_predictions(fitted.predict(x), len(x), self.n_classes or 1)
+        return checked_predictions(fitted.predict(x), len(x), self.n_classes or 1)
+
+    def predict(self, fitted: Fitted, x: DictDataset) -> np.ndarray:
+        """Return probabilities, or values in units of the target's spread."""
+        outputs = self.outputs(fitted, x)
         return softmax(outputs) if self.n_classes else outputs / self.train.y.std()
 
 
@@ -99,6 +104,12 @@ def _with_gaps(ds: DictDataset) -> DictDataset:
 def _shape(trial: _Trial) -> None:
     trial.fitted = trial.fit(trial.train, trial.val)
     trial.predictions = trial.predict(trial.fitted, trial.test)
+
+
+def _logits(trial: _Trial) -> None:
+    outputs = trial.outputs(trial.fitted, trial.test)
+    if outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=1e-3):
+        raise _FaultError("it predicts probabilities. Return logits, such as their logarithms.")
 
 
 def _order(trial: _Trial) -> None:
@@ -155,6 +166,7 @@ def _refit(trial: _Trial) -> None:
 
 _CHECKS: dict[str, Callable[[_Trial], None]] = {
     "shape": _shape,
+    "logits": _logits,
     "class order or scale": _order,
     "seed": _seed,
     "independent rows": _independence,

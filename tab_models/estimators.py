@@ -1,6 +1,7 @@
 """Any built-in model as a scikit-learn estimator, so that the winner of a benchmark can be used."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,16 +10,19 @@ from sklearn.utils import check_array, check_consistent_length, check_random_sta
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tab_models.alg_interfaces.alg_interfaces import FitContext, Fitted, checked_predictions, global_seed
-from tab_models.alg_interfaces.builtin import Constant
+from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, Fitted, checked_predictions, global_seed
+from tab_models.alg_interfaces.builtin import Constant, require_gpu_support
 from tab_models.data.data import DictDataset
 from tab_models.data.frames import FrameEncoder, as_frame
+from tab_models.data.schema import Level, Names
 from tab_models.errors import InputError
-from tab_models.metrics import task_type_of
+from tab_models.gpus import visible_gpus
+from tab_models.metrics import check_metric, task_type_of
 from tab_models.metrics.classification import softmax
 from tab_models.registry import make_model
 
 _HOLDOUT_PARTS = 5
+_MAX_MEAN_IN_STDS = 1000  # models get float32 targets, which would lose the differences between larger ones
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -42,18 +46,15 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.model, self.params, self.n_folds, self.val_metric = model, params, n_folds, val_metric
         self.device, self.n_jobs, self.random_state = device, n_jobs, random_state
 
-    def _fit(self, x: Any, y: np.ndarray, n_classes: int) -> None:
+    def _fit(self, x: Any, y: np.ndarray, labels: list[Level]) -> None:
         from joblib import effective_n_jobs
 
-        self._encoder, self._n_classes = FrameEncoder(x), n_classes
-        ds, model = self._encoder(x, n_classes, y), make_model(self.model, self.params or {})
-        metric = self.val_metric or ("class_error" if n_classes else "rmse")
-        if task_type_of(metric) != ds.task_type or not model.accepts(ds.task_type):
-            raise InputError(f"the model, or its val_metric {metric!r}, is not for {ds.task_type}.")
-        if self.device not in ("cpu", "cuda") or not (isinstance(self.n_folds, int | np.integer) and self.n_folds > 0):
-            raise InputError(f"expected cpu or cuda, and at least 1 fold, got {self.device!r} and {self.n_folds!r}.")
-        model.check([ds.task_type])
-        model = Constant() if n_classes == 1 else model
+        self._encoder, self._n_classes = FrameEncoder(x), len(labels)
+        ds, model = self._encoder(x, len(labels), y), make_model(self.model, self.params or {})
+        ds.names = replace(Names.numbered(ds.tensor_infos), labels=labels)  # a class_weight goes by them
+        metric = self.val_metric or ("class_error" if labels else "rmse")
+        self._check_options(model, metric, ds.task_type)
+        model = Constant() if len(labels) == 1 else model
         rng = check_random_state(self.random_state)
         self.models_: list[Fitted] = []
         for is_val in self._validation_rows(ds, rng) if model.uses_validation else [np.zeros(len(ds), bool)]:
@@ -62,6 +63,22 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             val = ds.take(np.flatnonzero(is_val)) if is_val.any() else None
             with global_seed(seed):
                 self.models_.append(model.fit(ds.take(np.flatnonzero(~is_val)), val, ctx))
+
+    def _check_options(self, model: AlgInterface, metric: str, task_type: str) -> None:
+        check_metric(metric)
+        if task_type_of(metric) != task_type:
+            raise InputError(f"the val_metric {metric!r} is not for {task_type}.")
+        if not model.accepts(task_type):
+            raise InputError(f"the model cannot do {task_type}.")
+        if not (isinstance(self.n_folds, int | np.integer) and self.n_folds > 0):
+            raise InputError(f"n_folds must be a whole number of at least 1, got {self.n_folds!r}.")
+        if self.device not in ("cpu", "cuda"):
+            raise InputError(f"device must be cpu or cuda, not {self.device!r}.")
+        if self.device == "cuda":
+            require_gpu_support(model)
+            if not visible_gpus():
+                raise InputError("device is cuda, but this machine shows no GPU.")
+        model.check([task_type])
 
     def _validation_rows(self, ds: DictDataset, rng: np.random.RandomState) -> list[np.ndarray]:
         """Return a mask for each fold. They are stratified, and leave each class in the training rows."""
@@ -99,7 +116,7 @@ class TabClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         check_consistent_length(frame, y)
         check_classification_targets(y)
         self.classes_, numbers = np.unique(y, return_inverse=True)
-        self._fit(frame, numbers, len(self.classes_))
+        self._fit(frame, numbers, self.classes_.tolist())
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -122,8 +139,9 @@ class TabRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         frame = self._checked_x(X, y, reset=True)
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
         check_consistent_length(frame, y)
-        self._fit(frame, y, 0)
+        self._offset = y.mean() if abs(y.mean()) > _MAX_MEAN_IN_STDS * y.std() else 0.0
+        self._fit(frame, y - self._offset, [])
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._outputs(X).mean(axis=0)[:, 0]
+        return self._outputs(X).mean(axis=0)[:, 0] + self._offset

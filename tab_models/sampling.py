@@ -32,6 +32,7 @@ def draw(space: Mapping[str, Any], seed: int, step: int) -> dict[str, Any]:
     values = {}
     for name, entry in space.items():
         rng = np.random.default_rng([seed, step, zlib.crc32(str(name).encode())])
+        entry = entry.tolist() if isinstance(entry, np.ndarray) else entry
         try:
             values[name] = _value({"choice": entry} if isinstance(entry, list | range) else entry, rng, is_top=True)
         except InputError as error:
@@ -60,7 +61,7 @@ def _choice(values: Any, weights: Any, rng: np.random.Generator) -> Any:
     weights = [1] * len(values) if weights is None else weights
     is_list = isinstance(weights, list | tuple) and len(weights) == len(values)
     if not (is_list and all(_is_number(w) and w >= 0 for w in weights) and sum(weights) > 0):
-        raise InputError(f"weights must be {len(values)} numbers of at least 0, got {weights!r}.")
+        raise InputError(f"weights must be {len(values)} numbers of at least 0 and not all 0, got {weights!r}.")
     return values[np.searchsorted(np.cumsum(weights), rng.random() * sum(weights), "right")]
 
 

@@ -1,10 +1,14 @@
 import os
+import signal
 
 import pytest
 from helpers import REFERENCE_STORE, Bench, writable_copy
 from hypothesis import settings
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and OpenMP threads that share cores crawl
+signal.signal(
+    signal.SIGINT, signal.default_int_handler
+)  # a shell's background job ignores it, and so would its children
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")

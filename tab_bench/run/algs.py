@@ -24,7 +24,7 @@ from tab_bench.run.kinds.combining import Combining
 from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.run.origin import algorithm_fingerprint
 from tab_bench.run.sources import Sources
-from tab_models.alg_interfaces.builtin import BuiltinModel
+from tab_models.alg_interfaces.builtin import require_gpu_support
 from tab_models.alg_interfaces.embedding import only_transforms
 from tab_models.alg_interfaces.estimator_interface import INPUTS
 from tab_models.alg_interfaces.estimator_parts import declared_params, parts
@@ -175,8 +175,8 @@ def _resolved(wrapper: AlgWrapper) -> tuple[JobKind, Description, int]:
     if not isinstance(given := wrapper.model, Representation):
         if not only_transforms(made := instantiate(given, wrapper.params)):
             model = as_model(made, wrapper.input)
-            if wrapper.device == "cuda" and isinstance(model, BuiltinModel) and not model.can_use_gpu:
-                raise InputError("this model runs on the CPU only. The networks, xgb and catboost can use a GPU.")
+            if wrapper.device == "cuda":
+                require_gpu_support(model)
             on_gpu = _device(wrapper.device) == "cuda" if wrapper.device else _asks_for_gpu(made, wrapper.params)
             return Fitting(model, on_gpu), Description(model, wrapper.params), model.version
         given = Representation(transformer=made)

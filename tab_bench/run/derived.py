@@ -78,7 +78,8 @@ def with_members(models: Mapping[str, Any], chosen: Iterable[str], stored: Itera
     try:
         return list(sorter.static_order())
     except CycleError as error:
-        raise InputError(f"these are members of each other: {', '.join(dict.fromkeys(error.args[1]))}.") from None
+        cycle = ", ".join(dict.fromkeys(error.args[1]))
+        raise InputError(f"these are members of each other, by name or through a glob: {cycle}.") from None
 
 
 def _natural(name: str) -> list[str]:

@@ -71,7 +71,9 @@ class TabBenchJobManager:
             algorithm = Algorithm.resolve(wrapper)
             if isinstance(kind := algorithm.kind, Combining):
                 members = kind.rule.members_among(candidates(self._plans, list_algs(self.paths)), alg_name)
-                algorithm = replace(algorithm, kind=Combining(kind.rule, tuple(members)))
+                left_out = [self._plans[name].left_out if name in self._plans else set() for name in members]
+                declined = frozenset(set.intersection(*left_out))
+                algorithm = replace(algorithm, kind=Combining(kind.rule, tuple(members), declined))
             infos = algorithm.kind.usable_tasks(self.paths, alg_name, given, run_config)
             wanted = self._wanted_of(algorithm, infos, run_config)
         if changed := algorithm.sources.unlike_file:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tab_bench.data.paths import PREDICTION_FILES
 from tab_bench.errors import InputError
 from tab_bench.fileio.packed import canonical
-from tab_bench.run.derived import Ensemble, Select
+from tab_bench.run.derived import Select
 from tab_bench.run.failures import failure_path
 from tab_bench.run.index import ResultIndex
 from tab_bench.run.jobs import Job, Recipe
@@ -37,13 +37,16 @@ class Members:
             if job or self._stored(member):
                 if changes := self._protocol_changes(member, recipe):
                     raise InputError(f"its member {name} has another protocol on {where} ({', '.join(changes)}).")
-                if isinstance(recipe.kind.rule, Ensemble) and not self._keeps_predictions(member):
+                is_select, metric = isinstance(recipe.kind.rule, Select), recipe.config.val_metric_for(recipe.info)
+                if not ((is_select and self._has_metric(member, metric)) or self._keeps_predictions(member)):
                     raise InputError(
-                        f"its member {name} keeps no predictions for {where}. Run that with save_y_pred (and --rerun)."
+                        f"its member {name} keeps {f'no {metric} and ' * is_select}no predictions for {where}. "
+                        "Run that with save_y_pred (and --rerun)."
                     )
             elif not (self.declines(member) or failure_path(self.index.paths, member).exists()):
                 raise InputError(
-                    f"its member {name} has no result for {where}. Run that first, or choose fewer splits."
+                    f"its member {name} has no result for {where}. "
+                    "Run that first, or choose the folds and splits that it has."
                 )
 
     def _protocol_changes(self, member: ResultKey, recipe: Recipe) -> list[str]:
@@ -61,14 +64,25 @@ class Members:
     def _stored(self, key: ResultKey) -> StoredResult | None:
         return self.index.usable(key.series).get(key.split)
 
+    def _has_metric(self, key: ResultKey, metric: str) -> bool:
+        if job := self.job_for(key):
+            if sources := _copied_from(job):
+                return all(self._has_metric(source, metric) for source in sources)
+            return metric in job.recipe.config.metrics_for(job.recipe.info)
+        return not (result := self._stored(key)) or any(value_key[4] == metric for value_key in result.layout)
+
     def _keeps_predictions(self, key: ResultKey) -> bool:
         if job := self.job_for(key):
-            is_copy = isinstance(job.recipe.kind, Combining) and isinstance(job.recipe.kind.rule, Select)
-            sources = job.recipe.kind.inputs(key) if is_copy else []
-            return job.recipe.config.save_y_pred and all(map(self._keeps_predictions, sources))
+            return job.recipe.config.save_y_pred and all(map(self._keeps_predictions, _copied_from(job)))
         folder = key.folder(self.index.paths)
         return (
             not self._stored(key)
             or (folder / PREDICTION_FILES["cv"]).exists()
             or read_predictions(folder, "cv") is not None
         )
+
+
+def _copied_from(job: Job) -> list[ResultKey]:
+    """A selection has only what the member has that it picks."""
+    kind = job.recipe.kind
+    return kind.inputs(job.key) if isinstance(kind, Combining) and isinstance(kind.rule, Select) else []

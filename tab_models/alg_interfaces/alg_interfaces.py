@@ -4,7 +4,7 @@ import random
 import sys
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, final
@@ -163,10 +163,12 @@ def global_seed(seed: int) -> Iterator[None]:
     states = random.getstate(), np.random.get_state()
     random.seed(seed)
     np.random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+    torch = sys.modules.get("torch")
     try:
-        yield
+        with torch.random.fork_rng(devices=[]) if torch else nullcontext():
+            if torch:
+                torch.manual_seed(seed)
+            yield
     finally:
         random.setstate(states[0])
         np.random.set_state(states[1])

@@ -41,6 +41,11 @@ class BuiltinModel(AlgInterface):
         raise NotImplementedError
 
 
+def require_gpu_support(model: AlgInterface) -> None:
+    if isinstance(model, BuiltinModel) and not model.can_use_gpu:
+        raise InputError("this model runs on the CPU only. The networks, xgb and catboost can use a GPU.")
+
+
 class Constant(BuiltinModel):
     """Predicts the class frequencies, or the mean, of the training rows."""
 

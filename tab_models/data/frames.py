@@ -13,7 +13,7 @@ from tab_models.data.data import DictDataset, TensorInfo
 class FrameEncoder:
     """Numbers, dates and durations are numeric, and all other columns categorical, as they were at fitting.
 
-    Categories go by value, so 3 is the same one as an int, a float or an object. A new one counts as missing.
+    Categories go by their text, so 3, 3.0 and "3" are the same one. A new one counts as missing.
     """
 
     def __init__(self, x: Any) -> None:
@@ -67,10 +67,14 @@ def _numbers(column: pd.Series) -> np.ndarray:
         return column.to_numpy(np.float32, na_value=np.nan)
 
 
-def _levels(column: pd.Series) -> dict[Any, int]:
-    return {level: code for code, level in enumerate(sorted(column.dropna().unique(), key=str), start=1)}
+def _text(value: Any) -> str:
+    return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
 
 
-def _codes(column: pd.Series, levels: dict[Any, int]) -> np.ndarray:
+def _levels(column: pd.Series) -> dict[str, int]:
+    return {level: code for code, level in enumerate(sorted(set(map(_text, column.dropna().unique()))), start=1)}
+
+
+def _codes(column: pd.Series, levels: dict[str, int]) -> np.ndarray:
     positions, distinct = pd.factorize(column)
-    return np.array([*(levels.get(value, 0) for value in distinct), 0])[positions]
+    return np.array([*(levels.get(_text(value), 0) for value in distinct), 0])[positions]

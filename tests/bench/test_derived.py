@@ -11,6 +11,7 @@ from run_helpers import MODELS, copy_of
 import tab_bench
 from tab_bench import AlgWrapper, Ensemble, Search, Select
 from tab_bench.data.tasks import select_tasks
+from tab_bench.errors import TabBenchWarning
 from tab_bench.eval.verify import verify
 from tab_bench.run.results import ResultManager
 from tab_bench.run.search import steps_of
@@ -92,6 +93,22 @@ def test_test_labels_play_no_part(bench, rule):
     )
 
 
+def test_a_selection_computes_a_metric_that_its_members_have_not_stored(bench):
+    bench.add()
+    algs = "{constant: constant, linear: linear, s: {select: [constant, linear], val_metric: 1-auc_mu}}"
+    bench.write("spec.yaml", f"protocol: {{n_tt_splits: 1, n_cv: 2}}\nalgs: {algs}")
+    assert Spec.read(bench.folder / "spec.yaml").plan(bench.paths).run_jobs(workers=0).failed == []
+    assert other(bench, "s", n_cv=2)["fit_params"]["best_alg_name"] == "linear"
+
+
+def test_a_task_that_no_member_can_do_is_left_out(bench):
+    bench.add(), bench.add("r", "regression")
+    algs = {"bayes": "sklearn.naive_bayes:GaussianNB", "s": Select("bayes"), "e": Ensemble(["s", "bayes"])}
+    with pytest.warns(TabBenchWarning, match="e: left out 1 task of type regression"):
+        tab_bench.benchmark(algs, n_splits=1, store=bench.store, workers=0, progress=False)
+    assert {(alg["done"], alg["failed"]) for alg in bench.json("status")["algs"]} == {(1, 0)}
+
+
 def test_a_failed_member_is_left_out_and_only_all_of_them_block(bench):
     bench.add()
     bench.write("models.py", MODELS)
@@ -114,6 +131,7 @@ def test_a_failed_member_is_left_out_and_only_all_of_them_block(bench):
         ("protocol: {n_tt_splits: 2}\nalgs: {s: {select: bare}, e: {ensemble: s}}", "s keeps no predictions"),
         ("algs: {s: {select: bare}}", "no result for split 2"),
         ("protocol: {n_tt_splits: 2, train_fraction: 0.5}\nalgs: {s: {select: bare}}", "another protocol"),
+        ("protocol: {n_tt_splits: 2}\nalgs: {s: {select: bare, val_metric: 1-auc_mu}}", "no 1-auc_mu and no pred"),
         ("algs: {s: {select: bear}}", "nearest is 'bare'"),
         ("algs: {s: {select: e}, e: {ensemble: s}}", "members of each other"),
         ("algs: {s: {select: bare, model: rf}}", "does not go with select"),
@@ -140,6 +158,8 @@ def test_draws_follow_their_distributions_and_given_params_win():
     assert (np.mean(a < 0.01), np.mean(b == 3), np.mean(c == 0)) == pytest.approx((1 / 2, 1 / 3, 3 / 4), abs=0.03)
     fewer = steps_of("s", AlgWrapper(Search("m:M", 1, space={"b": space["b"]})))
     assert fewer["s_step-0"].params == {"b": b[0]}
+    from_array = steps_of("s", AlgWrapper(Search("m:M", 20, space={"a": np.logspace(0, 1, 2)})))
+    assert {step.params["a"] for step in from_array.values()} == {1, 10}
     params = steps_of("s", AlgWrapper(Search("xgb", 1), {"learning_rate": 0.5}))["s_step-0"].params
     assert (params["learning_rate"], "eta" in params) == (0.5, False)
 

@@ -129,7 +129,8 @@ def test_a_run_writes_only_to_the_store_and_the_temporary_folder(bench):
     env = {"HOME": str(bench.folder / "home"), "TMPDIR": str(temporary)}
     algs = ["mine", "c=catboost-d", "x=xgb-d", "l=lgbm-d"]
     assert bench.json("run", "spec.yaml", "--algs", *algs, "--workers", "1", env=env)["done"] == 4
-    assert {name for name in snapshot(bench.folder) if not name.startswith("store")} == before
+    kept = ("store", "tmp/tab_bench-kernels")
+    assert {name for name in snapshot(bench.folder) if not name.startswith(kept)} == before
 
 
 def test_a_file_system_without_locks_will_do(bench):

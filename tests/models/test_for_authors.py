@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import table
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.estimator_checks import check_estimator
@@ -13,7 +14,9 @@ from sklearn.utils.estimator_checks import check_estimator
 from tab_bench import check_alg
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface
 from tab_models.checks import AlgCheckError
+from tab_models.errors import InputError
 from tab_models.estimators import TabClassifier, TabRegressor
+from tab_models.metrics.classification import softmax
 from tab_models.registry import BUILTIN_MODELS
 
 NET = {"n_epochs": 12, "hidden_sizes": [16], "batch_size": 64, "lr": 0.3}
@@ -31,11 +34,11 @@ BRIEF = {
 
 @pytest.mark.parametrize("name", BUILTIN_MODELS)
 def test_every_builtin_model_passes_check_alg(name):
-    assert len(check_alg(name, BRIEF.get(name))) == 3 * 8
+    assert len(check_alg(name, BRIEF.get(name))) == 3 * 9 - 1
 
 
 def test_an_estimator_is_checked_on_the_tasks_that_it_can_do():
-    assert len(check_alg(LogisticRegression())) == 2 * 8
+    assert len(check_alg(LogisticRegression())) == 2 * 9
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Nearest:
         values = x.x_cont if self.fault == "missing values in test rows" else np.nan_to_num(x.x_cont)
         values = values - values.mean(axis=0) / 9 if self.fault == "independent rows" else values
         logits = self.by_category[x.x_cat] - np.linalg.norm(values[:, None] - self.centres, axis=2)
+        logits = softmax(logits) if self.fault == "logits" else logits
         return logits[:, 0] if self.fault == "shape" else logits
 
 
@@ -94,7 +98,42 @@ def test_a_dataframe_may_change_its_dtypes_between_fitting_and_predicting(name):
     y, fitted_on = frame.pop("y"), frame.astype({"level": object})
     fitted_on.loc[0, "level"] = None
     model = pickle.loads(pickle.dumps(TabClassifier(name, BRIEF.get(name), n_folds=2).fit(fitted_on, y)))
-    assert np.array_equal(*(model.predict_proba(own[1:]) for own in (fitted_on, frame.astype({"colour": "category"}))))
+    for dtypes in ({"colour": "category"}, {"level": str}, {"level": float}):
+        assert np.array_equal(*(model.predict_proba(own[1:]) for own in (fitted_on, frame.astype(dtypes))))
     assert model.score(frame.assign(colour="new"), y) > 0.8
     with pytest.raises(ValueError, match="feature names"):
         model.predict(frame.rename(columns={"a": "z"}))
+
+
+@pytest.mark.parametrize("labels", [(1, 2), ("no", "yes")])
+def test_a_class_weight_goes_by_the_users_labels(labels):
+    x, y = np.random.default_rng(0).normal(size=(100, 1)), np.tile(labels, 50)
+    model = TabClassifier("linear", {"class_weight": {labels[0]: 9}}).fit(x, y)
+    assert model.predict_proba(x).mean(axis=0) == pytest.approx([0.9, 0.1], abs=0.02)
+
+
+def test_targets_keep_differences_that_float32_would_lose():
+    x = np.random.default_rng(0).normal(size=(100, 1))
+    assert TabRegressor("linear").fit(x, y := 1.7e9 + x[:, 0]).score(x, y) > 0.99
+
+
+def test_fitting_leaves_the_callers_generators_alone():
+    state = torch.get_rng_state()
+    TabRegressor("realmlp", NET).fit(np.eye(9), np.arange(9))
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        ("rf", {"device": "cuda"}, "CPU only"),
+        *((name, {"device": "cuda"}, "shows no GPU") for name in ("xgb", "catboost", "tabm")),
+        ("rf", {"n_folds": 0}, "n_folds must be"),
+        ("rf", {"val_metric": "rsme"}, "nearest is 'rmse'"),
+        ("rf", {"val_metric": "class_error"}, "not for regression"),
+    ],
+)
+def test_an_estimators_bad_option_is_named(model, options, message, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(InputError, match=message):
+        TabRegressor(model, **options).fit(np.eye(9), np.arange(9))

@@ -7,10 +7,10 @@ from run_helpers import copy_of, metrics, start_run, wait_until
 
 import tab_bench
 from tab_bench import AlgWrapper, InputError
-from tab_bench.machine import visible_gpus
 from tab_bench.run.results import ResultManager
 from tab_bench.run.task_execution import Limits, RunConfig
 from tab_models.data.data import DictDataset, TensorInfo
+from tab_models.gpus import visible_gpus
 from tab_models.nn.inputs import RobustInputs
 from tab_models.nn.kernels import KERNELS
 from tab_models.nn.network import Group, Network, Rates

@@ -9,7 +9,7 @@ from functools import cached_property
 from multiprocessing.connection import wait
 
 from tab_bench.errors import count, warn, whole_number
-from tab_bench.machine import usable_cores, usable_memory, visible_gpus
+from tab_bench.machine import usable_cores, usable_memory
 from tab_bench.run.executors.base import Capacity, Needs, check_sendable, obstacle_among
 from tab_bench.run.executors.process import Order, Worker
 from tab_bench.run.failures import Cause
@@ -18,6 +18,7 @@ from tab_bench.run.kinds.base import JobKind
 from tab_bench.run.leases import note_place
 from tab_bench.run.runners import Runner
 from tab_bench.units import format_bytes, parse_bytes
+from tab_models.gpus import visible_gpus
 
 _SHARE_FOR_JOBS = 0.95  # of the memory; the rest is for the runner and the system
 

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from tab_bench import __version__
 from tab_bench.errors import InputError
 from tab_bench.fileio.atomic import write_file
-from tab_bench.machine import usable_cores, usable_memory, visible_gpus
+from tab_bench.machine import usable_cores, usable_memory
 from tab_bench.run.executors import ray_node
 from tab_bench.run.executors.base import Capacity, Needs, check_sendable, obstacle_among
 from tab_bench.run.executors.process import Order
@@ -26,6 +26,7 @@ from tab_bench.run.kinds.base import JobKind
 from tab_bench.run.leases import note_place
 from tab_bench.run.runners import Runner
 from tab_models.errors import missing_extra
+from tab_models.gpus import visible_gpus
 
 _NODES_SECONDS = 2  # between looks at the cluster
 _ANSWER_SECONDS = 120

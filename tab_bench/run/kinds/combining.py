@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import TaskInfo
+from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError
 from tab_bench.run.config import RunConfig
 from tab_bench.run.derived import Derived, Ensemble
@@ -34,6 +34,7 @@ from tab_models.metrics.folds import score_folds
 class Combining(JobKind):
     rule: Derived
     members: tuple[str, ...] = ()
+    declined: frozenset[TaskDescription] = frozenset()  # by every member
 
     @property
     def device(self) -> str:
@@ -48,7 +49,7 @@ class Combining(JobKind):
         return ()
 
     def obstacle(self, paths: Paths, info: TaskInfo, config: RunConfig) -> str | None:
-        return table_obstacle(info, config, lambda _: True)
+        return table_obstacle(info, config, lambda _: info.task_desc not in self.declined)
 
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
         return split_setup(info, config, uses_validation=True)
@@ -61,9 +62,9 @@ class Combining(JobKind):
         found = {key.series.alg: _usable_result(index, key) for key in self.inputs(job.key)}
         if not (present := {name: result for name, result in found.items() if result}):
             raise BlockedError(f"all of its {len(found)} members failed on this split")
-        members, splitter = _Members(job, present), recipe.config.splitter_for(recipe.info)
+        members = _Members(job, present, table)
         if isinstance(self.rule, Ensemble):
-            result = members.averaged(self.members, ds := table(), splitter.split(ds, job.split), self.rule.steps)
+            result = members.averaged(self.members, self.rule.steps)
         else:
             result = members.selected(self.members)
         left_out = [name for name in found if name not in present]
@@ -79,7 +80,7 @@ class Combining(JobKind):
             "inputs": inputs_digest(found.values()),
             "left_out": left_out,
         }
-        record |= {"splitter": asdict(splitter), "cut_at": min(limits, default=None)}
+        record |= {"splitter": asdict(recipe.config.splitter_for(recipe.info)), "cut_at": min(limits, default=None)}
         return result.to_files(recipe.config.y_pred_format), record
 
 
@@ -93,19 +94,22 @@ def _usable_result(index: ResultIndex, key: ResultKey) -> StoredResult | None:
 class _Members:
     """The results that one job is made from."""
 
-    def __init__(self, job: Job, results: Mapping[str, StoredResult]) -> None:
-        self._job, self._results, self._config = job, results, job.recipe.config
+    def __init__(self, job: Job, results: Mapping[str, StoredResult], table: Callable[[], DictDataset]) -> None:
+        self._job, self._results, self._config, self._table = job, results, job.recipe.config, table
         self._metric = self._config.val_metric_for(job.recipe.info)
         self._modes = ["cv", "refit"] if self._config.n_refit else ["cv"]
         self._others = {name: read_other(self._folder(name)) for name in results}
+
+    @cached_property
+    def _rows(self) -> tuple[DictDataset, Split]:
+        ds = self._table()
+        return ds, self._config.splitter_for(self._job.recipe.info).split(ds, self._job.split)
 
     def seconds(self, mode: str, name: str) -> float:
         return sum(other.get(mode, {}).get(name) or 0 for other in self._others.values())
 
     def selected(self, order: Sequence[str]) -> ResultManager:
         errors = {name: self._val_error(name) for name in self._results}
-        if lacking := [name for name, error in errors.items() if error is None]:
-            raise ValueError(f"{lacking[0]} has not stored {self._metric}. Add that with `tab-bench rescore`")
         best = min(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf, posinf=np.inf))
         source, result = ResultManager.load(self._folder(best)), ResultManager()
         for mode in self._modes:
@@ -115,9 +119,10 @@ class _Members:
             result.add_results(mode == "cv", {**values, "fit_params": fit_params})
         return result
 
-    def averaged(self, order: Sequence[str], ds: DictDataset, split: Split, steps: int) -> ResultManager:
+    def averaged(self, order: Sequence[str], steps: int) -> ResultManager:
+        ds, split = self._rows
         y_val = ds.y[np.concatenate([fold.val for fold in split.folds])]
-        on_val = [as_averaged(self._on_val(name, ds, split), ds.task_type) for name in self._results]
+        on_val = [as_averaged(np.concatenate(self._on_val(name)), ds.task_type) for name in self._results]
         weights = dict(
             zip(self._results, greedy_weights(on_val, y_val, self._metric, ds.task_type, steps), strict=True)
         )
@@ -133,7 +138,8 @@ class _Members:
             result.add_results(mode == "cv", {"metrics": scores, "y_preds": y_preds, "fit_params": fit_params})
         return result
 
-    def _on_val(self, name: str, ds: DictDataset, split: Split) -> np.ndarray:
+    def _on_val(self, name: str) -> list[np.ndarray]:
+        ds, split = self._rows
         by_fold = [own[fold.val] for own, fold in zip(self._predictions(name, "cv"), split.folds, strict=True)]
         # pytabkit does not store its split fractions, and under others these rows could be training or test rows.
         metric = "cross_entropy" if ds.get_n_classes() else "rmse"
@@ -142,12 +148,16 @@ class _Members:
             computed = score(by_fold[0], ds.y[split.folds[0].val], [metric], ds.task_type)[metric]
             if not math.isclose(stored, computed, rel_tol=1e-3, abs_tol=1e-5):
                 raise ValueError(f"{name} was validated on other rows. Give the protocol that it was run with")
-        return np.concatenate(by_fold)
+        return by_fold
 
     def _val_error(self, name: str) -> Any:
         values = self._results[name].values()
         errors = [values.get(("cv", "val", "1", str(j), self._metric)) for j in range(self._config.n_cv)]
-        return None if None in errors else np.mean(np.array(errors))
+        if None in errors:  # the member was not scored by this metric
+            ds, split = self._rows
+            pairs = zip(self._on_val(name), split.folds, strict=True)
+            errors = [score(own, ds.y[fold.val], [self._metric], ds.task_type)[self._metric] for own, fold in pairs]
+        return np.mean(np.array(errors))
 
     def _predictions(self, name: str, mode: str) -> np.ndarray:
         if (y_preds := read_predictions(self._folder(name), mode)) is None:
