@@ -2,9 +2,7 @@
 
 import gzip
 import shutil
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -121,8 +119,3 @@ def four_steps(folder, on, *, name="out", distance=None, normalized=True, n_cpu=
     abxpy.score(files["abx"], files["distance"], files["score"])
     abxpy.analyze(files["abx"], files["score"], files["csv"])
     return read_analysis(files["csv"])
-
-
-def program(bench, name, *args, **kwargs):
-    """Run one of the installed programs, such as abx-task."""
-    return bench.python(Path(sys.executable).with_name(name), *args, **kwargs)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from warm_python import installed, run_program
 
 import tab_bench
 from tab_bench.data.paths import Paths
@@ -94,11 +95,14 @@ class Bench:
     def record(self, *args, **kwargs):
         return json.loads((self.result(*args, **kwargs) / "run.json").read_text())
 
+    @property
+    def env(self):
+        return {**os.environ, "TAB_BENCH_DATA_BASE_FOLDER": str(self.store), "PYTHONDONTWRITEBYTECODE": "1"}
+
     def start(self, *args, env=None, **kwargs):
-        environment = {**os.environ, "TAB_BENCH_DATA_BASE_FOLDER": str(self.store), "PYTHONDONTWRITEBYTECODE": "1"}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         command = [sys.executable, *map(str, args)]
-        return subprocess.Popen(command, cwd=self.folder, env=environment | (env or {}), **pipes, **kwargs)
+        return subprocess.Popen(command, cwd=self.folder, env=self.env | (env or {}), **pipes, **kwargs)
 
     def python(self, *args, code=0, env=None, stdin=None):
         process = self.start(*args, env=env, stdin=subprocess.PIPE)
@@ -106,8 +110,16 @@ class Bench:
         assert process.returncode == code, out + err
         return subprocess.CompletedProcess(args, code, out, err)
 
+    def program(self, name, *args, code=0, **kwargs):
+        """A program that has its own `env` or `stdin` gets a fresh Python."""
+        if kwargs:
+            return self.python(installed(name), *args, code=code, **kwargs)
+        done = run_program(name, args, self.folder, self.env)
+        assert done.returncode == code, done.stdout + done.stderr
+        return done
+
     def cli(self, *args, **kwargs):
-        return self.python("-P", "-m", "tab_bench", *args, **kwargs)
+        return self.program("tab-bench", *args, **kwargs)
 
     def json(self, *args, **kwargs):
         return json.loads(self.cli(*args, "--json", **kwargs).stdout)

@@ -1,7 +1,6 @@
 """A model that runs given code, and ways to watch the processes that run it."""
 
 import json
-import signal
 import subprocess
 import time
 
@@ -68,10 +67,7 @@ def copy_of(bench, name):
 
 
 def start_run(bench, *args, **kwargs):
-    # A shell's background jobs start with SIGINT ignored, and would pass that on.
-    return bench.start(
-        "-m", "tab_bench", "run", *args, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **kwargs
-    )
+    return bench.start("-m", "tab_bench", "run", *args, **kwargs)
 
 
 def note(text):

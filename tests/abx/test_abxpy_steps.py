@@ -10,7 +10,7 @@ import abx_oracle as oracle
 import h5py
 import numpy as np
 import pytest
-from abx_helpers import Corpus, assert_same_cells, four_steps, program, read_analysis
+from abx_helpers import Corpus, assert_same_cells, four_steps, read_analysis
 from helpers import snapshot
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -139,14 +139,14 @@ def test_odd_labels_file_names_and_side_tables(tmp_path, layout):
 def test_the_programs_with_their_defaults(bench):
     corpus = Corpus.random(kind="units", dtype=float).write(bench.folder)
     n_triplets = len(list(oracle.triplets(corpus.rows, "phone", ["context"])))
-    counted = program(bench, "abx-task", "data.item", "-o", "phone", "-b", "context", "--stats-only")
+    counted = bench.program("abx-task", "data.item", "-o", "phone", "-b", "context", "--stats-only")
     assert f"nb_triplets: {n_triplets}\n" in counted.stdout
     assert not (bench.folder / "data.abx").exists()
-    program(bench, "abx-task", "data.item", "-o", "phone", "-b", "context")
-    program(bench, "abx-distance", "data.features", "data.abx", "data.distance", "-d", "levenshtein", "-n", "1")
-    program(bench, "abx-score", "data.abx", "data.distance")
-    assert "warning" in program(bench, "abx-score", "data.abx", "data.distance", "data.score").stderr  # overwrites
-    program(bench, "abx-analyze", "data.score", "data.abx", "data.csv")
+    bench.program("abx-task", "data.item", "-o", "phone", "-b", "context")
+    bench.program("abx-distance", "data.features", "data.abx", "data.distance", "-d", "levenshtein", "-n", "1")
+    bench.program("abx-score", "data.abx", "data.distance")
+    assert "warning" in bench.program("abx-score", "data.abx", "data.distance", "data.score").stderr  # overwrites
+    bench.program("abx-analyze", "data.score", "data.abx", "data.csv")
     found = as_cells(read_analysis(bench.folder / "data.csv"), ["context"])
     assert_same_cells(found, expected(corpus, ["context"], distance=oracle.levenshtein))
     for command in (
@@ -156,7 +156,7 @@ def test_the_programs_with_their_defaults(bench):
         ["abx-score", "data.distance", "data.abx", "out"],
         ["abx-analyze", "data.abx", "data.score", "out"],
     ):
-        before, done = snapshot(bench.folder), program(bench, *command, code=2)
+        before, done = snapshot(bench.folder), bench.program(*command, code=2)
         assert (len(done.stderr.splitlines()), snapshot(bench.folder)) == (1, before), done.stderr
 
 
@@ -181,7 +181,7 @@ def test_jobs_and_own_distances_change_nothing(bench):
     assert all(first.equals(other) for other in others)
     built_in = distances_in(bench.folder / "j1.distance")
     assert built_in.tolist() == distances_in(bench.folder / "j8.distance").tolist()
-    program(bench, "abx-distance", "data.features", "j1.abx", "own", "-d", "code/mine.distance", "-n", "1", "-j", "2")
+    bench.program("abx-distance", "data.features", "j1.abx", "own", "-d", "code/mine.distance", "-n", "1", "-j", "2")
     assert distances_in(bench.folder / "own") == pytest.approx(built_in, abs=1e-12)
 
 

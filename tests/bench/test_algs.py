@@ -6,21 +6,20 @@ import shutil
 import pytest
 from helpers import Bench, snapshot
 from run_helpers import copy_of, metrics
+from warm_python import run_program
 
 import tab_bench
 from tab_bench.eval.verify import verify
 from tab_bench.run.task_execution import RunConfig
 
-# Runs a command, and dies just before its n-th change to a name on the disk.
+# Ends a command just before its n-th change to a name on the disk.
 DIES = """
 import itertools, os, sys
-from tab_bench.cli.main import main
 changes = itertools.count()
 def watch(event, _):
-    if event in ("os.rename", "os.remove") and next(changes) == int(sys.argv[1]):
+    if event in ("os.rename", "os.remove") and next(changes) == %d:
         os._exit(9)
 sys.addaudithook(watch)
-main(sys.argv[2:])
 """
 
 
@@ -42,10 +41,9 @@ def interrupted(bench, *command):
     """Yield a copy of the bench for each moment at which the command can be killed."""
     for n in itertools.count():
         copy = copy_of(bench, f"copy{n}")
-        process = copy.start("-c", DIES, n, "algs", *command)
-        errors = process.communicate()[1]
+        process = run_program("tab-bench", ["algs", *command], copy.folder, copy.env, before=DIES % n)
         if process.returncode != 9:
-            assert (process.returncode, n > 5) == (0, True), errors
+            assert (process.returncode, n > 5) == (0, True), process.stderr
             return
         yield copy
 

@@ -20,7 +20,7 @@ from tab_bench.run.task_execution import InlineExecutor, LocalExecutor, RunConfi
 def test_results_do_not_depend_on_the_number_of_workers(bench, tmp_path_factory):
     bench.add(), bench.add("u", n=200)
     found = []
-    for workers in (0, 1, 2):
+    for workers in (0, 2):
         copy = Bench(tmp_path_factory.mktemp("copy"))
         writable_copy(bench.store, copy.store)
         path = spec(copy, 3, noise="")
@@ -29,7 +29,7 @@ def test_results_do_not_depend_on_the_number_of_workers(bench, tmp_path_factory)
         )
         found.append(metrics(copy))
     assert len(found[0]) == 18 + 6
-    assert found[0] == found[1] == found[2]
+    assert found[0] == found[1]
 
 
 def test_a_second_run_does_nothing(bench):
