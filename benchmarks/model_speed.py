@@ -1,15 +1,18 @@
 """How long do the built-in models take to fit on one thread, against pytabkit's on the same split?
 
-model_speed.py [CASE...]. It needs ../shared, and $PYTABKIT_PYTHON. Each side stores its own fit time.
+It needs ../shared, and $PYTABKIT_PYTHON. Each side stores its own fit time.
 """
 
+import argparse
+import itertools
 import json
 import os
-import sys
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from accuracy import MODELS, SETS, import_sets, their_command
 from timing import TAB_BENCH, print_ratios, run_measured
 
@@ -26,20 +29,32 @@ CASES: dict[str, tuple[str, int, dict[str, Any], float]] = {
     **{name: (name, 1, {}, 1) for name in ("lgbm", "xgb", "catboost")},
 }
 
-os.environ["OMP_NUM_THREADS"] = "1"
-rows: list[tuple[str, float, float, str, float | None]] = []
-with tempfile.TemporaryDirectory() as folder:
-    import_sets(paths := Paths(folder))
-    for case, task in ((case, task) for case in sys.argv[1:] or CASES for task in TASKS):
-        (model, n_cv, params, target), desc = CASES[case], TaskDescription("real", task)
-        TaskCollection(task, [desc]).save(paths)
-        config, kind = {"n_tt_splits": 1, "n_cv": n_cv}, next(kind for kind in SETS if task in SETS[kind])
-        spec = {"tasks": task, "protocol": config, "algs": {case: {"model": model, "params": params}}}
+
+def fit_once(case: str, task: str) -> list[float]:
+    """Return our seconds and theirs, and then our peak memory and theirs."""
+    (model, n_cv, params, _), desc = CASES[case], TaskDescription("real", task)
+    config, kind = {"n_tt_splits": 1, "n_cv": n_cv}, next(kind for kind in SETS if task in SETS[kind])
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(tables, folder, dirs_exist_ok=True)
+        TaskCollection(task, [desc]).save(paths := Paths(folder))
+        spec = {"tasks": task, "protocol": config, "algs": {"ours": {"model": model, "params": params}}}
         (spec_file := Path(folder, "spec.yaml")).write_text(json.dumps(spec))
         ours = run_measured([TAB_BENCH, "run", spec_file, "--store", folder, "--workers", "0"])[1]
-        theirs = run_measured(their_command(paths, task, f"their-{case}", MODELS[model], kind, config, params))[1]
-        results = (paths.results_alg_task_split(desc, alg, n_cv, "random-split", 0) for alg in (case, f"their-{case}"))
-        seconds = [ResultManager.load(result).other_dict["cv"]["fit_time_s"] for result in results]
-        rows.append((f"{case} on {task}", seconds[0], seconds[1], "s", target))
-        rows += [("  peak memory", ours, theirs, "MiB", 1)] if model == "realmlp" else []
+        theirs = run_measured(their_command(paths, task, "theirs", MODELS[model], kind, config, params))[1]
+        results = (paths.results_alg_task_split(desc, alg, n_cv, "random-split", 0) for alg in ("ours", "theirs"))
+        return [*(ResultManager.load(result).other_dict["cv"]["fit_time_s"] for result in results), ours, theirs]
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+parser.add_argument("--repeats", type=int, default=3)
+args = parser.parse_args()
+os.environ["OMP_NUM_THREADS"] = "1"
+rows: list[tuple[str, float, float, str, float | None]] = []
+with tempfile.TemporaryDirectory() as tables:
+    import_sets(Paths(tables))
+    for case, task in itertools.product(args.cases, TASKS):
+        figures = np.median([fit_once(case, task) for _ in range(args.repeats)], axis=0)
+        rows.append((f"{case} on {task}", figures[0], figures[1], "s", CASES[case][3]))
+        rows += [("  peak memory", figures[2], figures[3], "MiB", 1)] if CASES[case][0] == "realmlp" else []
 print_ratios(rows)

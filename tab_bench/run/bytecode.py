@@ -5,6 +5,7 @@ import dis
 import inspect
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -27,16 +28,14 @@ def unlike_file(module: ModuleType | None, source: bytes) -> Iterator[tuple[str,
     if module is None or type(module.__loader__).__name__ != "SourceFileLoader":  # other loaders may rewrite the code
         return
     try:
-        tree = ast.parse(source)
+        tree, compiled, assigned = _parsed(source)
     except SyntaxError:
         return
-    compiled = {repr(instructions(code)) for code in _nested(compile(tree, "", "exec", dont_inherit=True))}
     values = list(vars(module).values())
     for member in [*values, *(inner for value in values if isinstance(value, type) for inner in vars(value).values())]:
         is_from_file = inspect.isfunction(member) and member.__code__.co_filename == module.__file__
         if is_from_file and (loaded := repr(instructions(member.__code__))) not in compiled:
             yield member.__qualname__, loaded
-    assigned = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
     for node in tree.body:
         if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
             with suppress(ValueError, TypeError):  # it is no literal
@@ -44,6 +43,15 @@ def unlike_file(module: ModuleType | None, source: bytes) -> Iterator[tuple[str,
                 # A name that the module assigns twice, or fills as a container, is its own business.
                 if assigned.count(target.id) == 1 and isinstance(literal, int | float | str) and value != literal:
                     yield target.id, repr(value)
+
+
+@lru_cache(maxsize=64)  # many algorithms share one module
+def _parsed(source: bytes) -> tuple[ast.Module, set[str], list[str]]:
+    """Return the tree, each function's instructions, and each name that is assigned."""
+    tree = ast.parse(source)
+    compiled = {repr(instructions(code)) for code in _nested(compile(tree, "", "exec", dont_inherit=True))}
+    assigned = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+    return tree, compiled, assigned
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

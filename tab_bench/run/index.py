@@ -211,18 +211,23 @@ def _read_steadily(key: ResultKey, folder: str, found: AlgResults) -> StoredResu
     return None
 
 
-def _stamp(descriptor: int, splits: Sequence[str], files: Sequence[str]) -> int:
+def _stamp(descriptor: int, splits: Sequence[str], files: tuple[str, ...]) -> int:
     """Return a number that changes whenever one of these files of a result does, or the list of splits."""
-    splits = sorted(splits)
-    stamps = [crc32(" ".join(splits).encode())]
-    for split in splits:
-        for file in files:
-            try:
-                status = os.stat(split + file, dir_fd=descriptor)
-                stamps += status.st_ino, status.st_size, status.st_ctime_ns
-            except OSError:
-                stamps.append(0)
+    listed, paths = _stamped_paths(frozenset(splits), files)
+    stamps = [listed]
+    for path in paths:
+        try:
+            status = os.stat(path, dir_fd=descriptor)
+            stamps += status.st_ino, status.st_size, status.st_ctime_ns
+        except OSError:
+            stamps.append(0)
     return hash(tuple(stamps))
+
+
+@lru_cache(maxsize=16)  # most series have the same splits
+def _stamped_paths(splits: frozenset[str], files: tuple[str, ...]) -> tuple[int, list[bytes]]:
+    ordered = sorted(splits)
+    return crc32(" ".join(ordered).encode()), [os.fsencode(split + file) for split in ordered for file in files]
 
 
 def fold_folders(root: str, skip: Callable[[str], bool] | None = None) -> Iterator[tuple[TaskDescription, int, str]]:
