@@ -11,9 +11,11 @@ if TYPE_CHECKING:
         Select,
         benchmark,
         check_alg,
+        compare,
         import_abx,
         import_table,
         leaderboard,
+        report,
         rescore,
         scratch_folder,
     )
@@ -26,9 +28,11 @@ __all__ = [
     "Select",
     "benchmark",
     "check_alg",
+    "compare",
     "import_abx",
     "import_table",
     "leaderboard",
+    "report",
     "rescore",
     "scratch_folder",
 ]

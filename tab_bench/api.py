@@ -1,17 +1,18 @@
 """The short way from Python: tables and models in, a leaderboard out."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.common import ABX, TaskSource, as_list
 from tab_bench.data.metric_choice import MetricOption, builtin_fits, metrics_by_kind
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, about, unknown, whole_number
-from tab_bench.eval.leaderboard import Leaderboard, rank_store
-from tab_bench.eval.scores import Selection
+from tab_bench.eval.comparison import Comparison, compare_selection
+from tab_bench.eval.leaderboard import Leaderboard, rank_selection
+from tab_bench.eval.selection import Names, Selection
 from tab_bench.fileio.packed import canonical
 from tab_bench.run.alg_folder import list_algs
 from tab_bench.run.algs import Algorithm, AlgWrapper
@@ -25,6 +26,9 @@ from tab_bench.run.search import Search, steps_of
 from tab_models.alg_interfaces.scratch import scratch_folder
 from tab_models.checks import check_alg
 
+if TYPE_CHECKING:
+    from tab_bench.reporting.report import Report
+
 __all__ = [
     "AlgWrapper",
     "Ensemble",
@@ -33,15 +37,16 @@ __all__ = [
     "Select",
     "benchmark",
     "check_alg",
+    "compare",
     "import_abx",
     "import_table",
     "leaderboard",
+    "report",
     "rescore",
     "scratch_folder",
 ]
 
 Store = str | os.PathLike[str] | Paths | None
-Names = str | Iterable[str] | None
 
 
 def benchmark(
@@ -107,23 +112,37 @@ def benchmark(
     )
 
 
-def leaderboard(
+def leaderboard(store: Store = None, **options: Any) -> Leaderboard:
+    """Rank what a store holds, or the CSV or DataFrame `results`, as the command `leaderboard` does.
+
+    These options choose tasks: `tasks`, `task_types`, `min_rows`, `max_rows`, `min_features`, `max_features`;
+    algorithms: `algs`, `without`, `tags`, `groups`; errors: `metric`, `part`, `n_folds`, `models`, `n_splits`,
+    `split_type`; published results: `results`, `suite`, `with_algs`; and how to rank: `baseline`, `missing`,
+    `weights`, `average_splits`.
+    """
+    return rank_selection(_paths(store), Selection.of(options))
+
+
+def compare(a: str, b: str, store: Store = None, **options: Any) -> Comparison:
+    """Compare two algorithms: wins, the gap, a test and the costs. The options are those of `leaderboard`."""
+    return compare_selection(_paths(store), Selection.of(options), a, b)
+
+
+def report(
     store: Store = None,
     *,
-    tasks: Names = None,
-    algs: Names = None,
-    tags: Names = None,
-    n_folds: int = 1,
-    n_splits: int | None = None,
-    split_type: str | None = None,
-    metric: MetricOption = None,
-    baseline: str | None = None,
-) -> Leaderboard:
-    """Rank what a store holds, as the command `leaderboard` does."""
-    if n_splits is not None:
-        whole_number("n_splits", n_splits, 1)
-    selection = Selection(tasks=tasks, algs=algs, tags=tags, n_folds=n_folds, n_splits=n_splits, split_type=split_type)
-    return rank_store(_paths(store), selection, metric, baseline)
+    out: str | os.PathLike[str] | None = None,
+    pair: Sequence[str] | None = None,
+    reference: str | None = None,
+    **options: Any,
+) -> "Report":
+    """Write plots, tables and a page into `out`, or the store's `plots/`. The options are those of `leaderboard`.
+
+    `pair` names the two algorithms that are drawn by task, and `reference` the one that changes are measured from.
+    """
+    from tab_bench.reporting.report import write_report
+
+    return write_report(_paths(store), Selection.of(options), Path(out) if out else None, pair or (), reference)
 
 
 def rescore(

@@ -1,6 +1,6 @@
 """The errors and warnings that users see. The command line prints each as one line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral
 from os import PathLike
@@ -15,6 +15,7 @@ __all__ = [
     "TabBenchWarning",
     "about",
     "count",
+    "some",
     "unknown",
     "warn",
     "whole_number",
@@ -50,6 +51,11 @@ def about(subject: object) -> Iterator[None]:
 def count(n: int, noun: str) -> str:
     """Return "1 job" or "2 jobs"."""
     return f"{n:,} {noun}{'' if n == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """Return "a, b, c, d, e and 7 more"."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 FEW_UNITS = 10
 
@@ -44,6 +45,7 @@ def _reaches(left_out: Sequence[float], confidence: float) -> tuple[float, float
     return error * (t + max(0, -lean) * (2 * t**2 + 1)), error * (t + max(0, lean) * (2 * t**2 + 1))
 
 
+@cache
 def t_quantile(confidence: float, dof: int) -> float:
     """Return the t with `confidence` between -t and t. Importing SciPy for it would take as long as most scorings."""
     low, high = 0.0, math.pi / 2
@@ -51,6 +53,11 @@ def t_quantile(confidence: float, dof: int) -> float:
         middle = (low + high) / 2
         low, high = (middle, high) if _t_mass(middle, dof) < confidence else (low, middle)
     return math.sqrt(dof) * math.tan(low)
+
+
+def t_p_value(mean: float, error: float, dof: int) -> float:
+    """Return the two-sided p-value of a mean with this standard error."""
+    return max(0, 1 - _t_mass(math.atan2(abs(mean), error * math.sqrt(dof)), dof))
 
 
 def _t_mass(angle: float, dof: int) -> float:

@@ -1,28 +1,41 @@
-"""Rows of text as a table for a terminal, a notebook, LaTeX or a spreadsheet. Cells always stay text."""
+"""Rows of text as a table for a terminal, a notebook, Markdown or a spreadsheet. Cells always stay text."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
 
 Rows = Sequence[Sequence[str]]  # the header comes first
+Places = Collection[tuple[int, int]]  # (row, column), where the header is row 0
 
-_LATEX_ESCAPES = str.maketrans(
-    {
-        **{char: "\\" + char for char in "#$%&_{}"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        # At the start of a row, these would be read as arguments of the line break before it.
-        "[": "{[}",
-        "*": "{*}",
-    }
-)
+_MARKDOWN_ESCAPES = str.maketrans({**{c: "\\" + c for c in "\\`*_[]|$~#"}, "<": "&lt;", ">": "&gt;", "&": "&amp;"})
+
+
+def shown(value: float, spec: str | None = None) -> str:
+    """Write a number, by default with four digits, or a dash if it is undefined."""
+    if math.isnan(value):
+        return "-"
+    return format(value, spec or (",.0f" if 999.95 <= abs(value) < 1e9 else "#.4g"))
+
+
+def json_ready(value: Any) -> Any:
+    """Replace undefined and infinite numbers with None."""
+    if isinstance(value, dict):
+        return {key: json_ready(own) for key, own in value.items()}
+    if isinstance(value, list):
+        return list(map(json_ready, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def printable(text: str) -> str:
     """Spell out control characters, which could move a terminal's cursor or break a line."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def shortened(labels: Sequence[str], length: int) -> list[str]:
+    """Cut the middle out of long labels, and number those that are alike then."""
+    half = length // 2
+    short = [own if len(own) <= length else f"{own[: half - 1]}…{own[-half:]}" for own in map(printable, labels)]
+    return [own if short.count(own) == 1 else f"{own} ({short[: i + 1].count(own)})" for i, own in enumerate(short)]
 
 
 def number_ranges(numbers: Sequence[int]) -> str:
@@ -57,21 +70,13 @@ def html_table(rows: Rows, notes: Sequence[str]) -> str:
     )
 
 
-def latex_table(rows: Rows, notes: Sequence[str]) -> str:
-    """Return a booktabs `tabular`, with the notes below its last rule."""
+def markdown_table(rows: Rows, notes: Sequence[str], bold: Places = (), n_left: int = 1) -> str:
+    def escape(text: str, is_bold: bool = False) -> str:
+        return "**" * is_bold + printable(text).translate(_MARKDOWN_ESCAPES) + "**" * is_bold
 
-    def escape(text: str) -> str:
-        return printable(text).translate(_LATEX_ESCAPES)
-
-    n_columns = len(rows[0])
-    lines = [" & ".join(map(escape, row)) + r" \\" for row in rows]
-    footer = [
-        rf"\multicolumn{{{n_columns}}}{{p{{0.9\linewidth}}}}{{\footnotesize {escape(note)}}} \\" for note in notes
-    ]
-    begin = rf"\begin{{tabular}}{{l{'r' * (n_columns - 1)}}}"
-    return "\n".join(
-        [begin, r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule", *footer, "\\end{tabular}\n"]
-    )
+    lines = [[escape(cell, (i, j) in bold) for j, cell in enumerate(row)] for i, row in enumerate(rows)]
+    lines.insert(1, ["---" if j < n_left else "---:" for j in range(len(rows[0]))])
+    return "\n\n".join(["\n".join(f"| {' | '.join(line)} |" for line in lines), *map(escape, notes)]) + "\n"
 
 
 def spreadsheet_text(cell: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tab_bench.errors import InputError, warn
 from tab_bench.fileio.atomic import staged_file
-from tab_bench.tables import printable
+from tab_bench.tables import printable, shortened
 
 MAX_LABELS = 80
 _MAX_LABELS_WITH_NUMBERS = 15
@@ -27,14 +27,8 @@ def draw_heat_map(path: Path, on: str, levels: np.ndarray, a: np.ndarray, b: np.
     from matplotlib import colormaps, rc_context
     from matplotlib.figure import Figure
 
-    ending, worst = image_format(path), np.full(len(levels), -1.0)
-    np.maximum.at(worst, np.append(a, b), np.tile(errors, 2))
-    n_used = np.count_nonzero(worst >= 0)
-    shown = np.sort(np.argsort(-worst, kind="stable")[: min(n_used, MAX_LABELS)])
-    n, is_shown = len(shown), np.isin(a, shown) & np.isin(b, shown)
-    matrix = np.full((n, n), np.nan)
-    matrix[shown.searchsorted(a[is_shown]), shown.searchsorted(b[is_shown])] = 100 * errors[is_shown]
-    labels = _shortened([printable(str(level)) for level in levels[shown]])
+    ending, (labels, matrix, n_used) = image_format(path), confusion_matrix(levels, a, b, errors, MAX_LABELS)
+    n, labels = len(labels), shortened(labels, _MAX_LABEL_LENGTH)
     longest, top = max(map(len, labels)), max(100 * errors.max(), 1)
     settings: Any = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"}
     with rc_context(settings), warnings.catch_warnings(record=True) as caught:
@@ -59,8 +53,14 @@ def draw_heat_map(path: Path, on: str, levels: np.ndarray, a: np.ndarray, b: np.
         warn(f"{path}: the font lacks some characters, which are drawn as boxes. An .svg file keeps them as text.")
 
 
-def _shortened(labels: list[str]) -> list[str]:
-    """Cut the middle out of long labels, and number those that are alike then."""
-    half = _MAX_LABEL_LENGTH // 2
-    short = [label if len(label) <= 2 * half else f"{label[: half - 1]}…{label[-half:]}" for label in labels]
-    return [own if short.count(own) == 1 else f"{own} ({short[: i + 1].count(own)})" for i, own in enumerate(short)]
+def confusion_matrix(
+    levels: np.ndarray, a: np.ndarray, b: np.ndarray, errors: np.ndarray, most: int
+) -> tuple[list[str], np.ndarray, int]:
+    """Return the most confused labels, their errors in percent, and how many labels there are in all."""
+    worst = np.full(len(levels), -1.0)
+    np.maximum.at(worst, np.append(a, b), np.tile(errors, 2))
+    n_used = int(np.count_nonzero(worst >= 0))
+    shown = np.sort(np.argsort(-worst, kind="stable")[: min(n_used, most)])
+    is_shown, matrix = np.isin(a, shown) & np.isin(b, shown), np.full((len(shown), len(shown)), np.nan)
+    matrix[shown.searchsorted(a[is_shown]), shown.searchsorted(b[is_shown])] = 100 * errors[is_shown]
+    return [str(level) for level in levels[shown]], matrix, n_used

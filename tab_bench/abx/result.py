@@ -107,8 +107,7 @@ class Result:
         """Draw the error for each value of A and X against each of B, as PNG, PDF or SVG by the path's ending."""
         from tab_bench.abx.heat_map import draw_heat_map
 
-        first, second, errors, _ = self._by_pair
-        draw_heat_map(Path(path), self._table.on, self._table.labels[self._table.on].levels, first, second, errors)
+        draw_heat_map(Path(path), self._table.on, *errors_by_pair(self))
 
     def _averaged(self, levels: Levels, weighted: bool) -> Averaging:
         table = self._table
@@ -166,6 +165,11 @@ class Result:
 
 def cells_csv(result: Result) -> bytes:
     return b"".join(result._table.csv_chunks())
+
+
+def errors_by_pair(result: Result) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the values of the `on` label, the positions in them of A's and B's, and each such pair's error."""
+    return result._table.labels[result._table.on].levels, *result._by_pair[:3]
 
 
 def errors_without_each(result: Result, column: str) -> dict[str, float]:

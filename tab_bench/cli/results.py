@@ -1,4 +1,4 @@
-"""The commands `leaderboard`, `export results`, `export splits`, `rescore` and `verify`."""
+"""The commands `export`, `rescore` and `verify`."""
 
 import sys
 from argparse import Namespace
@@ -6,34 +6,27 @@ from pathlib import Path
 from typing import Any
 
 from tab_bench.cli.parser import Parser, Reply, at_least, store_of
+from tab_bench.cli.rankings import add_selection, selection_of
 from tab_bench.errors import InputError, count
 from tab_bench.tables import printable
 
 
 def add_commands(parser: Parser) -> None:
-    board = parser.command(
-        "leaderboard",
-        leaderboard,
-        "Rank algorithms by their test errors.\nThose that lack a result which another one has are listed apart.",
-        "tab-bench leaderboard --metric binary=1-auc_ovr,multiclass=cross_entropy --baseline rf",
-    )
     example = "tab-bench export results --out results.csv"
     export = parser.group("export", "Write results or splits for other programs.", example)
     values = export.command("results", export_results, "Write every stored value as a row of a CSV.", example)
-    values.add_argument("--out", type=Path, required=True, metavar="CSV")
-    for command in (board, values):
-        command.add_tasks()
-        command.add_algs()
-        command.add_names("--tag", "only algorithms with one of these tags", "TAG")
-    board.add_argument("--folds", type=at_least(1), default=1, metavar="K", help="rank the bag of K folds (default: 1)")
-    board.add_argument("--splits", type=at_least(1), metavar="N", help="use only the first N splits of each task")
-    board.add_argument("--split-type", metavar="TYPE", help="default: random-split, or else each task's only type")
-    board.add_argument(
-        "--metric", help="a name, or TYPE=NAME,... (default: class_error and nrmse); abx_error ranks ABX tasks"
+    values.add_tasks()
+    values.add_algs()
+    values.add_names("--tag", "only algorithms with one of these tags", "TAG")
+    scores = export.command(
+        "scores",
+        export_scores,
+        "Write the errors that `leaderboard` would rank, as a CSV that others can rank with --from.",
+        "tab-bench export scores --out scores.csv",
     )
-    board.add_argument("--baseline", metavar="ALG", help="the algorithm with Elo 1000 (default: the mean has 1000)")
-    board.add_argument("--from", dest="csv", type=Path, metavar="CSV", help="rank rows of method, task, split, error")
-    board.add_argument("--suite", metavar="NAME", help="with --from: keep the rows with this value in `suite`")
+    add_selection(scores)
+    for command in (values, scores):
+        command.add_argument("--out", type=Path, required=True, metavar="CSV")
 
     rows = export.command(
         "splits",
@@ -76,36 +69,16 @@ def add_commands(parser: Parser) -> None:
     )
 
 
-def leaderboard(args: Namespace) -> Reply:
-    from tab_bench.eval.leaderboard import rank, rank_store
-    from tab_bench.eval.scores import Selection
+def export_scores(args: Namespace) -> Reply:
+    from tab_bench.eval import export
 
-    selection = Selection(
-        tasks=args.tasks,
-        algs=args.algs,
-        tags=args.tag,
-        n_folds=args.folds,
-        n_splits=args.splits,
-        split_type=args.split_type,
-    )
-    if args.csv:
-        from tab_bench.eval.scores_csv import load_csv_scores
-
-        if args.tag or args.metric or args.split_type or args.folds != 1:
-            raise InputError(
-                "--tag, --metric, --folds and --split-type choose from a store, and do not go with --from."
-            )
-        board = rank(load_csv_scores(args.csv, selection, args.suite), args.baseline)
-    elif args.suite:
-        raise InputError("--suite chooses rows of a CSV. Name that with --from.")
-    else:
-        board = rank_store(store_of(args), selection, args.metric, args.baseline)
-    return Reply(board.to_dict(), str(board))
+    n_rows = export.export_scores(store_of(args), selection_of(args), args.out)
+    return Reply({"out": str(args.out), "n_rows": n_rows}, f"Wrote {count(n_rows, 'row')} to {args.out}.")
 
 
 def export_results(args: Namespace) -> Reply:
     from tab_bench.eval import export
-    from tab_bench.eval.scores import Selection
+    from tab_bench.eval.selection import Selection
 
     n_values = export.export_results(
         store_of(args).require(), Selection(tasks=args.tasks, algs=args.algs, tags=args.tag), args.out

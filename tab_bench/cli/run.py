@@ -51,7 +51,10 @@ def add_commands(parser: Parser) -> None:
     _add_choices(times_command)
     times_command.add_argument("--rerun", action="store_true", help="measure again what has times already")
     demo_command = parser.command(
-        "demo", demo, "Run a whole benchmark on scikit-learn's bundled data, offline.", "tab-bench demo --store demo"
+        "demo",
+        demo,
+        "Run a whole benchmark on scikit-learn's bundled data, offline, and write its report.",
+        "tab-bench demo --store demo",
     )
     for each in (command, demo_command):
         each.add_argument(
@@ -163,8 +166,11 @@ def times(args: Namespace) -> Reply:
 def demo(args: Namespace) -> Reply:
     from sklearn import datasets
 
-    from tab_bench.api import benchmark
+    from tab_bench.api import benchmark, report
 
     tasks = {f"demo/{name}": getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True) for name in _DEMO_SETS}
     board = benchmark(_DEMO_MODELS, tasks, n_splits=3, baseline="rf", store=store_of(args), workers=args.workers)
-    return Reply(board.to_dict(), str(board), 1 if board.incomplete else 0)
+    written = report(store_of(args), tasks=list(tasks), algs=_DEMO_MODELS, n_splits=3, baseline="rf")
+    return Reply(
+        board.to_dict() | {"page": str(written.page)}, f"{board}\n\n{written.summary()}", 1 if board.incomplete else 0
+    )

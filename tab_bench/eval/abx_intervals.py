@@ -1,16 +1,16 @@
 """How sure a ranking on ABX tasks is. They are few, so the doubt comes from their speakers."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
 from tab_bench import jackknife
 from tab_bench.eval import stats
-from tab_bench.eval.scores import ErrorsWithout
+from tab_bench.eval.grid import Grid
 
-CONFIDENCE = 0.95
+CONFIDENCE = 1 - stats.ALPHA
 
 
 class Doubt(NamedTuple):
@@ -20,11 +20,11 @@ class Doubt(NamedTuple):
 
 
 class Speakers:
-    """`errors` is (algorithms, cells), and `without[alg][cell]` goes with it. A cell has `weights` in the mean."""
-
-    def __init__(self, errors: np.ndarray, without: Sequence[Sequence[ErrorsWithout]], weights: np.ndarray) -> None:
-        self._errors, self._weights = errors, weights
-        self._names = [sorted(own) for own in without[0]]
+    def __init__(self, grid: Grid) -> None:
+        errors, known = grid.errors, grid.scores.errors_without
+        without = [[known.get(name, {}).get(cell, {}) for cell in grid.scores.cells] for name in grid.names]
+        self._errors, self._weights = errors, np.repeat(grid.weights / grid.sizes, grid.sizes)
+        self._names = [sorted(set().union(*column)) for column in zip(*without, strict=True)]
         self.units = sorted(set().union(*self._names))
         self.fewest = min(map(len, self._names))  # of any task
         # A speaker whom several tasks share leaves them all at once.
@@ -40,13 +40,20 @@ class Speakers:
         """Whether every task has speakers, and keeps some triplet without any one of them."""
         return all(len(names) > 1 for names in self._names) and not np.isnan(self._left_out).any()
 
+    @property
+    def resampled(self) -> str:
+        by_column = Counter(column for column, _ in self.units)
+        return " and ".join(f"{n} values of {column}" for column, n in by_column.items())
+
+    def difference(self, first: int, second: int) -> tuple[float, float, float, float]:
+        """Return the difference of two mean errors, the ends of its interval, and its p-value."""
+        difference = float((self._errors[first] - self._errors[second]) @ self._weights)
+        left_out = self._weights @ (self._left_out[first] - self._left_out[second])
+        return difference, *jackknife.difference_test(difference, left_out.tolist(), CONFIDENCE)
+
     def doubts(self, best: int) -> list[Doubt]:
         means, left_out = (self._errors @ self._weights).tolist(), self._weights @ self._left_out
-        p_values = {
-            i: jackknife.difference_test(mean - means[best], (left_out[i] - left_out[best]).tolist(), CONFIDENCE)[2]
-            for i, mean in enumerate(means)
-            if i != best
-        }
+        p_values = {i: self.difference(i, best)[3] for i in range(len(means)) if i != best}
         adjusted = dict(zip(p_values, stats.holm(list(p_values.values())), strict=True))
         return [
             Doubt(*jackknife.rate_interval(mean, left_out[i].tolist(), CONFIDENCE), adjusted.get(i, math.nan))

@@ -1,29 +1,41 @@
-"""Every stored value as a row of a CSV, and the row numbers of a split."""
+"""CSV files of every stored value and of the ranked errors, and the row numbers of a split."""
 
 import csv
 import gzip
+import io
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
+
+import numpy as np
 
 from tab_bench.data.common import ABX
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, warn
-from tab_bench.eval.scores import Selection
+from tab_bench.eval.grid import Grid, make_grid
+from tab_bench.eval.loading import load_scores
+from tab_bench.eval.scores import Scores
+from tab_bench.eval.selection import Selection
+from tab_bench.fileio.atomic import staged_file
 from tab_bench.run.config import RunConfig
 from tab_bench.run.index import ResultIndex
 from tab_bench.tables import spreadsheet_text
 
 COLUMNS = ("alg", "task", "n_cv", "split_type", "split", "mode", "part", "n_models", "start_idx", "metric", "value")
+_SCORE_COLUMNS: tuple[str, ...] = ("method", "task", "split", "error", "fit_s", "val_error", "imputed")
+_SCORE_COLUMNS += ("metric", "task_type", "n_samples", "n_features", "missing")
 
 
 def export_results(paths: Paths, selection: Selection, out: Path) -> int:
     """Write the values of all finished results that are not stale, and return their number."""
     tasks = set(select_tasks(paths, selection.tasks)) if selection.tasks else None
     index, n_values, n_stale = ResultIndex(paths), 0, 0
-    stored = [index.scan_with_summaries(alg) for alg in selection.alg_names(paths)]
-    opener: Any = gzip.open if out.suffix == ".gz" else open
-    with opener(out, "wt", newline="", encoding="utf-8") as file:
+    stored = [index.scan_with_summaries(alg) for alg in selection.stored_algs(paths)]
+    with _writing(out) as file:
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
         for series, splits in (item for results in stored for item in results.done.items()):
@@ -39,6 +51,58 @@ def export_results(paths: Paths, selection: Selection, out: Path) -> int:
     if n_stale:
         warn(f"left out {count(n_stale, 'stale result')}, on rows that their tasks no longer have.")
     return n_values
+
+
+def export_scores(paths: Paths, selection: Selection, out: Path) -> int:
+    scores = load_scores(ResultIndex(paths), selection, with_times=True)
+    with _writing(out) as file:
+        return write_scores(file, [(scores, make_grid(scores, selection))])
+
+
+def write_scores(file: TextIO, ranked: Iterable[tuple[Scores, Grid]]) -> int:
+    """Write what `--from` reads, incomplete algorithms too. A failure has no error, and a filled one is `imputed`."""
+    writer, n_rows = csv.writer(file, lineterminator="\n"), 0
+    writer.writerow(_SCORE_COLUMNS)
+    for scores, grid in ranked:
+        if grid.selection.average_splits:
+            grid = make_grid(scores, replace(grid.selection, average_splits=False))
+        results = scores.results.copy()
+        places = np.ix_(*scores.positions(grid.names, grid.scores.cells))
+        is_filled = grid.filled & ~grid.scores.results["failed"]
+        results["error"][places] = np.where(is_filled, grid.errors, grid.scores.results["error"])
+        results["imputed"][places] = is_filled
+        facts = {
+            task: list(map(_cell, (own.metric, own.kind, own.n_rows, own.n_features, grid.policy)))
+            for task, own in scores.tasks.items()
+        }
+        cells = [(task, _cell(task), _cell(split)) for task, split in scores.cells]
+        for name, row in zip(map(_cell, scores.names), results, strict=True):
+            for (task, *cell), (error, val, seconds, failed, imputed) in zip(cells, row.tolist(), strict=True):
+                if failed or not math.isnan(error):
+                    writer.writerow([name, *cell, _cell(error), _cell(seconds), _cell(val), int(imputed), *facts[task]])
+                    n_rows += 1
+    return n_rows
+
+
+def csv_text(records: Sequence[Mapping[str, Any]]) -> str:
+    text, columns = io.StringIO(), list({key: None for record in records for key in record})
+    csv.writer(text, lineterminator="\n").writerows(
+        [columns, *([_cell(r.get(key)) for key in columns] for r in records)]
+    )
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return spreadsheet_text(value)
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+@contextmanager
+def _writing(out: Path) -> Iterator[TextIO]:
+    opener: Any = gzip.open if out.suffix == ".gz" else open
+    with staged_file(out) as staged, opener(staged, "wt", newline="", encoding="utf-8") as file:
+        yield file
 
 
 def split_rows(paths: Paths, info: TaskInfo, config: RunConfig, index: int) -> dict[str, Any]:

@@ -1,29 +1,34 @@
-"""Ranking algorithms by their test errors. Every task weighs the same, however many splits it has."""
+"""Ranking algorithms by their errors. Every task weighs the same, however many splits it has."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tab_bench.data.common import ABX_METRIC
-from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
-from tab_bench.errors import InputError, count, unknown
-from tab_bench.eval import stats
-from tab_bench.eval.abx_intervals import CONFIDENCE, Doubt, Speakers
-from tab_bench.eval.scores import Cell, Scores, Selection, load_scores
+from tab_bench.errors import InputError, count, some, unknown
+from tab_bench.eval import doubts, measures, stats
+from tab_bench.eval.abx_intervals import Doubt, Speakers
+from tab_bench.eval.elo import Contests
+from tab_bench.eval.grid import Grid, make_grid
+from tab_bench.eval.loading import load_scores
+from tab_bench.eval.pairs import name_of_test, win_rate_matrix
+from tab_bench.eval.remarks import Remarks
+from tab_bench.eval.scores import Scores
+from tab_bench.eval.selection import Selection
 from tab_bench.jackknife import FEW_UNITS
+from tab_bench.latex import latex_table
 from tab_bench.run.index import ResultIndex
-from tab_bench.tables import html_table, latex_table, printable, text_table
+from tab_bench.tables import html_table, json_ready, printable, shown, text_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-GEOMEAN_SHIFT = 0.01
+_MEASURES = {"tabarena": measures.tabarena_measures, "pytabkit": measures.pytabkit_measures}
 
 
 @dataclass(frozen=True)
@@ -50,20 +55,26 @@ class AbxStanding(Standing):
 
 @dataclass(frozen=True, repr=False)
 class Leaderboard:
-    """The algorithms that have every result, best first. `incomplete` maps each of the others to what it lacks."""
+    """The ranked algorithms, best first. `incomplete` maps each of the others to what it lacks."""
 
     metric: str | dict[str, str]
     n_tasks: int
     n_cells: int  # pairs of a task and a split
     algs: list[Standing]
+    verdict: str
     incomplete: dict[str, str]
+    missing: str  # the policy for missing results
+    filled: dict[str, int]
+    cut_short: dict[str, int]  # how many results stopped at their time limit
     notes: list[str]
-    cut_short: dict[str, int] = field(default_factory=dict)  # how many results stopped at their time limit
+    warnings: list[str]
+    grid: Grid = field(compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `--json` prints, with None for an undefined number."""
-        algs = [{k: v if k == "name" or math.isfinite(v) else None for k, v in vars(row).items()} for row in self.algs]
-        return {**vars(self), "algs": algs, "incomplete": list(self.incomplete), "incomplete_reasons": self.incomplete}
+        own = {name: value for name, value in vars(self).items() if name != "grid"}
+        lacks = {"incomplete": list(self.incomplete), "incomplete_reasons": self.incomplete}
+        return json_ready({**own, "algs": list(map(vars, self.algs)), **lacks})
 
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
@@ -72,181 +83,173 @@ class Leaderboard:
         return pd.DataFrame(map(vars, self.algs), columns=columns).set_index("name")
 
     def to_latex(self) -> str:
-        """Return a `tabular` that needs the package booktabs."""
-        return latex_table(self._rows(), self._remarks())
+        """Return a table for the package booktabs. One that is too long for a page also needs longtable."""
+        return latex_table(self.rows(), Remarks(self.grid).all(self.notes, self.warnings))
+
+    def measures(self, of: str = "tabarena", reference: str | None = None) -> pd.DataFrame:
+        """Return the measures of `tabarena` or `pytabkit`. The reference is the baseline, or else the leader."""
+        import pandas as pd
+
+        if of not in _MEASURES:
+            raise unknown("set of measures", of, _MEASURES)
+        grid = self._whole("these measures need", 1)
+        names = [row.name for row in self.algs if row.name in grid.names]
+        if (reference := reference or grid.selection.baseline or names[0]) not in names:
+            raise unknown("reference", reference, names, where="among the algorithms with every result")
+        columns = _MEASURES[of](grid, grid.names.index(reference))
+        return pd.DataFrame(columns, pd.Index(grid.names, name="name")).loc[names]
+
+    def win_rates(self) -> pd.DataFrame:
+        """Return how often each row beats each column."""
+        import pandas as pd
+
+        names, grid = [row.name for row in self.algs], self.grid
+        rates = win_rate_matrix(grid) if names else None
+        return pd.DataFrame(rates, pd.Index(grid.names, name="name"), grid.names).loc[names, names]
+
+    def tests(self) -> dict[str, Any]:
+        """Return Friedman's test, and under `pairs` Nemenyi's and Wilcoxon's."""
+        from tab_bench.eval.rank_tests import RankTests
+
+        if self.n_tasks < 2:
+            raise InputError("the tests need at least 2 tasks. For one, use `tab-bench compare`.")
+        return RankTests(self._whole("the tests need", 2)).to_dict()
+
+    def portfolio(self) -> pd.DataFrame:
+        """Return pytabkit's greedy portfolio, with the log of its shifted geometric mean error after each addition."""
+        import pandas as pd
+
+        if not (steps := measures.greedy_portfolio(self._whole("a portfolio needs", 1))):
+            raise InputError("a portfolio is chosen by validation errors, and no algorithm has them all.")
+        return pd.DataFrame(steps).set_index("added")
+
+    def _whole(self, subject: str, least: int) -> Grid:
+        if len((grid := self.grid.whole()).names) < least:
+            raise InputError(f"{subject} at least {count(least, 'algorithm')} with every result. See --missing.")
+        return grid
 
     def _repr_html_(self) -> str:
-        return html_table(self._rows(), self._remarks())
+        return html_table(self.rows(), [self.verdict, *Remarks(self.grid).all(self.notes, self.warnings)])
 
     def __repr__(self) -> str:
-        return "\n".join([text_table(self._rows()), "", *map(printable, self._remarks())])
+        remarks = [self.verdict, *Remarks(self.grid).all(self.notes, self.warnings)]
+        return "\n".join([text_table(self.rows()), "", *map(printable, remarks)])
 
-    def _rows(self) -> list[list[str]]:
-        def shown(value: float, spec: str) -> str:
-            return "-" if math.isnan(value) else format(value, spec)
-
+    def rows(self) -> list[list[str]]:
+        marked = Remarks(self.grid).marked
         if abx_rows := [row for row in self.algs if isinstance(row, AbxStanding)]:
             return [["Algorithm", "ABX error", "95% interval", "p against the best", "Mean rank", "Elo"]] + [
                 [
-                    row.name,
-                    f"{row.mean_error:.4%}",
+                    marked(row.name),
+                    shown(row.mean_error, ".4%"),
                     "-" if math.isnan(row.error_low) else f"{row.error_low:.2%} to {row.error_high:.2%}",
                     shown(row.p_value, ".2g"),
-                    f"{row.mean_rank:.2f}",
+                    shown(row.mean_rank, ".2f"),
                     f"{row.elo:.0f}",
                 ]
                 for row in abx_rows
             ]
-        header = [
-            "Algorithm",
-            "Elo",
-            "95% interval",
-            "Mean rank",
-            "Win rate",
-            "Improvability",
-            "Mean error",
-            "Shifted geomean",
-        ]
-        return [header] + [
+        header = ["Algorithm", "Elo", "95% interval", "Mean rank", "Win rate", "Improvability", "Mean error"]
+        return [[*header, "Shifted geomean"]] + [
             [
-                row.name + " *" * (row.name in self.cut_short),
+                marked(row.name),
                 f"{row.elo:.0f}",
                 f"{row.elo_low:.0f} to {row.elo_high:.0f}",
-                f"{row.mean_rank:.2f}",
+                shown(row.mean_rank, ".2f"),
                 shown(row.win_rate, ".1%"),
                 shown(row.improvability, ".1%"),
-                shown(row.mean_error, "#.4g"),
-                shown(row.shifted_geomean, "#.4g"),
+                shown(row.mean_error),
+                shown(row.shifted_geomean),
             ]
             for row in self.algs
         ]
 
-    def _remarks(self) -> list[str]:
-        metric = self.metric if isinstance(self.metric, str) else _by_kind(self.metric)
-        scope = f"Test {metric} on {count(self.n_tasks, 'task')}, with {count(self.n_cells, 'split')} in all."
-        return [
-            scope,
-            *(f"Incomplete, so not ranked: {name} ({why})." for name, why in self.incomplete.items()),
-            *(f"* {name}: {count(n, 'result')} cut short by the time limit." for name, n in self.cut_short.items()),
-            *self.notes,
-        ]
 
-
-def rank_store(paths: Paths, selection: Selection, metric: MetricOption, baseline: str | None) -> Leaderboard:
-    index = ResultIndex(paths.require())
-    board = rank(load_scores(index, selection, metric), baseline)
+def rank_selection(paths: Paths, selection: Selection) -> Leaderboard:
+    index = ResultIndex(paths)
+    board = rank(load_scores(index, selection), selection)
     index.save_cache()
     return board
 
 
-def rank(scores: Scores, baseline: str | None = None) -> Leaderboard:
-    """Rank on every split that any algorithm has. The baseline gets Elo 1000; without one, the mean does."""
-    if baseline is not None and baseline not in scores.errors:
-        raise unknown("baseline", baseline, scores.errors)
-    names, notes = sorted(scores.errors), list(scores.notes)
-    cells = sorted({cell for own in scores.errors.values() for cell in own}, key=lambda c: (c[0], str(c[1]).zfill(20)))
-    errors = np.array([[scores.errors[name].get(cell, math.nan) for cell in cells] for name in names])
-    # A metric can be undefined through the labels alone, as the AUC is on test rows of one class.
-    defined = np.isfinite(errors).any(axis=0)
-    if not defined.all():
-        notes.append(f"Left out {count(int((~defined).sum()), 'split')} on which the metric is undefined for all.")
-        cells, errors = [cell for cell, keep in zip(cells, defined, strict=True) if keep], errors[:, defined]
-    n_lacking = np.isnan(errors).sum(axis=1)
-    incomplete = {
-        name: _lack(int(n), len(cells), scores.gaps.get(name, Counter()))
-        for name, n in zip(names, n_lacking, strict=True)
-        if n or not cells
-    }
-    if baseline in incomplete:
-        raise InputError(f"the baseline {baseline} is not ranked ({incomplete[baseline]}). Choose another.")
-    ranked = [name for name in names if name not in incomplete]
-    n_tasks = len({task for task, _ in cells})
-    if incomplete and len(ranked) < 2 and cells:
-        notes.append("To compare what they all have, narrow the choice with --tasks or --splits.")
-    if not ranked:
-        return Leaderboard(scores.metric, n_tasks, len(cells), [], incomplete, notes)
-    errors, tasks = errors[n_lacking == 0], _ByTask(cells)
-    if scores.errors_without:
-        without = [[scores.errors_without[name][cell] for cell in cells] for name in ranked]
-        standings, own_notes = _abx_standings(ranked, errors, tasks, baseline, Speakers(errors, without, tasks.weights))
-        notes += own_notes
+def rank(scores: Scores, selection: Selection) -> Leaderboard:
+    """The baseline gets Elo 1000; without one, the mean does."""
+    grid = make_grid(scores, selection)
+    notes, warnings, remarks = list(grid.scores.notes), list(grid.scores.warnings), Remarks(grid)
+    standings: list[Standing]
+    if not grid.names:
+        standings, verdict = [], "No algorithm can be ranked."
+    elif scores.metric == ABX_METRIC:
+        standings, verdict = _abx_standings(grid, notes, warnings)
     else:
-        standings = _standings(ranked, errors, tasks, baseline)
-        if n_tasks == 1 and len(ranked) > 1:
+        standings = _standings(grid, contests := Contests(grid))
+        best_first = sorted(range(len(standings)), key=lambda i: _place(standings[i]))
+        verdict, own_warnings = doubts.judge(grid, contests, best_first)
+        warnings += own_warnings
+        notes += doubts.method_notes(len(standings), name_of_test(grid))
+        if len(grid.tasks) == 1 and len(standings) > 1:
             notes.append(
-                "With one task, the intervals resample its splits. These share rows, so the intervals are too narrow."
+                "With one task, Elo's intervals resample its splits. These share rows, so they are too narrow."
             )
     return Leaderboard(
-        scores.metric, n_tasks, len(cells), sorted(standings, key=_place), incomplete, notes, dict(scores.cut_short)
+        grid.scores.metric,
+        len(grid.tasks),
+        len(grid.scores.cells),
+        sorted(standings, key=_place),
+        verdict,
+        grid.incomplete,
+        selection.missing,
+        remarks.filled,
+        remarks.cut_short,
+        notes,
+        warnings,
+        grid,
     )
 
 
-class _ByTask:
-    """Means over the splits of each task."""
-
-    def __init__(self, cells: list[Cell]) -> None:
-        self._starts = np.array([i for i, cell in enumerate(cells) if i == 0 or cell[0] != cells[i - 1][0]])
-        self._sizes = np.diff(self._starts, append=len(cells))
-        self.n_tasks = len(self._sizes)
-        self.weights = np.repeat(1 / self._sizes, self._sizes) / self.n_tasks  # of each cell in the mean of means
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, self._starts, axis=1) / self._sizes
-
-
 def _place(row: Standing) -> tuple[float, float, str]:
-    return round(row.mean_rank, 9), row.mean_error, row.name
+    strength = round(-row.elo, 4) if math.isnan(row.mean_rank) else round(row.mean_rank, 9)
+    return strength, math.inf if math.isnan(row.mean_error) else row.mean_error, row.name
 
 
-def _standings(
-    names: list[str], errors: np.ndarray, by_task: _ByTask, baseline: str | None, redrawn: np.ndarray | None = None
-) -> list[Standing]:
-    n_algs, ranks = len(names), stats.ranks(errors)
-    mean_rank = by_task(ranks).mean(axis=1)
-    wins = n_algs - (by_task(ranks) if by_task.n_tasks > 1 or redrawn is not None else ranks)
-    by_round = None if redrawn is None else np.array([n_algs - by_task(stats.ranks(own)) for own in redrawn])
-    elo = np.array(stats.elo_with_interval(wins, by_round))
-    if baseline is not None:
-        elo = elo - elo[0, names.index(baseline)] + 1000
+def _standings(grid: Grid, contests: Contests, redrawn: np.ndarray | None = None) -> list[Standing]:
+    elo, win_rates, n_algs = contests.ratings_with_interval(redrawn), contests.win_rates(), len(grid.names)
+    if grid.selection.baseline is not None:
+        elo = elo - elo[0, grid.names.index(grid.selection.baseline)] + 1000
     columns = [
         *elo,
-        mean_rank,
-        (n_algs - mean_rank) / (n_algs - 1 or math.nan),
-        by_task(stats.improvability(errors)).mean(axis=1),
-        by_task(errors).mean(axis=1),
-        np.exp(by_task(np.log(errors + GEOMEAN_SHIFT)).mean(axis=1)),
+        n_algs - contests.wins.mean(axis=1) if grid.is_whole.all() else np.full(n_algs, np.nan),
+        win_rates,
+        grid.mean(stats.improvability(grid.errors)),
+        grid.mean(grid.errors),
+        np.exp(grid.mean(grid.log_errors)),
     ]
-    return [Standing(name, *row) for name, row in zip(names, np.array(columns).T.tolist(), strict=True)]
+    return [Standing(name, *row) for name, row in zip(grid.names, np.array(columns).T.tolist(), strict=True)]
 
 
-def _abx_standings(
-    names: list[str], errors: np.ndarray, by_task: _ByTask, baseline: str | None, speakers: Speakers
-) -> tuple[list[Standing], list[str]]:
-    """Return the standings with the doubt that comes from the speakers, and notes on it."""
-    rows = _standings(names, errors, by_task, baseline, speakers.redrawn_errors() if speakers.are_enough else None)
-    if not speakers.are_enough:
-        note = "The errors have no intervals: a task has too few speakers, or no column to resample (--resample)."
-        return [AbxStanding(**vars(row), **Doubt()._asdict()) for row in rows], [note]
-    best = min(rows, key=_place)
-    doubts, by_column = speakers.doubts(rows.index(best)), Counter(column for column, _ in speakers.units)
-    resampled = " and ".join(f"{n} values of {column}" for column, n in by_column.items())
-    notes = [f"The intervals and p-values come from resampling {resampled}."]
-    if speakers.fewest < FEW_UNITS:
+def _abx_standings(grid: Grid, notes: list[str], warnings: list[str]) -> tuple[list[Standing], str]:
+    """Return the standings, with the doubt that comes from the speakers, and the verdict."""
+    speakers = Speakers(grid)
+    redrawn = speakers.redrawn_errors() if speakers.are_enough else None
+    rows = _standings(grid, Contests(grid, may_use_splits=redrawn is None), redrawn)
+    best, own_doubts, test = min(rows, key=_place), [Doubt()] * len(rows), None
+    if speakers.are_enough:
+        own_doubts, test = speakers.doubts(rows.index(best)), "a jackknife test"
+        notes.append(f"The intervals and p-values come from resampling {speakers.resampled}.")
+        if speakers.fewest < FEW_UNITS:
+            warnings.append(
+                f"A task has only {speakers.fewest} values to resample. With fewer than {FEW_UNITS}, the intervals are wide and "
+                "may be wrong more often than they say."
+            )
+    else:
         notes.append(
-            f"A task has only {speakers.fewest}. With fewer than {FEW_UNITS}, they are wide and may be wrong "
-            "more often than they say."
+            "The errors have no intervals: a task has too few speakers, or no column to resample (--resample)."
         )
-    if close := [row.name for row, doubt in zip(rows, doubts, strict=True) if doubt.p_value > 1 - CONFIDENCE]:
-        notes.append(f"Cannot be told apart from {best.name}: {', '.join(close)}.")
-    return [AbxStanding(**vars(row), **doubt._asdict()) for row, doubt in zip(rows, doubts, strict=True)], notes
-
-
-def _lack(n_lacking: int, n_cells: int, gaps: Counter[str]) -> str:
-    known = ", ".join(f"{n:,} {reason}" for reason, n in gaps.items())
-    lack = f"lacks {n_lacking:,} of {count(n_cells, 'result')}" if n_cells else "no usable result"
-    return f"{lack}: {known}" if known else lack
-
-
-def _by_kind(metrics: dict[str, str]) -> str:
-    kinds = {metric: [kind for kind in metrics if metrics[kind] == metric] for metric in metrics.values()}
-    return " and ".join(f"{metric} ({', '.join(own)})" for metric, own in kinds.items())
+    standings = [AbxStanding(**vars(row), **doubt._asdict()) for row, doubt in zip(rows, own_doubts, strict=True)]
+    others = sorted((row for row in standings if row.name != best.name), key=_place)
+    if close := [
+        row.name for row in others if test and (row.p_value > stats.ALPHA or row.mean_error < best.mean_error)
+    ]:
+        warnings.append(f"Cannot be told apart from {best.name}: {some(close)}.")
+    notes += doubts.method_notes(len(rows), test)
+    return list(standings), doubts.verdict(best.name, len(others), close, test)

@@ -139,5 +139,6 @@ def test_talkers_are_speakers_and_the_task_with_the_fewest_counts(bench):
     tab_bench.import_abx(corpus.table, "phone", "speaker", name="all", store=bench.store)
     tab_bench.import_abx(few, "phone", "talker", name="few", store=bench.store)
     bench.run("layer", abx.Representation(bench.folder / "feats", frequency=100))
-    notes = " ".join(tab_bench.leaderboard(bench.store).notes)
-    assert "resampling 12 values of speaker. A task has only 4." in notes
+    board = tab_bench.leaderboard(bench.store)
+    assert "resampling 12 values of speaker." in board.notes[0]
+    assert "A task has only 4 " in board.warnings[0]

@@ -9,6 +9,9 @@ from tab_models.registry import BUILTIN_MODELS
 COMMANDS = ["demo", "import", "import file", "import index", "tasks", "run", "status", "leaderboard"]
 COMMANDS += [
     "export",
+    "compare",
+    "report",
+    "export scores",
     "export results",
     "export splits",
     "verify",
@@ -78,7 +81,7 @@ def test_the_help_lists_every_builtin_model(bench):
         ("leaderboard --store nowhere", "there is no store"),
         ("status --store churn.csv", "is a file"),
         ("export splits custom/*", "names 2 tasks"),
-        ("export results --out nowhere/x.csv", "No such file or directory"),
+        ("export results --out store", "this is a folder"),
     ],
 )
 def test_bad_input_gets_one_line(ready, command, message):
@@ -158,10 +161,12 @@ def test_commands_import_only_what_they_need(ready, command, unwanted):
     assert set(imported).isdisjoint(unwanted.split())
 
 
-def test_the_demo_prints_a_leaderboard(bench):
+def test_the_demo_prints_a_leaderboard_and_writes_its_report(bench):
     lines = bench.cli("demo").stdout.splitlines()
     assert lines[6].startswith("constant")
-    assert "on 5 tasks, with 15 splits" in lines[-1]
+    assert any("on 5 tasks, with 15 splits" in line for line in lines)
+    assert lines[-1].endswith(str(bench.store / "plots/index.html"))
+    assert "extra-trees" in (bench.store / "plots/index.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -10,20 +10,13 @@ import yaml
 from helpers import snapshot
 from hypothesis import given
 from hypothesis import strategies as st
+from result_tables import board_of
 from scipy.optimize import minimize
 from scipy.stats import rankdata
 
 import tab_bench
 from tab_bench.errors import InputError
-from tab_bench.eval.leaderboard import rank
-from tab_bench.eval.scores import Scores
 from tab_bench.run.task_execution import RunConfig
-
-
-def board_of(errors, names=None, baseline=None):
-    """Rank (methods, tasks, splits) errors."""
-    cells = [{(f"t{t}", s): e for (t, s), e in np.ndenumerate(own)} for own in np.asarray(errors, dtype=float)]
-    return rank(Scores("error", dict(zip(names or "abcdefgh", cells, strict=False))), baseline)
 
 
 def slow_elo(errors):
@@ -76,9 +69,9 @@ def test_a_strict_order_gives_finite_ratings_whatever_the_names():
 
 def test_copies_of_a_tasks_splits_give_it_no_weight():
     errors = np.random.default_rng(0).random((3, 5))
-    once = {name: {(f"t{t}", 0): e for t, e in enumerate(own)} for name, own in zip("abc", errors, strict=True)}
-    often = {name: own | {("t0", s): own["t0", 0] for s in range(10)} for name, own in once.items()}
-    pd.testing.assert_frame_equal(rank(Scores("e", once)).to_frame(), rank(Scores("e", often)).to_frame())
+    often = np.repeat(errors[:, :, None], 10, axis=2)
+    often[:, 1:, 1:] = -1
+    pd.testing.assert_frame_equal(board_of(errors[:, :, None]).to_frame(), board_of(often).to_frame())
 
 
 def test_undefined_values():
@@ -170,7 +163,7 @@ def test_an_algorithm_with_a_gap_is_listed_apart(filled):
 
 def test_other_test_rows_are_pointed_out(filled):
     filled.run("knn", "knn", config=RunConfig(2, trainval_fraction=0.5))
-    assert "tested on different rows" in tab_bench.leaderboard(filled.store).notes[0]
+    assert "tested on different rows" in tab_bench.leaderboard(filled.store).warnings[0]
 
 
 def test_the_cache_never_hides_a_change(bench):
@@ -193,7 +186,7 @@ def test_the_cache_never_hides_a_change(bench):
     path.write_text(yaml.dump(metrics))
     edited = tab_bench.leaderboard(bench.store)
     assert edited.algs[0].mean_error == pytest.approx(first.algs[0].mean_error + 1)
-    assert "changed after they were written" in edited.notes[0]
+    assert "changed after they were written" in edited.warnings[0]
     (bench.result("c", split=5) / "other.msgpack.gz").write_bytes(b"")
     assert tab_bench.leaderboard(bench.store).n_cells == 209
     (bench.result("c", split=6) / "y_preds_cv.npz").write_bytes(b"")

@@ -65,7 +65,7 @@ def test_an_algorithm_joins_without_rerunning_anything(reference):
     assert snapshot(reference.store).items() >= before.items()
     board = reference.json("leaderboard")
     assert (len(board["algs"]), board["incomplete"]) == (10, [])
-    assert "Unverified" in board["notes"][0]
+    assert "Unverified" in board["warnings"][0]
     assert reference.json("verify")["problems"] == []
 
 

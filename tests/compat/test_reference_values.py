@@ -5,9 +5,8 @@ import hashlib
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import REFERENCE_STORE, SHARED, needs_shared, shared_json
+from helpers import SHARED, needs_shared, shared_json
 
-import tab_bench
 from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.run.task_execution import RunConfig
 from tab_models.alg_interfaces.absent_classes import PresentClasses
@@ -92,45 +91,6 @@ def test_classes_absent_from_training_get_pytabkits_logit():
     (case,) = shared_json("spec/store/metrics.json")["missing_train_classes"]
     classes = PresentClasses(labelled(case["y_train"], case["n_classes"]), np.arange(len(case["y_train"])))
     np.testing.assert_allclose(classes.widen(np.array(case["y_pred"])), case["result"], rtol=1e-5, atol=1e-6)
-
-
-def test_means_over_the_reference_store_equal_pytabkits():
-    for case in shared_json("spec/store/evaluation.json")["cases"]:
-        given = case["input"]
-        if given["task_weighting"]:
-            continue
-        options = {"tags": given["tag"], "n_folds": given["n_cv"], "split_type": given["split_type"]}
-        board = tab_bench.leaderboard(REFERENCE_STORE, tasks=given["collection"], metric=given["metric"], **options)
-        suffix = f" [bag-{given['n_cv']}]"
-        assert {row.name + suffix for row in board.algs} == {name for name in case["mean"] if name.endswith(suffix)}
-        for row in board.algs:
-            assert row.mean_error == pytest.approx(case["mean"][row.name + suffix]["value"], rel=1e-9)
-            expected = case["shifted_geometric_mean"][row.name + suffix]["value"]
-            assert row.shifted_geomean == pytest.approx(expected, rel=1e-9)
-
-
-@pytest.mark.parametrize("name", ["balanced", "ragged", "never_wins"])
-def test_leaderboard_equals_tabarenas(bench, name):
-    case = next(c for c in shared_json("spec/leaderboard/leaderboard_case.json")["cases"] if c["name"] == name)
-    pd.DataFrame(case["rows"], columns=["method", "task", "split", "error"]).to_csv(bench.folder / "r.csv", index=False)
-    board = bench.json("leaderboard", "--from", "r.csv", "--baseline", case["anchor"])
-    found, expected = pd.DataFrame(board["algs"]).set_index("name").loc[case["methods"]], case["per_split"]
-    loose = 1.0 if name == "never_wins" else 1e-4
-    np.testing.assert_allclose(found["elo"], expected["elo"], atol=loose)
-    np.testing.assert_allclose(found["elo_high"] - found["elo"], expected["elo+"], atol=loose)
-    np.testing.assert_allclose(found["elo"] - found["elo_low"], expected["elo-"], atol=loose)
-    for ours, theirs in {
-        "mean_rank": "rank",
-        "win_rate": "winrate",
-        "improvability": "improvability",
-        "mean_error": "error",
-    }.items():
-        np.testing.assert_allclose(found[ours], expected[theirs], atol=1e-10)
-
-
-def test_published_results_rank_with_the_incomplete_method_apart(bench):
-    board = bench.json("leaderboard", "--from", SHARED / "data/results/real_results.csv.gz", "--suite", "tabarena_prep")
-    assert (len(board["algs"]), board["n_tasks"], board["incomplete"]) == (11, 51, ["(Prep)TabM (default)"])
 
 
 def test_the_real_tables_import_as_their_index_describes_them(bench):

@@ -1,0 +1,154 @@
+"""The commands `leaderboard`, `compare` and `report`, and the options with which they choose results."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tab_bench.cli.parser import Parser, Reply, at_least, store_of
+from tab_bench.tables import json_ready, shown, text_table
+
+if TYPE_CHECKING:
+    from tab_bench.eval.leaderboard import Leaderboard
+    from tab_bench.eval.selection import Selection
+
+_EXTRAS = ("tabarena", "pytabkit", "win-rates", "tests", "portfolio")
+
+
+def add_commands(parser: Parser) -> None:
+    board = parser.command(
+        "leaderboard",
+        leaderboard,
+        "Rank algorithms by their test errors.\nThose that lack a result which another one has are listed apart.",
+        "tab-bench leaderboard --metric binary=1-auc_ovr,multiclass=cross_entropy --baseline rf",
+    )
+    board.add_argument(
+        "--show",
+        nargs="+",
+        action="extend",
+        choices=_EXTRAS,
+        metavar="WHAT",
+        help="more tables: the measures of tabarena or pytabkit, win-rates, tests, or the greedy portfolio",
+    )
+    pair = parser.command("compare", compare, "Compare two algorithms, in plain words.", "tab-bench compare lgbm rf")
+    pair.add_argument("a", metavar="A")
+    pair.add_argument("b", metavar="B")
+    whole = parser.command(
+        "report",
+        report,
+        "Write plots, tables for LaTeX and Markdown, and one HTML page.",
+        "tab-bench report --baseline rf --without '*_step-*' --out paper/plots",
+    )
+    whole.add_argument("--out", type=Path, metavar="DIR", help="default: plots/ in the store")
+    whole.add_argument("--pair", nargs=2, metavar=("A", "B"), help="drawn by task (default: leader and runner-up)")
+    for command in (board, whole):
+        command.add_argument(
+            "--reference", metavar="ALG", help="what changes are measured from (default: the baseline, else the leader)"
+        )
+    for command in (board, pair, whole):
+        add_selection(command)
+
+
+def add_selection(command: Parser) -> None:
+    def names(group: Any, flag: str, metavar: str, help: str, **more: Any) -> None:
+        group.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=help, **more)
+
+    tasks = command.add_argument_group("which tasks")
+    names(tasks, "--tasks", "NAME", "collections, source/name and globs (default: all)")
+    names(tasks, "--task-type", "TYPE", "binary, multiclass, classification, regression or abx", dest="task_types")
+    for size in ("rows", "features"):
+        for bound, word in (("min", "least"), ("max", "most")):
+            tasks.add_argument(f"--{bound}-{size}", type=at_least(0), metavar="N", help=f"with at {word} N {size}")
+
+    algs = command.add_argument_group("which algorithms")
+    names(algs, "--algs", "NAME", "names and globs (default: all)")
+    names(algs, "--without", "NAME", "leave out these names and globs, such as '*_step-*'")
+    names(algs, "--tag", "TAG", "only those with one of these tags", dest="tags")
+    algs.add_argument(
+        "--group",
+        nargs="+",
+        action="append",
+        metavar=("NAME", "ALG"),
+        help="add the row NAME, which takes the best of these by validation on each split (default: all but Ensemble*)",
+    )
+
+    add = command.add_argument_group("which errors").add_argument
+    add("--metric", help="a name, or TYPE=NAME,... (default: class_error and nrmse); abx_error ranks ABX tasks")
+    add("--part", default="test", help="test (default), val or train")
+    add("--folds", dest="n_folds", type=at_least(1), default=1, metavar="K", help="runs with K folds (default: 1)")
+    add("--models", default="bag", help="bag (default), single, refit, or all for a row of each")
+    add("--splits", dest="n_splits", type=at_least(1), metavar="N", help="use only the first N splits of each task")
+    add("--split-type", metavar="TYPE", help="default: random-split, or else each task's only type")
+
+    published = command.add_argument_group("published results")
+    published.add_argument(
+        "--from", dest="results", type=Path, metavar="CSV", help="rows of method, task, split, error"
+    )
+    published.add_argument("--suite", metavar="NAME", help="keep the rows with this value in `suite`")
+    names(published, "--with", "ALG", "rank these stored algorithms together with them", dest="with_algs")
+
+    add = command.add_argument_group("how to rank").add_argument
+    add("--baseline", metavar="ALG", help="the algorithm with Elo 1000 (default: the mean has 1000)")
+    add(
+        "--missing",
+        default="apart",
+        metavar="POLICY",
+        help="apart lists incomplete algorithms apart (default); baseline and worst fill from those; "
+        "common keeps the tasks that all have; pairs rates the pairs that exist",
+    )
+    add("--weights", default="equal", help="equal (default), or prefix: tasks named alike up to a _ share one weight")
+    add("--average-splits", action="store_true", help="average each task's errors before comparing them")
+
+
+def selection_of(args: Namespace) -> "Selection":
+    from dataclasses import fields
+
+    from tab_bench.eval.selection import Selection
+
+    options = {own.name: getattr(args, own.name) for own in fields(Selection) if own.name != "groups"}
+    return Selection(**options, groups={name: members for name, *members in args.group or ()})
+
+
+def leaderboard(args: Namespace) -> Reply:
+    from tab_bench.eval.leaderboard import rank_selection
+
+    board = rank_selection(store_of(args), selection_of(args))
+    value, parts = board.to_dict(), [str(board)]
+    for what in dict.fromkeys(args.show or ()):
+        value[what.replace("-", "_")], text = _tests(board) if what == "tests" else _frame(board, what, args.reference)
+        parts.append(text)
+    return Reply(json_ready(value), "\n\n".join(parts))
+
+
+def _frame(board: "Leaderboard", what: str, reference: str | None) -> tuple[Any, str]:
+    makers = {"win-rates": board.win_rates, "portfolio": board.portfolio}
+    frame = makers[what]() if what in makers else board.measures(what, reference)
+    value = frame.to_dict("index")
+    if what == "pytabkit":  # its intervals would not fit a terminal
+        frame = frame.loc[:, ~frame.columns.str.endswith(("_low", "_high"))]
+    rows = [[str(name), *map(shown, row)] for name, row in zip(frame.index, frame.to_numpy(), strict=True)]
+    return value, text_table([["Added" if what == "portfolio" else "Algorithm", *frame.columns], *rows])
+
+
+def _tests(board: "Leaderboard") -> tuple[Any, str]:
+    tests, columns = board.tests(), ("nemenyi_p", "wilcoxon_p", "wilcoxon_holm_p")
+    rows = [[pair["first"], pair["second"], *(f"{pair[key]:.3g}" for key in columns)] for pair in tests["pairs"]]
+    summary = (
+        "Friedman: chi² = {friedman_chi2:.4g}, p = {friedman_p:.3g}. Iman and Davenport: F = {iman_davenport_f:.4g}, "
+        "p = {iman_davenport_p:.3g}. Nemenyi's critical difference at 5 % is {critical_difference:.3g}."
+    ).format_map(tests)
+    return tests, f"{summary}\n\n" + text_table([["First", "Second", "Nemenyi p", "Wilcoxon p", "With Holm"], *rows], 2)
+
+
+def compare(args: Namespace) -> Reply:
+    from tab_bench.eval.comparison import compare_selection
+
+    comparison = compare_selection(store_of(args), selection_of(args), args.a, args.b)
+    return Reply(comparison.to_dict(), str(comparison))
+
+
+def report(args: Namespace) -> Reply:
+    selection = selection_of(args)
+    from tab_bench.reporting.report import write_report
+
+    written = write_report(store_of(args), selection, args.out, args.pair or (), args.reference)
+    return Reply(written.to_dict(), str(written))

@@ -1,0 +1,1 @@
+"""Draws what `eval` computes: plots, tables and one page."""

@@ -1,0 +1,84 @@
+"""What a report holds about one leaderboard."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from tab_bench.data.paths import Paths
+from tab_bench.errors import InputError
+from tab_bench.eval.abx_confusions import stored_result
+from tab_bench.eval.comparison import compare
+from tab_bench.eval.leaderboard import Leaderboard
+from tab_bench.eval.scores import Scores
+from tab_bench.eval.tuning_curves import tuning_curves
+from tab_bench.reporting import plots, ranking_plots, tables
+from tab_bench.reporting.canvas import NothingToDraw, Plot
+from tab_bench.reporting.tables import Table
+
+_MOST_HEAT_MAPS = 12
+
+
+@dataclass
+class Section:
+    """Outputs are keyed by the stem of their files and their title. No user's text goes into a file's name."""
+
+    title: str
+    board: Leaderboard
+    plots: dict[tuple[str, str], Plot] = field(default_factory=dict)
+    tables: dict[tuple[str, str], Table] = field(default_factory=dict)
+    skipped: list[str] = field(default_factory=list)
+
+    def add_plot(self, stem: str, title: str, draw: Callable[[Leaderboard], Plot]) -> None:
+        self._add(self.plots, stem, title, draw, "plot")
+
+    def add_table(self, stem: str, title: str, make: Callable[[Leaderboard], Table]) -> None:
+        self._add(self.tables, stem, title, make, "table")
+
+    def _add(self, outputs: dict, stem: str, title: str, make: Callable[[Leaderboard], Any], kind: str) -> None:
+        try:
+            outputs[stem, title] = make(self.board)
+        except NothingToDraw as reason:
+            self.skipped.append(f"Skipped the {kind} {stem}: {reason}.")
+
+
+def table_section(title: str, board: Leaderboard, steps: Scores, pair: Sequence[str], reference: str | None) -> Section:
+    section, leaders = Section(title, board), [row.name for row in board.algs[:2]]
+    reference = reference or board.grid.selection.baseline or next(iter(leaders), "")
+    section.add_table("leaderboard", "Leaderboard", tables.leaderboard)
+    section.add_table("errors_by_task", "Results by task", tables.errors_by_task)
+    section.add_table("changes", "Changes against the reference", partial(tables.changes, reference=reference))
+    section.add_table("datasets", "Data sets", tables.datasets)
+    section.add_plot("elo", "Elo", ranking_plots.elo)
+    section.add_plot("critical_difference", "Critical difference", ranking_plots.critical_difference)
+    section.add_plot("win_rates", "Win rates", ranking_plots.win_rates)
+    section.add_plot("pareto", "Error against training time", plots.pareto)
+    section.add_plot("head_to_head", "Head to head", partial(_head_to_head, pair=pair or leaders))
+    curves = tuning_curves(steps, board.grid) if board.algs else {}
+    section.add_plot("tuning", "Error against tuning budget", partial(plots.tuning, curves=curves))
+    section.add_plot("datasets", "Data sets", plots.datasets)
+    return section
+
+
+def abx_section(board: Leaderboard, paths: Paths | None, pair: Sequence[str]) -> Section:
+    section, leaders = Section("ABX", board), [row.name for row in board.algs[:2]]
+    found = {task: stored_result(paths, leaders[0], task) for task in board.grid.tasks} if paths and leaders else {}
+    results = {task: result for task, result in found.items() if result}
+    section.add_table("abx_leaderboard", "Leaderboard", tables.leaderboard)
+    section.add_table("abx_errors_by_task", "Results by task", tables.errors_by_task)
+    section.add_table("abx_confusions", "Most confused pairs", partial(tables.confusions, results=results))
+    section.add_plot("abx_errors", "ABX errors", ranking_plots.abx_errors)
+    section.add_plot("abx_head_to_head", "Head to head", partial(_head_to_head, pair=pair or leaders))
+    for i, (task, result) in enumerate(list(results.items())[:_MOST_HEAT_MAPS], 1):
+        draw = partial(ranking_plots.confusions, result=result, alg=leaders[0], task=task)
+        section.add_plot(f"abx_confusions_{i}", "Confusions", draw)
+    return section
+
+
+def _head_to_head(board: Leaderboard, pair: Sequence[str]) -> Plot:
+    if len({*pair} & {*board.grid.names}) < 2:
+        raise NothingToDraw("it needs 2 ranked algorithms")
+    try:
+        return plots.head_to_head(compare(board.grid, *pair))
+    except InputError as error:
+        raise NothingToDraw(str(error).rstrip(".")) from error
