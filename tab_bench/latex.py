@@ -91,7 +91,7 @@ def _part(rows: Rows, columns: list[int], widths: list[int], bold: Places, n_lef
     def cell(i: int, j: int) -> str:
         text = rows[i][j]
         if j == 0 and first != "l":  # \raggedright holds only in this cell, so \\ still ends the row
-            return rf"\raggedright\hangindent=1em {_breakable(text, room - 10)}"
+            return r"\raggedright\hangindent=1em " + _breakable(text, room - 20).replace(r" \ensure", r"~\ensure")
         if i == 0:
             side = "right" if j < n_left else "left"
             return rf"\parbox[b]{{{widths[j]}pt}}{{\ragged{side}\strut {_breakable(text, widths[j])}\strut}}"
@@ -125,7 +125,7 @@ def _breakable(text: str, room: float) -> str:
             return escape(own)
         return r"\allowbreak{}".join(escape(part) for p in _pieces(own) for part in ([p] if _width(p) <= room else p))
 
-    return re.sub(r" (?=\\%|\\ensuremath\{\\d?dagger\}$)", "~", " ".join(map(word, text.split(" "))))
+    return " ".join(map(word, text.split(" "))).replace(r" \%", r"~\%")
 
 
 def _pieces(word: str) -> list[str]:

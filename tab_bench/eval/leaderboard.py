@@ -238,8 +238,8 @@ def _abx_standings(grid: Grid, notes: list[str], warnings: list[str]) -> tuple[l
         notes.append(f"The intervals and p-values come from resampling {speakers.resampled}.")
         if speakers.fewest < FEW_UNITS:
             warnings.append(
-                f"A task has only {speakers.fewest} values to resample. With fewer than {FEW_UNITS}, the intervals are wide and "
-                "may be wrong more often than they say."
+                f"A task has only {speakers.fewest} values to resample. With fewer than {FEW_UNITS}, the intervals "
+                "are wide and may be wrong more often than they say."
             )
     else:
         notes.append(
