@@ -20,6 +20,7 @@ from tab_models.compiled import kernel_cache
 
 CPU_FEATURES = llvm.get_host_cpu_features().flatten()
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)  # releases the GIL
+_NO_BYTES = ctypes.c_char * 0
 _loading = threading.Lock()
 
 
@@ -60,13 +61,18 @@ def _flatten(values: Iterable[Any], words: list[int]) -> list[str]:
     for value in values:
         if isinstance(value, np.ndarray):
             assert value.flags.c_contiguous
-            words += (value.ctypes.data, *value.shape)
+            words += (_address(value), *value.shape)
             kinds.append(value.dtype.str * value.ndim)
         elif isinstance(value, tuple):
             kinds += _flatten(value, words)
         else:
             words.append(value)
     return kinds
+
+
+def _address(array: np.ndarray) -> int:
+    """`array.ctypes` takes three times as long, which shows in a network's steps."""
+    return ctypes.addressof(_NO_BYTES.from_buffer(array)) if array.flags.writeable else array.ctypes.data
 
 
 @cache

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _Pass = tuple[np.ndarray, Callable[[np.ndarray], Any]]
 
 
+@torch.no_grad()
 @np.errstate(all="ignore")  # a network may diverge
 def write_gradient(network: RealMLP, values: np.ndarray, codes: np.ndarray, y: np.ndarray, dropout: Dropout) -> None:
     """Set the parameters' `grad`, which must be zero, to that of the mean loss on these rows."""
@@ -102,7 +103,7 @@ def _add_to_rows(table: np.ndarray, rows: np.ndarray, values: np.ndarray) -> Non
 
 def _embed_numbers(embedding: NumberEmbedding, numbers: np.ndarray) -> _Pass:
     (weight, of_weight), (bias, of_bias) = _arrays(embedding.weight), _arrays(embedding.bias)
-    frequencies, phases = (part.detach().numpy() for part in embedding.in_turns())
+    frequencies, phases = (part.numpy(force=True) for part in embedding.in_turns())
     arguments, n_rows = (np.ascontiguousarray(numbers.T), frequencies, phases), len(numbers)
     periodic = np.empty((*phases.shape, n_rows), np.float32)
     KERNELS.call("waves.forward", *arguments, periodic.reshape(-1, n_rows))
@@ -127,5 +128,9 @@ def _embed_numbers(embedding: NumberEmbedding, numbers: np.ndarray) -> _Pass:
 
 
 def _arrays(parameter: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
-    assert parameter.grad is not None
-    return parameter.detach().numpy(), parameter.grad.numpy()
+    """The views are kept with the gradient, and go with it. Making them anew would take longer than their use."""
+    kept = vars(gradient := parameter.grad)
+    if "views" not in kept:
+        assert gradient is not None
+        kept["views"] = parameter.detach().numpy(), gradient.detach().numpy()
+    return kept["views"]
