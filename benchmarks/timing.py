@@ -14,6 +14,14 @@ from tab_bench.tables import text_table
 Command = Sequence[str | Path]
 
 TAB_BENCH = Path(sys.executable).with_name("tab-bench")
+# Linux counts a parent's memory into its child's peak, so the parent must be small.
+_LAUNCHER = r"""
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("\0", time.perf_counter() - start, usage.ru_maxrss)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
 
 
 def median_seconds(commands: Mapping[str, Command], repeats: int) -> dict[str, float]:
@@ -29,13 +37,12 @@ def median_seconds(commands: Mapping[str, Command], repeats: int) -> dict[str, f
 
 def run_measured(command: Command) -> tuple[float, float, str]:
     """Return a command's seconds, its peak of resident memory in MiB, and what it printed."""
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout
-        output, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
-    return time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), output
+    launched = subprocess.run(
+        [sys.executable, "-Sc", _LAUNCHER, *command], stdout=subprocess.PIPE, text=True, check=True
+    )
+    output, _, figures = launched.stdout.rpartition("\0")
+    seconds, peak = map(float, figures.split())
+    return seconds, peak / (2**20 if sys.platform == "darwin" else 2**10), output
 
 
 def print_ratios(rows: Sequence[tuple[str, float, float, str, float | None]]) -> None:

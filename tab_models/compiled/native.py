@@ -70,7 +70,7 @@ def _flatten(values: Iterable[Any], words: list[int]) -> list[str]:
     return kinds
 
 
-def _address(array: np.ndarray) -> int:
+def _address(array: Any) -> int:
     """`array.ctypes` takes three times as long, which shows in a network's steps."""
     return ctypes.addressof(_NO_BYTES.from_buffer(array)) if array.flags.writeable else array.ctypes.data
 
