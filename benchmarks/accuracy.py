@@ -15,7 +15,7 @@ import numpy as np
 from scipy.stats import t as student
 from timing import Command, print_machine
 
-from tab_bench.data.importers.files import ReadOptions
+from tab_bench.data.importers.options import ReadOptions
 from tab_bench.data.importers.tables import tasks_from_index
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskCollection, TaskInfo

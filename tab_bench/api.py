@@ -5,15 +5,16 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tab_bench.data.common import ABX, TaskSource, as_list
+from tab_bench.data.common import Names, TaskSource, as_list
 from tab_bench.data.metric_choice import MetricOption, builtin_fits, metrics_by_kind
-from tab_bench.data.paths import Paths
+from tab_bench.data.paths import Paths, Store, as_paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, about, unknown, whole_number
 from tab_bench.eval.comparison import Comparison, compare_selection
 from tab_bench.eval.leaderboard import Leaderboard, rank_selection
-from tab_bench.eval.selection import Names, Selection
+from tab_bench.eval.selection import Selection
 from tab_bench.fileio.packed import canonical
+from tab_bench.importing import check_data, import_abx, import_openml, import_suite, import_table, import_uci
 from tab_bench.run.alg_folder import list_algs
 from tab_bench.run.algs import Algorithm, AlgWrapper
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig
@@ -37,16 +38,18 @@ __all__ = [
     "Select",
     "benchmark",
     "check_alg",
+    "check_data",
     "compare",
     "import_abx",
+    "import_openml",
+    "import_suite",
     "import_table",
+    "import_uci",
     "leaderboard",
     "report",
     "rescore",
     "scratch_folder",
 ]
-
-Store = str | os.PathLike[str] | Paths | None
 
 
 def benchmark(
@@ -55,6 +58,7 @@ def benchmark(
     *,
     n_splits: int = DEFAULT_N_SPLITS,
     n_folds: int = 1,
+    split_type: str | None = None,
     store: Store = None,
     task_type: str | None = None,
     metric: MetricOption = None,
@@ -73,7 +77,7 @@ def benchmark(
     tasks, or maps new names to `(X, y)` or `(DataFrame, "target column")`; `task_type` overrides the guess for those.
     `limits` are for each job, as in `{"time": "30m", "memory": "8GB"}`. `ray` is the address of a cluster.
     """
-    paths = _paths(store)
+    paths = as_paths(store)
     if hasattr(algs, "fit") or not isinstance(algs, Collection) or not all(isinstance(name, str) for name in algs):
         raise InputError("algs must map names to models, as in {'mine': model}.")
     models = algs if isinstance(algs, Mapping) else {name: name for name in as_list(algs)}
@@ -83,7 +87,7 @@ def benchmark(
         raise InputError("there is no algorithm to run.")
     if baseline is not None and baseline not in wrappers:
         raise unknown("baseline", baseline, wrappers)
-    config = _run_config(n_splits, n_folds, metric, val_metric)
+    config = _run_config(n_splits, n_folds, split_type, metric, val_metric)
     if workers is not None:
         whole_number("workers", workers, 0)
     job_limits = limits if isinstance(limits, Limits) else Limits.from_mapping(limits or {})
@@ -102,14 +106,13 @@ def benchmark(
     for name in with_members({name: own.model for name, own in wrappers.items()}, wrappers, list_algs(paths)):
         manager.add_jobs(infos, config, name, wrappers[name], rerun=rerun, retry=retry, limits=job_limits)
     if new_tasks:
-        from tab_bench.data.importers.tables import save_tasks
+        from tab_bench.data.importers.saving import save_tasks
 
         save_tasks(paths, new_tasks)
     manager.run_jobs(executor, progress=progress)
     names = [str(info.task_desc) for info in infos]
-    return leaderboard(
-        paths, tasks=names, algs=wrappers, n_folds=n_folds, n_splits=n_splits, metric=metric, baseline=baseline
-    )
+    protocol = {"n_folds": n_folds, "n_splits": n_splits, "split_type": split_type}
+    return leaderboard(paths, tasks=names, algs=wrappers, metric=metric, baseline=baseline, **protocol)
 
 
 def leaderboard(store: Store = None, **options: Any) -> Leaderboard:
@@ -120,12 +123,12 @@ def leaderboard(store: Store = None, **options: Any) -> Leaderboard:
     `split_type`; published results: `results`, `suite`, `with_algs`; and how to rank: `baseline`, `missing`,
     `weights`, `average_splits`.
     """
-    return rank_selection(_paths(store), Selection.of(options))
+    return rank_selection(as_paths(store), Selection.of(options))
 
 
 def compare(a: str, b: str, store: Store = None, **options: Any) -> Comparison:
     """Compare two algorithms: wins, the gap, a test and the costs. The options are those of `leaderboard`."""
-    return compare_selection(_paths(store), Selection.of(options), a, b)
+    return compare_selection(as_paths(store), Selection.of(options), a, b)
 
 
 def report(
@@ -142,7 +145,7 @@ def report(
     """
     from tab_bench.reporting.report import write_report
 
-    return write_report(_paths(store), Selection.of(options), Path(out) if out else None, pair or (), reference)
+    return write_report(as_paths(store), Selection.of(options), Path(out) if out else None, pair or (), reference)
 
 
 def rescore(
@@ -155,69 +158,12 @@ def rescore(
     from tab_bench.eval.adding_metrics import add_metrics
 
     named = metrics if isinstance(metrics, Mapping) else dict.fromkeys(as_list(metrics))
-    return add_metrics(_paths(store).require(), named, tasks, algs).changed
+    return add_metrics(as_paths(store).require(), named, tasks, algs).changed
 
 
-def import_table(
-    table: Any,
-    target: Any,
-    *,
-    name: str | None = None,
-    source: str = TaskSource.CUSTOM,
-    collection: str | None = None,
-    task_type: str | None = None,
-    categorical: Collection[str] = (),
-    drop: Collection[str] = (),
-    store: Store = None,
-) -> TaskInfo:
-    """Store a file or DataFrame with the name of its target column, or `X` with `y`, as the task `source/name`."""
-    from tab_bench.data.importers.frame import task_from_memory
-    from tab_bench.data.importers.tables import save_tasks, task_from_file
-
-    paths, categorical, drop = _paths(store), as_list(categorical), as_list(drop)
-    if isinstance(table, str | os.PathLike):
-        task = task_from_file(
-            Path(table), target, source=source, name=name, task_type=task_type, categorical=categorical, drop=drop
-        )
-    elif name is None:
-        raise InputError("a table in memory needs a name.")
-    else:
-        task = task_from_memory(
-            TaskDescription(source, name), table, target, task_type=task_type, categorical=categorical, drop=drop
-        )
-    save_tasks(paths, [task], collection)
-    return task.task_info.task_desc.load_info(paths)
-
-
-def import_abx(
-    items: Any,
-    on: str | None = None,
-    by: Names = None,
-    across: Names = None,
-    *,
-    name: str | None = None,
-    source: str = ABX,
-    collection: str | None = None,
-    resample: str | None = None,
-    drop: Collection[str] = (),
-    store: Store = None,
-    **options: Any,
-) -> TaskInfo:
-    """Store an ABX task as `source/name`. `options` are `speaker` and `context`, or those of `abx.Task`.
-
-    `items` is an item file or DataFrame, a table whose other columns transformers will embed, or a stored table's name.
-    """
-    from tab_bench.data.importers import abx
-
-    where: dict[str, Any] = {"name": name, "source": source, "collection": collection, "resample": resample}
-    return abx.import_abx(_paths(store), items, on=on, by=by, across=across, drop=as_list(drop), **where, **options)
-
-
-def _paths(store: Store) -> Paths:
-    return store if isinstance(store, Paths) else Paths.from_env_variables(store)
-
-
-def _run_config(n_splits: int, n_folds: int, metric: MetricOption, val_metric: MetricOption) -> RunConfig:
+def _run_config(
+    n_splits: int, n_folds: int, split_type: str | None, metric: MetricOption, val_metric: MetricOption
+) -> RunConfig:
     """Return a protocol that stores the default metrics, and also the one to rank by."""
     from tab_models.metrics import default_metrics
 
@@ -226,8 +172,9 @@ def _run_config(n_splits: int, n_folds: int, metric: MetricOption, val_metric: M
     )
     defaults = [*default_metrics(2), *default_metrics(0)]
     extra = sorted(set(ranked.values()) - {*defaults, "1-r2"})
+    metrics = defaults + extra if extra else None
     return RunConfig(
-        n_splits, n_folds, save_y_pred=True, val_metric=val_metric, metrics=defaults + extra if extra else None
+        n_splits, n_folds, save_y_pred=True, metrics=metrics, val_metric=val_metric, split_type=split_type or ""
     )
 
 
@@ -244,13 +191,13 @@ def _only_task_type(wrappers: Mapping[str, AlgWrapper]) -> str | None:
 
 
 def _task_from_pair(name: str, pair: Any, task_type: str | None) -> Task:
-    from tab_bench.data.importers.frame import task_from_memory
+    from tab_bench.data.importers.roles import Roles, task_from_memory
 
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"the task {name!r} must be (X, y) or (DataFrame, 'target column').")
     source, has_source, rest = str(name).partition("/")
     desc = TaskDescription(source, rest) if has_source else TaskDescription(TaskSource.CUSTOM, name)
-    return task_from_memory(desc, pair[0], pair[1], task_type=task_type)
+    return task_from_memory(desc, pair[0], pair[1], Roles(task_type=task_type))
 
 
 def _unchanged_info(paths: Paths, task: Task, rerun: bool) -> TaskInfo | None:

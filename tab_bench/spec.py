@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from tab_bench.abx.representation import Representation
-from tab_bench.data.common import SplitType, matching, select_names
+from tab_bench.data.common import matching, select_names
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import select_tasks
 from tab_bench.errors import InputError, about, unknown, warn
-from tab_bench.fileio.text import read_text
+from tab_bench.fileio.unpacking import read_text
 from tab_bench.fileio.yaml_files import parse_typed_yaml
 from tab_bench.run.alg_folder import list_algs
 from tab_bench.run.algs import AlgWrapper, Request
@@ -22,7 +22,7 @@ from tab_bench.run.manager import TabBenchJobManager
 from tab_bench.run.search import Search, steps_of
 from tab_models.registry import BUILTIN_MODELS, is_installed
 
-_PROTOCOL_KEYS = ["split_type", *(f.name for f in fields(RunConfig) if f.name != "val_metric")]
+_PROTOCOL_KEYS = [f.name for f in fields(RunConfig) if f.name != "val_metric"]
 _ABX_KEYS = [f.name for f in fields(Representation) if f.name not in ("transformer", "device")]
 _DERIVED_KEYS = ("select", "ensemble", "steps")
 _LIMIT_KEYS = [f.name for f in fields(Limits)]
@@ -139,13 +139,6 @@ class Spec:
 
     def _run_config(self) -> RunConfig:
         settings = {"n_tt_splits": DEFAULT_N_SPLITS, "save_y_pred": True, **self.protocol}
-        if (split_type := settings.pop("split_type", None)) is not None:
-            if split_type not in (SplitType.RANDOM, SplitType.DEFAULT):
-                raise unknown("split type", split_type, (SplitType.RANDOM, SplitType.DEFAULT))
-            if settings.setdefault("use_default_split", split_type == SplitType.DEFAULT) != (
-                split_type == SplitType.DEFAULT
-            ):
-                raise InputError("split_type and use_default_split contradict each other. Give one of them.")
         return RunConfig(**settings, val_metric=self.val_metric)
 
     def _chosen_algs(self, patterns: Iterable[str] | None) -> dict[str, AlgSpec]:

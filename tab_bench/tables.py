@@ -82,3 +82,7 @@ def markdown_table(rows: Rows, notes: Sequence[str], bold: Places = (), n_left: 
 def spreadsheet_text(cell: str) -> str:
     """Keep a spreadsheet from running a CSV cell as a formula."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def from_spreadsheet(cell: str) -> str:
+    return cell[1:] if spreadsheet_text(cell[1:]) == cell and cell else cell

@@ -9,6 +9,7 @@ import numpy as np
 from tab_bench.abx.coding import combine, ordered, representatives
 from tab_bench.abx.items import Column
 from tab_bench.abx.text_tables import table_chunks
+from tab_bench.tables import from_spreadsheet
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ class CellTable:
             b = len(names) if name == on else j
             x = len(names) + 1 + across.index(name) if name in across else j
             joined = pa.chunked_array([chunk for k in (j, b, x) for chunk in table.column(k).chunks]).combine_chunks()
-            labels[name] = Column(np.array(joined.dictionary.to_pylist(), object), joined.indices.to_numpy())
+            labels[name] = Column(
+                np.array(list(map(from_spreadsheet, joined.dictionary.to_pylist())), object), joined.indices.to_numpy()
+            )
         a = np.arange(n)
         return cls(on, by, across, labels, a, a + n, a + 2 * n, table["score"].to_numpy(), table["size"].to_numpy())
 

@@ -10,7 +10,7 @@ import h5py
 from tab_bench.errors import InputError, about
 from tab_bench.fileio.atomic import staged_file
 from tab_bench.fileio.reading import reading
-from tab_bench.fileio.text import require_file
+from tab_bench.fileio.unpacking import require_file
 
 UTF8_NAMES = h5py.h5p.create(h5py.h5p.LINK_CREATE)
 UTF8_NAMES.set_char_encoding(h5py.h5t.CSET_UTF8)

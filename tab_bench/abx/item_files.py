@@ -1,9 +1,8 @@
 """Reading items from `.item`, CSV and JSON Lines files and from tables in memory, with their side tables."""
 
-import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +12,8 @@ from tab_bench.abx.coding import combine, representatives
 from tab_bench.abx.items import MISSING, Column, Items, Spans, Texts
 from tab_bench.abx.kernels import KERNELS
 from tab_bench.errors import InputError, about
-from tab_bench.fileio.text import DelimitedText, read_text, without_compression
+from tab_bench.fileio.text import DelimitedText, json_lines, lines_of
+from tab_bench.fileio.unpacking import read_text, without_compression
 
 SPAN_COLUMNS = ("file", "onset", "offset")
 _HEADER = re.compile(r"^[ \t]*#?file[ \t]+onset[ \t]+offset(?=\s|$)", re.IGNORECASE | re.MULTILINE)
@@ -106,19 +106,10 @@ def _fields(content: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _from_json_lines(text: str) -> _Table:
-    records = dict(json_lines(text, parse_float=str))
+    records = dict(json_lines(lines_of([text]), parse_float=str))
     header = list(dict.fromkeys(name for record in records.values() for name in record))
     columns = [Texts.of([_text(record.get(name)) for record in records.values()]) for name in header]
     return _Table(header, columns, np.array(list(records)))
-
-
-def json_lines(text: str, **options: Any) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(_unix_lines(text).split("\n"), start=1):
-        if line.strip():
-            try:
-                yield number, {**json.loads(line, **options)}
-            except (ValueError, TypeError, RecursionError) as error:
-                raise InputError(f"line {number} is no JSON object ({error}).") from error
 
 
 def _from_memory(table: Any) -> _Table:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tab_bench.cli.parser import Parser, Reply, at_least, store_of
+from tab_bench.errors import unknown
 from tab_bench.tables import json_ready, shown, text_table
 
 if TYPE_CHECKING:
@@ -112,6 +113,8 @@ def leaderboard(args: Namespace) -> Reply:
     from tab_bench.eval.leaderboard import rank_selection
 
     board = rank_selection(store_of(args), selection_of(args))
+    if args.reference not in (None, *board.grid.names):
+        raise unknown("reference", args.reference, board.grid.names)
     value, parts = board.to_dict(), [str(board)]
     for what in dict.fromkeys(args.show or ()):
         value[what.replace("-", "_")], text = _tests(board) if what == "tests" else _frame(board, what, args.reference)

@@ -37,7 +37,7 @@ def add_commands(parser: Parser) -> None:
     rows.add_argument("task", metavar="TASK")
     rows.add_argument("--split", type=at_least(0), default=0, metavar="I", help="default: 0")
     rows.add_argument("--folds", type=at_least(1), default=1, metavar="K", help="default: 1, a holdout")
-    rows.add_argument("--split-type", choices=("random-split", "default-split"), default="random-split")
+    rows.add_argument("--split-type", metavar="TYPE", default="random-split", help="as for `run`")
     rows.add_argument("--trainval-fraction", type=float, default=0.8, metavar="F", help="default: 0.8")
     rows.add_argument("--train-fraction", type=float, default=0.75, metavar="F", help="default: 0.75")
     for part in ("trainval", "test"):
@@ -98,7 +98,7 @@ def export_splits(args: Namespace) -> Reply:
     config = RunConfig(
         1,
         args.folds,
-        use_default_split=args.split_type == "default-split",
+        split_type=args.split_type,
         trainval_fraction=args.trainval_fraction,
         train_fraction=args.train_fraction,
         max_trainval_samples=args.max_trainval_samples,

@@ -35,7 +35,11 @@ def add_commands(parser: Parser) -> None:
         "--folds", type=at_least(1), metavar="K", help="validation folds; 1, the default, is a holdout"
     )
     command.add_argument("--refit", type=at_least(0), metavar="N", help="also fit N models on all non-test rows")
-    command.add_argument("--split-type", metavar="TYPE", help="random-split (default) or default-split")
+    command.add_argument(
+        "--split-type",
+        metavar="TYPE",
+        help="random-split (default), default-split, official-split, group-split or time-split",
+    )
     command.add_argument("--predictions", choices=("npz", "msgpack", "none"), help="how to keep them (default: npz)")
     command.add_argument("--ray", metavar="ADDRESS", help="run on a Ray cluster: auto, local or HOST:PORT")
     command.add_argument("--dry-run", action="store_true", help="list the jobs and the expected time, but run none")

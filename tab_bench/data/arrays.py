@@ -1,8 +1,9 @@
 """A task's three arrays: on disk, checked against their description, and digested."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,17 @@ _CHUNK_CELLS = 2**22
 
 
 def write_arrays(folder: Path, ds: DictDataset) -> None:
-    for name in ARRAY_NAMES:
+    for name, array in {**{name: ds.tensors[name] for name in ARRAY_NAMES}, **ds.guides}.items():
         with synced_file(folder / f"{name}.npy") as file:
-            np.save(file, ds.tensors[name], allow_pickle=False)
+            np.save(file, array, allow_pickle=False)
 
 
 def read_arrays(
-    folder: Path, n_samples: int, tensor_infos: Mapping[str, TensorInfo], names: Names | None
+    folder: Path,
+    n_samples: int,
+    tensor_infos: Mapping[str, TensorInfo],
+    names: Names | None,
+    guides: Iterable[str] = (),
 ) -> DictDataset:
     """Map the arrays into memory, read-only, so that processes share them and no model can change them."""
     tensors = {}
@@ -36,6 +41,13 @@ def read_arrays(
     ds = DictDataset(tensors, tensor_infos, names=names)
     for tensor in ds.tensors.values():
         tensor.flags.writeable = False
+    for name in guides:
+        with reading(path := folder / f"{name}.npy"):
+            ds.guides[name] = guide = np.lib.format.open_memmap(path, mode="r")
+        if guide.shape[-1:] != (n_samples,) or guide.dtype.kind != "i":
+            raise DamagedFileError(
+                path, f"holds {guide.dtype} of shape {guide.shape}, but the task has {n_samples} rows"
+            )
     return ds
 
 
@@ -63,6 +75,17 @@ def array_digests(ds: DictDataset) -> dict[str, str]:
             hasher.update(values.tobytes())
         digests[name] = hasher.hexdigest()[:32]
     return digests
+
+
+def describe_guides(ds: DictDataset) -> dict[str, dict[str, Any]]:
+    """Return, by split type, a digest and the number of groups, times or official splits."""
+    return {
+        name: {
+            "digest": hashlib.sha256(np.ascontiguousarray(guide).data).hexdigest()[:32],
+            "n": len(guide) if guide.ndim == 2 else int(guide.max()) + 1,
+        }
+        for name, guide in ds.guides.items()
+    }
 
 
 def count_missing(ds: DictDataset) -> int:

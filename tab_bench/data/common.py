@@ -5,6 +5,8 @@ from fnmatch import fnmatchcase
 
 from tab_bench.errors import InputError, unknown
 
+Names = str | Iterable[str] | None
+
 ABX = "abx"  # a type of task, and the usual source of such tasks
 ABX_METRIC = "abx_error"
 MAX_NAME_BYTES = 200  # file systems allow 255, and staging adds a suffix
@@ -13,6 +15,10 @@ MAX_NAME_BYTES = 200  # file systems allow 255, and staging adds a suffix
 class SplitType:
     RANDOM = "random-split"
     DEFAULT = "default-split"
+    OFFICIAL = "official-split"
+    GROUP = "group-split"
+    TIME = "time-split"
+    ALL = (RANDOM, DEFAULT, OFFICIAL, GROUP, TIME)
 
 
 class TaskSource:

@@ -158,6 +158,9 @@ class Paths:
     def features_cache(self, stamp: str) -> Path:
         return self.cache() / "features" / stamp
 
+    def left_out(self, source: str, stamp: str) -> Path:
+        return self.cache() / "left_out" / check_name("a source", source) / stamp
+
     def task_collection(self, coll_name: str) -> Path:
         return self.task_collections() / f"{check_name('a collection', coll_name)}.yaml"
 
@@ -202,6 +205,13 @@ class Paths:
         self.tmp().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.tmp()) as folder:
             yield Path(folder)
+
+
+Store = Folder | Paths | None
+
+
+def as_paths(store: Store) -> Paths:
+    return store if isinstance(store, Paths) else Paths.from_env_variables(store)
 
 
 def _absolute(folder: Folder) -> Path:

@@ -10,7 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tab_bench.data.common import as_list, check_name, matching
+from tab_bench.data.common import SplitType, as_list, check_name, matching
+from tab_bench.data.findings import Finding, write_findings
 from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, SUMMARY_FILE, Paths
 from tab_bench.errors import DamagedFileError, InputError, about, unknown
 from tab_bench.fileio.atomic import staged_folder, write_file
@@ -76,6 +77,7 @@ class TaskInfo:
     default_split_idx: int | None = None
     more_info_dict: dict[str, Any] | None = None
     max_n_trainval: int | None = None
+    guides: dict[str, dict[str, Any]] = field(default_factory=dict, kw_only=True, repr=False)  # by split type
     array_digests: dict[str, str] | None = field(default=None, kw_only=True, compare=False, repr=False)
     # pytabkit's results name no data. When the rows are replaced, this maps each result's digest to the old rows'.
     earlier_results: dict[str, str] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
@@ -88,6 +90,10 @@ class TaskInfo:
     def kind(self) -> str:
         """`binary`, `multiclass` or `regression`."""
         return {0: "regression", 2: "binary"}.get(self.get_n_classes(), "multiclass")
+
+    @property
+    def split_types(self) -> list[str]:
+        return [SplitType.RANDOM, *[SplitType.DEFAULT] * (self.default_split_idx is not None), *self.guides]
 
     def get_n_classes(self) -> int:
         return self.tensor_infos["y"].cat_sizes[0]
@@ -131,6 +137,11 @@ class TaskInfo:
                 stored.get("default_split_idx"),
                 copy.deepcopy(stored.get("more_info_dict") or {}),
                 stored.get("max_n_trainval"),
+                guides={
+                    name: {"digest": str(own["digest"]), "n": int(own["n"])}
+                    for name, own in stored.get("guides", {}).items()
+                    if name in SplitType.ALL
+                },
                 array_digests=copy.copy(stored.get("array_digests")),
                 earlier_results=dict(stored.get("earlier_results", {})),
             )
@@ -151,13 +162,13 @@ class TaskInfo:
                     if self.array_digests:
                         raise InputError("the names do not fit the task's columns")
                     names = None  # pytabkit has put another table here
-        return Task(self, read_arrays(folder, self.n_samples, self.tensor_infos, names))
+        return Task(self, read_arrays(folder, self.n_samples, self.tensor_infos, names, self.guides))
 
     def data_identity(self, paths: Paths, *, check: bool = False) -> dict[str, Any]:
         """Return what tells these rows from any others. With `check`, the arrays must agree with what was imported."""
         digests = self.array_digests
         if check or not digests:
-            from tab_bench.data.arrays import array_digests, check_array
+            from tab_bench.data.arrays import array_digests, check_array, describe_guides
 
             ds = self.load_task(paths, with_names=False).ds
             digests = array_digests(ds)
@@ -167,6 +178,10 @@ class TaskInfo:
                     raise DamagedFileError(path, "its values have changed since the import. Import the table again.")
                 with reading(path):
                     check_array(ds, name)
+            for name, own in describe_guides(ds).items():
+                if own != self.guides[name]:
+                    path = paths.tasks_task(self.task_desc) / f"{name}.npy"
+                    raise DamagedFileError(path, "its values have changed since the import. Import the table again.")
         return {"n_samples": self.n_samples, **digests}
 
     def _write(self, folder: Path) -> None:
@@ -182,7 +197,7 @@ class TaskInfo:
             "more_info_dict": self.more_info_dict or {},
             "max_n_trainval": self.max_n_trainval,
         }
-        ours = {"array_digests": self.array_digests, "earlier_results": self.earlier_results}
+        ours = {"array_digests": self.array_digests, "earlier_results": self.earlier_results, "guides": self.guides}
         return dict.fromkeys(INFO_FILES, content | {key: value for key, value in ours.items() if value})
 
 
@@ -192,6 +207,8 @@ class Task:
 
     task_info: TaskInfo
     ds: DictDataset
+    dropped: list[str] = field(default_factory=list, kw_only=True)  # what its import left out
+    findings: list[Finding] | None = field(default=None, kw_only=True)  # of the data checks, if they ran
 
     def data_identity(self) -> dict[str, Any]:
         from tab_bench.data.arrays import array_digests
@@ -200,7 +217,7 @@ class Task:
 
     def save(self, paths: Paths) -> None:
         """Write the task as a whole, in place of any other with its name."""
-        from tab_bench.data.arrays import ARRAY_NAMES, array_digests, check_array, write_arrays
+        from tab_bench.data.arrays import ARRAY_NAMES, array_digests, check_array, describe_guides, write_arrays
 
         desc = self.task_info.task_desc
         with about(desc):
@@ -208,6 +225,7 @@ class Task:
                 check_array(self.ds, name)
         info = replace(
             self.task_info,
+            guides=describe_guides(self.ds),
             array_digests=array_digests(self.ds),
             earlier_results=_earlier_results(paths, self.task_info),
         )
@@ -219,6 +237,8 @@ class Task:
             write_arrays(folder, self.ds)
             if self.ds.names:
                 write_file(folder / NAMES_FILE, dump_yaml(asdict(self.ds.names)))
+            if self.findings:
+                write_findings(folder, self.findings)
             info._write(folder)
         self.task_info = info
 

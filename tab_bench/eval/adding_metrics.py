@@ -25,7 +25,7 @@ from tab_bench.run.keys import ResultKey
 from tab_bench.run.results import ResultManager
 from tab_bench.run.stored import StoredResult
 from tab_bench.run.summaries import Summariser
-from tab_models.data.splits import Splitter
+from tab_models.data.guided_splits import splitter_from
 from tab_models.metrics import check_metric, score, task_type_of
 from tab_models.metrics.classification import softmax
 from tab_models.metrics.folds import scored_parts
@@ -92,7 +92,7 @@ def _rescore(
     predictions = {mode: own.astype(np.float32) for mode, own in predictions.items()}
     with reading(folder / RECORD_FILE):
         record = json.loads((folder / RECORD_FILE).read_bytes()) if stored.origin else None
-        splitter = Splitter(**record["splitter"]) if record else default_splitter(task, key.series)
+        splitter = splitter_from(record["splitter"]) if record else default_splitter(task, key.series)
     split = replace(splitter, n_refit=len(predictions.get("refit", ()))).split(ds, key.split)
     is_shaped = all(own.shape[1] == len(ds) for own in predictions.values())
     if stored.edited or not is_shaped or any(mismatches(stored.values(), predictions, ds, split)):

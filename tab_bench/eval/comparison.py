@@ -30,6 +30,8 @@ class TaskGap(NamedTuple):
     error_b: float
     advantage: float  # by what share the lower error lies below the higher, and above 0 if it is A's
     filled: bool
+    failed_a: int  # splits
+    failed_b: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,12 +89,15 @@ class Comparison:
 
         if math.isnan(self.gap):
             return []
-        interval = (
-            "" if math.isnan(self.gap_low) else f" (95 % interval: {worded(self.gap_low)} to {worded(self.gap_high)})"
+        interval = f" (95 % interval: {worded(self.gap_low)} to {worded(self.gap_high)})" * (
+            self.gap_low < self.gap_high
         )
         measure = "" if is_abx else f", by the geometric mean of error + {GEOMEAN_SHIFT}"
-        measure += " where neither failed" * (not is_abx and bool(self.grid.scores.results["failed"].any()))
-        return [f"Its error is {worded(self.gap) if self.gap else 'the same'}{interval}{measure}."]
+        measure += " where neither failed" * (not is_abx and bool(np.isinf(self.grid.order).any()))
+        lines = [f"Its error is {worded(self.gap) if self.gap else 'the same'}{interval}{measure}."]
+        if self.verdict == ("worse" if self.gap < 0 else "better"):
+            lines.append("That mean points the other way than the test, so a few tasks dominate it.")
+        return lines
 
     def _cost(self) -> str:
         if math.isnan(self.fit_s_a) or math.isnan(self.fit_s_b):
@@ -101,13 +106,13 @@ class Comparison:
         return f"A fit takes {seconds}" + (", on the median task." if len(self.tasks) > 1 else ".")
 
     def _rows(self) -> list[list[str]]:
-        return [["Where they differ most", self.a, self.b, "Lower error", "By"]] + [
+        return [["Where they differ most", self.a, self.b, "Winner", "Lower by"]] + [
             [
                 own.task + " †" * own.filled,
-                shown(own.error_a),
-                shown(own.error_b),
+                f"{own.failed_a} failed" if own.failed_a else shown(own.error_a),
+                f"{own.failed_b} failed" if own.failed_b else shown(own.error_b),
                 self.a if own.advantage > 0 else self.b if own.advantage else "tie",
-                shown(abs(own.advantage), ".1%"),
+                "-" if own.failed_a or own.failed_b else shown(abs(own.advantage), ".1%"),
             ]
             for own in self.tasks[:_MOST_TASKS_SHOWN]
         ]
@@ -125,9 +130,11 @@ def compare_selection(paths: Paths, selection: Selection, a: str, b: str) -> Com
     index, needs_others = ResultIndex(paths), selection.missing in ("baseline", "worst")
     is_plain = selection.results is None and not (selection.groups or selection.algs or selection.models == "all")
     if is_plain and not needs_others and not selection.without:
-        selection = replace(selection, algs=[a, b])
+        selection = replace(selection, algs=[a, b, *filter(None, [selection.baseline])])
     scores = load_scores(index, selection, with_times=True)
     check_pair(a, b, scores.names)
+    if selection.baseline not in (None, *scores.names):
+        raise unknown("baseline", selection.baseline, scores.names)
     if not needs_others:
         scores, selection = scores.only([a, b]), replace(selection, baseline=None)
     if (grid := make_grid(scores, selection)).incomplete and selection.missing == "apart":
@@ -149,10 +156,13 @@ def check_pair(a: str, b: str, names: list[str]) -> None:
 
 def compare(grid: Grid, a: str, b: str) -> Comparison:
     grid = replace(grid.only([a, b]), incomplete={})
-    i, j = grid.names.index(a), grid.names.index(b)
-    (duel,), test, warnings = duels(grid, [i], j), name_of_test(grid), task_warnings(grid)
-    if not duel.wins + duel.ties + duel.losses:
+    if not (shared := grid.shared()).scores.cells:
         raise InputError(f"{a} and {b} have no split in common.")
+    notes = list(grid.scores.notes)
+    if n_lacking := len(grid.scores.cells) - len(shared.scores.cells):
+        notes.append(f"Left out {count(n_lacking, 'split')} that one of them lacks.")
+    grid, i, j = shared, grid.names.index(a), grid.names.index(b)
+    (duel,), test, warnings = duels(grid, [i], j), name_of_test(grid), task_warnings(grid)
     if grid.scores.metric == ABX_METRIC:
         speakers, gap, test, warnings = Speakers(grid), float(grid.mean(grid.errors[i] - grid.errors[j])), None, []
         low = high = p_value = math.nan
@@ -180,7 +190,7 @@ def compare(grid: Grid, a: str, b: str) -> Comparison:
         grid.scores.metric,
         grid.selection.missing,
         Remarks(grid).filled,
-        grid.scores.notes,
+        notes,
         warnings,
         grid,
     )
@@ -188,12 +198,12 @@ def compare(grid: Grid, a: str, b: str) -> Comparison:
 
 def _task_gaps(grid: Grid, i: int, j: int) -> list[TaskGap]:
     """The one that fails more often loses a task by 100 %."""
-    errors = grid.by_task_where_known(np.where(np.isnan(grid.errors).any(axis=0), np.nan, grid.errors))
-    differences = task_differences(grid, i, j)
+    errors, differences = grid.by_task(grid.errors), task_differences(grid, i, j)
     shares = np.where(
         np.isfinite(differences), advantage(errors[i], errors[j]) * (differences != 0), -np.sign(differences)
     )
     filled = grid.by_task(grid.filled).max(axis=0) > 0
-    rows = zip(grid.tasks, errors[i].tolist(), errors[j].tolist(), shares.tolist(), filled.tolist(), strict=True)
-    gaps = [TaskGap(*row) for row in rows if not math.isnan(row[3])]
+    failed = np.add.reduceat(grid.scores.results["failed"].astype(int), grid.starts, axis=1)
+    columns = (own.tolist() for own in (errors[i], errors[j], shares, filled, failed[i], failed[j]))
+    gaps = [TaskGap(*row) for row in zip(grid.tasks, *columns, strict=True) if not math.isnan(row[3])]
     return sorted(gaps, key=lambda gap: -abs(gap.advantage))

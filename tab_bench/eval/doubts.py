@@ -17,6 +17,8 @@ def judge(grid: Grid, contests: Contests, best_first: list[int]) -> tuple[str, l
     (leader, *others), names, test = best_first, grid.names, name_of_test(grid)
     if not others:
         return verdict(names[leader], 0, [], test), []
+    if (grid.order == grid.order[0]).all():
+        return f"All {len(names)} algorithms have the same errors.", task_warnings(grid)
     results, warnings = duels(grid, others, leader), task_warnings(grid)
     p_values = stats.holm([1 if np.isnan(duel.p_value) else duel.p_value for duel in results])
     close = [

@@ -4,7 +4,7 @@ import csv
 import gzip
 import io
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from tab_bench.data.common import ABX
+from tab_bench.data.common import ABX, SplitType
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, warn
@@ -54,33 +54,34 @@ def export_results(paths: Paths, selection: Selection, out: Path) -> int:
 
 
 def export_scores(paths: Paths, selection: Selection, out: Path) -> int:
+    if selection.part != "test":
+        raise InputError("the file's errors are test errors, and it has the validation errors too. Leave out --part.")
     scores = load_scores(ResultIndex(paths), selection, with_times=True)
     with _writing(out) as file:
-        return write_scores(file, [(scores, make_grid(scores, selection))])
+        return write_scores(file, scores, make_grid(scores, selection))
 
 
-def write_scores(file: TextIO, ranked: Iterable[tuple[Scores, Grid]]) -> int:
+def write_scores(file: TextIO, scores: Scores, grid: Grid) -> int:
     """Write what `--from` reads, incomplete algorithms too. A failure has no error, and a filled one is `imputed`."""
     writer, n_rows = csv.writer(file, lineterminator="\n"), 0
     writer.writerow(_SCORE_COLUMNS)
-    for scores, grid in ranked:
-        if grid.selection.average_splits:
-            grid = make_grid(scores, replace(grid.selection, average_splits=False))
-        results = scores.results.copy()
-        places = np.ix_(*scores.positions(grid.names, grid.scores.cells))
-        is_filled = grid.filled & ~grid.scores.results["failed"]
-        results["error"][places] = np.where(is_filled, grid.errors, grid.scores.results["error"])
-        results["imputed"][places] = is_filled
-        facts = {
-            task: list(map(_cell, (own.metric, own.kind, own.n_rows, own.n_features, grid.policy)))
-            for task, own in scores.tasks.items()
-        }
-        cells = [(task, _cell(task), _cell(split)) for task, split in scores.cells]
-        for name, row in zip(map(_cell, scores.names), results, strict=True):
-            for (task, *cell), (error, val, seconds, failed, imputed) in zip(cells, row.tolist(), strict=True):
-                if failed or not math.isnan(error):
-                    writer.writerow([name, *cell, _cell(error), _cell(seconds), _cell(val), int(imputed), *facts[task]])
-                    n_rows += 1
+    if grid.selection.average_splits:
+        grid = make_grid(scores, replace(grid.selection, average_splits=False))
+    results = scores.results.copy()
+    places = np.ix_(*scores.positions(grid.names, grid.scores.cells))
+    is_filled = grid.filled & ~grid.scores.results["failed"]
+    results["error"][places] = np.where(is_filled, grid.errors, grid.scores.results["error"])
+    results["imputed"][places] = is_filled
+    facts = {
+        task: list(map(_cell, (own.metric, own.kind, own.n_rows, own.n_features, grid.policy)))
+        for task, own in scores.tasks.items()
+    }
+    cells = [(task, _cell(task), _cell(split)) for task, split in scores.cells]
+    for name, row in zip(map(_cell, scores.names), results, strict=True):
+        for (task, *cell), (error, val, seconds, failed, imputed) in zip(cells, row.tolist(), strict=True):
+            if failed or not math.isnan(error):
+                writer.writerow([name, *cell, _cell(error), _cell(seconds), _cell(val), int(imputed), *facts[task]])
+                n_rows += 1
     return n_rows
 
 
@@ -108,6 +109,9 @@ def _writing(out: Path) -> Iterator[TextIO]:
 def split_rows(paths: Paths, info: TaskInfo, config: RunConfig, index: int) -> dict[str, Any]:
     if info.task_type == ABX:
         raise InputError(f"{info.task_desc} is an ABX task. All its items are tested, so it has no rows to split.")
-    split = config.splitter_for(info).split(info.load_task(paths, with_names=False).ds, index)
+    splitter = config.splitter_for(info)
+    if config.split_type == SplitType.OFFICIAL and index >= (n := info.guides[config.split_type]["n"]):
+        raise InputError(f"{info.task_desc} has {count(n, 'official split')}, counted from 0.")
+    split = splitter.split(info.load_task(paths, with_names=False).ds, index)
     folds = [{"train": fold.train.tolist(), "val": fold.val.tolist()} for fold in split.folds if fold.val is not None]
     return {"test": split.test.tolist(), "folds": folds}

@@ -18,6 +18,7 @@ from tab_bench.run.keys import ResultKey
 from tab_bench.run.metrics_file import ABX_KEY
 from tab_bench.run.origin import algorithm_differences
 from tab_bench.run.stored import StoredResult
+from tab_models.data.guided_splits import GuidedSplitter, splitter_from
 from tab_models.data.splits import Splitter
 from tab_models.metrics import task_type_of
 
@@ -50,7 +51,8 @@ def check_alg(paths: Paths, alg: str) -> str | None:
     """Return the identity that the algorithm's results should have, if we wrote its folder."""
     folder = paths.alg(alg)
     is_ours = (folder / IDENTITY_FILE).exists()
-    for name in (TAGS_FILE, CONFIG_FILE, *(["src"] if is_ours else [])):
+    has_source = is_ours and "sub_algs" not in read_config(paths, alg)  # a selection or ensemble has none of its own
+    for name in (TAGS_FILE, CONFIG_FILE, *["src"] * has_source):
         if not (folder / name).exists():
             raise DamagedFileError(folder / name, "it is missing")
     read_tags(paths, alg)
@@ -63,7 +65,7 @@ def check_alg(paths: Paths, alg: str) -> str | None:
     return json.dumps(read_identity(paths, alg)) if is_ours else None
 
 
-def check_record(folder: Path, key: ResultKey, identity: str | None) -> Splitter | None:
+def check_record(folder: Path, key: ResultKey, identity: str | None) -> Splitter | GuidedSplitter | None:
     """Check a result of ours against its `run.json`, and return the splitter that it was made with, if any."""
     with reading(path := folder / RECORD_FILE):
         record = json.loads(path.read_bytes())
@@ -72,7 +74,7 @@ def check_record(folder: Path, key: ResultKey, identity: str | None) -> Splitter
         if identity and (changes := algorithm_differences(identity, json.dumps(record["algorithm"]))):
             raise DamagedFileError(path, f"it belongs to another algorithm ({', '.join(changes)})")
         recorded = {**record["files"]}
-        splitter = None if CELLS_FILE in recorded else Splitter(**record["splitter"])
+        splitter = None if CELLS_FILE in recorded else splitter_from(record["splitter"])
     for name in (METRICS_FILE, OTHER_FILE, CELLS_FILE, *PREDICTION_FILES.values()):
         if name in recorded or (folder / name).exists():
             with reading(path := folder / name):

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tab_bench.errors import InputError, count, some, unknown
-from tab_bench.eval.scores import Scores
+from tab_bench.eval.scores import Cell, ErrorsWithout, Scores
 from tab_bench.eval.selection import Selection
 
 GEOMEAN_SHIFT = 0.01
@@ -73,10 +73,17 @@ class Grid:
 
     @cached_property
     def seconds(self) -> np.ndarray:
-        """Each algorithm's median, over the tasks, of its mean fit time. Filled results have none."""
-        seconds = np.where(self.filled, np.nan, self.scores.results["seconds"])
-        by_task = self.by_task_where_known(seconds)
-        return np.array([np.median(own[~np.isnan(own)]) if (own >= 0).any() else np.nan for own in by_task])
+        """Each algorithm's median, over the tasks, of its mean fit time.
+
+        Failing on large tasks must not look cheap. So a time that it lacks is estimated from those that have all.
+        """
+        seconds = self.by_task_where_known(np.where(self.filled, np.nan, self.scores.results["seconds"]))
+        is_known = ~np.isnan(seconds)
+        if is_known.all(axis=1).any():
+            usual = np.median(seconds[is_known.all(axis=1)], axis=0).clip(min=1e-9)
+            for own, known in zip(seconds, is_known, strict=True):
+                own[~known] = usual[~known] * (np.median(own[known] / usual[known]) if known.any() else np.nan)
+        return np.median(seconds, axis=1)
 
     def by_task(self, values: np.ndarray) -> np.ndarray:
         """Average over the splits of each task."""
@@ -95,6 +102,14 @@ class Grid:
         scores = self.scores.only(names)
         rows, _ = self.scores.positions(scores.names, [])
         return replace(self, scores=scores, errors=self.errors[rows], order=self.order[rows], filled=self.filled[rows])
+
+    def shared(self) -> "Grid":
+        """Keep the cells in which every algorithm has an error."""
+        keep = ~np.isnan(self.errors).any(axis=0)
+        scores = self.scores.only(cells=[cell for cell, own in zip(self.scores.cells, keep, strict=True) if own])
+        return replace(
+            self, scores=scores, errors=self.errors[:, keep], order=self.order[:, keep], filled=self.filled[:, keep]
+        )
 
     def whole(self) -> "Grid":
         return self.only([name for name, is_whole in zip(self.names, self.is_whole, strict=True) if is_whole])
@@ -162,9 +177,15 @@ def _filled(scores: Scores, selection: Selection) -> tuple[np.ndarray, np.ndarra
 def _averaged(grid: Grid) -> Grid:
     scores = Scores.empty(grid.names, [(task, "mean") for task in grid.tasks], grid.scores.tasks)
     for name in ("error", "val", "seconds", "failed", "imputed"):
-        scores.results[name] = grid.by_task(grid.scores.results[name])
-    scores = replace(grid.scores, cells=scores.cells, results=scores.results, errors_without={})
-    errors, order, filled = map(grid.by_task, (grid.errors, grid.order, grid.filled))
+        scores.results[name] = grid.by_task_where_known(grid.scores.results[name])
+    without: dict[str, dict[Cell, ErrorsWithout]] = {}
+    for name, by_cell in grid.scores.errors_without.items():
+        for task in grid.tasks:
+            seeds = [own for cell, own in by_cell.items() if cell[0] == task]
+            means = {unit: float(np.mean([own.get(unit, np.nan) for own in seeds])) for own in seeds for unit in own}
+            without.setdefault(name, {})[task, "mean"] = means
+    scores = replace(grid.scores, cells=scores.cells, results=scores.results, errors_without=without)
+    errors, order, filled = map(grid.by_task_where_known, (grid.errors, grid.order, grid.filled))
     return replace(grid, scores=scores, errors=errors, order=order, filled=filled > 0)
 
 

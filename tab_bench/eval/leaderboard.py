@@ -220,7 +220,7 @@ def _standings(grid: Grid, contests: Contests, redrawn: np.ndarray | None = None
         *elo,
         n_algs - contests.wins.mean(axis=1) if grid.is_whole.all() else np.full(n_algs, np.nan),
         win_rates,
-        grid.mean(stats.improvability(grid.errors)),
+        grid.mean(stats.improvability(grid.order)),
         grid.mean(grid.errors),
         np.exp(grid.mean(grid.log_errors)),
     ]

@@ -12,29 +12,39 @@ from tab_bench.data.tasks import list_tasks
 from tab_bench.errors import InputError, about, count, some
 from tab_bench.eval.provenance import UNKNOWN_MACHINE
 from tab_bench.eval.scores import Scores
-from tab_bench.eval.selection import Names, Selection
+from tab_bench.eval.selection import Selection
 from tab_bench.eval.store_scores import load_store_scores
 from tab_bench.run.index import ResultIndex
 
 
 def load_scores(index: ResultIndex, selection: Selection, with_times: bool = False) -> Scores:
-    if selection.results is None:
-        index.paths.require()
-        scores = load_store_scores(index, selection, with_times)
-    else:
-        from tab_bench.eval.published import load_published
-
-        scores = load_published(selection)
-        if selection.with_algs:
-            scores = _with_stored(scores, index, selection, with_times)
+    if not selection.groups:
+        return _load(index, selection, with_times)
+    scores = _load(index, replace(selection, without=None), with_times)  # a group may stand for what is left out
+    algs, excluded = scores.names, selection.excluded(scores.names)
+    usual = [name for name in algs if name not in excluded and not name.startswith("Ensemble")]  # pytabkit's BestModel
     for name, members in selection.groups.items():
         with about(f"the group {name}"):
-            scores = scores.joined(_group(scores, name, members))
-    return scores
+            scores = scores.joined(
+                _group(scores.only(select_names("algorithm", members, algs) if members else usual), name)
+            )
+    return replace(scores.only({*scores.names} - {*excluded}), excluded=excluded)
+
+
+def _load(index: ResultIndex, selection: Selection, with_times: bool) -> Scores:
+    if selection.results is None:
+        index.paths.require()
+        return load_store_scores(index, selection, with_times)
+    from tab_bench.eval.published import load_published
+
+    scores = load_published(selection)
+    return _with_stored(scores, index, selection, with_times) if selection.with_algs else scores
 
 
 def _with_stored(published: Scores, index: ResultIndex, selection: Selection, with_times: bool) -> Scores:
     """Keep the published tasks that the stored algorithms were run on, with all their published splits."""
+    from tab_models.metrics import task_type_of
+
     theirs = _published_names(index.paths.require(), published)
     known = {own.kind: own.metric for own in published.tasks.values() if own.kind in KINDS and own.metric != "error"}
     ours = Selection(
@@ -45,8 +55,9 @@ def _with_stored(published: Scores, index: ResultIndex, selection: Selection, wi
     )
     stored = load_store_scores(index, ours, with_times)
     for task, facts in stored.tasks.items():
-        if (metric := published.tasks[theirs[task]].metric) not in ("error", facts.metric) and not selection.metric:
-            raise InputError(f"{theirs[task]} is published with {metric}, not {facts.metric}. Choose with --metric.")
+        metric = published.tasks[theirs[task]].metric
+        if metric != facts.metric and metric != "error" and (task_type_of(metric) or not selection.metric):
+            raise InputError(f"{theirs[task]} is published with {metric}, so it cannot be ranked by {facts.metric}.")
     renamed = Scores.empty(stored.names, [(theirs[task], split) for task, split in stored.cells], published.tasks)
     places = renamed.positions(stored.names, [(theirs[task], split) for task, split in stored.cells])
     renamed.results[np.ix_(*places)], renamed.warnings = stored.results, stored.warnings
@@ -80,15 +91,9 @@ def _published_names(paths: Paths, published: Scores) -> dict[str, str]:
     return {tasks[0]: name for name, tasks in names.items()}
 
 
-def _group(scores: Scores, name: str, patterns: Names) -> Scores:
-    """On each split, take the member with the least validation error. No patterns give pytabkit's BestModel."""
-    algs = [own for own in scores.names if own not in scores.groups]
-    chosen = (
-        select_names("algorithm", patterns, algs)
-        if patterns
-        else [own for own in algs if not own.startswith("Ensemble")]
-    )
-    members = scores.only(chosen).results
+def _group(scores: Scores, name: str) -> Scores:
+    """On each split, take the member with the least validation error."""
+    members = scores.results
     is_usable = ~np.isnan(members["val"]) & ~np.isnan(members["error"])
     if not is_usable.any():
         raise InputError("its members have no validation errors to choose by.")

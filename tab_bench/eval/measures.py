@@ -18,7 +18,7 @@ def tabarena_measures(grid: Grid, reference: int) -> Columns:
     best_other = np.where(errors == best, ordered[1] if len(errors) > 1 else np.nan, best)
     relative = np.where(errors == base, 1, errors / base)
     improvable, draws = (
-        grid.by_task(stats.improvability(errors)),
+        grid.by_task(stats.improvability(grid.order)),
         stats.bootstrap_counts(len(grid.tasks)) * grid.weights,
     )
     low, high = stats.central_range(draws @ improvable.T / draws.sum(axis=1, keepdims=True))

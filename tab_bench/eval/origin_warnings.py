@@ -8,7 +8,13 @@ from tab_bench.errors import count, some
 from tab_bench.run.origin import Origin, algorithm_differences, differences
 from tab_bench.run.stored import StoredResult
 
-_TEST_ROW_SETTINGS = ("trainval_fraction", "max_trainval_samples", "max_test_samples", "default_split_idx")
+_TEST_ROW_SETTINGS = (
+    "trainval_fraction",
+    "max_trainval_samples",
+    "max_test_samples",
+    "default_split_idx",
+    "split_guide",
+)
 
 
 class Origins:
@@ -31,7 +37,8 @@ class Origins:
         return [line for other in variants[1:] for line in algorithm_differences(variants[0], other)]
 
     def test_ratio(self, task: str) -> float | None:
-        fractions = {json.loads(protocol).get("trainval_fraction") for protocol in self._protocols[task]}
+        protocols = map(json.loads, self._protocols[task])
+        fractions = {None if "split_guide" in own else own.get("trainval_fraction") for own in protocols}
         return 1 / fraction - 1 if len(fractions) == 1 and (fraction := fractions.pop()) else None
 
     def warnings(self) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tab_bench.data.findings import Finding
 from tab_bench.data.paths import OTHER_FILE, RECORD_FILE, TIMES_FILE, Paths
 from tab_bench.data.tasks import TaskDescription
 from tab_bench.errors import count, some
@@ -29,6 +30,7 @@ class Provenance:
     )  # the algorithms that each one timed
     members: set[str] = field(default_factory=set)  # of selections and ensembles
     failures: list[Failure] = field(default_factory=list)
+    findings: dict[str, list[Finding]] = field(default_factory=dict)  # of the data checks, by task
     times: str = "as the file gives them"
 
     def read(self, paths: Paths, key: ResultKey) -> dict[str, float]:

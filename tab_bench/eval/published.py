@@ -1,6 +1,5 @@
 """Errors from a CSV or DataFrame of published results, which stands in for a store."""
 
-import io
 import itertools
 import os
 import re
@@ -17,6 +16,7 @@ from tab_bench.errors import InputError, about, some, unknown
 from tab_bench.eval.scores import Scores
 from tab_bench.eval.selection import Selection, TaskFacts
 from tab_bench.fileio.text import DelimitedText, find_column
+from tab_bench.tables import from_spreadsheet
 
 _REQUIRED = ("method", "task", "split", "error")
 _NUMBERS = ("error", "val_error", "fit_s", "n_samples", "n_features")
@@ -66,7 +66,10 @@ class _Rows:
             return np.zeros(len(self), int), [convert("")]
         codes, values = pd.factorize(self._columns[column], use_na_sentinel=False)
         known: dict[Any, int] = {}
-        merged = [known.setdefault(convert("" if pd.isna(own) else _text(own)), len(known)) for own in values]
+        merged = [
+            known.setdefault(convert("" if pd.isna(own) else from_spreadsheet(str(own).strip())), len(known))
+            for own in values
+        ]
         return np.array(merged, int)[codes], list(known)
 
     def numbers(self, column: str) -> np.ndarray:
@@ -86,6 +89,9 @@ class _Rows:
 
 
 def _scores(rows: _Rows, selection: Selection) -> Scores:
+    codes, is_heading = rows.labels("split", lambda text: text.casefold() == "split")
+    if any(is_heading):  # files that were joined repeat their header
+        rows.keep(~np.array(is_heading)[codes])
     suite_of, suites = rows.labels("suite")
     if selection.suite is not None:
         if selection.suite not in suites:
@@ -120,8 +126,8 @@ def _scores(rows: _Rows, selection: Selection) -> Scores:
     facts = {task: facts[task] for task in selection.fitting_tasks(facts)}
     names = select_names("algorithm", selection.algs, sorted(algs))
     excluded = selection.excluded(names)
-    first = range(selection.n_splits or 0)
-    chosen = [cell for cell in cells if cell[0] in facts and (not first or cell[1] in first)]
+    first = set(sorted(splits, key=lambda split: str(split).zfill(20))[: selection.n_splits])
+    chosen = [cell for cell in cells if cell[0] in facts and cell[1] in first]
     scores = Scores.empty({*names} - {*excluded}, chosen, facts)
     row_of, column_of = pd.Index(scores.names).get_indexer(algs)[alg_of], _index(scores.cells, cells)[cell_of]
     is_chosen = (row_of >= 0) & (column_of >= 0)
@@ -138,6 +144,14 @@ def _facts(rows: _Rows, task_of: np.ndarray, tasks: list[str]) -> dict[str, Task
     first = np.empty(len(tasks), int)
     first[task_of[::-1]] = np.arange(len(task_of))[::-1]
     (kind_of, kinds), (metric_of, metrics) = rows.labels("task_type", str.lower), rows.labels("metric")
+    usual = metric_of[first][task_of]
+    is_named = np.array([bool(metric) for metric in metrics])
+    rows.refuse(
+        (metric_of != usual) & is_named[metric_of] & is_named[usual],
+        lambda row: (
+            f"{tasks[task_of[row]]} has the metric {metrics[metric_of[row]]}, but before {metrics[usual[row]]}."
+        ),
+    )
     sizes = np.array([rows.numbers(column)[first] for column in ("n_samples", "n_features")]).T.tolist()
     facts = {}
     for task, row, own_sizes in zip(tasks, first, sizes, strict=True):
@@ -161,7 +175,7 @@ def _read(path: Path) -> _Rows:
 
     try:
         frame = pd.read_csv(
-            io.BytesIO(table.body().encode()),
+            table.body(),
             sep=table.separator,
             names=range(width),
             dtype={j: "category" for j in range(width) if j not in numeric},
@@ -193,11 +207,6 @@ def _positions(header: list[str]) -> dict[str, int]:
 def _index(known: list[Any], wanted: list[Any]) -> np.ndarray:
     positions = {key: i for i, key in enumerate(known)}
     return np.array([positions.get(key, -1) for key in wanted], int)
-
-
-def _text(value: object) -> str:
-    """Undo the mark that keeps a spreadsheet from running a name."""
-    return re.sub(r"^'(?=\s*[-=+@])", "", str(value).strip())
 
 
 def _split(cell: str) -> int | str:

@@ -35,7 +35,10 @@ class Remarks:
         if not isinstance(metric, str):
             kinds = {own: [kind for kind in metric if metric[kind] == own] for own in metric.values()}
             metric = ", ".join(f"{own} ({', '.join(named)})" for own, named in kinds.items())
-        if selection.models == "refit" or (selection.n_folds > 1 and selection.models != "all"):
+        if selection.part != "test":
+            is_refit = selection.models == "refit" and selection.part == "train"
+            metric += " of single refitted models" if is_refit else " of the folds' models" * (selection.n_folds > 1)
+        elif selection.models == "refit" or (selection.n_folds > 1 and selection.models != "all"):
             metric += f" of {_MODELS[selection.models].format(selection.n_folds)}"
         splits = f"with {count(len(grid.scores.cells), 'split')} in all"
         splits = "each averaged over its splits first" if selection.average_splits else splits

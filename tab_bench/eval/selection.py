@@ -1,17 +1,15 @@
 """Which results to rank, and how. The commands and Python calls that rank share these options."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-from tab_bench.data.common import as_list, select_names
+from tab_bench.data.common import Names, as_list, select_names
 from tab_bench.data.metric_choice import KINDS, MetricOption
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, unknown, whole_number
 from tab_bench.run.alg_folder import list_algs, read_tags
-
-Names = str | Iterable[str] | None
 
 PARTS = {"test": "Test", "val": "Validation", "train": "Training"}
 _CHOICES = {

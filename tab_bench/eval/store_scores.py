@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from tab_bench.abx.representation import SPEAKER_COLUMNS
 from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import ABX, ABX_METRIC, SplitType
+from tab_bench.data.findings import read_findings
 from tab_bench.data.metric_choice import MetricOption, builtin_fits, metrics_by_kind
 from tab_bench.data.paths import OTHER_FILE, Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
@@ -40,11 +41,14 @@ def load_store_scores(index: ResultIndex, selection: Selection, with_times: bool
     failures = {alg: [key for key in read_failures(paths, alg) if key.series.task in tasks] for alg in stored}
     tasks, algs, notes = _one_family(paths, tasks, stored, failures, metric)
     stored = {alg: stored[alg] for alg in algs}
-    split_types = _split_types(stored.values(), tasks, selection)
-    if not split_types and not any(failures[alg] for alg in algs):
+    with_results = _split_types(stored.values(), tasks, selection)
+    tried = sorted({key.series for alg in algs for key in failures[alg] if key.series.task in tasks})
+    wanted = (selection.n_folds, selection.split_type or SplitType.RANDOM)
+    split_types = {own.task: own.split_type for own in tried if own[2:] == wanted} | with_results
+    if not split_types and not tried:
         raise InputError("there are no results to rank. Make some with `tab-bench run`, and see `tab-bench status`.")
     infos = {task: index.task_info(task) or task.load_info(paths) for task in split_types or tasks}
-    metrics = _choose_metrics(metric if split_types else None, stored.values(), infos) | {ABX: ABX_METRIC}
+    metrics = _choose_metrics(metric if with_results else None, stored.values(), infos) | {ABX: ABX_METRIC}
     if isinstance(metric, str) and "=" not in metric and all(metrics[info.kind] != metric for info in infos.values()):
         notes.append(f"{metric} fits none of these tasks, so they keep their default metric.")
     if idle := [str(task) for task in tasks if task not in split_types]:
@@ -54,7 +58,7 @@ def load_store_scores(index: ResultIndex, selection: Selection, with_times: bool
     for alg, results in stored.items():
         reader.read(alg, results)
     scores = reader.scores()
-    if unusable := [str(task) for task in split_types if str(task) not in reader.usable_tasks]:
+    if unusable := [str(task) for task in with_results if str(task) not in reader.usable_tasks]:
         notes.append(f"Left out {count(len(unusable), 'task')} with only stale or unusable results: {some(unusable)}.")
     absent = {series.task for results in stored.values() for series in results.done} - set(known_tasks)
     if absent and not selection.tasks:
@@ -123,6 +127,8 @@ class _Reader:
             alone = self._provenance.read_times_alone(self._index.paths, scores.names, list(self._infos))
             if alone:
                 scores.results["seconds"] = [[alone[name, task] for task, _ in scores.cells] for name in scores.names]
+        for task in self._infos if self._with_times else ():
+            self._provenance.findings[str(task)] = read_findings(self._index.paths.tasks_task(task))
         scores.gaps, scores.cut_short, scores.errors_without = self._gaps, self._cut_short, self._errors_without
         scores.warnings, scores.provenance = self._origins.warnings(), self._provenance
         return scores
@@ -242,7 +248,7 @@ def _choose_metrics(
 
     chosen = metrics_by_kind(option, "nrmse", fits)
     for kind, names in held.items():
-        if chosen[kind] not in names:
+        if names and chosen[kind] not in names:
             raise InputError(
                 f"no result on a {kind} task holds {chosen[kind]}. They have: {', '.join(sorted(names))}. "
                 "Add it with `tab-bench rescore`."

@@ -29,6 +29,7 @@ from tab_bench.run.origin import differences
 from tab_bench.run.results import ResultManager
 from tab_bench.run.runners import live_runners
 from tab_bench.run.stored import StoredResult, read_result, read_summary
+from tab_models.data.guided_splits import GuidedSplitter
 from tab_models.data.splits import Splitter
 
 Fold = tuple[str, TaskDescription, int]  # what one summary covers: an algorithm, a task and a number of folds
@@ -223,7 +224,7 @@ class _Verifier:
         values: Mapping[ValueKey, float],
         predictions: dict[str, np.ndarray],
         task: Task,
-        splitter: Splitter | None,
+        splitter: Splitter | GuidedSplitter | None,
     ) -> None:
         folder, ds, series = key.folder(self._paths), task.ds, key.series
         n_models = {"cv": series.n_cv, "refit": len({k[3] for k in values if k[0] == "refit"})}
@@ -237,7 +238,12 @@ class _Verifier:
         first = replace(first, n_refit=n_models["refit"])
         wrong = list(mismatches(values, predictions, ds, first.split(ds, key.split)))
         self._verdict.recomputed += 1
-        if wrong and (splitter or "cv" not in predictions or not self._explain(key, values, predictions, task, first)):
+        if wrong and not (
+            splitter is None
+            and isinstance(first, Splitter)
+            and "cv" in predictions
+            and self._explain(key, values, predictions, task, first)
+        ):
             more = f" (and {len(wrong) - 1} more)" if len(wrong) > 1 else ""
             raise DamagedFileError(
                 folder / METRICS_FILE, f"{wrong[0]}{more}. Was this file or the predictions swapped?"

@@ -1,70 +1,22 @@
-"""Text files as people save them: any usual encoding or separator, compressed, or under a title."""
+"""Tables in text, as people save them: with any usual separator, aligned, under a title, or from Excel."""
 
-import bz2
 import csv
-import gzip
-import io
 import itertools
-import lzma
+import json
 import re
-import zipfile
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tab_bench.errors import InputError, unknown
+from tab_bench.fileio import aligned, excel
+from tab_bench.fileio.unpacking import check_file, check_shape, ending_of, text_blocks
 
-_SAMPLE_LINES = 100
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # with more to choose from, short Western files are often misread
-
-
-def _unzip(content: bytes) -> bytes:
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
-        if len(names) != 1:
-            raise InputError(f"the archive holds {len(names)} files. Unpack the one that you mean.")
-        return archive.read(names[0])
-
-
-DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
-    ".gz": gzip.decompress,
-    ".gzip": gzip.decompress,
-    ".bz2": bz2.decompress,
-    ".xz": lzma.decompress,
-    ".zip": _unzip,
-}
-
-
-def without_compression(path: Path) -> Path:
-    return path.with_suffix("") if path.suffix.lower() in DECOMPRESSORS else path
-
-
-def require_file(path: Path) -> None:
-    if path.is_dir():
-        raise InputError("this is a folder, not a file.")
-    if not path.exists():
-        neighbours = [entry.name for entry in path.parent.iterdir() if entry.is_file()] if path.parent.is_dir() else []
-        raise InputError(f"no such file: {unknown('name', path.name, neighbours)}" if neighbours else "no such file.")
-
-
-def read_text(path: Path) -> str:
-    import charset_normalizer
-
-    require_file(path)
-    content = path.read_bytes()
-    try:
-        content = DECOMPRESSORS.get(path.suffix.lower(), bytes)(content)
-    except InputError:
-        raise
-    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        raise InputError(f"cut, damaged or not a {path.suffix} file ({error}).") from error
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()
-    text = "\0" if decoded is None else str(decoded)
-    if "\0" in text:
-        raise InputError("this is not text in UTF-8, UTF-16 or Windows-1252, or it holds a NUL. Save it in UTF-8.")
-    return text
+_SAMPLE_LINES, _SAMPLE_CHARS, _SNIFFED_CHARS = 100, 2**21, 2**15
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
 def find_column(name: str, columns: Sequence[str]) -> str:
@@ -85,30 +37,27 @@ def _folded(name: str) -> str:
 class DelimitedText:
     """A table in a text file, with its separator and header found."""
 
-    text: str
+    blocks: Callable[[], Iterable[str]]  # reads the text anew, so that a large file is never in memory
     separator: str
     header: list[str]  # "0", "1", ... if the file has none
     n_lines_above: int  # above the first row of data
     sample: list[list[str]]  # the first rows of data
 
     @classmethod
-    def read(cls, path: Path, key_column: str | None, separator: str | None = None) -> "DelimitedText":
+    def read(
+        cls, path: Path, key_column: str | None, separator: str | None = None, sheet: str | None = None
+    ) -> "DelimitedText":
         """Find the header, which should name `key_column`. With None, there is no header."""
-        import clevercsv
-
-        text = read_text(path)
-        lines = list(itertools.islice(_lines(text), _SAMPLE_LINES))
-        filled = "".join(line for line in lines if line.strip())
-        dialect = None if separator or not filled else clevercsv.Sniffer().sniff(filled, delimiters=",;\t|")
-        separator = separator or (dialect and dialect.delimiter) or ","
-        rows = list(itertools.islice(_rows(text, separator), _SAMPLE_LINES))
+        blocks, separator = _source(path, key_column, separator, sheet)
+        rows = list(_rows(_first_lines(blocks), separator))
         if not rows:
             raise InputError("the file is empty.")
         usual_width = max(Counter(len(cells) for *_, cells in rows).items(), key=lambda item: item[::-1])[0]
+        check_shape(1, max(len(cells) for *_, cells in rows))
         if key_column is None:
             first = next((i for i, (*_, cells) in enumerate(rows) if not _is_title_above_data(cells, usual_width)), 0)
             return cls(
-                text, separator, list(map(str, range(usual_width))), rows[first][0], [r[2] for r in rows[first:]]
+                blocks, separator, list(map(str, range(usual_width))), rows[first][0], [r[2] for r in rows[first:]]
             )
         # The search ends at the first row that is no title, so a misspelt name never finds a row of data.
         last = next((i for i, (*_, cells) in enumerate(rows) if not _may_be_title(cells, usual_width)), 0)
@@ -116,22 +65,103 @@ class DelimitedText:
             i for i in range(last) if len(rows[i][2]) >= max(2, usual_width - 1) and _names(rows[i][2], key_column)
         )
         first = last if _names(rows[last][2], key_column) else next(named, last)
-        return cls(text, separator, rows[first][2], rows[first][1], [r[2] for r in rows[first + 1 :]])
+        return cls(blocks, separator, rows[first][2], rows[first][1], [r[2] for r in rows[first + 1 :]])
 
     def records(self, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[tuple[int, dict[str, str]]]:
         """Yield each row's line number, and its cells under the given names. An absent optional cell is empty."""
         present = [*required, *(name for name in optional if _names(self.header, name))]
         positions = {name: self.header.index(find_column(name, self.header)) for name in present}
-        for lines_before, _, cells in _rows(self.text, self.separator):
+        for lines_before, _, cells in _rows(lines_of(self.blocks()), self.separator):
             if lines_before >= self.n_lines_above:
                 if any(cells[len(self.header) :]):
                     raise InputError(f"line {lines_before + 1} has more cells than the header.")
                 found = {name: cells[j] if j < len(cells) else "" for name, j in positions.items()}
                 yield lines_before + 1, {**dict.fromkeys(optional, ""), **found}
 
-    def body(self) -> str:
-        """Return the text below the header."""
-        return self.text[sum(map(len, itertools.islice(_lines(self.text), self.n_lines_above))) :]
+    def rows(self) -> Iterator[list[str]]:
+        return (cells for *_, cells in _rows(lines_of(self.blocks()), self.separator))
+
+    def body(self) -> "Stream":
+        """Return the text below the header, as a file."""
+        blocks, n_lines = iter(self.blocks()), self.n_lines_above
+        for block in blocks:
+            ends = [0, *(match.end() for match in itertools.islice(_LINE.finditer(block), n_lines))]
+            if not (n_lines := n_lines - len(ends) + 1):
+                return Stream(itertools.chain([block[ends[-1] :]], blocks))
+        return Stream([])
+
+
+class Stream:
+    """Blocks of text, with what pandas asks of a file."""
+
+    def __init__(self, blocks: Iterable[str]) -> None:
+        self._blocks, self._block, self._position = filter(None, blocks), "", 0
+
+    def read(self, size: int) -> str:
+        if self._position >= len(self._block):
+            self._block, self._position = next(self._blocks, ""), 0
+        self._position += size
+        return self._block[self._position - size : self._position]
+
+    def __iter__(self) -> Iterator[str]:
+        return lines_of(iter(partial(self.read, _SAMPLE_CHARS**2), ""))
+
+
+def lines_of(blocks: Iterable[str]) -> Iterator[str]:
+    return (match[0] for block in blocks for match in _LINE.finditer(block))
+
+
+def json_lines(lines: Iterable[str], **options: Any) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(lines, start=1):
+        if line.strip():
+            try:
+                yield number, {**json.loads(line, **options)}
+            except RecursionError:
+                raise InputError(
+                    f"line {number} is no JSON object that we can read: it is nested too deeply."
+                ) from None
+            except (ValueError, TypeError) as error:
+                raise InputError(f"line {number} is no JSON object ({error}).") from error
+
+
+def _source(
+    path: Path, key_column: str | None, separator: str | None, sheet: str | None
+) -> tuple[Callable[[], Iterable[str]], str]:
+    """Return the text and its separator. A sheet or aligned text becomes text with tabs."""
+    if ending_of(path) in excel.ENDINGS:
+        return [excel.sheet_as_csv(path, sheet, key_column)].copy, "\t"
+    check_file(path)
+    blocks: Callable[[], Iterable[str]] = partial(text_blocks, path)
+    if not path.is_file() or path.stat().st_size < _SAMPLE_CHARS:  # a pipe can be read only once
+        blocks = list(blocks()).copy
+    lines = [line.rstrip("\r\n") for line in _first_lines(blocks) if line.strip()]
+    if separator is None and lines:
+        separator = _sniffed(lines)
+        separator = " " if aligned.looks_aligned(lines, separator) else separator
+    if separator == " " and lines:
+        return [aligned.aligned_as_csv("".join(blocks()), key_column)].copy, "\t"
+    return blocks, separator or ","
+
+
+def _sniffed(lines: list[str]) -> str | None:
+    import clevercsv
+
+    if stated := re.fullmatch(r'"?sep=([,;\t|])"?[,;\t|]*', lines[0].strip(" "), re.IGNORECASE):
+        return stated[1]
+    if sum(map(len, lines)) > _SNIFFED_CHARS:  # the sniffer is slow, so it gets a few lines, or their starts
+        lines = [line[: _SNIFFED_CHARS // 10] for line in lines[:20]]
+    dialect = clevercsv.Sniffer().sniff("".join(f"{line}\n" for line in lines), delimiters=",;\t|")
+    return (dialect and dialect.delimiter) or None
+
+
+def _first_lines(blocks: Callable[[], Iterable[str]]) -> list[str]:
+    lines, n_filled, n_chars = [], 0, 0
+    for line in lines_of(blocks()):
+        lines.append(line)
+        n_filled, n_chars = n_filled + bool(line.strip(",;| \t\r\n")), n_chars + len(line)
+        if n_filled >= (_SAMPLE_LINES if n_chars < _SAMPLE_CHARS else 3) or n_chars > _SAMPLE_CHARS >= 10 * len(line):
+            break
+    return lines
 
 
 def _names(cells: Sequence[str], column: str) -> bool:
@@ -149,13 +179,9 @@ def _is_title_above_data(cells: Sequence[str], usual_width: int) -> bool:
     return is_lone_word or (len(cells) < usual_width and _may_be_title(cells, usual_width))
 
 
-def _lines(text: str) -> Iterator[str]:
-    return (match[0] for match in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
-
-
-def _rows(text: str, separator: str) -> Iterator[tuple[int, int, list[str]]]:
+def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, int, list[str]]]:
     """Yield the lines before it, the lines up to its end, and its stripped cells, for each row that is not empty."""
-    reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     lines_before = 0
     try:
         for row in reader:

@@ -133,12 +133,18 @@ def new_axes(
 
 
 def row_axes(
-    labels: Sequence[str], footnote: str, *, row: float | None = None, top: float = 0.06, below: float = 0.32
+    labels: Sequence[str],
+    footnote: str,
+    *,
+    row: float | None = None,
+    top: float = 0.06,
+    below: float = 0.32,
+    left: float = 0.3,
 ) -> tuple[Figure, Axes]:
     """Return axes with a row for each label, from the top."""
     row = row or (0.16 if len(labels) <= FEW_ROWS else 0.125 if len(labels) <= 40 else 0.107)
     row = max(row, 0.235) if any("\n" in label for label in labels) else row
-    left = max(0.3, max(map(text_width, labels)) + 0.1)
+    left = max(left, max(map(text_width, labels)) + 0.1)
     figure, axes = new_axes(row * len(labels), footnote, left=left, top=top, below=below)
     axes.set(ylim=(len(labels) - 0.5, -0.5), yticks=[])
     axes.spines["left"].set_visible(False)
@@ -174,6 +180,8 @@ def scale(axis: Axis, values: np.ndarray) -> None:
         axis.set_major_locator(
             ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=is_whole, min_n_ticks=3 - 2 * is_whole)
         )
+    if not is_whole and np.ptp(values) < 0.02 * values.min():  # closer ticks would need more digits than fit
+        axis.set_data_interval(0.98 * values.min(), 1.02 * values.max(), ignore=True)
     axis.set_major_formatter(lambda value, _: _plain(value))
 
 

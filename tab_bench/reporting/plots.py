@@ -34,7 +34,7 @@ def pareto(board: Leaderboard) -> Plot:
     names = [board.algs[i].name for i in named]
     labels = canvas.fitted(names, list(map(remarks.marks, names)), most=2.9)
     notes = ["Numbers are places on the leaderboard. The line is the Pareto front."]
-    notes += [f"{len(points) - len(known)} without times are left out."] * (len(known) < len(points))
+    notes += [f"{len(points) - len(known)} without a time or a finite error are left out."] * (len(known) < len(points))
     notes += ["The times are from different hardware."] * bool(grid.scores.provenance.hardware_warnings({*grid.names}))
     key = [f"{i + 1}  {label}" for i, label in zip(named, labels, strict=True)]
     figure, axes = canvas.new_axes(2.1, " ".join([*notes, remarks.brief()]), key=key)
@@ -54,7 +54,9 @@ def pareto(board: Leaderboard) -> Plot:
 def head_to_head(comparison: Comparison) -> Plot:
     gaps, remarks = sorted(comparison.tasks, key=lambda gap: -gap.advantage), Remarks(comparison.grid)
     a, b = canvas.fitted([comparison.a, comparison.b], list(map(remarks.marks, (comparison.a, comparison.b))), most=2.2)
-    shares, footnote = np.array([100 * gap.advantage for gap in gaps]), remarks.brief()
+    shares = np.array([100 * gap.advantage for gap in gaps])
+    is_forfeit = np.array([gap.failed_a != gap.failed_b for gap in gaps])
+    footnote = "An empty bar is a task that was lost by failing. " * bool(is_forfeit.any()) + remarks.brief()
     if len(gaps) <= MOST_ROWS:
         labels = canvas.fitted([gap.task for gap in gaps], [" †" * gap.filled for gap in gaps], most=1.8)
         figure, axes = canvas.row_axes(labels, footnote, top=0.34)
@@ -65,7 +67,8 @@ def head_to_head(comparison: Comparison) -> Plot:
         axes.grid(axis="x")
     sides = (shares > 0, BLUE, f"{a} wins {comparison.wins}"), (shares < 0, ORANGE, f"{b} wins {comparison.losses}")
     for line, ((is_own, colour, text), side) in enumerate(zip(sides, ("Right", "Left"), strict=True)):
-        axes.barh(np.flatnonzero(is_own), shares[is_own], 0.7, color=colour)
+        for is_drawn, fill in ((is_own & ~is_forfeit, colour), (is_own & is_forfeit, "none")):
+            axes.barh(np.flatnonzero(is_drawn), shares[is_drawn], 0.7, fc=fill, ec=colour, lw=0.4)
         figure.text(0.012, 1 - (0.13 + 0.13 * line) / figure.get_figheight(), f"{side}: {text}", color=colour)
     axes.axvline(0, color="black", lw=0.5)
     axes.set_xlim(

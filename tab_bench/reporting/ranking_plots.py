@@ -28,7 +28,7 @@ def elo(board: Leaderboard) -> Plot:
     anchor = "The baseline has 1000." if baseline else "The mean is 1000."
     figure, axes = _intervals(board, rows, [(row.elo_low, row.elo, row.elo_high) for row in rows], anchor)
     axes.axvline(1000, color=GREY, lw=0.5, ls="--")
-    canvas.label_x(axes, "Elo, with 95 % interval")
+    canvas.label_x(axes, "Elo" + ", with 95 % interval" * (board.n_cells > 1))
     return Plot(figure, "Higher is better. A lead of 400 points means odds of 10 to 1.")
 
 
@@ -59,7 +59,7 @@ def critical_difference(board: Leaderboard) -> Plot:
         else f"So no difference is shown, whatever the critical difference (CD), which is {cd:.3g}."
     )
     labels = _labels(board, names, [f" [{rank:.2f}]" for rank in ranks] if len(names) <= canvas.FEW_ROWS else None)
-    figure, axes = canvas.row_axes(labels, _footnote(board, len(names), meaning), top=0.5, below=0.06)
+    figure, axes = canvas.row_axes(labels, _footnote(board, len(names), meaning), top=0.5, below=0.06, left=0.62)
     low, high, rows = 1, min(len(grid.names), math.ceil(ranks[-1]) + 1), np.arange(len(names))
     edge = low - 0.05 * (high - low)
     axes.set_xlim(edge, high)

@@ -12,7 +12,7 @@ from typing import Any
 
 from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.data.paths import Paths
-from tab_bench.errors import InputError, count, unknown
+from tab_bench.errors import InputError, count, some, unknown
 from tab_bench.eval.comparison import check_pair
 from tab_bench.eval.export import csv_text, write_scores
 from tab_bench.eval.leaderboard import Leaderboard, rank
@@ -63,6 +63,8 @@ def write_report(
         if isinstance(pair, str) or len(pair) != 2:
             raise InputError(f"a pair is the names of two algorithms, not {pair!r}.")
         check_pair(pair[0], pair[1], known)
+        if not any({*pair} <= {*scores.names} for scores in families):
+            raise InputError(f"{pair[0]} and {pair[1]} cannot be compared: one is for tables, and one for ABX.")
     for role, name in (("reference", reference), ("baseline", selection.baseline)):
         if name is not None and name not in known:
             raise unknown(role, name, known)
@@ -82,8 +84,9 @@ def write_report(
             sections.append(table_section("All tasks", board, steps, own_pair, reference))
             by_kind = [table_section(*view, steps, own_pair, reference) for view in _views(scores, selection)]
         files = dict(item for section in sections for item in _files(section))
-        write_scores(text := io.StringIO(), zip(families, (board.grid for board in boards), strict=True))
-        files["scores.csv"] = text.getvalue().encode()
+        for scores, board in zip(families, boards, strict=True) if selection.part == "test" else ():
+            write_scores(text := io.StringIO(), scores, board.grid)
+            files["abx_" * (board.metric == ABX_METRIC) + "scores.csv"] = text.getvalue().encode()
         files["report.tex"] = latex_document(sections).encode()
         files[_PAGE] = page(sections, by_kind, families).encode()
     _replace_files(folder, files)
@@ -116,7 +119,10 @@ def _rank(scores: Scores, selection: Selection) -> Leaderboard:
     if selection.baseline not in scores.names:  # it belongs to the other family
         selection = replace(selection, baseline=None, missing=selection.missing.replace("baseline", "apart"))
     board = rank(scores, selection)
-    return replace(board, warnings=board.warnings + scores.provenance.hardware_warnings({*board.grid.names}))
+    warnings = board.warnings + scores.provenance.hardware_warnings({*board.grid.names})
+    if doubted := [task for task in board.grid.tasks if scores.provenance.findings.get(task)]:
+        warnings.append(f"The data checks warn about {some(doubted)}.")
+    return replace(board, warnings=warnings)
 
 
 def _views(scores: Scores, selection: Selection) -> Iterator[tuple[str, Leaderboard]]:
@@ -129,11 +135,13 @@ def _views(scores: Scores, selection: Selection) -> Iterator[tuple[str, Leaderbo
 def _steps(index: ResultIndex, selection: Selection, scores: Scores) -> Scores:
     """Return the steps of searches: those that are ranked, left out by `without`, or behind a selection or ensemble."""
     members = {name for name in scores.provenance.members if index.paths.alg(name).exists()}
-    wanted = [step for own in searches({*scores.names, *scores.excluded, *members}).values() for step in own]
+    stored = {name.removesuffix(" [bag-1]") for name in scores.names} if selection.models == "all" else scores.names
+    wanted = [step for own in searches({*stored, *scores.excluded, *members}).values() for step in own]
     if {*wanted} <= {*scores.names} or selection.with_algs:
         return scores
     try:
-        return load_scores(index, replace(selection, algs=wanted, without=None, tags=None, groups={}))
+        models = selection.models.replace("all", "bag")
+        return load_scores(index, replace(selection, algs=wanted, without=None, tags=None, groups={}, models=models))
     except InputError:  # they have no results of this kind
         return scores
 

@@ -49,6 +49,8 @@ def table_section(title: str, board: Leaderboard, steps: Scores, pair: Sequence[
     section.add_table("errors_by_task", "Results by task", tables.errors_by_task)
     section.add_table("changes", "Changes against the reference", partial(tables.changes, reference=reference))
     section.add_table("datasets", "Data sets", tables.datasets)
+    if any(map(board.grid.scores.provenance.findings.get, board.grid.tasks)):
+        section.add_table("data_checks", "Warnings about the data", tables.data_checks)
     section.add_plot("elo", "Elo", ranking_plots.elo)
     section.add_plot("critical_difference", "Critical difference", ranking_plots.critical_difference)
     section.add_plot("win_rates", "Win rates", ranking_plots.win_rates)

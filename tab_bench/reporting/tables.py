@@ -64,7 +64,15 @@ def errors_by_task(board: Leaderboard) -> Table:
     for task, own, own_filled in zip(grid.tasks, errors[:, :MOST_ROWS], filled, strict=True):
         least = min((error for error in np.abs(own) if 0 < error < math.inf), default=1)
         spec = f",.{max(0, min(5, 3 - math.floor(math.log10(least))))}f" if 1e-4 <= least < 1e7 else ".3g"
-        rows.append([task, *("†" * int(mark) + shown(e, spec) for e, mark in zip(own, own_filled, strict=False))])
+        rows.append(
+            [
+                task,
+                *(
+                    "†" * int(mark) + shown(e, spec if abs(e) < 1e7 else ".3g")
+                    for e, mark in zip(own, own_filled, strict=False)
+                ),
+            ]
+        )
     records = [
         {
             "task": task,
@@ -104,6 +112,17 @@ def datasets(board: Leaderboard) -> Table:
     return Table([["Task", *map(headings.__getitem__, keys)], *rows], records, notes, n_left=n_left)
 
 
+def data_checks(board: Leaderboard) -> Table:
+    found = board.grid.scores.provenance.findings
+    records = [
+        {"task": task, "check": own.check, "message": own.message}
+        for task in board.grid.tasks
+        for own in found.get(task, ())
+    ]
+    rows = [[f"{own['task']}: {own['message']}", own["check"]] for own in records]
+    return Table([["Warning", "Check"], *rows], records, [f"Missing results: {board.grid.policy}."], n_left=2)
+
+
 def changes(board: Leaderboard, reference: str) -> Table:
     grid, remarks, names = board.grid, Remarks(board.grid), [row.name for row in board.algs if row.name != reference]
     if not names or reference not in grid.names:
@@ -111,18 +130,20 @@ def changes(board: Leaderboard, reference: str) -> Table:
     results = duels(grid, grid.scores.positions(names, [])[0].tolist(), grid.names.index(reference))
     p_values = np.array([duel.p_value for duel in results])
     p_values[~np.isnan(p_values)] = holm(p_values[~np.isnan(p_values)].tolist())
-    rows, records = [["Algorithm", "Change", "95% interval", "Wins", "Ties", "Losses", "p"]], []
+    rows, records = [["Algorithm", "Change (%)", "95% interval", "Wins, ties, losses", "p", "Shown to be"]], []
     for name, duel, p_value in zip(names, results, p_values.tolist(), strict=True):
-        interval = (
-            "-" if math.isnan(duel.change_low) else f"{100 * duel.change_low:+.1f} to {100 * duel.change_high:+.1f}"
+        change, low, high = (shown(100 * own, "+.1f" if abs(own) < 1000 else "+.0e") for own in duel[-3:])
+        interval, p_text = (
+            "-" if low == "-" else f"{low} to {high}",
+            "<0.001" if p_value < 0.001 else shown(p_value, ".3f"),
         )
-        p_text = "<0.001" if p_value < 0.001 else shown(p_value, ".3f")
-        rows.append([remarks.marked(name), shown(duel.change, "+.1%"), interval, *map(str, duel[:3]), p_text])
+        verdict = duel._replace(p_value=p_value).verdict.replace("undecided", "-")
+        rows.append([remarks.marked(name), change, interval, "/".join(map(str, duel[:3])), p_text, verdict])
         numbers = {key: value for key, value in duel._asdict().items() if key != "lean"}
         records.append({"name": name, "reference": reference, **numbers, "holm_p": p_value, **_policy(board, name)})
     note = f"The change from {remarks.marked(reference)} in the geometric mean of error + 0.01, and the tasks won."
     note += f" p is from {test}, with Holm's correction." if (test := name_of_test(grid)) else ""
-    note += " Failures count in the wins, and not in the change." * bool(grid.scores.results["failed"].any())
+    note += " Failures count in the wins, and not in the change." * bool(np.isinf(grid.order).any())
     return Table(rows, records, [note, *remarks.all()])
 
 

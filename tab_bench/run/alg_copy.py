@@ -139,4 +139,4 @@ def _data_of(info: TaskInfo, paths: Paths) -> dict[str, Any]:
     data = {"task_type": info.task_type, "n_samples": info.n_samples, "columns": columns}
     with suppress(DamagedFileError):
         data |= info.data_identity(paths)
-    return data | {"default_split_idx": info.default_split_idx, "max_n_trainval": info.max_n_trainval}
+    return data | {"default_split_idx": info.default_split_idx, "max_n_trainval": info.max_n_trainval, **info.guides}

@@ -9,8 +9,9 @@ from typing import Any
 from tab_bench.data.common import SplitType, as_list
 from tab_bench.data.metric_choice import MetricOption, builtin_fits, metrics_by_kind
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import InputError, unknown, whole_number
+from tab_bench.errors import InputError, count, unknown, whole_number
 from tab_bench.units import parse_bytes, parse_seconds
+from tab_models.data.guided_splits import GuidedSplitter
 from tab_models.data.splits import Splitter
 from tab_models.metrics import check_metric, default_metrics
 
@@ -34,6 +35,7 @@ class RunConfig:
     max_trainval_samples: int | None = None
     max_test_samples: int | None = None
     _: KW_ONLY
+    split_type: str = ""  # by default the random split, or pytabkit's flag decides
     val_metric: MetricOption = None
     y_pred_format: str = "npz"  # or "msgpack", inside other.msgpack.gz
 
@@ -51,6 +53,7 @@ class RunConfig:
         for name in ("use_default_split", "save_y_pred"):
             if getattr(self, name) not in (True, False):
                 raise InputError(f"{name} must be true or false, got {getattr(self, name)!r}.")
+        self._settle_split_type()
         if self.y_pred_format not in ("npz", "msgpack"):
             raise unknown("y_pred_format", self.y_pred_format, ("npz", "msgpack"))
         if not isinstance(self.metrics or [], Sequence):
@@ -62,9 +65,20 @@ class RunConfig:
     def _whole(self, name: str, least: int, most: int | None = None) -> None:
         object.__setattr__(self, name, whole_number(name, getattr(self, name), least, most))
 
-    @property
-    def split_type(self) -> str:
-        return SplitType.DEFAULT if self.use_default_split else SplitType.RANDOM
+    def _settle_split_type(self) -> None:
+        split_type = self.split_type or (SplitType.DEFAULT if self.use_default_split else SplitType.RANDOM)
+        if split_type not in SplitType.ALL:
+            raise unknown("split type", split_type, SplitType.ALL)
+        if self.use_default_split and split_type != SplitType.DEFAULT:
+            raise InputError("split_type and use_default_split contradict each other. Give one of them.")
+        if split_type not in SplitType.ALL[:2] and (self.max_trainval_samples or self.max_test_samples):
+            raise InputError(f"max_trainval_samples and max_test_samples cap a random split, and no {split_type}.")
+        object.__setattr__(self, "split_type", split_type)
+
+    def splits_for(self, info: TaskInfo) -> range:
+        """A task has only so many official splits."""
+        most = info.guides[SplitType.OFFICIAL]["n"] if self.split_type == SplitType.OFFICIAL else self.n_tt_splits
+        return range(self.min_split_idx, min(self.n_tt_splits, most))
 
     def val_metric_for(self, info: TaskInfo) -> str:
         return metrics_by_kind(self.val_metric, "rmse", builtin_fits)[info.kind]
@@ -74,8 +88,28 @@ class RunConfig:
         chosen = [metric for metric in as_list(self.metrics) if builtin_fits(metric, info.kind)]
         return list(dict.fromkeys([*(chosen or default_metrics(info.get_n_classes())), self.val_metric_for(info)]))
 
-    def splitter_for(self, info: TaskInfo) -> Splitter:
-        if not self.use_default_split:
+    def splitter_for(self, info: TaskInfo) -> Splitter | GuidedSplitter:
+        if self.split_type not in info.split_types:
+            raise InputError(f"{info.task_desc} has no {self.split_type}. It has: {', '.join(info.split_types)}.")
+        return self._guided_splitter(info) if self.split_type in info.guides else self._plain_splitter(info)
+
+    def _guided_splitter(self, info: TaskInfo) -> GuidedSplitter:
+        splitter = GuidedSplitter(
+            guide=self.split_type,
+            trainval_fraction=float(self.trainval_fraction),
+            train_fraction=float(self.train_fraction),
+            n_cv=self.n_cv,
+            n_refit=self.n_refit,
+        )
+        n, unit = info.guides[self.split_type]["n"], self.split_type.partition("-")[0]
+        if self.split_type == SplitType.OFFICIAL:
+            n, unit = info.n_samples // 2, "row"
+        if n <= splitter.least_units:
+            raise InputError(f"{info.task_desc} has too few {unit}s for a test set and {count(self.n_cv, 'fold')}.")
+        return splitter
+
+    def _plain_splitter(self, info: TaskInfo) -> Splitter:
+        if info.default_split_idx is None or self.split_type == SplitType.RANDOM:
             splitter = Splitter.random(
                 info.n_samples,
                 trainval_fraction=self.trainval_fraction,
@@ -85,10 +119,8 @@ class RunConfig:
                 n_cv=self.n_cv,
                 n_refit=self.n_refit,
             )
-        elif info.default_split_idx is not None:
-            splitter = Splitter.default(info.n_samples, info.default_split_idx, n_cv=self.n_cv, n_refit=self.n_refit)
         else:
-            raise InputError(f"{info.task_desc} has no default split. Use {SplitType.RANDOM}.")
+            splitter = Splitter.default(info.n_samples, info.default_split_idx, n_cv=self.n_cv, n_refit=self.n_refit)
         if splitter.n_test < 1 or splitter.n_val < 1:
             lacking = (
                 "test rows"
@@ -105,12 +137,14 @@ class RunConfig:
         protocol: dict[str, Any] = {"n_refit": self.n_refit}
         if uses_validation:
             protocol["val_metric"] = self.val_metric_for(info)
-        if self.use_default_split:
+        if self.split_type == SplitType.DEFAULT:
             return {**protocol, "default_split_idx": info.default_split_idx}
-        splitter = self.splitter_for(info)
-        protocol["trainval_fraction"] = float(self.trainval_fraction)
+        if self.split_type != SplitType.OFFICIAL:
+            protocol["trainval_fraction"] = float(self.trainval_fraction)
         if self.n_cv == 1:
             protocol["train_fraction"] = float(self.train_fraction)
+        if isinstance(splitter := self.splitter_for(info), GuidedSplitter):
+            return {**protocol, "split_guide": info.guides[self.split_type]["digest"]}
         if splitter.n_trainval < Splitter.random(info.n_samples, trainval_fraction=self.trainval_fraction).n_trainval:
             protocol["max_trainval_samples"] = splitter.n_trainval
         if splitter.n_trainval + splitter.n_test < info.n_samples:

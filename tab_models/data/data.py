@@ -36,6 +36,7 @@ class DictDataset:
             y = np.asarray(tensors["y"], dtype=np.int32 if self.get_n_classes() else np.float32)
             self.tensors["y"] = y[:, None] if y.ndim == 1 else y
         self.names = names
+        self.guides: dict[str, np.ndarray] = {}  # for splits; the rows that a model gets have none
 
     def __len__(self) -> int:
         return self.n_samples

@@ -1,7 +1,7 @@
 """What describes a data set apart from its values. Free of numpy, so that listing a store starts quickly."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 
 Level = str | int | float | bool
@@ -55,6 +55,7 @@ class Names:
     target: str
     labels: list[Level]  # empty for regression
     dtypes: dict[str, str]  # `int`, `bool` or `text` for the columns that were not floats or declared categories
+    dates: list[str] = field(default_factory=list)  # the numeric columns that hold days
 
     @classmethod
     def numbered(cls, tensor_infos: dict[str, TensorInfo]) -> "Names":

@@ -84,15 +84,32 @@ class Splitter:
     def split(self, ds: DictDataset, index: int) -> Split:
         order = randperm(len(ds), index) if self.shuffle else np.arange(len(ds))
         trainval, test = order[: self.n_trainval], order[self.n_trainval :][: self.n_test]
-        rows = shuffle_trainval(trainval, len(ds), index)
-        if self.n_cv == 1:
-            parts = [(rows[: self.n_train], rows[self.n_train :])]
-        else:
-            if ds.get_n_classes():
-                rows = rows[argsort(ds.y[rows, 0])]
-            end = self.n_val * self.n_cv
-            vals = [rows[j : end : self.n_cv] for j in range(self.n_cv)]
-            parts = [(np.concatenate([*vals[:j], *vals[j + 1 :], rows[end:]]), val) for j, val in enumerate(vals)]
-        first_seed = combine_seeds(combine_seeds(len(ds), index), 0)
-        folds = [Fold(train, val, first_seed + 2 * j + 1) for j, (train, val) in enumerate(parts)]
-        return Split(test, folds, [Fold(trainval, None, first_seed + 2 * j) for j in range(self.n_refit)])
+        folds = random_folds(ds, index, trainval, self.n_train, self.n_cv)
+        return seeded(len(ds), index, trainval, test, folds, self.n_refit)
+
+
+def random_folds(
+    ds: DictDataset, index: int, trainval: np.ndarray, n_train: int, n_cv: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return the training and validation rows of a holdout, or of folds that are stratified by class."""
+    rows = shuffle_trainval(trainval, len(ds), index)
+    if n_cv == 1:
+        return [(rows[:n_train], rows[n_train:])]
+    if ds.get_n_classes():
+        rows = rows[argsort(ds.y[rows, 0])]
+    end = len(rows) // n_cv * n_cv
+    vals = [rows[j:end:n_cv] for j in range(n_cv)]
+    return [(np.concatenate([*vals[:j], *vals[j + 1 :], rows[end:]]), val) for j, val in enumerate(vals)]
+
+
+def seeded(
+    n_samples: int,
+    index: int,
+    trainval: np.ndarray,
+    test: np.ndarray,
+    parts: list[tuple[np.ndarray, np.ndarray]],
+    n_refit: int,
+) -> Split:
+    first_seed = combine_seeds(combine_seeds(n_samples, index), 0)
+    folds = [Fold(train, val, first_seed + 2 * j + 1) for j, (train, val) in enumerate(parts)]
+    return Split(test, folds, [Fold(trainval, None, first_seed + 2 * j) for j in range(n_refit)])

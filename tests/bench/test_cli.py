@@ -9,6 +9,9 @@ from tab_models.registry import BUILTIN_MODELS
 COMMANDS = ["demo", "import", "import file", "import index", "tasks", "run", "status", "leaderboard"]
 COMMANDS += [
     "export",
+    "check",
+    "import openml",
+    "import uci",
     "compare",
     "report",
     "export scores",

@@ -70,6 +70,21 @@ SPELLINGS = {
     "month first": CLEAN.replace("2024-01-31", "1/31/24")
     .replace("2024-02-01", "2/1/24")
     .replace("2024-03-02", "3/2/24"),
+    "compact dates": CLEAN.replace("2024-0", "20240")
+    .replace("1-31", "131")
+    .replace("2-01", "201")
+    .replace("3-02", "302"),
+    "wordy dates": CLEAN.replace("2024-01-31", '"Wed, January 31st, 2024"')
+    .replace("2024-02-01", "01FEB2024")
+    .replace("2024-03-02", "2024-Mar-02 00:00"),
+    "repeated header and a note": CLEAN.replace("no\n", "no\n\nPart two\ngröße,city,day,label\n", 1) + "Source: us\n",
+    "blanks": CLEAN.replace("\n,", "\n?,").replace(",,", ",NA,").replace(",", " "),
+    "aligned with gaps": "Sales\n"
+    + "".join("{:>8}  {:8}{:12}{}\n".format(*line.split(",")) for line in CLEAN.splitlines()),
+    "aligned with decimal commas": SEMICOLONS.replace(".", ",")
+    .replace("\n;", "\n-;")
+    .replace(";;", ";?;")
+    .replace(";", "   "),
     "month names": CLEAN.replace("2024-01-31", "31 Jan 2024").replace("2024-02-01", '"February 1, 2024"'),
 }
 
@@ -170,6 +185,8 @@ def test_the_task_type_is_guessed(bench, y, n_classes):
         ("x,label\n0000-00-00,a\n" + "".join(f"2024-01-{i:02},{i % 2}\n" for i in range(1, 20)), "also '0000-00-00'"),
         ("x,label\n" + "".join(f"{i},{i + 0.5 if i % 4 else 'unknown'}\n" for i in range(40)), "also 'unknown'"),
         ("1,2,0\n3,4,1\n", "--no-header"),
+        ("x z label\n1 2 a\n30 b\n4 5 a\n666 7 b\n", "line 3 has 2 fields"),
+        ("a,b,c,label\n" + "".join(f"{i},{i},{i},{i % 2}\n-999,-999,-999,0\n" for i in range(9)), "--missing -999"),
         ('x,label\n"1,234",a\n5,b\n', "--decimal"),
         ("x,label\n01/02/2024,a\n03/02/2024,b\n", "--date-order"),
         ("x,label\n12 kg,a\n" + "".join(f"{i},{'ab'[i % 2]}\n" for i in range(30)), "also '12 kg'"),
@@ -185,7 +202,7 @@ def test_a_table_that_cannot_be_read_names_the_cause(bench, content, message):
 
 def test_flags_settle_what_is_in_doubt(bench):
     bench.write("raw data.txt", '7:"1,234":01/02/2024:NA:x:3\n8:5:03/02/2024:-9:y:4\n')
-    flags = ["--no-header", "--separator", ":", "--decimal", ".", "--date-order", "dmy", "--missing", "-9"]
+    flags = ["--no-header", "--separator", ":", "--decimal", ".", "--date-order", "dmy", "--missing", "-9", "gap"]
     flags += ["--categorical", "0", "--drop", "4", "--task-type", "regression", "--source", "lab"]
     row = bench.json("import", "file", "raw data.txt", "--target", "5", *flags)
     assert (

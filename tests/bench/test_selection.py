@@ -165,6 +165,7 @@ def test_a_stored_algorithm_is_scored_by_the_published_metric(original):
             "method,task,split,error\n" + "".join(f"a,t,{i},1\n" for i in range(200)) + "b,t,0,1,2,3",
             "line 202 has more",
         ),
+        ("method,task,split,error,metric\na,t,0,1,rmse\nb,t,0,1,mae", "line 3: t has the metric mae, but before rmse"),
         ("alg,task,split,n_models,metric,value\na,t,0,1,rmse,1", "export scores"),
     ],
 )
@@ -179,3 +180,12 @@ def test_names_in_a_csv_stay_as_they_are_and_a_frame_names_its_row(bench):
     frame = pd.DataFrame({"method": "a", "task": [1, 2], "split": 0, "error": [1, -2]}, index=[7, 9])
     with pytest.raises(tab_bench.InputError, match="row 9: the error -2 is negative"):
         tab_bench.leaderboard(results=frame)
+
+
+def test_a_stored_algorithm_cannot_hide_its_failures_among_published_ones(filled):
+    filled.cli("export", "scores", "--out", "scores.csv")
+    filled.run("picky", Picky(), config=RunConfig(4))
+    options = {"results": filled.folder / "scores.csv", "with_algs": "picky"}
+    assert tab_bench.leaderboard(filled.store, **options).incomplete == {"picky": "lacks 8 of 12 results: 8 failed"}
+    with pytest.raises(tab_bench.InputError, match="published with nrmse, so it cannot be ranked by rmse"):
+        tab_bench.leaderboard(filled.store, **options, metric="rmse")

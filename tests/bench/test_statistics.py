@@ -186,3 +186,39 @@ def test_compare_uses_the_shared_splits_of_an_incomplete_algorithm():
 def test_false_alarms_are_as_rare_as_the_verdict_says():
     verdicts = [board_of(graded(3, step=0, seed=seed)).verdict for seed in range(60)]
     assert sum("is better than all" in verdict for verdict in verdicts) <= 3
+
+
+def test_a_failure_is_shown_as_one_and_is_neither_accurate_nor_cheap():
+    errors, seconds = graded(2), np.arange(1.0, 13)[:, None] * [[[2]], [[1]]]
+    errors[0, 6:] = np.nan
+    results = results_of(errors, fit_s=seconds)
+    found = tab_bench.compare("a", "b", results=results)
+    assert (found.fit_s_a, found.fit_s_b, found.tasks[0].failed_a) == (13, 6.5, 3)
+    assert "3 failed" in str(found)
+    assert tab_bench.leaderboard(results=results, missing="worst").to_frame().loc["a", "improvability"] > 0.49
+
+
+def test_compare_counts_only_what_both_have():
+    errors = graded(2)
+    errors[0, 2:], errors[0, :, 0] = -1, -1
+    for average_splits in (False, True):
+        found = tab_bench.compare("a", "b", results=results_of(errors), average_splits=average_splits)
+        assert "on 2 tasks" in str(found)
+        assert "Only 2 tasks" in found.warnings[-1]
+
+
+def test_compare_says_when_the_mean_and_the_test_disagree():
+    errors = np.array([np.full(20, 0.51), np.full(20, 0.5)])[:, :, None] + np.arange(20)[:, None] / 100
+    errors[0, 0] = 0
+    assert "points the other way" in str(tab_bench.compare("a", "b", results=results_of(errors)))
+
+
+def test_a_group_may_stand_for_algorithms_that_are_left_out():
+    results = results_of(graded(3), ["a", "s_step-0", "s_step-1"], val_error=graded(3))
+    board = tab_bench.leaderboard(results=results, groups={"s": "s_*"}, without="s_*")
+    assert [row.name for row in board.algs] == ["a", "s"]
+
+
+def test_the_first_splits_of_a_csv_need_not_start_at_zero():
+    results = results_of(graded(2))
+    assert tab_bench.leaderboard(results=results.assign(split=results["split"] + 1), n_splits=2).n_cells == 24

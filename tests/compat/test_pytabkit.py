@@ -3,6 +3,8 @@
 import json
 import os
 import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ import yaml
 from helpers import SHARED, needs_shared, table
 
 import tab_bench
+from tab_bench.data.tasks import select_tasks
 from tab_bench.run.task_execution import RunConfig
 
 PYTHON = os.environ.get("PYTABKIT_PYTHON")
@@ -24,13 +27,15 @@ def pytabkit(*args):
 
 def add(bench, kinds, frame=table):
     for kind in kinds:
-        tab_bench.import_table(frame(kind, 400), "y", name=kind, collection="all", store=bench.store)
+        rows = frame(kind, 400).assign(site=range(400), part=["train", "train", "train", "test"] * 100)
+        splits = {"group": "site", "split_column": "part"}
+        tab_bench.import_table(rows, "y", name=kind, collection="all", store=bench.store, **splits)
 
 
 @pytest.mark.parametrize(
     ("kinds", "config", "metric"),
     [
-        (["binary", "multiclass"], RunConfig(2, save_y_pred=True), "cross_entropy"),
+        (["binary", "multiclass"], RunConfig(2, split_type="default-split", save_y_pred=True), "cross_entropy"),
         (["binary", "multiclass"], RunConfig(2, n_cv=3, n_refit=1, save_y_pred=True), "class_error"),
         (["regression"], RunConfig(2, n_cv=3, n_refit=1, save_y_pred=True, y_pred_format="msgpack"), "nrmse"),
     ],
@@ -39,11 +44,14 @@ def test_pytabkit_reads_our_store(bench, kinds, config, metric):
     add(bench, kinds)
     for name, params in {"rf": {"n_estimators": 10}, "lgbm": {"n_estimators": 20}}.items():
         bench.run(name, name, params, config=config)
-    flags = ["--n-cv", str(config.n_cv), "--metric", metric, "--check-results"]
+        bench.run(name, name, params, config=replace(config, split_type="group-split"))
+    flags = ["--split-type", config.split_type, "--n-cv", str(config.n_cv), "--metric", metric, "--check-results"]
     report = json.loads(pytabkit(SHARED / "peers/read_with_pytabkit.py", bench.store, "all", *flags))
     assert report["problems"] == []
     assert report["values_rescored"] == 2 * len(kinds) * 2 * config.n_cv * 3
-    for row in tab_bench.leaderboard(bench.store, n_folds=config.n_cv, metric=metric).algs:
+    for row in tab_bench.leaderboard(
+        bench.store, n_folds=config.n_cv, metric=metric, split_type=config.split_type
+    ).algs:
         assert report["algs"][f"{row.name} [bag-{config.n_cv}]"]["mean_test_error"] == pytest.approx(row.mean_error)
 
 
@@ -86,3 +94,17 @@ def test_our_tuned_boosters_give_pytabkits_errors(bench, kind, preset, metric):
         assert ours["cv"]["test"]["1"]["0"][metric] == pytest.approx(
             theirs["cv"]["test"]["1"]["0"][metric], rel=1e-4
         ), name
+
+
+def test_an_import_with_its_steps_equals_pytabkits_row_for_row(bench):
+    compare, replay = Path(__file__).with_name("compare_imports.py"), SHARED / "data/openml/replay.py"
+    command = [SHARED / "tools/loopback-only", sys.executable, compare, bench.store, PYTHON, replay]
+    subprocess.run(command, check=True, capture_output=True, cwd=bench.folder)
+    ours, theirs = (
+        {
+            desc.task_name: desc.load_info(bench.paths).data_identity(bench.paths)
+            for desc in select_tasks(bench.paths, own)
+        }
+        for own in ("ours/*", "theirs/*")
+    )
+    assert (ours, len(ours)) == (theirs, 5)

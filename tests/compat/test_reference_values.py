@@ -102,7 +102,9 @@ def test_the_real_tables_import_as_their_index_describes_them(bench):
     ]
     keys = ("task", "n_samples", "n_cont", "n_cat", "n_classes", "n_missing")
     assert [tuple(row[key] for key in keys) for row in rows] == expected
-    assert bench.json("tasks", "--tasks", "real") == rows
+    assert bench.json("tasks", "--tasks", "real") == [{k: row[k] for k in row if k != "dropped"} for row in rows]
+    checks = {warning["check"] for row in rows for warning in row["warnings"]}
+    assert checks == {"duplicates", "constant", "rare-class"}  # which are facts; the guesses raise no false alarm
     assert bench.json("run", "--algs", "constant", "linear", "--splits", "1") == {
         "done": 48,
         "skipped": 0,

@@ -19,7 +19,8 @@ from tab_bench.data.common import ABX, as_list
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, add_to_collection, require_own_source, select_tasks
 from tab_bench.errors import DamagedFileError, InputError, about, warn
-from tab_bench.fileio.text import find_column, without_compression
+from tab_bench.fileio.text import find_column
+from tab_bench.fileio.unpacking import without_compression
 from tab_models.data.data import DictDataset, Names, TensorInfo
 
 _LABEL_OPTIONS = ("by", "across", "all_different")
@@ -94,15 +95,17 @@ def _split_new(
     """Return the labels as items, read as in an item file, and the other columns as a table if there are any."""
     import pandas as pd
 
-    from tab_bench.data.importers.files import ReadOptions, read_table
-    from tab_bench.data.importers.frame import as_frame, task_from_memory
+    from tab_bench.data.importers.files import read_tables
+    from tab_bench.data.importers.frame import as_frame
+    from tab_bench.data.importers.options import Columns, ReadOptions
+    from tab_bench.data.importers.roles import Roles, task_from_memory
 
     if not isinstance(on, str):
         raise InputError("these are no items with onsets and offsets, but a table. Name one label with --on (on=).")
     is_path = isinstance(table, str | os.PathLike)
     with about(origin := str(table if is_path else desc)):
         if is_path:
-            frame = read_table(Path(table), on, ReadOptions(), drop=drop, verbatim=[on, *others])
+            frame, _ = read_tables([Path(table)], Columns(on, drop, verbatim=[on, *others]), ReadOptions())
         elif isinstance(table, Mapping) and len({np.shape(column) for column in table.values()}) > 1:
             raise InputError("its columns differ in length, or one has several dimensions.")
         else:
@@ -113,7 +116,7 @@ def _split_new(
     if (features := frame.drop(columns=[*labels, *dropped])).empty:
         return items, None
     # A table needs a target, which nothing reads here.
-    return items, task_from_memory(desc, features, np.arange(len(frame)), task_type="regression").ds
+    return items, task_from_memory(desc, features, np.arange(len(frame)), Roles(task_type="regression")).ds
 
 
 def _split_stored(

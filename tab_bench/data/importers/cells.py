@@ -1,17 +1,27 @@
 """What a column of text cells holds: numbers, truth values, dates or categories."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from tab_bench.data.importers.dates import looks_like_date, parse_dates
-from tab_bench.errors import InputError, warn
+from tab_bench.data.importers.dates import as_compact_dates, looks_like_date, parse_clock, parse_dates
+from tab_bench.data.importers.options import Columns, ReadOptions
+from tab_bench.errors import InputError, about, warn
 from tab_bench.fileio.text import find_column
 
-MISSING_MARKS = ("?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
-_MISSING_AMONG_NUMBERS = ["none", "na", "n/a", "nan", "null", "-", "."]  # beside text, these are ordinary categories
+_MISSING_AMONG_NUMBERS = [
+    "none",
+    "na",
+    "n/a",
+    "n.a.",
+    "nan",
+    "nat",
+    "null",
+    "-",
+    "--",
+    ".",
+]  # beside text, they are categories
 
 _NUMBER_PATTERNS = {
     point: rf"[-+]?((\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)([{point}]\d*)?|[{point}]\d+)(e[-+]?\d+)?|[-+]?inf"
@@ -19,15 +29,6 @@ _NUMBER_PATTERNS = {
 }
 # A number with a unit, or in accounting style
 _AMOUNT = r"[-+(]?[$€£¥]? ?[-+]?\d[\d., ]*(%|[$€£¥]|°?[a-z/]{0,4})[-)]?"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Spelling:
-    """How a file spells its values. None leaves it to the cells, and refuses those that could be read in two ways."""
-
-    missing: Sequence[str] = MISSING_MARKS  # besides an empty cell
-    decimal: str | None = None
-    date_order: str | None = None
 
 
 class TextColumn:
@@ -56,35 +57,50 @@ class TextColumn:
             return self._spread(self._texts.astype(np.float64))
         return self._spread(self._texts)
 
-    def as_values(self, spelling: Spelling) -> pd.Series:
+    def as_values(self, options: ReadOptions) -> pd.Series:
         """Return what a text file's cells stand for."""
         texts, filled = self._texts, self._filled
         if not len(texts):
             return self._spread(texts.astype(np.float64))
         if len(filled) and filled.isin(["true", "false"]).all():
             return self._spread((filled == "true").astype("boolean"))
-        has_comma = filled.str.contains(",", regex=False)
-        if len(self._marks) == 2 and spelling.decimal is None and has_comma.any():
-            raise InputError(
-                f"{texts[has_comma.idxmax()]!r} could be two numbers. Give the decimal mark with --decimal."
-            )
         if self._marks:
-            return self._spread(self._readings[spelling.decimal if spelling.decimal in self._marks else self._marks[0]])
+            return self.as_numbers(options)
         self._refuse_strays("numbers", max(self._readings.values(), key=len))
-        if len(candidates := texts[filled.index]) and candidates[:100].map(looks_like_date).mean() > 0.5:
-            dates = parse_dates(candidates, spelling.date_order)
-            if len(dates) == len(candidates):
-                return self._spread(dates)
-            self._refuse_strays("dates", dates)
+        if (times := self._as_times(options)) is not None:
+            return times
         self._warn_of_amounts()
         return self._spread(texts)
 
-    def as_numbers_held_as_text(self) -> pd.Series | None:
+    def as_numbers(self, options: ReadOptions) -> pd.Series:
+        """Any cell that is no number is missing."""
+        most = max(map(len, self._readings.values()))
+        marks = [mark for mark, numbers in self._readings.items() if len(numbers) == most]
+        has_comma = self._filled[self._readings[marks[0]].index].str.contains(",", regex=False)
+        if len(marks) == 2 and options.decimal is None and has_comma.any():
+            example = self._texts[has_comma.idxmax()]
+            raise InputError(f"{example!r} could be two numbers. Give the decimal mark with --decimal.")
+        return self._spread(self._readings[options.decimal if options.decimal in marks else marks[0]])
+
+    def as_held_as_text(self, options: ReadOptions) -> pd.Series | None:
         """For a table with types of its own, where whole numbers are text on purpose unless a mark made them so."""
-        if "." not in self._marks:
+        if "." in self._marks or options.decimal in self._marks:
+            is_meant = self._has_marks or not self._filled.str.fullmatch(r"[-+]?\d+").all()
+            return self.as_numbers(options) if is_meant else None
+        if (times := self._as_times(options)) is None:
             self._warn_of_amounts()
-        elif self._has_marks or not self._filled.str.fullmatch(r"[-+]?\d+").all():
-            return self._spread(self._readings["."])
+        return times
+
+    def _as_times(self, options: ReadOptions) -> pd.Series | None:
+        if not len(candidates := self._texts[self._filled.index]):
+            return None
+        may_be_dates = candidates[:100].map(looks_like_date).mean() > 0.5
+        dates = parse_dates(candidates, options.date_order) if may_be_dates else pd.Series()
+        if len(dates) == len(candidates):
+            return self._spread(dates)
+        if (clock := parse_clock(candidates)) is not None:
+            return self._spread(clock)
+        self._refuse_strays("dates", dates)
         return None
 
     def _refuse_strays(self, kind: str, parsed: pd.Series) -> None:
@@ -92,7 +108,8 @@ class TextColumn:
             strays = ", ".join(map(repr, self._texts[self._filled.index.difference(parsed.index)][:5]))
             raise InputError(
                 f"it holds {kind}, but also {strays}. "
-                "Mend those cells, name them with --missing, or list the column under --categorical or --drop."
+                "Mend those cells, name them with --missing, or list the column under "
+                f"{'--numeric, ' * (kind == 'numbers')}--categorical or --drop."
             )
 
     def _warn_of_amounts(self) -> None:
@@ -118,24 +135,38 @@ def _numbers(texts: pd.Series, point: str) -> pd.Series:
     return digits.str.replace(",", ".", regex=False).astype(np.float64)
 
 
-def mend_typed_column(name: str, column: pd.Series, missing: Sequence[str] = MISSING_MARKS) -> pd.Series:
-    """Return a column of a DataFrame or Parquet file, with numbers that are held as text turned into numbers."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column
+def finish_numbers(cells: pd.Series, options: ReadOptions, may_be_dates: bool) -> pd.Series:
+    """Take out the numbers that mark missing values, and read 20240131 as a date."""
+    if cells.dtype.kind not in "iuf":
+        return cells
+    if options.missing_numbers and (is_mark := cells.isin(options.missing_numbers)).any():
+        cells = cells.mask(is_mark)
+    dates = as_compact_dates(cells) if may_be_dates else None
+    return cells if dates is None else dates
+
+
+def mend_typed_column(name: str, column: pd.Series, options: ReadOptions, is_numeric: bool = False) -> pd.Series:
+    """For a column that has a type of its own: turn the numbers and dates that it holds as text into those."""
     held = pd.api.types.infer_dtype(column, skipna=True)
-    if held == "string" or (held in ("mixed", "mixed-integer") and column.map(pd.api.types.is_scalar).all()):
-        numbers = TextColumn(name, column, missing).as_numbers_held_as_text()
-        return column if numbers is None else numbers.rename(column.name)
-    return column
+    is_text = held == "string" or (held in ("mixed", "mixed-integer") and column.map(pd.api.types.is_scalar).all())
+    if is_text or (is_numeric and held == "categorical"):
+        cells = TextColumn(name, column, options.marks)
+        if (mended := cells.as_numbers(options) if is_numeric else cells.as_held_as_text(options)) is not None:
+            column = mended.rename(column.name)
+        elif options.missing:
+            column = column.mask(column.isin(options.missing))
+    return finish_numbers(column, options, may_be_dates=False)
 
 
-def mend_typed_frame(
-    frame: pd.DataFrame, as_given: Collection[str], missing: Sequence[str] = MISSING_MARKS
-) -> pd.DataFrame:
-    names = [str(name) for name in frame.columns]
-    skipped, mended = {find_column(str(name), names) for name in as_given}, frame.copy(deep=False)
+def mend_typed_frame(frame: pd.DataFrame, columns: Columns, options: ReadOptions) -> pd.DataFrame:
+    names, mended = [str(name) for name in frame.columns], frame.copy(deep=False)
+    skipped, numeric = (
+        {find_column(str(name), names) for name in own}
+        for own in ([*columns.as_labels, *columns.verbatim], columns.numeric)
+    )
     for j, name in enumerate(names):
         column = frame.iloc[:, j]
-        if name not in skipped and (numbers := mend_typed_column(name, column, missing)) is not column:
-            mended.isetitem(j, numbers.to_numpy())
+        with about(f"column {name!r}"):
+            if name not in skipped and (own := mend_typed_column(name, column, options, name in numeric)) is not column:
+                mended.isetitem(j, own.array)
     return mended

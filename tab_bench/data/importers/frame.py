@@ -1,17 +1,17 @@
 """From features and a target to a task: column kinds, category codes and class numbers."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from tab_bench.data.importers.cells import mend_typed_column, mend_typed_frame
+from tab_bench.data.common import SplitType
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, unknown, warn
 from tab_bench.fileio.packed import plain
-from tab_bench.fileio.text import find_column
+from tab_bench.fileio.unpacking import check_shape
 from tab_models.data.data import DictDataset, Names, TaskType, TensorInfo
 from tab_models.data.schema import Level
 
@@ -24,72 +24,37 @@ TASK_TYPES = {
 }
 
 
-def task_from_frame(
-    desc: TaskDescription,
-    frame: pd.DataFrame,
-    target: Any,
-    *,
-    task_type: str | None = None,
-    categorical: Collection[str] = (),
-    drop: Collection[str] = (),
-) -> Task:
-    """Make a task from a table and its target, which is the name of a column or the values themselves."""
-    columns = [str(name) for name in frame.columns]
-    dropped = {find_column(str(name), columns) for name in drop}
-    flagged = {find_column(str(name), columns) for name in categorical}
-    if isinstance(target, str | int):
-        name = find_column(str(target), columns)
-        if name in dropped:
-            raise InputError(f"the target {name!r} cannot be dropped.")
-        if name in flagged:
-            task_type = task_type or TaskType.CLASSIFICATION
-        target = frame.iloc[:, columns.index(name)]
-        dropped.add(name)
-    elif (name := str(target.name) if isinstance(target, pd.Series) else "") in set(
-        columns
-    ) - dropped and target.equals(frame.iloc[:, columns.index(name)]):
-        warn(f"{desc}: X holds the target {name!r} too, so that column is left out.")
-        dropped.add(name)
-    kept = [j for j, name in enumerate(columns) if name not in dropped]
-    return task_from_xy(desc, frame.iloc[:, kept], target, task_type, [columns[j] in flagged for j in kept])
-
-
-def task_from_memory(
-    desc: TaskDescription,
-    table: Any,
-    target: Any,
-    *,
-    task_type: str | None = None,
-    categorical: Collection[str] = (),
-    drop: Collection[str] = (),
-) -> Task:
-    """Like `task_from_frame`, for anything with rows and columns. Numbers that are held as text become numbers."""
-    with about(desc):
-        is_name, has_classes = isinstance(target, str | int), TASK_TYPES.get(task_type or "") == TaskType.CLASSIFICATION
-        frame = mend_typed_frame(as_frame(table), [*categorical, *drop, *([target] if is_name and has_classes else [])])
-        if not is_name and not has_classes:
-            series = mend_typed_column("y", as_series(target))
-            by_position = not isinstance(target, pd.Series | pd.DataFrame) and len(series) == len(frame)
-            target = series.set_axis(frame.index) if by_position else series
-        return task_from_frame(desc, frame, target, task_type=task_type, categorical=categorical, drop=drop)
-
-
 def task_from_xy(
-    desc: TaskDescription, x: Any, y: Any, task_type: str | None = None, is_categorical: Sequence[bool] | None = None
+    desc: TaskDescription,
+    x: Any,
+    y: Any,
+    task_type: str | None = None,
+    is_categorical: Sequence[bool] | None = None,
+    guides: Mapping[str, np.ndarray] | None = None,
+    trusts_classes: bool = False,
 ) -> Task:
-    """Make a task from rows of features and their targets, which are paired by position."""
+    """Make a task from rows of features and their targets, which are paired by position, as are the splits' guides.
+
+    `trusts_classes` keeps a target of which only one of the declared classes occurs.
+    """
     features, target = as_frame(x), as_series(y)
     if len(features) != len(target):
         raise InputError(f"X has {count(len(features), 'row')}, but y has {len(target):,}.")
     if isinstance(y, pd.Series) and not features.index.equals(y.index) and set(features.index) == set(y.index):
         warn(f"{desc}: X and y have the same index in another order. Their rows are paired by position.")
     if not features.shape[1]:
-        raise InputError("the table has no column besides the target. Is its separator one of , ; | and tab?")
+        raise InputError("the table has no column besides the target. Name its separator with --separator.")
+    check_shape(*features.shape)
     if task_type is not None and task_type not in TASK_TYPES:
         raise unknown("task type", task_type, TASK_TYPES)
     target_name = "y" if target.name is None else str(target.name)
     with about(f"the target {target_name!r}"):
-        y_values, labels, has_target = _encode_target(target, task_type and TASK_TYPES[task_type])
+        y_values, labels, has_target = _encode_target(target, task_type and TASK_TYPES[task_type], trusts_classes)
+    if task_type is None and len(labels) > 2 and target.dtype.kind in "iuf":
+        warn(
+            f"{desc}: the {len(labels)} whole numbers in {target_name!r} are taken for classes. If they are amounts, "
+            "give --task-type regression."
+        )
     if n_dropped := int((~has_target).sum()):
         warn(f"{desc}: dropped {count(n_dropped, 'row')} without a target.")
         features = features[has_target]
@@ -97,16 +62,17 @@ def task_from_xy(
     columns = _distinct_names(features.columns)
     numbers: dict[str, np.ndarray] = {}
     codes: dict[str, np.ndarray] = {}
-    categories, dtypes = [], {}
-    for j, name in enumerate(columns):
+    categories, dtypes, dates = [], {}, []
+    for j, (name, (_, column)) in enumerate(zip(columns, features.items(), strict=True)):
         with about(f"column {name!r}"):
-            values = None if is_categorical and is_categorical[j] else _as_numbers(features.iloc[:, j])
+            values = None if is_categorical and is_categorical[j] else as_numbers(column)
             if values is None:
-                codes[name], levels = _as_codes(features.iloc[:, j])
+                codes[name], levels = _as_codes(column)
                 categories.append(levels)
             else:
                 numbers[name] = _finite_float32(values, f"{desc}: column {name!r}")
-        if dtype := _plain_dtype(features.iloc[:, j], name in numbers):
+                dates += [name] * (column.dtype.kind in "mM")
+        if dtype := _plain_dtype(column, name in numbers):
             dtypes[name] = dtype
     empty = [name for name in columns if (np.isnan(numbers[name]).all() if name in numbers else not codes[name].any())]
     if empty:
@@ -122,12 +88,29 @@ def task_from_xy(
         "x_cat": TensorInfo(cat_sizes=[len(levels) + 1 for levels in categories]),
         "y": TensorInfo(cat_sizes=[len(labels)]),
     }
-    ds = DictDataset(
-        tensors, tensor_infos, names=Names(columns, list(numbers), list(codes), categories, target_name, labels, dtypes)
-    )
-    return Task(
-        TaskInfo.from_ds(desc, ds, more_info_dict={"n_rows_without_target": n_dropped} if n_dropped else {}), ds
-    )
+    names = Names(columns, list(numbers), list(codes), categories, target_name, labels, dtypes, dates)
+    ds = DictDataset(tensors, tensor_infos, names=names)
+    info = TaskInfo.from_ds(desc, ds, more_info_dict={"n_rows_without_target": n_dropped} if n_dropped else {})
+    for split_type, guide in (guides or {}).items():
+        _add_split(info, ds, split_type, guide[..., has_target])
+    return Task(info, ds, dropped=[f"{count(n_dropped, 'row')} without a target"] * bool(n_dropped))
+
+
+def _add_split(info: TaskInfo, ds: DictDataset, split_type: str, guide: np.ndarray) -> None:
+    if split_type == SplitType.DEFAULT:
+        if guide.all() or not guide.any():
+            raise InputError(f"no {'training' if guide.all() else 'test'} row is left that has a target.")
+        info.default_split_idx = int(guide.argmax())
+    elif split_type == SplitType.OFFICIAL:
+        ds.guides[split_type] = guide
+    else:
+        unit = "group" if split_type == SplitType.GROUP else "time"
+        if n_lacking := int(np.isnan(guide).sum()):
+            raise InputError(f"the column of {unit}s is empty in {count(n_lacking, 'row')}. Fill or remove those.")
+        units, codes = np.unique(guide, return_inverse=True)
+        if len(units) < 3:
+            raise InputError(f"the rows have {count(len(units), unit)}. Training, validation and test need 3 or more.")
+        ds.guides[split_type] = codes.astype(np.int32)
 
 
 def as_frame(x: Any) -> pd.DataFrame:
@@ -152,9 +135,11 @@ def as_series(y: Any) -> pd.Series:
     return pd.Series(np.ravel(y))
 
 
-def _encode_target(target: pd.Series, task_type: str | None) -> tuple[np.ndarray, list[Level], np.ndarray]:
+def _encode_target(
+    target: pd.Series, task_type: str | None, trusts_classes: bool
+) -> tuple[np.ndarray, list[Level], np.ndarray]:
     """Return the values and class names of the rows that have a target, and a mask of those rows."""
-    numbers = _as_numbers(target)
+    numbers = as_numbers(target)
     if task_type is None:
         distinct = np.unique(numbers[np.isfinite(numbers)]) if numbers is not None else np.empty(0)
         are_classes = len(distinct) <= 2 or (len(distinct) <= MAX_GUESSED_CLASSES and (distinct % 1 == 0).all())
@@ -162,6 +147,11 @@ def _encode_target(target: pd.Series, task_type: str | None) -> tuple[np.ndarray
     if task_type == TaskType.CLASSIFICATION:
         codes, labels = _as_codes(target)
         present = codes > 0
+        if len(labels) == 1 and trusts_classes and isinstance(target.dtype, pd.CategoricalDtype):
+            warn(
+                f"of the declared classes of {target.name!r}, only {labels[0]!r} occurs, so there is nothing to learn."
+            )
+            codes, labels = target.cat.codes.to_numpy(np.int32) + 1, list(map(_level, target.cat.categories))
         if len(labels) < 2:
             raise InputError(
                 f"it has one class, {labels[0]!r}, so there is nothing to learn." if labels else "it is empty."
@@ -185,7 +175,7 @@ def _encode_target(target: pd.Series, task_type: str | None) -> tuple[np.ndarray
     return values[present], [], present
 
 
-def _as_numbers(column: pd.Series) -> np.ndarray | None:
+def as_numbers(column: pd.Series) -> np.ndarray | None:
     """Return float64 values, with dates and durations in days, or None for a column of categories."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return None
@@ -224,8 +214,8 @@ def _as_codes(column: pd.Series) -> tuple[np.ndarray, list[Level]]:
     found = [_level(value) for value in distinct]
     levels = [level for level in dict.fromkeys(found) if level not in ("", "?", np.inf, -np.inf)]
     if not declared:
-        as_numbers = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce")
-        order = dict(zip(levels, as_numbers, strict=True)) if as_numbers.notna().all() else {}
+        numbers = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce")
+        order = dict(zip(levels, numbers, strict=True)) if numbers.notna().all() else {}
         levels.sort(key=lambda level: (order.get(level, 0), str(level)))
     code_of = {level: code for code, level in enumerate(levels, start=1)}
     return np.array([*(code_of.get(level, 0) for level in found), 0], dtype=np.int32)[positions], levels
@@ -246,7 +236,11 @@ def _finite_float32(values: np.ndarray, subject: str) -> np.ndarray:
 
 
 def _side_by_side(columns: dict[str, np.ndarray], n_rows: int) -> np.ndarray:
-    return np.column_stack(list(columns.values())) if columns else np.empty((n_rows, 0))
+    """Copying blocks of rows keeps the writes in the CPU's cache."""
+    array = np.empty((n_rows, len(columns)), next(iter(columns.values()), np.float32(0)).dtype)
+    for start in range(0, n_rows if columns else 0, step := 2**12):
+        array[start : start + step] = np.array([column[start : start + step] for column in columns.values()]).T
+    return array
 
 
 def _distinct_names(columns: Collection[Any]) -> list[str]:

@@ -67,12 +67,12 @@ class Fitting(JobKind):
 def table_obstacle(info: TaskInfo, config: RunConfig, accepts: Callable[[str], bool]) -> str | None:
     if info.task_type == ABX or not accepts(info.task_type):
         return f"of type {info.task_type}, which it cannot do"
-    return "without a default split" if config.use_default_split and info.default_split_idx is None else None
+    kind = config.split_type.replace("-", " ")
+    return None if config.split_type in info.split_types else f"without {'an' if kind[0] == 'o' else 'a'} {kind}"
 
 
 def split_setup(info: TaskInfo, config: RunConfig, uses_validation: bool) -> Setup:
     config.splitter_for(info)  # refuses a task that is too small
     if info.tensor_infos["y"].get_n_features() > 1:
         raise InputError(f"{info.task_desc} has several targets, and tab_bench takes one.")
-    splits = range(config.min_split_idx, config.n_tt_splits)
-    return Setup(config.n_cv, config.split_type, splits, config.protocol_for(info, uses_validation))
+    return Setup(config.n_cv, config.split_type, config.splits_for(info), config.protocol_for(info, uses_validation))

@@ -1,0 +1,204 @@
+"""The commands `import file`, `index`, `openml`, `uci` and `abx`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tab_bench.cli.abx import add_task_options, roles_text, task_options
+from tab_bench.cli.parser import Parser, Reply, at_least, store_of
+from tab_bench.cli.tasks import task_row, task_table, understood
+from tab_bench.errors import count
+from tab_bench.tables import printable
+
+if TYPE_CHECKING:
+    from tab_bench.data.importers.batch import Batch, Imported
+    from tab_bench.data.importers.downloads import Server
+    from tab_bench.data.tasks import Task
+
+_TASK_TYPES, _DATE_ORDERS = ("classification", "regression"), ("dmy", "mdy", "ymd")
+
+
+def add_commands(parser: Parser) -> None:
+    example = "tab-bench import file churn.csv --target churned --drop customer_id"
+    importing = parser.group("import", "Store tables and ABX items as tasks.", example)
+    file = importing.command("file", import_file, "Store one table as the task SOURCE/NAME.", example)
+    file.add_argument(
+        "path",
+        type=Path,
+        metavar="PATH",
+        help="CSV, TSV, aligned text, .xlsx, .arff, .parquet or .jsonl; also as .gz, .bz2, .xz or .zip",
+    )
+    file.add_argument("--target", required=True, metavar="COL", help="the column to predict")
+    file.add_argument("--name", help="default: the file's name without its endings")
+    file.add_argument(
+        "--task-type",
+        choices=_TASK_TYPES,
+        help="default: classification for text and for at most 20 different whole numbers",
+    )
+    file.add_names("--drop", "columns to leave out", "COL")
+    file.add_names("--categorical", "columns of numbers that are codes", "COL")
+    file.add_names("--numeric", "columns of numbers, in which any other cell is missing", "COL")
+    add = file.add_argument_group("splits besides the random one").add_argument
+    add("--test", type=Path, metavar="PATH", help="a file with the test rows of the default-split")
+    add("--split-column", metavar="COL", help="or a column that marks them")
+    add("--test-value", metavar="VALUE", help="what it holds in test rows (default: test)")
+    add("--group", metavar="COL", help="for the group-split: rows that agree in it stay together")
+    add("--time", metavar="COL", help="for the time-split: test rows come later than training rows")
+    index = importing.command(
+        "index",
+        import_index,
+        "Store the tables that a CSV lists.\nIt needs the columns name, file, target and task_type. It may have "
+        "categorical, numeric, drop,\ntest, split_column, test_value, group, time, source, version and licence. "
+        "Files are found relative to it.",
+        "tab-bench import index tables/index.csv --collection mine",
+    )
+    index.add_argument("path", type=Path, metavar="CSV")
+    for command in (file, index):
+        add = command.add_argument_group("in place of a guess").add_argument
+        add("--no-header", dest="header", action="store_false", help="the first row is data; columns are 0, 1, ...")
+        add("--separator", metavar="CHAR", help="a character, `tab`, or `space` for aligned columns")
+        add("--sheet", metavar="NAME", help="of a workbook (default: the one with the target)")
+        add("--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark")
+        add("--date-order", choices=_DATE_ORDERS, help="how to read 01/02/2024")
+        add(
+            "--missing",
+            nargs="+",
+            action="extend",
+            metavar="MARK",
+            help="what marks a missing value. Numbers add to NA, N/A, NaN, null and ?, and text replaces them",
+        )
+    openml, uci = _add_downloads(importing)
+    for command, source in ((file, "custom"), (index, "custom"), (openml, "openml"), (uci, "uci")):
+        command.add_argument("--source", default=source, help=f"the first part of the task's name (default: {source})")
+        command.add_argument("--collection", metavar="NAME", help="add the tasks to this collection")
+        command.add_argument("--dry-run", action="store_true", help="say what was understood, and store nothing")
+    abx = importing.command(
+        "abx",
+        import_abx,
+        "Store an ABX task, on which `run` scores features or transformers.\n"
+        "ITEM is an item file, or a table (a file or a stored task) whose other columns are to be embedded.",
+        "tab-bench import abx digits.item --on digit --across speaker --name digits-across\n"
+        "tab-bench import abx custom/churn --on churned --by region",
+    )
+    abx.add_argument("item", metavar="ITEM", help="an .item, CSV or JSONL file, or SOURCE/NAME")
+    add_task_options(abx)
+    abx.add_argument("--resample", metavar="COL", help="the by or across column of the intervals (default: speaker)")
+    abx.add_names("--drop", "columns of a table that are not to be embedded, such as an ID", "COL")
+    abx.add_argument("--name", help="default: that of ITEM, without its endings")
+    abx.add_argument("--source", default="abx", help="the first part of the task's name (default: abx)")
+    abx.add_argument("--collection", metavar="NAME", help="add the task to this collection")
+
+
+def _add_downloads(importing: Parser) -> tuple[Parser, Parser]:
+    resumes = "\nA failed data set does not stop the rest, and a second call fetches only what is missing."
+    openml = importing.command(
+        "openml",
+        import_openml,
+        f"Store suites, tasks or data sets from OpenML.{resumes}",
+        "tab-bench import openml --suite 99 --collection cc18\ntab-bench import openml --dataset 31 61",
+    )
+    openml.add_names("--suite", "ids or aliases of suites", "ID")
+    for flag, what in (("--task", "tasks, which come with their official splits"), ("--dataset", "data sets")):
+        openml.add_argument(flag, nargs="+", action="extend", type=at_least(0), metavar="ID", help=f"ids of {what}")
+    uci = importing.command(
+        "uci", import_uci, f"Store data sets from the UCI repository.{resumes}", "tab-bench import uci 53 17"
+    )
+    uci.add_argument("ids", nargs="+", type=at_least(0), metavar="ID", help="the number in a data set's address")
+    uci.add_argument("--task-type", choices=_TASK_TYPES, help="default: the one that the repository states")
+    uci.add_argument("--date-order", choices=_DATE_ORDERS, help="how to read 01/02/2024, where in doubt")
+    for command in (openml, uci):
+        command.add_argument("--target", metavar="COL", help="of a data set (default: the one that the server names)")
+        command.add_argument("--server", metavar="URL", help="scheme, host and port (default: the public one)")
+        command.add_argument("--timeout", type=float, default=20, metavar="SECONDS", help="of silence (default: 20)")
+        command.add_argument("--retries", type=at_least(0), default=3, metavar="N", help="of a request (default: 3)")
+    return openml, uci
+
+
+def import_file(args: Namespace) -> Reply:
+    from tab_bench.data.importers.options import ReadOptions
+    from tab_bench.data.importers.roles import Roles
+    from tab_bench.data.importers.saving import save_tasks
+    from tab_bench.data.importers.tables import task_from_file
+
+    paths, roles, options = store_of(args), _made_from(args, Roles), _made_from(args, ReadOptions)
+    task = task_from_file(args.path, args.target, args.source, args.name, roles, options, args.test)
+    save_tasks(paths, [task], args.collection, args.dry_run)
+    row, lines = _described(task)
+    return Reply(row, _text([(row, lines)], args.dry_run))
+
+
+def import_index(args: Namespace) -> Reply:
+    from tab_bench.data.importers.options import ReadOptions
+    from tab_bench.data.importers.saving import save_tasks
+    from tab_bench.data.importers.tables import tasks_from_index
+
+    paths = store_of(args)
+    with tasks_from_index(args.path, args.source, _made_from(args, ReadOptions)) as tasks:
+        save_tasks(paths, tasks, args.collection, args.dry_run)
+        described = list(map(_described, tasks))
+    return Reply([row for row, _ in described], _text(described, args.dry_run))
+
+
+def import_openml(args: Namespace) -> Reply:
+    from tab_bench.data.importers import openml, openml_api
+
+    ids: Any = {"suites": args.suite or (), "task_ids": args.task or (), "dataset_ids": args.dataset or ()}
+    return _download(args, openml_api.ADDRESS, partial(openml.import_openml, **ids, target=args.target))
+
+
+def import_uci(args: Namespace) -> Reply:
+    from tab_bench.data.importers import uci
+
+    choices = args.ids, args.target, args.task_type, args.date_order
+    return _download(args, uci.ADDRESS, lambda batch, server: uci.import_uci(batch, server, *choices))
+
+
+def import_abx(args: Namespace) -> Reply:
+    from tab_bench.data.importers import abx
+
+    paths = store_of(args)
+    where = {name: getattr(args, name) for name in ("name", "source", "collection", "resample")}
+    info = abx.import_abx(paths, args.item, **where, drop=args.drop or (), **task_options(args))
+    row = task_row(info, info.load_task(paths).ds if info.has_table else None)
+    return Reply(row | info.settings, "\n".join([task_table([row]), "", printable(roles_text(info.settings))]))
+
+
+def _download(args: Namespace, address: str, fetch: Callable[[Batch, Server], Imported]) -> Reply:
+    from tab_bench.data.importers.batch import Batch
+    from tab_bench.data.importers.downloads import Server
+
+    described: list[tuple[dict[str, Any], list[str]]] = []
+    batch = Batch(
+        store_of(args), args.source, args.collection, args.dry_run, lambda own: described.append(_described(own))
+    )
+    done, text = (
+        fetch(batch, Server(args.server or address, args.timeout, args.retries)),
+        _text(described, args.dry_run),
+    )
+    if done.failed:
+        text += (
+            f"\n\n{count(len(done.failed), 'data set')} failed: {', '.join(done.failed)}. The same command tries again."
+        )
+    return Reply([row for row, _ in described], text, 1 if done.failed else 0)
+
+
+def _made_from(args: Namespace, options: Any) -> Any:
+    from dataclasses import fields
+
+    return options(**{own.name: getattr(args, own.name) for own in fields(options)})
+
+
+def _described(task: Task) -> tuple[dict[str, Any], list[str]]:
+    return task_row(task.task_info, task.ds, task.findings or ()) | {"dropped": task.dropped}, understood(task)
+
+
+def _text(described: Sequence[tuple[dict[str, Any], list[str]]], dry_run: bool) -> str:
+    """Several tasks end with their table, which would scroll away above them."""
+    table = task_table([row for row, _ in described])
+    parts = ["\n  ".join([printable(row["task"]), *lines]) for row, lines in described]
+    parts = [table, "\n".join(described[0][1])] if len(described) == 1 else [*parts, table]
+    return "\n\n".join([*parts, *["This was a dry run, so nothing is stored."] * dry_run])

@@ -1,0 +1,111 @@
+"""The commands `tasks` and `check`, and how a task is shown."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tab_bench.cli.parser import Parser, Reply, at_least, store_of
+from tab_bench.errors import count, some, warn
+from tab_bench.tables import printable, text_table
+
+if TYPE_CHECKING:
+    from tab_bench.data.findings import Finding
+    from tab_bench.data.tasks import Task, TaskInfo
+    from tab_models.data.data import DictDataset
+
+_MOST_NAMES = 30
+
+
+def add_commands(parser: Parser) -> None:
+    tasks = parser.command("tasks", list_tasks, "List the tasks in the store.", "tab-bench tasks --tasks 'custom/*'")
+    checks = parser.command(
+        "check",
+        check,
+        "Look for what makes results unbelievable.\nThat is IDs among the features, leaks, duplicate rows, constant "
+        "columns, rare classes, and one table under two names.\nThe warnings are kept for the report.",
+        "tab-bench check --tasks mine --folds 8",
+    )
+    checks.add_argument(
+        "--folds", type=at_least(1), default=5, metavar="K", help="that each class must fill (default: 5)"
+    )
+    for command in (tasks, checks):
+        command.add_tasks()
+
+
+def list_tasks(args: Namespace) -> Reply:
+    from tab_bench.data.findings import read_findings
+    from tab_bench.data.tasks import select_tasks
+
+    paths, rows = store_of(args), []
+    if not paths.exists():
+        warn(f"there is no store in {paths.base()}.")
+    for desc in select_tasks(paths, args.tasks):
+        info, folder = desc.load_info(paths), paths.tasks_task(desc)
+        has_arrays = any(folder.glob("*.npy"))  # pytabkit's published stores leave them out
+        rows.append(
+            task_row(info, info.load_task(paths, with_names=False).ds if has_arrays else None, read_findings(folder))
+        )
+    return Reply(rows, task_table(rows) if rows else "No tasks yet. Add some with `tab-bench import`.")
+
+
+def check(args: Namespace) -> Reply:
+    from tab_bench.importing import check_data
+
+    found = check_data(store_of(args), tasks=args.tasks, n_folds=args.folds)
+    rows = [{"task": task, **finding._asdict()} for task, own in found.items() for finding in own]
+    lines = [printable(f"{row['task']}: {row['message']}") for row in rows]
+    return Reply(rows, "\n".join([*lines, f"Checked {count(len(found), 'task')}: {count(len(rows), 'warning')}."]))
+
+
+def task_row(info: TaskInfo, ds: DictDataset | None, findings: Sequence[Finding] = ()) -> dict[str, Any]:
+    from tab_bench.data.arrays import count_missing
+
+    more = info.more_info_dict or {}
+    return {
+        "task": str(info.task_desc),
+        "task_type": info.task_type,
+        "n_samples": info.n_samples,
+        "n_cont": info.tensor_infos["x_cont"].get_n_features(),
+        "n_cat": info.tensor_infos["x_cat"].get_n_features(),
+        "n_classes": info.get_n_classes(),
+        "n_missing": None if ds is None else count_missing(ds),
+        "n_rows_without_target": more.get("n_rows_without_target", 0),
+        "split_types": sorted({*info.split_types, *(ds.guides if ds else ())}),
+        **{key: str(more[key]) if key in more else None for key in ("source", "version", "licence")},
+        "warnings": [finding._asdict() for finding in findings],
+    }
+
+
+def task_table(rows: Sequence[dict[str, Any]]) -> str:
+    numbers = ("n_samples", "n_cont", "n_cat", "n_classes", "n_missing")
+    cells = [
+        [
+            row["task"],
+            row["task_type"],
+            *("-" if row[n] is None else f"{row[n]:,}" for n in numbers),
+            str(len(row["warnings"])),
+        ]
+        for row in rows
+    ]
+    header = ["Task", "Type", "Rows", "Numeric", "Categorical", "Classes", "Missing cells", "Warnings"]
+    return text_table([header, *cells], n_left=2)
+
+
+def understood(task: Task) -> list[str]:
+    names = task.ds.names
+    if names is None:
+        return []
+    dates, labels = {*names.dates}, some(list(map(str, names.labels)), _MOST_NAMES)
+    kinds = {
+        "Numeric": [name for name in names.x_cont if name not in dates],
+        "Dates and times, in days": names.dates,
+        "Categorical": [
+            f"{n} ({count(len(own), 'level')})" for n, own in zip(names.x_cat, names.categories, strict=True)
+        ],
+        "Dropped": task.dropped,
+        "For `run --split-type`": sorted({*task.task_info.split_types[1:], *task.ds.guides}),
+    }
+    lines = [f"{kind}: {some(own, _MOST_NAMES)}" for kind, own in kinds.items() if own]
+    return list(map(printable, [f"Target: {names.target}" + (labels and f", with the classes {labels}"), *lines]))

@@ -1,0 +1,193 @@
+"""CSV, aligned text and Excel sheets as a DataFrame."""
+
+import re
+import warnings
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tab_bench.data.importers.cells import TextColumn, finish_numbers
+from tab_bench.data.importers.options import Columns, ReadOptions
+from tab_bench.errors import InputError, about, count, some, warn
+from tab_bench.fileio import excel
+from tab_bench.fileio.text import DelimitedText, find_column
+from tab_bench.fileio.unpacking import ending_of
+
+_ONLY_SEPARATORS = r"[,;|\s]*"
+_LEAST_COLUMNS_WITH_A_MARK = 3
+
+
+def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions) -> pd.DataFrame:
+    """With several files, the first level of the index tells them apart."""
+    tables: list[DelimitedText] = []
+    for path in paths:
+        with about(path) if tables else nullcontext():
+            key = columns.target if options.header else None
+            tables.append(table := DelimitedText.read(path, key, options.separator, options.sheet))
+            _require_target(table, str(columns.target), options)
+            if not table.sample:
+                raise InputError("the table has no rows.")
+    header = tables[0].header
+    as_text, as_written, numeric = (
+        {header.index(find_column(name, header)) for name in names}
+        for names in ([*columns.as_labels, *columns.verbatim], columns.verbatim, columns.numeric)
+    )
+    frame, texts, dropped = _cells(tables, options, as_text, as_written)
+    # One column that is numeric only with decimal commas settles how the whole file reads 1.200.
+    with_commas = [j for j, column in texts.items() if j not in as_text and column.needs_decimal_comma]
+    if options.decimal is None and with_commas and ending_of(paths[0]) not in excel.ENDINGS:
+        if tables[0].separator == ",":
+            name = header[with_commas[0]]
+            warn(f"column {name!r} is read with decimal commas. If it holds lists, name it as categorical.")
+        options = replace(options, decimal=",")
+        frame, texts, dropped = _cells(tables, options, as_text, as_written)
+    kept, n_empty = [], 0
+    for j, cells in frame.items():
+        name = header[j] if j < len(header) and not re.fullmatch(_ONLY_SEPARATORS, header[j]) else ""
+        with about(f"column {name or j!r}"):
+            if j in as_written:
+                cells = cells.str.strip()
+            elif j in as_text:
+                cells = texts[j].as_labels()
+            elif j in texts:
+                cells = texts[j].as_numbers(options) if j in numeric else texts[j].as_values(options)
+            if j not in as_written:
+                cells = finish_numbers(cells, options, may_be_dates=j not in as_text | numeric)
+        if j >= len(header) and cells.notna().any():
+            raise InputError(f"data row {cells.notna().argmax() + 1} has more cells than the header.")
+        if (name and options.header) or cells.notna().any():
+            kept.append(cells.rename(name or f"unnamed_{j}"))
+        else:
+            n_empty += 1
+    if not kept:
+        raise InputError("the table has no values.")
+    frame = _without_rows(frame := pd.concat(kept, axis=1), _are_empty(frame))
+    if options.missing is None:
+        _look_for_numbers_as_marks(frame)
+    frame.attrs["dropped"] = dropped + [f"{count(n_empty, 'empty column')} without a name"] * bool(n_empty)
+    return frame
+
+
+def _require_target(table: DelimitedText, target: str, options: ReadOptions) -> None:
+    numbers = pd.to_numeric(pd.Series(table.header).str.replace(",", "."), errors="coerce")
+    may_be_data, hint = options.header and numbers.notna().mean() > 0.5, "If the first row is data, give --no-header."
+    try:
+        found = find_column(target, table.header)
+    except InputError as error:
+        raise InputError(f"{error} {hint}" if may_be_data else str(error)) from None
+    is_in_order = (numbers.dropna().diff().dropna() > 0).all() and (numbers.dropna() % 1 == 0).all()
+    if may_be_data and not is_in_order and np.isfinite(numbers[table.header.index(found)]):
+        raise InputError(f"the first row holds numbers, not names. {hint}")
+
+
+def _cells(
+    tables: Sequence[DelimitedText], options: ReadOptions, as_text: Collection[int], as_written: Collection[int]
+) -> tuple[pd.DataFrame, dict[int, TextColumn], list[str]]:
+    """Return the cells by column number, a closer look at those that pandas leaves as text, and what is dropped."""
+    header, frame = tables[0].header, _parse(tables, options, as_text, as_written)
+    # pandas settles the type for some rows at a time, and would turn a category `007` into 7 in some of them.
+    if mixed := [
+        j for j, cells in frame.items() if j not in as_text and pd.api.types.infer_dtype(cells)[:5] == "mixed"
+    ]:
+        frame = _parse(tables, options, {*as_text, *mixed}, as_written)
+    text_columns = [j for j, cells in frame.items() if not pd.api.types.is_numeric_dtype(cells)]
+    for j in text_columns:
+        if j >= len(header) or re.fullmatch(_ONLY_SEPARATORS, header[j]):
+            frame[j] = frame[j].mask(frame[j].astype(str).str.fullmatch(_ONLY_SEPARATORS))
+    is_heading = _are_headings(frame, header) if 0 in text_columns and options.header else np.zeros(len(frame), bool)
+    frame, texts = _without_rows(frame, is_heading), {}
+    for j in text_columns:
+        name = header[j] if j < len(header) else ""
+        texts[j] = TextColumn(name, frame[j], options.marks)
+        if any(_holds_a_row(str(cell), tables[0].separator, frame.shape[1]) for cell in frame[j].unique()):
+            warn(f"a cell of column {name!r} spans what look like whole rows. Is a quote left open?")
+    n_headings = int(is_heading.sum())
+    return frame, texts, [f"{count(n_headings, 'row')} with a title, a note or the header"] * bool(n_headings)
+
+
+def _parse(
+    tables: Sequence[DelimitedText], options: ReadOptions, as_text: Collection[int], as_written: Collection[int]
+) -> pd.DataFrame:
+    parts = []
+    for table in tables:
+        places = _places(table.header, tables[0].header)
+        names = [*places, *range(len(places), max(map(len, table.sample)))]
+        clashes = options.decimal == table.separator
+        try:
+            with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+                parts.append(
+                    pd.read_csv(
+                        table.body(),
+                        sep=table.separator,
+                        names=names,
+                        dtype=object if clashes else dict.fromkeys(as_text, object),
+                        decimal="." if clashes else options.decimal or ".",
+                        na_values={j: [""] if j in as_written else ["", *options.marks] for j in names},
+                        keep_default_na=False,
+                        skipinitialspace=True,
+                    )
+                )
+        except pd.errors.ParserError as error:
+            cause = str(error).rpartition("error: ")[2].strip()
+            raise InputError(f"the rows do not form a table: {cause}, counting from below the header.") from error
+    return parts[0] if len(parts) == 1 else pd.concat(parts, keys=range(len(parts)))
+
+
+def _places(header: list[str], first: list[str]) -> list[int]:
+    """Return where each column of a further file lies in the first one."""
+    own, known = ([name.casefold() for name in names] for names in (header, first))
+    if own == known:
+        return list(range(len(own)))
+    if sorted(own) != sorted(known) or len({*own}) < len(own):
+        raise InputError(f"the files have other columns: {some(sorted({*header} ^ {*first}) or header)}.")
+    return [known.index(name) for name in own]
+
+
+def _are_headings(frame: pd.DataFrame, header: list[str]) -> np.ndarray:
+    """Find rows that repeat the header, and titles or notes: words in the first cell that no other row has."""
+    codes, words = pd.factorize(frame[0])
+    repeats = np.append(words.astype(str).str.strip() == header[0], False)[codes]
+    for row in np.flatnonzero(repeats):
+        repeats[row] = [str(cell).strip() for cell in frame.iloc[row, : len(header)].fillna("")] == header
+    alone = np.flatnonzero(_are_empty(frame.iloc[:, 1:]) & (codes >= 0)) if len(header) > 2 else np.empty(0, int)
+    is_unique = np.bincount(codes[codes >= 0]) == 1
+    repeats[alone] = [is_unique[codes[row]] and bool(re.search(r"[^\W\d]{2}", str(words[codes[row]]))) for row in alone]
+    return repeats
+
+
+def _are_empty(frame: pd.DataFrame) -> np.ndarray:
+    is_empty = np.ones(len(frame), bool)
+    for _, cells in frame.items():
+        if not (is_empty := is_empty & cells.isna().to_numpy()).any():
+            break
+    return is_empty
+
+
+def _without_rows(frame: pd.DataFrame, is_dropped: np.ndarray) -> pd.DataFrame:
+    return frame[~is_dropped] if is_dropped.any() else frame
+
+
+def _holds_a_row(cell: str, separator: str, width: int) -> bool:
+    return "\n" in cell and cell.count(separator) == cell.count("\n") * (width - 1)
+
+
+def _look_for_numbers_as_marks(frame: pd.DataFrame) -> None:
+    """A round negative number far below all others, such as -200 or -999, may stand for a missing value."""
+    suspects: dict[int, list[str]] = {}
+    for name, cells in frame.items():
+        if cells.dtype.kind in "if" and (least := cells.min()) <= -9 and re.fullmatch(r"-(9+|\d0+)(\.0)?", str(least)):
+            others = cells[cells > least]
+            if (cells == least).sum() > 1 and others.nunique() > 2 and others.min() > least / 3:
+                suspects.setdefault(int(least), []).append(str(name))
+    for mark, names in suspects.items():
+        message = (
+            f"{mark} lies far below all other values of {some(names)}. "
+            f"If it marks missing values, give --missing {mark}. If not, give --missing NA."
+        )
+        if len(names) >= _LEAST_COLUMNS_WITH_A_MARK:
+            raise InputError(message)
+        warn(message)

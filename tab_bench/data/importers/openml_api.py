@@ -1,0 +1,191 @@
+"""OpenML's replies: suites, tasks, descriptions, tables and folds."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+
+from tab_bench.data.importers.arff import read_arff
+from tab_bench.data.importers.batch import understanding
+from tab_bench.data.importers.downloads import Reply, Server, listed
+from tab_bench.data.importers.typed_files import read_parquet
+from tab_bench.errors import InputError, about, some, warn
+from tab_models.data.guided_splits import TEST, TRAIN
+
+ADDRESS = "https://www.openml.org"
+_API = "/api/v1/json"
+_TASK_TYPES = {"1": "classification", "2": "regression"}
+
+
+class Problem(NamedTuple):
+    """What OpenML calls a task."""
+
+    dataset_id: int
+    target: str | None = None
+    task_type: str | None = None
+    splits_url: str | None = None
+    n_splits: int | None = None
+
+
+class Feature(NamedTuple):
+    kind: str
+    levels: list[str]
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    version: str
+    licence: str
+    targets: list[str]
+    ignored: list[str]
+    arff_url: str | None
+    md5: str | None
+    parquet_url: str | None
+    doubts: list[str]
+
+
+def suite_tasks(server: Server, suite: int | str) -> list[int]:
+    study = server.json(f"{_API}/study/{quote(str(suite), safe='')}")
+    with understanding("suite"):
+        if not (ids := [int(own) for own in listed((study["study"].get("tasks") or {}).get("task_id"))]):
+            raise InputError(f"the suite {suite} has no tasks.")
+        return ids
+
+
+def problem(server: Server, task_id: int) -> Problem:
+    reply = server.json(f"{_API}/task/{task_id}")
+    with understanding("task"):
+        task = reply["task"]
+        if (task_type := _TASK_TYPES.get(str(task["task_type_id"]))) is None:
+            raise InputError(f"its type is {task.get('task_type')}, and not classification or regression.")
+        inputs = {own["name"]: own for own in listed(task["input"])}
+        data = inputs["source_data"]["data_set"]
+        procedure = inputs.get("estimation_procedure", {}).get("estimation_procedure") or {}
+        counts = {own["name"]: own.get("value") for own in listed(procedure.get("parameter"))}
+        n_splits = int(counts.get("number_repeats") or 1) * int(counts.get("number_folds") or 0)
+        splits_url = procedure.get("data_splits_url") or None
+        return Problem(int(data["data_set_id"]), data.get("target_feature") or None, task_type, splits_url, n_splits)
+
+
+def description(server: Server, dataset_id: int) -> Description:
+    reply = server.json(f"{_API}/data/{dataset_id}")
+    with understanding("description"):
+        own = reply["data_set_description"]
+
+        def names(*keys: str) -> list[str]:
+            cells = [str(cell) for key in keys for cell in listed(own.get(key))]
+            return [name for cell in cells for part in cell.split(",") if (name := part.strip(' "'))]
+
+        doubts = [f"OpenML lists it as {own['status']}."] if own.get("status", "active") != "active" else []
+        return Description(
+            str(own["name"]),
+            str(own.get("version", "")),
+            str(own.get("licence") or "not stated"),
+            names("default_target_attribute"),
+            names("row_id_attribute", "ignore_attribute"),
+            arff_url=own.get("url") or None,
+            md5=str(own.get("md5_checksum") or ""),
+            parquet_url=own.get("parquet_url") or None,
+            doubts=doubts + [f"OpenML reports the error {str(own.get('error'))[:200]!r}."] * bool(own.get("error")),
+        )
+
+
+def features(server: Server, dataset_id: int) -> tuple[dict[str, Feature], list[str]]:
+    """Return each column's type, and the columns to ignore."""
+    reply = server.json(f"{_API}/data/features/{dataset_id}")
+    with understanding("list of columns"):
+        found = listed(reply["data_features"]["feature"])
+        flagged = [
+            own for own in found if "true" in (str(own.get(k)).lower() for k in ("is_ignore", "is_row_identifier"))
+        ]
+        kinds = {
+            own["name"]: Feature(own["data_type"], list(map(str, listed(own.get("nominal_value"))))) for own in found
+        }
+        return kinds, [own["name"] for own in flagged]
+
+
+def table(server: Server, about_it: Description, dataset_id: int) -> tuple[pd.DataFrame, list[str]]:
+    """Return the rows in the server's types, and the columns to ignore. Parquet is faster, and ARFF its fallback."""
+    ways: list[tuple[str | None, Callable[[Reply], pd.DataFrame]]]
+    ways = [(about_it.parquet_url, _parquet), (about_it.arff_url, partial(_arff, about_it.md5))]
+    try:
+        kinds, ignored = features(server, dataset_id)
+    except InputError as error:  # then only ARFF tells the types
+        if not about_it.arff_url:
+            raise
+        warn(f"{about_it.name}: {error} The types come from the ARFF header.")
+        kinds, ignored, ways = {}, [], ways[1:]
+    errors = []
+    for url, read in ways:
+        try:
+            if url:
+                frame = server.fetch(url, read, about_it.name)
+                if lacking := [
+                    name for name in kinds if name not in frame and name not in [*ignored, *about_it.ignored]
+                ]:
+                    raise InputError(f"{url} lacks the columns {some(lacking)}.")
+                return _typed(frame, kinds), [*about_it.ignored, *ignored]
+        except InputError as error:
+            errors.append(str(error))
+    raise InputError(" ".join(errors) or "its description names no file.")
+
+
+def official_splits(server: Server, own: Problem, n_rows: int) -> np.ndarray:
+    """Return (splits, rows), with the folds of the first repeat first. Nothing but its shape shows that it is whole."""
+
+    def read(reply: Reply) -> np.ndarray:
+        with understanding("file of splits"):
+            frame = read_arff(reply.path)
+            rows, repeats, folds = (frame[name].to_numpy(np.int64) for name in ("rowid", "repeat", "fold"))
+            split_of, splits = pd.factorize(repeats * (folds.max() + 1) + folds, sort=True)
+            sizes, is_test = np.bincount(split_of), (frame["type"] == "TEST").to_numpy()
+        if rows.min() < 0 or rows.max() >= n_rows:
+            raise InputError(f"the splits are for other rows than the table's {n_rows:,}")
+        if len(splits) < (own.n_splits or 1) or (sizes != (sizes[0] if len(splits) > 1 else n_rows)).any():
+            raise InputError("the file of splits is cut")
+        parts = np.zeros((len(splits), n_rows), np.int8)
+        parts[split_of, rows] = np.where(is_test, TEST, TRAIN)
+        return parts
+
+    return server.fetch(str(own.splits_url), read, "splits")
+
+
+def _arff(md5: str | None, reply: Reply) -> pd.DataFrame:
+    if md5 and md5.lower() != reply.md5:
+        raise InputError("the file does not have OpenML's md5 checksum, so it is cut or corrupt")
+    return read_arff(reply.path)
+
+
+def _parquet(reply: Reply) -> pd.DataFrame:
+    """OpenML gives no checksum for it. But its object store, like S3, uses the md5 as the ETag of a one-part upload."""
+    if re.fullmatch("[0-9a-f]{32}", reply.etag) and reply.etag != reply.md5:
+        raise InputError("the file does not have the md5 checksum of its ETag, so it is corrupt")
+    return read_parquet(reply.path)
+
+
+def _typed(frame: pd.DataFrame, kinds: dict[str, Feature]) -> pd.DataFrame:
+    """Parquet loses categories whose levels look like numbers or truth values."""
+    for name, (kind, levels) in kinds.items():
+        if name not in frame or isinstance((cells := frame[name]).dtype, pd.CategoricalDtype):
+            continue
+        with about(f"column {name!r}"), understanding("column"):
+            if kind == "nominal":
+                found, places = (
+                    pd.Categorical(cells),
+                    {level.strip("'\" ").lower(): i for i, level in enumerate(levels)},
+                )
+                order = sorted(
+                    found.categories, key=lambda own: places.get(str(own).lower().removesuffix(".0"), len(places))
+                )
+                frame[name] = found.reorder_categories(order)
+            elif kind == "numeric":
+                frame[name] = pd.to_numeric(cells)
+            elif kind == "date" and not pd.api.types.is_numeric_dtype(cells):
+                frame[name] = pd.to_datetime(cells, format="mixed", utc=True)
+    return frame

@@ -1,0 +1,56 @@
+"""What a user can say about a table, in place of our guesses."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from tab_bench.data.common import as_list
+from tab_bench.errors import InputError, unknown
+
+MISSING_MARKS = ("?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+_SEPARATORS = {"tab": "\t", r"\t": "\t", "space": " "}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """How a file spells its values. None leaves it to the cells, and refuses those that could be read in two ways."""
+
+    header: bool = True
+    separator: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    missing: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        separator = _SEPARATORS.get(str(self.separator), self.separator)
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise InputError(f"--separator takes one character, `tab` or `space`, not {separator!r}.")
+        object.__setattr__(self, "separator", separator)
+        for name, choices in (("decimal", (".", ",")), ("date_order", DATE_ORDERS)):
+            if getattr(self, name) not in (None, *choices):
+                raise unknown(name, getattr(self, name), choices)
+        if self.missing is not None:
+            marks = [self.missing] if isinstance(self.missing, int | float) else as_list(self.missing)
+            object.__setattr__(self, "missing", tuple(map(str, marks)))
+
+    @property
+    def marks(self) -> Sequence[str]:
+        """What stands for a missing value, besides an empty cell. Numbers add to the marks; text replaces them."""
+        given = self.missing or ()
+        return (*MISSING_MARKS, *given) if len(self.missing_numbers) == len(given) else given
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        marks = [mark.replace(",", ".") for mark in self.missing or ()]
+        return [float(mark) for mark in marks if mark.lstrip("+-").replace(".", "", 1).isdecimal()]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that are not left to the guess."""
+
+    target: str | None
+    as_labels: Collection[str] = ()  # their cells are not interpreted, so none is refused
+    numeric: Collection[str] = ()  # any cell that is no number is missing
+    verbatim: Collection[str] = ()  # text, in which not even `NA` is missing

@@ -1,0 +1,147 @@
+"""The Python calls that bring data into a store. pandas is loaded only when one is used."""
+
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tab_bench.data.common import ABX, Names, TaskSource, as_list
+from tab_bench.data.findings import Finding
+from tab_bench.data.importers.options import ReadOptions
+from tab_bench.data.paths import Store, as_paths
+from tab_bench.data.tasks import TaskDescription, TaskInfo
+from tab_bench.errors import InputError, unknown, whole_number
+
+if TYPE_CHECKING:
+    from tab_bench.data.importers.batch import Imported
+
+Ids = int | Iterable[int]
+
+
+def import_table(
+    table: Any,
+    target: Any,
+    *,
+    name: str | None = None,
+    source: str = TaskSource.CUSTOM,
+    collection: str | None = None,
+    store: Store = None,
+    test: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> TaskInfo:
+    """Store a file or DataFrame with the name of its target column, or `X` with `y`, as the task `source/name`.
+
+    These options are the command's: `task_type`, `categorical`, `numeric`, `drop`; for splits `group`, `time`,
+    `split_column`, `test_value`, and the file `test`; and `header`, `separator`, `sheet`, `decimal`, `date_order`,
+    `missing`.
+    """
+    from tab_bench.data.importers.roles import Roles, task_from_memory
+    from tab_bench.data.importers.saving import save_tasks
+    from tab_bench.data.importers.tables import task_from_file
+
+    of_reading, of_roles = ([own.name for own in fields(kind)] for kind in (ReadOptions, Roles))
+    for option in options.keys() - {*of_reading, *of_roles}:
+        raise unknown("option", option, [*of_reading, *of_roles])
+    reading = ReadOptions(**{key: value for key, value in options.items() if key in of_reading})
+    paths, roles = as_paths(store), Roles(**{key: value for key, value in options.items() if key in of_roles})
+    if isinstance(table, str | os.PathLike):
+        task = task_from_file(Path(table), target, source, name, roles, reading, None if test is None else Path(test))
+    elif name is None:
+        raise InputError("a table in memory needs a name.")
+    elif test is not None:
+        raise InputError("`test` goes with a file. In a table in memory, mark the test rows in a `split_column`.")
+    else:
+        task = task_from_memory(TaskDescription(source, name), table, target, roles, reading)
+    save_tasks(paths, [task], collection)
+    return task.task_info.task_desc.load_info(paths)
+
+
+def import_openml(
+    *,
+    suite: int | str | None = None,
+    tasks: Ids = (),
+    datasets: Ids = (),
+    target: str | None = None,
+    source: str = "openml",
+    collection: str | None = None,
+    store: Store = None,
+    server: str | None = None,
+) -> "Imported":
+    """Store an OpenML suite, tasks or data sets. The result has `tasks`, and `failed` with the reasons."""
+    from tab_bench.data.importers import openml, openml_api
+    from tab_bench.data.importers.batch import Batch
+    from tab_bench.data.importers.downloads import Server
+
+    batch, suites = Batch(as_paths(store), source, collection), [] if suite is None else [suite]
+    ids: dict[str, Any] = {"suites": suites, "task_ids": _listed(tasks), "dataset_ids": _listed(datasets)}
+    return openml.import_openml(batch, Server(server or openml_api.ADDRESS), **ids, target=target)
+
+
+def import_uci(
+    ids: Ids,
+    *,
+    target: str | None = None,
+    task_type: str | None = None,
+    source: str = "uci",
+    collection: str | None = None,
+    store: Store = None,
+    server: str | None = None,
+) -> "Imported":
+    """Store data sets of the UCI repository. The result has `tasks`, and `failed` with the reasons."""
+    from tab_bench.data.importers import uci
+    from tab_bench.data.importers.batch import Batch
+    from tab_bench.data.importers.downloads import Server
+
+    batch = Batch(as_paths(store), source, collection)
+    return uci.import_uci(batch, Server(server or uci.ADDRESS), _listed(ids), target, task_type)
+
+
+def import_suite(name: str, *, store: Store = None, server: str | None = None) -> "Imported":
+    """Store a known suite, such as `openml-cc18` or `meta-test-class`, as the collection of that name."""
+    from tab_bench.data.importers import openml, openml_api
+    from tab_bench.data.importers.batch import Batch
+    from tab_bench.data.importers.downloads import Server
+    from tab_bench.data.importers.suites import SUITES
+
+    if (suite := SUITES.get(name := name.lower())) is None:
+        raise unknown("suite", name, SUITES)
+    if suite.uci_ids:
+        return import_uci(suite.uci_ids, collection=name, store=store, server=server)
+    batch, own_server = Batch(as_paths(store), suite.source, name), Server(server or openml_api.ADDRESS)
+    return openml.import_openml(batch, own_server, suites=suite.openml_suites, steps=suite.steps)
+
+
+def check_data(store: Store = None, *, tasks: Names = None, n_folds: int = 5) -> dict[str, list[Finding]]:
+    """Run the data checks on stored tasks, and return the findings by task."""
+    from tab_bench.data.importers.saving import check_stored
+
+    return check_stored(as_paths(store).require(), as_list(tasks), whole_number("n_folds", n_folds, 1))
+
+
+def import_abx(
+    items: Any,
+    on: str | None = None,
+    by: Names = None,
+    across: Names = None,
+    *,
+    name: str | None = None,
+    source: str = ABX,
+    collection: str | None = None,
+    resample: str | None = None,
+    drop: Collection[str] = (),
+    store: Store = None,
+    **options: Any,
+) -> TaskInfo:
+    """Store an ABX task as `source/name`. `options` are `speaker` and `context`, or those of `abx.Task`.
+
+    `items` is an item file or DataFrame, a table whose other columns transformers will embed, or a stored table's name.
+    """
+    from tab_bench.data.importers import abx
+
+    where: dict[str, Any] = {"name": name, "source": source, "collection": collection, "resample": resample}
+    return abx.import_abx(as_paths(store), items, on=on, by=by, across=across, drop=as_list(drop), **where, **options)
+
+
+def _listed(ids: Any) -> list[Any]:
+    return list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]

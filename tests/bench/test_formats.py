@@ -1,0 +1,185 @@
+"""Excel, ARFF and JSON Lines give the arrays of the same CSV, and large or endless files are safe."""
+
+import gzip
+import io
+import json
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from test_import import CLEAN, assert_is_the_clean_table, load, load_text
+
+from tab_bench.data.importers.arff import read_arff
+from tab_bench.errors import InputError
+
+HEADER = """% A comment
+@RELATION sales
+@attribute 'größe' REAL
+@attribute city{Köln, 'Malmö', unused} % another
+@attribute day date "dd.MM.yyyy"
+@attribute label {no,yes}
+@data
+"""
+ARFF = (
+    HEADER + "1.5,Köln,31.01.2024,yes\n?, 'Malmö' ,01.02.2024,no,{3}\n%\n-3.25\t?\t02.03.2024\tyes\n1000.5,Köln,?,no\n"
+)
+SPARSE = HEADER + (
+    "{0 1.5, 2 31.01.2024, 3 yes}\n{0 ?,1 'Malmö',2 01.02.2024}\n{0 -3.25, 1 ?, 2 02.03.2024, 3 yes}\n{0 1000.5, 2 ?}\n"
+)
+LINES = pd.read_csv(io.StringIO(CLEAN)).to_json(orient="records", lines=True)
+
+
+def workbook(**sheets):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(content)
+    return content.getvalue()
+
+
+def sheet_rows():
+    frame = pd.read_csv(io.StringIO(CLEAN), parse_dates=["day"]).astype(object)
+    return [["Sales"], [], *([None, *row] for row in [frame.columns, *frame.where(frame.notna(), None).to_numpy()])]
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize("suffix", ["arff", "sparse_arff", "jsonl", "xlsx", "parquet"])
+def test_each_format_gives_the_same_arrays(bench, suffix, is_packed):
+    content = {
+        "arff": ARFF.encode("cp1252"),
+        "sparse_arff": SPARSE.encode(),
+        "jsonl": LINES.encode(),
+        "xlsx": workbook(Notes=[["Read me"]], Data=sheet_rows()),
+        "parquet": pd.read_csv(io.StringIO(CLEAN)).to_parquet(),
+    }[suffix]
+    ds = load_text(bench, gzip.compress(content) if is_packed else content, suffix=f".{suffix}{'.gz' * is_packed}")
+    assert_is_the_clean_table(ds)
+    assert ds.names.dates == ["day"]
+
+
+def test_a_sheet_is_chosen_by_name_where_several_could_be_meant(bench):
+    content = workbook(Old=[["x", "label"], [1, "a"], [2, "b"]], New=sheet_rows())
+    with pytest.raises(InputError, match=r"Old, New could each hold the table\. Choose one with --sheet"):
+        load_text(bench, content, suffix=".xlsx")
+    assert_is_the_clean_table(load_text(bench, content, suffix=".xlsx", sheet="New"))
+
+
+@given(
+    st.lists(st.text("ab ,'\"\\%{}\t?é", min_size=2, max_size=6), min_size=1, max_size=4, unique=True), st.booleans()
+)
+def test_arff_keeps_quoted_levels_in_their_declared_order(tmp_path_factory, levels, is_sparse):
+    quoted = ["'" + level.replace("\\", "\\\\").replace("'", "\\'") + "'" for level in levels]
+    rows = [f"{{0 {own}, 1 1}}" if is_sparse else f"{own},1" for own in reversed(quoted)]
+    path = tmp_path_factory.getbasetemp() / "levels.arff"
+    path.write_text("\n".join([f"@attribute c {{{','.join(quoted)}}}", "@attribute n numeric", "@data", *rows]))
+    column = read_arff(path)["c"]
+    assert (list(column.cat.categories), list(column)) == (levels, levels[::-1])
+
+
+def test_nested_objects_become_columns_and_times_of_day_numbers(bench):
+    lines = [
+        {"at": "6:00 pm", "size": {"w": 1, "h": 2}, "label": "a"},
+        {"label": "b", "at": "06.00.00", "size": {"w": 3}},
+    ]
+    ds = load_text(bench, "\n".join(map(json.dumps, lines)), suffix=".jsonl")
+    assert ds.names.columns == ["at", "size.w", "size.h"]
+    np.testing.assert_array_equal(ds.x_cont, [[0.75, 1, 2], [0.25, 3, np.nan]])
+
+
+def test_numeric_overrides_the_guess(bench):
+    content = "x,code,label\nn.d.,20240101,a\n" + "".join(f"{i},20240102,b\n" for i in range(30))
+    ds = load_text(bench, content, numeric=["x", "code"])
+    np.testing.assert_array_equal(ds.x_cont[:2], np.float32([[np.nan, 20240101], [0, 20240102]]))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "content", "message"),
+    [
+        ("arff", ARFF[:-4], "data row 4 has 3 values"),
+        ("arff", ARFF.replace("1.5,Köln", "1.5,Bonn"), "'city': it is declared as nominal, but holds 'Bonn'"),
+        ("arff", ARFF.replace("1.5,", "big,"), "declared as numeric, but holds 'big'"),
+        ("arff", SPARSE[:-3], "data row 4 is cut"),
+        ("arff", SPARSE.replace("3 yes", "9 yes"), "attribute 9"),
+        ("arff", CLEAN, "not ARFF"),
+        ("jsonl", LINES[:-5], "line 4 is no JSON object"),
+        ("jsonl", '{"a":' * 30 + "1" + "}" * 30, "nested over 20 deep"),
+        ("jsonl", '{"a":' + "[" * 10**5, "nested too deeply"),
+        ("jsonl", '{"a": [1], "label": 0}\n{"a": [2], "label": 1}', "hold lists"),
+        ("xlsx", workbook(a=sheet_rows())[:-30], "cut, damaged"),
+        ("xls", b"\xd0\xcf\x11\xe0", r"Save it as a plain \.xlsx"),
+        ("csv", ",".join(["label", *"x" * 200_000]) + "\n" + "1," * 200_000 + "1\n", "the limit is 200,000"),
+    ],
+    ids=lambda value: value if len(value) < 40 and isinstance(value, str) else "",
+)
+def test_a_bad_file_names_the_cause_and_stores_nothing(bench, suffix, content, message):
+    with pytest.raises(InputError, match=message):
+        load_text(bench, content, suffix=f".{suffix}")
+    assert not bench.store.exists()
+
+
+def test_a_file_of_many_blocks_reads_like_a_small_one(bench, monkeypatch):
+    monkeypatch.setattr("tab_bench.fileio.unpacking._BLOCK_BYTES", 2**16)
+    codes = ["007"] * 280_000 + ["x", "Köln"] * 20_000  # more rows than pandas types at once
+    text = "A title\r\ncode,n,label\r\n" + "".join(f"{code},1,{i % 2}\r\n" for i, code in enumerate(codes))
+    for encoding in ("cp1252", "utf-16"):
+        ds = load_text(bench, text.encode(encoding), name=encoding)
+        assert (ds.names.categories, len(ds)) == ([["007", "Köln", "x"]], len(codes))
+
+
+def test_files_past_the_limits_are_refused_under_a_cap_on_memory_and_time(bench):
+    (bench.folder / "rows.csv.gz").write_bytes(gzip.compress(b"x,y\n") + gzip.compress(b"1,2\n" * 2**22) * 1000)
+    with open(bench.folder / "huge.csv", "wb") as file:
+        file.truncate(21 * 10**9)
+    (bench.folder / "line.csv.gz").write_bytes(gzip.compress(b"1" * 2**20) * 300)
+    with zipfile.ZipFile(bench.folder / "book.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings.xml", b" ")
+        archive.filelist[0].file_size = 4 * 10**9
+    names = "".join(f"@attribute a{j} numeric\n" for j in range(100_000))
+    bench.write("cells.arff", f"{names}@attribute y numeric\n@data\n" + "{}\n" * 30_000)
+    wide = pyarrow.table({str(j): pyarrow.nulls(10**8) for j in range(30)})
+    pyarrow.parquet.write_table(wide, bench.folder / "cells.parquet", row_group_size=10**8)
+    program = """
+import resource, sys, tab_bench, pandas, pyarrow.parquet, psutil
+cap = psutil.Process().memory_info().vms + 10**9
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+for name in sys.argv[1:]:
+    try:
+        tab_bench.import_table(name, "y")
+    except tab_bench.InputError as error:
+        print(error)
+"""
+    files = ["rows.csv.gz", "huge.csv", "line.csv.gz", "book.xlsx", "cells.arff", "cells.parquet"]
+    lines = bench.python("-c", program, *files).stdout.splitlines()
+    assert [line.partition(":")[0] for line in lines if "limit" in line] == files
+    assert not bench.store.exists()
+
+
+def test_a_dry_run_says_what_it_understood_and_stores_nothing(bench):
+    bench.write("t.csv", CLEAN.replace("\n", ",x\n") + "1,Köln,,\nSource: us\n")
+    text = bench.cli("import", "file", "t.csv", "--target", "label", "--drop", "x", "--dry-run").stdout
+    assert text.splitlines()[2].split()[:3] == ["custom/t", "classification", "4"]
+    assert text.splitlines()[4:9] == [
+        "Target: label, with the classes no, yes",
+        "Numeric: größe",
+        "Dates and times, in days: day",
+        "Categorical: city (2 levels)",
+        "Dropped: 1 row with a title, a note or the header, the column x, 1 row without a target",
+    ]
+    assert not bench.store.exists()
+
+
+def test_an_index_may_be_a_workbook_and_dates_in_a_frame_may_be_text(bench):
+    bench.write("t.csv", CLEAN)
+    rows = [["My tables"], ["Name", "File", "Target", "Task_Type", "Licence"], ["a", "t.csv", "label", None, "CC0"]]
+    (bench.folder / "index.xlsx").write_bytes(workbook(Tables=rows))
+    assert bench.json("import", "index", "index.xlsx")[0]["licence"] == "CC0"
+    assert_is_the_clean_table(load(bench, pd.read_csv(io.StringIO(CLEAN)), "label"))
