@@ -11,7 +11,7 @@ import pyarrow
 import pyarrow.csv
 from timing import TAB_BENCH, Command, print_ratios, run_measured
 
-N_ROWS, REPEATS = 10**6, 3
+N_ROWS, REPEATS = 10**6, 5
 
 
 def write_table(path: Path, n_rows: int, is_mixed: bool) -> Path:

@@ -13,7 +13,7 @@ from tab_bench.fileio.reading import reading
 from tab_models.data.data import DictDataset, Names, TensorInfo
 
 ARRAY_NAMES = ("x_cont", "x_cat", "y")
-_CHUNK_CELLS = 2**22
+_CHUNK_CELLS = 2**18
 
 
 def write_arrays(folder: Path, ds: DictDataset) -> None:
@@ -71,8 +71,10 @@ def array_digests(ds: DictDataset) -> dict[str, str]:
         array = ds.tensors[name]
         hasher = hashlib.sha256(f"{array.shape} {ds.tensor_infos[name].cat_sizes}".encode())
         for chunk in _chunks(array):
-            values = np.where(np.isnan(chunk), np.float32("nan"), chunk) if chunk.dtype.kind == "f" else chunk
-            hasher.update(values.tobytes())
+            has_gaps = chunk.dtype.kind == "f" and (gaps := np.isnan(chunk)).any()
+            hasher.update(
+                np.ascontiguousarray(np.where(gaps, np.float32("nan"), chunk) if has_gaps else chunk).ravel().data
+            )
         digests[name] = hasher.hexdigest()[:32]
     return digests
 

@@ -170,12 +170,16 @@ def _read(path: Path) -> _Rows:
         raise InputError("it has no rows.")
     width = max(map(len, [table.header, *table.sample])) + 1
 
+    body, n_above = table.body()
+
     def lines() -> Any:
         return (line for line, _ in table.records(_REQUIRED))
 
     try:
         frame = pd.read_csv(
-            table.body(),
+            body,
+            skiprows=n_above,
+            compression=None,
             sep=table.separator,
             names=range(width),
             dtype={j: "category" for j in range(width) if j not in numeric},

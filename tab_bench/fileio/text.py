@@ -13,9 +13,10 @@ from typing import Any
 
 from tab_bench.errors import InputError, unknown
 from tab_bench.fileio import aligned, excel
-from tab_bench.fileio.unpacking import check_file, check_shape, ending_of, text_blocks
+from tab_bench.fileio.unpacking import check_file, check_shape, ending_of, is_plain_utf8, text_blocks
 
-_SAMPLE_LINES, _SAMPLE_CHARS, _SNIFFED_CHARS = 100, 2**21, 2**15
+_SAMPLE_LINES, _SAMPLE_CHARS, _SNIFFED_CHARS = 100, 2**21, 2**13
+_SEPARATORS = ",;\t|"
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
@@ -81,14 +82,27 @@ class DelimitedText:
     def rows(self) -> Iterator[list[str]]:
         return (cells for *_, cells in _rows(lines_of(self.blocks()), self.separator))
 
-    def body(self) -> "Stream":
-        """Return the text below the header, as a file."""
-        blocks, n_lines = iter(self.blocks()), self.n_lines_above
-        for block in blocks:
-            ends = [0, *(match.end() for match in itertools.islice(_LINE.finditer(block), n_lines))]
-            if not (n_lines := n_lines - len(ends) + 1):
-                return Stream(itertools.chain([block[ends[-1] :]], blocks))
-        return Stream([])
+    def body(self) -> tuple["Path | Stream", int]:
+        """Return a file for pandas, and how many lines it must skip. A path lets it read on all cores."""
+        above = list(itertools.islice(lines_of(self.blocks()), self.n_lines_above))
+        is_simple = all(line.endswith("\n") and line.count('"') % 2 == 0 for line in above)
+        if isinstance(self.blocks, _LargeFile) and is_simple and is_plain_utf8(self.blocks.path):
+            return self.blocks.path, self.n_lines_above
+        return Stream(_after(self.blocks(), sum(map(len, above)))), 0
+
+
+def _after(blocks: Iterable[str], n_chars: int) -> Iterator[str]:
+    for block in blocks:
+        yield block[n_chars:]
+        n_chars = max(0, n_chars - len(block))
+
+
+@dataclass(frozen=True)
+class _LargeFile:
+    path: Path
+
+    def __call__(self) -> Iterator[str]:
+        return text_blocks(self.path)
 
 
 class Stream:
@@ -131,7 +145,7 @@ def _source(
     if ending_of(path) in excel.ENDINGS:
         return [excel.sheet_as_csv(path, sheet, key_column)].copy, "\t"
     check_file(path)
-    blocks: Callable[[], Iterable[str]] = partial(text_blocks, path)
+    blocks: Callable[[], Iterable[str]] = _LargeFile(path)
     if not path.is_file() or path.stat().st_size < _SAMPLE_CHARS:  # a pipe can be read only once
         blocks = list(blocks()).copy
     lines = [line.rstrip("\r\n") for line in _first_lines(blocks) if line.strip()]
@@ -144,13 +158,17 @@ def _source(
 
 
 def _sniffed(lines: list[str]) -> str | None:
-    import clevercsv
-
     if stated := re.fullmatch(r'"?sep=([,;\t|])"?[,;\t|]*', lines[0].strip(" "), re.IGNORECASE):
         return stated[1]
+    if len(found := [mark for mark in _SEPARATORS if any(mark in line for line in lines)]) == 1 and all(
+        found[0] in line for line in lines
+    ):
+        return found[0]  # there is nothing to choose, and importing the sniffer takes a while
+    import clevercsv
+
     if sum(map(len, lines)) > _SNIFFED_CHARS:  # the sniffer is slow, so it gets a few lines, or their starts
-        lines = [line[: _SNIFFED_CHARS // 10] for line in lines[:20]]
-    dialect = clevercsv.Sniffer().sniff("".join(f"{line}\n" for line in lines), delimiters=",;\t|")
+        lines = [line[: _SNIFFED_CHARS // 4] for line in lines[:12]]
+    dialect = clevercsv.Sniffer().sniff("".join(f"{line}\n" for line in lines), delimiters=_SEPARATORS)
     return (dialect and dialect.delimiter) or None
 
 

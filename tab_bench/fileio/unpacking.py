@@ -16,7 +16,7 @@ from tab_bench.errors import InputError, unknown
 MAX_BYTES, MAX_LINE_BYTES = 20 * 10**9, 64 * 10**6
 MAX_COLUMNS, MAX_CELLS, MAX_DEPTH = 200_000, 2 * 10**9, 20
 _MAX_RATIO, _BYTES_AT_ANY_RATIO = 200, 500 * 10**6
-_BLOCK_BYTES = 2**23
+_BLOCK_BYTES = 2**21
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # with more to choose from, short Western files are often misread
 _LINE_END = re.compile(rb"(?s:.*)[^\0]{2}(?:\n|\r(?!\n))(?=[^\0]{2})")  # UTF-16 has none, so it stays in one block
 
@@ -112,24 +112,34 @@ def read_text(path: Path) -> str:
 
 def text_blocks(path: Path) -> Iterator[str]:
     """Yield the text in whole lines, some megabytes at a time."""
+    return (text for text, _ in _decoded(path))
+
+
+def is_plain_utf8(path: Path) -> bool:
+    """Tell whether a library can read the file as it is."""
+    is_plain = path.is_file() and path.suffix.lower() not in _OPENERS
+    return is_plain and all(encoding == "utf_8" for _, encoding in _decoded(path))
+
+
+def _decoded(path: Path) -> Iterator[tuple[str, str]]:
     import charset_normalizer
 
     for block in _blocks(path):
         decoded = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS).best()
         if decoded is None or "\0" in (text := str(decoded)):
             raise InputError("this is not text in UTF-8, UTF-16 or Windows-1252, or it holds a NUL. Save it in UTF-8.")
-        yield text
+        yield text, decoded.encoding
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
     with _unpacked(path) as (file, _):
-        parts, line_bytes = [file.read(_BLOCK_BYTES)], 0
+        parts, last, line_bytes = list[bytes | memoryview](), file.read(_BLOCK_BYTES), 0
         while block := file.read(_BLOCK_BYTES):
             line_bytes = 0 if b"\n" in block or b"\r" in block else line_bytes + len(block)
             if line_bytes > MAX_LINE_BYTES:
                 raise InputError(f"a line is longer than {MAX_LINE_BYTES // 10**6} MB, which is the limit.")
-            if not line_bytes and (end := _LINE_END.match(parts[-1])):
-                yield b"".join([*parts[:-1], parts[-1][: end.end()]])
-                parts = [parts[-1][end.end() :]]
-            parts.append(block)
-        yield b"".join(parts)
+            if not line_bytes and (end := _LINE_END.match(last)):
+                yield b"".join([*parts, memoryview(last)[: end.end()]])
+                parts, last = [], last[end.end() :]
+            parts, last = [*parts, last], block
+        yield b"".join([*parts, last])

@@ -129,7 +129,7 @@ def test_a_file_of_many_blocks_reads_like_a_small_one(bench, monkeypatch):
     monkeypatch.setattr("tab_bench.fileio.unpacking._BLOCK_BYTES", 2**16)
     codes = ["007"] * 280_000 + ["x", "Köln"] * 20_000  # more rows than pandas types at once
     text = "A title\r\ncode,n,label\r\n" + "".join(f"{code},1,{i % 2}\r\n" for i, code in enumerate(codes))
-    for encoding in ("cp1252", "utf-16"):
+    for encoding in ("cp1252", "utf-16", "utf-8-sig"):
         ds = load_text(bench, text.encode(encoding), name=encoding)
         assert (ds.names.categories, len(ds)) == ([["007", "Köln", "x"]], len(codes))
 

@@ -10,6 +10,7 @@ from tab_bench.data.importers.options import Columns, ReadOptions
 from tab_bench.errors import InputError, about, warn
 from tab_bench.fileio.text import find_column
 
+UNDECLARED = "text"  # names categories that are only a compact form of text, so that their order means nothing
 _MISSING_AMONG_NUMBERS = [
     "none",
     "na",
@@ -37,10 +38,10 @@ class TextColumn:
     def __init__(self, name: str, cells: pd.Series, missing: Sequence[str]) -> None:
         self._name, self._index = name, cells.index
         self._codes, distinct = pd.factorize(cells)
-        self._counts = np.bincount(self._codes[self._codes >= 0])
+        self._n_distinct = len(distinct)
         texts = pd.Series([str(cell).strip() for cell in distinct], dtype=object)
-        self._texts = texts[~texts.isin(["", *missing])]
-        folded = self._texts.str.normalize("NFKC").str.lower().str.replace("\N{MINUS SIGN}", "-", regex=False)
+        self.texts = texts[~texts.isin(["", *missing])]
+        folded = self.texts.str.normalize("NFKC").str.lower().str.replace("\N{MINUS SIGN}", "-", regex=False)
         self._filled = folded[~folded.isin(_MISSING_AMONG_NUMBERS)]
         self._has_marks = len(self._filled) < len(texts)
         self._readings = {mark: _numbers(self._filled, mark) for mark in ".,"}
@@ -53,13 +54,13 @@ class TextColumn:
 
     def as_labels(self) -> pd.Series:
         """Return the cells as numbers if that loses nothing, so that `007` and `1.10` stay what they are."""
-        if self._texts.str.fullmatch(r"[-+]?(0|[1-9]\d{0,14})(\.0+|\.\d{0,14}[1-9])?").all():
-            return self._spread(self._texts.astype(np.float64))
-        return self._spread(self._texts)
+        if self.texts.str.fullmatch(r"[-+]?(0|[1-9]\d{0,14})(\.0+|\.\d{0,14}[1-9])?").all():
+            return self._spread(self.texts.astype(np.float64))
+        return self._spread(self.texts)
 
     def as_values(self, options: ReadOptions) -> pd.Series:
         """Return what a text file's cells stand for."""
-        texts, filled = self._texts, self._filled
+        texts, filled = self.texts, self._filled
         if not len(texts):
             return self._spread(texts.astype(np.float64))
         if len(filled) and filled.isin(["true", "false"]).all():
@@ -70,7 +71,8 @@ class TextColumn:
         if (times := self._as_times(options)) is not None:
             return times
         self._warn_of_amounts()
-        return self._spread(texts)
+        codes, levels = pd.factorize(texts.reindex(range(self._n_distinct + 1)))  # the last is for missing cells
+        return pd.Series(pd.Categorical.from_codes(codes[self._codes], levels.rename(UNDECLARED)), self._index)
 
     def as_numbers(self, options: ReadOptions) -> pd.Series:
         """Any cell that is no number is missing."""
@@ -78,7 +80,7 @@ class TextColumn:
         marks = [mark for mark, numbers in self._readings.items() if len(numbers) == most]
         has_comma = self._filled[self._readings[marks[0]].index].str.contains(",", regex=False)
         if len(marks) == 2 and options.decimal is None and has_comma.any():
-            example = self._texts[has_comma.idxmax()]
+            example = self.texts[has_comma.idxmax()]
             raise InputError(f"{example!r} could be two numbers. Give the decimal mark with --decimal.")
         return self._spread(self._readings[options.decimal if options.decimal in marks else marks[0]])
 
@@ -92,7 +94,7 @@ class TextColumn:
         return times
 
     def _as_times(self, options: ReadOptions) -> pd.Series | None:
-        if not len(candidates := self._texts[self._filled.index]):
+        if not len(candidates := self.texts[self._filled.index]):
             return None
         may_be_dates = candidates[:100].map(looks_like_date).mean() > 0.5
         dates = parse_dates(candidates, options.date_order) if may_be_dates else pd.Series()
@@ -105,7 +107,7 @@ class TextColumn:
 
     def _refuse_strays(self, kind: str, parsed: pd.Series) -> None:
         if len(parsed) > 10 and max(self._share(parsed), len(parsed) / len(self._filled)) >= 0.9:
-            strays = ", ".join(map(repr, self._texts[self._filled.index.difference(parsed.index)][:5]))
+            strays = ", ".join(map(repr, self.texts[self._filled.index.difference(parsed.index)][:5]))
             raise InputError(
                 f"it holds {kind}, but also {strays}. "
                 "Mend those cells, name them with --missing, or list the column under "
@@ -115,14 +117,15 @@ class TextColumn:
     def _warn_of_amounts(self) -> None:
         amounts = self._filled[self._filled.str.fullmatch(_AMOUNT).astype(bool)]
         if len(amounts) > 2 and max(self._share(amounts), len(amounts) / len(self._filled)) > 0.5:
-            stray = self._texts[self._filled.index.difference(self._readings["."].index)[0]]
+            stray = self.texts[self._filled.index.difference(self._readings["."].index)[0]]
             warn(
                 f"column {self._name!r} looks numeric, but cells such as {stray!r} make it categorical. "
                 "Mend them, or name the column as categorical."
             )
 
     def _share(self, part: pd.Series) -> float:
-        return self._counts[part.index].sum() / self._counts[self._filled.index].sum()
+        counts = np.bincount(self._codes + 1)[1:]
+        return counts[part.index].sum() / counts[self._filled.index].sum()
 
     def _spread(self, values: pd.Series) -> pd.Series:
         return values.reindex(self._codes).set_axis(self._index)

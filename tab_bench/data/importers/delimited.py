@@ -3,8 +3,10 @@
 import re
 import warnings
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -99,11 +101,12 @@ def _cells(
         if j >= len(header) or re.fullmatch(_ONLY_SEPARATORS, header[j]):
             frame[j] = frame[j].mask(frame[j].astype(str).str.fullmatch(_ONLY_SEPARATORS))
     is_heading = _are_headings(frame, header) if 0 in text_columns and options.header else np.zeros(len(frame), bool)
-    frame, texts = _without_rows(frame, is_heading), {}
-    for j in text_columns:
-        name = header[j] if j < len(header) else ""
-        texts[j] = TextColumn(name, frame[j], options.marks)
-        if any(_holds_a_row(str(cell), tables[0].separator, frame.shape[1]) for cell in frame[j].unique()):
+    frame, names = _without_rows(frame, is_heading), [header[j] if j < len(header) else "" for j in text_columns]
+    with ThreadPoolExecutor(2) as pool:
+        found = pool.map(partial(TextColumn, missing=options.marks), names, [frame[j] for j in text_columns])
+        texts = dict(zip(text_columns, found, strict=True))
+    for name, column in zip(names, texts.values(), strict=True):
+        if any(_holds_a_row(cell, tables[0].separator, frame.shape[1]) for cell in column.texts):
             warn(f"a cell of column {name!r} spans what look like whole rows. Is a quote left open?")
     n_headings = int(is_heading.sum())
     return frame, texts, [f"{count(n_headings, 'row')} with a title, a note or the header"] * bool(n_headings)
@@ -117,23 +120,27 @@ def _parse(
         places = _places(table.header, tables[0].header)
         names = [*places, *range(len(places), max(map(len, table.sample)))]
         clashes = options.decimal == table.separator
+        body, n_above = table.body()
         try:
             with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-                parts.append(
-                    pd.read_csv(
-                        table.body(),
-                        sep=table.separator,
-                        names=names,
-                        dtype=object if clashes else dict.fromkeys(as_text, object),
-                        decimal="." if clashes else options.decimal or ".",
-                        na_values={j: [""] if j in as_written else ["", *options.marks] for j in names},
-                        keep_default_na=False,
-                        skipinitialspace=True,
-                    )
+                part = pd.read_csv(
+                    body,
+                    skiprows=n_above,
+                    compression=None,
+                    sep=table.separator,
+                    names=names,
+                    dtype=object if clashes else dict.fromkeys(as_text, object) or None,
+                    decimal="." if clashes else options.decimal or ".",
+                    na_values={j: [""] if j in as_written else ["", *options.marks] for j in names},
+                    keep_default_na=False,
+                    skipinitialspace=True,
                 )
         except pd.errors.ParserError as error:
             cause = str(error).rpartition("error: ")[2].strip()
-            raise InputError(f"the rows do not form a table: {cause}, counting from below the header.") from error
+            raise InputError(
+                f"the rows do not form a table: {cause}{', counting from below the header' * (not n_above)}."
+            ) from error
+        parts.append(part)
     return parts[0] if len(parts) == 1 else pd.concat(parts, keys=range(len(parts)))
 
 
@@ -179,7 +186,11 @@ def _look_for_numbers_as_marks(frame: pd.DataFrame) -> None:
     """A round negative number far below all others, such as -200 or -999, may stand for a missing value."""
     suspects: dict[int, list[str]] = {}
     for name, cells in frame.items():
-        if cells.dtype.kind in "if" and (least := cells.min()) <= -9 and re.fullmatch(r"-(9+|\d0+)(\.0)?", str(least)):
+        if (
+            cells.dtype.kind in "if"
+            and (least := np.fmin.reduce(cells.to_numpy())) <= -9
+            and re.fullmatch(r"-(9+|\d0+)(\.0)?", str(least))
+        ):
             others = cells[cells > least]
             if (cells == least).sum() > 1 and others.nunique() > 2 and others.min() > least / 3:
                 suspects.setdefault(int(least), []).append(str(name))

@@ -1,6 +1,7 @@
 """From features and a target to a task: column kinds, category codes and class numbers."""
 
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from pandas.api import types
 
 from tab_bench.data.common import SplitType
+from tab_bench.data.importers.cells import UNDECLARED
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, unknown, warn
 from tab_bench.fileio.packed import plain
@@ -16,6 +18,7 @@ from tab_models.data.data import DictDataset, Names, TaskType, TensorInfo
 from tab_models.data.schema import Level
 
 MAX_GUESSED_CLASSES = 20
+_BLOCK_ROWS = 3000
 TASK_TYPES = {
     "classification": TaskType.CLASSIFICATION,
     "binary": TaskType.CLASSIFICATION,
@@ -70,17 +73,23 @@ def task_from_xy(
                 codes[name], levels = _as_codes(column)
                 categories.append(levels)
             else:
-                numbers[name] = _finite_float32(values, f"{desc}: column {name!r}")
+                numbers[name] = values
                 dates += [name] * (column.dtype.kind in "mM")
         if dtype := _plain_dtype(column, name in numbers):
             dtypes[name] = dtype
-    empty = [name for name in columns if (np.isnan(numbers[name]).all() if name in numbers else not codes[name].any())]
+    x_cont = _side_by_side(numbers, len(features), np.float32)
+    for name, own in zip(numbers, x_cont.T, strict=True) if np.isinf(x_cont).any() else ():
+        if n_infinite := int(np.isinf(own).sum()):
+            warn(f"{desc}: column {name!r} has {count(n_infinite, 'value')} beyond float32, now missing.")
+            own[np.isinf(own)] = np.nan
+    empty = [name for name, own in zip(numbers, x_cont.T, strict=True) if np.isnan(own[0]) and np.isnan(own).all()]
+    empty += [name for name, own in codes.items() if not own.any()]
     if empty:
         warn(f"{desc}: no values in {', '.join(map(repr, empty))}. Kept, but of no use to a model.")
 
     tensors = {
-        "x_cont": _side_by_side(numbers, len(features)),
-        "x_cat": _side_by_side(codes, len(features)),
+        "x_cont": x_cont,
+        "x_cat": _side_by_side(codes, len(features), np.int32),
         "y": y_values,
     }
     tensor_infos = {
@@ -192,21 +201,27 @@ def as_numbers(column: pd.Series) -> np.ndarray | None:
         column = column / pd.Timedelta(days=1).as_unit("s")
     if types.is_complex_dtype(column):
         raise InputError("it holds complex numbers. Drop it, or split it in two.")
+    if column.dtype == np.float64:  # spares a copy
+        return column.to_numpy()
     return column.to_numpy(dtype=np.float64, na_value=np.nan) if types.is_numeric_dtype(column) else None
 
 
 def _plain_dtype(column: pd.Series, is_number: bool) -> str | None:
     """Name the dtype that a pipeline's column selectors expect, where that is neither float nor category."""
     if not is_number:
-        return "text" if column.dtype == object or isinstance(column.dtype, pd.StringDtype) else None
+        return "text" if column.dtype.kind == "O" and not _is_declared(column) else None
     if column.hasnans:
         return None
     return "bool" if types.is_bool_dtype(column) else "int" if types.is_integer_dtype(column) else None
 
 
+def _is_declared(column: pd.Series) -> bool:
+    return isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.name != UNDECLARED
+
+
 def _as_codes(column: pd.Series) -> tuple[np.ndarray, list[Level]]:
     """Number the used categories from 1: in their declared order, else as numbers if all are, else as text."""
-    declared = isinstance(column.dtype, pd.CategoricalDtype)
+    declared = _is_declared(column)
     try:
         positions, distinct = pd.factorize(column, sort=declared)
     except (TypeError, NotImplementedError) as error:
@@ -226,20 +241,17 @@ def _level(value: Any) -> Level:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
-def _finite_float32(values: np.ndarray, subject: str) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        narrowed = values.astype(np.float32)
-    if n_infinite := int((infinite := np.isinf(narrowed)).sum()):
-        warn(f"{subject} has {count(n_infinite, 'value')} beyond float32, now missing.")
-        narrowed[infinite] = np.nan
-    return narrowed
-
-
-def _side_by_side(columns: dict[str, np.ndarray], n_rows: int) -> np.ndarray:
+def _side_by_side(columns: dict[str, np.ndarray], n_rows: int, dtype: type) -> np.ndarray:
     """Copying blocks of rows keeps the writes in the CPU's cache."""
-    array = np.empty((n_rows, len(columns)), next(iter(columns.values()), np.float32(0)).dtype)
-    for start in range(0, n_rows if columns else 0, step := 2**12):
-        array[start : start + step] = np.array([column[start : start + step] for column in columns.values()]).T
+    array: np.ndarray = np.empty((n_rows, len(columns)), dtype)
+
+    def copy(start: int) -> None:
+        rows = slice(start, start + _BLOCK_ROWS)
+        with np.errstate(over="ignore"):
+            array[rows] = np.array([column[rows] for column in columns.values()], dtype).T
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(copy, range(0, n_rows if columns else 0, _BLOCK_ROWS)))
     return array
 
 
