@@ -37,7 +37,7 @@ def judge(grid: Grid, contests: Contests, best_first: list[int]) -> tuple[str, l
     rates = contests.win_rates()
     if len(others) > 1 and (extreme := [names[i] for i in best_first if min(rates[i], 1 - rates[i]) < 1e-9]):
         warnings.append(
-            f"Elo is arbitrary for what always or never wins, which widens all its intervals: {some(extreme)}. "
+            f"Elo is arbitrary for what always or never wins, and that can widen all intervals: {some(extreme)}. "
             "See the rest with --without."
         )
     if not contests.are_connected():

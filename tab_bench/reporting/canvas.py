@@ -51,7 +51,8 @@ _STYLE: dict[str, Any] = {
     "grid.linewidth": 0.5,
     "legend.fontsize": SMALL,
     "legend.framealpha": 0.85,
-    "legend.edgecolor": "none",
+    "legend.edgecolor": "0.7",
+    "patch.linewidth": 0.5,
     "lines.linewidth": 1,
     "lines.markersize": 3.2,
     **{

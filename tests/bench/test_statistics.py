@@ -137,7 +137,7 @@ def test_a_clear_ranking_has_no_warning():
     [
         (graded(2, n_tasks=1), {}, "With one task"),
         (graded(2, n_tasks=5, step=1), {}, "no test over tasks can show a difference"),
-        (graded(3, step=1), {}, "always or never wins, which widens all its intervals: a, c"),
+        (graded(3, step=1), {}, "always or never wins, and that can widen all intervals: a, c"),
         (graded(2, n_tasks=8, step=1), {}, "Only 8 tasks"),
         (graded(2, n_tasks=20, step=0), {}, "Cannot be told apart from"),
         ([[[1, 1, 1], [1, 1, 3], [3, 3, 1], [1, 3, 3]], np.full((4, 3), 2)], {}, "without t0, b would rank first"),
