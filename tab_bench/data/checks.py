@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from tab_models.data.data import DictDataset, Names
 
 DEFAULT_FOLDS = 5
 _LEAST_ROWS, _SAMPLE_ROWS, _CHUNK_CELLS = 10, 10_000, 2**17
+_LAST_EXACT = 2**24  # float32 merges larger IDs
 _DUPLICATE_SHARE, _SHARED_COLUMNS = 0.01, 0.8
 _LEFT_BY_A_LEAK = {"classification": 0.02, "regression": 0.005}  # of the variation between any two rows
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|index|no|nr|number)\.?$|^unnamed)|[a-z]I[dD]$")
@@ -43,14 +44,17 @@ class Checker:
     def check(self, task: Task) -> list[Finding]:
         if len(ds := task.ds) < _LEAST_ROWS:
             return []
-        names, hashes = ds.names or Names.numbered(ds.tensor_infos), _hashes(ds)
+        names = ds.names or Names.numbered(ds.tensor_infos)
+        ids = list(_ids(ds, names))
+        hashes = _hashes(ds, [own.names[0] for own in ids])
         constant = [name for name, own in zip(names.x_cont + names.x_cat, hashes.is_constant, strict=True) if own]
         return [
-            *_ids(ds, names),
+            *ids,
             *_leaks(ds, names),
             *_duplicates(hashes.rows, task.task_info.default_split_idx),
             *([Finding("constant", constant, f"{_columns(constant)} only one value.")] if constant else []),
             *_rare_classes(ds, names, self._n_folds),
+            *_unseen_classes(ds, names, task.task_info.default_split_idx),
             *self._twins(str(task.task_info.task_desc), len(ds), hashes.columns),
         ]
 
@@ -78,7 +82,7 @@ def _ids(ds: DictDataset, names: Names) -> Iterator[Finding]:
         distinct, steps = len(np.unique(values)) / len(values), np.diff(values)
         is_a_range = distinct == 1 and np.ptp(values) < 1.05 * n
         is_ascending = distinct > 0.4 and max(np.mean(steps > 0), np.mean(steps < 0)) > 0.85
-        if is_a_range or is_ascending or (distinct > 0.3 and _ID_NAME.search(name)):
+        if is_a_range or is_ascending or ((distinct > 0.3 or values.min() > _LAST_EXACT) and _ID_NAME.search(name)):
             yield Finding("id", [name], f"column {name!r} looks like a row number or an ID. Drop it with --drop.")
     for name, levels in zip(names.x_cat, names.categories, strict=True):
         if len(levels) > max(_LEAST_ROWS - 1, n * (0.3 if _ID_NAME.search(name) else 0.5)):
@@ -135,14 +139,25 @@ def _rare_classes(ds: DictDataset, names: Names, n_folds: int) -> Iterator[Findi
         yield Finding("rare-class", [names.target], message)
 
 
+def _unseen_classes(ds: DictDataset, names: Names, first_test_row: int | None) -> Iterator[Finding]:
+    if names.labels and first_test_row and len(unseen := np.setdiff1d(ds.y[first_test_row:], ds.y[:first_test_row])):
+        labels = some([repr(names.labels[code]) for code in unseen])
+        yield Finding(
+            "rare-class", [names.target], f"only the test rows have the classes {labels}. Is the spelling the same?"
+        )
+
+
 def _columns(names: list[str]) -> str:
     return f"column {names[0]!r} has" if len(names) == 1 else f"the columns {some(list(map(repr, names)))} have"
 
 
-def _hashes(ds: DictDataset) -> _Hashes:
+def _hashes(ds: DictDataset, row_numbers: Collection[str] = ()) -> _Hashes:
+    """Rows that differ only in a row number hash alike."""
     rows, columns, is_constant = np.zeros(len(ds), np.uint64), [], []
     for seed, array in enumerate((ds.x_cont, ds.x_cat, ds.y)):
         factors = np.random.default_rng(seed).integers(2**63, size=array.shape[1], dtype=np.uint64) | np.uint64(1)
+        if array is ds.x_cont:
+            factors[[name in row_numbers for name in (ds.names or Names.numbered(ds.tensor_infos)).x_cont]] = 0
         sums, step = np.zeros(array.shape[1], np.uint64), max(1, _CHUNK_CELLS // max(1, array.shape[1]))
         for start in range(0, len(ds), step):
             mixed = _mixed(array[start : start + step])

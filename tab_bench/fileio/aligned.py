@@ -13,11 +13,14 @@ _TITLE_LINES = 30
 _WIDE_GAP = re.compile(r"\s\s+|\t")
 
 
-def looks_aligned(lines: Sequence[str], separator: str | None) -> bool:
+def looks_aligned(lines: Sequence[str], separator: str | None, key_column: str | None) -> bool:
     """Tell from the first lines whether blanks part the columns, where a sniffer has found `separator` or none."""
     rows = [line.split(separator) if separator else [line] for line in lines]
     if 2 * sum(len(row) > 1 for row in rows) <= len(rows):
         return 2 * sum(len(_words(line)) > 1 for line in lines) > len(lines)
+    usual, key = Counter(map(len, rows)).most_common(1)[0][0], (key_column or "").strip().casefold()
+    if key and any(len(row) == usual and key in (cell.strip(' "').casefold() for cell in row) for row in rows):
+        return False
     # Decimal commas or a single tab can pass for separators. Then wide gaps lie inside the cells.
     has_gaps = [any(re.search(r"\S  +\S", cell) for cell in row) for row in rows]
     words = [_words(line) for line in lines]

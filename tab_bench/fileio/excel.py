@@ -28,7 +28,9 @@ def sheet_as_csv(path: Path, sheet: str | None, key_column: str | None) -> str:
             check_size(sum(member.file_size for member in archive.infolist()), len(content))
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which play no part
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
-            return as_csv(_rows(_chosen({own.title: own for own in book.worksheets}, sheet, key_column)))
+            rows = list(_rows(_chosen({own.title: own for own in book.worksheets}, sheet, key_column)))
+        _check_cells(len(rows) * (width := max(map(len, [[], *rows]))))
+        return as_csv([*row, *[None] * (width - len(row))] for row in rows)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise
@@ -55,9 +57,13 @@ def _rows(sheet: Any) -> Iterator[list[Any]]:
     sheet.reset_dimensions()  # programs often state them wrongly
     n_cells = 0
     for row in sheet.iter_rows(values_only=True):
-        if (n_cells := n_cells + len(row) + 1) > _MAX_CELLS:
-            raise InputError(f"the sheet has over {_MAX_CELLS:,} cells, which is the limit. Save it as CSV.")
+        _check_cells(n_cells := n_cells + len(row) + 1)
         cells = list(row)
         while cells and cells[-1] is None:
             cells.pop()
-        yield [*cells, *[None] * (len(cells) == 1)]
+        yield cells
+
+
+def _check_cells(n: int) -> None:
+    if n > _MAX_CELLS:
+        raise InputError(f"the sheet has over {_MAX_CELLS:,} cells, which is the limit. Save it as CSV.")

@@ -60,12 +60,12 @@ class DelimitedText:
             return cls(
                 blocks, separator, list(map(str, range(usual_width))), rows[first][0], [r[2] for r in rows[first:]]
             )
-        # The search ends at the first row that is no title, so a misspelt name never finds a row of data.
         last = next((i for i, (*_, cells) in enumerate(rows) if not _may_be_title(cells, usual_width)), 0)
         named = (
             i for i in range(last) if len(rows[i][2]) >= max(2, usual_width - 1) and _names(rows[i][2], key_column)
         )
-        first = last if _names(rows[last][2], key_column) else next(named, last)
+        later = (i for i in range(last, min(len(rows) - 1, last + 10)) if _is_a_late_header(rows, i, key_column))
+        first = last if _names(rows[last][2], key_column) else next(itertools.chain(named, later), last)
         return cls(blocks, separator, rows[first][2], rows[first][1], [r[2] for r in rows[first + 1 :]])
 
     def records(self, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[tuple[int, dict[str, str]]]:
@@ -79,8 +79,14 @@ class DelimitedText:
                 found = {name: cells[j] if j < len(cells) else "" for name, j in positions.items()}
                 yield lines_before + 1, {**dict.fromkeys(optional, ""), **found}
 
-    def rows(self) -> Iterator[list[str]]:
-        return (cells for *_, cells in _rows(lines_of(self.blocks()), self.separator))
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield each row that is not empty, with its line number."""
+        return ((before + 1, cells) for before, _, cells in _rows(lines_of(self.blocks()), self.separator))
+
+    def n_separators(self) -> int:
+        """Count those below the header, which is much quicker than reading the rows."""
+        above = itertools.islice(lines_of(self.blocks()), self.n_lines_above)
+        return sum(block.count(self.separator) for block in _after(self.blocks(), sum(map(len, above))))
 
     def body(self) -> tuple["Path | Stream", int]:
         """Return a file for pandas, and how many lines it must skip. A path lets it read on all cores."""
@@ -135,7 +141,9 @@ def json_lines(lines: Iterable[str], **options: Any) -> Iterator[tuple[int, dict
                     f"line {number} is no JSON object that we can read: it is nested too deeply."
                 ) from None
             except (ValueError, TypeError) as error:
-                raise InputError(f"line {number} is no JSON object ({error}).") from error
+                raise InputError(
+                    f"line {number} is no JSON object ({error}). JSON Lines has one on each line."
+                ) from error
 
 
 def _source(
@@ -151,7 +159,7 @@ def _source(
     lines = [line.rstrip("\r\n") for line in _first_lines(blocks) if line.strip()]
     if separator is None and lines:
         separator = _sniffed(lines)
-        separator = " " if aligned.looks_aligned(lines, separator) else separator
+        separator = " " if aligned.looks_aligned(lines, separator, key_column) else separator
     if separator == " " and lines:
         return [aligned.aligned_as_csv("".join(blocks()), key_column)].copy, "\t"
     return blocks, separator or ","
@@ -184,6 +192,14 @@ def _first_lines(blocks: Callable[[], Iterable[str]]) -> list[str]:
 
 def _names(cells: Sequence[str], column: str) -> bool:
     return _folded(column) in map(_folded, cells)
+
+
+def _is_a_late_header(rows: Sequence[tuple[int, int, list[str]]], i: int, key_column: str) -> bool:
+    """Below a row that looks like data, only words that occur once can be names. Else a typo could find data."""
+    header, below = rows[i][2], {pair for *_, cells in rows[i + 1 :] for pair in enumerate(cells) if pair[1]}
+    return _names(header, key_column) and not any(
+        own[:1].isdigit() or (j, own) in below for j, own in enumerate(header)
+    )
 
 
 def _may_be_title(cells: Sequence[str], usual_width: int) -> bool:

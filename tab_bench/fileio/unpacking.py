@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import math
 import re
 import zipfile
 import zlib
@@ -17,7 +18,7 @@ MAX_BYTES, MAX_LINE_BYTES = 20 * 10**9, 64 * 10**6
 MAX_COLUMNS, MAX_CELLS, MAX_DEPTH = 200_000, 2 * 10**9, 20
 _MAX_RATIO, _BYTES_AT_ANY_RATIO = 200, 500 * 10**6
 _BLOCK_BYTES = 2**21
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # with more to choose from, short Western files are often misread
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in this order: judging which text looks likelier misreads symbols
 _LINE_END = re.compile(rb"(?s:.*)[^\0]{2}(?:\n|\r(?!\n))(?=[^\0]{2})")  # UTF-16 has none, so it stays in one block
 
 
@@ -125,9 +126,13 @@ def _decoded(path: Path) -> Iterator[tuple[str, str]]:
     import charset_normalizer
 
     for block in _blocks(path):
-        decoded = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS).best()
+        readings = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS, threshold=math.inf)
+        decoded = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
         if decoded is None or "\0" in (text := str(decoded)):
-            raise InputError("this is not text in UTF-8, UTF-16 or Windows-1252, or it holds a NUL. Save it in UTF-8.")
+            raise InputError(
+                "this is not text in UTF-8, UTF-16 or Windows-1252, or it holds a NUL. Save it in UTF-8, or give a "
+                "packed file its ending."
+            )
         yield text, decoded.encoding
 
 

@@ -31,6 +31,8 @@ def test_a_sound_table_has_no_warning(bench, kind):
         ("regression", lambda t: t.assign(n=np.exp(-t["y"])), [("leak", ["n"])]),
         ("regression", lambda t: t.assign(n=t["y"] - 5 * t["a"]), [("leak", ["a", "n"])]),
         ("binary", lambda t: pd.concat([t, t[:9]]), [("duplicates", [])]),
+        ("binary", lambda t: pd.concat([t, t[:9]]).assign(n=range(309)), [("id", ["n"]), ("duplicates", [])]),
+        ("binary", lambda t: t.assign(user_id=10**9 + t.index), [("id", ["user_id"])]),
         ("binary", lambda t: t.assign(n=3.5, c="same"), [("constant", ["n", "c"])]),
         ("binary", lambda t: t.assign(y=t["y"].mask(t.index < 3, "rare")), [("rare-class", ["y"])]),
     ],

@@ -84,7 +84,8 @@ def test_a_lasting_fault_ends_in_one_line(bench, server, fault, n_tries, message
         (["openml", "--task"], ["/1.arff", "/1.pq"], lambda body: "cut", "cut or damaged"),
         (["openml", "--task"], ["/1.arff", "/1.pq"], lambda body: body[:200] + b"7" + body[201:], "checksum"),
         (["openml", "--task"], ["/1.splits"], lambda body: body[: body.rindex(b"TRAIN")], "splits is cut"),
-        (["uci"], ["/1.csv"], lambda body: b"\n".join(body.splitlines()[:-1]), "39 of its 40 rows"),
+        (["uci"], ["/1.csv"], lambda body: b"".join(body.splitlines(True)[:-1]), "39 of its 40 rows"),
+        (["uci"], ["/1.csv"], lambda body: body[:-2], "is cut"),
         (["uci"], ["/1.csv"], lambda body: b"<html>Sorry</html>", "no table"),
     ],
 )

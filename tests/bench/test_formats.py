@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from test_import import CLEAN, assert_is_the_clean_table, load, load_text
 
 from tab_bench.data.importers.arff import read_arff
-from tab_bench.errors import InputError
+from tab_bench.errors import InputError, TabBenchWarning
 
 HEADER = """% A comment
 @RELATION sales
@@ -164,7 +164,7 @@ for name in sys.argv[1:]:
 
 
 def test_a_dry_run_says_what_it_understood_and_stores_nothing(bench):
-    bench.write("t.csv", CLEAN.replace("\n", ",x\n") + "1,Köln,,\nSource: us\n")
+    bench.write("t.csv", CLEAN.replace("\n", ",x\n") + "1,Köln,,,x\nSource: us\n")
     text = bench.cli("import", "file", "t.csv", "--target", "label", "--drop", "x", "--dry-run").stdout
     assert text.splitlines()[2].split()[:3] == ["custom/t", "classification", "4"]
     assert text.splitlines()[4:9] == [
@@ -183,3 +183,53 @@ def test_an_index_may_be_a_workbook_and_dates_in_a_frame_may_be_text(bench):
     (bench.folder / "index.xlsx").write_bytes(workbook(Tables=rows))
     assert bench.json("import", "index", "index.xlsx")[0]["licence"] == "CC0"
     assert_is_the_clean_table(load(bench, pd.read_csv(io.StringIO(CLEAN)), "label"))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "levels"), [("utf-8", ["✓", "✗"]), ("utf-8-sig", [">50K", "≤50K"]), ("cp1252", ["°C", "€"])]
+)
+def test_symbols_are_decoded_as_they_were_written(bench, encoding, levels):
+    content = "x,label\n" + "".join(f"{i},{levels[i % 2]}\n" for i in range(40))
+    assert load_text(bench, content.encode(encoding)).names.labels == levels
+
+
+@pytest.mark.parametrize(
+    ("cell", "options", "days"),
+    [
+        ("70/01/03", {"date_order": "ymd"}, 2),
+        ("Sat Jan  3 12:00:00 1970", {}, 2.5),
+        ("19700103 06:00", {}, 2.25),
+        ('"January 3, 1970 at 06:00 PM"', {}, 2.75),
+        ("13.01.1970 12.00", {}, 12.5),
+    ],
+)
+def test_further_spellings_of_dates(bench, cell, options, days):
+    assert load_text(bench, f"x,label\n{cell},a\n{cell},b\n", **options).x_cont.tolist() == [[days]] * 2
+
+
+@pytest.mark.parametrize(("cell", "options"), [("28/03/2024", {"date_order": "mdy"}), ("1.5", {"decimal": ","})])
+def test_an_option_that_contradicts_the_cells_is_refused(bench, cell, options):
+    with pytest.raises(InputError, match="does not fit --"):
+        load_text(bench, f"x;label\n{cell};a\n{cell};b\n", **options)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("label,x,z\na,1,2\nb,3\nb,4,5\n", "fewer cells than the header, so their last ones are missing: 3"),
+        ("label,x,z\na,1,2\nb,4,5\nb,3", "from line 4 on"),
+        ("label\tlist\tx\na\t1,0\t2.037\nb\t2,1\t3.111\n", "'2.037' is read as thousands"),
+        ("label,x\na,2024-01-15 13:05 Mars\nb,2024-01-16 13:05 Mars\n", "looks like dates"),
+        ("label,x\n" + "a,0\nb,1\n" * 20 + "a,oops\n", "'oops' make it categorical"),
+    ],
+)
+def test_what_may_be_misread_gets_a_warning(bench, content, message):
+    with pytest.warns(TabBenchWarning, match=message):
+        load_text(bench, content)
+
+
+def test_wide_gaps_marks_among_classes_and_odd_json_are_read(bench):
+    ds = load_text(bench, "x,name,label\n1,Al  Bo,0\n2,Cy  Do,-\n3,Ed  Fo,1\n", task_type="classification")
+    assert (ds.names.labels, ds.names.categories) == ([0, 1], [["Al  Bo", "Ed  Fo"]])
+    lines = '{"x": 1%s, "t": "\\ud83d!", "label": 0}\n{"x": 2, "t": "b", "label": 1}' % ("0" * 400)
+    assert load_text(bench, lines, suffix=".jsonl", name="j").names.categories == [["?!", "b"]]

@@ -85,6 +85,12 @@ SPELLINGS = {
     .replace("\n;", "\n-;")
     .replace(";;", ";?;")
     .replace(";", "   "),
+    "wide title": "Sales, region North, 2024, draft\nWhere,,When,\n" + CLEAN,
+    "totals, in the second column": "".join(
+        f",{line}\n" for line in [*CLEAN.splitlines(), "Total,,,4", "Source: us,,,"]
+    ),
+    "a short note": CLEAN + "Source: us, 2024\n",
+    "joined files": "\ufeff" + CLEAN.replace("no\n", "no\n\ufeffgröße,city,day,label\n", 1),
     "month names": CLEAN.replace("2024-01-31", "31 Jan 2024").replace("2024-02-01", '"February 1, 2024"'),
 }
 

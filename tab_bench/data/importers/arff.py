@@ -32,6 +32,7 @@ _JAVA_FIELDS |= {
     "a": "%p",
     "EEE": "%a",
     "Z": "%z",
+    "XXX": "%z",
 }
 
 
@@ -124,7 +125,9 @@ def _sparse(lines: Iterable[str], attributes: list[_Attribute]) -> Iterator[pd.S
         check_shape(n_rows + 1, len(attributes))
         if not (line := _WEIGHT.sub("", line)).startswith("{") or "}" not in line:
             raise InputError(f"data row {n_rows + 1} is cut, or not sparse like the first.")
-        for position, value in _ENTRY.findall(line[: line.rindex("}")]):
+        if _ENTRY.sub("", inside := line[1 : line.rindex("}")]).strip(", \t"):
+            raise InputError(f"data row {n_rows + 1} has an entry that is no `position value`.")
+        for position, value in _ENTRY.findall(inside):
             if int(position) >= len(attributes):
                 raise InputError(f"data row {n_rows + 1} has a value for attribute {position}, which is not declared.")
             entries[int(position)][0].append(n_rows)

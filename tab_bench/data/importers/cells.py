@@ -26,7 +26,7 @@ _MISSING_AMONG_NUMBERS = [
 
 _NUMBER_PATTERNS = {
     point: rf"[-+]?((\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)([{point}]\d*)?|[{point}]\d+)(e[-+]?\d+)?|[-+]?inf"
-    for point, group in ((".", r"[, ]"), (",", r"[. ]"))
+    for point, group in ((".", r"[, ']"), (",", r"[. ']"))
 }
 # A number with a unit, or in accounting style
 _AMOUNT = r"[-+(]?[$€£¥]? ?[-+]?\d[\d., ]*(%|[$€£¥]|°?[a-z/]{0,4})[-)]?"
@@ -51,6 +51,19 @@ class TextColumn:
     @property
     def needs_decimal_comma(self) -> bool:
         return self._marks == [","] and self._filled.str.contains(",", regex=False).any()
+
+    def with_a_point(self, *, is_ambiguous: bool) -> str | None:
+        """Return a number such as 1.200, which has two readings here, or such as 1.5, which has only one."""
+        has_point = self._filled.str.contains(".", regex=False)
+        is_so = self._marks == ([".", ","] if is_ambiguous else ["."]) and has_point.any()
+        return self.texts[has_point.idxmax()] if is_so else None
+
+    def as_classes(self, options: ReadOptions) -> pd.Series:
+        """Classes that are numbers have the missing marks and decimal commas of numbers."""
+        is_lossless = self._marks and self._readings[self._marks[0]].is_unique
+        return (
+            self.as_numbers(options) if is_lossless and not self._filled.str.match(r"0\d").any() else self.as_labels()
+        )
 
     def as_labels(self) -> pd.Series:
         """Return the cells as numbers if that loses nothing, so that `007` and `1.10` stay what they are."""
@@ -82,6 +95,9 @@ class TextColumn:
         if len(marks) == 2 and options.decimal is None and has_comma.any():
             example = self.texts[has_comma.idxmax()]
             raise InputError(f"{example!r} could be two numbers. Give the decimal mark with --decimal.")
+        if most < len(self._filled):
+            strays = self.texts[self._filled.index.difference(self._readings[marks[0]].index)]
+            warn(f"column {self._name!r}: cells such as {strays.iloc[0]!r} are no numbers, and so are missing.")
         return self._spread(self._readings[options.decimal if options.decimal in marks else marks[0]])
 
     def as_held_as_text(self, options: ReadOptions) -> pd.Series | None:
@@ -103,6 +119,9 @@ class TextColumn:
         if (clock := parse_clock(candidates)) is not None:
             return self._spread(clock)
         self._refuse_strays("dates", dates)
+        if may_be_dates:
+            example = candidates[candidates.index.difference(dates.index)].iloc[0]
+            warn(f"column {self._name!r} looks like dates, but cells such as {example!r} make it categorical.")
         return None
 
     def _refuse_strays(self, kind: str, parsed: pd.Series) -> None:
@@ -116,7 +135,8 @@ class TextColumn:
 
     def _warn_of_amounts(self) -> None:
         amounts = self._filled[self._filled.str.fullmatch(_AMOUNT).astype(bool)]
-        if len(amounts) > 2 and max(self._share(amounts), len(amounts) / len(self._filled)) > 0.5:
+        is_mostly_so = len(amounts) > 2 and max(self._share(amounts), len(amounts) / len(self._filled)) > 0.5
+        if is_mostly_so or (len(amounts) > 1 and self._share(amounts) > 0.95):
             stray = self.texts[self._filled.index.difference(self._readings["."].index)[0]]
             warn(
                 f"column {self._name!r} looks numeric, but cells such as {stray!r} make it categorical. "
@@ -134,7 +154,7 @@ class TextColumn:
 def _numbers(texts: pd.Series, point: str) -> pd.Series:
     """Return the cells that are numbers if `point` is the decimal mark."""
     numbers = texts[texts.str.fullmatch(_NUMBER_PATTERNS[point]).astype(bool)]
-    digits = numbers.str.replace("[, ]" if point == "." else "[. ]", "", regex=True)
+    digits = numbers.str.replace("[, ']" if point == "." else "[. ']", "", regex=True)
     return digits.str.replace(",", ".", regex=False).astype(np.float64)
 
 
@@ -151,7 +171,11 @@ def finish_numbers(cells: pd.Series, options: ReadOptions, may_be_dates: bool) -
 def mend_typed_column(name: str, column: pd.Series, options: ReadOptions, is_numeric: bool = False) -> pd.Series:
     """For a column that has a type of its own: turn the numbers and dates that it holds as text into those."""
     held = pd.api.types.infer_dtype(column, skipna=True)
-    is_text = held == "string" or (held in ("mixed", "mixed-integer") and column.map(pd.api.types.is_scalar).all())
+    if held == "period":
+        return column.dt.start_time
+    is_text = held in ("string", "time") or (
+        held in ("mixed", "mixed-integer") and column.map(pd.api.types.is_scalar).all()
+    )
     if is_text or (is_numeric and held == "categorical"):
         cells = TextColumn(name, column, options.marks)
         if (mended := cells.as_numbers(options) if is_numeric else cells.as_held_as_text(options)) is not None:

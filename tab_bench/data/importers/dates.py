@@ -8,7 +8,7 @@ import pandas as pd
 from tab_bench.data.importers.options import DATE_ORDERS
 from tab_bench.errors import InputError
 
-_TIME = r"((?:[ t,:]+\d{1,2}:\d\d.*)?)"
+_TIME = r"((?:(?:[ t,:]+| at )\d{1,2}[:.]\d\d.*)?)"
 _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sept?|september|oct(?:ober)?"
     r"|nov(?:ember)?|dec(?:ember)?)\.?"
@@ -23,7 +23,8 @@ _SPELLINGS = [
     (re.compile(pattern, re.IGNORECASE), parts)
     for pattern, parts in (
         (rf"(\d{{4}})[-/.](\d{{1,2}}|{_MONTH})[-/.](\d{{1,2}}){_TIME}", "ymdt"),
-        (r"(\d{4})(\d\d)(\d\d)t(\d{4,6}z?)", "ymdt"),
+        (r"(\d{4})(\d\d)(\d\d)[t ](\d{4,6}z?|\d\d:\d\d.*)", "ymdt"),
+        (rf"({_MONTH}) +(\d{{1,2}}) (\d\d:\d\d:\d\d) (\d{{4}})", "mdty"),
         (rf"{_DAY}{_GAP}({_MONTH}){_GAP}{_YEAR}{_TIME}", "dmyt"),
         (rf"({_MONTH})[-/ ]{_DAY},?[-/ ]{_YEAR}{_TIME}", "mdyt"),
         (rf"((?:19|20)\d\d)[-/](0[1-9]|1[0-2]|{_MONTH})", "ym"),
@@ -39,11 +40,14 @@ def parse_dates(texts: pd.Series, order: str | None) -> pd.Series:
         if dates.notna().all():
             return dates
     orders = DATE_ORDERS if texts.str.contains(r"(?<!\d)\d{1,2}[-/.] ?\d{1,2}[-/.]").any() else DATE_ORDERS[:1]
-    readings = {name: _parse(texts, name) for name in orders}
+    readings = {name: _parse(texts, name, name == order) for name in orders}
     most = max(map(len, readings.values()))
     best = {name: dates for name, dates in readings.items() if len(dates) == most}
     if order in best:
         return best[order]
+    if order in readings:
+        example = texts[next(iter(best.values())).index.difference(readings[order].index)[0]]
+        raise InputError(f"the date {example!r} does not fit --date-order {order}.")
     first, *others = best.values()
     for other in others:
         if most == len(texts) and not first.equals(other):
@@ -80,15 +84,15 @@ def as_compact_dates(numbers: pd.Series) -> pd.Series | None:
     return dates.reindex(codes).set_axis(numbers.index) if dates.notna().all() else None
 
 
-def _parse(texts: pd.Series, order: str) -> pd.Series:
-    spelled = texts.map(lambda text: _unambiguous(_WEEKDAY.sub("", text), order))
+def _parse(texts: pd.Series, order: str, is_given: bool) -> pd.Series:
+    spelled = texts.map(lambda text: _unambiguous(_WEEKDAY.sub("", text), order, is_given))
     return pd.to_datetime(spelled, format="mixed", utc=True, errors="coerce").dropna()
 
 
-def _unambiguous(text: str, order: str) -> str | None:
+def _unambiguous(text: str, order: str, is_given: bool) -> str | None:
     if match := _NUMERIC.fullmatch(text):
         first, mark, second, third, time = match.groups()
-        if order == "ymd" and (mark != "-" or len(first + second + third) != 6):
+        if order == "ymd" and (len(third) > 2 or not (is_given or (mark == "-" and len(first + second) == 4))):
             return None
         return _spelled({**dict(zip(order, (first, second, third), strict=True)), "t": time})
     for pattern, parts in _SPELLINGS:
@@ -99,7 +103,8 @@ def _unambiguous(text: str, order: str) -> str | None:
 
 def _spelled(parts: dict[str, str]) -> str | None:
     """Two digits of a year follow the POSIX rule. The libraries' own rule moves with today's date."""
-    year, month, time = parts["y"], parts["m"], parts.get("t", "").lstrip(" tT,:")
+    year, month, time = parts["y"], parts["m"], parts.get("t", "").lstrip(" atAT,:")
+    time = re.sub(r"^[\d.]{4,8}(?!\S)", lambda clock: clock[0].replace(".", ":"), time)
     year = year if len(year) == 4 else ("19" if int(year) >= 69 else "20") + year
     number = (
         int(month) if month.isdecimal() else "janfebmaraprmayjunjulaugsepoctnovdec".index(month[:3].lower()) // 3 + 1

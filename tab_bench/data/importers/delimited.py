@@ -20,6 +20,7 @@ from tab_bench.fileio.text import DelimitedText, find_column
 from tab_bench.fileio.unpacking import ending_of
 
 _ONLY_SEPARATORS = r"[,;|\s]*"
+_WORDS, _TOTAL = re.compile(r"[^\W\d]{2}"), re.compile(r"(?i)^\s*(grand )?(totals?|sum|average|mean):?\s*$")
 _LEAST_COLUMNS_WITH_A_MARK = 3
 
 
@@ -34,6 +35,7 @@ def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions
             if not table.sample:
                 raise InputError("the table has no rows.")
     header = tables[0].header
+    target = find_column(str(columns.target), header)
     as_text, as_written, numeric = (
         {header.index(find_column(name, header)) for name in names}
         for names in ([*columns.as_labels, *columns.verbatim], columns.verbatim, columns.numeric)
@@ -41,6 +43,7 @@ def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions
     frame, texts, dropped = _cells(tables, options, as_text, as_written)
     # One column that is numeric only with decimal commas settles how the whole file reads 1.200.
     with_commas = [j for j, column in texts.items() if j not in as_text and column.needs_decimal_comma]
+    is_decimal_given = options.decimal is not None
     if options.decimal is None and with_commas and ending_of(paths[0]) not in excel.ENDINGS:
         if tables[0].separator == ",":
             name = header[with_commas[0]]
@@ -54,8 +57,12 @@ def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions
             if j in as_written:
                 cells = cells.str.strip()
             elif j in as_text:
-                cells = texts[j].as_labels()
+                cells = texts[j].as_classes(options) if name == target else texts[j].as_labels()
             elif j in texts:
+                if options.decimal == "," and (number := texts[j].with_a_point(is_ambiguous=not is_decimal_given)):
+                    if is_decimal_given:
+                        raise InputError(f"{number!r} has a decimal point, which does not fit --decimal ,")
+                    warn(f"column {name!r}: {number!r} is read as thousands, since the file has decimal commas.")
                 cells = texts[j].as_numbers(options) if j in numeric else texts[j].as_values(options)
             if j not in as_written:
                 cells = finish_numbers(cells, options, may_be_dates=j not in as_text | numeric)
@@ -100,7 +107,10 @@ def _cells(
     for j in text_columns:
         if j >= len(header) or re.fullmatch(_ONLY_SEPARATORS, header[j]):
             frame[j] = frame[j].mask(frame[j].astype(str).str.fullmatch(_ONLY_SEPARATORS))
-    is_heading = _are_headings(frame, header) if 0 in text_columns and options.header else np.zeros(len(frame), bool)
+    first = next((j for j, cells in frame.items() if cells.notna().any()), 0)
+    is_heading = np.zeros(len(frame), bool)
+    if first in text_columns and first < len(header) and options.header:
+        is_heading = _are_headings(frame.iloc[:, first:], header[first:])
     frame, names = _without_rows(frame, is_heading), [header[j] if j < len(header) else "" for j in text_columns]
     with ThreadPoolExecutor(2) as pool:
         found = pool.map(partial(TextColumn, missing=options.marks), names, [frame[j] for j in text_columns])
@@ -140,7 +150,7 @@ def _parse(
             raise InputError(
                 f"the rows do not form a table: {cause}{', counting from below the header' * (not n_above)}."
             ) from error
-        parts.append(part)
+        parts.append(_without_short_ending(part, table))
     return parts[0] if len(parts) == 1 else pd.concat(parts, keys=range(len(parts)))
 
 
@@ -155,15 +165,34 @@ def _places(header: list[str], first: list[str]) -> list[int]:
 
 
 def _are_headings(frame: pd.DataFrame, header: list[str]) -> np.ndarray:
-    """Find rows that repeat the header, and titles or notes: words in the first cell that no other row has."""
-    codes, words = pd.factorize(frame[0])
-    repeats = np.append(words.astype(str).str.strip() == header[0], False)[codes]
-    for row in np.flatnonzero(repeats):
-        repeats[row] = [str(cell).strip() for cell in frame.iloc[row, : len(header)].fillna("")] == header
-    alone = np.flatnonzero(_are_empty(frame.iloc[:, 1:]) & (codes >= 0)) if len(header) > 2 else np.empty(0, int)
-    is_unique = np.bincount(codes[codes >= 0]) == 1
-    repeats[alone] = [is_unique[codes[row]] and bool(re.search(r"[^\W\d]{2}", str(words[codes[row]]))) for row in alone]
-    return repeats
+    """Find rows that repeat the header; titles and notes, whose words no other row has; and totals at the end."""
+    codes, words = pd.factorize(frame.iloc[:, 0])
+    found = np.append(words.astype(str).str.strip(" \ufeff") == header[0], False)[codes]
+    for row in np.flatnonzero(found):
+        found[row] = [str(cell).strip(" \ufeff") for cell in frame.iloc[row, : len(header)].fillna("")] == header
+    is_unique = np.append(np.bincount(codes[codes >= 0]) == 1, False)[codes]
+    is_alone = _are_empty(frame.iloc[:, 1:]) & (len(header) > 2)
+    for row in np.flatnonzero(is_unique & (is_alone | (np.arange(len(frame)) >= len(frame) - 3))):
+        found[row] |= bool((_WORDS if is_alone[row] else _TOTAL).search(str(words[codes[row]])))
+    return found
+
+
+def _without_short_ending(part: pd.DataFrame, table: DelimitedText) -> pd.DataFrame:
+    """pandas fills short rows with gaps. At the end of an even table they are notes, or the file is cut."""
+    width = max((j + 1 for j, name in enumerate(table.header) if not re.fullmatch(_ONLY_SEPARATORS, name)), default=1)
+    if not part.iloc[:, width - 1].isna().any() or table.n_separators() == len(part) * (len(table.header) - 1):
+        return part
+    rows = [(line, len(cells)) for line, cells in table.rows() if line > table.n_lines_above]
+    n_even = max((i + 1 for i, (_, length) in enumerate(rows) if length >= width), default=0)
+    if not n_even or any(1 < length < width for _, length in rows[:n_even]):
+        short = [str(line) for line, length in rows if 1 < length < width]
+        warn(f"these lines have fewer cells than the header, so their last ones are missing: {some(short)}.")
+    elif n_even < len(rows) and (width == 2 or any(length > 1 for _, length in rows[n_even:])):
+        warn(
+            f"dropped the rows from line {rows[n_even][0]} on, which are too short. Are they notes, or is the file cut?"
+        )
+        return part.iloc[: np.flatnonzero(~_are_empty(part))[n_even - len(rows)]]
+    return part
 
 
 def _are_empty(frame: pd.DataFrame) -> np.ndarray:

@@ -151,6 +151,8 @@ def official_splits(server: Server, own: Problem, n_rows: int) -> np.ndarray:
             raise InputError("the file of splits is cut")
         parts = np.zeros((len(splits), n_rows), np.int8)
         parts[split_of, rows] = np.where(is_test, TEST, TRAIN)
+        if not all((parts == part).any(axis=1).all() for part in (TRAIN, TEST)):
+            raise InputError("a split has no training rows or no test rows")
         return parts
 
     return server.fetch(str(own.splits_url), read, "splits")

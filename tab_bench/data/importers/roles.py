@@ -46,7 +46,7 @@ class Roles:
     def columns(self, target: str | None) -> Columns:
         unread = [name for name in self.drop if name.strip().casefold() != str(self.time).strip().casefold()]
         labels = [target] if target is not None and self.has_classes else []
-        return Columns(target, [*self.categorical, *unread, *self.of_splits, *labels], self.numeric)
+        return Columns(target, [*self.categorical, *unread, *labels], self.numeric, self.of_splits)
 
 
 def task_from_memory(

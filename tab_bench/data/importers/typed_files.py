@@ -32,7 +32,7 @@ def read_json_lines(path: Path) -> pd.DataFrame:
     """The keys of nested objects are joined with dots."""
     check_file(path)
     records, names = [], dict[str, Any]()
-    for number, record in json_lines(lines_of(text_blocks(path))):
+    for number, record in json_lines(lines_of(text_blocks(path)), parse_int=_whole_number):
         records.append(cells := dict(_flattened(record, "", number, MAX_DEPTH)))
         names |= cells
         check_shape(len(records), len(names))
@@ -48,4 +48,13 @@ def _flattened(record: Mapping[str, Any], prefix: str, line: int, depth: int) ->
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.", line, depth - 1)
         else:
-            yield prefix + key, value
+            yield _encodable(prefix + key), _encodable(value) if isinstance(value, str) else value
+
+
+def _whole_number(digits: str) -> float:
+    return int(digits) if len(digits) < 19 else float(digits)
+
+
+def _encodable(text: str) -> str:
+    """JSON can spell half of an emoji."""
+    return text.encode(errors="replace").decode()

@@ -1,6 +1,7 @@
 """Data sets of the UCI Machine Learning Repository as our tasks."""
 
 import json
+import os
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -58,7 +59,7 @@ def _fetch(batch: Batch, server: Server, marks: dict[str, Any], date_order: str 
         try:
             task = _task(batch, server, about_it, download.path, marks, date_order)
         except InputError as error:  # another try would not help
-            return error
+            return InputError(f"{error} For such options, download {about_it['data_url']} and use `import file`.")
         if not batch.dry_run:
             with staged_folder(folder, replace=True) as staged:
                 shutil.copyfile(download.path, staged / _TABLE)
@@ -81,8 +82,11 @@ def _targets(about_it: dict[str, Any], chosen: str | None) -> list[str]:
 def _require_whole(about_it: dict[str, Any], path: Path) -> None:
     """There is no checksum, so the rows are counted. Some descriptions count the header too."""
     table, stated = DelimitedText.read(path, None, ","), about_it.get("num_instances")
-    widths = pd.Series([len(cells) for cells in table.rows()])
-    if widths.nunique() > 1 or widths[0] < 2:
+    widths = pd.Series([len(cells) for _, cells in table.rows()])
+    with open(path, "rb") as file:
+        file.seek(-1, os.SEEK_END)
+        is_ended = file.read() in b"\r\n"
+    if widths.nunique() > 1 or widths[0] < 2 or not is_ended:
         raise InputError("the reply is no table, or is cut")
     if isinstance(stated, int) and len(widths) - 1 < stated - (stated > 1000):
         raise InputError(f"the table has {len(widths) - 1:,} of its {stated:,} rows, so it is cut")
