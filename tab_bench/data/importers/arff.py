@@ -18,7 +18,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _VALUE = re.compile(rf"""\s*({_QUOTED}|[^,\t%]*[^,%\s]|(?=,))\s*(?:,|%.*|$|(?<=\t))""")
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
 _ENTRY = re.compile(rf"(\d{{1,9}})\s+({_QUOTED}|[^,}}]*[^,}}\s])")
-_WEIGHT = re.compile(r",\s*\{[^{}]*\}$")
+_WEIGHT = re.compile(r",\s*\{\s*[-+.\deE]+\s*\}$")
 _NEEDS_CARE = re.compile(r"""['"%{\t]""")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 _JAVA_FIELDS = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d", "d": "%d"}
