@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.common import Names, TaskSource, as_list
-from tab_bench.data.metric_choice import MetricOption, builtin_fits, metrics_by_kind
+from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths, Store, as_paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, select_tasks
-from tab_bench.errors import ConfigDriftError, InputError, about, unknown, whole_number
+from tab_bench.errors import ConfigDriftError, InputError, about, unknown
 from tab_bench.eval.comparison import Comparison, compare_selection
 from tab_bench.eval.leaderboard import Leaderboard, rank_selection
 from tab_bench.eval.selection import Selection
@@ -28,6 +29,7 @@ from tab_models.alg_interfaces.scratch import scratch_folder
 from tab_models.checks import check_alg
 
 if TYPE_CHECKING:
+    from tab_bench.racing.outcome import Race
     from tab_bench.reporting.report import Report
 
 __all__ = [
@@ -46,6 +48,7 @@ __all__ = [
     "import_table",
     "import_uci",
     "leaderboard",
+    "race",
     "report",
     "rescore",
     "scratch_folder",
@@ -78,18 +81,15 @@ def benchmark(
     `limits` are for each job, as in `{"time": "30m", "memory": "8GB"}`. `ray` is the address of a cluster.
     """
     paths = as_paths(store)
-    if hasattr(algs, "fit") or not isinstance(algs, Collection) or not all(isinstance(name, str) for name in algs):
-        raise InputError("algs must map names to models, as in {'mine': model}.")
-    models = algs if isinstance(algs, Mapping) else {name: name for name in as_list(algs)}
-    wrappers = {name: model if isinstance(model, AlgWrapper) else AlgWrapper(model) for name, model in models.items()}
-    wrappers = {step: own for name, wrapper in wrappers.items() for step, own in steps_of(name, wrapper).items()}
+    _require_names("algs", algs)
+    wrappers = _wrappers(algs if isinstance(algs, Mapping) else {name: name for name in as_list(algs)})
     if not wrappers:
         raise InputError("there is no algorithm to run.")
     if baseline is not None and baseline not in wrappers:
         raise unknown("baseline", baseline, wrappers)
-    config = _run_config(n_splits, n_folds, split_type, metric, val_metric)
-    if workers is not None:
-        whole_number("workers", workers, 0)
+    config = RunConfig(n_splits, n_folds, save_y_pred=True, val_metric=val_metric, split_type=split_type or "").storing(
+        metric
+    )
     job_limits = limits if isinstance(limits, Limits) else Limits.from_mapping(limits or {})
     executor = choose_executor(workers, ray)
     manager, new_tasks = TabBenchJobManager(paths), []
@@ -113,6 +113,78 @@ def benchmark(
     names = [str(info.task_desc) for info in infos]
     protocol = {"n_folds": n_folds, "n_splits": n_splits, "split_type": split_type}
     return leaderboard(paths, tasks=names, algs=wrappers, metric=metric, baseline=baseline, **protocol)
+
+
+def race(
+    alg: str | Mapping[str, Any],
+    against: Mapping[str, Any] | Collection[str] | None = None,
+    tasks: Names = None,
+    *,
+    alpha: float = 0.05,
+    family_wise: bool = False,
+    margin: float = 0,
+    score: str = "wins",
+    clip: float | None = None,
+    metric: MetricOption = None,
+    budget: int | str | None = None,
+    seed: int = 0,
+    n_splits: int | None = None,
+    n_folds: int = 1,
+    split_type: str | None = None,
+    store: Store = None,
+    val_metric: MetricOption = None,
+    limits: Mapping[str, Any] | Limits | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+    rerun: bool = False,
+    retry: bool = False,
+    progress: bool = True,
+    results: Any = None,
+    suite: str | None = None,
+) -> "Race":
+    """Tell whether `alg` is better than each opponent on the stored tasks, from as few jobs as that takes.
+
+    `alg` and `against` name stored or built-in algorithms, or map names to models. In `alg`, the first is the
+    challenger, and any others are its members. With `results`, a CSV or DataFrame, the race is replayed on those.
+    The options are those of the command `race`.
+    """
+    from tab_bench.racing.live import race_live
+    from tab_bench.racing.replay import race_published
+    from tab_bench.racing.rules import Rules
+    from tab_bench.spec import AlgSpec, Spec
+
+    rules = Rules(
+        alpha=alpha,
+        family_wise=family_wise,
+        margin=margin,
+        score=score,
+        clip=clip,
+        metric=metric,
+        budget=budget,
+        seed=seed,
+    )
+    _require_names("alg", alg)
+    _require_names("against", () if against is None else against)
+    if not (names := as_list(alg)):
+        raise InputError("there is no algorithm to race.")
+    if results is not None:
+        return race_published(results, suite, tasks, n_splits, names[0], as_list(against), rules)
+    if suite is not None:
+        raise InputError("suite goes with results.")
+    wrappers = _wrappers({name: own[name] for own in (against, alg) if isinstance(own, Mapping) for name in own})
+    protocol = {"n_tt_splits": n_splits, "n_cv": n_folds, "split_type": split_type}
+    spec = Spec(
+        algs={name: AlgSpec(wrapper) for name, wrapper in wrappers.items()},
+        tasks=as_list(tasks) or None,
+        protocol={name: value for name, value in protocol.items() if value is not None},
+        limits=asdict(limits if isinstance(limits, Limits) else Limits.from_mapping(limits or {})),
+        val_metric=val_metric,
+    )
+    opponents = [name for name in as_list(against) if name in wrappers or not isinstance(against, Mapping)]
+    executor = choose_executor(workers, ray)
+    return race_live(
+        as_paths(store), spec, names[0], opponents, rules, executor, rerun=rerun, retry=retry, progress=progress
+    )
 
 
 def leaderboard(store: Store = None, **options: Any) -> Leaderboard:
@@ -161,21 +233,14 @@ def rescore(
     return add_metrics(as_paths(store).require(), named, tasks, algs).changed
 
 
-def _run_config(
-    n_splits: int, n_folds: int, split_type: str | None, metric: MetricOption, val_metric: MetricOption
-) -> RunConfig:
-    """Return a protocol that stores the default metrics, and also the one to rank by."""
-    from tab_models.metrics import default_metrics
+def _wrappers(algs: Mapping[str, Any]) -> dict[str, AlgWrapper]:
+    wrappers = {name: model if isinstance(model, AlgWrapper) else AlgWrapper(model) for name, model in algs.items()}
+    return {step: own for name, wrapper in wrappers.items() for step, own in steps_of(name, wrapper).items()}
 
-    ranked = metrics_by_kind(
-        metric, "nrmse", lambda name, kind: builtin_fits("nrmse" if name == "1-r2" else name, kind)
-    )
-    defaults = [*default_metrics(2), *default_metrics(0)]
-    extra = sorted(set(ranked.values()) - {*defaults, "1-r2"})
-    metrics = defaults + extra if extra else None
-    return RunConfig(
-        n_splits, n_folds, save_y_pred=True, metrics=metrics, val_metric=val_metric, split_type=split_type or ""
-    )
+
+def _require_names(role: str, algs: Any) -> None:
+    if hasattr(algs, "fit") or not isinstance(algs, Collection) or not all(isinstance(name, str) for name in algs):
+        raise InputError(f"{role} must map names to models, as in {{'mine': model}}.")
 
 
 def _only_task_type(wrappers: Mapping[str, AlgWrapper]) -> str | None:

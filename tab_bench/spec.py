@@ -69,36 +69,30 @@ class Spec:
             )
 
     def with_flags(
-        self,
-        *,
-        tasks: list[str] | None,
-        algs: list[str] | None,
-        val_metric: str | None,
-        protocol: Mapping[str, Any],
-        limits: Mapping[str, Any],
+        self, *, tasks: list[str] | None, val_metric: str | None, protocol: Mapping[str, Any], limits: Mapping[str, Any]
     ) -> "Spec":
         """Let flags override the file. A flag that was not given is None."""
         flagged = {name: value for name, value in limits.items() if value is not None}
-        chosen, defined = (
-            {
-                name: replace(alg, val_metric=None if val_metric else alg.val_metric, limits={**alg.limits, **flagged})
-                for name, alg in own.items()
-            }
-            for own in (self._chosen_algs(algs), self.algs)
-        )
+        algs = {
+            name: replace(alg, val_metric=None if val_metric else alg.val_metric, limits={**alg.limits, **flagged})
+            for name, alg in self.algs.items()
+        }
         given = {name: value for name, value in protocol.items() if value is not None}
         kept = {k: v for k, v in self.protocol.items() if not (k == "use_default_split" and "split_type" in given)}
         return replace(
             self,
             tasks=tasks or self.tasks,
-            algs=chosen,
-            unchosen={name: alg for name, alg in defined.items() if name not in chosen},
+            algs=algs,
             val_metric=val_metric or self.val_metric,
             protocol={**kept, **given},
             limits={**self.limits, **flagged},
         )
 
-    def plan(self, paths: Paths, *, rerun: bool = False, retry: bool = False) -> TabBenchJobManager:
+    def choosing(self, patterns: Iterable[str] | None) -> "Spec":
+        chosen = self._chosen_algs(patterns)
+        return replace(self, algs=chosen, unchosen={name: own for name, own in self.algs.items() if name not in chosen})
+
+    def plan(self, paths: Paths, *, rerun: Collection[str] = (), retry: bool = False) -> TabBenchJobManager:
         """Check everything, and return a manager that holds the jobs."""
         requests, manager, backup = self.requests(paths), TabBenchJobManager(paths), [self.path] if self.path else []
         for name, wrapper, infos, config, limits in requests:
@@ -108,7 +102,7 @@ class Spec:
                 name,
                 wrapper,
                 (self.algs.get(name) or self.unchosen[name]).tags,
-                rerun and name in self.algs,
+                name in rerun,
                 retry=retry,
                 limits=limits,
                 backup=backup,
@@ -117,7 +111,7 @@ class Spec:
 
     def requests(self, paths: Paths) -> list[Request]:
         """Return what is asked of each algorithm. From now on, modules are found beside the file."""
-        config, limits = self._run_config(), Limits(**self.limits)
+        config, limits = self.run_config(), Limits(**self.limits)
         if not self.algs:
             raise InputError(f"{self.path} lists no algorithm. Add some under `algs`, or name them with --algs.")
         if self.tasks == []:
@@ -137,7 +131,7 @@ class Spec:
                 requests.append(Request(name, alg.wrapper, infos, own, replace(limits, **alg.limits)))
         return requests
 
-    def _run_config(self) -> RunConfig:
+    def run_config(self) -> RunConfig:
         settings = {"n_tt_splits": DEFAULT_N_SPLITS, "save_y_pred": True, **self.protocol}
         return RunConfig(**settings, val_metric=self.val_metric)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tab_bench import __version__
-from tab_bench.cli import abx, algs, imports, rankings, results, run, status, tasks
+from tab_bench.cli import abx, algs, imports, race, rankings, results, run, status, tasks
 from tab_bench.cli.parser import Parser
 from tab_bench.cli.program import run_program
 
@@ -17,7 +17,7 @@ def build_parser() -> Parser:
         "exit codes: 0 all is well; 1 jobs failed or verify found problems; 2 bad input; 130 interrupted",
     )
     parser.add_argument("--version", action="version", version=f"tab-bench {__version__}")
-    for module in (imports, tasks, run, status, rankings, results, algs, abx):
+    for module in (imports, tasks, run, race, status, rankings, results, algs, abx):
         module.add_commands(parser)
     return parser
 

@@ -30,18 +30,7 @@ def add_commands(parser: Parser) -> None:
         "tab-bench run --algs rf lgbm mine=my_models:Net --splits 5\ntab-bench run bench.yaml --workers 4",
     )
     _add_choices(command)
-    command.add_argument("--splits", type=at_least(1), metavar="N", help="train-test splits of each task (default: 10)")
-    command.add_argument(
-        "--folds", type=at_least(1), metavar="K", help="validation folds; 1, the default, is a holdout"
-    )
-    command.add_argument("--refit", type=at_least(0), metavar="N", help="also fit N models on all non-test rows")
-    command.add_argument(
-        "--split-type",
-        metavar="TYPE",
-        help="random-split (default), default-split, official-split, group-split or time-split",
-    )
-    command.add_argument("--predictions", choices=("npz", "msgpack", "none"), help="how to keep them (default: npz)")
-    command.add_argument("--ray", metavar="ADDRESS", help="run on a Ray cluster: auto, local or HOST:PORT")
+    add_protocol(command, "10")
     command.add_argument("--dry-run", action="store_true", help="list the jobs and the expected time, but run none")
     command.add_argument("--retry", action="store_true", help="try failed jobs again, though nothing has changed")
     command.add_argument("--rerun", action="store_true", help="run finished jobs again, and replace stale results")
@@ -60,13 +49,33 @@ def add_commands(parser: Parser) -> None:
         "Run a whole benchmark on scikit-learn's bundled data, offline, and write its report.",
         "tab-bench demo --store demo",
     )
-    for each in (command, demo_command):
-        each.add_argument(
-            "--workers",
-            type=at_least(0),
-            metavar="N",
-            help="jobs at once (default: fill the cores); 0 runs in this process",
-        )
+    add_workers(command)
+    add_workers(demo_command, with_ray=False)
+
+
+def add_protocol(group: Any, default_splits: str) -> None:
+    add = group.add_argument
+    add("--splits", type=at_least(1), metavar="N", help=f"train-test splits of each task (default: {default_splits})")
+    add("--folds", type=at_least(1), metavar="K", help="validation folds; 1, the default, is a holdout")
+    add("--refit", type=at_least(0), metavar="N", help="also fit N models on all non-test rows")
+    add(
+        "--split-type",
+        metavar="TYPE",
+        help="random-split (default), default-split, official-split, group-split or time-split",
+    )
+    add("--predictions", choices=("npz", "msgpack", "none"), help="how to keep them (default: npz)")
+
+
+def add_workers(group: Any, with_ray: bool = True) -> None:
+    add = group.add_argument
+    add(
+        "--workers",
+        type=at_least(0),
+        metavar="N",
+        help="jobs at once (default: fill the cores); 0 runs in this process",
+    )
+    if with_ray:
+        add("--ray", metavar="ADDRESS", help="run on a Ray cluster: auto, local or HOST:PORT")
 
 
 def _add_choices(command: Parser) -> None:
@@ -78,33 +87,37 @@ def _add_choices(command: Parser) -> None:
         "rf, extra-trees, hist-gbt, lgbm, xgb, catboost, lgbm-d, xgb-d, catboost-d, realmlp, realmlp-s, tabm "
         "(default: all)",
     )
-    command.add_argument("--val-metric", metavar="METRIC", help="for early stopping (default: class_error or rmse)")
-    command.add_argument("--threads", type=at_least(1), metavar="N", help="for each job (default: 1)")
-    command.add_argument("--time-limit", metavar="TIME", help="for each job, such as 90s, 30m or 2h")
-    command.add_argument("--memory-limit", metavar="SIZE", help="for each job, such as 500MB or 8GB")
+    add_job_options(command)
 
 
-def _spec(args: Namespace, protocol: dict[str, Any]) -> Spec:
+def add_job_options(group: Any) -> None:
+    group.add_argument("--val-metric", metavar="METRIC", help="for early stopping (default: class_error or rmse)")
+    group.add_argument("--threads", type=at_least(1), metavar="N", help="for each job (default: 1)")
+    group.add_argument("--time-limit", metavar="TIME", help="for each job, such as 90s, 30m or 2h")
+    group.add_argument("--memory-limit", metavar="SIZE", help="for each job, such as 500MB or 8GB")
+
+
+def protocol_of(args: Namespace) -> dict[str, Any]:
+    protocol = {"n_tt_splits": args.splits, "n_cv": args.folds, "n_refit": args.refit, "split_type": args.split_type}
+    if args.predictions:
+        protocol["save_y_pred"] = args.predictions != "none"
+        protocol["y_pred_format"] = args.predictions.replace("none", "npz")
+    return protocol
+
+
+def spec_of(args: Namespace, protocol: dict[str, Any]) -> Spec:
     from tab_bench.spec import Spec
 
     limits = {"time": args.time_limit, "memory": args.memory_limit, "threads": args.threads}
     spec = Spec.read(args.spec) if args.spec else Spec()
-    return spec.with_flags(
-        tasks=args.tasks, algs=args.algs, val_metric=args.val_metric, protocol=protocol, limits=limits
-    )
+    return spec.with_flags(tasks=args.tasks, val_metric=args.val_metric, protocol=protocol, limits=limits)
 
 
 def run(args: Namespace) -> Reply:
     from tab_bench.run.executors.choice import choose_executor
 
-    protocol = {"n_tt_splits": args.splits, "n_cv": args.folds, "n_refit": args.refit, "split_type": args.split_type}
-    if args.predictions:
-        protocol |= {
-            "save_y_pred": args.predictions != "none",
-            "y_pred_format": args.predictions.replace("none", "npz"),
-        }
-    spec, paths = _spec(args, protocol), store_of(args).require()
-    manager = spec.plan(paths, rerun=args.rerun, retry=args.retry)
+    spec, paths = spec_of(args, protocol_of(args)).choosing(args.algs), store_of(args).require()
+    manager = spec.plan(paths, rerun=spec.algs if args.rerun else (), retry=args.retry)
     found = manager.found()
     if args.dry_run:
         from tab_bench.run.costs import Costs
@@ -152,7 +165,7 @@ def _forecast_reply(forecast: Forecast, found: RunReport) -> Reply:
 def times(args: Namespace) -> Reply:
     from tab_bench.run.times import measure_times
 
-    spec, paths = _spec(args, {}), store_of(args).require()
+    spec, paths = spec_of(args, {}).choosing(args.algs), store_of(args).require()
     report = measure_times(paths, spec.requests(paths), args.rerun)
     rows = [
         [t["alg"], t["task"], t["device"], f"{t['fit_time']:.4f}", f"{t['predict_time']:.5f}"] for t in report.times

@@ -125,6 +125,9 @@ class Paths:
     def times(self) -> Path:
         return self._base / "times"
 
+    def races(self) -> Path:
+        return self._base / "races"
+
     def failures(self) -> Path:
         return self._base / "state" / "failures"
 
@@ -148,6 +151,9 @@ class Paths:
 
     def alg(self, alg_name: str) -> Path:
         return self.algs() / _alg(alg_name)
+
+    def alg_races(self, alg_name: str) -> Path:
+        return self.races() / _alg(alg_name)
 
     def alg_cache(self, alg_name: str) -> Path:
         return self.cache() / f"{_alg(alg_name)}.index"

@@ -128,6 +128,11 @@ def make_grid(scores: Scores, selection: Selection) -> Grid:
     scores = scores.only(cells=[cell for cell, keep in zip(scores.cells, defined, strict=True) if keep])
     lacking = np.isnan(_errors(scores, policy))
     is_apart = lacking.all(axis=1) if policy != "apart" or not scores.cells else lacking.any(axis=1)
+    raced = [name for name in scores.names if name in scores.unraced]
+    if policy == "apart":
+        is_apart |= np.isin(scores.names, raced)
+    elif raced:
+        warnings.append(f"A race of {some(raced)} stopped when it saw a gap, so the results at hand may overstate it.")
     incomplete = {
         name: _lack(scores, name, int(lacking[i].sum())) for i, name in enumerate(scores.names) if is_apart[i]
     }
@@ -195,5 +200,7 @@ def _lack(scores: Scores, name: str, n_lacking: int) -> str:
         reasons[reason] += n if task in scores.tasks else 0
     reasons["failed"] = max(reasons["failed"], int(scores.results["failed"][scores.names.index(name)].sum()))
     known = ", ".join(f"{n:,} {reason}" for reason, n in reasons.items() if n)
-    lack = f"lacks {n_lacking:,} of {count(len(scores.cells), 'result')}" if scores.cells else "no usable result"
+    n_unraced = scores.unraced.get(name, 0)
+    lack = f"lacks {n_lacking + n_unraced:,} of {count(len(scores.cells) + n_unraced, 'result')}"
+    lack = lack + " after a race" * bool(n_unraced) if scores.cells else "no usable result"
     return f"{lack}: {known}" if known else lack

@@ -28,6 +28,7 @@ class Scores:
     results: np.ndarray
     tasks: dict[str, TaskFacts]
     gaps: dict[str, Counter[tuple[str, str]]] = field(default_factory=dict)  # known (task, reason)s for absent results
+    unraced: dict[str, int] = field(default_factory=dict)  # cells that a race left out, and that nobody has
     cut_short: dict[str, Counter[str]] = field(default_factory=dict)  # by task: fits that stopped at their time limit
     errors_without: dict[str, dict[Cell, ErrorsWithout]] = field(default_factory=dict)  # on ABX tasks
     groups: list[str] = field(default_factory=list)  # the names that stand for a choice among others
@@ -86,6 +87,7 @@ class Scores:
             names=whole.names,
             results=whole.results,
             gaps=self.gaps | other.gaps,
+            unraced=self.unraced | other.unraced,
             cut_short=self.cut_short | other.cut_short,
             groups=self.groups + other.groups,
             notes=self.notes + other.notes,

@@ -14,6 +14,7 @@ from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, some, unknown
 from tab_bench.eval.origin_warnings import Origins
 from tab_bench.eval.provenance import Provenance
+from tab_bench.eval.race_plans import planned_cells
 from tab_bench.eval.scores import Cell, ErrorsWithout, Scores
 from tab_bench.eval.selection import Selection, TaskFacts
 from tab_bench.eval.variants import Variant, variants_of
@@ -63,8 +64,31 @@ def load_store_scores(index: ResultIndex, selection: Selection, with_times: bool
     absent = {series.task for results in stored.values() for series in results.done} - set(known_tasks)
     if absent and not selection.tasks:
         notes.append(f"Left out results on tasks that the store lacks: {some(sorted(map(str, absent)))}.")
-    scores.notes, scores.excluded = notes, excluded
+    scores.notes, scores.excluded, scores.unraced = (
+        notes,
+        excluded,
+        _unraced(paths, selection, scores, tasks, split_types),
+    )
     return scores
+
+
+def _unraced(
+    paths: Paths,
+    selection: Selection,
+    scores: Scores,
+    tasks: Sequence[TaskDescription],
+    split_types: Mapping[TaskDescription, str],
+) -> dict[str, int]:
+    """Algorithms that were only raced against each other have the same holes, and would look complete."""
+    planned = planned_cells(paths, selection.n_folds, {*split_types.values(), selection.split_type or SplitType.RANDOM})
+    names, limit, present = (
+        set(map(str, tasks)),
+        selection.n_splits or math.inf,
+        set(scores.cells) if planned else set(),
+    )
+    lacking = {alg: sum(t in names and int(i) < limit for t, i in own - present) for alg, own in planned.items()}
+    rows = {name: name.rpartition(" [")[0] if selection.models == "all" else name for name in scores.names}
+    return {name: lacking[alg] for name, alg in rows.items() if lacking.get(alg)}
 
 
 class _Reader:

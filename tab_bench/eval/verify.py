@@ -18,6 +18,7 @@ from tab_bench.data.tasks import Task, TaskDescription, list_collections, select
 from tab_bench.errors import DamagedFileError, count
 from tab_bench.eval import file_checks
 from tab_bench.eval.find_splits import RowMeans, SizeSearch
+from tab_bench.eval.race_plans import race_folders, read_plan
 from tab_bench.eval.rescoring import default_splitter, mismatches
 from tab_bench.fileio.reading import stamp, subfolders
 from tab_bench.run.alg_folder import list_algs
@@ -83,6 +84,9 @@ class _Verifier:
         self._check_tasks()
         for alg in names:
             self._check_alg(alg)
+            for folder in race_folders(self._paths, alg):
+                with self._checking():
+                    read_plan(folder)
         self._verdict.remarks += [f"{count(n, 'result')}: {note}" for note, n in self._notes.items()]
         self._note_leftovers()
         return self._verdict

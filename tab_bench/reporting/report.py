@@ -25,7 +25,7 @@ from tab_bench.fileio.atomic import write_file
 from tab_bench.latex import latex_table
 from tab_bench.reporting.canvas import drawing
 from tab_bench.reporting.documents import latex_document, page
-from tab_bench.reporting.sections import Section, abx_section, table_section
+from tab_bench.reporting.sections import Section, abx_section, add_races, table_section
 from tab_bench.run.index import ResultIndex
 from tab_bench.tables import markdown_table, printable
 
@@ -83,6 +83,8 @@ def write_report(
             steps = _steps(index, selection, scores)
             sections.append(table_section("All tasks", board, steps, own_pair, reference))
             by_kind = [table_section(*view, steps, own_pair, reference) for view in _views(scores, selection)]
+        for section, scores in zip(sections, families, strict=True) if selection.results is None else ():
+            add_races(section, paths, scores.names)
         files = dict(item for section in sections for item in _files(section))
         for scores, board in zip(families, boards, strict=True) if selection.part == "test" else ():
             write_scores(text := io.StringIO(), scores, board.grid)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from tab_bench.data.paths import Paths
@@ -12,7 +13,8 @@ from tab_bench.eval.comparison import compare
 from tab_bench.eval.leaderboard import Leaderboard
 from tab_bench.eval.scores import Scores
 from tab_bench.eval.tuning_curves import tuning_curves
-from tab_bench.reporting import plots, ranking_plots, tables
+from tab_bench.racing.records import latest_verdicts
+from tab_bench.reporting import plots, races, ranking_plots, tables
 from tab_bench.reporting.canvas import NothingToDraw, Plot
 from tab_bench.reporting.tables import Table
 
@@ -75,6 +77,19 @@ def abx_section(board: Leaderboard, paths: Paths | None, pair: Sequence[str]) ->
         draw = partial(ranking_plots.confusions, result=result, alg=leaders[0], task=task)
         section.add_plot(f"abx_confusions_{i}", "Confusions", draw)
     return section
+
+
+def add_races(section: Section, paths: Paths, algs: Sequence[str]) -> None:
+    recorded, skipped = latest_verdicts(paths, algs)
+    section.skipped += skipped
+    if recorded:
+        section.tables["races", "Races"] = races.table(recorded)
+    by_challenger = [list(own) for _, own in groupby(recorded, key=lambda own: own.alg)]
+    parts = [
+        own[i : i + races.MOST_OPPONENTS] for own in by_challenger for i in range(0, len(own), races.MOST_OPPONENTS)
+    ]
+    for i, part in enumerate(parts, 1):
+        section.plots[f"race_{i}", "Race"] = races.plot(part)
 
 
 def _head_to_head(board: Leaderboard, pair: Sequence[str]) -> Plot:

@@ -1,7 +1,7 @@
 """How to evaluate (`RunConfig`), and what one job may use (`Limits`)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -17,6 +17,11 @@ from tab_models.metrics import check_metric, default_metrics
 
 DEFAULT_N_SPLITS = 10
 MAX_SPLITS = 100_000
+
+
+def ranked_metrics(metric: MetricOption) -> dict[str, str]:
+    """Return a built-in metric for each kind of table. 1-r2 is the square of nrmse."""
+    return metrics_by_kind(metric, "nrmse", lambda name, kind: builtin_fits(name.replace("1-r2", "nrmse"), kind))
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,12 @@ class RunConfig:
         """A task has only so many official splits."""
         most = info.guides[SplitType.OFFICIAL]["n"] if self.split_type == SplitType.OFFICIAL else self.n_tt_splits
         return range(self.min_split_idx, min(self.n_tt_splits, most))
+
+    def storing(self, metric: MetricOption) -> "RunConfig":
+        """Return a protocol that also stores the metrics to rank by."""
+        stored = as_list(self.metrics) or [*default_metrics(2), *default_metrics(0)]
+        extra = sorted({own.replace("1-r2", "nrmse") for own in ranked_metrics(metric).values()} - {*stored})
+        return replace(self, metrics=stored + extra) if extra else self
 
     def val_metric_for(self, info: TaskInfo) -> str:
         return metrics_by_kind(self.val_metric, "rmse", builtin_fits)[info.kind]

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tab_bench.data.paths import Paths
+from tab_bench.data.tasks import TaskInfo
 from tab_bench.fileio.atomic import write_file
 from tab_bench.run.executors.base import Needs
 from tab_bench.run.jobs import Ending, Recipe
@@ -30,8 +31,12 @@ class Cost(NamedTuple):
     source: int = 0  # a short digest of the user's code
 
 
+def table_size(info: TaskInfo) -> int:
+    return info.n_samples * max(1, sum(own.get_n_features() for own in info.tensor_infos.values()))
+
+
 def cells_of(recipe: Recipe) -> int:
-    return recipe.info.n_samples * max(1, sum(info.get_n_features() for info in recipe.info.tensor_infos.values()))
+    return table_size(recipe.info)
 
 
 class Costs:

@@ -11,7 +11,7 @@ from tab_bench.run.costs import Costs
 from tab_bench.run.drift import origin_differences
 from tab_bench.run.executors.base import Needs, Pool
 from tab_bench.run.failures import Failure, failure_path, read_failure
-from tab_bench.run.jobs import Ending, Job, Recipe, RunReport
+from tab_bench.run.jobs import Ending, Feed, Job, Recipe, RunReport
 from tab_bench.run.keys import ResultKey, Series
 from tab_bench.run.leases import Leases
 from tab_bench.run.pauses import Pauses
@@ -34,11 +34,14 @@ class Driver:
         costs: Costs,
         report: RunReport,
         on_series_end: Callable[[Series], None],
+        feed: Feed | None = None,
     ) -> None:
+        """With a `feed`, no job is paused: whether one fails must not depend on which ran before it."""
         self._pool, self._leases, self._costs, self._report = pool, leases, costs, report
         self._on_series_end, self._paths = on_series_end, jobs[0].recipe.paths
-        self._waiting = Waiting(jobs)
-        self._queue, self._open = Queue(self._waiting.ready, costs), Counter(job.recipe for job in jobs)
+        self._feed, self._waiting = feed, Waiting()
+        self._queue = Queue(() if feed else self._waiting.add(jobs), costs)
+        self._open = Counter(job.recipe for job in jobs)
         self._pauses = Pauses(self._open, self._queue.hurry)
         self._running: dict[ResultKey, tuple[Recipe, float]] = {}  # with its start
         self._elsewhere: list[Job] = []  # leased by other runners
@@ -51,7 +54,7 @@ class Driver:
     def run(self, progress: Progress) -> None:
         self._fail_what_fits_nowhere()
         looked = saved = time.monotonic()
-        while self._queue or self._running or self._elsewhere:
+        while not self._is_over():
             self._start_what_fits()
             if self._queue and not self._running:  # the cluster has shrunk
                 self._fail_what_fits_nowhere()
@@ -72,6 +75,19 @@ class Driver:
                 self._costs.save()
         progress.show(self._n_ended, self._n_failed, self._seconds_left)
 
+    def _is_over(self) -> bool:
+        if self._feed and self._feed.is_over:
+            return True
+        return not (self._queue or self._running or self._elsewhere or self._take_from_feed())
+
+    def _take_from_feed(self) -> bool:
+        """Only when the queue is empty, so that jobs start in the feed's order."""
+        while self._feed and not self._queue and not self._feed.is_over and (jobs := self._feed.more()):
+            for job in self._waiting.add(jobs):
+                self._queue.put_back(job)
+            self._fail_what_fits_nowhere()
+        return bool(self._queue)
+
     def _fail_what_fits_nowhere(self) -> None:
         for recipe, _ in list(self._queue.counts()):
             if cause := self._pool.obstacle(self._costs.needs(recipe)):
@@ -80,7 +96,11 @@ class Driver:
                         self._fail(Failure(job.key, cause, None, False, attempts=0), job)
 
     def _start_what_fits(self) -> None:
-        while self._pool.has_room(Needs()) and (found := self._queue.pop(self._pool.has_room, self._horizon)):
+        while (
+            self._pool.has_room(Needs())
+            and self._take_from_feed()
+            and (found := self._queue.pop(self._pool.has_room, self._horizon))
+        ):
             job, needs = found
             if self._is_settled(job):
                 continue
@@ -88,7 +108,7 @@ class Driver:
                 self._elsewhere.append(job)
             elif self._is_settled(job):  # its last holder may have finished just before the claim
                 pass
-            elif cause := self._pauses.cause_for(job.recipe):
+            elif not self._feed and (cause := self._pauses.cause_for(job.recipe)):
                 self._fail(Failure(job.key, cause, job.recipe.terms, job.old_result is not None, attempts=0), job)
             else:
                 if job.attempts:  # it may have been killed for memory before it had all that it needs
@@ -112,13 +132,14 @@ class Driver:
 
     def _is_settled(self, job: Job) -> bool:
         """Tell whether another runner has done the job or failed at it since the plan, and count it if so."""
-        if self._has_new_result(job):
+        if is_done := self._has_new_result(job):
             self._report.skipped += 1
             self._pauses.add(job.recipe, None)
         elif (
             stamp(failure_path(self._paths, job.key)) not in (None, job.old_failure)
             and (failure := read_failure(self._paths, job.key))
             and failure.holds_under(job.recipe.terms)
+            and not (self._feed and failure.cause.paused)
         ):
             self._report.failed.append(failure)
             self._n_failed += 1
@@ -126,7 +147,7 @@ class Driver:
                 self._pauses.add(job.recipe, failure.cause)
         else:
             return False
-        self._close(job)
+        self._close(job, has_failed=not is_done)
         return True
 
     def _has_new_result(self, job: Job) -> bool:
@@ -153,7 +174,7 @@ class Driver:
             if job.key not in self._resumed:
                 self._costs.learn(job.recipe, ending)
             self._queue.reconsider(job.recipe)
-            self._close(job)
+            self._close(job, has_failed=False)
             return
         cause = replace(ending.cause, seconds=ending.seconds, peak_bytes=ending.peak_bytes)
         is_first_crash = cause.kind == "crash" and not ending.is_disturbed and job.key not in self._crashes
@@ -170,9 +191,11 @@ class Driver:
         failure.save(self._paths)
         self._report.failed.append(failure)
         self._n_failed += 1
-        self._close(job)
+        self._close(job, has_failed=True)
 
-    def _close(self, job: Job) -> None:
+    def _close(self, job: Job, has_failed: bool) -> None:
+        if self._feed:
+            self._feed.ended(job.key, has_failed)
         self._closed.append(job.key)
         for freed in self._waiting.freed_by(job.key):
             self._queue.put_back(freed)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo
@@ -64,6 +64,19 @@ class Job(NamedTuple):
         """The part of it that no other parameters, source or rows have written to."""
         record = self.recipe.record
         return self.scratch / digest(canonical([self.recipe.terms.code, record["protocol"], record["data"]]).encode())
+
+
+class Feed(Protocol):
+    """Chooses which of a run's jobs start, and when the run ends."""
+
+    @property
+    def is_over(self) -> bool:
+        """Once it is, the jobs that still run are stopped."""
+
+    def more(self) -> list[Job]:
+        """Return the next jobs, each with or after those that it is made from. Called when a worker is free."""
+
+    def ended(self, key: ResultKey, has_failed: bool) -> None: ...
 
 
 class Ending(NamedTuple):

@@ -28,7 +28,15 @@ def find_leftovers(paths: Paths) -> Iterator[Leftover]:
     yield from (Leftover(LEASE, path) for folder in (paths.leases(), paths.runners()) for path in folder.glob("*"))
     yield from (Leftover(STAGING, path) for path in paths.base().glob(".store.yaml.*") if staged_name(path.name))
     tops = [paths.tasks(), paths.task_collections(), paths.algs(), paths.results(), paths.result_summaries()]
-    for top in (*tops, paths.times(), paths.resources(), paths.failures(), paths.pending(), paths.cache()):
+    for top in (
+        *tops,
+        paths.times(),
+        paths.resources(),
+        paths.failures(),
+        paths.pending(),
+        paths.cache(),
+        paths.races(),
+    ):
         for folder, subfolders, files in os.walk(top):
             for name in (name for name in (*subfolders, *files) if name.startswith(".")):
                 if re.fullmatch(r"\.\d+\.scratch", name):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tab_bench.data.common import ABX, as_list, check_name
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
-from tab_bench.errors import InputError, about, count, warn, whole_number
+from tab_bench.errors import InputError, about, count, warn
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.alg_folder import list_algs
 from tab_bench.run.algs import Algorithm, AlgWrapper
@@ -19,7 +19,8 @@ from tab_bench.run.derived import candidates
 from tab_bench.run.drift import Wanted
 from tab_bench.run.executors.choice import choose_executor
 from tab_bench.run.index import ResultIndex
-from tab_bench.run.jobs import Job, RunReport, StoreError
+from tab_bench.run.jobs import Feed, Job, RunReport, StoreError
+from tab_bench.run.keys import ResultKey
 from tab_bench.run.kinds.combining import Combining
 from tab_bench.run.member_checks import Members
 from tab_bench.run.origin import algorithm_fingerprint
@@ -104,6 +105,13 @@ class TabBenchJobManager:
         """Return the jobs that `run_jobs` would run."""
         return [job for plan in self._plans.values() for job in plan.jobs()]
 
+    def requested(self, alg_name: str) -> list[ResultKey]:
+        """Return all results that were asked of an algorithm, done or not."""
+        return self._plans[alg_name].requested()
+
+    def algorithm(self, alg_name: str) -> Algorithm:
+        return self._plans[alg_name].algorithm
+
     def found(self) -> RunReport:
         """Return what was found of the added jobs before running any."""
         plans = self._plans.values()
@@ -118,12 +126,11 @@ class TabBenchJobManager:
         """
         if executor is not None and workers is not None:
             raise InputError("give an executor or a number of workers, not both.")
-        if workers is not None:
-            whole_number("workers", workers, 0)
+        executor = executor or (None if workers is None else choose_executor(workers))
         plans, index, report, jobs = self._plans, self._index, self.found(), self.pending()
         with _store_errors(self.paths), stopping_gently():
             if jobs:
-                self._run(jobs, executor or choose_executor(workers), report, progress)
+                self._run(jobs, executor or choose_executor(None), report, progress)
             else:
                 self._reset()
                 for step in (AlgPlan.apply, AlgPlan.finish):
@@ -141,7 +148,15 @@ class TabBenchJobManager:
             warn(f"{n_failed} failed. The first: {series.alg} on {series.task}: {first.cause.message}")
         return report
 
-    def _run(self, jobs: list[Job], executor: "Executor", report: RunReport, show_progress: bool) -> None:
+    def run_fed(self, feed: Feed, executor: "Executor") -> RunReport:
+        """Run those of the added jobs that `feed` asks for. A rerun stays under way, so that a later one ends it."""
+        with _store_errors(self.paths), stopping_gently():
+            self._run(self.pending(), executor, report := RunReport(), show_progress=False, feed=feed)
+        return report
+
+    def _run(
+        self, jobs: list[Job], executor: "Executor", report: RunReport, show_progress: bool, feed: Feed | None = None
+    ) -> None:
         from tab_bench.run.costs import Costs
         from tab_bench.run.driver import Driver
         from tab_bench.run.leases import Leases
@@ -176,7 +191,7 @@ class TabBenchJobManager:
                     for plan in plans.values():
                         plan.apply()
                         applied.append(plan)
-                    driver = Driver(jobs, pool, leases, costs, report, lambda own: plans[own.alg].summarise(own))
+                    driver = Driver(jobs, pool, leases, costs, report, lambda own: plans[own.alg].summarise(own), feed)
                     with closing(Progress(len(jobs), show_progress)) as progress:
                         driver.run(progress)
             except BaseException:

@@ -74,6 +74,9 @@ class AlgPlan:
         for own in self._series.values():
             yield from sorted(own.jobs.values(), key=lambda job: (self._was_tried(job), job.split))
 
+    def requested(self) -> list[ResultKey]:
+        return [ResultKey(series, split) for series, own in self._series.items() for split in own.splits]
+
     def job_for(self, key: ResultKey) -> Job | None:
         return self._series[key.series].jobs.get(key.split) if key.series in self._series else None
 

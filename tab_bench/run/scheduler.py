@@ -98,18 +98,24 @@ class Queue:
 class Waiting:
     """Jobs that are made from results which this run has yet to give, or to fail at."""
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        self.ready, self._after, self._n_inputs = list[Job](), dict[ResultKey, list[Job]](), dict[ResultKey, int]()
-        keys = {job.key for job in jobs} if any(job.recipe.kind.inputs(job.key) for job in jobs) else set()
+    def __init__(self) -> None:
+        self._after, self._n_inputs, self._open = dict[ResultKey, list[Job]](), dict[ResultKey, int](), set[ResultKey]()
+
+    def add(self, jobs: Sequence[Job]) -> list[Job]:
+        """Return those that need not wait."""
+        self._open.update(job.key for job in jobs)
+        ready = []
         for job in jobs:
-            if inputs := keys.intersection(job.recipe.kind.inputs(job.key)):
+            if inputs := self._open.intersection(job.recipe.kind.inputs(job.key)):
                 self._n_inputs[job.key] = len(inputs)
             else:
-                self.ready.append(job)
+                ready.append(job)
             for key in inputs:
                 self._after.setdefault(key, []).append(job)
+        return ready
 
     def freed_by(self, ended: ResultKey) -> Iterator[Job]:
+        self._open.discard(ended)
         for job in self._after.pop(ended, ()):
             self._n_inputs[job.key] -= 1
             if not self._n_inputs[job.key]:

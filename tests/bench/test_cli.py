@@ -20,6 +20,7 @@ COMMANDS += [
     "verify",
     "rescore",
     "times",
+    "race",
     "import abx",
     "abx",
     "abx score",

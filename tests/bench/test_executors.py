@@ -168,6 +168,16 @@ def test_a_node_gets_the_users_code_and_a_store_that_it_cannot_see_is_refused(ra
 
 
 @on_ray
+def test_a_race_on_ray_gives_the_verdict_of_a_local_one(ray, cluster):
+    bench, calm = ray.bench, copy_of(ray.bench, "calm")
+    command = ["race", "noise", "--against", "constant", "--budget", 6, "--spec"]
+    (local,) = calm.json(*command, spec(calm, 12, noise=""), "--workers", "0")
+    (remote,) = bench.json(*command, spec(bench, 12, noise=""), *ray.flags, env=ray.env)
+    assert all(remote[key] == local[key] for key in ("verdict", "cells_used", "low", "high", "wins", "jobs_run"))
+    assert metrics(bench) == metrics(calm)
+
+
+@on_ray
 def test_the_jobs_of_a_lost_node_run_again_elsewhere(ray, cluster):
     bench, calm = ray.bench, copy_of(ray.bench, "calm")
     calm.cli("run", spec(calm, 12, noise=""), "--workers", "0")

@@ -2,13 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from tab_bench.errors import InputError
+from tab_bench.errors import InputError, whole_number
 
 if TYPE_CHECKING:
     from tab_bench.run.executors.base import Executor
 
 
 def choose_executor(workers: int | None, ray: str | None = None) -> "Executor":
+    if workers is not None:
+        whole_number("workers", workers, 0)
     if ray is not None:
         from tab_bench.run.executors.ray import RayExecutor
 

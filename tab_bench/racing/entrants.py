@@ -1,0 +1,156 @@
+"""Who takes part in a race, and on which cells. Some can be run; of others the store only has results."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tab_bench.data.common import select_names
+from tab_bench.data.metric_choice import MetricOption
+from tab_bench.data.tasks import TaskInfo, select_tasks
+from tab_bench.errors import InputError, count, some, unknown
+from tab_bench.eval.race_plans import read_plans
+from tab_bench.eval.scores import Cell
+from tab_bench.racing.results import StoredResults
+from tab_bench.run.alg_folder import list_algs
+from tab_bench.run.algs import AlgWrapper
+from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig
+from tab_bench.run.derived import search_of
+from tab_bench.run.keys import ResultKey
+from tab_bench.run.manager import TabBenchJobManager
+from tab_bench.spec import AlgSpec, Spec
+from tab_models.registry import BUILTIN_MODELS, is_installed
+
+Keys = dict[Cell, ResultKey]
+_HOW_TO_RUN = "To let the race run it, give --spec or NAME=module:Class."
+
+
+@dataclass(frozen=True)
+class Entrants:
+    challenger: str
+    opponents: list[str]
+    keys: dict[str, Keys]  # of each one's full benchmark
+    runnable: frozenset[str]
+    manager: TabBenchJobManager  # holds the jobs that have no result, failed ones included
+    config: RunConfig
+    infos: Mapping[str, TaskInfo]
+    warnings: list[str]
+
+
+def enter(
+    stored: StoredResults, spec: Spec, alg: str, against: Sequence[str], metric: MetricOption, rerun: bool
+) -> Entrants:
+    """Without `against`, take all others of the spec and the store, but no steps of searches."""
+    paths, names = stored.paths, list_algs(stored.paths)
+    spec, (alg, *named) = _with_named_models(spec, [alg, *against], names)
+    known = list(dict.fromkeys([*spec.algs, *names]))
+    if alg not in known:
+        raise unknown("algorithm", alg, [*known, *BUILTIN_MODELS])
+    others = select_names("algorithm", named, known) if named else [own for own in known if not search_of(own)]
+    if not (opponents := [name for name in others if name != alg]):
+        raise InputError(f"{alg} needs an opponent other than itself. Name one with --against.")
+    infos = {str(task): task.load_info(paths) for task in select_tasks(paths, spec.tasks)}
+    spec = _with_protocol(spec, stored, [alg, *opponents], infos, metric)
+    config = spec.run_config()
+    keys = {name: _stored_keys(stored, name, infos, config) for name in (alg, *opponents) if name not in spec.algs}
+    wanted: set[Cell] = {(task, split) for task, info in infos.items() for split in _splits(info, config)}
+    for name in [name for name, own in keys.items() if wanted - own.keys() or (rerun and name == alg)]:
+        if _is_plain_builtin(stored, name):
+            spec = replace(spec, algs={**spec.algs, name: AlgSpec(AlgWrapper(name))})
+            del keys[name]
+    runnable = [name for name in (alg, *opponents) if name not in keys]
+    if rerun and alg not in runnable:
+        raise InputError(f"the store has only the results of {alg}. {_HOW_TO_RUN}")
+    manager = TabBenchJobManager(paths)
+    if runnable:
+        manager = spec.choosing(runnable).plan(paths, rerun=[alg] * rerun, retry=True)
+    keys |= {name: {(str(key.series.task), key.split): key for key in manager.requested(name)} for name in runnable}
+    opponents, warnings = _fit_to_race(alg, opponents, keys, runnable, wanted, config, may_leave_out=not named)
+    return Entrants(alg, opponents, keys, frozenset(runnable), manager, config, infos, warnings)
+
+
+def _with_named_models(spec: Spec, patterns: Sequence[str], stored: Sequence[str]) -> tuple[Spec, list[str]]:
+    """Add each `NAME=module:Class`, and each built-in model that is new to the store. Return the plain names too."""
+    algs, names = dict(spec.algs), []
+    for pattern in patterns:
+        if pattern in spec.algs or pattern in stored or not ({*"=:"} & {*pattern} or pattern in BUILTIN_MODELS):
+            names.append(pattern)
+            continue
+        for name, alg in Spec().choosing([pattern]).algs.items():
+            if algs.setdefault(name, alg) != alg:
+                raise InputError(f"two algorithms are called {name!r}.")
+            names.append(name)
+    return replace(spec, algs=algs), names
+
+
+def _with_protocol(
+    spec: Spec, stored: StoredResults, names: Sequence[str], infos: Mapping[str, TaskInfo], metric: MetricOption
+) -> Spec:
+    """With no spec file, the full benchmark has as many splits as were run or raced before."""
+    config = spec.run_config()
+    protocol = {**spec.protocol, "metrics": config.storing(metric).metrics}
+    if spec.path is None and "n_tt_splits" not in protocol:
+        plans = [plan for name in names for plan in read_plans(stored.paths, name)]
+        earlier = [plan.n_splits for plan in plans if (plan.n_cv, plan.split_type) == (config.n_cv, config.split_type)]
+        earlier += [key.split + 1 for name in names for key in _of_protocol(stored, name, infos, config)]
+        protocol["n_tt_splits"] = max(earlier, default=DEFAULT_N_SPLITS)
+    return replace(spec, protocol=protocol)
+
+
+def _of_protocol(stored: StoredResults, name: str, infos: Mapping[str, TaskInfo], config: RunConfig) -> list[ResultKey]:
+    return [
+        key
+        for key in stored.tried(name)
+        if (info := infos.get(str(key.series.task)))
+        and (info.kind == "abx" or (key.series.n_cv, key.series.split_type) == (config.n_cv, config.split_type))
+    ]
+
+
+def _stored_keys(stored: StoredResults, name: str, infos: Mapping[str, TaskInfo], config: RunConfig) -> Keys:
+    keys = _of_protocol(stored, name, infos, config)
+    return {
+        (str(own.series.task), own.split): own for own in keys if config.min_split_idx <= own.split < config.n_tt_splits
+    }
+
+
+def _splits(info: TaskInfo, config: RunConfig) -> range:
+    return config.splits_for(info) if info.kind != "abx" and config.split_type in info.split_types else range(0)
+
+
+def _is_plain_builtin(stored: StoredResults, name: str) -> bool:
+    """No other model is made from what a store says of it, since nothing in a store may be executed."""
+    is_there = name in BUILTIN_MODELS and is_installed(name)
+    return is_there and stored.fingerprint(name) == AlgWrapper(name).fingerprint()
+
+
+def _fit_to_race(
+    alg: str,
+    opponents: Sequence[str],
+    keys: Mapping[str, Keys],
+    runnable: Sequence[str],
+    wanted: set[Cell],
+    config: RunConfig,
+    may_leave_out: bool,
+) -> tuple[list[str], list[str]]:
+    """Return the opponents that remain, and warnings. Holes from an earlier race are no benchmark to race on."""
+    kept, warnings = [], []
+    for name in (alg, *opponents):
+        own, first = keys[name], config.min_split_idx
+        if not own:
+            problem = f"{name} has no result with these tasks, folds and split type. {_HOW_TO_RUN}"
+        elif any(split != first and (task, int(split) - 1) not in own for task, split in own):
+            problem = f"{name} has holes in its results. {_HOW_TO_RUN}"
+        elif not own.keys() & keys[alg].keys():
+            problem = f"{name} shares no cell with {alg}."
+        else:
+            kept.append(name)
+            if lacking := (wanted if name == alg else keys[alg].keys()) - own.keys():
+                tasks, remedy = some(sorted({task for task, _ in lacking})), f" {_HOW_TO_RUN}" * (name not in runnable)
+                warnings.append(
+                    f"{name} lacks {count(len(lacking), 'cell')} of {tasks}, and races on the rest.{remedy}"
+                )
+            continue
+        if name == alg or not may_leave_out:
+            raise InputError(problem)
+        warnings.append(f"Left out an opponent: {problem}")
+    if len(kept) < 2:
+        raise InputError(f"no opponent is left. {warnings[-1]}")
+    return kept[1:], warnings

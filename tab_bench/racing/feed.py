@@ -1,0 +1,70 @@
+"""Hands the runner the jobs of a race in the drawn order, and counts their results in that order."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from tab_bench.eval.scores import Cell
+from tab_bench.racing.display import Display
+from tab_bench.racing.entrants import Entrants
+from tab_bench.racing.heat import Heat, Result
+from tab_bench.racing.results import StoredResults
+from tab_bench.racing.rules import Budget
+from tab_bench.run.jobs import Job
+from tab_bench.run.keys import ResultKey
+
+
+class RaceFeed:
+    """`undone` holds the jobs whose outcome is not known. It shrinks as they end."""
+
+    def __init__(
+        self,
+        entrants: Entrants,
+        order: Sequence[Cell],
+        heats: Sequence[Heat],
+        undone: dict[ResultKey, Job],
+        stored: StoredResults,
+        metrics: Mapping[str, str],
+        display: Display,
+    ) -> None:
+        self._entrants, self._heats, self._undone, self._stored = entrants, heats, undone, stored
+        self._metrics, self._display = metrics, display
+        self._cells, self._given = iter(order), set[ResultKey]()
+        self._in_budget = {heat.opponent: set(heat.cells[: heat.most_cells]) for heat in heats}
+        self._count_what_is_known()
+        self._deadline = time.monotonic() + Budget.parse(heats[0].rules.budget).seconds
+
+    @property
+    def is_over(self) -> bool:
+        return all(heat.next_cell is None for heat in self._heats) or time.monotonic() > self._deadline
+
+    def more(self) -> list[Job]:
+        """Return the jobs of the next cell that lacks any. It may lie far ahead of what has been counted."""
+        for cell in self._cells:
+            names = [own.opponent for own in self._heats if own.next_cell and cell in self._in_budget[own.opponent]]
+            names += [self._entrants.challenger] * bool(names)
+            if jobs := [job for name in names for job in self._with_inputs(self._entrants.keys[name][cell])]:
+                return jobs
+        return []
+
+    def ended(self, key: ResultKey, has_failed: bool) -> None:
+        del self._undone[key]
+        if not has_failed:
+            self._stored.read_new(key)
+        self._count_what_is_known()
+
+    def _with_inputs(self, key: ResultKey) -> Iterator[Job]:
+        if (job := self._undone.get(key)) and key not in self._given:
+            self._given.add(key)
+            for other in job.recipe.kind.inputs(key):
+                yield from self._with_inputs(other)
+            yield job
+
+    def _count_what_is_known(self) -> None:
+        own_keys, stored = self._entrants.keys[self._entrants.challenger], self._stored
+        for heat in self._heats:
+            while cell := heat.next_cell:
+                own, other, metric = own_keys[cell], self._entrants.keys[heat.opponent][cell], self._metrics[cell[0]]
+                if own in self._undone or other in self._undone:
+                    break
+                heat.count(Result(stored.error(own, metric), stored.seconds(own)), Result(stored.error(other, metric)))
+        self._display.show()

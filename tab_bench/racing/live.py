@@ -1,0 +1,159 @@
+"""A race on a store: plan it, run the jobs that it needs, and record what it found."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict
+
+from tab_bench.data.common import ABX, ABX_METRIC
+from tab_bench.data.paths import Paths
+from tab_bench.errors import count, some, warn
+from tab_bench.eval.origin_warnings import Origins
+from tab_bench.eval.race_plans import Entry, RacePlan, read_plans
+from tab_bench.racing.display import Display
+from tab_bench.racing.entrants import Entrants, enter
+from tab_bench.racing.feed import RaceFeed
+from tab_bench.racing.heat import Heat
+from tab_bench.racing.order import Order, draw
+from tab_bench.racing.outcome import Race
+from tab_bench.racing.records import Counted, write_outcome
+from tab_bench.racing.results import StoredResults
+from tab_bench.racing.rules import Rules
+from tab_bench.run.config import ranked_metrics
+from tab_bench.run.costs import Costs, table_size
+from tab_bench.run.executors.base import Executor
+from tab_bench.run.jobs import Job, Recipe, RunReport
+from tab_bench.run.keys import ResultKey
+from tab_bench.run.origin import algorithm_fingerprint
+from tab_bench.spec import Spec
+
+
+def race_live(
+    paths: Paths,
+    spec: Spec,
+    alg: str,
+    against: Sequence[str],
+    rules: Rules,
+    executor: Executor,
+    *,
+    rerun: bool = False,
+    retry: bool = False,
+    progress: bool = True,
+) -> Race:
+    stored = StoredResults(paths.require())
+    entrants = enter(stored, spec, alg, against, rules.metric, rerun)
+    alg, keys, undone = entrants.challenger, entrants.keys, _undone(entrants, stored, retry)
+    by_kind = ranked_metrics(rules.metric) | {ABX: ABX_METRIC}
+    metrics = {task: by_kind[info.kind] for task, info in entrants.infos.items()}
+    for name in (alg, *entrants.opponents):  # a missing metric is refused before any job
+        for (task, _), key in keys[name].items():
+            stored.error(key, metrics[task])
+    plan = _plan(entrants, rules).store(paths, alg)
+    repeats = list(_repeats(paths, alg, plan))
+    for warning in repeats:
+        warn(warning)
+    order, n_opponents = Order(plan.order, plan.rates), len(entrants.opponents)
+    heats = [Heat(name, order.among(keys[name]), rules, n_opponents) for name in entrants.opponents]
+    with closing(Display(heats, progress)) as display:
+        feed = RaceFeed(entrants, order.cells, heats, undone, stored, metrics, display)
+        report = RunReport() if feed.is_over else entrants.manager.run_fed(feed, executor)
+    costs, used = (
+        Costs(paths),
+        [[(keys[alg][c], keys[h.opponent][c]) for c in h.cells[: len(h.counted)]] for h in heats],
+    )
+    rest = {key: _expected_seconds(key, undone, stored, costs) for key in keys[alg].values()}
+    failed = {failure.key: failure for failure in report.failed}
+    for key in (key for pairs in used for pair in pairs for key in pair if key not in stored.done(key.series.alg)):
+        failed[key] = failed.get(key) or stored.failures(key.series.alg)[key]
+    race = Race(
+        alg=alg,
+        verdicts=[own.summary(sum(rest[keys[alg][cell]] for cell in own.cells[len(own.counted) :])) for own in heats],
+        rules=rules,
+        warnings=[
+            *repeats,
+            *entrants.warnings,
+            *_doubts(stored, [key for own in used for pair in own for key in pair]),
+        ],
+        jobs_run=report.done + len(report.failed),
+        jobs_saved=len(undone),
+        failed=[failed[key] for key in sorted(failed)],
+    )
+    counted = {
+        heat.opponent: [
+            Counted.of(key, metrics[str(key.series.task)], own.error, other.error)
+            for (key, _), (own, other) in zip(pairs, heat.counted, strict=True)
+        ]
+        for heat, pairs in zip(heats, used, strict=True)
+    }
+    write_outcome(plan.folder(paths, alg), race, counted)
+    return race
+
+
+def _undone(entrants: Entrants, stored: StoredResults, retry: bool) -> dict[ResultKey, Job]:
+    """A failure stands, as in a run. A paused job was never tried, and whether it is depends on the order of a run."""
+    undone = {}
+    for job in entrants.manager.pending():
+        stored.forget(key := job.key)
+        failure = stored.failures(key.series.alg).get(key)
+        stands = failure and failure.holds_under(job.recipe.terms) and not failure.cause.paused
+        if not stands or retry or job.recipe.kind.inputs(key):
+            undone[key] = job
+    return undone
+
+
+def _plan(entrants: Entrants, rules: Rules) -> RacePlan:
+    """Costs go by the tables' sizes. Measured times would give the same seed another order on another machine."""
+    alg, keys, config = entrants.challenger, entrants.keys, entrants.config
+    cells = keys[alg].keys() & set().union(*(keys[name] for name in entrants.opponents))
+    order = draw(cells, {task: table_size(info) for task, info in entrants.infos.items()}, rules.seed)
+    algorithms = {name: entrants.manager.algorithm(name) for name in entrants.runnable}
+    entries = {
+        name: Entry(algorithm_fingerprint(own.identity), sorted({task for task, _ in keys[name]}))
+        for name, own in algorithms.items()
+    }
+    return RacePlan(
+        code=Recipe.code_of(algorithms[alg].record) if alg in algorithms else "",
+        rules=asdict(rules),
+        n_splits=config.n_tt_splits,
+        n_cv=config.n_cv,
+        split_type=config.split_type,
+        challenger=entries.get(alg),
+        opponents={name: entries.get(name) for name in entrants.opponents},
+        rates=dict(order.rates),
+        order=order.cells,
+    )
+
+
+def _repeats(paths: Paths, alg: str, plan: RacePlan) -> Iterator[str]:
+    seeds, seed, was_edited = set(), plan.rules["seed"], False
+    for other in read_plans(paths, alg):
+        if other.code and plan.code and other.code != plan.code:
+            was_edited = was_edited or other.rules["seed"] == seed
+        elif other.rules["seed"] != seed:
+            seeds.add(other.rules["seed"])
+    if seeds:
+        yield (
+            f"{alg} was also raced with another seed ({some([str(own) for own in sorted(seeds)])}). "
+            "Choosing among seeds voids the guarantee."
+        )
+    if was_edited:
+        yield (
+            f"An earlier version of {alg} was raced with the same seed, and so on the same first cells. "
+            "If those results guided the change, the guarantee needs a new --seed."
+        )
+
+
+def _doubts(stored: StoredResults, keys: Sequence[ResultKey]) -> list[str]:
+    origins, cut_short = Origins(), set[str]()
+    for key in keys:
+        if result := stored.done(key.series.alg).get(key):
+            origins.add(key.series.alg, str(key.series.task), [result])
+            cut_short |= {key.relative()} if result.origin and result.origin.time_limit else set()
+    return origins.warnings() + [f"{count(len(cut_short), 'fit')} stopped early at a time limit."] * bool(cut_short)
+
+
+def _expected_seconds(key: ResultKey, undone: Mapping[ResultKey, Job], stored: StoredResults, costs: Costs) -> float:
+    if (job := undone.get(key)) is None:
+        return 0 if math.isnan(seconds := stored.seconds(key)) else seconds
+    members = sum(_expected_seconds(other, undone, stored, costs) for other in job.recipe.kind.inputs(key))
+    return members + (math.nan if (own := costs.needs(job.recipe).seconds) is None else own)

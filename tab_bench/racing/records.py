@@ -1,0 +1,101 @@
+"""The outcomes of races, kept beside their plans for the report."""
+
+import json
+import math
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+from tab_bench.data.paths import Paths
+from tab_bench.data.tasks import TaskDescription
+from tab_bench.errors import DamagedFileError, InputError
+from tab_bench.eval.race_plans import race_folders, read_plan
+from tab_bench.fileio.atomic import write_file
+from tab_bench.fileio.reading import reading
+from tab_bench.racing.outcome import Race, Verdict
+from tab_bench.racing.results import StoredResults
+from tab_bench.racing.rules import Rules
+from tab_bench.run.keys import ResultKey, Series
+
+OUTCOME_FILE = "outcome.json"
+
+
+class Counted(NamedTuple):
+    """One cell of a race, with both errors. NaN is a failure."""
+
+    task: str
+    n_cv: int
+    split_type: str
+    split: int
+    metric: str
+    error: float
+    opponent_error: float
+
+    @classmethod
+    def of(cls, key: ResultKey, metric: str, error: float, opponent_error: float) -> "Counted":
+        _, task, n_cv, split_type = key.series
+        return cls(str(task), n_cv, split_type, key.split, metric, error, opponent_error)
+
+    def still_holds(self, stored: StoredResults, alg: str, opponent: str) -> bool:
+        task = TaskDescription(*self.task.split("/"))
+        for name, then in ((alg, self.error), (opponent, self.opponent_error)):
+            now = stored.error(ResultKey(Series(name, task, self.n_cv, self.split_type), self.split), self.metric)
+            if now != then and not (math.isnan(now) and math.isnan(then)):
+                return False
+        return True
+
+
+class Recorded(NamedTuple):
+    alg: str
+    verdict: Verdict
+    rules: Rules
+    warnings: list[str]
+
+
+def write_outcome(folder: Path, race: Race, counted: Mapping[str, Sequence[Counted]]) -> None:
+    verdicts = [asdict(verdict) for verdict in race.verdicts]
+    content = {"time": time.time(), "verdicts": verdicts, "warnings": race.warnings, "counted": counted}
+    write_file(folder / OUTCOME_FILE, json.dumps(content).encode())
+
+
+def read_outcome(folder: Path) -> tuple[float, list[tuple[Recorded, list[Counted]]]]:
+    plan = read_plan(folder)
+    with reading(path := folder / OUTCOME_FILE):
+        content, rules = json.loads(path.read_bytes()), Rules(**plan.rules)
+        verdicts, warnings = [Verdict(**own) for own in content["verdicts"]], list(map(str, content["warnings"]))
+        return float(content["time"]), [
+            (
+                Recorded(folder.parent.name, own, rules, warnings),
+                [Counted(*row) for row in content["counted"][own.against]],
+            )
+            for own in verdicts
+        ]
+
+
+def latest_verdicts(paths: Paths, algs: Collection[str]) -> tuple[list[Recorded], list[str]]:
+    """Return the last verdict on each pair of these algorithms, and why any was left out."""
+    outcomes, skipped, stored = [], [], StoredResults(paths)
+    for folder in (folder for alg in algs for folder in race_folders(paths, alg) if (folder / OUTCOME_FILE).exists()):
+        try:
+            outcomes.append(read_outcome(folder))
+        except DamagedFileError as error:
+            skipped.append(f"Skipped a race: {error}.")
+    latest = {
+        (recorded.alg, recorded.verdict.against): (recorded, counted)
+        for _, pairs in sorted(outcomes, key=lambda outcome: outcome[0])
+        for recorded, counted in pairs
+        if recorded.verdict.against in algs
+    }
+    kept = []
+    for pair, (recorded, counted) in sorted(latest.items()):
+        try:
+            is_current = all(cell.still_holds(stored, *pair) for cell in counted)
+        except InputError:  # the results no longer hold its metric
+            is_current = False
+        if is_current:
+            kept.append(recorded)
+        else:
+            skipped.append(f"Skipped the race of {pair[0]} against {pair[1]}: their results have changed since.")
+    return kept, skipped

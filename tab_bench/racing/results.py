@@ -1,0 +1,59 @@
+"""The errors and fit times in a store, one result at a time."""
+
+import math
+
+from tab_bench.data.paths import Paths
+from tab_bench.errors import InputError
+from tab_bench.eval.provenance import Provenance
+from tab_bench.eval.variants import Variant
+from tab_bench.run.alg_folder import read_config
+from tab_bench.run.failures import Failure, read_failures
+from tab_bench.run.index import ResultIndex
+from tab_bench.run.keys import ResultKey
+from tab_bench.run.stored import StoredResult, read_result
+
+
+class StoredResults:
+    """Reads an algorithm's results when first asked. Stale ones count as absent."""
+
+    def __init__(self, paths: Paths) -> None:
+        self.paths, self._index, self._variant = paths, ResultIndex(paths), Variant("", "cv", None, "test")
+        self._done: dict[str, dict[ResultKey, StoredResult]] = {}
+        self._failures: dict[str, dict[ResultKey, Failure]] = {}
+
+    def done(self, alg: str) -> dict[ResultKey, StoredResult]:
+        if alg not in self._done:
+            self._done[alg] = {}
+            for series, results in self._index.scan_with_summaries(alg).done.items():
+                stale = self._index.stale_splits(series, rows := dict(results.rows()))
+                self._done[alg] |= {ResultKey(series, split): own for split, own in rows.items() if split not in stale}
+        return self._done[alg]
+
+    def failures(self, alg: str) -> dict[ResultKey, Failure]:
+        if alg not in self._failures:
+            self._failures[alg] = read_failures(self.paths, alg)
+        return self._failures[alg]
+
+    def tried(self, alg: str) -> set[ResultKey]:
+        return {*self.done(alg), *self.failures(alg)}
+
+    def fingerprint(self, alg: str) -> str | None:
+        return read_config(self.paths, alg).get("tab_bench_fingerprint")
+
+    def forget(self, key: ResultKey) -> None:
+        self.done(key.series.alg).pop(key, None)
+
+    def read_new(self, key: ResultKey) -> None:
+        self.done(key.series.alg)[key] = read_result(str(key.folder(self.paths)), key.series.n_cv)
+
+    def error(self, key: ResultKey, metric: str) -> float:
+        """Return NaN where there is no result."""
+        if (result := self.done(key.series.alg).get(key)) is None:
+            return math.nan
+        if (error := self._variant.errors(result, metric)[0]) is None:
+            raise InputError(f"the result {key.relative()} holds no {metric}. Add it with `tab-bench rescore`.")
+        return error
+
+    def seconds(self, key: ResultKey) -> float:
+        result = self.done(key.series.alg).get(key)
+        return self._variant.seconds(Provenance().read(self.paths, key), result) if result else math.nan
