@@ -180,6 +180,7 @@ def test_the_demo_prints_a_leaderboard_and_writes_its_report(bench):
         ("docs/models.md", "elo"),
         ("docs/python.md", "elo"),
         ("docs/tuning.md", "blend"),
+        ("docs/racing.md", "better"),
         ("docs/own-model.md", "mine"),
         ("docs/abx.md", "better: first"),
     ],
