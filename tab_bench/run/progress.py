@@ -33,7 +33,8 @@ class Progress:
         parts += [] if left is None else [f"about {tqdm.format_interval(left)} left"]
         if self._bar is not None:
             self._bar.n = self._n_shown = n_ended
-            self._bar.set_description_str(", ".join(parts))
+            if (text := ", ".join(parts)) != self._bar.desc:  # a notebook keeps every redraw
+                self._bar.set_description_str(text)
         elif is_last or left is not None or now - self._start > _LOG_LINE_SECONDS:
             with suppress(OSError):  # nobody reads this any more, which is no reason to stop
                 print(", ".join(parts), file=sys.stderr, flush=True)
