@@ -122,9 +122,9 @@ def make_grid(scores: Scores, selection: Selection) -> Grid:
         raise unknown("baseline", baseline, scores.names)
     # A metric can be undefined through the labels alone, as the AUC is on test rows of one class.
     defined = np.isfinite(_errors(scores, policy)).any(axis=0)
-    if defined.any() and not defined.all():
-        n = count(int((~defined).sum()), "split")
-        notes.append(f"Left out {n} on which all failed, or the metric is undefined for all.")
+    tried = (scores.results["failed"] | ~np.isnan(scores.results["error"])).any(axis=0)  # by those who were chosen
+    if defined.any() and (n := int((tried & ~defined).sum())):
+        notes.append(f"Left out {count(n, 'split')} on which all failed, or the metric is undefined for all.")
     scores = scores.only(cells=[cell for cell, keep in zip(scores.cells, defined, strict=True) if keep])
     lacking = np.isnan(_errors(scores, policy))
     is_apart = lacking.all(axis=1) if policy != "apart" or not scores.cells else lacking.any(axis=1)

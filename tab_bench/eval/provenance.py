@@ -3,20 +3,22 @@
 import json
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tab_bench.data.findings import Finding
 from tab_bench.data.paths import OTHER_FILE, RECORD_FILE, TIMES_FILE, Paths
-from tab_bench.data.tasks import TaskDescription
+from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import count, some
-from tab_bench.fileio.packed import read_packed
+from tab_bench.fileio.packed import canonical, read_packed
 from tab_bench.fileio.reading import reading
-from tab_bench.fileio.yaml_files import read_yaml
 from tab_bench.run.alg_folder import read_identity, stale_times
 from tab_bench.run.failures import Failure
 from tab_bench.run.keys import ResultKey
+from tab_bench.run.stored_times import read_times
 
 UNKNOWN_MACHINE = "hardware that was not recorded"
 
@@ -51,19 +53,20 @@ class Provenance:
             return {mode: math.nan if seconds is None else float(seconds) for mode, seconds in times.items()}
 
     def read_times_alone(
-        self, paths: Paths, algs: list[str], tasks: list[TaskDescription]
+        self, paths: Paths, algs: list[str], infos: Mapping[TaskDescription, TaskInfo]
     ) -> dict[tuple[str, str], float] | None:
-        """Return the seconds from `times/` by algorithm and task, if it has them all for today's parameters."""
+        """Return the seconds from `times/` by algorithm and task, if all are of today's parameters and rows."""
         seconds, machines = {}, defaultdict(set)
+        rows_of = cache(lambda task: canonical(infos[task].data_identity(paths)))
         for alg in algs:
             stale = set(stale_times(paths, alg, identity)) if (identity := read_identity(paths, alg)) else set()
-            for task in tasks:
+            for task in infos:
                 folders = [top / str(task) for top in paths.all_times_alg(alg)]
-                found = [own for own in folders if (own / TIMES_FILE).exists() and own not in stale]
+                times = {own: read_times(own) for own in folders if (own / TIMES_FILE).exists() and own not in stale}
+                found = [folder for folder, own in times.items() if not own.origin or own.origin.data == rows_of(task)]
                 if not found:
                     return None
-                with reading(path := found[0] / TIMES_FILE):
-                    seconds[alg, str(task)] = float(read_yaml(path)["fit_time"])
+                seconds[alg, str(task)] = times[found[0]].fit_time
                 machines[_machine(_record(found[0]))].add(alg)
         self.machines, self.times = machines, "from `tab-bench times`, one job at a time"
         return seconds

@@ -124,7 +124,7 @@ class _Reader:
         for row, name in zip(scores.results, scores.names, strict=True):
             row[[columns[cell] for cell in self._rows[name]]] = list(self._rows[name].values())
         if self._with_times and (self._selection.n_folds, self._selection.models) == (1, "bag"):
-            alone = self._provenance.read_times_alone(self._index.paths, scores.names, list(self._infos))
+            alone = self._provenance.read_times_alone(self._index.paths, scores.names, self._infos)
             if alone:
                 scores.results["seconds"] = [[alone[name, task] for task, _ in scores.cells] for name in scores.names]
         for task in self._infos if self._with_times else ():

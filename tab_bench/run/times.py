@@ -9,10 +9,9 @@ from typing import Any
 import psutil
 
 from tab_bench.data.common import check_name
-from tab_bench.data.paths import RECORD_FILE, TIMES_FILE, Paths
+from tab_bench.data.paths import RECORD_FILE, Paths
 from tab_bench.errors import ConfigDriftError, DamagedFileError, InputError, about, warn
 from tab_bench.fileio.reading import reading, stamp
-from tab_bench.fileio.yaml_files import read_yaml
 from tab_bench.run.alg_folder import identity_differences
 from tab_bench.run.algs import Algorithm, Request
 from tab_bench.run.costs import Costs
@@ -27,6 +26,7 @@ from tab_bench.run.kinds.timing import Timing
 from tab_bench.run.origin import Origin, algorithm_fingerprint
 from tab_bench.run.progress import Progress
 from tab_bench.run.runners import Runner, live_runners
+from tab_bench.run.stored_times import read_times
 
 _BUSY_CORES = 0.5
 
@@ -94,9 +94,8 @@ def _is_measured(job: Job) -> bool:
 
 def _read_times(job: Job) -> dict[str, Any]:
     recipe = job.recipe
-    with reading(path := recipe.kind.folder(job) / TIMES_FILE):
-        stored = read_yaml(path)
-        times = {name: float(stored[name]) for name in ("fit_time", "predict_time")}
+    stored = read_times(recipe.kind.folder(job))
+    times = {"fit_time": stored.fit_time, "predict_time": stored.predict_time}
     return {"alg": recipe.series.alg, "task": str(recipe.series.task), "device": recipe.kind.device, **times}
 
 

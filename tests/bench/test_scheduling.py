@@ -165,6 +165,13 @@ def test_affinity_limits_the_workers_whatever_is_asked(bench):
     assert peaks(bench) == {"cpu": 1}
 
 
+def test_an_import_inside_fit_is_not_in_the_measured_time(bench):
+    bench.add()
+    bench.write("heavy.py", "import time\nclock = time.perf_counter\ntime.perf_counter = lambda: clock() + 50")
+    (measured,) = bench.json("times", spec(bench, 1, lazy="import heavy"))["times"]
+    assert measured["fit_time"] < 50
+
+
 def test_times_are_measured_once_into_pytabkits_files(bench):
     bench.add()
     path = spec(bench, 5, slow=f"{note('len(train)')}; time.sleep(0.3)", broken="1 / 0")
