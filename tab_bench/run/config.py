@@ -6,10 +6,10 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
-from tab_bench.data.common import SplitType, as_list
-from tab_bench.data.metric_choice import MetricOption, builtin_fits, metrics_by_kind
+from tab_bench.data.common import ABX_METRIC, SplitType, as_list
+from tab_bench.data.metric_choice import KINDS, MetricOption, builtin_fits, metrics_by_kind
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import InputError, count, unknown, whole_number
+from tab_bench.errors import InputError, count, unknown, warn, whole_number
 from tab_bench.units import parse_bytes, parse_seconds
 from tab_models.data.guided_splits import GuidedSplitter
 from tab_models.data.splits import Splitter
@@ -74,6 +74,24 @@ class RunConfig:
         if split_type not in SplitType.ALL[:2] and (self.max_trainval_samples or self.max_test_samples):
             raise InputError(f"max_trainval_samples and max_test_samples cap a random split, and no {split_type}.")
         object.__setattr__(self, "split_type", split_type)
+
+    def warn_of_idle_settings(self, infos: Sequence[TaskInfo]) -> None:
+        """A setting that shapes no result on these tasks is no error, since flags may have overridden a spec."""
+        unused = {
+            SplitType.DEFAULT: ("trainval_fraction", "train_fraction", "max_trainval_samples", "max_test_samples"),
+            SplitType.OFFICIAL: ("trainval_fraction",),
+        }
+        reasons = dict.fromkeys(unused.get(self.split_type, ()), f"the {self.split_type}")
+        reasons |= {"train_fraction": f"{self.n_cv} folds"} if self.n_cv > 1 else {}
+        for name, reason in reasons.items():
+            if getattr(self, name) != getattr(RunConfig, name):
+                warn(f"{name} has no effect with {reason}.")
+        kinds = {info.kind for info in infos} & {*KINDS}
+        is_one_name = isinstance(self.val_metric, str) and "=" not in self.val_metric and self.val_metric != ABX_METRIC
+        for name, metrics in (("val_metric", [str(self.val_metric)] * is_one_name), ("metrics", as_list(self.metrics))):
+            for metric in metrics if kinds else ():
+                if not any(builtin_fits(metric, kind) for kind in kinds):
+                    warn(f"{name}: {metric} fits none of these tasks, so it has no effect.")
 
     def splits_for(self, info: TaskInfo) -> range:
         """A task has only so many official splits."""

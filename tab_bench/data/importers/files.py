@@ -11,6 +11,7 @@ from tab_bench.data.importers.delimited import read_delimited
 from tab_bench.data.importers.options import Columns, ReadOptions
 from tab_bench.data.importers.typed_files import read_json_lines, read_parquet
 from tab_bench.errors import InputError, about, some
+from tab_bench.fileio import excel
 from tab_bench.fileio.unpacking import ending_of, without_compression
 
 _TYPED_READERS = {
@@ -30,8 +31,10 @@ def read_tables(paths: Sequence[Path], columns: Columns, options: ReadOptions) -
     readers = {_TYPED_READERS.get(ending_of(path)) for path in paths}
     if len(readers) > 1:
         raise InputError(f"{paths[-1]} has another format. Save both files in the same one.")
+    n_workbooks, read = sum(ending_of(path) in excel.ENDINGS for path in paths), readers.pop()
+    options.warn_of_idle(paths[0], is_text=read is None and n_workbooks < len(paths), is_workbook=n_workbooks > 0)
     try:
-        if (read := readers.pop()) is None:
+        if read is None:
             frame = read_delimited(paths, columns, options)
         else:
             parts = [read(paths[0])]

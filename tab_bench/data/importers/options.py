@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tab_bench.data.common import as_list
-from tab_bench.errors import InputError, unknown
+from tab_bench.errors import InputError, unknown, warn
 
 MISSING_MARKS = ("?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
@@ -33,6 +33,16 @@ class ReadOptions:
         if self.missing is not None:
             marks = [self.missing] if isinstance(self.missing, int | float) else as_list(self.missing)
             object.__setattr__(self, "missing", tuple(map(str, marks)))
+
+    def warn_of_idle(self, subject: object, *, is_text: bool = False, is_workbook: bool = False) -> None:
+        """It is no error, since an index gives the same options to files of any format."""
+        is_idle = {
+            "--no-header": not self.header and not (is_text or is_workbook),
+            "--separator": self.separator is not None and not is_text,
+            "--sheet": self.sheet is not None and not is_workbook,
+        }
+        for flag in filter(is_idle.get, is_idle):
+            warn(f"{subject}: {flag} has no effect on this kind of table.")
 
     @property
     def marks(self) -> Sequence[str]:

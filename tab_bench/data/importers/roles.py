@@ -31,6 +31,9 @@ class Roles:
     def __post_init__(self) -> None:
         for name in ("categorical", "numeric", "drop"):
             object.__setattr__(self, name, [str(column) for column in as_list(getattr(self, name))])
+        categorical = {name.strip().casefold() for name in self.categorical}
+        if both := [name for name in self.numeric if name.strip().casefold() in categorical]:
+            raise InputError(f"column {both[0]!r} is given as both categorical and numeric. Choose one.")
         if self.test_value is not None and self.split_column is None:
             raise InputError("--test-value needs the column that holds it. Name that with --split-column.")
 
@@ -54,6 +57,7 @@ def task_from_memory(
 ) -> Task:
     """Like `task_from_frame`, for anything with rows and columns. Numbers and dates held as text become numbers."""
     roles, options, is_name = roles or Roles(), options or ReadOptions(), isinstance(target, str | int)
+    options.warn_of_idle(desc)
     with about(desc):
         frame = mend_typed_frame(as_frame(table), roles.columns(str(target) if is_name else None), options)
         if not is_name and not roles.has_classes:

@@ -66,6 +66,7 @@ class JobKind:
         for text in described:
             warn(f"{name}: left out {text}.")
         self.check(kept)
+        config.warn_of_idle_settings(infos)
         return kept
 
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
