@@ -6,12 +6,13 @@ import signal
 import sys
 import time
 import warnings
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tab_bench.cli.parser import Parser
-from tab_bench.errors import InputError, TabBenchWarning
+from tab_bench.cli.parser import Parser, store_of
+from tab_bench.errors import DamagedFileError, InputError, TabBenchWarning
 from tab_bench.tables import printable
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -25,7 +26,7 @@ def run_program(parser: Parser, argv: Sequence[str] | None = None) -> int:
         args = parser.parse((sys.argv[1:] if argv is None else argv) or ["--help"])
         uses_store = args.uses_store
         while True:
-            with _only_stderr():
+            with _only_stderr(), _with_remedy(args):
                 reply = args.handler(args)
             if args.json:
                 import json
@@ -60,11 +61,26 @@ def _say(kind: str, message: str) -> None:
 
 
 @contextmanager
+def _with_remedy(args: Namespace) -> Iterator[None]:
+    try:
+        yield
+    except DamagedFileError as error:
+        from tab_bench.data.remedies import remedy
+
+        if args.uses_store and (advice := remedy(store_of(args), error)):
+            raise InputError(f"{error}. {advice}") from error
+        raise
+
+
+@contextmanager
 def _only_stderr() -> Iterator[None]:
     """While a command works, send all output to standard error, a user's model's and its C library's included."""
+    said = set[str]()  # Python forgets what it has shown whenever a library changes the filters
 
     def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        _say("warning" if category is TabBenchWarning else category.__name__, str(message))
+        if (text := str(message)) not in said:
+            said.add(text)
+            _say("warning" if category is TabBenchWarning else category.__name__, text)
 
     stdout = os.dup(1)
     os.dup2(2, 1)

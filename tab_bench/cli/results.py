@@ -26,22 +26,41 @@ def add_commands(parser: Parser) -> None:
     )
     add_selection(scores)
     for command in (values, scores):
-        command.add_argument("--out", type=Path, required=True, metavar="CSV")
+        command.add_argument("--out", type=Path, required=True, metavar="CSV", help="the file to write; .gz packs it")
 
     rows = export.command(
         "splits",
         export_splits,
-        "Print the row numbers of one split, from 0.",
+        "Print the row numbers of one split, counted from 0 in the stored task.",
         "tab-bench export splits custom/churn --split 0 --json",
     )
-    rows.add_argument("task", metavar="TASK")
-    rows.add_argument("--split", type=at_least(0), default=0, metavar="I", help="default: 0")
-    rows.add_argument("--folds", type=at_least(1), default=1, metavar="K", help="default: 1, a holdout")
-    rows.add_argument("--split-type", metavar="TYPE", default="random-split", help="as for `run`")
-    rows.add_argument("--trainval-fraction", type=float, default=0.8, metavar="F", help="default: 0.8")
-    rows.add_argument("--train-fraction", type=float, default=0.75, metavar="F", help="default: 0.75")
-    for part in ("trainval", "test"):
-        rows.add_argument(f"--max-{part}-samples", type=at_least(1), metavar="N", help=f"the cap on {part} rows")
+    rows.add_argument("task", metavar="TASK", help="source/name, or a name that only one source has")
+    rows.add_argument("--split", type=at_least(0), default=0, metavar="I", help="which split, from 0 (default: 0)")
+    rows.add_argument(
+        "--folds", type=at_least(1), default=1, metavar="K", help="validation folds (default: 1, a holdout)"
+    )
+    rows.add_argument(
+        "--split-type",
+        metavar="TYPE",
+        default="random-split",
+        help="random-split (default), default-split, official-split, group-split or time-split",
+    )
+    rows.add_argument(
+        "--trainval-fraction",
+        type=float,
+        default=0.8,
+        metavar="F",
+        help="the share of rows for training and validation (default: 0.8)",
+    )
+    rows.add_argument(
+        "--train-fraction",
+        type=float,
+        default=0.75,
+        metavar="F",
+        help="the share of those for training, with one fold (default: 0.75)",
+    )
+    for part, what in (("trainval", "training and validation"), ("test", "test")):
+        rows.add_argument(f"--max-{part}-samples", type=at_least(1), metavar="N", help=f"use at most N {what} rows")
 
     more = parser.command(
         "rescore",
@@ -50,7 +69,13 @@ def add_commands(parser: Parser) -> None:
         "Your own is f(y_true, y_pred), with probabilities or values. Lower is better, and None skips a task.",
         "tab-bench rescore --metric 1-auc_mu 'pinball(0.9)' cost=my_metrics:cost",
     )
-    more.add_argument("--metric", nargs="+", action="extend", required=True, help="names, or NAME=module:function")
+    more.add_argument(
+        "--metric",
+        nargs="+",
+        action="extend",
+        required=True,
+        help="built-in metrics (docs/metrics.md lists them), or NAME=module:function",
+    )
     more.add_tasks()
     more.add_algs()
 
@@ -104,7 +129,8 @@ def export_splits(args: Namespace) -> Reply:
         max_trainval_samples=args.max_trainval_samples,
         max_test_samples=args.max_test_samples,
     )
-    rows = split_rows(paths, tasks[0].load_info(paths), config, args.split)
+    rows = split_rows(paths, info := tasks[0].load_info(paths), config, args.split)
+    config.warn_of_idle_settings([info])
     parts = {
         "test": rows["test"],
         **{f"fold {j} {part}": fold[part] for j, fold in enumerate(rows["folds"]) for part in fold},
@@ -131,13 +157,16 @@ def rescore(args: Namespace) -> Reply:
 
 
 def verify(args: Namespace) -> Reply:
+    from tab_bench.data.remedies import remedy
     from tab_bench.eval.repair import repair
     from tab_bench.eval.verify import verify as verify_store
 
-    verdict = (repair if args.fix else verify_store)(store_of(args).require(), args.tasks, args.algs)
+    paths = store_of(args).require()
+    verdict = (repair if args.fix else verify_store)(paths, args.tasks, args.algs)
     found = count(len(verdict.problems), "problem") if verdict.problems else "no problem"
     found += " that --fix cannot solve" if args.fix and verdict.problems else " that remains" if verdict.fixed else ""
     lines = [f"fixed: {fix['path']}: {fix['action']}." for fix in verdict.fixed]
-    lines += [*map(str, verdict.problems), *(f"note: {note}." for note in verdict.notes)]
+    lines += [f"{own}. {advice}" if (advice := remedy(paths, own)) else str(own) for own in verdict.problems]
+    lines += [f"note: {note}." for note in verdict.notes]
     lines.append(f"Checked {count(verdict.checked, 'result')}, rescored {verdict.recomputed:,}, and found {found}.")
     return Reply(verdict.to_dict(), "\n".join(map(printable, lines)), 1 if verdict.problems else 0)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.common import SplitType, as_list, check_name, matching
-from tab_bench.data.findings import Finding, write_findings
+from tab_bench.data.findings import Finding, read_findings, write_findings
 from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, SUMMARY_FILE, Paths
 from tab_bench.errors import DamagedFileError, InputError, about, unknown
 from tab_bench.fileio.atomic import staged_folder, write_file
@@ -65,6 +65,15 @@ class TaskDescription:
 
     def load_task(self, paths: Paths) -> Task:
         return self.load_info(paths).load_task(paths)
+
+    def check_descriptions(self, paths: Paths) -> None:
+        """Raise `DamagedFileError` for an info file or the findings, even if loading the task would not read them."""
+        folder = paths.tasks_task(self)
+        for path in filter(Path.exists, (folder / name for name in (*INFO_FILES, ABX_INFO_FILE))):
+            with reading(path):
+                if (described := TaskDescription.from_dict(read_yaml(path)["task_desc"])) != self:
+                    raise DamagedFileError(path, f"it describes another task, {described}")
+        read_findings(folder)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 
 from tab_bench.data.common import ABX
 from tab_bench.data.paths import CELLS_FILE, CONFIG_FILE, METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE, Paths
-from tab_bench.data.tasks import ABX_INFO_FILE, INFO_FILES, TaskCollection, TaskDescription
+from tab_bench.data.tasks import INFO_FILES, TaskCollection, TaskDescription
 from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.packed import digest
 from tab_bench.fileio.reading import reading
@@ -28,10 +28,7 @@ def check_task(paths: Paths, desc: TaskDescription) -> bool:
     folder = paths.tasks_task(desc)
     if not desc.exists_task(paths):
         raise DamagedFileError(folder / INFO_FILES[0], "the file is missing")
-    for path in filter(Path.exists, (folder / name for name in (*INFO_FILES, ABX_INFO_FILE))):
-        with reading(path):
-            if (described := TaskDescription.from_dict(read_yaml(path)["task_desc"])) != desc:
-                raise DamagedFileError(path, f"it describes another task, {described}")
+    desc.check_descriptions(paths)
     info = desc.load_info(paths)
     if info.array_digests or any(folder.glob("*.npy")):
         info.load_task(paths)

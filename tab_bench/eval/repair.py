@@ -30,6 +30,9 @@ def repair(paths: Paths, tasks: Iterable[str] | None, algs: Iterable[str] | None
     for key, problem in repairs.results.items():
         aside.move(key.folder(paths))
         fixed.append({"path": problem.path, "action": f"set the result aside ({problem.problem.rstrip('.')})"})
+    for folder, problem in repairs.times.items():
+        aside.move(folder)
+        fixed.append({"path": problem.path, "action": f"set the times aside ({problem.problem})"})
     index = ResultIndex(paths, use_cache=False)
     for alg, task, n_cv in folds:
         Summariser(index, alg).refresh(task, n_cv)
@@ -39,7 +42,7 @@ def repair(paths: Paths, tasks: Iterable[str] | None, algs: Iterable[str] | None
         )
         with suppress(FileNotFoundError):
             paths.alg_cache(alg).unlink()
-    solved = {*repairs.results.values(), *repairs.summaries.values()}
+    solved = {*repairs.results.values(), *repairs.summaries.values(), *repairs.times.values()}
     verdict.problems = [problem for problem in verdict.problems if problem not in solved]
     verdict.fixed, repairs.outdated = fixed, set()
     verdict.remarks += [f"what was set aside is in {aside.folder}"] if aside.folder.exists() else []

@@ -13,14 +13,14 @@ import numpy as np
 
 from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import SplitType, select_names
-from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, SUMMARY_FILE, Paths
+from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, SUMMARY_FILE, TIMES_FILE, Paths
 from tab_bench.data.tasks import Task, TaskDescription, list_collections, select_tasks
 from tab_bench.errors import DamagedFileError, count
 from tab_bench.eval import file_checks
 from tab_bench.eval.find_splits import RowMeans, SizeSearch
 from tab_bench.eval.rescoring import default_splitter, mismatches
 from tab_bench.fileio.reading import stamp, subfolders
-from tab_bench.run.alg_folder import list_algs
+from tab_bench.run.alg_folder import list_algs, list_names
 from tab_bench.run.index import AlgResults, ResultIndex, fold_folders
 from tab_bench.run.keys import ResultKey, Series
 from tab_bench.run.leftovers import find_leftovers
@@ -29,6 +29,7 @@ from tab_bench.run.origin import differences
 from tab_bench.run.results import ResultManager
 from tab_bench.run.runners import live_runners
 from tab_bench.run.stored import StoredResult, read_result, read_summary
+from tab_bench.run.stored_times import read_times
 from tab_models.data.guided_splits import GuidedSplitter
 from tab_models.data.splits import Splitter
 
@@ -41,6 +42,7 @@ class Repairs:
 
     results: dict[ResultKey, DamagedFileError] = field(default_factory=dict)
     summaries: dict[Fold, DamagedFileError] = field(default_factory=dict)
+    times: dict[Path, DamagedFileError] = field(default_factory=dict)
     outdated: set[Fold] = field(default_factory=set)  # summaries that only lack results, as after a kill
 
 
@@ -79,10 +81,13 @@ class _Verifier:
         self._load_task = lru_cache(maxsize=1)(lambda desc: desc.load_info(paths).load_task(paths, with_names=False))
 
     def run(self, algs: Iterable[str] | None) -> Verdict:
-        names = select_names("algorithm", algs, list_algs(self._paths))
+        names = select_names("algorithm", algs, list_names(self._paths))
         self._check_tasks()
+        with_folders = set(list_algs(self._paths))
         for alg in names:
-            self._check_alg(alg)
+            if alg in with_folders:
+                self._check_alg(alg)
+            self._check_times(alg)
         self._verdict.remarks += [f"{count(n, 'result')}: {note}" for note, n in self._notes.items()]
         self._note_leftovers()
         return self._verdict
@@ -167,6 +172,13 @@ class _Verifier:
                 with self._checking(repairs.summaries, (alg, task, n_cv)):
                     unlisted -= self._check_summary(Series(alg, task, n_cv, SplitType.RANDOM), results, sound)
         repairs.outdated |= {key.series[:3] for key in unlisted} - repairs.summaries.keys()
+
+    def _check_times(self, alg: str) -> None:
+        for top in self._paths.all_times_alg(alg):
+            for path in sorted(top.glob(f"[!.]*/[!.]*/{TIMES_FILE}")):
+                if self._is_chosen(TaskDescription(*path.parts[-3:-1])):
+                    with self._checking(self._verdict.repairs.times, path.parent):
+                        read_times(path.parent)
 
     def _is_running(self, alg: str) -> bool:
         return any(alg in runner.algs for runner in live_runners(self._paths).values())

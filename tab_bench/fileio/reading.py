@@ -20,6 +20,8 @@ def reading(path: str | os.PathLike[str]) -> Iterator[None]:
         raise DamagedFileError(path, str(error)) from error
     except KeyError as error:
         raise DamagedFileError(path, f"the key {error} is missing") from error
+    except (AttributeError, IndexError, TypeError) as error:  # their words are about our code, not the file
+        raise DamagedFileError(path, "cut or damaged: it does not hold what it should") from error
     except Exception as error:  # each parser has errors of its own for a cut file
         raise DamagedFileError(path, f"cut or damaged ({type(error).__name__}: {error})") from error
 

@@ -6,6 +6,8 @@ import pytest
 from helpers import snapshot
 from run_helpers import metrics
 
+import tab_bench
+from tab_bench.eval.verify import verify
 from tab_bench.run.task_execution import RunConfig
 
 CONFIG = RunConfig(3, save_y_pred=True)
@@ -61,6 +63,32 @@ def test_a_damaged_task_remains_a_problem_and_its_results_stay(sound):
     cut(path := sound.store / "tasks/custom/t/y.npy")
     assert [problem["path"] for problem in sound.json("verify", "--fix", code=1)["problems"]] == [str(path)]
     assert metrics(sound) == expected
+
+
+@pytest.mark.parametrize("name", ["info.yaml", "task_info.yaml", "checks.yaml", "y.npy"])
+def test_importing_again_mends_a_task_and_keeps_its_results(sound, name):
+    (path := sound.store / "tasks/custom/t" / name).write_bytes(b"")
+    assert [problem.path for problem in verify(sound.paths).problems] == [str(path)]
+    sound.add()
+    assert verify(sound.paths).problems == []
+    assert sound.run("a", "linear", config=CONFIG).done == 0
+
+
+def test_a_damaged_file_is_named_with_what_to_do(sound):
+    sound.write("store/tasks/custom/t/info.yaml", "")
+    message = "info.yaml: cut or damaged: it does not hold what it should. Import the task again"
+    assert message in sound.refused("leaderboard")
+    assert message in sound.cli("verify", code=1).stdout
+
+
+def test_damaged_times_are_found_and_set_aside(sound):
+    sound.run("b", "constant", config=CONFIG)
+    paths = [sound.write(f"store/times/{alg}_CPU/custom/t/times.yaml", "fit_time: [") for alg in ("a", "only-timed")]
+    assert "verify --fix" in sound.refused("compare", "a", "b")
+    assert [problem.path for problem in verify(sound.paths).problems] == list(map(str, paths))
+    assert sound.json("verify", "--fix")["problems"] == []
+    assert len(list(sound.store.glob("set_aside/*/times/**/times.yaml"))) == 2
+    assert tab_bench.compare("a", "b", sound.store).wins == 2
 
 
 def test_leftovers_are_notes_and_what_may_be_the_only_copy_is_kept(sound):

@@ -147,6 +147,17 @@ def test_a_cut_result_is_run_again(bench, name, share):
     assert (bench.result("c", split=1) / "metrics.yaml").read_bytes() == expected
 
 
+@pytest.mark.parametrize("name", ["metrics.yaml", "other.msgpack.gz"])
+def test_a_result_that_lacks_a_file_hides_no_other_and_is_run_again(bench, name):
+    infos = [bench.add()]
+    bench.run("c", "constant", config=RunConfig(3))
+    (bench.result("c", split=0) / name).unlink()
+    save_summaries(bench.paths, infos, "c", 1)
+    assert tab_bench.leaderboard(bench.store).n_cells == 2
+    report = bench.run("c", "constant", config=RunConfig(3))
+    assert (report.done, report.skipped) == (1, 2)
+
+
 def test_a_newer_format_is_refused_by_name(bench):
     bench.add()
     assert loaded(bench.store / "store.yaml")["format_version"] == 1

@@ -79,5 +79,6 @@ def _inherit(paths: Paths, task: Task, old: TaskInfo) -> bool:
         old.data_identity(paths, check=True)
         stored = old.load_task(paths).ds
         task.ds.guides = stored.guides | task.ds.guides
+        old.task_desc.check_descriptions(paths)
         return (task.task_info, task.ds.names, describe_guides(task.ds)) == (old, stored.names, old.guides)
     return False
