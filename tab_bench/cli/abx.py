@@ -45,13 +45,21 @@ def add_commands(parser: Parser) -> None:
     compare.add_argument("second", type=Path, metavar="SECOND", help="other features")
     for command, n_values in ((score, 1), (compare, "+")):
         add_task_options(command)
-        command.add_argument("--seed", type=at_least(0), default=0, metavar="N", help="for subsampling (default: 0)")
+        command.add_argument(
+            "--seed",
+            type=at_least(0),
+            default=0,
+            metavar="N",
+            help="chooses the items for --max-size-group and --max-x-across (default: 0)",
+        )
         command.add_names("--constraint", "numpy code that a triplet must meet, such as 'accent_a != accent_x'", "CODE")
         _add_feature_options(command, n_values)
         command.add_argument(
             "--resample", metavar="COL", help="the by or across column of the interval (default: speaker)"
         )
-        command.add_argument("--confidence", type=fraction, default=0.95, metavar="P", help="default: 0.95")
+        command.add_argument(
+            "--confidence", type=fraction, default=0.95, metavar="P", help="the level of the interval (default: 0.95)"
+        )
     score.add_argument("--no-interval", action="store_true", help="print no interval, and no warning about it")
     score.add_argument("--top", type=at_least(0), default=5, metavar="N", help="confused pairs to print (default: 5)")
     score.add_argument("--cells", type=Path, metavar="OUT.csv", help="write the error and size of each cell")
@@ -66,7 +74,7 @@ def add_commands(parser: Parser) -> None:
         uses_store=False,
     )
     pack.add_argument("features", type=Path, metavar="FEATURES", help=_FEATURES_HELP)
-    pack.add_argument("out", type=Path, metavar="OUT")
+    pack.add_argument("out", type=Path, metavar="OUT", help="the file to write")
     pack.add_argument("--frequency", metavar="HZ", help="frames a second; without it, the stored times are kept")
     pack.add_argument("--times", type=Path, metavar="DIR", help="a folder with each file's frame times")
     pack.add_argument("--group", default="features", help="the HDF5 group to write (default: features)")
@@ -76,10 +84,20 @@ def add_task_options(command: Parser) -> None:
     command.add_argument("--on", metavar="COL", help="the label that A and X share, and B does not")
     command.add_names("--by", "labels that all three share", "COL")
     command.add_names("--across", "labels that A and B share, and X does not", "COL")
-    command.add_argument("--speaker", choices=("within", "across"), help="a ZeroSpeech condition, in place of --on")
-    command.add_argument("--context", choices=("within", "any"), help="likewise; both are `within` by default")
+    command.add_argument(
+        "--speaker",
+        choices=("within", "across"),
+        help="a ZeroSpeech condition, in place of --on: whether X has the speaker of A and B (default: within)",
+    )
+    command.add_argument(
+        "--context",
+        choices=("within", "any"),
+        help="a ZeroSpeech condition: whether all three have the same phones around them (default: within)",
+    )
     command.add_names("--levels", "columns to average out in turn; a,b takes two at once (default: none)", "COL")
-    command.add_argument("--weighted", action="store_true", help="weigh each cell by its triplets")
+    command.add_argument(
+        "--weighted", action="store_true", help="weigh each cell (a pair of labels under one condition) by its triplets"
+    )
     command.add_argument("--max-size-group", type=int, metavar="N", help="use at most N items of each A, B and X")
     command.add_argument("--max-x-across", type=int, metavar="N", help="use at most N across values for X")
     command.add_names("--all-different", "labels in which A, B and X must all differ", "COL")
@@ -91,15 +109,26 @@ def _add_feature_options(command: Parser, n_values: int | str) -> None:
         "--frequency": ("HZ", "frames a second; without it, stored times choose an item's frames"),
         "--times": ("DIR", "a folder with each file's frame times"),
         "--group": ("NAME", "the group in an h5features file"),
-        "--distance": ("NAME", "angular (default), euclidean, kl_symmetric, identical or levenshtein"),
+        "--distance": (
+            "NAME",
+            "between two frames: angular (default), euclidean, kl_symmetric, identical or levenshtein",
+        ),
         "--pooling": ("NAME", "mean or hamming: one vector for each item, in place of DTW; or none"),
     }
     for flag, (metavar, text) in options.items():
-        command.add_argument(flag, nargs=n_values, metavar=metavar, help=text + each)
-    command.add_argument("--drop-last-frame", action="store_true", help="as Libri-light and ZeroSpeech 2021 do")
-    command.add_argument("--threads", type=at_least(1), metavar="N", help="default: all cores")
+        command.add_argument(
+            flag, nargs=n_values, action="extend" if each else "store", metavar=metavar, help=text + each
+        )
+    command.add_argument(
+        "--drop-last-frame",
+        action="store_true",
+        help="leave out each item's last frame, as Libri-light and ZeroSpeech 2021 do",
+    )
+    command.add_argument("--threads", type=at_least(1), metavar="N", help="threads to use (default: all cores)")
     command.add_argument("--device", default="cpu", help="cpu (default), cuda or cuda:N")
-    command.add_argument("--max-memory", metavar="SIZE", help="for frames; the rest wait on the disk (default: 640MiB)")
+    command.add_argument(
+        "--max-memory", metavar="SIZE", help="the memory for frames; the rest wait on the disk (default: 640MiB)"
+    )
 
 
 def task_options(args: Namespace) -> dict[str, Any]:

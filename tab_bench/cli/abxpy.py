@@ -8,6 +8,8 @@ from tab_bench.cli.program import run_program
 from tab_bench.errors import InputError
 from tab_bench.tables import printable
 
+_TASK_HELP = "the file that abx-task wrote"
+
 
 def task_main() -> int:
     parser = Parser.program(
@@ -16,8 +18,14 @@ def task_main() -> int:
         "List the ABX triplets of an item file, and the pairs that they need.",
         "abx-task data.item data.abx -o phone -a talker -b context",
     )
-    parser.add_argument("item", type=Path, metavar="ITEM")
-    parser.add_argument("output", type=Path, nargs="?", metavar="OUT", help="default: ITEM with the ending .abx")
+    parser.add_argument("item", type=Path, metavar="ITEM", help="the item file")
+    parser.add_argument(
+        "output",
+        type=Path,
+        nargs="?",
+        metavar="OUT",
+        help="the task file to write (default: ITEM with the ending .abx)",
+    )
     parser.add_argument("-o", "--on", required=True, metavar="COL", help="the label that A and X share, and B does not")
     for flags, metavar, text in (
         (("-a", "--across"), "COL", "labels that A and B share, and X does not"),
@@ -27,8 +35,15 @@ def task_main() -> int:
     ):
         parser.add_argument(*flags, nargs="+", action="extend", metavar=metavar, help=text)
     parser.add_argument("-t", "--threshold", type=at_least(1), metavar="N", help="keep N random triplets of each cell")
-    parser.add_argument("--seed", type=at_least(0), metavar="N", help="for the threshold (default: 0)")
-    parser.add_argument("--layout", choices=("flat", "per-block"), default="flat", help="default: flat, as ABXpy 0.4")
+    parser.add_argument(
+        "--seed", type=at_least(0), metavar="N", help="chooses the triplets for --threshold (default: 0)"
+    )
+    parser.add_argument(
+        "--layout",
+        choices=("flat", "per-block"),
+        default="flat",
+        help="of the task file: flat (default) as ABXpy 0.4 writes it, or per-block with a data set for each BY block",
+    )
     parser.add_argument("--tempdir", type=Path, metavar="DIR", help="for temporary files (default: OUT's folder)")
     parser.add_argument("--stats-only", action="store_true", help="count the triplets, and write nothing")
     parser.add_argument("-v", "--verbose", action="store_true", help="also print the counts")
@@ -43,8 +58,8 @@ def distance_main() -> int:
         "abx-distance data.features data.abx data.distance -n 1",
     )
     parser.add_argument("features", type=Path, metavar="FEATURES", help="an h5features file, a folder, or units")
-    parser.add_argument("task", type=Path, metavar="TASK")
-    parser.add_argument("output", type=Path, metavar="OUT")
+    parser.add_argument("task", type=Path, metavar="TASK", help=_TASK_HELP)
+    parser.add_argument("output", type=Path, metavar="OUT", help="the distance file to write")
     parser.add_argument(
         "-n", "--normalization", type=int, choices=(0, 1), help="1 divides DTW's cost by its path's length"
     )
@@ -64,9 +79,15 @@ def score_main() -> int:
     parser = Parser.program(
         "abx-score", _score, "Score each triplet of a task file.", "abx-score data.abx data.distance data.score"
     )
-    parser.add_argument("task", type=Path, metavar="TASK")
-    parser.add_argument("distance", type=Path, metavar="DISTANCE")
-    parser.add_argument("output", type=Path, nargs="?", metavar="OUT", help="default: DISTANCE with the ending .score")
+    parser.add_argument("task", type=Path, metavar="TASK", help=_TASK_HELP)
+    parser.add_argument("distance", type=Path, metavar="DISTANCE", help="the file that abx-distance wrote")
+    parser.add_argument(
+        "output",
+        type=Path,
+        nargs="?",
+        metavar="OUT",
+        help="the score file to write (default: DISTANCE with the ending .score)",
+    )
     return run_program(parser)
 
 
@@ -77,8 +98,9 @@ def analyze_main() -> int:
         "Write the accuracy of each cell, as tab-separated text.",
         "abx-analyze data.score data.abx data.csv",
     )
-    for name, metavar in (("score", "SCORE"), ("task", "TASK"), ("output", "OUT")):
-        parser.add_argument(name, type=Path, metavar=metavar)
+    parser.add_argument("score", type=Path, metavar="SCORE", help="the file that abx-score wrote")
+    parser.add_argument("task", type=Path, metavar="TASK", help=_TASK_HELP)
+    parser.add_argument("output", type=Path, metavar="OUT", help="the table to write")
     return run_program(parser)
 
 

@@ -16,24 +16,24 @@ def add_commands(parser: Parser) -> None:
     group = parser.group("algs", "Manage algorithms with their results.", "tab-bench algs rename mine mine-v1")
     command = group.command("list", list_, "List the algorithms.", "tab-bench algs list --tag baseline")
     command.add_argument("names", nargs="*", metavar="ALG", help="names and globs (default: all)")
-    command.add_algs()
+    command.add_names("--algs", "the same as ALG")
     command.add_names("--tag", "only those with one of these tags", "TAG")
 
     command = group.command("show", show, "Show an algorithm's parameters and results.", "tab-bench algs show lgbm")
-    command.add_argument("alg", metavar="ALG")
+    command.add_argument("alg", metavar="ALG", help="its name, as `algs list` shows it")
 
     example = "tab-bench algs tag 'lgbm*' paper trees\ntab-bench algs tag rf --remove paper"
     command = group.command("tag", tag, "Add or remove tags, by which leaderboards can choose.", example)
     command.add_argument("alg", metavar="ALG", help="a name or glob")
     command.add_argument("tags", nargs="*", metavar="TAG", help="tags to add")
-    command.add_names("--add", "tags to add", "TAG")
+    command.add_names("--add", "the same as TAG", "TAG")
     command.add_names("--remove", "tags to remove", "TAG")
     command.add_argument("--replace", action="store_true", help="remove all tags that are not given")
 
     example = "tab-bench algs rename mine mine-v1"
     command = group.command("rename", rename, "Rename an algorithm with its results.", example)
-    command.add_argument("old", metavar="OLD")
-    command.add_argument("new", metavar="NEW")
+    command.add_argument("old", metavar="OLD", help="its name now")
+    command.add_argument("new", metavar="NEW", help="a name that the store does not have yet")
 
     command = group.command(
         "copy",
@@ -44,7 +44,9 @@ def add_commands(parser: Parser) -> None:
     )
     command.add_argument("names", nargs="+", metavar="ALG", help="names and globs")
     command.add_argument("--to", metavar="DIR", help="the other store, which is made if need be")
-    command.add_argument("--as", dest="name", metavar="NAME", help="the name of the copy")
+    command.add_argument(
+        "--as", dest="name", metavar="NAME", help="the name of the copy; without --to, it is made in the same store"
+    )
 
     command = group.command("remove", remove, "Delete algorithms with their results.", "tab-bench algs remove 'try-*'")
     command.add_argument("names", nargs="+", metavar="ALG", help="names and globs")

@@ -33,19 +33,19 @@ def add_commands(parser: Parser) -> None:
         help="CSV, TSV, aligned text, .xlsx, .arff, .parquet or .jsonl; also as .gz, .bz2, .xz or .zip",
     )
     file.add_argument("--target", required=True, metavar="COL", help="the column to predict")
-    file.add_argument("--name", help="default: the file's name without its endings")
+    file.add_argument("--name", help="the task's name (default: the file's name without its endings)")
     file.add_argument(
         "--task-type",
         choices=_TASK_TYPES,
-        help="default: classification for text and for at most 20 different whole numbers",
+        help="what the target holds (default: classes if it is text, two values, or at most 20 whole numbers)",
     )
     file.add_names("--drop", "columns to leave out", "COL")
     file.add_names("--categorical", "columns of numbers that are codes", "COL")
     file.add_names("--numeric", "columns of numbers, in which any other cell is missing", "COL")
     add = file.add_argument_group("splits besides the random one").add_argument
     add("--test", type=Path, metavar="PATH", help="a file with the test rows of the default-split")
-    add("--split-column", metavar="COL", help="or a column that marks them")
-    add("--test-value", metavar="VALUE", help="what it holds in test rows (default: test)")
+    add("--split-column", metavar="COL", help="a column that marks the test rows, in place of --test")
+    add("--test-value", metavar="VALUE", help="what --split-column holds in test rows (default: test)")
     add("--group", metavar="COL", help="for the group-split: rows that agree in it stay together")
     add("--time", metavar="COL", help="for the time-split: test rows come later than training rows")
     index = importing.command(
@@ -56,13 +56,19 @@ def add_commands(parser: Parser) -> None:
         "Files are found relative to it.",
         "tab-bench import index tables/index.csv --collection mine",
     )
-    index.add_argument("path", type=Path, metavar="CSV")
+    index.add_argument(
+        "path", type=Path, metavar="CSV", help="the list, with one table to a row; a workbook will do too"
+    )
     for command in (file, index):
         add = command.add_argument_group("in place of a guess").add_argument
         add("--no-header", dest="header", action="store_false", help="the first row is data; columns are 0, 1, ...")
-        add("--separator", metavar="CHAR", help="a character, `tab`, or `space` for aligned columns")
-        add("--sheet", metavar="NAME", help="of a workbook (default: the one with the target)")
-        add("--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark")
+        add(
+            "--separator",
+            metavar="CHAR",
+            help="what separates the cells: a character, `tab`, or `space` for aligned columns",
+        )
+        add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the one with the target)")
+        add("--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark: a point or a comma")
         add("--date-order", choices=_DATE_ORDERS, help="how to read 01/02/2024")
         add(
             "--missing",
@@ -88,7 +94,7 @@ def add_commands(parser: Parser) -> None:
     add_task_options(abx)
     abx.add_argument("--resample", metavar="COL", help="the by or across column of the intervals (default: speaker)")
     abx.add_names("--drop", "columns of a table that are not to be embedded, such as an ID", "COL")
-    abx.add_argument("--name", help="default: that of ITEM, without its endings")
+    abx.add_argument("--name", help="the task's name (default: that of ITEM, without its endings)")
     abx.add_argument("--source", default="abx", help="the first part of the task's name (default: abx)")
     abx.add_argument("--collection", metavar="NAME", help="add the task to this collection")
 
@@ -108,13 +114,27 @@ def _add_downloads(importing: Parser) -> tuple[Parser, Parser]:
         "uci", import_uci, f"Store data sets from the UCI repository.{resumes}", "tab-bench import uci 53 17"
     )
     uci.add_argument("ids", nargs="+", type=at_least(0), metavar="ID", help="the number in a data set's address")
-    uci.add_argument("--task-type", choices=_TASK_TYPES, help="default: the one that the repository states")
+    uci.add_argument(
+        "--task-type", choices=_TASK_TYPES, help="what the target holds (default: as the repository states)"
+    )
     uci.add_argument("--date-order", choices=_DATE_ORDERS, help="how to read 01/02/2024, where in doubt")
     for command in (openml, uci):
-        command.add_argument("--target", metavar="COL", help="of a data set (default: the one that the server names)")
-        command.add_argument("--server", metavar="URL", help="scheme, host and port (default: the public one)")
-        command.add_argument("--timeout", type=float, default=20, metavar="SECONDS", help="of silence (default: 20)")
-        command.add_argument("--retries", type=at_least(0), default=3, metavar="N", help="of a request (default: 3)")
+        command.add_argument("--target", metavar="COL", help="the column to predict (default: as the server states)")
+        command.add_argument("--server", metavar="URL", help="where to download from (default: the public service)")
+        command.add_argument(
+            "--timeout",
+            type=float,
+            default=20,
+            metavar="SECONDS",
+            help="how long to wait for a silent server (default: 20)",
+        )
+        command.add_argument(
+            "--retries",
+            type=at_least(0),
+            default=3,
+            metavar="N",
+            help="how often to repeat a failed request (default: 3)",
+        )
     return openml, uci
 
 

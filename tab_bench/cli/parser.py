@@ -45,7 +45,7 @@ class Parser(argparse.ArgumentParser):
 
     def command(self, name: str, handler: Handler, summary: str, example: str, uses_store: bool = True) -> "Parser":
         parser = self.group(name, summary, example)
-        store_help = "default: $TAB_BENCH_DATA_BASE_FOLDER, else ./tab_bench_data"
+        store_help = "the folder of tasks and results (default: $TAB_BENCH_DATA_BASE_FOLDER, else ./tab_bench_data)"
         parser.add_argument("--store", metavar="DIR", help=store_help if uses_store else argparse.SUPPRESS)
         return parser._handled_by(handler, uses_store)
 

@@ -28,22 +28,37 @@ def add_commands(parser: Parser) -> None:
         action="extend",
         choices=_EXTRAS,
         metavar="WHAT",
-        help="more tables: the measures of tabarena or pytabkit, win-rates, tests, or the greedy portfolio",
+        help="more tables: tabarena or pytabkit (the measures of those tools), win-rates, tests (of significance), "
+        "portfolio (the algorithms that do best together)",
     )
-    pair = parser.command("compare", compare, "Compare two algorithms, in plain words.", "tab-bench compare lgbm rf")
-    pair.add_argument("a", metavar="A")
-    pair.add_argument("b", metavar="B")
+    pair = parser.command(
+        "compare",
+        compare,
+        "Compare two algorithms, in plain words.\nBy default it uses the splits that both have.",
+        "tab-bench compare lgbm rf",
+    )
+    pair.add_argument("a", metavar="A", help="the algorithm from whose side the answer is given")
+    pair.add_argument("b", metavar="B", help="the algorithm that it is compared with")
     whole = parser.command(
         "report",
         report,
         "Write plots, tables for LaTeX and Markdown, and one HTML page.",
         "tab-bench report --baseline rf --without '*_step-*' --out paper/plots",
     )
-    whole.add_argument("--out", type=Path, metavar="DIR", help="default: plots/ in the store")
-    whole.add_argument("--pair", nargs=2, metavar=("A", "B"), help="drawn by task (default: leader and runner-up)")
+    whole.add_argument(
+        "--out", type=Path, metavar="DIR", help="the folder to write into (default: plots/ in the store)"
+    )
+    whole.add_argument(
+        "--pair",
+        nargs=2,
+        metavar=("A", "B"),
+        help="the two algorithms to plot head to head (default: leader and runner-up)",
+    )
     for command in (board, whole):
         command.add_argument(
-            "--reference", metavar="ALG", help="what changes are measured from (default: the baseline, else the leader)"
+            "--reference",
+            metavar="ALG",
+            help="the algorithm that changes in error are measured from (default: the baseline, else the leader)",
         )
     for command in (board, pair, whole):
         add_selection(command)
@@ -73,19 +88,43 @@ def add_selection(command: Parser) -> None:
     )
 
     add = command.add_argument_group("which errors").add_argument
-    add("--metric", help="a name, or TYPE=NAME,... (default: class_error and nrmse); abx_error ranks ABX tasks")
-    add("--part", default="test", help="test (default), val or train")
-    add("--folds", dest="n_folds", type=at_least(1), default=1, metavar="K", help="runs with K folds (default: 1)")
-    add("--models", default="bag", help="bag (default), single, refit, or all for a row of each")
+    add(
+        "--metric",
+        help="a name such as cross_entropy, 1-auc_ovr or rmse, or one for each type, as in binary=brier,regression=mae "
+        "(default: class_error and nrmse); abx_error ranks ABX tasks",
+    )
+    add("--part", default="test", help="the rows that the errors are on: test (default), val or train")
+    add(
+        "--folds",
+        dest="n_folds",
+        type=at_least(1),
+        default=1,
+        metavar="K",
+        help="use the results of `run --folds K` (default: 1)",
+    )
+    add(
+        "--models",
+        default="bag",
+        help="bag (default) averages the predictions of the folds' models; single is the first of them; "
+        "refit is those of `run --refit`; all gives a row for each",
+    )
     add("--splits", dest="n_splits", type=at_least(1), metavar="N", help="use only the first N splits of each task")
-    add("--split-type", metavar="TYPE", help="default: random-split, or else each task's only type")
+    add(
+        "--split-type",
+        metavar="TYPE",
+        help="use the results of `run --split-type TYPE` (default: random-split, or else each task's only type)",
+    )
 
     published = command.add_argument_group("published results")
     published.add_argument(
-        "--from", dest="results", type=Path, metavar="CSV", help="rows of method, task, split, error"
+        "--from",
+        dest="results",
+        type=Path,
+        metavar="CSV",
+        help="rank this file in place of the store; it has the columns method, task, split and error",
     )
-    published.add_argument("--suite", metavar="NAME", help="keep the rows with this value in `suite`")
-    names(published, "--with", "ALG", "rank these stored algorithms together with them", dest="with_algs")
+    published.add_argument("--suite", metavar="NAME", help="keep the file's rows that have NAME in the column `suite`")
+    names(published, "--with", "ALG", "rank these stored algorithms together with the file's", dest="with_algs")
 
     add = command.add_argument_group("how to rank").add_argument
     add("--baseline", metavar="ALG", help="the algorithm with Elo 1000 (default: the mean has 1000)")
@@ -93,10 +132,15 @@ def add_selection(command: Parser) -> None:
         "--missing",
         default="apart",
         metavar="POLICY",
-        help="apart lists incomplete algorithms apart (default); baseline and worst fill from those; "
-        "common keeps the tasks that all have; pairs rates the pairs that exist",
+        help="what to do about a result that an algorithm lacks: apart (default) lists it without a rank; "
+        "baseline and worst copy that algorithm's result; common keeps the tasks that all have; "
+        "pairs compares each two on the results that both have",
     )
-    add("--weights", default="equal", help="equal (default), or prefix: tasks named alike up to a _ share one weight")
+    add(
+        "--weights",
+        default="equal",
+        help="of the tasks: equal (default), or prefix: those whose names agree up to the first _ share one weight",
+    )
     add("--average-splits", action="store_true", help="average each task's errors before comparing them")
 
 
@@ -150,8 +194,11 @@ def compare(args: Namespace) -> Reply:
 
 
 def report(args: Namespace) -> Reply:
-    selection = selection_of(args)
-    from tab_bench.reporting.report import write_report
+    from tab_bench.cli.fonts import temporary_font_cache
 
-    written = write_report(store_of(args), selection, args.out, args.pair or (), args.reference)
+    selection = selection_of(args)
+    with temporary_font_cache():
+        from tab_bench.reporting.report import write_report
+
+        written = write_report(store_of(args), selection, args.out, args.pair or (), args.reference)
     return Reply(written.to_dict(), str(written))

@@ -23,12 +23,13 @@ def add_commands(parser: Parser) -> None:
     checks = parser.command(
         "check",
         check,
-        "Look for what makes results unbelievable.\nThat is IDs among the features, leaks, duplicate rows, constant "
-        "columns, rare classes, and one table under two names.\nThe warnings are kept for the report.",
+        "Check the stored tables for faults that would spoil results.\n"
+        "Those are IDs among the features, leaks, duplicate rows, constant columns, rare classes,\n"
+        "and one table under two names. The warnings are kept for the report.",
         "tab-bench check --tasks mine --folds 8",
     )
     checks.add_argument(
-        "--folds", type=at_least(1), default=5, metavar="K", help="that each class must fill (default: 5)"
+        "--folds", type=at_least(1), default=5, metavar="K", help="warn of classes too rare for K folds (default: 5)"
     )
     for command in (tasks, checks):
         command.add_tasks()

@@ -128,10 +128,13 @@ class Comparison:
 def compare_selection(paths: Paths, selection: Selection, a: str, b: str) -> Comparison:
     """The other algorithms matter only where results are filled from them, or where groups choose among them."""
     index, needs_others = ResultIndex(paths), selection.missing in ("baseline", "worst")
+    is_narrowed = selection.algs or selection.without or selection.tags
     is_plain = selection.results is None and not (selection.groups or selection.algs or selection.models == "all")
     if is_plain and not needs_others and not selection.without:
         selection = replace(selection, algs=[a, b, *filter(None, [selection.baseline])])
     scores = load_scores(index, selection, with_times=True)
+    for name in {a, b} - {*scores.names} if is_narrowed else ():
+        raise unknown("algorithm", name, scores.names, where="among those that --algs, --without and --tag choose")
     check_pair(a, b, scores.names)
     if selection.baseline not in (None, *scores.names):
         raise unknown("baseline", selection.baseline, scores.names)

@@ -4,27 +4,17 @@ import pytest
 import yaml
 from helpers import ROOT, Bench, table
 
+from tab_bench.cli.main import build_parser
 from tab_models.registry import BUILTIN_MODELS
 
-COMMANDS = ["demo", "import", "import file", "import index", "tasks", "run", "status", "leaderboard"]
-COMMANDS += [
-    "export",
-    "check",
-    "import openml",
-    "import uci",
-    "compare",
-    "report",
-    "export scores",
-    "export results",
-    "export splits",
-    "verify",
-    "rescore",
-    "times",
-    "import abx",
-    "abx",
-    "abx score",
-]
-COMMANDS += ["algs", *(f"algs {name}" for name in ("list", "show", "tag", "rename", "copy", "remove"))]
+
+def commands_of(parser):
+    for command in parser._commands.choices.values() if parser._commands else ():
+        yield command
+        yield from commands_of(command)
+
+
+COMMANDS = {command.prog.removeprefix("tab-bench "): command for command in commands_of(build_parser())}
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +23,7 @@ def ready(tmp_path_factory):
     bench = Bench(tmp_path_factory.mktemp("ready"))
     bench.add("churn"), bench.add("tiny", n=6)
     bench.run("constant", "constant", tasks="churn")
+    bench.run("other", "constant", tasks="churn")
     table().to_csv(bench.folder / "churn.csv", index=False)
     bench.write("one.csv", "x,y\n1,a\n2,a\n")
     bench.write("mine.py", "class Net:\n    def __init__(self, depth=1): ...\n")
@@ -44,6 +35,16 @@ def ready(tmp_path_factory):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help_with_an_example(bench, command):
     assert f"example:\n  tab-bench {command}" in bench.cli(*command.split(), "--help").stdout
+
+
+def test_every_argument_is_explained():
+    unexplained = [
+        (name, action.dest)
+        for name, command in COMMANDS.items()
+        for action in command._actions
+        if action is not command._commands and (action.help or "default:").startswith("default:")
+    ]
+    assert unexplained == []
 
 
 def test_the_help_lists_every_builtin_model(bench):
@@ -63,6 +64,8 @@ def test_the_help_lists_every_builtin_model(bench):
         ("import file churn.csv --target colour --task-type regression", "needs numbers"),
         ("import file churn.csv --target y --name ../x", "cannot name a task"),
         ("import file one.csv --target y", "one class"),
+        ("import file churn.csv --target y --categorical a --numeric A", "both categorical and numeric"),
+        ("compare constant other --without other", "among those that --algs, --without and --tag choose"),
         ("import index churn.csv", "unknown column 'name'"),
         ("run --algs constant --tasks custom/chrun", "nearest is 'custom/churn'"),
         ("run --algs lgmb", "nearest is 'lgbm'"),
@@ -142,6 +145,12 @@ def test_a_spec_finds_its_modules_reads_values_as_meant_and_yields_to_flags(benc
         "brier",
     ]
     assert not list(bench.store.rglob("*.npz"))
+
+
+def test_a_warning_is_shown_once(bench):
+    bench.add()
+    done = bench.cli("run", "--algs", "knn", "--splits", "3", "--workers", "0", "--time-limit", "1h")
+    assert done.stderr.count("not enforced") == 1
 
 
 def test_a_missing_extra_names_the_install_command(ready):

@@ -10,8 +10,11 @@ import time
 
 import pytest
 from helpers import snapshot
+from result_tables import Picky
 from run_helpers import MODELS, copy_of, metrics, needs_mounts, note, notes, spec, start_run, wait_until
+from warm_python import run_program
 
+from tab_bench.errors import TabBenchWarning
 from tab_bench.run.task_execution import RunConfig
 
 
@@ -131,6 +134,22 @@ def test_a_run_writes_only_to_the_store_and_the_temporary_folder(bench):
     assert bench.json("run", "spec.yaml", "--algs", *algs, "--workers", "1", env=env)["done"] == 4
     kept = ("store", "tmp/tab_bench-kernels")
     assert {name for name in snapshot(bench.folder) if not name.startswith(kept)} == before
+
+
+def test_a_report_needs_no_home_and_none_of_the_extras(bench):
+    bench.add()
+    bench.run("a", "constant")
+    absent = "import sys; sys.modules |= dict.fromkeys(['distutils', 'setuptools', 'torch', 'ray', 'lightgbm'])"
+    env = {name: value for name, value in bench.env.items() if not name.startswith(("XDG_", "MPL"))}
+    done = run_program("tab-bench", ["report"], bench.folder, env | {"HOME": str(bench.folder / "home")}, absent)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert [path.name for path in bench.folder.iterdir()] == ["store"]
+
+
+def test_a_script_is_warned_of_failed_jobs(bench):
+    bench.add()
+    with pytest.warns(TabBenchWarning, match="2 jobs failed.*I only do regression"):
+        assert len(bench.run("picky", Picky()).failed) == 2
 
 
 def test_a_file_system_without_locks_will_do(bench):
