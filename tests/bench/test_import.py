@@ -257,6 +257,18 @@ def test_pandas_task_follows_pytabkits_steps():
     assert made.task_info.more_info_dict == {"origin": "test"}
 
 
+def test_pandas_task_makes_no_class_of_a_missing_label():
+    task = PandasTask(pd.DataFrame({"x": [1.5, 2.5, 3.5]}), pd.Series(["a", None, "b"]), [False], "classification")
+    with pytest.warns(TabBenchWarning, match="1 row without a target"):
+        ds = task.get_task(TaskDescription("a", "b")).ds
+    assert (ds.x_cont[:, 0].tolist(), ds.y[:, 0].tolist()) == ([1.5, 3.5], [0, 1])
+
+
+def test_levels_in_a_file_that_differ_only_in_case_stay_apart(bench):
+    ds = load_text(bench, "x,label\nuUsP,a\nUUSp,A\n")
+    assert (ds.names.categories, ds.names.labels) == ([["UUSp", "uUsP"]], ["A", "a"])
+
+
 def test_decimal_commas_are_found_from_whole_columns(bench):
     lists = load_text(bench, "sizes\tlabel\n38,40\t1.100\nS,M\t2.107\nL\t3.114\n")
     np.testing.assert_allclose(lists.y[:, 0], [1.1, 2.107, 3.114])
