@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tab_bench.cli.parser import Parser, Reply, at_least, store_of
-from tab_bench.errors import unknown
+from tab_bench.errors import InputError, unknown
 from tab_bench.tables import json_ready, shown, text_table
 
 if TYPE_CHECKING:
@@ -90,6 +90,7 @@ def add_selection(command: Parser) -> None:
     add = command.add_argument_group("which errors").add_argument
     add(
         "--metric",
+        action="append",
         help="a name such as cross_entropy, 1-auc_ovr or rmse, or one for each type, as in binary=brier,regression=mae "
         "(default: class_error and nrmse); abx_error ranks ABX tasks",
     )
@@ -150,7 +151,12 @@ def selection_of(args: Namespace) -> "Selection":
     from tab_bench.eval.selection import Selection
 
     options = {own.name: getattr(args, own.name) for own in fields(Selection) if own.name != "groups"}
-    return Selection(**options, groups={name: members for name, *members in args.group or ()})
+    if len(metrics := args.metric or []) > 1 and not all("=" in own for own in metrics):
+        raise InputError("--metric is given twice. Give one name, or one for each task type, as in binary=brier.")
+    if len(groups := {name: members for name, *members in args.group or ()}) < len(args.group or ()):
+        raise InputError("two --group options have the same name. Give each its own.")
+    options["metric"] = ",".join(metrics) or None
+    return Selection(**options, groups=groups)
 
 
 def leaderboard(args: Namespace) -> Reply:

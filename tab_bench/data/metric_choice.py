@@ -20,8 +20,10 @@ def metrics_by_kind(option: MetricOption, regression_default: str, fits: Callabl
     if isinstance(option, str) and "=" not in option:
         return {kind: option if fits(option, kind) else default for kind, default in chosen.items()}
     if isinstance(option, str):
-        pairs = (part.partition("=") for part in re.split(r",(?![^(]*\))", option))  # not the commas of a(b,c)
-        option = {key.strip(): name.strip() for key, _, name in pairs}
+        pairs = [part.partition("=") for part in re.split(r",(?![^(]*\))", option)]  # not the commas of a(b,c)
+        text, option = option, {key.strip(): name.strip() for key, _, name in pairs}
+        if len(option) < len(pairs):
+            raise InputError(f"{text!r} names a task type twice. Give one metric for each.")
     if not isinstance(option or {}, Mapping):
         raise InputError(f"a metric is a name, or a name for each task type, not {option!r}.")
     for key, name in (option or {}).items():

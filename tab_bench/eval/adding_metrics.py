@@ -12,7 +12,7 @@ import numpy as np
 from tab_bench.data.common import ABX, select_names
 from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, Paths
 from tab_bench.data.tasks import Task, select_tasks
-from tab_bench.errors import InputError
+from tab_bench.errors import InputError, warn
 from tab_bench.eval.rescoring import default_splitter, mismatches
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import digest, plain
@@ -56,6 +56,13 @@ def add_metrics(
             raise InputError(f"{name!r} must be a new name without = or a comma, and stand for a function.")
     index, report, names = ResultIndex(paths), Rescored(), select_names("algorithm", algs, list_algs(paths))
     chosen, found = select_tasks(paths, tasks), {alg: index.scan(alg).done for alg in names}
+    with_results = {series.task for done in found.values() for series in done}
+    task_types = {desc.load_info(paths).task_type for desc in chosen if desc in with_results} - {ABX}
+    if not task_types:
+        raise InputError("there are no results on tables to rescore. See `tab-bench status`.")
+    for name, function in metrics.items():
+        if function is None and task_type_of(name) not in task_types:
+            warn(f"{name} fits none of these tasks, so it is not added.")
     with changing(paths, *names):
         for desc in chosen:
             series = [own for done in found.values() for own in done if own.task == desc]

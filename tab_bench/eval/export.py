@@ -48,6 +48,10 @@ def export_results(paths: Paths, selection: Selection, out: Path) -> int:
                 values = splits[split].values()
                 writer.writerows([*start, split, *map(spreadsheet_text, key), value] for key, value in values.items())
                 n_values += len(values)
+        if not n_values:
+            raise InputError(
+                "there are no results to export. Make some with `tab-bench run`, and see `tab-bench status`."
+            )
     if n_stale:
         warn(f"left out {count(n_stale, 'stale result')}, on rows that their tasks no longer have.")
     return n_values

@@ -84,6 +84,11 @@ def test_the_help_lists_every_builtin_model(bench):
         ("run absent.yaml", "no such file"),
         ("leaderboard --algs konstant", "nearest is 'constant'"),
         ("leaderboard --tasks tiny", "no results to rank"),
+        ("leaderboard --metric brier --metric ece", "--metric is given twice"),
+        ("leaderboard --metric binary=brier --metric binary=ece", "names a task type twice"),
+        ("leaderboard --group best constant --group best other", "the same name"),
+        ("export results --tasks tiny --out none.csv", "no results to export"),
+        ("rescore --tasks tiny --metric brier", "no results on tables to rescore"),
         ("leaderboard --store nowhere", "there is no store"),
         ("status --store churn.csv", "is a file"),
         ("export splits custom/*", "names 2 tasks"),
@@ -145,6 +150,10 @@ def test_a_spec_finds_its_modules_reads_values_as_meant_and_yields_to_flags(benc
         "brier",
     ]
     assert not list(bench.store.rglob("*.npz"))
+
+
+def test_metrics_for_task_types_add_up(ready):
+    assert ready.json("leaderboard", "--metric", "binary=brier", "--metric", "regression=mae")["metric"] == "brier"
 
 
 def test_a_warning_is_shown_once(bench):

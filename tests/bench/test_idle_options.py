@@ -51,6 +51,13 @@ def test_options_for_another_format(bench, name, writer, expected):
     assert [message.removeprefix(f"{path}: ").split()[0] for message in found] == expected
 
 
+def test_a_metric_to_add_that_fits_no_task(bench):
+    bench.add()
+    bench.run("a", "constant")
+    with pytest.warns(TabBenchWarning, match="mae fits none of these tasks"):
+        assert tab_bench.rescore(["mae"], bench.store) == 0
+
+
 def test_a_dataframe_has_no_header_to_do_without(bench):
     (message,) = idle(lambda: tab_bench.import_table(table(), "y", name="t", header=False, store=bench.store))
     assert "--no-header" in message
