@@ -3,34 +3,35 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tab_bench.api import (
-        AlgWrapper,
-        Ensemble,
-        InputError,
-        Search,
-        Select,
-        benchmark,
-        check_alg,
-        check_data,
-        compare,
-        import_abx,
-        import_openml,
-        import_suite,
-        import_table,
-        import_uci,
-        leaderboard,
-        race,
-        report,
-        rescore,
-        scratch_folder,
-    )
+    from tab_bench import abx as abx
+    from tab_bench.api import benchmark, compare, leaderboard, race, report, rescore
+    from tab_bench.errors import ConfigDriftError, InputError, TabBenchWarning
+    from tab_bench.importing import check_data, import_abx, import_openml, import_suite, import_table, import_uci
+    from tab_bench.run.algs import AlgWrapper
+    from tab_bench.run.derived import Ensemble, Select
+    from tab_bench.run.search import Search
+    from tab_models.alg_interfaces.scratch import scratch_folder
+    from tab_models.checks import AlgCheckError, check_alg
 
+_NAMES_BY_MODULE = {
+    "tab_bench.api": "benchmark compare leaderboard race report rescore",
+    "tab_bench.errors": "ConfigDriftError InputError TabBenchWarning",
+    "tab_bench.importing": "check_data import_abx import_openml import_suite import_table import_uci",
+    "tab_bench.run.algs": "AlgWrapper",
+    "tab_bench.run.derived": "Ensemble Select",
+    "tab_bench.run.search": "Search",
+    "tab_models.alg_interfaces.scratch": "scratch_folder",
+    "tab_models.checks": "AlgCheckError check_alg",
+}
 __all__ = [
+    "AlgCheckError",
     "AlgWrapper",
+    "ConfigDriftError",
     "Ensemble",
     "InputError",
     "Search",
     "Select",
+    "TabBenchWarning",
     "benchmark",
     "check_alg",
     "check_data",
@@ -51,12 +52,15 @@ __version__ = "0.1.0"
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that the command line and the workers import only what they need.
-    if name in __all__:
-        import importlib
+    from importlib import import_module
 
-        return getattr(importlib.import_module("tab_bench.api"), name)
+    if name == "abx":
+        return import_module("tab_bench.abx")
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names.split():
+            return getattr(import_module(module), name)
     raise AttributeError(f"module 'tab_bench' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "abx", "__version__"]

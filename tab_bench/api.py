@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tab_bench.data.common import Names, TaskSource, as_list
+from tab_bench.data.common import ABX, Names, TaskSource, as_list
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths, Store, as_paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, select_tasks
@@ -15,44 +15,21 @@ from tab_bench.eval.comparison import Comparison, compare_selection
 from tab_bench.eval.leaderboard import Leaderboard, rank_selection
 from tab_bench.eval.selection import Selection
 from tab_bench.fileio.packed import canonical
-from tab_bench.importing import check_data, import_abx, import_openml, import_suite, import_table, import_uci
 from tab_bench.run.alg_folder import list_algs
 from tab_bench.run.algs import Algorithm, AlgWrapper
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig
-from tab_bench.run.derived import Ensemble, Select, with_members
+from tab_bench.run.derived import with_members
 from tab_bench.run.executors.choice import choose_executor
 from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.run.manager import TabBenchJobManager
 from tab_bench.run.origin import differences
-from tab_bench.run.search import Search, steps_of
-from tab_models.alg_interfaces.scratch import scratch_folder
-from tab_models.checks import check_alg
+from tab_bench.run.search import steps_of
+from tab_models.alg_interfaces.builtin import TASK_TYPES
 
 if TYPE_CHECKING:
+    from tab_bench.eval.adding_metrics import Rescored
     from tab_bench.racing.outcome import Race
     from tab_bench.reporting.report import Report
-
-__all__ = [
-    "AlgWrapper",
-    "Ensemble",
-    "InputError",
-    "Search",
-    "Select",
-    "benchmark",
-    "check_alg",
-    "check_data",
-    "compare",
-    "import_abx",
-    "import_openml",
-    "import_suite",
-    "import_table",
-    "import_uci",
-    "leaderboard",
-    "race",
-    "report",
-    "rescore",
-    "scratch_folder",
-]
 
 
 def benchmark(
@@ -111,6 +88,7 @@ def benchmark(
         save_tasks(paths, new_tasks)
     manager.run_jobs(executor, progress=progress)
     names = [str(info.task_desc) for info in infos]
+    n_folds = 1 if all(info.kind == ABX for info in infos) else n_folds  # ABX has no folds
     protocol = {"n_folds": n_folds, "n_splits": n_splits, "split_type": split_type}
     return leaderboard(paths, tasks=names, algs=wrappers, metric=metric, baseline=baseline, **protocol)
 
@@ -191,7 +169,7 @@ def leaderboard(store: Store = None, **options: Any) -> Leaderboard:
     """Rank what a store holds, or the CSV or DataFrame `results`, as the command `leaderboard` does.
 
     These options choose tasks: `tasks`, `task_types`, `min_rows`, `max_rows`, `min_features`, `max_features`;
-    algorithms: `algs`, `without`, `tags`, `groups`; errors: `metric`, `part`, `n_folds`, `models`, `n_splits`,
+    algorithms: `algs`, `without`, `tags`, `best_of`; errors: `metric`, `part`, `n_folds`, `models`, `n_splits`,
     `split_type`; published results: `results`, `suite`, `with_algs`; and how to rank: `baseline`, `missing`,
     `weights`, `average_splits`.
     """
@@ -222,15 +200,15 @@ def report(
 
 def rescore(
     metrics: str | Iterable[str] | Mapping[str, Any], store: Store = None, *, tasks: Names = None, algs: Names = None
-) -> int:
-    """Add metrics from stored predictions, and return how many results got one.
+) -> "Rescored":
+    """Add metrics from stored predictions, and count the results that `changed`, and those `left_out` by reason.
 
     `metrics` lists built-in names, or maps names to functions `f(y_true, y_pred)`, for which lower is better.
     """
     from tab_bench.eval.adding_metrics import add_metrics
 
     named = metrics if isinstance(metrics, Mapping) else dict.fromkeys(as_list(metrics))
-    return add_metrics(as_paths(store).require(), named, tasks, algs).changed
+    return add_metrics(as_paths(store).require(), named, tasks, algs)
 
 
 def _wrappers(algs: Mapping[str, Any]) -> dict[str, AlgWrapper]:
@@ -245,8 +223,6 @@ def _require_names(role: str, algs: Any) -> None:
 
 def _only_task_type(wrappers: Mapping[str, AlgWrapper]) -> str | None:
     """Return the one task type that all models can do, if there is just one: regressors settle an integer target."""
-    from tab_models.alg_interfaces.builtin import TASK_TYPES
-
     possible = set(TASK_TYPES)
     for name, wrapper in wrappers.items():
         with about(name):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tab_bench.data.importers.batch import Imported
 
 Ids = int | Iterable[int]
+_ABX_OPTIONS = ("speaker", "context", "levels", "weighted", "max_size_group", "max_x_across", "all_different")
 
 
 def import_table(
@@ -34,7 +35,7 @@ def import_table(
 
     These options are the command's: `task_type`, `categorical`, `numeric`, `drop`; for splits `group`, `time`,
     `split_column`, `test_value`, and the file `test`; and `header`, `separator`, `sheet`, `decimal`, `date_order`,
-    `missing`.
+    `na_values`.
     """
     from tab_bench.data.importers.roles import Roles, task_from_memory
     from tab_bench.data.importers.saving import save_tasks
@@ -83,6 +84,7 @@ def import_uci(
     *,
     target: str | None = None,
     task_type: str | None = None,
+    date_order: str | None = None,
     source: str = "uci",
     collection: str | None = None,
     store: Store = None,
@@ -94,7 +96,7 @@ def import_uci(
     from tab_bench.data.importers.downloads import Server
 
     batch = Batch(as_paths(store), source, collection)
-    return uci.import_uci(batch, Server(server or uci.ADDRESS), _listed(ids), target, task_type)
+    return uci.import_uci(batch, Server(server or uci.ADDRESS), _listed(ids), target, task_type, date_order)
 
 
 def import_suite(name: str, *, store: Store = None, server: str | None = None) -> "Imported":
@@ -139,6 +141,8 @@ def import_abx(
     """
     from tab_bench.data.importers import abx
 
+    for option in options.keys() - {*_ABX_OPTIONS, "constraints", "seed"}:  # those two have their own message
+        raise unknown("option", option, _ABX_OPTIONS)
     where: dict[str, Any] = {"name": name, "source": source, "collection": collection, "resample": resample}
     return abx.import_abx(as_paths(store), items, on=on, by=by, across=across, drop=as_list(drop), **where, **options)
 

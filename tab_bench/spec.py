@@ -15,7 +15,7 @@ from tab_bench.errors import InputError, about, unknown, warn
 from tab_bench.fileio.unpacking import read_text
 from tab_bench.fileio.yaml_files import parse_typed_yaml
 from tab_bench.run.alg_folder import list_algs
-from tab_bench.run.algs import AlgWrapper, Request
+from tab_bench.run.algs import Algorithm, AlgWrapper, Request
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig
 from tab_bench.run.derived import Derived, Ensemble, Select, search_of, with_members
 from tab_bench.run.manager import TabBenchJobManager
@@ -128,6 +128,8 @@ class Spec:
         for name, alg in algs.items():
             with about(name):
                 own = replace(config, val_metric=alg.val_metric) if alg.val_metric else config
+                if alg.limits.get("gpu") and Algorithm.resolve(alg.wrapper).kind.device == "cpu":
+                    warn(f"{name} has a share of a GPU, but runs on the CPU. Give it `device: cuda`.")
                 requests.append(Request(name, alg.wrapper, infos, own, replace(limits, **alg.limits)))
         return requests
 
@@ -172,8 +174,7 @@ def _alg_spec(name: str, entry: Any, folder: Path) -> AlgSpec:
     entry = _section({"model": entry} if isinstance(entry, str) else entry, f"under algs.{name}", (*keys, *_ABX_KEYS))
     model: Any = _derived(name, entry) if entry.keys() & _DERIVED_KEYS else _model(name, entry, folder)
     if "search" in entry:
-        options = {"n": entry["search"]} if isinstance(entry["search"], int) else entry["search"]
-        model = Search(model, **_section(options, f"under algs.{name}.search", ("n", "seed", "space")))
+        model = Search(model, **_section(entry["search"], f"under algs.{name}.search", ("n", "seed", "space")))
     params = _section(entry.get("params"), f"under algs.{name}.params")
     wrapper = AlgWrapper(
         model, params, input=entry.get("input", "auto"), version=entry.get("version"), device=entry.get("device")

@@ -65,7 +65,7 @@ class Result:
             {**labels, "score": self._table.errors[order], "size": self._table.sizes[order]}
         ).infer_objects()
 
-    def write_csv(self, path: str | os.PathLike[str]) -> None:
+    def write_cells(self, path: str | os.PathLike[str]) -> None:
         """Write what `cells` returns."""
         write_chunks(path, self._table.csv_chunks())
 

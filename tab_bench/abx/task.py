@@ -79,10 +79,6 @@ class Task:
             options["levels"] = levels
         return cls(items, "phone", *(([*by, who], None) if speaker == "within" else (by, who)), **options)
 
-    @property
-    def is_subsampled(self) -> bool:
-        return self.max_size_group is not None or self.max_x_across is not None
-
     def settings(self) -> dict[str, Any]:
         """Return the arguments that are plain data."""
         names = ("on", "by", "across", "levels", "weighted", "max_size_group", "max_x_across", "seed", "all_different")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tab_bench.cli.parser import Parser, Reply, at_least, fraction
 from tab_bench.errors import InputError, count
-from tab_bench.tables import printable, text_table
+from tab_bench.tables import json_ready, printable, text_table
 
 if TYPE_CHECKING:
     from tab_bench.abx import Result
@@ -171,7 +171,7 @@ def score_features(args: Namespace) -> Reply:
     lines, interval = [f"ABX error rate: {result.error_rate:.4%}"], None
     if args.resample and not args.no_interval:
         low, high = result.interval(args.resample, args.confidence)
-        interval = _defined({"low": low, "high": high, "confidence": args.confidence, "resampled": args.resample})
+        interval = json_ready({"low": low, "high": high, "confidence": args.confidence, "resampled": args.resample})
         if not math.isnan(low):
             lines.append(f"{100 * args.confidence:g}% interval: {low:.4%} to {high:.4%}, by resampling {args.resample}")
     lines += [
@@ -183,7 +183,7 @@ def score_features(args: Namespace) -> Reply:
         rows = [[str(first), str(second), f"{error:.2%}", f"{n:,}"] for first, second, error, n in confused]
         lines += ["", text_table([["Most confused", "with", "Error", "Triplets"], *rows], n_left=2)]
     for path, write in (
-        (args.cells, result.write_csv),
+        (args.cells, result.write_cells),
         (args.confusions, result.write_confusions),
         (args.heat_map, result.plot_confusions),
     ):
@@ -194,7 +194,8 @@ def score_features(args: Namespace) -> Reply:
         "n_cells": result.n_cells,
         "n_triplets": result.n_triplets,
     }
-    value |= {"interval": interval, "confusions": [pair._asdict() for pair in confused], **result.settings}
+    value |= {"interval": interval, "confusions": [pair._asdict() for pair in confused]}
+    value["settings"] = result.settings | {"constraints": args.constraint or []}
     return Reply(value, "\n".join(lines))
 
 
@@ -206,7 +207,7 @@ def compare_features(args: Namespace) -> Reply:
     first, second = _scored(args, [args.first, args.second])
     comparison = compare(first, second, args.resample, args.confidence)
     value = {
-        **_defined(asdict(comparison)),
+        **json_ready(asdict(comparison)),
         "n_cells": first.n_cells,
         "n_triplets": first.n_triplets,
         "seed": args.seed,
@@ -247,7 +248,3 @@ def _conditions(settings: dict[str, Any], constraints: list[str] | None) -> str:
     if settings["max_size_group"] or settings["max_x_across"]:
         parts.append(f"subsampled with seed {settings['seed']}")
     return "; ".join(parts)
-
-
-def _defined(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: None if isinstance(value, float) and math.isnan(value) else value for name, value in values.items()}

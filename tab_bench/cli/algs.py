@@ -5,7 +5,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from tab_bench.cli.parser import Parser, Reply, store_of
-from tab_bench.errors import InputError, count
+from tab_bench.errors import InputError, count, unknown
 from tab_bench.tables import number_ranges, printable, text_table
 
 if TYPE_CHECKING:
@@ -15,8 +15,7 @@ if TYPE_CHECKING:
 def add_commands(parser: Parser) -> None:
     group = parser.group("algs", "Manage algorithms with their results.", "tab-bench algs rename mine mine-v1")
     command = group.command("list", list_, "List the algorithms.", "tab-bench algs list --tag baseline")
-    command.add_argument("names", nargs="*", metavar="ALG", help="names and globs (default: all)")
-    command.add_names("--algs", "the same as ALG")
+    command.add_algs()
     command.add_names("--tag", "only those with one of these tags", "TAG")
 
     command = group.command("show", show, "Show an algorithm's parameters and results.", "tab-bench algs show lgbm")
@@ -26,7 +25,6 @@ def add_commands(parser: Parser) -> None:
     command = group.command("tag", tag, "Add or remove tags, by which leaderboards can choose.", example)
     command.add_argument("alg", metavar="ALG", help="a name or glob")
     command.add_argument("tags", nargs="*", metavar="TAG", help="tags to add")
-    command.add_names("--add", "the same as TAG", "TAG")
     command.add_names("--remove", "tags to remove", "TAG")
     command.add_argument("--replace", action="store_true", help="remove all tags that are not given")
 
@@ -65,16 +63,19 @@ def list_(args: Namespace) -> Reply:
     from tab_bench.run.alg_admin import describe_alg
     from tab_bench.run.index import ResultIndex
 
-    paths, names = _chosen(args, [*args.names, *(args.algs or ())])
+    paths, names = _chosen(args, args.algs)
     index = ResultIndex(paths)
     algs = [{k: v for k, v in describe_alg(index, name).items() if k != "results"} for name in names]
+    known = sorted({own for alg in algs for own in alg["tags"]})
+    for own in sorted({*(args.tag or ())} - {*known}):
+        raise unknown("tag", own, known)
     algs = [alg for alg in algs if not args.tag or set(args.tag) & set(alg["tags"])]
     index.save_cache()
     rows = [["Algorithm", "Model", "Tags", "Tasks", "Results"]]
     rows += [
         [a["name"], str(a["model"] or "?"), " ".join(a["tags"]), f"{a['n_tasks']:,}", f"{a['done']:,}"] for a in algs
     ]
-    return Reply(algs, text_table(rows, n_left=3) if algs else "There is no such algorithm yet.")
+    return Reply(algs, text_table(rows, n_left=3) if algs else "There is no algorithm yet.")
 
 
 def show(args: Namespace) -> Reply:
@@ -93,12 +94,14 @@ def show(args: Namespace) -> Reply:
 
 
 def tag(args: Namespace) -> Reply:
+    from tab_bench.data.common import select_names
     from tab_bench.run.alg_admin import tag_alg
+    from tab_bench.run.alg_folder import list_algs
 
-    paths, names = _chosen(args, [args.alg])
-    if not ((add := [*args.tags, *(args.add or ())]) or args.remove or args.replace):
+    names = select_names("algorithm", args.alg, list_algs(paths := store_of(args).require()))  # not those only timed
+    if not (args.tags or args.remove or args.replace):
         raise InputError("name the tags to add, or those to remove with --remove.")
-    tags = {name: tag_alg(paths, name, add, args.remove or (), args.replace) for name in names}
+    tags = {name: tag_alg(paths, name, args.tags, args.remove or (), args.replace) for name in names}
     lines = [printable(f"{name}: {' '.join(own) or 'no tag'}") for name, own in tags.items()]
     return Reply([{"name": name, "tags": own} for name, own in tags.items()], "\n".join(lines))
 
@@ -122,7 +125,7 @@ def copy(args: Namespace) -> Reply:
     copies = [AlgCopy(source, name, target, name if args.name is None else args.name) for name in names]
     copied = [own.apply() for own in copies]
     lines = [
-        f"{own['name']}: copied {count(own['results'], 'result')} and {count(len(own['tasks']), 'task')}."
+        f"{own['new']}: copied {count(own['n_results'], 'result')} and {count(len(own['tasks']), 'task')}."
         for own in copied
     ]
     return Reply(copied, "\n".join(map(printable, lines)))

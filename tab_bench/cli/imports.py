@@ -71,7 +71,7 @@ def add_commands(parser: Parser) -> None:
         add("--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark: a point or a comma")
         add("--date-order", choices=_DATE_ORDERS, help="how to read 01/02/2024")
         add(
-            "--missing",
+            "--na-values",
             nargs="+",
             action="extend",
             metavar="MARK",

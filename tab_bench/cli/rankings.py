@@ -80,7 +80,7 @@ def add_selection(command: Parser) -> None:
     names(algs, "--without", "NAME", "leave out these names and globs, such as '*_step-*'")
     names(algs, "--tag", "TAG", "only those with one of these tags", dest="tags")
     algs.add_argument(
-        "--group",
+        "--best-of",
         nargs="+",
         action="append",
         metavar=("NAME", "ALG"),
@@ -150,13 +150,13 @@ def selection_of(args: Namespace) -> "Selection":
 
     from tab_bench.eval.selection import Selection
 
-    options = {own.name: getattr(args, own.name) for own in fields(Selection) if own.name != "groups"}
+    options = {own.name: getattr(args, own.name) for own in fields(Selection) if own.name != "best_of"}
     if len(metrics := args.metric or []) > 1 and not all("=" in own for own in metrics):
         raise InputError("--metric is given twice. Give one name, or one for each task type, as in binary=brier.")
-    if len(groups := {name: members for name, *members in args.group or ()}) < len(args.group or ()):
-        raise InputError("two --group options have the same name. Give each its own.")
+    if len(groups := {name: members for name, *members in args.best_of or ()}) < len(args.best_of or ()):
+        raise InputError("two --best-of options have the same name. Give each its own.")
     options["metric"] = ",".join(metrics) or None
-    return Selection(**options, groups=groups)
+    return Selection(**options, best_of=groups)
 
 
 def leaderboard(args: Namespace) -> Reply:

@@ -6,6 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tab_bench.cli.fonts import temporary_font_cache
 from tab_bench.cli.parser import Parser, Reply, at_least, store_of
 from tab_bench.cli.status import describe_failures
 from tab_bench.errors import count
@@ -63,7 +64,11 @@ def add_protocol(group: Any, default_splits: str) -> None:
         metavar="TYPE",
         help="random-split (default), default-split, official-split, group-split or time-split",
     )
-    add("--predictions", choices=("npz", "msgpack", "none"), help="how to keep them (default: npz)")
+    add(
+        "--predictions",
+        choices=("npz", "msgpack", "none"),
+        help="how to store predictions, which rescore and ensembles need (default: npz)",
+    )
 
 
 def add_workers(group: Any, with_ray: bool = True) -> None:
@@ -79,22 +84,28 @@ def add_workers(group: Any, with_ray: bool = True) -> None:
 
 
 def _add_choices(command: Parser) -> None:
-    command.add_argument("spec", nargs="?", type=Path, metavar="SPEC", help="a YAML file that describes the benchmark")
+    command.add_argument(
+        "spec",
+        nargs="?",
+        type=Path,
+        metavar="SPEC",
+        help="a YAML file that describes the benchmark (see docs/running.md)",
+    )
     command.add_tasks()
     command.add_names(
         "--algs",
         "names and globs from the spec, or NAME=module:Class. Without a spec, built-in models: constant, linear, knn, "
         "rf, extra-trees, hist-gbt, lgbm, xgb, catboost, lgbm-d, xgb-d, catboost-d, realmlp, realmlp-s, tabm "
-        "(default: all)",
+        "(default: all of the spec's, or without one all built-in models)",
     )
     add_job_options(command)
 
 
 def add_job_options(group: Any) -> None:
     group.add_argument("--val-metric", metavar="METRIC", help="for early stopping (default: class_error or rmse)")
-    group.add_argument("--threads", type=at_least(1), metavar="N", help="for each job (default: 1)")
-    group.add_argument("--time-limit", metavar="TIME", help="for each job, such as 90s, 30m or 2h")
-    group.add_argument("--memory-limit", metavar="SIZE", help="for each job, such as 500MB or 8GB")
+    group.add_argument("--threads", type=at_least(1), metavar="N", help="threads of each job (default: 1)")
+    group.add_argument("--time-limit", metavar="TIME", help="the most time of each job, such as 90s, 30m or 2h")
+    group.add_argument("--memory-limit", metavar="SIZE", help="the most memory of each job, such as 500MB or 8GB")
 
 
 def protocol_of(args: Namespace) -> dict[str, Any]:
@@ -125,10 +136,7 @@ def run(args: Namespace) -> Reply:
 
         machines = choose_executor(args.workers, args.ray).survey()
         return _forecast_reply(Forecast.of(manager.pending(), Costs(paths), machines), found)
-    if args.ray is None:
-        report = manager.run_jobs(workers=args.workers)
-    else:
-        report = manager.run_jobs(choose_executor(args.workers, args.ray))
+    report = manager.run_jobs(choose_executor(args.workers, args.ray) if manager.pending() else None)
     lines = [f"{count(report.done, 'job')} done now, {report.skipped:,} already done, {len(report.failed):,} failed."]
     lines += describe_failures(report.failed, tracebacks=False)
     if found.failed:
@@ -156,7 +164,7 @@ def _forecast_reply(forecast: Forecast, found: RunReport) -> Reply:
         )
     if forecast.n_unknown:
         lines.append(
-            f"No time is known for {count(forecast.n_unknown, 'job')}. It is learned from an algorithm's first."
+            f"No time is known for {count(forecast.n_unknown, 'job')}. It is learned from each algorithm's first job."
         )
     seconds = None if forecast.n_unknown else forecast.seconds
     return Reply({**found.to_dict(), "pending": len(jobs), "expected_seconds": seconds, "jobs": jobs}, "\n".join(lines))
@@ -167,9 +175,7 @@ def times(args: Namespace) -> Reply:
 
     spec, paths = spec_of(args, {}).choosing(args.algs), store_of(args).require()
     report = measure_times(paths, spec.requests(paths), args.rerun)
-    rows = [
-        [t["alg"], t["task"], t["device"], f"{t['fit_time']:.4f}", f"{t['predict_time']:.5f}"] for t in report.times
-    ]
+    rows = [[t["alg"], t["task"], t["device"], f"{t['fit_s']:.4f}", f"{t['predict_s']:.5f}"] for t in report.times]
     skipped = len(report.times) - report.done
     lines = (
         [text_table([["Algorithm", "Task", "Device", "Fit (s)", "Predict (s)"], *rows], n_left=3), ""] if rows else []
@@ -187,7 +193,8 @@ def demo(args: Namespace) -> Reply:
 
     tasks = {f"demo/{name}": getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True) for name in _DEMO_SETS}
     board = benchmark(_DEMO_MODELS, tasks, n_splits=3, baseline="rf", store=store_of(args), workers=args.workers)
-    written = report(store_of(args), tasks=list(tasks), algs=_DEMO_MODELS, n_splits=3, baseline="rf")
+    with temporary_font_cache():
+        written = report(store_of(args), tasks=list(tasks), algs=_DEMO_MODELS, n_splits=3, baseline="rf")
     return Reply(
         board.to_dict() | {"page": str(written.page)}, f"{board}\n\n{written.summary()}", 1 if board.incomplete else 0
     )

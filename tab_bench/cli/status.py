@@ -42,14 +42,14 @@ def status(args: Namespace) -> Reply:
     failed = [failure for alg in algs for failure in alg.failed]
     running = sorted((job for alg in algs for job in alg.running), key=lambda job: -job["seconds"])
     value = {
-        **{name: sum(getattr(alg, name) for alg in algs) for name in ("done", "stale", "unfinished")},
+        **{name: sum(getattr(alg, name) for alg in algs) for name in ("done", "stale", "half_written")},
         "running": running,
         "failed": [failure.to_dict() for failure in failed],
         "algs": [alg.to_dict() for alg in algs],
     }
     rows = [["Algorithm", "Tasks", "Done", "Running", "Failed", "Stale", "Half-written"]]
     for alg in algs:
-        counts = alg.n_tasks, alg.done, len(alg.running), len(alg.failed), alg.stale, alg.unfinished
+        counts = alg.n_tasks, alg.done, len(alg.running), len(alg.failed), alg.stale, alg.half_written
         rows.append([alg.name, *(f"{n:,}" for n in counts)])
     lines = [time.strftime("\n%H:%M:%S")] if again else []
     lines.append(text_table(rows) if algs else "Nothing has run yet. Start with `tab-bench run`.")

@@ -74,7 +74,7 @@ def task_row(info: TaskInfo, ds: DictDataset | None, findings: Sequence[Finding]
         "n_missing": None if ds is None else count_missing(ds),
         "n_rows_without_target": more.get("n_rows_without_target", 0),
         "split_types": sorted({*info.split_types, *(ds.guides if ds else ())}),
-        **{key: str(more[key]) if key in more else None for key in ("source", "version", "licence")},
+        **{key: str(more[key]) if key in more else None for key in ("citation", "version", "licence")},
         "warnings": [finding._asdict() for finding in findings],
     }
 

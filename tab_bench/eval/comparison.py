@@ -129,7 +129,7 @@ def compare_selection(paths: Paths, selection: Selection, a: str, b: str) -> Com
     """The other algorithms matter only where results are filled from them, or where groups choose among them."""
     index, needs_others = ResultIndex(paths), selection.missing in ("baseline", "worst")
     is_narrowed = selection.algs or selection.without or selection.tags
-    is_plain = selection.results is None and not (selection.groups or selection.algs or selection.models == "all")
+    is_plain = selection.results is None and not (selection.best_of or selection.algs or selection.models == "all")
     if is_plain and not needs_others and not selection.without:
         selection = replace(selection, algs=[a, b, *filter(None, [selection.baseline])])
     scores = load_scores(index, selection, with_times=True)
@@ -171,7 +171,7 @@ def compare(grid: Grid, a: str, b: str) -> Comparison:
         low = high = p_value = math.nan
         if speakers.are_enough:
             (gap, low, high, p_value), test = speakers.difference(i, j), f"a jackknife test over {speakers.resampled}"
-        duel = duel._replace(lean=gap, p_value=p_value, change=gap, change_low=low, change_high=high)
+        duel = duel._replace(lean=gap, p_value=p_value, gap=gap, gap_low=low, gap_high=high)
     ours, theirs = grid.order[i], grid.order[j]
     warnings = [*grid.scores.warnings, *warnings, *grid.scores.provenance.hardware_warnings({a, b})]
     return Comparison(
@@ -182,9 +182,9 @@ def compare(grid: Grid, a: str, b: str) -> Comparison:
         int((ours < theirs).sum()),
         int((ours == theirs).sum()),
         int((ours > theirs).sum()),
-        duel.change,
-        duel.change_low,
-        duel.change_high,
+        duel.gap,
+        duel.gap_low,
+        duel.gap_high,
         test,
         duel.p_value,
         float(grid.seconds[i]),

@@ -18,12 +18,12 @@ from tab_bench.run.index import ResultIndex
 
 
 def load_scores(index: ResultIndex, selection: Selection, with_times: bool = False) -> Scores:
-    if not selection.groups:
+    if not selection.best_of:
         return _load(index, selection, with_times)
     scores = _load(index, replace(selection, without=None), with_times)  # a group may stand for what is left out
     algs, excluded = scores.names, selection.excluded(scores.names)
     usual = [name for name in algs if name not in excluded and not name.startswith("Ensemble")]  # pytabkit's BestModel
-    for name, members in selection.groups.items():
+    for name, members in selection.best_of.items():
         with about(f"the group {name}"):
             scores = scores.joined(
                 _group(scores.only(select_names("algorithm", members, algs) if members else usual), name)

@@ -13,16 +13,16 @@ _ROUNDING = 1e-12  # equal means of other numbers differ by less
 
 
 class Duel(NamedTuple):
-    """`change` is the relative change in the shifted geometric mean error, from the second algorithm to the first."""
+    """`gap` is the relative change in the shifted geometric mean error, from the second algorithm to the first."""
 
     wins: int
     ties: int
     losses: int
     lean: float  # below 0 if the test favours the first
     p_value: float
-    change: float
-    change_low: float
-    change_high: float
+    gap: float
+    gap_low: float
+    gap_high: float
 
     @property
     def verdict(self) -> str:

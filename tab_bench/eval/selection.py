@@ -46,7 +46,7 @@ class Selection:
     algs: Names = None
     without: Names = None
     tags: Names = None
-    groups: Mapping[str, Names] = field(default_factory=dict)
+    best_of: Mapping[str, Names] = field(default_factory=dict)
     n_folds: int = 1
     n_splits: int | None = None
     split_type: str | None = None
@@ -70,8 +70,8 @@ class Selection:
         for name in ("n_folds", "n_splits", *_SIZES):
             if getattr(self, name) is not None:
                 whole_number(name, getattr(self, name), 0 if name in _SIZES else 1)
-        if not isinstance(self.groups, Mapping):
-            raise InputError("groups must map names to their members, as in {'best-tree': ['lgbm', 'xgb']}.")
+        if not isinstance(self.best_of, Mapping):
+            raise InputError("best_of must map names to their members, as in {'best-tree': ['lgbm', 'xgb']}.")
         if self.missing == "baseline" and self.baseline is None:
             raise InputError("--missing baseline needs the algorithm to fill from. Name it with --baseline.")
         if self.results is None and (self.suite or self.with_algs):

@@ -1,23 +1,23 @@
 """What a random search gains from more steps."""
 
-import re
 from collections.abc import Iterable
 
 import numpy as np
 
 from tab_bench.eval.grid import GEOMEAN_SHIFT, Grid
 from tab_bench.eval.scores import Scores
+from tab_bench.run.derived import search_of
 
 _MOST_BUDGETS = 30
 
 
 def searches(names: Iterable[str]) -> dict[str, list[str]]:
     """Return the steps of each search."""
-    found: dict[str, list[tuple[int, str]]] = {}
-    for name in names:
-        if match := re.fullmatch(r"(.+)_step-(\d{1,9})", name):
-            found.setdefault(match[1], []).append((int(match[2]), name))
-    return {search: [name for _, name in sorted(steps)] for search, steps in sorted(found.items())}
+    found: dict[str, list[str]] = {}
+    for name in sorted(names, key=lambda name: (len(name), name)):  # step 2 precedes step 10
+        if search := search_of(name):
+            found.setdefault(search, []).append(name)
+    return dict(sorted(found.items()))
 
 
 def tuning_curves(steps: Scores, grid: Grid) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -125,6 +125,7 @@ def is_plain_utf8(path: Path) -> bool:
 def _decoded(path: Path) -> Iterator[tuple[str, str]]:
     import charset_normalizer
 
+    used = set()
     for block in _blocks(path):
         readings = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS, threshold=math.inf)
         decoded = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
@@ -133,6 +134,9 @@ def _decoded(path: Path) -> Iterator[tuple[str, str]]:
                 "this is not text in UTF-8, UTF-16 or Windows-1252, or it holds a NUL. Save it in UTF-8, or give a "
                 "packed file its ending."
             )
+        used |= set() if text.isascii() else {decoded.encoding}
+        if len(used) > 1:  # then one word could become two categories
+            raise InputError("parts of it are in UTF-8, and others are not. Save all of it in UTF-8.")
         yield text, decoded.encoding
 
 

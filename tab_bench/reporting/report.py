@@ -112,7 +112,7 @@ def _families(index: ResultIndex, selection: Selection) -> list[Scores]:
     first = load_scores(index, selection, with_times=True)
     if ABX_IS_APART not in first.notes or selection.part != "test":
         return [first]
-    on_abx = replace(selection, metric=ABX_METRIC, n_folds=1, split_type=None, models="bag", groups={})
+    on_abx = replace(selection, metric=ABX_METRIC, n_folds=1, split_type=None, models="bag", best_of={})
     first.notes.remove(ABX_IS_APART)
     return [first, load_scores(index, on_abx, with_times=True)]
 
@@ -143,7 +143,7 @@ def _steps(index: ResultIndex, selection: Selection, scores: Scores) -> Scores:
         return scores
     try:
         models = selection.models.replace("all", "bag")
-        return load_scores(index, replace(selection, algs=wanted, without=None, tags=None, groups={}, models=models))
+        return load_scores(index, replace(selection, algs=wanted, without=None, tags=None, best_of={}, models=models))
     except InputError:  # they have no results of this kind
         return scores
 

@@ -109,6 +109,8 @@ def datasets(board: Leaderboard) -> Table:
     rows = [[own["task"], *(_fact(key, own[key]) for key in keys)] for own in records]
     n_left = 1 + len({"kind", "metric"} & {*keys})
     notes = [f"{Remarks(grid).scope()} Missing results: {grid.policy}."]
+    names = {"kind": "task_type", "n_rows": "n_samples", "n_categorical": "n_cat"}  # as in scores.csv and `tasks`
+    records = [{names.get(key, key): value for key, value in own.items()} for own in records]
     return Table([["Task", *map(headings.__getitem__, keys)], *rows], records, notes, n_left=n_left)
 
 

@@ -66,7 +66,7 @@ class AlgCopy:
                 summariser.refresh(series.task, series.n_cv)
             summariser.report()
             self._copy_costs_and_times()
-        return {"alg": self._alg, "name": self.name, "results": n_results, "tasks": list(map(str, tasks))}
+        return {"old": self._alg, "new": self.name, "n_results": n_results, "tasks": list(map(str, tasks))}
 
     def _sides(self) -> list[tuple[Paths, str]]:
         return [(self._source.paths, self._alg), (self._target.paths, self.name)]

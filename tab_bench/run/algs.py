@@ -95,7 +95,7 @@ class Algorithm:
         kind, description, version = _resolved(wrapper)
         identity = {
             "model": description.name,
-            "version": str(version if wrapper.version is None else wrapper.version),
+            "version": str(version) if wrapper.version is None else f"{version}/{wrapper.version}",
             "params": description.params,
             "defaults": description.defaults,
         }
@@ -195,7 +195,7 @@ def _resolved(wrapper: AlgWrapper) -> tuple[JobKind, Description, int]:
 
 
 def _device(name: Any) -> str:
-    if str(name) not in ("cpu", "cuda", "torch-cpu"):
+    if str(name) not in ("cpu", "cuda"):
         raise InputError(f"device must be cpu or cuda, not {name!r}. Choose among GPUs with CUDA_VISIBLE_DEVICES.")
     return str(name)
 

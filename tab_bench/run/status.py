@@ -19,7 +19,7 @@ class AlgStatus:
     n_tasks: int = 0
     done: int = 0
     stale: int = 0  # finished, but on rows that the task no longer has
-    unfinished: int = 0  # half-written or damaged folders, which `run` replaces
+    half_written: int = 0  # or damaged folders, which `run` replaces
     failed: list[Failure] = field(default_factory=list)
     running: list[dict[str, Any]] = field(default_factory=list)
 
@@ -44,7 +44,7 @@ def store_status(
                 current |= {(series, split) for split in splits.keys() - stale}
                 covered.add(series.task)
         status.n_tasks = len(covered)
-        status.unfinished = sum(chosen is None or key.series.task in chosen for key in results.unfinished)
+        status.half_written = sum(chosen is None or key.series.task in chosen for key in results.unfinished)
         failures = read_failures(paths, alg).items()
         status.failed = [
             f

@@ -95,7 +95,7 @@ def _is_measured(job: Job) -> bool:
 def _read_times(job: Job) -> dict[str, Any]:
     recipe = job.recipe
     stored = read_times(recipe.kind.folder(job))
-    times = {"fit_time": stored.fit_time, "predict_time": stored.predict_time}
+    times = {"fit_s": stored.fit_time, "predict_s": stored.predict_time}
     return {"alg": recipe.series.alg, "task": str(recipe.series.task), "device": recipe.kind.device, **times}
 
 

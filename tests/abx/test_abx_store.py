@@ -239,3 +239,12 @@ def test_spoken_digits_through_the_store(bench):
         assert [(row["name"], round(100 * row["mean_error"], 4)) for row in rows] == list(
             zip(("mfcc", "logmel"), percents, strict=True)
         )
+
+
+def test_a_workbook_is_a_table_and_folds_do_not_touch_abx(bench):
+    table().to_excel(bench.folder / "t.xlsx", index=False)
+    with pytest.raises(tab_bench.InputError, match="The nearest is 'levels'"):
+        tab_bench.import_abx(bench.folder / "t.xlsx", "y", levles="y", store=bench.store)
+    tab_bench.import_abx(bench.folder / "t.xlsx", "y", store=bench.store)
+    algs = {"scaled": "sklearn.preprocessing:StandardScaler"}
+    assert tab_bench.benchmark(algs, n_folds=3, store=bench.store, workers=0).algs[0].mean_error < 0.5

@@ -58,7 +58,7 @@ def test_labels_and_file_names_stay_what_they_are(tmp_path):
     frames = {name: np.tile(np.eye(10), (2, 1)) * (np.arange(20) % 3 == k)[:, None] for k, name in enumerate(files)}
     result = abx.score(abx.Task(tmp_path / "odd.item", "#phone"), frames, frequency=1)
     assert (result.error_rate, set(result.cells()["phone"])) == (0, set(phones))
-    result.write_csv(tmp_path / "cells.csv")
+    result.write_cells(tmp_path / "cells.csv")
     assert set(pd.read_csv(tmp_path / "cells.csv", dtype=str, keep_default_na=False)["phone"]) == set(phones)
 
 

@@ -153,7 +153,7 @@ def test_direct_scoring_matches_fastabx(tmp_path, speaker, context):
     if context == "within":
         found["error_rate_speaker_then_context"] = result.collapse(["speaker", ("prev-phone", "next-phone")])
     assert found == pytest.approx(expected, abs=1e-12)
-    result.write_csv(tmp_path / "cells.csv")
+    result.write_cells(tmp_path / "cells.csv")
     ours, theirs = pd.read_csv(tmp_path / "cells.csv"), pd.read_csv(folder / f"fastabx/{name}.csv")
     theirs.columns = theirs.columns.str.removeprefix("#")
     pd.testing.assert_frame_equal(ours, theirs.sort_values(list(theirs.columns), ignore_index=True), atol=1e-12)

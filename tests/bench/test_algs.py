@@ -142,3 +142,11 @@ def test_pytabkits_algorithms_can_be_managed(reference):
     other.cli("algs", "rename", name, "new")
     assert other.json("algs", "show", "new") == before | {"name": "new"}
     assert other.json("verify")["problems"] == []
+
+
+def test_only_algorithms_with_results_take_tags_and_a_misspelt_tag_is_named(bench):
+    bench.add()
+    bench.run("a", "constant")
+    bench.cli("times", "--algs", "timed=constant")
+    assert "unknown algorithm 'timed'" in bench.refused("algs", "tag", "timed", "paper")
+    assert "The nearest is 'default'" in bench.refused("algs", "list", "--tag", "defualt")

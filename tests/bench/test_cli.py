@@ -86,7 +86,7 @@ def test_the_help_lists_every_builtin_model(bench):
         ("leaderboard --tasks tiny", "no results to rank"),
         ("leaderboard --metric brier --metric ece", "--metric is given twice"),
         ("leaderboard --metric binary=brier --metric binary=ece", "names a task type twice"),
-        ("leaderboard --group best constant --group best other", "the same name"),
+        ("leaderboard --best-of best constant --best-of best other", "the same name"),
         ("export results --tasks tiny --out none.csv", "no results to export"),
         ("rescore --tasks tiny --metric brier", "no results on tables to rescore"),
         ("leaderboard --store nowhere", "there is no store"),

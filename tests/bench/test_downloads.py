@@ -36,7 +36,7 @@ def assert_is_whole(task):
 def test_each_format_is_the_others_fallback(bench, server, absent):
     del server.routes[absent]
     (row,) = bench.json("import", "openml", "--task", "1", *server.flags)
-    assert (row["source"], row["version"], row["licence"]) == (f"{server.url}/d/1", "2", "CC0")
+    assert (row["citation"], row["version"], row["licence"]) == (f"{server.url}/d/1", "2", "CC0")
     assert_is_whole(task := stored(bench, "openml/one"))
     assert list(map(str, task.ds.names.categories[0])) == ["10", "2"]
 

@@ -233,3 +233,9 @@ def test_wide_gaps_marks_among_classes_and_odd_json_are_read(bench):
     assert (ds.names.labels, ds.names.categories) == ([0, 1], [["Al  Bo", "Ed  Fo"]])
     lines = '{"x": 1%s, "t": "\\ud83d!", "label": 0}\n{"x": 2, "t": "b", "label": 1}' % ("0" * 400)
     assert load_text(bench, lines, suffix=".jsonl", name="j").names.categories == [["?!", "b"]]
+
+
+def test_a_large_file_in_two_encodings_is_refused(bench):
+    rows = "".join(f"{i},Zürich,{i % 2}\n" for i in range(300_000))
+    with pytest.raises(InputError, match="parts of it are in UTF-8, and others are not"):
+        load_text(bench, f"a,town,label\n{rows}".encode() + "1,Genève,0\n".encode("cp1252"))

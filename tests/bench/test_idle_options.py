@@ -55,7 +55,7 @@ def test_a_metric_to_add_that_fits_no_task(bench):
     bench.add()
     bench.run("a", "constant")
     with pytest.warns(TabBenchWarning, match="mae fits none of these tasks"):
-        assert tab_bench.rescore(["mae"], bench.store) == 0
+        assert tab_bench.rescore(["mae"], bench.store).changed == 0
 
 
 def test_a_dataframe_has_no_header_to_do_without(bench):

@@ -192,7 +192,7 @@ def test_the_task_type_is_guessed(bench, y, n_classes):
         ("x,label\n" + "".join(f"{i},{i + 0.5 if i % 4 else 'unknown'}\n" for i in range(40)), "also 'unknown'"),
         ("1,2,0\n3,4,1\n", "--no-header"),
         ("x z label\n1 2 a\n30 b\n4 5 a\n666 7 b\n", "line 3 has 2 fields"),
-        ("a,b,c,label\n" + "".join(f"{i},{i},{i},{i % 2}\n-999,-999,-999,0\n" for i in range(9)), "--missing -999"),
+        ("a,b,c,label\n" + "".join(f"{i},{i},{i},{i % 2}\n-999,-999,-999,0\n" for i in range(9)), "--na-values -999"),
         ('x,label\n"1,234",a\n5,b\n', "--decimal"),
         ("x,label\n01/02/2024,a\n03/02/2024,b\n", "--date-order"),
         ("x,label\n12 kg,a\n" + "".join(f"{i},{'ab'[i % 2]}\n" for i in range(30)), "also '12 kg'"),
@@ -208,7 +208,7 @@ def test_a_table_that_cannot_be_read_names_the_cause(bench, content, message):
 
 def test_flags_settle_what_is_in_doubt(bench):
     bench.write("raw data.txt", '7:"1,234":01/02/2024:NA:x:3\n8:5:03/02/2024:-9:y:4\n')
-    flags = ["--no-header", "--separator", ":", "--decimal", ".", "--date-order", "dmy", "--missing", "-9", "gap"]
+    flags = ["--no-header", "--separator", ":", "--decimal", ".", "--date-order", "dmy", "--na-values", "-9", "gap"]
     flags += ["--categorical", "0", "--drop", "4", "--task-type", "regression", "--source", "lab"]
     row = bench.json("import", "file", "raw data.txt", "--target", "5", *flags)
     assert (
@@ -303,7 +303,7 @@ def test_numbers_held_as_text_in_a_typed_table_are_numbers(bench):
     frame.drop(columns="mixed").assign(y=["a", "b", "a"]).set_index("y").to_parquet(
         bench.folder / "p.parquet.gzip", compression="gzip"
     )
-    row = bench.json("import", "file", "p.parquet.gzip", "--target", "y", "--missing", "-999", "?")
+    row = bench.json("import", "file", "p.parquet.gzip", "--target", "y", "--na-values", "-999", "?")
     assert (row["task"], row["n_cont"], row["n_missing"]) == ("custom/p", 2, 2)
 
 

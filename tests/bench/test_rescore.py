@@ -48,5 +48,5 @@ def test_a_users_own_metric_can_be_ranked_by(bench):
 
 
 def test_pytabkits_results_can_be_rescored(reference):
-    assert tab_bench.rescore("1-auc_mu", reference.store, algs="Linear") == 12
+    assert tab_bench.rescore("1-auc_mu", reference.store, algs="Linear").changed == 12
     assert verify(reference.paths).problems == []

@@ -14,7 +14,7 @@ from sklearn.dummy import DummyClassifier
 
 from tab_bench.errors import InputError
 from tab_bench.run.results import ResultManager
-from tab_bench.run.task_execution import InlineExecutor, LocalExecutor, RunConfig
+from tab_bench.run.task_execution import LocalExecutor, RunConfig
 
 
 def test_results_do_not_depend_on_the_number_of_workers(bench, tmp_path_factory):
@@ -134,7 +134,7 @@ def test_executors_can_be_passed_and_an_unsendable_model_is_refused(bench):
     with pytest.raises(InputError, match="cannot be sent to a worker"):
         bench.manager("b", Locked()).run_jobs()
     assert not (bench.store / "algs/b").exists()
-    assert bench.manager("b", Locked()).run_jobs(InlineExecutor()).done == 2
+    assert bench.manager("b", Locked()).run_jobs(workers=0).done == 2
 
 
 def test_the_example_script_runs(bench):

@@ -169,7 +169,7 @@ def test_an_import_inside_fit_is_not_in_the_measured_time(bench):
     bench.add()
     bench.write("heavy.py", "import time\nclock = time.perf_counter\ntime.perf_counter = lambda: clock() + 50")
     (measured,) = bench.json("times", spec(bench, 1, lazy="import heavy"))["times"]
-    assert measured["fit_time"] < 50
+    assert measured["fit_s"] < 50
 
 
 def test_times_are_measured_once_into_pytabkits_files(bench):

@@ -56,7 +56,7 @@ def test_groups_and_times_go_from_a_file_to_a_verified_ranking(bench):
     for split_type in ("group-split", "time-split"):
         board = tab_bench.benchmark(algs, n_splits=2, n_folds=3, split_type=split_type, store=bench.store, workers=0)
         assert (board.algs[-1].name, board.incomplete) == ("constant", {})
-    assert tab_bench.rescore("cos_loss", bench.store) == 12
+    assert tab_bench.rescore("cos_loss", bench.store).changed == 12
     assert bench.json("verify").items() >= {"recomputed": 12, "problems": []}.items()
     np.save(bench.store / "tasks/custom/t/group-split.npy", np.arange(199, dtype=np.int32))
     assert "group-split.npy" in bench.json("verify", code=1)["problems"][0]["path"]

@@ -212,6 +212,7 @@ def test_different_models_have_different_fingerprints():
         "lgbm-d",
     ]
     prints = [*map(fingerprint, models), fingerprint("lgbm", {"num_leaves": 50}), fingerprint("lgbm", version=2)]
+    prints.append(fingerprint("lgbm", version=1))
     prints.append(fingerprint(DecisionTreeClassifier(), input="dataframe"))
     assert len(set(prints)) == len(prints)
 

@@ -113,7 +113,7 @@ def test_imputed_rows_are_marked_and_give_way_to_another_policy():
         ([[[1]]], {"task_types": "binary"}, "column `task_type`"),
         ([[[1]]], {"max_rows": 5}, "column `n_samples`"),
         ([[[1]]], {"part": "val"}, "no errors on the part 'val'"),
-        ([[[1]]], {"groups": {"best": "a"}}, "no validation errors"),
+        ([[[1]]], {"best_of": {"best": "a"}}, "no validation errors"),
         ([[[1]]], {"without": "*"}, "leaves no algorithm"),
     ],
 )
@@ -152,9 +152,9 @@ def test_a_ranking_that_cannot_be_believed_says_why(errors, options, warning):
 def test_a_group_chooses_by_validation_and_pays_for_all():
     errors, val = [[[0.1], [0.2]], [[0.3], [0.6]], [[0], [0]]], np.array([[[2], [1]], [[1], [2]], [[0], [0]]])
     results = results_of(errors, ["a", "b", "Ensemble"], val_error=val, fit_s=3)
-    frame = tab_bench.leaderboard(results=results, groups={"BestModel": None, "all": "*"}).to_frame()
+    frame = tab_bench.leaderboard(results=results, best_of={"BestModel": None, "all": "*"}).to_frame()
     assert frame.loc[["BestModel", "all"], "mean_error"].tolist() == pytest.approx([0.25, 0])
-    assert tab_bench.compare("g", "a", results=results, groups={"g": ["a", "b"]}).fit_s_a == 6
+    assert tab_bench.compare("g", "a", results=results, best_of={"g": ["a", "b"]}).fit_s_a == 6
 
 
 def test_compare_tells_wins_gap_test_cost_and_tasks(bench):
@@ -215,7 +215,7 @@ def test_compare_says_when_the_mean_and_the_test_disagree():
 
 def test_a_group_may_stand_for_algorithms_that_are_left_out():
     results = results_of(graded(3), ["a", "s_step-0", "s_step-1"], val_error=graded(3))
-    board = tab_bench.leaderboard(results=results, groups={"s": "s_*"}, without="s_*")
+    board = tab_bench.leaderboard(results=results, best_of={"s": "s_*"}, without="s_*")
     assert [row.name for row in board.algs] == ["a", "s"]
 
 

@@ -81,7 +81,7 @@ def test_measures_weights_groups_and_portfolio_equal_pytabkits(number):
         metric=given["metric"],
         models="all",
         weights="prefix" if given["task_weighting"] else "equal",
-        groups={"BestModel": None} if given["with_best_model"] else {},
+        best_of={"BestModel": None} if given["with_best_model"] else {},
     )
     found = board.measures("pytabkit", "BestModel" if given["with_best_model"] else None)
     assert set(found.index) == set(case["test_errors"])
@@ -101,7 +101,7 @@ def test_measures_weights_groups_and_portfolio_equal_pytabkits(number):
 
 def test_the_command_shows_all_of_them(reference):
     extras = ["--show", "tabarena", "pytabkit", "win-rates", "tests", "portfolio"]
-    arguments = ["leaderboard", "--tasks", "ref-class", "--tag", "paper", "--group", "BestModel", *extras]
+    arguments = ["leaderboard", "--tasks", "ref-class", "--tag", "paper", "--best-of", "BestModel", *extras]
     value, case = reference.json(*arguments), shared_json("spec/store/evaluation.json")["cases"][0]
     assert value["pytabkit"]["BestModel"]["rank"] == pytest.approx(case["rank"]["BestModel"]["value"])
     assert (next(iter(value["portfolio"])), len(value["tests"]["pairs"])) == ("Ensemble", 21)

@@ -94,7 +94,6 @@ _elementwise(operator.lt, 2, lambda builder, a, b: builder.fcmp_ordered("<", a, 
 _elementwise(operator.le, 2, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), is_test=True)
 where = _vector_function(3, ir.IRBuilder.select)
 minimum = _vector_function(2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-multiply_add = _vector_function(3, lambda builder, *values: llvm_function(builder, "fmuladd", *values))
 absolute = _vector_function(1, lambda builder, a: llvm_function(builder, "fabs", a))
 root = _vector_function(1, lambda builder, a: llvm_function(builder, "sqrt", a))
 

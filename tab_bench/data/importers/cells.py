@@ -129,7 +129,7 @@ class TextColumn:
             strays = ", ".join(map(repr, self.texts[self._filled.index.difference(parsed.index)][:5]))
             raise InputError(
                 f"it holds {kind}, but also {strays}. "
-                "Mend those cells, name them with --missing, or list the column under "
+                "Mend those cells, name them with --na-values, or list the column under "
                 f"{'--numeric, ' * (kind == 'numbers')}--categorical or --drop."
             )
 
@@ -180,8 +180,8 @@ def mend_typed_column(name: str, column: pd.Series, options: ReadOptions, is_num
         cells = TextColumn(name, column, options.marks)
         if (mended := cells.as_numbers(options) if is_numeric else cells.as_held_as_text(options)) is not None:
             column = mended.rename(column.name)
-        elif options.missing:
-            column = column.mask(column.isin(options.missing))
+        elif options.na_values:
+            column = column.mask(column.isin(options.na_values))
     return finish_numbers(column, options, may_be_dates=False)
 
 

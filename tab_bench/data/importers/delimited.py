@@ -75,7 +75,7 @@ def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions
     if not kept:
         raise InputError("the table has no values.")
     frame = _without_rows(frame := pd.concat(kept, axis=1), _are_empty(frame))
-    if options.missing is None:
+    if options.na_values is None:
         _look_for_numbers_as_marks(frame)
     frame.attrs["dropped"] = dropped + [f"{count(n_empty, 'empty column')} without a name"] * bool(n_empty)
     return frame
@@ -226,7 +226,7 @@ def _look_for_numbers_as_marks(frame: pd.DataFrame) -> None:
     for mark, names in suspects.items():
         message = (
             f"{mark} lies far below all other values of {some(names)}. "
-            f"If it marks missing values, give --missing {mark}. If not, give --missing NA."
+            f"If it marks missing values, give --na-values {mark}. If not, give --na-values NA."
         )
         if len(names) >= _LEAST_COLUMNS_WITH_A_MARK:
             raise InputError(message)

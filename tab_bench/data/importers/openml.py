@@ -105,7 +105,7 @@ def _fetch(batch: Batch, server: Server, own: Problem, marks: dict[str, Any], st
     if steps and width > (steps.max_one_hot_width or width):
         raise LeftOut(f"{about_it.name} has {width:,} columns when one-hot encoded")
     credit = {
-        "source": f"{server.address}/d/{own.dataset_id}",
+        "citation": f"{server.address}/d/{own.dataset_id}",
         "version": about_it.version,
         "licence": about_it.licence,
     }

@@ -20,7 +20,7 @@ class ReadOptions:
     sheet: str | None = None
     decimal: str | None = None
     date_order: str | None = None
-    missing: Sequence[str] | None = None
+    na_values: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         separator = _SEPARATORS.get(str(self.separator), self.separator)
@@ -30,9 +30,9 @@ class ReadOptions:
         for name, choices in (("decimal", (".", ",")), ("date_order", DATE_ORDERS)):
             if getattr(self, name) not in (None, *choices):
                 raise unknown(name, getattr(self, name), choices)
-        if self.missing is not None:
-            marks = [self.missing] if isinstance(self.missing, int | float) else as_list(self.missing)
-            object.__setattr__(self, "missing", tuple(map(str, marks)))
+        if self.na_values is not None:
+            marks = [self.na_values] if isinstance(self.na_values, int | float) else as_list(self.na_values)
+            object.__setattr__(self, "na_values", tuple(map(str, marks)))
 
     def warn_of_idle(self, subject: object, *, is_text: bool = False, is_workbook: bool = False) -> None:
         """It is no error, since an index gives the same options to files of any format."""
@@ -47,12 +47,12 @@ class ReadOptions:
     @property
     def marks(self) -> Sequence[str]:
         """What stands for a missing value, besides an empty cell. Numbers add to the marks; text replaces them."""
-        given = self.missing or ()
+        given = self.na_values or ()
         return (*MISSING_MARKS, *given) if len(self.missing_numbers) == len(given) else given
 
     @property
     def missing_numbers(self) -> list[float]:
-        marks = [mark.replace(",", ".") for mark in self.missing or ()]
+        marks = [mark.replace(",", ".") for mark in self.na_values or ()]
         return [float(mark) for mark in marks if mark.lstrip("+-").replace(".", "", 1).isdecimal()]
 
 

@@ -18,7 +18,7 @@ from tab_bench.fileio.text import DelimitedText
 _REQUIRED = ("name", "file", "target", "task_type")
 _LISTS = ("categorical", "integer_coded_categoricals", "numeric", "drop")
 _SPLITS = ("group", "time", "split_column", "test_value")
-_CREDITS = ("source", "version", "licence")
+_CREDITS = {"source": "citation", "version": "version", "licence": "licence"}  # in a task, `source` is part of its name
 
 
 def task_from_file(
@@ -49,7 +49,9 @@ def tasks_from_index(index: Path, source: str, options: ReadOptions) -> Iterator
                 info, folder = task.task_info, Path(waiting, str(line))
                 if info.task_desc in tasks:
                     raise InputError(f"the name {info.task_desc.task_name!r} is listed twice.")
-            info.more_info_dict = (info.more_info_dict or {}) | {key: row[key] for key in _CREDITS if row[key]}
+            info.more_info_dict = (info.more_info_dict or {}) | {
+                _CREDITS[key]: row[key] for key in _CREDITS if row[key]
+            }
             folder.mkdir()
             write_arrays(folder, task.ds)
             waiting_rows = read_arrays(folder, info.n_samples, info.tensor_infos, task.ds.names, task.ds.guides)

@@ -112,10 +112,10 @@ def _task(
         categorical=[name for name in header if name in coded],
         drop=[name for name in header if name in others - {target}],
     )
-    options = ReadOptions(separator=",", decimal=".", date_order=date_order, missing=[*MISSING_MARKS, *symbols])
+    options = ReadOptions(separator=",", decimal=".", date_order=date_order, na_values=[*MISSING_MARKS, *symbols])
     task = task_from_frame(desc, read_tables([path], roles.columns(target), options)[0], target, roles)
     credit = {
-        "source": f"{server.address}/dataset/{marks['uci_id']}",
+        "citation": f"{server.address}/dataset/{marks['uci_id']}",
         "version": str(about_it.get("last_updated") or "not stated"),
         "licence": _LICENCE,
         "doi": about_it.get("dataset_doi"),

@@ -2,7 +2,6 @@
 
 from tab_bench.run.algs import AlgWrapper
 from tab_bench.run.config import Limits, RunConfig
-from tab_bench.run.executors.inline import InlineExecutor
 from tab_bench.run.executors.local import LocalExecutor
 from tab_bench.run.executors.ray import RayExecutor
 from tab_bench.run.jobs import RunReport
@@ -12,7 +11,6 @@ from tab_bench.run.task_execution.selection import run_alg_selection
 
 __all__ = [
     "AlgWrapper",
-    "InlineExecutor",
     "Limits",
     "LocalExecutor",
     "RayExecutor",

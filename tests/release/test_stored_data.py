@@ -1,0 +1,53 @@
+"""Each store that a release has written opens whole. sample_store.py made the archives, with what that release said."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import Bench
+from sample_store import RACE, READINGS, RUNS
+
+from tab_bench.data.paths import FORMAT_VERSION
+
+pytestmark = pytest.mark.xdist_group("release")
+
+
+@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
+def old(request, tmp_path_factory):
+    bench = Bench(tmp_path_factory.mktemp("old"))
+    shutil.unpack_archive(Path(__file__).with_name(f"store_v{request.param}.tar.xz"), bench.folder, filter="data")
+    return bench
+
+
+def assert_holds(now, then, where):
+    """Later releases may add keys, and word their sentences anew."""
+    if isinstance(then, dict):
+        for key in then.keys() - {"verdict", "notes", "warnings", "guarantee", "message"}:
+            assert_holds(now[key], then[key], f"{where}: {key}")
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_holds(*pair, where)
+    elif not (isinstance(then, str) and then.startswith("lacks ")):
+        assert now == (pytest.approx(then, rel=1e-6) if isinstance(then, float) else then), where
+
+
+def test_every_value_is_read_as_it_was_written(old):
+    expected = json.loads((old.folder / "expected.json").read_text())
+    for line in (RACE, *READINGS):
+        assert_holds(old.json(*line.split()), expected[line], line)
+    old.cli("export", "results", "--out", "now.csv")
+    then = pd.read_csv(old.folder / "results.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(old.folder / "now.csv")[then.columns], then)
+    verified = old.json("verify")
+    assert (verified["problems"], verified["checked"]) == ([], expected["status"]["done"])
+
+
+def test_nothing_has_to_run_again(old):
+    for line in RUNS:
+        report = old.json(*line.split())
+        assert (report["done"], report["skipped"] > 0) == (0, True), line
+    (failure,) = old.json("run", "failing.yaml", code=1)["failed"]
+    assert failure["kind"] == "timeout"
+    assert len(list(old.store.glob("races/linear/*/plan.json"))) == 1
