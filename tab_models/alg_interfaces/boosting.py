@@ -23,7 +23,7 @@ class Curve:
     """The validation error after each iteration."""
 
     def __init__(self, val: DictDataset, metric: str, patience: int | None) -> None:
-        self.val, self.metric, self.patience = val, metric, patience
+        self.val, self.metric, self.patience = val, metric, max(patience or 0, 0)  # 0 never stops
         self.errors: list[float] = []
         self._first_best = 0
 
@@ -35,7 +35,7 @@ class Curve:
         self.errors.append(math.inf if math.isnan(error) else error)
         if self.errors[-1] < self.errors[self._first_best]:
             self._first_best = len(self.errors) - 1
-        return bool(self.patience and 0 < self.patience < len(self.errors) - self._first_best)
+        return 0 < self.patience < len(self.errors) - self._first_best
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,8 @@ class BuiltinModel(AlgInterface):
     def fit(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
         numbers = train.x_cont
         same_numbers = (numbers == numbers[0]) | (np.isnan(numbers) & np.isnan(numbers[0]))
-        if same_numbers.all() and (train.x_cat == train.x_cat[0]).all():  # some libraries refuse such rows
+        is_featureless = same_numbers.all() and (train.x_cat == train.x_cat[0]).all()
+        if is_featureless or (train.y == train.y[0]).all():  # some libraries refuse such rows
             return _Prior(train)
         return self.fit_library(train, val, ctx)
 

@@ -44,6 +44,9 @@ _SYNONYMS = [
     ("loss_function", "objective"),
 ]
 _WEIGHTS = {"class_weights", "auto_class_weights", "scale_pos_weight"}  # these would weigh its metrics too
+# Each of these implies a model_shrink_rate.
+_SHRINKING = ("langevin", "diffusion_temperature", "posterior_sampling", "monotone_constraints")
+_LOG_LINKS = ("Poisson", "Tweedie", "LogLinQuantile")  # these fit the target's logarithm
 _VERBOSITY = {"verbose", "silent", "logging_level"}  # CatBoost takes only one of them
 
 
@@ -78,7 +81,7 @@ class CatBoost(Booster):
         return [*_SYNONYMS, *((name,) for name in constructor_defaults(catboost.CatBoostClassifier))]
 
     def can_cut(self, params: Mapping[str, Any]) -> bool:
-        return not {"model_shrink_rate", "langevin", "posterior_sampling"} & params.keys()
+        return not params.get("model_shrink_rate", any(map(params.get, _SHRINKING)))
 
     def boost(self, training: Training) -> Trees:
         import catboost
@@ -86,14 +89,13 @@ class CatBoost(Booster):
         train, encoder, curve, threads = training.train, training.encoder, training.curve, training.ctx.threads
         n_classes, codes = train.get_n_classes(), encoder.categorical_columns
 
-        pool = partial(_pool, codes, threads)
+        pool, usual_loss = partial(_pool, codes, threads), {0: "RMSE", 2: "Logloss"}.get(n_classes, "MultiClass")
         params = {
-            "loss_function": {0: "RMSE", 2: "Logloss"}.get(n_classes, "MultiClass"),
+            "loss_function": usual_loss,
             "iterations": training.n_trees,
             "random_seed": training.seed,
             "thread_count": threads,
             "allow_writing_files": False,
-            "allow_const_label": True,
             # On a GPU, it would compute some metrics only at every fifth tree.
             **({"task_type": "GPU", "metric_period": 1} if training.ctx.device == "cuda" else {}),
             **({} if _VERBOSITY & training.params.keys() else {"silent": True}),
@@ -102,18 +104,16 @@ class CatBoost(Booster):
         if params.get("bootstrap_type") in ("Bayesian", "No") and "subsample" not in self.params:
             params.pop("subsample", None)
         val = pool(encoder(curve.val), curve.val.y[:, 0]) if curve else None
-        native = _native_metric(curve.metric, n_classes) if curve and not _WEIGHTS & params.keys() else None
+        # Beside another loss, it refuses some metrics, and applies the rest to untransformed outputs.
+        is_plain = params["loss_function"] == usual_loss and not _WEIGHTS & params.keys()
+        native = _native_metric(curve.metric, n_classes) if curve and is_plain else None
         if curve and native:
             params |= {"eval_metric": native, "use_best_model": False}
             params |= {"early_stopping_rounds": curve.patience} if curve.patience else {}
         model = catboost.CatBoost(params)
         model.fit(pool(encoder(train), train.y[:, 0]), eval_set=val if native else None)
 
-        kind = (
-            "RawFormulaVal"
-            if n_classes or not params["loss_function"].startswith(("Poisson", "Tweedie"))
-            else "Exponent"
-        )
+        kind = "Exponent" if str(params["loss_function"]).startswith(_LOG_LINKS) else "RawFormulaVal"
         if curve:
             # A metric in Python would slow every iteration, so one that CatBoost lacks is applied afterwards.
             staged = (curve.error(p) for p in model.staged_predict(val, kind, thread_count=threads))

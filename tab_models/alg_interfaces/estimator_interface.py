@@ -14,6 +14,7 @@ from tab_models.alg_interfaces.estimator_parts import (
     constructor_defaults,
     declared_params,
     estimator_type,
+    is_catboost,
     parts,
     steps,
     tags,
@@ -28,7 +29,8 @@ from tab_models.metrics.classification import to_logits
 
 INPUTS = ("auto", "array", "dataframe")
 SEED_PARAMS = ("random_state", "random_seed", "seed")
-THREAD_PARAMS = ("n_jobs", "thread_count", "num_threads", "n_threads", "nthread")
+THREAD_PARAMS = ("n_jobs", "thread_count", "num_threads", "num_thread", "n_threads", "nthreads", "nthread")
+_CATBOOST_PARAMS = ("random_state", "thread_count", "allow_writing_files")
 _GENERATORS: dict[type, Callable[[int], Any]] = {
     np.random.Generator: np.random.default_rng,
     np.random.RandomState: np.random.RandomState,
@@ -77,7 +79,7 @@ class EstimatorInterface(AlgInterface):
                 _check_selectors(selectors[0], train.take(np.arange(1)).to_df())
             return FittedEstimator(estimator, DictDataset.to_df, train, ctx, self.sklearn_config)
         # float64, because least-squares solvers drop real directions of unscaled float32 data
-        numbers: Final = "raw" if _takes_nan(estimator) else "filled"
+        numbers: Final = "raw" if takes_nan(estimator) else "filled"
         encoder = Encoder(train, categories="one-hot", numbers=numbers, dtype=np.float64)
         return FittedEstimator(estimator, encoder, train, ctx, self.sklearn_config)
 
@@ -187,6 +189,8 @@ def configure(part: Any, seed: int, threads: int, labels: Sequence[Level]) -> No
     current = getattr(part, "__dict__", {}) if declared is None else declared
     if takes_any_argument(type(part)):  # it may not pass its base's arguments on
         defaults = {name: value for name, value in defaults.items() if name in current}
+    # A synonym that came through **kwargs would win against the named parameter.
+    defaults = {**dict.fromkeys([*(declared or ()), *(_CATBOOST_PARAMS if is_catboost(part) else ())]), **defaults}
     changes: dict[str, Any] = {}
     seeds = [name for name in SEED_PARAMS if name in defaults]
     if seeds and all(current.get(name) is None or current[name] == defaults[name] for name in seeds):
@@ -198,14 +202,17 @@ def configure(part: Any, seed: int, threads: int, labels: Sequence[Level]) -> No
         # Only the innermost parts run in parallel, so that the counts do not multiply.
         if any(name in THREAD_PARAMS for inner in list(parts(part))[1:] for name in constructor_defaults(type(inner))):
             threads = 1
+        if type(part).__name__ == "LogisticRegression":  # its n_jobs has no effect, and is deprecated
+            threads = 1
         # To scikit-learn, None is one thread, and some of its estimators warn about any other value.
         changes |= dict.fromkeys(
             own, None if threads == 1 and type(part).__module__.startswith("sklearn.") else threads
         )
     if "allow_writing_files" in defaults and current.get("allow_writing_files") is None:
         changes["allow_writing_files"] = False  # CatBoost would write into the current folder
-    if isinstance(weights := current.get("class_weight"), dict) and all(label in labels for label in weights):
-        changes["class_weight"] = {labels.index(label): weight for label, weight in weights.items()}
+    for name in ("class_weight", "class_weights"):
+        if isinstance(weights := current.get(name), dict) and all(label in labels for label in weights):
+            changes[name] = {labels.index(label): weight for label, weight in weights.items()}
     if declared is not None and hasattr(part, "set_params"):
         part.set_params(**changes)
     else:
@@ -213,7 +220,7 @@ def configure(part: Any, seed: int, threads: int, labels: Sequence[Level]) -> No
             object.__setattr__(part, name, value)
 
 
-def _takes_nan(estimator: Any) -> bool:
+def takes_nan(estimator: Any) -> bool:
     for step in steps(estimator):
         if type(step).__name__.endswith("Imputer"):
             return True

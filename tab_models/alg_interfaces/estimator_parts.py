@@ -43,8 +43,8 @@ def declared_params(estimator: Any) -> dict[str, Any] | None:
 
 def parts(value: Any) -> Iterator[Any]:
     """Yield an estimator, and then every estimator nested in it."""
-    if isinstance(value, list | tuple):
-        for item in value:
+    if isinstance(value, list | tuple | dict):  # a search's grid may hold whole estimators
+        for item in value.values() if isinstance(value, dict) else value:
             yield from parts(item)
     elif hasattr(value, "fit") and not isinstance(value, type):
         yield value
@@ -76,10 +76,17 @@ def estimator_type(estimator: Any) -> str | None:
     return declared.estimator_type if declared else getattr(estimator, "_estimator_type", None)
 
 
+def is_catboost(part: Any) -> bool:
+    """Its estimators take any of its parameters, and list only those that were set."""
+    return any(base.__module__ == "catboost.core" for base in type(part).__mro__)
+
+
 def unfitted_copy(estimator: Any) -> Any:
     """Copy an estimator. `clone` is kept for fitted ones, since it loses or refuses what bends its rules."""
 
     def is_fitted(part: Any) -> bool:
+        if is_catboost(part):
+            return part.is_fitted()
         learned = {name for name in getattr(part, "__dict__", ()) if name.endswith("_") and name[0] != "_"}
         return bool(learned - constructor_defaults(type(part)).keys())
 

@@ -1,6 +1,6 @@
 """LightGBM, with the tuned defaults of Holzmüller, Grinsztajn and Steinwart (2024) and with its own."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -9,16 +9,18 @@ import numpy as np
 from tab_models.alg_interfaces.boosting import N_TREES, TUNED_SCHEDULE, Booster, Curve, Training, Trees
 from tab_models.alg_interfaces.builtin import TASK_TYPES
 from tab_models.data.data import TaskType
+from tab_models.errors import InputError
 from tab_models.metrics.classification import to_logits
 
 _SHARED = {**TUNED_SCHEDULE, "bagging_freq": 1, "min_sum_hessian_in_leaf": 1e-7, "max_bin": 255, "colsample_bytree": 1}
 _SEEDS = ("data_random_seed", "feature_fraction_seed", "bagging_seed", "drop_seed", "objective_seed", "extra_seed")
+_PER_CLASS = ("multiclass", "softmax", "ova", "ovr")  # objectives with an output for each class, also for two
 
 
 class LightGBM(Booster):
     libraries = ("lightgbm",)
-    class_objectives = ("binary", "multiclass", "softmax", "ova", "ovr", "cross_entropy", "xentropy")
-    reserved = ("metric", "num_class", "categorical_feature")
+    class_objectives = ("binary", "cross_entropy", "xent", *_PER_CLASS)
+    reserved = ("metric", "multi_error_top_k", "early_stopping_min_delta", "num_class", "categorical_feature")
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         TaskType.CLASSIFICATION: {
             **_SHARED,
@@ -41,18 +43,25 @@ class LightGBM(Booster):
 
         return _ConfigAliases._get_all_param_aliases().values()
 
+    def check(self, task_types: Collection[str]) -> None:
+        super().check(task_types)
+        if (objective := self.overrides().get("objective")) in ("cross_entropy_lambda", "xentlambda"):
+            raise InputError(f"the objective {objective!r} predicts no probabilities. Use cross_entropy.")
+
     def can_cut(self, params: Mapping[str, Any]) -> bool:
-        return params.get("boosting") != "dart"
+        return _word(params, "boosting") != "dart"
 
     def boost(self, training: Training) -> Trees:
         import lightgbm
 
         train, encoder, curve, threads = training.train, training.encoder, training.curve, training.ctx.threads
         n_classes = train.get_n_classes()
-        native = _native_metric(curve.metric, n_classes) if curve else None
+        objective = training.params.get("objective", {0: "regression", 2: "binary"}.get(n_classes, "multiclass"))
+        n_outputs = n_classes if n_classes > 2 or objective.startswith(_PER_CLASS) else 1
+        native = _native_metric(curve.metric, n_outputs) if curve else None
         params = {
-            "objective": {0: "regression", 2: "binary"}.get(n_classes, "multiclass"),
-            "num_class": n_classes if n_classes > 2 else 1,
+            "objective": objective,
+            "num_class": n_outputs,
             "metric": native or "None",
             "verbosity": -1,
             "num_threads": threads,
@@ -63,7 +72,10 @@ class LightGBM(Booster):
             **{name: training.seed + offset for offset, name in enumerate(_SEEDS, start=1)},
             **training.params,
         }
-        if "goss" in (params.get("boosting"), params.get("data_sample_strategy")):  # it samples rows in its own way
+        if "goss" in (
+            _word(params, "boosting"),
+            _word(params, "data_sample_strategy"),
+        ):  # it samples rows in its own way
             params["bagging_freq"] = 0
         rows = lightgbm.Dataset(
             encoder(train), train.y[:, 0], categorical_feature=encoder.categorical_columns, params=params
@@ -89,9 +101,14 @@ class LightGBM(Booster):
         return Trees(partial(_outputs_after, booster, n_trees_after, n_classes, threads))
 
 
+def _word(params: Mapping[str, Any], name: str) -> str:
+    """LightGBM reads these values in either case."""
+    return str(params.get(name)).lower()
+
+
 def _outputs(predictions: Any, n_classes: int) -> np.ndarray:
     """Return logits for LightGBM's probabilities, which are all that it gives during training."""
-    if n_classes == 2:
+    if n_classes and predictions.ndim == 1:
         return to_logits(predictions) - to_logits(1 - predictions)
     return to_logits(predictions) if n_classes else predictions
 
@@ -104,6 +121,6 @@ class DefaultLightGBM(LightGBM):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {task_type: {N_TREES: 100} for task_type in TASK_TYPES}
 
 
-def _native_metric(metric: str, n_classes: int) -> str | None:
+def _native_metric(metric: str, n_outputs: int) -> str | None:
     """Return LightGBM's name for a default validation metric, which it computes several times as fast as we can."""
-    return {"class_error": "binary_error" if n_classes == 2 else "multi_error", "rmse": "rmse"}.get(metric)
+    return {"class_error": "binary_error" if n_outputs == 1 else "multi_error", "rmse": "rmse"}.get(metric)

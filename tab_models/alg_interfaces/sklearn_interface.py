@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Final
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tab_models.alg_interfaces.estimator_interface import (
     THREAD_PARAMS,
     FittedEstimator,
     check_values,
+    takes_nan,
 )
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults
 from tab_models.data.data import DictDataset, TaskType
@@ -107,9 +108,11 @@ class RandomForest(SklearnModel):
     own_params: ClassVar[Mapping[str, Any]] = {"one_hot": False}
 
     def encoder(self, train: DictDataset, ctx: FitContext) -> Encoder:
+        # In older releases of scikit-learn, the criterion absolute_error takes no gaps.
+        numbers: Final = "filled" if self.params and not takes_nan(self._estimator(train.task_type)) else "raw"
         if self.params.get("one_hot"):
-            return Encoder(train, categories="one-hot")
-        return Encoder(train, categories="codes", shuffle_seed=ctx.seed)
+            return Encoder(train, categories="one-hot", numbers=numbers)
+        return Encoder(train, categories="codes", numbers=numbers, shuffle_seed=ctx.seed)
 
 
 class ExtraTrees(RandomForest):

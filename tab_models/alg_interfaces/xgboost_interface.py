@@ -1,5 +1,6 @@
 """XGBoost, with the tuned defaults of Holzmüller, Grinsztajn and Steinwart (2024) and with its own."""
 
+import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
@@ -61,7 +62,7 @@ class XGBoost(Booster):
         return [*_SYNONYMS, *((name,) for name in (*xgboost.XGBRegressor().get_params(), *_NATIVE_ONLY))]
 
     def can_cut(self, params: Mapping[str, Any]) -> bool:
-        return params.get("booster", "gbtree") == "gbtree" and not {"rate_drop", "one_drop"} & params.keys()
+        return params.get("booster", "gbtree") == "gbtree" and not any(map(params.get, ("rate_drop", "one_drop")))
 
     def boost(self, training: Training) -> Trees:
         import xgboost
@@ -70,16 +71,21 @@ class XGBoost(Booster):
         n_classes = train.get_n_classes()
         params = {
             "objective": {0: "reg:squarederror", 2: "binary:logistic"}.get(n_classes, "multi:softprob"),
-            **({"num_class": n_classes} if n_classes > 2 else {}),
             "nthread": threads,
             "device": training.ctx.device,
             "seed": training.seed,
             **training.params,
         }
+        # It would take constraints in a list, which is all that YAML has, for names of columns.
+        for name, convert in (("monotone_constraints", tuple), ("interaction_constraints", json.dumps)):
+            if isinstance(params.get(name), list):
+                params[name] = convert(params[name])
+        if params["objective"].startswith("multi:"):
+            params["num_class"] = n_classes
 
         matrix = partial(_matrix, encoder.categorical_columns, threads)
         # The booster keeps running predictions for the matrices named here, so each validation costs one tree.
-        matrices = [matrix(encoder(train), train.y[:, 0]), *([matrix(encoder(curve.val))] if curve else [])]
+        matrices = [matrix(encoder(rows), rows.y[:, 0]) for rows in ([train, curve.val] if curve else [train])]
         booster = xgboost.Booster(params, matrices)
         outputs = partial(booster.predict, output_margin=n_classes > 0, validate_features=False)
         for iteration in range(training.n_trees):

@@ -8,6 +8,7 @@ from tab_bench.data.tasks import TaskDescription
 from tab_models.alg_interfaces.alg_interfaces import FitContext
 from tab_models.data.splits import Fold, Split, Splitter
 from tab_models.errors import InputError, TabBenchWarning
+from tab_models.metrics import score
 from tab_models.registry import BUILTIN_MODELS, make_model
 
 BOOSTERS = ["lgbm", "xgb", "catboost"]
@@ -100,6 +101,12 @@ def test_tiny_and_featureless_tables_run(name):
         assert np.isfinite(evaluate(small(name), dataset(frame, "regression"))["cv"].y_preds).all()
 
 
+def test_a_fold_whose_targets_are_all_equal_predicts_that_value():
+    ds = dataset(table("regression"), "regression")
+    ds.y[100:] = 7
+    assert (fit(small("catboost-d"), ds, "rmse").predict(ds.without_labels()) == 7).all()
+
+
 @pytest.mark.parametrize("name", ["rf", "extra-trees", *BOOSTERS, "realmlp", "realmlp-s", "tabm"])
 def test_the_seed_decides(name):
     ds = dataset(table(n=400))
@@ -124,6 +131,9 @@ def test_a_misspelt_parameter_is_refused(name):
         ("catboost", {"objective": "RMSE"}, "does not fit classification"),
         ("xgb", {"eta": 0.1, "learning_rate": 0.2}, "the same parameter"),
         ("lgbm", {"metric": "auc"}, "use val_metric"),
+        ("lgbm", {"multi_error_top_k": 2}, "use val_metric"),
+        ("lgbm", {"early_stopping_min_delta": 0.1}, "set by the benchmark"),
+        ("lgbm", {"objective": "xentlambda"}, "predicts no probabilities"),
         ("catboost", {"iterations": 0}, "at least 1"),
     ],
 )
@@ -165,6 +175,61 @@ def test_boosters_predict_with_the_last_best_iteration(name, metric):
         ds.take(np.arange(100, 400)), None, FitContext(val_metric=metric)
     )
     np.testing.assert_allclose(fitted.predict(ds.without_labels()), cut.predict(ds.without_labels()), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "params"),
+    [
+        *(
+            ("catboost-d", "regression", {"loss_function": loss})
+            for loss in ("Poisson", "Tweedie:variance_power=1.5", "LogLinQuantile")
+        ),
+        ("catboost", "multiclass", {"loss_function": "MultiClassOneVsAll"}),
+        ("catboost", "binary", {"loss_function": "MultiClass"}),
+        ("catboost", "binary", {"langevin": False, "early_stopping_rounds": -1}),
+        ("catboost", "regression", {"monotone_constraints": [1, 0, 0], "model_shrink_rate": 0, "depth": 3}),
+        ("lgbm", "binary", {"objective": "multiclass"}),
+        ("lgbm", "binary", {"boosting": "GOSS"}),
+        ("xgb", "binary", {"objective": "multi:softprob"}),
+        ("xgb", "binary", {"rate_drop": 0, "verbosity": 0}),
+        ("xgb", "regression", {"objective": "reg:quantileerror", "quantile_alpha": 0.5}),
+        ("xgb", "regression", {"monotone_constraints": [1, 0, 0], "interaction_constraints": [[0, 2], [1]]}),
+    ],
+)
+def test_a_boosters_curve_is_the_error_of_its_predictions(name, kind, params):
+    frame = table(kind, 400)
+    ds = dataset(frame.assign(y=frame["y"] / 4 + 3), kind) if kind == "regression" else dataset(frame)
+    metric, val = "rmse" if kind == "regression" else "cross_entropy", ds.take(np.arange(100))
+    found, prior = (
+        fit(model, ds, metric) for model in (small(name, learning_rate=0.2, **params), make_model("constant", {}))
+    )
+    error, most = (score(each.predict(val), val.y, [metric], ds.task_type)[metric] for each in (found, prior))
+    assert min(found.fit_params["curve"]) == pytest.approx(error, rel=1e-4)
+    assert error < most
+
+
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        ("catboost", {"monotone_constraints": [1, 0, 0]}),
+        ("catboost", {"diffusion_temperature": 100}),
+        ("lgbm", {"boosting": "DART"}),
+    ],
+)
+def test_a_mode_that_rescales_earlier_trees_keeps_them_all(name, params):
+    fitted = fit(small(name, **params), dataset(table(n=400)))
+    assert (fitted.fit_params["n_estimators"], fitted.fit_params["curve"]) == (40, [])
+
+
+def test_a_binary_objective_fails_on_more_classes():
+    with pytest.raises(Exception, match="Number of classes must be 1"):
+        fit(small("lgbm", objective="binary"), dataset(table("multiclass", 400)))
+
+
+def test_a_forest_takes_gaps_under_the_criterion_of_its_search_space():
+    ds = dataset(table("regression", 200), "regression")
+    result = evaluate(small("rf", n_estimators=3, criterion="absolute_error", one_hot=True), ds)["cv"]
+    assert result.metrics["test"]["1"]["0"]["rmse"] < ds.y.std() / 2
 
 
 @pytest.mark.parametrize("metric", ["cross_entropy", "brier"])

@@ -124,6 +124,55 @@ def test_the_boosters_own_estimators_work_and_leave_no_files(bench, monkeypatch)
             bench.run("typo", cls(max_deptth=3))
 
 
+def test_catboost_in_any_form_is_seeded_and_leaves_no_files(bench, monkeypatch):
+    from catboost import CatBoost, CatBoostRegressor
+
+    class Short(CatBoostRegressor):
+        def __init__(self, **options):
+            super().__init__(iterations=3, **options)
+
+    monkeypatch.chdir(bench.folder)
+    bench.add(kind="regression")
+    algs = {
+        "base": CatBoost({"iterations": 3}),
+        "subclass": Short(),
+        "fitted": CatBoostRegressor(3, allow_writing_files=False).fit([[0], [1]], [0, 1]),
+        "grid": GridSearchCV(make_pipeline(LinearRegression()), {"linearregression": [CatBoostRegressor(3)]}, cv=2),
+    }
+    for name, model in {**algs, "plain": CatBoostRegressor(3)}.items():
+        assert bench.run(name, model, config=RunConfig(1, save_y_pred=True)).done == 1, name
+    assert [path.name for path in bench.folder.iterdir()] == ["store"]
+    for name in ("base", "subclass", "fitted"):
+        np.testing.assert_array_equal(*(ResultManager.load(bench.result(own)).y_preds_cv for own in (name, "plain")))
+
+
+def test_catboosts_class_weights_follow_the_users_labels(bench):
+    from catboost import CatBoostClassifier
+
+    bench.add()
+    bench.run("weighted", CatBoostClassifier(3, class_weights={"yes": 1000, "no": 1}))
+    assert ResultManager.load(bench.result("weighted")).y_preds_cv.argmax(axis=-1).mean() > 0.9
+
+
+@pytest.mark.parametrize("synonym", ["num_threads", "nthreads"])
+def test_a_synonym_cannot_take_more_threads_than_the_job_has(bench, synonym):
+    from lightgbm import LGBMClassifier
+
+    class Kept(LGBMClassifier):
+        def fit(self, x, y):
+            SEEN.append(super().fit(x, y))
+
+    bench.add()
+    bench.run("lgbm", Kept(n_estimators=1, **{synonym: 7}), limits=Limits(threads=2))
+    assert SEEN[0].booster_.params["num_threads"] == 2
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
+def test_threads_go_to_no_parameter_that_is_deprecated(bench):
+    bench.add()
+    assert bench.run("linear", "linear", limits=Limits(threads=2)).done == 2
+
+
 def test_least_squares_survives_unscaled_columns(bench):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(5000, 2)) * [1e5, 1]
