@@ -22,7 +22,12 @@ def open_file(path: Path) -> h5py.File:
         if not h5py.is_hdf5(path):
             raise InputError("this is no HDF5 file." + " Decompress it first." * (path.suffix == ".gz"))
     with reading(path):
-        return h5py.File(path, "r", locking=False)  # locks fail on many network disks, and files are never changed
+        try:
+            return h5py.File(path, "r", locking=False)  # locks fail on many network disks, and files are never changed
+        except OSError as error:
+            if "locking flag" not in str(error):
+                raise
+            return h5py.File(path, "r")  # the caller has it open, and HDF5 wants the same flags within a process
 
 
 @contextmanager

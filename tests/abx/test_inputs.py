@@ -131,6 +131,8 @@ def test_each_h5features_layout(tmp_path, version):
             group.update({**dict(zip(keys, (list(files), last_rows, times), strict=True)), "features": frames})
     table = CORPUS.table.assign(**{"#file": lambda table: "in/" * (version == "0.1") + table["#file"]})
     assert cells(table, tmp_path / "data.h5f", frequency=None) == EXPECTED
+    with h5py.File(tmp_path / "data.h5f"):  # as a notebook may hold it
+        assert cells(table, tmp_path / "data.h5f", frequency=None) == EXPECTED
 
 
 @pytest.mark.parametrize(
