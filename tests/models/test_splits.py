@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tab_models.data.data import DictDataset, TensorInfo
+from tab_models.data.guided_splits import GROUP, TIME, GuidedSplitter
 from tab_models.data.splits import Splitter
 from tab_models.data.torch_order import argsort, randperm
 
@@ -50,3 +52,20 @@ def test_rows_beyond_the_cap_go_to_the_test_set():
 
 def test_the_default_split_tests_on_the_last_rows():
     assert Splitter.default(60, 45).split(dataset(60, 0), 3).test.tolist() == list(range(45, 60))
+
+
+@pytest.mark.parametrize(
+    ("guide", "n_cv", "sizes"),
+    [
+        (GROUP, 1, [(120, 40)]),
+        (TIME, 1, [(120, 40)]),
+        (GROUP, 4, [(120, 40)] * 4),
+        (TIME, 3, [(40, 40), (80, 40), (120, 40)]),
+    ],
+)
+def test_groups_and_times_are_cut_by_the_fractions_and_anew_for_each_split(guide, n_cv, sizes):
+    ds = dataset(200, 0)
+    ds.guides[guide] = np.arange(200) // 2
+    first, second = (GuidedSplitter(guide=guide, n_cv=n_cv).split(ds, index) for index in (0, 1))
+    assert [(len(fold.train), len(fold.val)) for fold in first.folds] == sizes
+    assert set(first.test) != set(second.test)
