@@ -102,7 +102,7 @@ def test_tiny_and_featureless_tables_run(name):
 
 
 def test_a_fold_whose_targets_are_all_equal_predicts_that_value():
-    ds = dataset(table("regression"), "regression")
+    ds = dataset(table("regression", 400), "regression")
     ds.y[100:] = 7
     assert (fit(small("catboost-d"), ds, "rmse").predict(ds.without_labels()) == 7).all()
 

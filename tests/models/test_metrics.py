@@ -60,3 +60,8 @@ def test_a_class_absent_from_the_test_rows_keeps_its_probability_in_the_log_loss
 def test_an_unknown_metric_names_the_nearest():
     with pytest.raises(InputError, match="nearest is 'rmse'"):
         score(np.zeros((2, 1)), np.zeros((2, 1)), ["rmsee"], "regression")
+
+
+def test_a_vote_share_on_an_edge_lies_in_the_upper_bin():
+    logits, y = np.log([[0.2, 0.8], [0.18, 0.82]]), np.array([[0], [1]])  # 0.8 is 12/15
+    assert score(logits, y, ["ece"], "classification")["ece"] == pytest.approx((0.8 - 0.18) / 2)

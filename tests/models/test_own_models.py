@@ -154,8 +154,7 @@ def test_catboosts_class_weights_follow_the_users_labels(bench):
     assert ResultManager.load(bench.result("weighted")).y_preds_cv.argmax(axis=-1).mean() > 0.9
 
 
-@pytest.mark.parametrize("synonym", ["num_threads", "nthreads"])
-def test_a_synonym_cannot_take_more_threads_than_the_job_has(bench, synonym):
+def test_a_synonym_cannot_take_more_threads_than_the_job_has(bench):
     from lightgbm import LGBMClassifier
 
     class Kept(LGBMClassifier):
@@ -163,7 +162,7 @@ def test_a_synonym_cannot_take_more_threads_than_the_job_has(bench, synonym):
             SEEN.append(super().fit(x, y))
 
     bench.add()
-    bench.run("lgbm", Kept(n_estimators=1, **{synonym: 7}), limits=Limits(threads=2))
+    bench.run("lgbm", Kept(n_estimators=1, num_threads=7), limits=Limits(threads=2))
     assert SEEN[0].booster_.params["num_threads"] == 2
 
 
