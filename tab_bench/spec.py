@@ -187,6 +187,7 @@ def _model(name: str, entry: Mapping[str, Any], folder: Path) -> str | Represent
     model = entry.get("model", name if name in BUILTIN_MODELS and "features" not in entry else None)
     if not isinstance(model, str) and (model is not None or entry.get("features") is None):
         raise InputError(f"algs.{name} needs a model (a built-in name, or module:Class), or features for ABX.")
+    entry = {**entry, "pooling": None} if entry.get("pooling") == "none" else entry  # as on the command line
     if not (options := {key: entry[key] for key in _ABX_KEYS if entry.get(key) is not None}):
         return str(model)
     if model in BUILTIN_MODELS:

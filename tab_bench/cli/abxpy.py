@@ -11,7 +11,7 @@ from tab_bench.tables import printable
 _TASK_HELP = "the file that abx-task wrote"
 
 
-def task_main() -> int:
+def task_parser() -> Parser:
     parser = Parser.program(
         "abx-task",
         _task,
@@ -47,10 +47,10 @@ def task_main() -> int:
     parser.add_argument("--tempdir", type=Path, metavar="DIR", help="for temporary files (default: OUT's folder)")
     parser.add_argument("--stats-only", action="store_true", help="count the triplets, and write nothing")
     parser.add_argument("-v", "--verbose", action="store_true", help="also print the counts")
-    return run_program(parser)
+    return parser
 
 
-def distance_main() -> int:
+def distance_parser() -> Parser:
     parser = Parser.program(
         "abx-distance",
         _distance,
@@ -72,10 +72,10 @@ def distance_main() -> int:
     parser.add_argument("-g", "--group", help="the group in the features file (default: features, or the only one)")
     parser.add_argument("-j", "--njobs", type=at_least(1), default=1, metavar="N", help="cores to use (default: 1)")
     parser.add_argument("--frequency", metavar="HZ", help="frames a second, for features without times")
-    return run_program(parser)
+    return parser
 
 
-def score_main() -> int:
+def score_parser() -> Parser:
     parser = Parser.program(
         "abx-score", _score, "Score each triplet of a task file.", "abx-score data.abx data.distance data.score"
     )
@@ -88,10 +88,10 @@ def score_main() -> int:
         metavar="OUT",
         help="the score file to write (default: DISTANCE with the ending .score)",
     )
-    return run_program(parser)
+    return parser
 
 
-def analyze_main() -> int:
+def analyze_parser() -> Parser:
     parser = Parser.program(
         "abx-analyze",
         _analyze,
@@ -101,7 +101,23 @@ def analyze_main() -> int:
     parser.add_argument("score", type=Path, metavar="SCORE", help="the file that abx-score wrote")
     parser.add_argument("task", type=Path, metavar="TASK", help=_TASK_HELP)
     parser.add_argument("output", type=Path, metavar="OUT", help="the table to write")
-    return run_program(parser)
+    return parser
+
+
+def task_main() -> int:
+    return run_program(task_parser())
+
+
+def distance_main() -> int:
+    return run_program(distance_parser())
+
+
+def score_main() -> int:
+    return run_program(score_parser())
+
+
+def analyze_main() -> int:
+    return run_program(analyze_parser())
 
 
 def _task(args: Namespace) -> Reply:

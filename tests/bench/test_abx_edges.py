@@ -17,7 +17,7 @@ def items(labels, **columns):
     ("version", "keys"), [("1.0", ("files", "file_index", "times")), ("1.1", ("items", "index", "labels"))]
 )
 def test_items_of_one_frame_and_one_column_in_each_layout(tmp_path, version, keys):
-    table = items("aabb", onset=0.4, offset=0.6)
+    table = items("aabb")
     with h5py.File(tmp_path / "data.h5f", "w") as file:
         group = file.create_group("features")
         group.attrs.update({"version": np.bytes_(version), "format": "dense"})

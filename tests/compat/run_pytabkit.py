@@ -1,7 +1,9 @@
 """Runs inside pytabkit's own environment: `run_pytabkit.py STORE COLLECTION RUNS_AS_JSON`. It starts no Ray."""
 
 import json
+import os
 import sys
+import tempfile
 
 import numpy as np
 from pytabkit.bench.alg_wrappers import interface_wrappers
@@ -12,7 +14,9 @@ from pytabkit.bench.run.task_execution import RunConfig, TabBenchJobManager
 from pytabkit.bench.scheduling.resources import NodeResources
 from pytabkit.models.sklearn.default_params import DefaultParams
 
-paths = Paths(sys.argv[1])
+paths = Paths(os.path.abspath(sys.argv[1]))
+scratch = tempfile.TemporaryDirectory()
+os.chdir(scratch.name)  # its CatBoost writes logs into the working folder
 infos = TaskCollection.from_name(sys.argv[2], paths).load_infos(paths)
 for name, run in json.loads(sys.argv[3]).items():
     params = {**(getattr(DefaultParams, run["preset"]) if "preset" in run else {}), **run.get("params", {})}

@@ -34,9 +34,10 @@ NAMES = {
     "tab_bench.data.tasks": "TaskDescription:load_info,load_task,exists_task,to_dict,from_dict Task:save "
     "TaskInfo:task_type,get_n_classes,load_task,load,from_ds TaskCollection:save,load_infos,from_name,from_source",
     "tab_bench.data.common": "SplitType:RANDOM,DEFAULT TaskSource:CUSTOM",
-    "tab_bench.data.import_tasks": "PandasTask:remove_missing_cont,deduplicate,subsample,normalize_regression_y,get_task",
-    "tab_bench.run.task_execution": "TabBenchJobManager:add_jobs,run_jobs RunConfig AlgWrapper Limits RunReport:to_dict "
-    "LocalExecutor RayExecutor run_alg_selection",
+    "tab_bench.data.import_tasks": "PandasTask:remove_missing_cont,deduplicate,"
+    "subsample,normalize_regression_y,get_task",
+    "tab_bench.run.task_execution": "TabBenchJobManager:add_jobs,run_jobs RunConfig AlgWrapper Limits "
+    "RunReport:to_dict LocalExecutor RayExecutor run_alg_selection",
     "tab_bench.run.results": "ResultManager:add_results,save,load save_summaries",
     "tab_bench.run.task_execution.results": "ResultManager save_summaries",
     "tab_models.alg_interfaces.alg_interfaces": "FitContext:is_out_of_time "
@@ -147,7 +148,13 @@ def output_lines(folder):
 
 
 def surface(folder):
-    parsers = [build_parser(), *abxpy.parsers().values()]
+    parsers = [
+        build_parser(),
+        abxpy.task_parser(),
+        abxpy.distance_parser(),
+        abxpy.score_parser(),
+        abxpy.analyze_parser(),
+    ]
     return {*python_lines(), *(line for parser in parsers for line in flag_lines(parser)), *output_lines(folder)}
 
 

@@ -151,6 +151,7 @@ class Loader:
     def _require_within(self, centres: np.ndarray, times: np.ndarray, items: np.ndarray) -> None:
         first, last = centres[0], centres[-1]
         edge = max(_EDGE_SECONDS, _EDGE_FRAMES * (last - first) / max(1, len(centres) - 1))
+        edge = edge if len(centres) > 1 else np.inf  # one frame may stand for a whole file
         if (is_outside := (times[0] < first - edge) | (times[1] > last + edge)).any():
             raise InputError(
                 f"{self._items.describe(items[is_outside].min())} lies outside the times of its file, "
