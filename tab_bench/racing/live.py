@@ -10,6 +10,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.errors import count, some, warn
 from tab_bench.eval.origin_warnings import Origins
 from tab_bench.eval.race_plans import Entry, RacePlan, read_plans
+from tab_bench.fileio.packed import canonical
 from tab_bench.racing.display import Display
 from tab_bench.racing.entrants import Entrants, enter
 from tab_bench.racing.feed import RaceFeed
@@ -52,6 +53,7 @@ def race_live(
     repeats = list(_repeats(paths, alg, plan))
     for warning in repeats:
         warn(warning)
+    repeats += _other_source(entrants, stored)
     order, n_opponents = Order(plan.order, plan.rates), len(entrants.opponents)
     heats = [Heat(name, order.among(keys[name]), rules, n_opponents) for name in entrants.opponents]
     with closing(Display(heats, progress)) as display:
@@ -141,6 +143,14 @@ def _repeats(paths: Paths, alg: str, plan: RacePlan) -> Iterator[str]:
             f"An earlier version of {alg} was raced with the same seed, and so on the same first cells. "
             "If those results guided the change, the guarantee needs a new --seed."
         )
+
+
+def _other_source(entrants: Entrants, stored: StoredResults) -> Iterator[str]:
+    for name in sorted(entrants.runnable):
+        now, done = canonical(entrants.manager.algorithm(name).record["source_hash"]), stored.done(name)
+        origins = (done[key].origin for key in entrants.keys[name].values() if key in done)
+        if n := sum(bool(own and own.source_hash != now) for own in origins):
+            yield f"{name} has {count(n, 'result')} from before an edit, which count here. --rerun replaces them."
 
 
 def _doubts(stored: StoredResults, keys: Sequence[ResultKey]) -> list[str]:

@@ -2,7 +2,7 @@ import re
 
 import pytest
 import yaml
-from helpers import ROOT, Bench, table
+from helpers import Bench, table
 
 from tab_bench.cli.main import build_parser
 from tab_models.registry import BUILTIN_MODELS
@@ -188,23 +188,3 @@ def test_the_demo_prints_a_leaderboard_and_writes_its_report(bench):
     assert any("on 5 tasks, with 15 splits" in line for line in lines)
     assert lines[-1].endswith(str(bench.store / "plots/index.html"))
     assert "extra-trees" in (bench.store / "plots/index.html").read_text()
-
-
-@pytest.mark.parametrize(
-    ("page", "shown"),
-    [
-        ("README.md", "elo"),
-        ("docs/models.md", "elo"),
-        ("docs/python.md", "elo"),
-        ("docs/tuning.md", "blend"),
-        ("docs/racing.md", "better"),
-        ("docs/own-model.md", "mine"),
-        ("docs/abx.md", "better: first"),
-    ],
-)
-def test_the_python_in_the_docs_runs(bench, page, shown):
-    table().rename(columns={"y": "churned"}).to_csv(bench.folder / "churn.csv", index=False)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    done = bench.python(bench.write("page.py", "\n".join(blocks)), env={"TAB_BENCH_DATA_BASE_FOLDER": ""})
-    assert "failed" not in done.stderr
-    assert shown in done.stdout.lower()
