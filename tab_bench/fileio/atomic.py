@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from tab_bench.machine.files import rename_folder, replace_file, sync_path
+
 
 def write_file(path: Path, content: bytes) -> None:
     """Replace a file in one step. A file that already has this content is left alone."""
@@ -18,7 +20,7 @@ def write_file(path: Path, content: bytes) -> None:
     try:
         with synced_file(staged) as file:
             file.write(content)
-        staged.replace(path)
+        replace_file(staged, path)
     finally:
         staged.unlink(missing_ok=True)
 
@@ -40,8 +42,8 @@ def staged_file(path: Path) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror, str(path)) from error
     try:
         yield staged
-        _sync(staged)
-        staged.replace(target)
+        sync_path(staged)
+        replace_file(staged, target)
     finally:
         staged.unlink(missing_ok=True)
 
@@ -54,7 +56,7 @@ def write_folder(target: Path, files: Mapping[str, bytes], *, replace: bool = Fa
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
         for name in files if sync else ():  # after all are written, so that the disk's journal commits once
-            _sync(folder / name)
+            sync_path(folder / name)
 
 
 @contextmanager
@@ -73,20 +75,20 @@ def staged_folder(
         new.mkdir()
         yield new
         if sync:
-            _sync(new)
+            sync_path(new)
         target.parent.mkdir(parents=True, exist_ok=True)
         if replace and target.exists():
-            target.rename(old)
+            rename_folder(target, old)
         try:
-            new.rename(target)
+            rename_folder(new, target)
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
         if replace:  # the old folder is about to go, so the new one must outlive a power cut
-            _sync(target.parent)
+            sync_path(target.parent)
     finally:
         if old.exists() and not target.exists():
-            old.rename(target)
+            rename_folder(old, target)
         _remove(staging)
 
 
@@ -110,7 +112,7 @@ def copy_files(folder: Path, staged: Path) -> None:
             (staged / path.name).mkdir()
             copy_files(path, staged / path.name)
         else:
-            _sync(shutil.copyfile(path, staged / path.name))
+            sync_path(shutil.copyfile(path, staged / path.name))
 
 
 def staged_name(name: str) -> str | None:
@@ -121,23 +123,12 @@ def staged_name(name: str) -> str | None:
 def remove_folder(path: Path) -> None:
     """Make a folder vanish at once, and then delete it."""
     hidden = _hidden_sibling(path.parent, path.name[:50])
-    path.rename(hidden)
+    rename_folder(path, hidden)
     _remove(hidden)
 
 
 def _hidden_sibling(folder: Path, name: str) -> Path:
     return folder / f".{name}.{os.urandom(6).hex()}"
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems cannot sync a folder
-            raise
-    finally:
-        os.close(descriptor)
 
 
 def _remove(folder: Path) -> None:

@@ -1,14 +1,13 @@
 """The software and hardware that a result is made with."""
 
-import os
 import platform
 import sys
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-from tab_bench.machine import usable_cores
+from tab_bench.machine.allocation import installed_memory, usable_cores
+from tab_bench.machine.host import cpu_name, host_name
 
 
 def versions(libraries: Iterable[str]) -> dict[str, str]:
@@ -20,14 +19,10 @@ def versions(libraries: Iterable[str]) -> dict[str, str]:
 
 @cache
 def hardware() -> dict[str, Any]:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     return {
-        "host": platform.node(),
+        "host": host_name(),
         "system": f"{platform.system()} {platform.machine()}",
-        "cpu": next(
-            (line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine()
-        ),
+        "cpu": cpu_name(),
         "cores": usable_cores(),
-        "memory_gb": round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9, 1),
+        "memory_gb": round(installed_memory() / 1e9, 1),
     }

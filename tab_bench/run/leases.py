@@ -15,6 +15,7 @@ from typing import Any
 
 from tab_bench.data.paths import Paths
 from tab_bench.fileio.packed import digest
+from tab_bench.machine.files import rename_folder
 from tab_bench.run.keys import ResultKey
 from tab_bench.run.runners import Runner, live_runner, live_runners
 
@@ -56,7 +57,7 @@ class Leases:
         if file := self._held.pop(key, None):
             with suppress(OSError):  # another runner has taken it over
                 os.stat(file)
-                os.rename(os.path.dirname(file), spare := f"{self._staged}/{next(self._numbers)}")
+                rename_folder(os.path.dirname(file), spare := f"{self._staged}/{next(self._numbers)}")
                 os.stat(f"{spare}/{self._runner.id}")
                 self._spares.append(spare)
 
@@ -75,7 +76,7 @@ class Leases:
 
     def _rename(self, spare: str, lease: str) -> bool:
         try:
-            os.rename(spare, lease)
+            rename_folder(spare, lease)
         except OSError as error:
             if os.path.exists(f"{lease}/{self._runner.id}"):  # NFS may report a rename that worked as failed
                 return True

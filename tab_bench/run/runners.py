@@ -6,13 +6,13 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from tab_bench.data.paths import Paths
 from tab_bench.errors import ConfigDriftError, InputError
 from tab_bench.fileio.atomic import write_file
+from tab_bench.machine.host import birth, host_name, process_namespace
 
 HEARTBEAT_SECONDS = 10
 DEAD_AFTER_SECONDS = 120
@@ -36,7 +36,7 @@ class Runner:
         self._series = series or {}
         self.paths, self.id = paths, os.urandom(8).hex()
         self.file = paths.runners() / self.id
-        self.info = RunnerInfo(os.uname().nodename, os.getpid(), _birth(os.getpid()) or 0, _namespace(), algs)
+        self.info = RunnerInfo(host_name(), os.getpid(), birth(os.getpid()) or 0, process_namespace(), algs)
         self._stopped = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
@@ -98,7 +98,7 @@ def live_runner(paths: Paths, runner_id: str, now: float) -> RunnerInfo | None:
     try:
         with open(paths.runners() / runner_id, "rb") as file:  # opening makes NFS fetch the time anew
             info, beat = RunnerInfo(**json.load(file)), os.fstat(file.fileno()).st_mtime
-        if info.namespace == _namespace() and _birth(info.pid) != info.born:
+        if info.namespace == process_namespace() and birth(info.pid) != info.born:
             return None
     except (OSError, ValueError, TypeError):
         return None
@@ -114,21 +114,3 @@ def require_idle(paths: Paths, *algs: str) -> None:
     for info in live_runners(paths).values():
         for alg in info.algs.keys() & algs:
             raise InputError(f"{alg} is in use by {info}. Wait for that, or stop it.")
-
-
-def _birth(pid: int) -> float | None:
-    """Return when a process started, after the boot, or None if it has ended."""
-    import psutil
-
-    with suppress(psutil.Error):
-        if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
-            return round(process.create_time() - psutil.boot_time(), 2)
-    return None
-
-
-@cache
-def _namespace() -> str:
-    """Containers may share a host's name and not its processes."""
-    with suppress(OSError):
-        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
-    return os.uname().nodename

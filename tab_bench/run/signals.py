@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tab_bench.machine.signals import STOP_SIGNALS
+
 _GRACE_SECONDS = 10
 
 
@@ -17,7 +19,7 @@ class Terminated(SystemExit):
 def stopping_gently() -> Iterator[None]:
     """Turn the first signal into an exception, and let no further one cut into the cleaning up."""
     is_main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, *STOP_SIGNALS)}
     ours = [number for number, own in before.items() if is_main and own in (signal.SIG_DFL, signal.default_int_handler)]
     deaf_until = 0.0
 

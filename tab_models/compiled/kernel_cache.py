@@ -50,6 +50,9 @@ def _folders(with_home: bool) -> Iterator[Path]:
         return
     if with_home:
         yield Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tab_bench")
+    if not hasattr(os, "getuid"):  # Windows gives each user a temporary folder
+        yield Path(tempfile.gettempdir(), "tab_bench-kernels")
+        return
     with suppress(OSError):
         (temporary := Path(tempfile.gettempdir(), f"tab_bench-kernels-{os.getuid()}")).mkdir(0o700, exist_ok=True)
         status = temporary.lstat()

@@ -1,12 +1,12 @@
 """Jobs in the caller's own process, where a debugger can stop in them."""
 
-import os
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 
 from tab_bench.errors import warn
+from tab_bench.machine.host import host_name
 from tab_bench.run.attempts import JobRunner
 from tab_bench.run.executors.base import Needs
 from tab_bench.run.executors.local import LocalExecutor
@@ -54,4 +54,4 @@ class _InlinePool:
                 stack.enter_context(threadpool_limits(job.recipe.limits.threads))
 
             ending = self._runner.attempt(job, limit_threads)
-        return [(job, ending._replace(cause=ending.cause and replace(ending.cause, host=os.uname().nodename)))]
+        return [(job, ending._replace(cause=ending.cause and replace(ending.cause, host=host_name())))]

@@ -1,22 +1,22 @@
 """A warm worker process, seen from outside. A job that dies, hangs or swells takes only its own worker with it."""
 
-import fcntl
 import math
 import os
 import signal
-import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from multiprocessing.connection import Pipe, wait
 from typing import NamedTuple
 
 import cloudpickle
 
+from tab_bench.machine.files import append_only
+from tab_bench.machine.host import host_name
+from tab_bench.machine.memory import joint_bytes
+from tab_bench.machine.trees import STOP_SECONDS, start_tree
 from tab_bench.run.config import Limits
 from tab_bench.run.executors import memory, worker
 from tab_bench.run.failures import Cause
@@ -24,7 +24,6 @@ from tab_bench.run.jobs import Ending, Job, StoreError
 
 _SAMPLE_SECONDS = 0.09
 _IMPORT_SECONDS = 300  # how long a job with a time limit may take to load its libraries, before that limit starts
-_STOP_SECONDS = 10
 _LOG_FILE_BYTES = 10e6
 _THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
@@ -60,9 +59,7 @@ class Worker:
         self._is_stopped = False
         self._first: tuple[frozenset[str], int] | None = None  # its first job's libraries, and the memory with those
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed by stop)
-        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # so that writing goes on at the start once it is emptied
-        self.channel, their_channel = Pipe()
-        self._lifeline, their_lifeline = socket.socketpair()
+        append_only(self._log)  # so that writing goes on at the start once it is emptied
         environment = {
             **os.environ,
             **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
@@ -70,19 +67,8 @@ class Worker:
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, import_path)),
             "PYTHONHASHSEED": "0",
         }
-        descriptors = (their_channel.fileno(), their_lifeline.fileno())
-        self._process = subprocess.Popen(
-            [sys.executable, "-u", "-P", "-B", "-m", worker.__name__, *map(str, descriptors)],
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
-            cwd=folder,
-            env=environment,
-            pass_fds=descriptors,
-            start_new_session=True,  # Ctrl-C reaches the runner alone
-        )
-        their_channel.close()
-        their_lifeline.close()
+        self._tree = start_tree(worker.__name__, stdout=self._log, stderr=self._log, cwd=folder, env=environment)
+        self._process, self.channel = self._tree.process, self._tree.channel
         with suppress(ConnectionError):  # poll() reports the death
             self.channel.send(dict(modules))
 
@@ -93,7 +79,7 @@ class Worker:
         return (self._threads, self.gpu) == (order.limits.threads, gpu) and not order.is_retry and self.is_alive()
 
     def start(self, order: Order) -> None:
-        self._log.truncate(0)
+        self._empty_log()
         self._order, self._is_fitting, self._is_burdened = order, False, False
         self._since = self._sampled = time.monotonic()
         self.used_bytes = self._peak = 0
@@ -113,7 +99,7 @@ class Worker:
                 self._began_fitting(*message)
         except (EOFError, ConnectionError):
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_STOP_SECONDS)
+                self._process.wait(STOP_SECONDS)
             was_alive = False
         cause = self._past_limit() if was_alive else _death(self._process.returncode)
         return self.end(cause) if cause else None
@@ -124,21 +110,18 @@ class Worker:
         return self._finish(Ending(replace(cause, log=worker.read_log(self._log.fileno())), seconds), is_worn=True)
 
     def dismiss(self) -> None:
-        """Make the keeper end the process tree, without waiting for that."""
-        with suppress(OSError):
-            self._lifeline.shutdown(socket.SHUT_WR)
+        """Have the process tree ended, without waiting for that."""
+        self._tree.dismiss()
 
     def stop(self) -> None:
         if not self._is_stopped:
             self._is_stopped = True
-            self.dismiss()
-            wait([self._lifeline], _STOP_SECONDS)  # its other end closes with the last keeper
-            with suppress(ProcessLookupError, PermissionError):  # in case both were killed
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-            self._lifeline.close()
-            self.channel.close()
+            self._tree.stop()
             self._log.close()
+
+    def _empty_log(self) -> None:
+        self._log.truncate(0)
+        self._log.seek(0)
 
     def _began_fitting(self, n_bytes: int, has_children: bool) -> None:
         self._since, self._is_fitting, self._peak = time.monotonic(), True, max(self._peak, n_bytes)
@@ -149,7 +132,7 @@ class Worker:
     def _finish(self, ending: Ending, is_worn: bool) -> Ending:
         if ending.cause or is_worn:  # a failed job may leave threads, children or a broken GPU context
             self.stop()
-        cause = ending.cause and replace(ending.cause, host=os.uname().nodename)
+        cause = ending.cause and replace(ending.cause, host=host_name())
         # What earlier jobs left in this worker must not decide whether a job fits its limit.
         is_disturbed = bool(cause and cause.kind == "memory" and not cause.traceback and self._is_burdened)
         return ending._replace(
@@ -160,11 +143,11 @@ class Worker:
         limits, now = self._order.limits, time.monotonic()
         if now - self._sampled < _SAMPLE_SECONDS:
             return None
-        self._sampled, self.used_bytes = now, memory.tree_bytes(self._process.pid, limits.n_bytes or math.inf)
+        self._sampled, self.used_bytes = now, joint_bytes(self._tree.pids(), limits.n_bytes or math.inf)
         self._peak = max(self._peak, self.used_bytes)
         if os.fstat(self._log.fileno()).st_size > _LOG_FILE_BYTES:
             tail = worker.read_log(self._log.fileno())
-            self._log.truncate(0)
+            self._empty_log()
             self._log.write(tail.encode())
         if limits.seconds and now - self._since > limits.seconds + (0 if self._is_fitting else _IMPORT_SECONDS):
             return Cause("timeout", f"still running at the time limit of {limits.seconds:g} s")

@@ -4,7 +4,8 @@ import os
 import sys
 import warnings
 
-from tab_bench.run.executors.keeper import fork_worker
+from tab_bench.machine.files import read_at
+from tab_bench.machine.trees import enter_tree, has_children
 
 MAX_LOG_BYTES = 64_000
 _WORN_BYTES = 256e6  # left behind by jobs; then a fresh worker takes over
@@ -13,7 +14,7 @@ _WORN_BYTES = 256e6  # left behind by jobs; then a fresh worker takes over
 def read_log(descriptor: int) -> str:
     """Return the end of the file that a worker's output goes to."""
     start = max(0, os.fstat(descriptor).st_size - MAX_LOG_BYTES)
-    return os.pread(descriptor, MAX_LOG_BYTES, start).decode(errors="replace")
+    return read_at(descriptor, MAX_LOG_BYTES, start).decode(errors="replace")
 
 
 def _refuse_breakpoint(*_: object, **__: object) -> None:
@@ -27,32 +28,24 @@ def _surroundings() -> object:
     return os.stat(".").st_ino, streams, raising, sys.modules["numpy"].geterr()
 
 
-def _has_children() -> bool:
-    try:
-        os.waitpid(-1, os.WNOHANG)
-    except ChildProcessError:
-        return False
-    return True
-
-
-def _serve(descriptor: int) -> None:
+def _serve() -> None:
     """For each job, send how it starts, after its imports, and then its ending and whether this worker is worn."""
+    channel = enter_tree()
     import faulthandler
     import gc
     import pickle
-    from multiprocessing.connection import Connection
 
-    os.set_inheritable(descriptor, False)
     faulthandler.enable()
     sys.breakpointhook = _refuse_breakpoint
     # Importing libraries makes millions of objects and almost no garbage, so collecting starts with the first fit.
     gc.disable()
+    from tab_bench.machine.memory import own_bytes
     from tab_bench.run.attempts import JobRunner, cause_of
-    from tab_bench.run.executors.memory import Meter, own_bytes
+    from tab_bench.run.executors.memory import Meter
     from tab_bench.run.executors.pinning import PinnedSources
     from tab_bench.run.jobs import Ending, StoreError
 
-    channel, meter = Connection(descriptor), Meter()
+    meter = Meter()
     sys.meta_path.insert(0, PinnedSources(channel.recv()))
     runner = JobRunner(lambda: read_log(1), meter)
     n_frozen = n_modules = at_start = growth = 0
@@ -66,7 +59,7 @@ def _serve(descriptor: int) -> None:
             n_frozen = n_modules
         gc.enable()
         meter.reset()
-        channel.send((at_start, _has_children()))
+        channel.send((at_start, has_children()))
 
     while True:
         # These bytes come from our own runner, over a private socket, and never from a file.
@@ -85,7 +78,4 @@ def _serve(descriptor: int) -> None:
 
 
 if __name__ == "__main__":
-    channel_descriptor, lifeline = map(int, sys.argv[1:])
-    del sys.argv[1:]
-    fork_worker(lifeline, channel_descriptor)
-    _serve(channel_descriptor)
+    _serve()

@@ -8,7 +8,6 @@ import ctypes
 import os
 import resource
 import signal
-import sys
 import threading
 from contextlib import suppress
 from typing import NoReturn
@@ -69,5 +68,5 @@ def _end_orphans() -> None:
 
 
 def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+    if prctl := getattr(ctypes.CDLL(None), "prctl", None):
+        prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))

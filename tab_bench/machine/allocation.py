@@ -1,7 +1,6 @@
 """What this process may use of the machine: the least that its affinity, its control groups and Slurm allow."""
 
 import os
-import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,12 +17,23 @@ def usable_cores(root: str = "/") -> int:
 
 def usable_memory(root: str = "/") -> int:
     """Return bytes."""
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    limits = [installed_memory()]
+    with suppress(ImportError):
+        import resource
+
+        limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     for group in _control_groups(root, "memory"):
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
     limits += [_variable("SLURM_MEM_PER_NODE") << 20, _variable("SLURM_MEM_PER_CPU") * _slurm_cores() << 20]
     return min(limit for limit in limits if limit > 0)
+
+
+def installed_memory() -> int:
+    if hasattr(os, "sysconf"):  # spares importing psutil
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    import psutil
+
+    return psutil.virtual_memory().total
 
 
 def _slurm_cores() -> int:
