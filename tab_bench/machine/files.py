@@ -7,9 +7,11 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO
+from typing import IO, TypeVar
 
+READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)  # for `os.open`. Windows would translate line ends.
 _Path = str | os.PathLike[str]
+_T = TypeVar("_T")
 _IS_WINDOWS = sys.platform == "win32"
 _BUSY_SECONDS = 2
 _seeking = threading.Lock()
@@ -30,27 +32,27 @@ def sync_path(path: _Path) -> None:
 
 
 def replace_file(source: _Path, target: _Path) -> None:
-    _once_closed(os.replace, source, target)
+    once_closed(os.replace, source, target)
 
 
 def rename_folder(source: _Path, target: _Path) -> None:
     """Take the place of an empty folder too, and fail with ENOTEMPTY or EEXIST at any other."""
     try:
-        _once_closed(os.rename, source, target)
+        once_closed(os.rename, source, target)
     except FileExistsError:  # Windows says so of an empty one too
         with suppress(OSError):
             os.rmdir(target)
-        _once_closed(os.rename, source, target)
+        once_closed(os.rename, source, target)
 
 
-def _once_closed(move: Callable[[_Path, _Path], None], source: _Path, target: _Path) -> None:
-    """Windows moves nothing that is open, as in another runner or a virus scanner."""
+def once_closed(call: Callable[..., _T], *paths: _Path) -> _T:
+    """Windows refuses to move what is open, as in another runner or a virus scanner, and to open what is moving."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while _IS_WINDOWS and time.monotonic() < deadline:
         with suppress(PermissionError):
-            return move(source, target)
+            return call(*paths)
         time.sleep(0.01)
-    return move(source, target)
+    return call(*paths)
 
 
 def append_only(file: IO[bytes]) -> None:
@@ -67,3 +69,19 @@ def read_at(descriptor: int, n_bytes: int, at: int) -> bytes:
     with _seeking:
         os.lseek(descriptor, at, os.SEEK_SET)
         return os.read(descriptor, n_bytes)
+
+
+def read_into(descriptor: int, buffer: memoryview, at: int) -> int:
+    if hasattr(os, "preadv"):
+        return os.preadv(descriptor, [buffer], at)
+    content = read_at(descriptor, len(buffer), at)
+    buffer[: len(content)] = content
+    return len(content)
+
+
+def write_at(descriptor: int, content: memoryview, at: int) -> int:
+    if hasattr(os, "pwrite"):
+        return os.pwrite(descriptor, content, at)
+    with _seeking:
+        os.lseek(descriptor, at, os.SEEK_SET)
+        return os.write(descriptor, content)

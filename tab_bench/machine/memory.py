@@ -4,6 +4,7 @@ On Linux, mapped files don't count: workers share them, and the system can drop 
 """
 
 import re
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -26,9 +27,10 @@ class Peak:
 
     def __init__(self) -> None:
         self._mapped: int | None = None
-        with suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:
-            file.write(b"5")
-            self._mapped = _sum_of("self", "status", b"RssFile")
+        if _has_proc():
+            with suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:
+                file.write(b"5")
+                self._mapped = _sum_of("self", "status", b"RssFile")
 
     def n_bytes(self) -> int | None:
         if self._mapped is None:
@@ -49,7 +51,7 @@ def _bytes_of(pid: int | Literal["self"]) -> int:
 
 @cache
 def _has_proc() -> bool:
-    return _sum_of("self", "status", b"RssAnon") > 0
+    return sys.platform == "linux" and _sum_of("self", "status", b"RssAnon") > 0
 
 
 def _sum_of(pid: int | str, name: str, fields: bytes) -> int:

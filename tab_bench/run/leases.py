@@ -15,7 +15,7 @@ from typing import Any
 
 from tab_bench.data.paths import Paths
 from tab_bench.fileio.packed import digest
-from tab_bench.machine.files import rename_folder
+from tab_bench.machine.files import once_closed, rename_folder
 from tab_bench.run.keys import ResultKey
 from tab_bench.run.runners import Runner, live_runner, live_runners
 
@@ -47,10 +47,10 @@ class Leases:
         """Tell whether no live runner has the lease, and end that of a dead one."""
         lease = self._path(key)
         with suppress(FileNotFoundError):
-            for holder in os.listdir(lease):
+            for holder in once_closed(os.listdir, lease):
                 if live_runner(self._runner.paths, holder, self._runner.clock()):
                     return False
-                os.unlink(f"{lease}/{holder}")
+                once_closed(os.unlink, f"{lease}/{holder}")
         return True
 
     def release(self, key: ResultKey) -> None:
