@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -107,9 +107,12 @@ class RandomForest(SklearnModel):
     own_params: ClassVar[Mapping[str, Any]] = {"one_hot": False}
 
     def encoder(self, train: DictDataset, ctx: FitContext) -> Encoder:
+        # Before 1.9, scikit-learn takes no gaps with this criterion. Filling them always keeps versions alike.
+        is_absolute = _for_type(self.params.get("criterion"), train.task_type) == "absolute_error"
+        numbers: Literal["filled", "raw"] = "filled" if is_absolute else "raw"
         if self.params.get("one_hot"):
-            return Encoder(train, categories="one-hot")
-        return Encoder(train, categories="codes", shuffle_seed=ctx.seed)
+            return Encoder(train, categories="one-hot", numbers=numbers)
+        return Encoder(train, categories="codes", numbers=numbers, shuffle_seed=ctx.seed)
 
 
 class ExtraTrees(RandomForest):

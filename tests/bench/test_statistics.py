@@ -6,8 +6,10 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib import NumpyVersion
 from result_tables import board_of, graded, results_of
 from scipy import stats
 from scipy.optimize import minimize
@@ -19,6 +21,7 @@ POLICIES = ["baseline", "worst", "common", "pairs"]
 seeds = st.integers(0, 10_000)
 
 
+@pytest.mark.skipif(NumpyVersion(scipy.__version__) < "1.15.0", reason="older ones treat ties and zeros otherwise")
 @given(seeds, st.sampled_from([2, 5, 8, 14, 30, 50, 60]), st.booleans())
 def test_the_rank_tests_equal_scipys(seed, n_tasks, with_ties):
     rng = np.random.default_rng(seed)
@@ -168,7 +171,7 @@ def test_compare_tells_wins_gap_test_cost_and_tasks(bench):
     assert value["p_value"] == pytest.approx(stats.wilcoxon(*errors.mean(axis=2)).pvalue)
     assert [(own["task"], own["advantage"]) for own in value["tasks"][:2]] == [
         ("t4", pytest.approx(-0.75)),
-        ("t5", 0.5),
+        ("t5", pytest.approx(0.5)),
     ]
     text = bench.cli("compare", "b", "a", "--from", "r.csv").stdout
     assert all(part in text for part in ("b is worse than a", "wins 1 task, ties 1 and loses 13", "2.0 s for a", "t4"))
