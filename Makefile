@@ -5,7 +5,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint requirements-dev.txt
 # Ray asks cloud metadata addresses about itself when it starts, so the tests get no network where this wrapper exists.
 OFFLINE ?= $(wildcard ../shared/tools/loopback-only)
 
-.PHONY: demo test lint install pins
+.PHONY: demo test lint install pins release-check
 
 demo: $(VENV)/.core
 	$(BIN)/tab-bench demo --store build/demo
@@ -28,6 +28,12 @@ pins:
 	$(PYTHON) -m venv --clear build/pins
 	build/pins/bin/python -m pip install --quiet $$(grep ^torch== requirements-dev.txt) --editable ".[all,dev]"
 	{ echo "# The versions for development and CI, written by 'make pins'."; build/pins/bin/python -m pip freeze --exclude-editable | sed 's/+cpu$$//'; } > requirements-dev.txt
+
+# Checks the last commit. For example: make release-check RELEASE_ARGS="--newest python3.14 --tests"
+release-check:
+	$(PYTHON) -m venv build/release-tools
+	build/release-tools/bin/python -m pip install --quiet --upgrade twine uv
+	build/release-tools/bin/python .ci/release_check.py $(RELEASE_ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
