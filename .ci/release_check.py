@@ -59,10 +59,11 @@ def build(clone: Path) -> tuple[Path, Path]:
 
 
 def install(venv: Path, *requirements: str | Path) -> None:
-    """Only git is on the PATH, so that nothing can be compiled."""
-    (path := venv / "only-git").mkdir(exist_ok=True)
-    if not (path / "git").exists():
-        (path / "git").symlink_to(shutil.which("git") or "git")
+    """Only git and what it calls are on the PATH, so that nothing can be compiled."""
+    if not (path := venv / "only-git").exists():
+        path.mkdir()
+        for program in ("git", "basename", "sed", "uname"):
+            (path / program).symlink_to(shutil.which(program) or program)
     command = [TOOLS / "uv", "pip", "install", "--python", venv, *requirements]
     run(*command, cwd=venv, env={**os.environ, "PATH": str(path)})
 
