@@ -17,7 +17,7 @@ TOOLS = Path(sys.executable).parent
 PACKAGES = ("tab_bench/", "tab_models/")
 # Without those of the browser, of Ray and of torch, most of whose wheels bring gigabytes of CUDA.
 LEFT_OUT = ["test_page", "test_executors", "realmlp", "tabm", "cuda", "own-model"]
-LEFT_OUT += ["writes_only_to_the_store", "newer_format", "the_other_task_type"]
+LEFT_OUT += ["writes_only_to_the_store", "newer_format"]
 TESTS = [
     *("tests/abx", "tests/bench", "tests/models", "tests/report", "-k", f"not ({' or '.join(LEFT_OUT)})"),
     *("--ignore=tests/models/test_networks.py", "--ignore=tests/models/test_for_authors.py"),

@@ -203,5 +203,5 @@ def test_other_objectives_and_modes_predict_on_the_targets_scale(name, params):
 
 
 def test_a_parameter_for_the_other_task_type_warns():
-    with pytest.warns(TabBenchWarning, match="'alpha' has no effect on classification"):
-        make_model("linear", {"alpha": 1.0}).check({"classification"})
+    with pytest.warns(TabBenchWarning, match="'positive' has no effect on classification"):
+        make_model("linear", {"positive": True}).check({"classification"})
