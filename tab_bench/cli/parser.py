@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+from tab_bench import __version__
 from tab_bench.errors import InputError, unknown
 
 if TYPE_CHECKING:
@@ -52,7 +53,9 @@ class Parser(argparse.ArgumentParser):
     @classmethod
     def program(cls, name: str, handler: Handler, summary: str, example: str) -> "Parser":
         """Make a program that is one command."""
-        return cls(prog=name, description=summary, epilog=_epilog(example))._handled_by(handler, uses_store=False)
+        parser = cls(prog=name, description=summary, epilog=_epilog(example))
+        parser.add_argument("--version", action="version", version=f"{name} {__version__}")
+        return parser._handled_by(handler, uses_store=False)
 
     def _handled_by(self, handler: Handler, uses_store: bool) -> "Parser":
         self.set_defaults(handler=handler, parser=self, uses_store=uses_store)
