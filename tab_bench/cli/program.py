@@ -12,6 +12,8 @@ from typing import Any
 
 from tab_bench.cli.parser import Parser
 from tab_bench.errors import InputError, TabBenchWarning
+from tab_bench.machine.signals import STOP_SIGNALS
+from tab_bench.machine.streams import escape_unwritable_text, flush_c_streams
 from tab_bench.tables import printable
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -20,6 +22,7 @@ _CLEAR_SCREEN = "\x1b[H\x1b[J"
 
 def run_program(parser: Parser, argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)  # at the default, imports and large listings spend a tenth of their time on collecting
+    escape_unwritable_text()
     uses_store, is_watching = True, False
     try:
         args = parser.parse((sys.argv[1:] if argv is None else argv) or ["--help"])
@@ -68,7 +71,7 @@ def _only_stderr() -> Iterator[None]:
 
     stdout = os.dup(1)
     os.dup2(2, 1)
-    stops = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
+    stops = [number for number in STOP_SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
     for number in stops:
         signal.signal(number, signal.default_int_handler)
     try:
@@ -80,7 +83,6 @@ def _only_stderr() -> Iterator[None]:
         for number in stops:
             signal.signal(number, signal.SIG_DFL)
         sys.stdout.flush()
-        if "ctypes" in sys.modules:  # then a C library may have left text in its own buffer
-            sys.modules["ctypes"].CDLL(None).fflush(None)
+        flush_c_streams()
         os.dup2(stdout, 1)
         os.close(stdout)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tab_bench.errors import DamagedFileError, InputError
+from tab_bench.machine.stamps import stamp_of
 
 
 @contextmanager
@@ -30,7 +31,7 @@ def stamp(path: str | os.PathLike[str]) -> int | None:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return hash((status.st_ino, status.st_size, status.st_ctime_ns)) or 1
+    return hash(stamp_of(status)) or 1
 
 
 def subfolders(path: str | os.PathLike[str]) -> list[str]:

@@ -15,6 +15,7 @@ from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import canonical
 from tab_bench.fileio.reading import stamp, subfolders
+from tab_bench.machine.stamps import OpenFolder
 from tab_bench.run.alg_folder import read_config
 from tab_bench.run.index_cache import AlgCache, Entry
 from tab_bench.run.keys import ResultKey, Series
@@ -156,31 +157,31 @@ class ResultIndex:
         for split_type in subfolders(root + path):
             series, name = Series(alg, task, n_cv, split_type), f"{path}/{split_type}"
             try:
-                descriptor = os.open(root + name, os.O_RDONLY)  # a stat relative to it spares walking the whole path
+                opened = OpenFolder(root + name)
             except FileNotFoundError:  # just moved away
                 continue
             try:
-                splits = [split for split in os.listdir(descriptor) if split.isdecimal()]
-                if (entry := entries.get(name)) and self._still_holds(entry, descriptor, splits):
+                splits = [split for split in opened.names if split.isdecimal()]
+                if (entry := entries.get(name)) and self._still_holds(entry, opened, splits):
                     results = entry.results
                 else:
-                    results = self._parse(series, root, name, descriptor, splits, found)
+                    results = self._parse(series, root, name, opened, splits, found)
             finally:
-                os.close(descriptor)
+                opened.close()
             if results:
                 found.done[series] = results
 
-    def _still_holds(self, entry: Entry, descriptor: int, splits: list[str]) -> bool:
+    def _still_holds(self, entry: Entry, opened: OpenFolder, splits: list[str]) -> bool:
         if self._is_quick and entry.quick_stamp is not None:
-            return entry.quick_stamp == _stamp(descriptor, splits, _RESULT_FILES[:1])
-        return entry.stamp == _stamp(descriptor, splits, entry.files)
+            return entry.quick_stamp == _stamp(opened, splits, _RESULT_FILES[:1])
+        return entry.stamp == _stamp(opened, splits, entry.files)
 
     def _parse(
-        self, series: Series, root: str, name: str, descriptor: int, splits: list[str], found: AlgResults
+        self, series: Series, root: str, name: str, opened: OpenFolder, splits: list[str], found: AlgResults
     ) -> SeriesResults:
         entries, folder, results = self._cache(series.alg).series, root + name, {}
         files = tuple(file for file in _RESULT_FILES if any(os.path.exists(f"{folder}/{s}{file}") for s in splits))
-        stamps = [_stamp(descriptor, splits, own) for own in (files, _RESULT_FILES[:1])]  # before any is read
+        stamps = [_stamp(opened, splits, own) for own in (files, _RESULT_FILES[:1])]  # before any is read
         is_whole = True
         for split in (int(split) for split in splits if split == str(int(split))):
             if result := _read_steadily(ResultKey(series, split), f"{folder}/{split}", found):
@@ -211,17 +212,10 @@ def _read_steadily(key: ResultKey, folder: str, found: AlgResults) -> StoredResu
     return None
 
 
-def _stamp(descriptor: int, splits: Sequence[str], files: tuple[str, ...]) -> int:
+def _stamp(opened: OpenFolder, splits: Sequence[str], files: tuple[str, ...]) -> int:
     """Return a number that changes whenever one of these files of a result does, or the list of splits."""
     listed, paths = _stamped_paths(frozenset(splits), files)
-    stamps = [listed]
-    for path in paths:
-        try:
-            status = os.stat(path, dir_fd=descriptor)
-            stamps += status.st_ino, status.st_size, status.st_ctime_ns
-        except OSError:
-            stamps.append(0)
-    return hash(tuple(stamps))
+    return hash((listed, *opened.stamps(paths)))
 
 
 @lru_cache(maxsize=16)  # most series have the same splits

@@ -13,6 +13,7 @@ import numpy as np
 from tab_bench.abx.features.recording import Recording, Source, as_frames
 from tab_bench.errors import InputError
 from tab_bench.fileio.reading import reading
+from tab_bench.machine.files import READ_BYTES
 from tab_models.errors import missing_extra
 
 _READ_WHOLE_BYTES = 4 << 20
@@ -91,7 +92,7 @@ class _MappedRows:
 
 
 def _read_npy(path: str) -> Recording:
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, READ_BYTES)
     try:
         size = os.fstat(descriptor).st_size
         content = os.read(descriptor, size) if size <= _READ_WHOLE_BYTES else b""

@@ -1,6 +1,5 @@
 """Room for prepared frames: in memory up to a budget, and in a temporary file beyond it."""
 
-import os
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from numpy.typing import DTypeLike
 from tab_bench.abx.coding import bounds, expand
 from tab_bench.abx.kernels.layout import OVERRUN, Frames, aligned
 from tab_bench.machine import usable_memory
+from tab_bench.machine.files import read_into, write_at
 
 _USUAL_BUDGET = 640 << 20
 
@@ -68,7 +68,7 @@ class FramePool:
             content, at = rows.reshape(-1).view(np.uint8), (first - self._capacity) * self.row_bytes
             try:
                 while len(content):
-                    n_written = os.pwrite(self._file.fileno(), content.data, at)
+                    n_written = write_at(self._file.fileno(), content.data, at)
                     content, at = content[n_written:], at + n_written
             except OSError as error:
                 reason = f"{error.strerror}. Features that exceed memory wait here; set TMPDIR to a larger disk"
@@ -97,7 +97,7 @@ class FramePool:
     def _read(self, rows: np.ndarray, at: int) -> None:
         content = rows.reshape(-1).view(np.uint8)
         while len(content) and self._file:
-            n_read = os.preadv(self._file.fileno(), [content.data], at)
+            n_read = read_into(self._file.fileno(), content.data, at)
             assert n_read
             content, at = content[n_read:], at + n_read
 

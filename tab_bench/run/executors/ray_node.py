@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tab_bench import __version__
 from tab_bench.errors import InputError
+from tab_bench.machine.host import host_name
 from tab_bench.run.executors.process import Order, Worker
 from tab_bench.run.jobs import Ending, StoreError
 from tab_bench.run.leases import note_place
@@ -95,7 +96,7 @@ _warm = _Warm()
 
 def run_order(shipment: Shipment, order: Order, has_gpu: bool, lease: str | None) -> Ending | StoreError | InputError:
     """Errors that should stop the whole run are returned, since Ray would wrap them if they were raised."""
-    host, gpu = os.uname().nodename, os.environ.get("CUDA_VISIBLE_DEVICES") if has_gpu else None
+    host, gpu = host_name(), os.environ.get("CUDA_VISIBLE_DEVICES") if has_gpu else None
     if not (os.path.exists(shipment.runner_file) or _is_shared(shipment.runner_file)):  # it joined after the check
         return unseen_store(host, str(Path(shipment.runner_file).parents[2]))
     _warm.timer.cancel()
