@@ -15,6 +15,7 @@ from typing import Any
 
 from tab_bench.data.paths import Paths
 from tab_bench.fileio.packed import digest
+from tab_bench.machine.files import once_closed, rename_folder
 from tab_bench.run.keys import ResultKey
 from tab_bench.run.runners import Runner, live_runner, live_runners
 
@@ -46,17 +47,17 @@ class Leases:
         """Tell whether no live runner has the lease, and end that of a dead one."""
         lease = self._path(key)
         with suppress(FileNotFoundError):
-            for holder in os.listdir(lease):
+            for holder in once_closed(os.listdir, lease):
                 if live_runner(self._runner.paths, holder, self._runner.clock()):
                     return False
-                os.unlink(f"{lease}/{holder}")
+                once_closed(os.unlink, f"{lease}/{holder}")
         return True
 
     def release(self, key: ResultKey) -> None:
         if file := self._held.pop(key, None):
             with suppress(OSError):  # another runner has taken it over
                 os.stat(file)
-                os.rename(os.path.dirname(file), spare := f"{self._staged}/{next(self._numbers)}")
+                rename_folder(os.path.dirname(file), spare := f"{self._staged}/{next(self._numbers)}")
                 os.stat(f"{spare}/{self._runner.id}")
                 self._spares.append(spare)
 
@@ -75,7 +76,7 @@ class Leases:
 
     def _rename(self, spare: str, lease: str) -> bool:
         try:
-            os.rename(spare, lease)
+            rename_folder(spare, lease)
         except OSError as error:
             if os.path.exists(f"{lease}/{self._runner.id}"):  # NFS may report a rename that worked as failed
                 return True

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Final
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from tab_models.alg_interfaces.estimator_interface import (
     THREAD_PARAMS,
     FittedEstimator,
     check_values,
-    takes_nan,
 )
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults
 from tab_models.data.data import DictDataset, TaskType
@@ -108,8 +107,9 @@ class RandomForest(SklearnModel):
     own_params: ClassVar[Mapping[str, Any]] = {"one_hot": False}
 
     def encoder(self, train: DictDataset, ctx: FitContext) -> Encoder:
-        # In older releases of scikit-learn, the criterion absolute_error takes no gaps.
-        numbers: Final = "filled" if self.params and not takes_nan(self._estimator(train.task_type)) else "raw"
+        # Before 1.9, scikit-learn takes no gaps with this criterion. Filling them always keeps versions alike.
+        is_absolute = _for_type(self.params.get("criterion"), train.task_type) == "absolute_error"
+        numbers: Literal["filled", "raw"] = "filled" if is_absolute else "raw"
         if self.params.get("one_hot"):
             return Encoder(train, categories="one-hot", numbers=numbers)
         return Encoder(train, categories="codes", numbers=numbers, shuffle_seed=ctx.seed)

@@ -1,0 +1,87 @@
+"""Syncing, renaming and sharing files."""
+
+import errno
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, TypeVar
+
+READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)  # for `os.open`. Windows would translate line ends.
+_Path = str | os.PathLike[str]
+_T = TypeVar("_T")
+_IS_WINDOWS = sys.platform == "win32"
+_BUSY_SECONDS = 2
+_seeking = threading.Lock()
+
+
+def sync_path(path: _Path) -> None:
+    """Return once a file or folder is on the disk. Windows syncs only files, and only those opened for writing."""
+    if _IS_WINDOWS and os.path.isdir(path):
+        return
+    descriptor = os.open(path, os.O_RDWR if _IS_WINDOWS else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def replace_file(source: _Path, target: _Path) -> None:
+    once_closed(os.replace, source, target)
+
+
+def rename_folder(source: _Path, target: _Path) -> None:
+    """Take the place of an empty folder too, and fail with ENOTEMPTY or EEXIST at any other."""
+    try:
+        once_closed(os.rename, source, target)
+    except FileExistsError:  # Windows says so of an empty one too
+        with suppress(OSError):
+            os.rmdir(target)
+        once_closed(os.rename, source, target)
+
+
+def once_closed(call: Callable[..., _T], *paths: _Path) -> _T:
+    """Windows refuses to move what is open, as in another runner or a virus scanner, and to open what is moving."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while _IS_WINDOWS and time.monotonic() < deadline:
+        with suppress(PermissionError):
+            return call(*paths)
+        time.sleep(0.01)
+    return call(*paths)
+
+
+def append_only(file: IO[bytes]) -> None:
+    """Make all who share this open file write at its end. Without that, they write at their shared position."""
+    with suppress(ImportError):
+        import fcntl
+
+        fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
+
+
+def read_at(descriptor: int, n_bytes: int, at: int) -> bytes:
+    if hasattr(os, "pread"):
+        return os.pread(descriptor, n_bytes, at)
+    with _seeking:
+        os.lseek(descriptor, at, os.SEEK_SET)
+        return os.read(descriptor, n_bytes)
+
+
+def read_into(descriptor: int, buffer: memoryview, at: int) -> int:
+    if hasattr(os, "preadv"):
+        return os.preadv(descriptor, [buffer], at)
+    content = read_at(descriptor, len(buffer), at)
+    buffer[: len(content)] = content
+    return len(content)
+
+
+def write_at(descriptor: int, content: memoryview, at: int) -> int:
+    if hasattr(os, "pwrite"):
+        return os.pwrite(descriptor, content, at)
+    with _seeking:
+        os.lseek(descriptor, at, os.SEEK_SET)
+        return os.write(descriptor, content)
