@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from tab_bench.eval.published import load_published
-from tab_bench.eval.scores import Scores
-from tab_bench.eval.selection import Selection
+from tab_bench.eval.reading.published import load_published
+from tab_bench.eval.reading.scores import Scores
+from tab_bench.eval.reading.selection import Selection
 from tab_bench.racing.betting import RULE, Rule
 from tab_bench.racing.order import COST_POWER, draw
 from tab_bench.racing.replay import replay

@@ -7,9 +7,9 @@ if TYPE_CHECKING:
     from tab_bench.api import benchmark, compare, leaderboard, race, report, rescore
     from tab_bench.errors import ConfigDriftError, InputError, TabBenchWarning
     from tab_bench.importing import check_data, import_abx, import_openml, import_suite, import_table, import_uci
-    from tab_bench.run.algs import AlgWrapper
+    from tab_bench.run.algorithms.algs import AlgWrapper
+    from tab_bench.run.algorithms.search import Search
     from tab_bench.run.derived import Ensemble, Select
-    from tab_bench.run.search import Search
     from tab_models.alg_interfaces.scratch import scratch_folder
     from tab_models.checks import AlgCheckError, check_alg
 
@@ -17,9 +17,9 @@ _NAMES_BY_MODULE = {
     "tab_bench.api": "benchmark compare leaderboard race report rescore",
     "tab_bench.errors": "ConfigDriftError InputError TabBenchWarning",
     "tab_bench.importing": "check_data import_abx import_openml import_suite import_table import_uci",
-    "tab_bench.run.algs": "AlgWrapper",
+    "tab_bench.run.algorithms.algs": "AlgWrapper",
     "tab_bench.run.derived": "Ensemble Select",
-    "tab_bench.run.search": "Search",
+    "tab_bench.run.algorithms.search": "Search",
     "tab_models.alg_interfaces.scratch": "scratch_folder",
     "tab_models.checks": "AlgCheckError check_alg",
 }

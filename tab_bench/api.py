@@ -11,23 +11,23 @@ from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths, Store, as_paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, about, unknown
-from tab_bench.eval.comparison import Comparison, compare_selection
-from tab_bench.eval.leaderboard import Leaderboard, rank_selection
-from tab_bench.eval.selection import Selection
+from tab_bench.eval.ranking.comparison import Comparison, compare_selection
+from tab_bench.eval.ranking.leaderboard import Leaderboard, rank_selection
+from tab_bench.eval.reading.selection import Selection
 from tab_bench.fileio.packed import canonical
-from tab_bench.run.alg_folder import list_algs
-from tab_bench.run.algs import Algorithm, AlgWrapper
+from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper
+from tab_bench.run.algorithms.search import steps_of
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig
 from tab_bench.run.derived import with_members
 from tab_bench.run.executors.choice import choose_executor
 from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.run.manager import TabBenchJobManager
-from tab_bench.run.origin import differences
-from tab_bench.run.search import steps_of
+from tab_bench.store.alg_folder import list_algs
+from tab_bench.store.origin import differences
 from tab_models.alg_interfaces.builtin import TASK_TYPES
 
 if TYPE_CHECKING:
-    from tab_bench.eval.adding_metrics import Rescored
+    from tab_bench.eval.auditing.rescore import Rescored
     from tab_bench.racing.outcome import Race
     from tab_bench.reporting.report import Report
 
@@ -205,7 +205,7 @@ def rescore(
 
     `metrics` lists built-in names, or maps names to functions `f(y_true, y_pred)`, for which lower is better.
     """
-    from tab_bench.eval.adding_metrics import add_metrics
+    from tab_bench.eval.auditing.rescore import add_metrics
 
     named = metrics if isinstance(metrics, Mapping) else dict.fromkeys(as_list(metrics))
     return add_metrics(as_paths(store).require(), named, tasks, algs)

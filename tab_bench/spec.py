@@ -14,12 +14,12 @@ from tab_bench.data.tasks import select_tasks
 from tab_bench.errors import InputError, about, unknown, warn
 from tab_bench.fileio.unpacking import read_text
 from tab_bench.fileio.yaml_files import parse_typed_yaml
-from tab_bench.run.alg_folder import list_algs
-from tab_bench.run.algs import Algorithm, AlgWrapper, Request
+from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper, Request
+from tab_bench.run.algorithms.search import Search, steps_of
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig
 from tab_bench.run.derived import Derived, Ensemble, Select, search_of, with_members
 from tab_bench.run.manager import TabBenchJobManager
-from tab_bench.run.search import Search, steps_of
+from tab_bench.store.alg_folder import list_algs
 from tab_models.registry import BUILTIN_MODELS, is_installed
 
 _PROTOCOL_KEYS = [f.name for f in fields(RunConfig) if f.name != "val_metric"]

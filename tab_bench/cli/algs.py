@@ -53,15 +53,15 @@ def add_commands(parser: Parser) -> None:
 
 def _chosen(args: Namespace, patterns: list[str]) -> tuple["Paths", list[str]]:
     from tab_bench.data.common import select_names
-    from tab_bench.run.alg_folder import list_names
+    from tab_bench.store.alg_folder import list_names
 
     paths = store_of(args).require()
     return paths, select_names("algorithm", patterns, list_names(paths))
 
 
 def list_(args: Namespace) -> Reply:
-    from tab_bench.run.alg_admin import describe_alg
-    from tab_bench.run.index import ResultIndex
+    from tab_bench.store.admin.alg_admin import describe_alg
+    from tab_bench.store.index import ResultIndex
 
     paths, names = _chosen(args, args.algs)
     index = ResultIndex(paths)
@@ -79,8 +79,8 @@ def list_(args: Namespace) -> Reply:
 
 
 def show(args: Namespace) -> Reply:
-    from tab_bench.run.alg_admin import describe_alg, require_alg
-    from tab_bench.run.index import ResultIndex
+    from tab_bench.store.admin.alg_admin import describe_alg, require_alg
+    from tab_bench.store.index import ResultIndex
 
     require_alg(paths := store_of(args).require(), args.alg)
     alg = describe_alg(ResultIndex(paths), args.alg)
@@ -95,8 +95,8 @@ def show(args: Namespace) -> Reply:
 
 def tag(args: Namespace) -> Reply:
     from tab_bench.data.common import select_names
-    from tab_bench.run.alg_admin import tag_alg
-    from tab_bench.run.alg_folder import list_algs
+    from tab_bench.store.admin.alg_admin import tag_alg
+    from tab_bench.store.alg_folder import list_algs
 
     names = select_names("algorithm", args.alg, list_algs(paths := store_of(args).require()))  # not those only timed
     if not (args.tags or args.remove or args.replace):
@@ -107,7 +107,7 @@ def tag(args: Namespace) -> Reply:
 
 
 def rename(args: Namespace) -> Reply:
-    from tab_bench.run.alg_admin import rename_alg
+    from tab_bench.store.admin.alg_admin import rename_alg
 
     rename_alg(store_of(args).require(), args.old, args.new)
     return Reply({"old": args.old, "new": args.new}, f"Renamed {args.old} to {args.new}.")
@@ -115,8 +115,8 @@ def rename(args: Namespace) -> Reply:
 
 def copy(args: Namespace) -> Reply:
     from tab_bench.data.paths import Paths
-    from tab_bench.run.alg_copy import AlgCopy
-    from tab_bench.run.index import ResultIndex
+    from tab_bench.store.admin.alg_copy import AlgCopy
+    from tab_bench.store.index import ResultIndex
 
     paths, names = _chosen(args, args.names)
     if args.name is not None and len(names) > 1:
@@ -132,7 +132,7 @@ def copy(args: Namespace) -> Reply:
 
 
 def remove(args: Namespace) -> Reply:
-    from tab_bench.run.alg_admin import count_results, remove_algs
+    from tab_bench.store.admin.alg_admin import count_results, remove_algs
 
     paths, names = _chosen(args, args.names)
     what = printable(f"{', '.join(names)} with {count(sum(count_results(paths, name) for name in names), 'result')}")

@@ -103,7 +103,7 @@ def export_scores(args: Namespace) -> Reply:
 
 def export_results(args: Namespace) -> Reply:
     from tab_bench.eval import export
-    from tab_bench.eval.selection import Selection
+    from tab_bench.eval.reading.selection import Selection
 
     n_values = export.export_results(
         store_of(args).require(), Selection(tasks=args.tasks, algs=args.algs, tags=args.tag), args.out
@@ -139,7 +139,7 @@ def export_splits(args: Namespace) -> Reply:
 
 
 def rescore(args: Namespace) -> Reply:
-    from tab_bench.eval.adding_metrics import add_metrics
+    from tab_bench.eval.auditing.rescore import add_metrics
     from tab_models.registry import import_named
 
     metrics: dict[str, Any] = {}
@@ -158,8 +158,8 @@ def rescore(args: Namespace) -> Reply:
 
 def verify(args: Namespace) -> Reply:
     from tab_bench.data.remedies import remedy
-    from tab_bench.eval.repair import repair
-    from tab_bench.eval.verify import verify as verify_store
+    from tab_bench.eval.auditing.repair import repair
+    from tab_bench.eval.auditing.verify import verify as verify_store
 
     paths = store_of(args).require()
     verdict = (repair if args.fix else verify_store)(paths, args.tasks, args.algs)

@@ -14,8 +14,8 @@ from tab_bench.tables import number_ranges, text_table
 from tab_bench.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
-    from tab_bench.run.forecast import Forecast
     from tab_bench.run.jobs import RunReport
+    from tab_bench.run.scheduling.forecast import Forecast
     from tab_bench.spec import Spec
 
 _DEMO_SETS = ("breast_cancer", "diabetes", "digits", "iris", "wine")
@@ -131,8 +131,8 @@ def run(args: Namespace) -> Reply:
     manager = spec.plan(paths, rerun=spec.algs if args.rerun else (), retry=args.retry)
     found = manager.found()
     if args.dry_run:
-        from tab_bench.run.costs import Costs
-        from tab_bench.run.forecast import Forecast
+        from tab_bench.run.scheduling.costs import Costs
+        from tab_bench.run.scheduling.forecast import Forecast
 
         machines = choose_executor(args.workers, args.ray).survey()
         return _forecast_reply(Forecast.of(manager.pending(), Costs(paths), machines), found)

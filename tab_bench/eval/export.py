@@ -16,13 +16,13 @@ from tab_bench.data.common import ABX, SplitType
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, warn
-from tab_bench.eval.grid import Grid, make_grid
-from tab_bench.eval.loading import load_scores
-from tab_bench.eval.scores import Scores
-from tab_bench.eval.selection import Selection
+from tab_bench.eval.reading.grid import Grid, make_grid
+from tab_bench.eval.reading.loading import load_scores
+from tab_bench.eval.reading.scores import Scores
+from tab_bench.eval.reading.selection import Selection
 from tab_bench.fileio.atomic import staged_file
 from tab_bench.run.config import RunConfig
-from tab_bench.run.index import ResultIndex
+from tab_bench.store.index import ResultIndex
 from tab_bench.tables import spreadsheet_text
 
 COLUMNS = ("alg", "task", "n_cv", "split_type", "split", "mode", "part", "n_models", "start_idx", "metric", "value")

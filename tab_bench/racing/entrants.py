@@ -7,16 +7,16 @@ from tab_bench.data.common import select_names
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.tasks import TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, some, unknown
-from tab_bench.eval.race_plans import read_plans
-from tab_bench.eval.scores import Cell
+from tab_bench.eval.reading.race_plans import read_plans
+from tab_bench.eval.reading.scores import Cell
 from tab_bench.racing.results import StoredResults
-from tab_bench.run.alg_folder import list_algs
-from tab_bench.run.algs import AlgWrapper
+from tab_bench.run.algorithms.algs import AlgWrapper
 from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig
 from tab_bench.run.derived import search_of
-from tab_bench.run.keys import ResultKey
 from tab_bench.run.manager import TabBenchJobManager
 from tab_bench.spec import AlgSpec, Spec
+from tab_bench.store.alg_folder import list_algs
+from tab_bench.store.keys import ResultKey
 from tab_models.registry import BUILTIN_MODELS, is_installed
 
 Keys = dict[Cell, ResultKey]

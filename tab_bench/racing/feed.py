@@ -3,14 +3,14 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from tab_bench.eval.scores import Cell
+from tab_bench.eval.reading.scores import Cell
 from tab_bench.racing.display import Display
 from tab_bench.racing.entrants import Entrants
 from tab_bench.racing.heat import Heat, Result
 from tab_bench.racing.results import StoredResults
 from tab_bench.racing.rules import Budget
 from tab_bench.run.jobs import Job
-from tab_bench.run.keys import ResultKey
+from tab_bench.store.keys import ResultKey
 
 
 class RaceFeed:

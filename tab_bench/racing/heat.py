@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from tab_bench.eval.scores import Cell
+from tab_bench.eval.reading.scores import Cell
 from tab_bench.racing.betting import RULE, ConfidenceSequence, Rule
 from tab_bench.racing.order import Order
 from tab_bench.racing.outcome import Verdict

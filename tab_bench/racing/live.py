@@ -8,8 +8,8 @@ from dataclasses import asdict
 from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.data.paths import Paths
 from tab_bench.errors import count, some, warn
-from tab_bench.eval.origin_warnings import Origins
-from tab_bench.eval.race_plans import Entry, RacePlan, read_plans
+from tab_bench.eval.reading.origin_warnings import Origins
+from tab_bench.eval.reading.race_plans import Entry, RacePlan, read_plans
 from tab_bench.fileio.packed import canonical
 from tab_bench.racing.display import Display
 from tab_bench.racing.entrants import Entrants, enter
@@ -21,12 +21,12 @@ from tab_bench.racing.records import Counted, write_outcome
 from tab_bench.racing.results import StoredResults
 from tab_bench.racing.rules import Rules
 from tab_bench.run.config import ranked_metrics
-from tab_bench.run.costs import Costs, table_size
 from tab_bench.run.executors.base import Executor
 from tab_bench.run.jobs import Job, Recipe, RunReport
-from tab_bench.run.keys import ResultKey
-from tab_bench.run.origin import algorithm_fingerprint
+from tab_bench.run.scheduling.costs import Costs, table_size
 from tab_bench.spec import Spec
+from tab_bench.store.keys import ResultKey
+from tab_bench.store.origin import algorithm_fingerprint
 
 
 def race_live(

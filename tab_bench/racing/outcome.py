@@ -7,7 +7,7 @@ from typing import Any
 
 from tab_bench.errors import count
 from tab_bench.racing.rules import Rules
-from tab_bench.run.failures import Failure
+from tab_bench.store.state.failures import Failure
 from tab_bench.tables import html_table, json_ready, printable, text_table
 from tab_bench.units import format_seconds
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from tab_bench.data.common import Names, select_names
 from tab_bench.errors import InputError, some, unknown
-from tab_bench.eval.published import load_published
-from tab_bench.eval.scores import Scores
-from tab_bench.eval.selection import Selection
+from tab_bench.eval.reading.published import load_published
+from tab_bench.eval.reading.scores import Scores
+from tab_bench.eval.reading.selection import Selection
 from tab_bench.racing.betting import RULE, Rule
 from tab_bench.racing.heat import Heat, Result
 from tab_bench.racing.order import COST_POWER, draw

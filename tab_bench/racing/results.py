@@ -4,13 +4,13 @@ import math
 
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError
-from tab_bench.eval.provenance import Provenance
-from tab_bench.eval.variants import Variant
-from tab_bench.run.alg_folder import read_config
-from tab_bench.run.failures import Failure, read_failures
-from tab_bench.run.index import ResultIndex
-from tab_bench.run.keys import ResultKey
-from tab_bench.run.stored import StoredResult, read_result
+from tab_bench.eval.reading.provenance import Provenance
+from tab_bench.eval.reading.variants import Variant
+from tab_bench.store.alg_folder import read_config
+from tab_bench.store.index import ResultIndex
+from tab_bench.store.keys import ResultKey
+from tab_bench.store.state.failures import Failure, read_failures
+from tab_bench.store.stored import StoredResult, read_result
 
 
 class StoredResults:

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
-from tab_bench.eval.comparison import Comparison
-from tab_bench.eval.leaderboard import Leaderboard
-from tab_bench.eval.remarks import Remarks
+from tab_bench.eval.ranking.comparison import Comparison
+from tab_bench.eval.ranking.leaderboard import Leaderboard
+from tab_bench.eval.ranking.remarks import Remarks
 from tab_bench.reporting import canvas
 from tab_bench.reporting.canvas import BLUE, COLOURS, GREY, MARKERS, ORANGE, SMALL, NothingToDraw, Plot
 from tab_bench.reporting.ranking_plots import MOST_ROWS

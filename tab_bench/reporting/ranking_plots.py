@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 
 from tab_bench.abx.heat_map import confusion_matrix
 from tab_bench.abx.result import Result, errors_by_pair
-from tab_bench.eval.leaderboard import AbxStanding, Leaderboard, Standing
-from tab_bench.eval.rank_tests import RankTests
-from tab_bench.eval.remarks import Remarks
-from tab_bench.eval.stats import ALPHA
+from tab_bench.eval.ranking.leaderboard import AbxStanding, Leaderboard, Standing
+from tab_bench.eval.ranking.rank_tests import RankTests
+from tab_bench.eval.ranking.remarks import Remarks
+from tab_bench.eval.ranking.stats import ALPHA
 from tab_bench.reporting import canvas
 from tab_bench.reporting.canvas import BLUE, GREY, ORANGE, SMALL, NothingToDraw, Plot
 

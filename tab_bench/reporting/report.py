@@ -13,20 +13,20 @@ from typing import Any
 from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, count, some, unknown
-from tab_bench.eval.comparison import check_pair
 from tab_bench.eval.export import csv_text, write_scores
-from tab_bench.eval.leaderboard import Leaderboard, rank
-from tab_bench.eval.loading import load_scores
-from tab_bench.eval.scores import Scores
-from tab_bench.eval.selection import Selection
-from tab_bench.eval.store_scores import ABX_IS_APART
-from tab_bench.eval.tuning_curves import searches
+from tab_bench.eval.ranking.comparison import check_pair
+from tab_bench.eval.ranking.leaderboard import Leaderboard, rank
+from tab_bench.eval.ranking.tuning_curves import searches
+from tab_bench.eval.reading.loading import load_scores
+from tab_bench.eval.reading.scores import Scores
+from tab_bench.eval.reading.selection import Selection
+from tab_bench.eval.reading.store_scores import ABX_IS_APART
 from tab_bench.fileio.atomic import write_file
 from tab_bench.latex import latex_table
 from tab_bench.reporting.canvas import drawing
 from tab_bench.reporting.documents import latex_document, page
 from tab_bench.reporting.sections import Section, abx_section, add_races, table_section
-from tab_bench.run.index import ResultIndex
+from tab_bench.store.index import ResultIndex
 from tab_bench.tables import markdown_table, printable
 
 _PAGE, _FILE_LIST = "index.html", ".files.json"

@@ -8,11 +8,11 @@ from typing import Any
 
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError
-from tab_bench.eval.abx_confusions import stored_result
-from tab_bench.eval.comparison import compare
-from tab_bench.eval.leaderboard import Leaderboard
-from tab_bench.eval.scores import Scores
-from tab_bench.eval.tuning_curves import tuning_curves
+from tab_bench.eval.ranking.comparison import compare
+from tab_bench.eval.ranking.leaderboard import Leaderboard
+from tab_bench.eval.ranking.tuning_curves import tuning_curves
+from tab_bench.eval.reading.abx_confusions import stored_result
+from tab_bench.eval.reading.scores import Scores
 from tab_bench.racing.records import latest_verdicts
 from tab_bench.reporting import plots, races, ranking_plots, tables
 from tab_bench.reporting.canvas import NothingToDraw, Plot

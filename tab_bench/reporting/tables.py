@@ -9,10 +9,10 @@ import numpy as np
 
 from tab_bench.abx.result import Result
 from tab_bench.data.common import ABX_METRIC
-from tab_bench.eval.leaderboard import Leaderboard
-from tab_bench.eval.pairs import duels, name_of_test
-from tab_bench.eval.remarks import Remarks
-from tab_bench.eval.stats import holm
+from tab_bench.eval.ranking.leaderboard import Leaderboard
+from tab_bench.eval.ranking.pairs import duels, name_of_test
+from tab_bench.eval.ranking.remarks import Remarks
+from tab_bench.eval.ranking.stats import holm
 from tab_bench.reporting.canvas import NothingToDraw
 from tab_bench.reporting.ranking_plots import MOST_ROWS
 from tab_bench.tables import shown

@@ -10,10 +10,10 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.config import Limits, RunConfig
-from tab_bench.run.failures import Cause, Failure, Terms
-from tab_bench.run.keys import ResultKey, Series
-from tab_bench.run.kinds.base import JobKind, Setup
-from tab_bench.run.origin import algorithm_fingerprint
+from tab_bench.run.job_kind import JobKind, Setup
+from tab_bench.store.keys import ResultKey, Series
+from tab_bench.store.origin import algorithm_fingerprint
+from tab_bench.store.state.failures import Cause, Failure, Terms
 
 
 @dataclass(frozen=True, eq=False)

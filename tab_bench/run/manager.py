@@ -12,22 +12,22 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, warn
 from tab_bench.fileio.packed import canonical, digest
-from tab_bench.run.alg_folder import list_algs
-from tab_bench.run.algs import Algorithm, AlgWrapper
+from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper
+from tab_bench.run.algorithms.search import Search, steps_of
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.derived import candidates
-from tab_bench.run.drift import Wanted
 from tab_bench.run.executors.choice import choose_executor
-from tab_bench.run.index import ResultIndex
 from tab_bench.run.jobs import Feed, Job, RunReport, StoreError
-from tab_bench.run.keys import ResultKey
 from tab_bench.run.kinds.combining import Combining
-from tab_bench.run.member_checks import Members
-from tab_bench.run.origin import algorithm_fingerprint
-from tab_bench.run.pending import finish_pending
-from tab_bench.run.plan import AlgPlan
-from tab_bench.run.search import Search, steps_of
+from tab_bench.run.planning.drift import Wanted
+from tab_bench.run.planning.member_checks import Members
+from tab_bench.run.planning.plan import AlgPlan
 from tab_bench.run.signals import stopping_gently
+from tab_bench.store.alg_folder import list_algs
+from tab_bench.store.index import ResultIndex
+from tab_bench.store.keys import ResultKey
+from tab_bench.store.origin import algorithm_fingerprint
+from tab_bench.store.pending import finish_pending
 
 if TYPE_CHECKING:
     from tab_bench.run.executors.base import Executor
@@ -157,11 +157,11 @@ class TabBenchJobManager:
     def _run(
         self, jobs: list[Job], executor: "Executor", report: RunReport, show_progress: bool, feed: Feed | None = None
     ) -> None:
-        from tab_bench.run.costs import Costs
-        from tab_bench.run.driver import Driver
-        from tab_bench.run.leases import Leases
-        from tab_bench.run.progress import Progress
-        from tab_bench.run.runners import Runner
+        from tab_bench.run.scheduling.costs import Costs
+        from tab_bench.run.scheduling.driver import Driver
+        from tab_bench.run.scheduling.progress import Progress
+        from tab_bench.store.state.leases import Leases
+        from tab_bench.store.state.runners import Runner
 
         plans, index, costs = self._plans, self._index, Costs(self.paths)
         working = [plan for plan in plans.values() if plan.n_jobs]

@@ -12,21 +12,21 @@ from tab_bench.data.common import check_name
 from tab_bench.data.paths import RECORD_FILE, Paths
 from tab_bench.errors import ConfigDriftError, DamagedFileError, InputError, about, warn
 from tab_bench.fileio.reading import reading, stamp
-from tab_bench.run.alg_folder import identity_differences
-from tab_bench.run.algs import Algorithm, Request
-from tab_bench.run.costs import Costs
-from tab_bench.run.drift import origin_differences
+from tab_bench.run.algorithms.algs import Algorithm, Request
 from tab_bench.run.executors.base import Needs, Pool
 from tab_bench.run.executors.local import LocalExecutor
-from tab_bench.run.failures import Cause, Failure
 from tab_bench.run.jobs import Job
-from tab_bench.run.keys import Series
 from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.run.kinds.timing import Timing
-from tab_bench.run.origin import Origin, algorithm_fingerprint
-from tab_bench.run.progress import Progress
-from tab_bench.run.runners import Runner, live_runners
-from tab_bench.run.stored_times import read_times
+from tab_bench.run.planning.drift import origin_differences
+from tab_bench.run.scheduling.costs import Costs
+from tab_bench.run.scheduling.progress import Progress
+from tab_bench.store.alg_folder import identity_differences
+from tab_bench.store.keys import Series
+from tab_bench.store.origin import Origin, algorithm_fingerprint
+from tab_bench.store.state.failures import Cause, Failure
+from tab_bench.store.state.runners import Runner, live_runners
+from tab_bench.store.stored_times import read_times
 
 _BUSY_CORES = 0.5
 

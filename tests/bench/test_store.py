@@ -15,9 +15,9 @@ import tab_bench
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskCollection, TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError, InputError
-from tab_bench.run.alg_folder import read_config
 from tab_bench.run.results import ResultManager, save_summaries
 from tab_bench.run.task_execution import RunConfig
+from tab_bench.store.alg_folder import read_config
 from tab_models.data.data import DictDataset, TensorInfo
 
 

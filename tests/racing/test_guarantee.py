@@ -9,8 +9,8 @@ import race_cases
 from helpers import SHARED, needs_shared
 
 import tab_bench
-from tab_bench.eval.published import load_published
-from tab_bench.eval.selection import Selection
+from tab_bench.eval.reading.published import load_published
+from tab_bench.eval.reading.selection import Selection
 from tab_bench.racing.betting import ConfidenceSequence
 from tab_bench.racing.order import Order, draw
 

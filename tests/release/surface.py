@@ -18,7 +18,7 @@ from tab_bench.cli import abxpy
 from tab_bench.cli.main import build_parser
 from tab_bench.data.importers.options import ReadOptions
 from tab_bench.data.importers.roles import Roles
-from tab_bench.eval.selection import Selection
+from tab_bench.eval.reading.selection import Selection
 
 PROMISED = Path(__file__).with_name("public_api.txt")
 _FOLDERS = "base algs tasks task_collections results result_summaries eval plots tmp uci_download resources times"

@@ -14,7 +14,7 @@ from helpers import ROOT, snapshot
 from result_tables import HOSTILE, graded, results_of
 
 import tab_bench
-from tab_bench.eval.tuning_curves import tuning_curves
+from tab_bench.eval.ranking.tuning_curves import tuning_curves
 from tab_bench.latex import latex_table
 
 pytestmark = pytest.mark.xdist_group("report")

@@ -135,6 +135,8 @@ def _read_pt(path: str) -> Recording:
         import torch
     except ModuleNotFoundError:
         raise missing_extra("reading .pt files", "torch") from None
+    if torch.__version__ < "2.10":  # compares as a version
+        raise InputError("reading .pt files needs torch 2.10 or later. In older ones, a file could run code.")
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # its message advises loading the file unsafely

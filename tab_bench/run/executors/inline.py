@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from tab_bench.errors import warn
 from tab_bench.machine.host import host_name
-from tab_bench.run.attempts import JobRunner
+from tab_bench.run.executors.attempts import JobRunner
 from tab_bench.run.executors.base import Needs
 from tab_bench.run.executors.local import LocalExecutor
+from tab_bench.run.job_kind import JobKind
 from tab_bench.run.jobs import Ending, Job
-from tab_bench.run.kinds.base import JobKind
-from tab_bench.run.runners import Runner
+from tab_bench.store.state.runners import Runner
 
 
 class InlineExecutor:

@@ -12,11 +12,11 @@ from tab_bench.errors import count, warn, whole_number
 from tab_bench.machine import usable_cores, usable_memory
 from tab_bench.run.executors.base import Capacity, Needs, check_sendable, obstacle_among
 from tab_bench.run.executors.process import Order, Worker
-from tab_bench.run.failures import Cause
+from tab_bench.run.job_kind import JobKind
 from tab_bench.run.jobs import Ending, Job
-from tab_bench.run.kinds.base import JobKind
-from tab_bench.run.leases import note_place
-from tab_bench.run.runners import Runner
+from tab_bench.store.state.failures import Cause
+from tab_bench.store.state.leases import note_place
+from tab_bench.store.state.runners import Runner
 from tab_bench.units import format_bytes, parse_bytes
 from tab_models.gpus import visible_gpus
 

@@ -19,8 +19,8 @@ from tab_bench.machine.memory import joint_bytes
 from tab_bench.machine.trees import STOP_SECONDS, start_tree
 from tab_bench.run.config import Limits
 from tab_bench.run.executors import memory, worker
-from tab_bench.run.failures import Cause
 from tab_bench.run.jobs import Ending, Job, StoreError
+from tab_bench.store.state.failures import Cause
 
 _SAMPLE_SECONDS = 0.09
 _IMPORT_SECONDS = 300  # how long a job with a time limit may take to load its libraries, before that limit starts

@@ -14,7 +14,7 @@ from tab_bench.errors import InputError
 from tab_bench.machine.host import host_name
 from tab_bench.run.executors.process import Order, Worker
 from tab_bench.run.jobs import Ending, StoreError
-from tab_bench.run.leases import note_place
+from tab_bench.store.state.leases import note_place
 
 _POLL_SECONDS = 0.1
 _IDLE_SECONDS = 10  # then a warm worker goes, since Ray's process may serve the user's program for hours

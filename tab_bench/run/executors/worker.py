@@ -40,7 +40,7 @@ def _serve() -> None:
     # Importing libraries makes millions of objects and almost no garbage, so collecting starts with the first fit.
     gc.disable()
     from tab_bench.machine.memory import own_bytes
-    from tab_bench.run.attempts import JobRunner, cause_of
+    from tab_bench.run.executors.attempts import JobRunner, cause_of
     from tab_bench.run.executors.memory import Meter
     from tab_bench.run.executors.pinning import PinnedSources
     from tab_bench.run.jobs import Ending, StoreError

@@ -25,9 +25,9 @@ from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError, about, count
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.config import RunConfig
+from tab_bench.run.job_kind import JobKind, Setup
 from tab_bench.run.jobs import Job
-from tab_bench.run.kinds.base import JobKind, Setup
-from tab_bench.run.results import ResultManager
+from tab_bench.store.result_manager import ResultManager
 from tab_models.alg_interfaces.embedding import check_transformer, embed
 from tab_models.alg_interfaces.scratch import scratch_in
 from tab_models.compiled.kernel_cache import sparing_home

@@ -16,13 +16,13 @@ from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError
 from tab_bench.run.config import RunConfig
 from tab_bench.run.derived import Derived, Ensemble
-from tab_bench.run.index import ResultIndex
+from tab_bench.run.job_kind import JobKind, Setup
 from tab_bench.run.jobs import BlockedError, Job
-from tab_bench.run.keys import ResultKey
-from tab_bench.run.kinds.base import JobKind, Setup
 from tab_bench.run.kinds.tabular import split_setup, table_obstacle
-from tab_bench.run.results import ResultManager, read_other, read_predictions
-from tab_bench.run.stored import StoredResult, inputs_digest, read_result
+from tab_bench.store.index import ResultIndex
+from tab_bench.store.keys import ResultKey
+from tab_bench.store.result_manager import ResultManager, read_other, read_predictions
+from tab_bench.store.stored import StoredResult, inputs_digest, read_result
 from tab_models.data.data import DictDataset
 from tab_models.data.splits import Split
 from tab_models.ensembling import as_averaged, as_predictions, greedy_weights

@@ -9,9 +9,9 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError
 from tab_bench.run.config import RunConfig
+from tab_bench.run.job_kind import JobKind, Setup
 from tab_bench.run.jobs import Job
-from tab_bench.run.kinds.base import JobKind, Setup
-from tab_bench.run.results import ResultManager
+from tab_bench.store.result_manager import ResultManager
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext
 from tab_models.alg_interfaces.deadline import Deadline
 from tab_models.data.data import DictDataset

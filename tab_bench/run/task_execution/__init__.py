@@ -1,6 +1,6 @@
 """Adding jobs and running them, under pytabkit's names."""
 
-from tab_bench.run.algs import AlgWrapper
+from tab_bench.run.algorithms.algs import AlgWrapper
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.executors.local import LocalExecutor
 from tab_bench.run.executors.ray import RayExecutor

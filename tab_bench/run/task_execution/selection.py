@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.run.algs import AlgWrapper
+from tab_bench.run.algorithms.algs import AlgWrapper
 from tab_bench.run.config import RunConfig
 from tab_bench.run.derived import Select
 from tab_bench.run.jobs import RunReport

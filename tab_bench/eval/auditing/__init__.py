@@ -1,0 +1,1 @@
+"""`verify`, its repairs, and `rescore`."""

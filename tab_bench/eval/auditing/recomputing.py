@@ -1,0 +1,104 @@
+"""Do a result's predictions give its stored metrics?"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tab_bench.data.common import SplitType
+from tab_bench.data.tasks import Task
+from tab_bench.store.keys import Series
+from tab_bench.store.metrics_file import ValueKey
+from tab_models.data.data import DictDataset
+from tab_models.data.splits import Split, Splitter
+from tab_models.metrics import score, task_type_of
+from tab_models.metrics.classification import softmax
+from tab_models.metrics.folds import scored_parts
+
+_RELATIVE, _ABSOLUTE = 2e-4, 2e-6
+_NEAR_TIE = 1e-6
+_LOOSE = 0.035  # for the AUCs and ece, which tied or saturated probabilities are known to move by 0.03
+
+
+class Mismatch(NamedTuple):
+    key: ValueKey
+    stored: float
+    computed: float
+
+    def __str__(self) -> str:
+        return f"{'/'.join(self.key)} is stored as {self.stored:.6g}, but the predictions give {self.computed:.6g}"
+
+
+def mismatches(
+    values: Mapping[ValueKey, float], predictions: Mapping[str, np.ndarray], ds: DictDataset, split: Split
+) -> Iterator[Mismatch]:
+    """Yield the stored values that are further from the recomputed ones than float32 arithmetic explains."""
+    metrics = [name for name in dict.fromkeys(key[4] for key in values) if task_type_of(name) == ds.task_type]
+    for mode, y_preds in predictions.items():
+        folds = split.folds if mode == "cv" else split.refits
+        with np.errstate(all="ignore"):
+            parts = list(scored_parts(y_preds, folds, split.test, ds.task_type))
+        for block, predicted, rows in parts:
+            if block[1] != "1" and not np.isfinite(predicted).all():
+                continue  # how pytabkit bags NaN is not specified
+            y = ds.y[rows]
+            for metric, computed in score(
+                predicted, y, [m for m in metrics if (mode, *block, m) in values], ds.task_type
+            ).items():
+                key = (mode, *block, metric)
+                stored = values[key]
+                if stored == computed or (math.isnan(stored) and math.isnan(computed)):
+                    continue
+                if math.isclose(stored, computed, rel_tol=_RELATIVE, abs_tol=_ABSOLUTE):
+                    continue
+                slack = (
+                    _classification_slack(metric, predicted, y)
+                    if ds.get_n_classes()
+                    else _regression_slack(metric, predicted, y)
+                )
+                if slack < math.inf and not abs(stored - computed) <= slack + _ABSOLUTE:
+                    yield Mismatch(key, stored, computed)
+
+
+def _classification_slack(metric: str, logits: np.ndarray, y: np.ndarray) -> float:
+    """Return how far the last bits of these predictions can move a metric. Most metrics they cannot move."""
+    if metric == "ce_unif":  # infinite or coarse once a probability underflows
+        return math.inf if not np.ptp(logits, axis=1).max() < 85 else 0
+    if metric != "class_error":  # the other metrics below see only the classes that occur
+        classes, y = np.unique(y, return_inverse=True)
+        logits, y = logits[:, classes], y.reshape(-1, 1)
+    with np.errstate(all="ignore"):
+        p = softmax(logits)
+    best = np.sort(p, axis=1)[:, -2:]
+    undecided = np.mean(np.diff(best) < _NEAR_TIE) if p.shape[1] > 1 else 0.0
+    if metric == "class_error":
+        return float(undecided)
+    if metric in ("1-balanced_accuracy", "1-mcc"):
+        return math.inf if undecided else 0
+    if metric == "ece":  # a vote share on the edge of a bin may fall into either
+        confidence, outcome = (p[:, 1], y[:, 0]) if p.shape[1] == 2 else (best[:, -1], p.argmax(axis=1) == y[:, 0])
+        on_edge = np.abs(15 * confidence - np.rint(15 * confidence)) < 15 * _NEAR_TIE
+        return max(_LOOSE, 2 * (np.mean(on_edge * np.abs(confidence - outcome)) + undecided * (p.shape[1] > 2)))
+    if metric.startswith("1-auc"):  # at most, all near ties break for the right class, or all against it
+        nudge = 2 * _NEAR_TIE * np.eye(p.shape[1])[y[:, 0]]
+        low, high = (score(np.log(p + 0.1 + sign * nudge), y, [metric], "classification")[metric] for sign in (1, -1))
+        return max(_LOOSE, high - low)
+    return 0
+
+
+def _regression_slack(metric: str, predicted: np.ndarray, y: np.ndarray) -> float:
+    """Return how far a metric moves if each value is off by a few float32 steps, as when targets are far from 0."""
+    step = 4 * np.spacing(np.abs(y).max())
+    if np.ptp(y) <= step and metric.startswith("n"):  # divides by rounding noise
+        return math.inf
+    value, *shifted = (score(predicted + shift, y, [metric], "regression")[metric] for shift in (0, -step, step))
+    scale = step / max(y.std(), step)
+    return max(abs(other - value) for other in shifted) + (scale * (1 + abs(value)) if metric.startswith("n") else step)
+
+
+def default_splitter(task: Task, series: Series) -> Splitter:
+    info = task.task_info
+    if series.split_type == SplitType.DEFAULT and info.default_split_idx is not None:
+        return Splitter.default(info.n_samples, info.default_split_idx, n_cv=series.n_cv)
+    return Splitter.random(info.n_samples, max_trainval_samples=info.max_n_trainval, n_cv=series.n_cv)

@@ -1,0 +1,139 @@
+"""`rescore`: more metrics from stored predictions."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tab_bench.data.common import ABX, select_names
+from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, Paths
+from tab_bench.data.tasks import Task, select_tasks
+from tab_bench.errors import InputError, warn
+from tab_bench.eval.auditing.recomputing import default_splitter, mismatches
+from tab_bench.fileio.atomic import write_file
+from tab_bench.fileio.packed import digest, plain
+from tab_bench.fileio.reading import reading
+from tab_bench.fileio.yaml_files import dump_yaml
+from tab_bench.store.admin.alg_admin import changing
+from tab_bench.store.alg_folder import list_algs
+from tab_bench.store.index import ResultIndex
+from tab_bench.store.keys import ResultKey
+from tab_bench.store.result_manager import ResultManager
+from tab_bench.store.stored import StoredResult
+from tab_bench.store.summaries import Summariser
+from tab_models.data.guided_splits import splitter_from
+from tab_models.metrics import check_metric, score, task_type_of
+from tab_models.metrics.classification import softmax
+from tab_models.metrics.folds import scored_parts
+
+OwnMetric = Callable[[np.ndarray, np.ndarray], Any]
+
+
+@dataclass
+class Rescored:
+    changed: int = 0
+    unchanged: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)  # by reason
+
+
+def add_metrics(
+    paths: Paths,
+    metrics: Mapping[str, OwnMetric | None],
+    tasks: str | Iterable[str] | None,
+    algs: str | Iterable[str] | None,
+) -> Rescored:
+    """A built-in metric, given with None, is added where it fits and is missing. A user's own is computed anew."""
+    for name, function in metrics.items():
+        if function is None:
+            check_metric(name)
+        elif (
+            task_type_of(name) or name == "1-r2" or not name.strip() or set(name) & set("=,") or not callable(function)
+        ):
+            raise InputError(f"{name!r} must be a new name without = or a comma, and stand for a function.")
+    index, report, names = ResultIndex(paths), Rescored(), select_names("algorithm", algs, list_algs(paths))
+    chosen, found = select_tasks(paths, tasks), {alg: index.scan(alg).done for alg in names}
+    with_results = {series.task for done in found.values() for series in done}
+    task_types = {desc.load_info(paths).task_type for desc in chosen if desc in with_results} - {ABX}
+    if not task_types:
+        raise InputError("there are no results on tables to rescore. See `tab-bench status`.")
+    for name, function in metrics.items():
+        if function is None and task_type_of(name) not in task_types:
+            warn(f"{name} fits none of these tasks, so it is not added.")
+    with changing(paths, *names):
+        for desc in chosen:
+            series = [own for done in found.values() for own in done if own.task == desc]
+            if not series or (info := desc.load_info(paths)).task_type == ABX:
+                continue
+            task = info.load_task(paths, with_names=False)
+            for own in series:
+                results = found[own.alg][own]
+                stale = index.on_other_rows(desc, results)
+                for split, result in results.items():
+                    outcome = (
+                        "stale" if split in stale else _rescore(paths, ResultKey(own, split), result, task, metrics)
+                    )
+                    if isinstance(outcome, str):
+                        report.left_out[outcome] += 1
+                    report.changed += outcome is True
+                    report.unchanged += outcome is False
+                Summariser(index, own.alg).refresh(desc, own.n_cv)
+    return report
+
+
+def _rescore(
+    paths: Paths, key: ResultKey, stored: StoredResult, task: Task, metrics: Mapping[str, OwnMetric | None]
+) -> bool | str:
+    """Tell whether the result has changed, or why it cannot be rescored."""
+    folder, ds, held = key.folder(paths), task.ds, {value_key[4] for value_key in stored.layout}
+    wanted = {n: f for n, f in metrics.items() if f or (n not in held and task_type_of(n) == ds.task_type)}
+    if not wanted:
+        return False
+    result = ResultManager.load(folder, load_other=False)
+    predictions = {mode: getattr(result, f"y_preds_{mode}") for mode in result.metrics_dict}
+    if any(own is None for own in predictions.values()):
+        return "without predictions"
+    predictions = {mode: own.astype(np.float32) for mode, own in predictions.items()}
+    with reading(folder / RECORD_FILE):
+        record = json.loads((folder / RECORD_FILE).read_bytes()) if stored.origin else None
+        splitter = splitter_from(record["splitter"]) if record else default_splitter(task, key.series)
+    split = replace(splitter, n_refit=len(predictions.get("refit", ()))).split(ds, key.split)
+    is_shaped = all(own.shape[1] == len(ds) for own in predictions.values())
+    if stored.edited or not is_shaped or any(mismatches(stored.values(), predictions, ds, split)):
+        return "whose predictions do not give their stored metrics, as under other split fractions"
+    for mode, y_preds in predictions.items():
+        folds = split.folds if mode == "cv" else split.refits
+        for (part, n_models, start), predicted, rows in scored_parts(y_preds, folds, split.test, ds.task_type):
+            if (block := result.metrics_dict[mode][part].get(n_models, {}).get(start)) is not None:
+                block |= score(predicted, ds.y[rows], [n for n, f in wanted.items() if not f], ds.task_type)
+                own = {n: _own_value(n, f, predicted, task, rows) for n, f in wanted.items() if f}
+                if part == "train" and start == "0" and mode == "cv":  # the first block decides which ones apply
+                    wanted = {name: f for name, f in wanted.items() if own.get(name, 0) is not None}
+                block |= {name: np.nan if value is None else value for name, value in own.items() if name in wanted}
+    return _replace_metrics(folder, record, dump_yaml(plain(result.metrics_dict)), stored.digest) if wanted else False
+
+
+def _own_value(name: str, function: OwnMetric, predicted: np.ndarray, task: Task, rows: np.ndarray) -> float | None:
+    y_pred = softmax(predicted.astype(np.float64)) if task.ds.get_n_classes() else predicted[:, 0].astype(np.float64)
+    try:
+        value = function(task.ds.y[rows, 0], y_pred)
+        return None if value is None else float(value)
+    except Exception as error:
+        raise InputError(
+            f"the metric {name} failed on {task.task_info.task_desc} ({type(error).__name__}: {error}). "
+            "It gets labels with probabilities, or targets with values. Return None for a task that it does not fit."
+        ) from error
+
+
+def _replace_metrics(folder: Path, record: dict[str, Any] | None, content: bytes, old_digest: str) -> bool:
+    """The record accepts both files first, so that the result is whole at every moment."""
+    if digest(content) == old_digest:
+        return False
+    if record:
+        record["files"][METRICS_FILE], record["earlier_metrics"] = digest(content), old_digest
+        write_file(folder / RECORD_FILE, json.dumps(record, indent=1, sort_keys=True).encode())
+    write_file(folder / METRICS_FILE, content)
+    return True

@@ -1,0 +1,1 @@
+"""From a selection of results to the errors that are ranked."""

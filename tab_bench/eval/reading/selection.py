@@ -1,0 +1,141 @@
+"""Which results to rank, and how. The commands and Python calls that rank share these options."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+from tab_bench.data.common import Names, as_list, select_names
+from tab_bench.data.metric_choice import KINDS, MetricOption
+from tab_bench.data.paths import Paths
+from tab_bench.errors import InputError, unknown, whole_number
+from tab_bench.store.alg_folder import list_algs, read_tags
+
+PARTS = {"test": "Test", "val": "Validation", "train": "Training"}
+_CHOICES = {
+    "part": PARTS,
+    "models": ("bag", "single", "refit", "all"),
+    "missing": ("apart", "baseline", "worst", "common", "pairs"),
+    "weights": ("equal", "prefix"),
+}
+_SIZES = ("min_rows", "max_rows", "min_features", "max_features")
+
+
+class TaskFacts(NamedTuple):
+    """What is known about a task. A CSV may tell none of it."""
+
+    kind: str = ""
+    metric: str = "error"
+    n_rows: int | None = None
+    n_features: int | None = None
+    n_categorical: int | None = None
+    n_classes: int | None = None
+    test_ratio: float | None = None  # of test rows to the others, where the splits are drawn at random
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """None means all. docs/results.md explains each option."""
+
+    tasks: Names = None
+    task_types: Names = None
+    min_rows: int | None = None
+    max_rows: int | None = None
+    min_features: int | None = None
+    max_features: int | None = None
+    algs: Names = None
+    without: Names = None
+    tags: Names = None
+    best_of: Mapping[str, Names] = field(default_factory=dict)
+    n_folds: int = 1
+    n_splits: int | None = None
+    split_type: str | None = None
+    metric: MetricOption = None
+    part: str = "test"
+    models: str = "bag"
+    results: Any = None  # a CSV or DataFrame, which stands in for the store
+    suite: str | None = None
+    with_algs: Names = None
+    baseline: str | None = None
+    missing: str = "apart"
+    weights: str = "equal"
+    average_splits: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("tasks", "task_types", "algs", "without", "tags", "with_algs"):
+            object.__setattr__(self, name, as_list(getattr(self, name)))
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in list(choices):
+                raise unknown(f"value of {name}", value, choices)
+        for name in ("n_folds", "n_splits", *_SIZES):
+            if getattr(self, name) is not None:
+                whole_number(name, getattr(self, name), 0 if name in _SIZES else 1)
+        if not isinstance(self.best_of, Mapping):
+            raise InputError("best_of must map names to their members, as in {'best-tree': ['lgbm', 'xgb']}.")
+        if self.missing == "baseline" and self.baseline is None:
+            raise InputError("--missing baseline needs the algorithm to fill from. Name it with --baseline.")
+        if self.results is None and (self.suite or self.with_algs):
+            raise InputError("--suite and --with go with a CSV of results. Name that with --from.")
+        is_for_a_store = self.tags or self.metric or self.split_type or self.n_folds != 1 or self.models != "bag"
+        if self.results is not None and is_for_a_store and not self.with_algs:
+            raise InputError(
+                "--tag, --metric, --folds, --models and --split-type choose from a store, and do not go with --from."
+            )
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Selection":
+        known = [own.name for own in fields(cls)]
+        for name in options:
+            if name not in known:
+                raise unknown("option", name, known)
+        return cls(**options)
+
+    def stored_algs(self, paths: Paths) -> list[str]:
+        """Return the algorithms that `algs` and `tags` choose."""
+        names = select_names("algorithm", self.algs, list_algs(paths))
+        if not (wanted := as_list(self.tags)):
+            return names
+        tags = {name: read_tags(paths, name) for name in names}
+        known = sorted({tag for own in tags.values() for tag in own})
+        for tag in wanted:
+            if tag not in known:
+                raise unknown("tag", tag, known)
+        return [name for name in names if set(wanted) & set(tags[name])]
+
+    def excluded(self, names: Sequence[str]) -> list[str]:
+        excluded = select_names("algorithm", self.without, names) if self.without else []
+        if names and len(excluded) == len(names):
+            raise InputError("--without leaves no algorithm.")
+        return excluded
+
+    @property
+    def filters_tasks(self) -> bool:
+        return bool(self.task_types) or any(getattr(self, name) is not None for name in _SIZES)
+
+    def fitting_tasks(self, facts: Mapping[str, TaskFacts]) -> list[str]:
+        """Return the tasks of the chosen types and sizes."""
+        kinds = {*as_list(self.task_types)}
+        known = sorted({*KINDS, "classification", "abx", *(own.kind for own in facts.values() if own.kind)})
+        for kind in kinds - set(known):
+            raise unknown("task type", kind, known)
+        if kinds and not any(own.kind for own in facts.values()):
+            raise InputError("the results do not tell the task types. Add a column `task_type`.")
+        kinds |= set(KINDS[:2]) if "classification" in kinds else set()
+        fitting = [
+            task
+            for task, own in facts.items()
+            if (not kinds or own.kind in kinds)
+            and _within(own.n_rows, self.min_rows, self.max_rows, task, "n_samples")
+            and _within(own.n_features, self.min_features, self.max_features, task, "n_features")
+        ]
+        if not fitting:
+            raise InputError("no task has the chosen type and size.")
+        return fitting
+
+
+def _within(size: int | None, least: int | None, most: int | None, task: str, column: str) -> bool:
+    if least is None and most is None:
+        return True
+    if size is None:
+        raise InputError(f"the results do not tell the size of {task}. Add a column `{column}`.")
+    return (least or 0) <= size <= (math.inf if most is None else most)

@@ -1,0 +1,202 @@
+"""The source code behind a model: a copy for the store, and a hash of the part that is the user's own."""
+
+import ast
+import inspect
+import re
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from tab_bench.fileio.packed import canonical, digest
+from tab_bench.run.algorithms.bytecode import instructions, named_operations, unlike_file
+from tab_models.alg_interfaces.estimator_parts import declared_params
+
+_OUR_PACKAGES = ("tab_bench", "tab_models")
+
+
+class Sources:
+    """Collects the files of `code`, which holds classes and functions.
+
+    The user's modules are hashed whole, with those that they import. Of a script or notebook, only the model's
+    definitions and the globals that they use are hashed, so that editing the rest of it changes nothing.
+    """
+
+    def __init__(self, code: Iterable[Any], state: Mapping[str, str]) -> None:
+        self.files: dict[str, bytes] = {}
+        self.own_files: list[str] = []
+        self.modules: dict[str, bytes] = {}  # the user's, which another machine needs
+        self.libraries: set[str] = set()
+        self.unlike_file: list[str] = []  # what this process has loaded otherwise than a worker would
+        self._hashed = dict(state)
+        self._definitions: list[str] = []
+        self._seen: set[int] = set()
+        self._ours: list[str] = []
+        for item in code:
+            self._add(item)
+            if (module := getattr(item, "__module__", None)) and not is_own_module(module):
+                self._copy_library_file(module)
+        script = Path(getattr(sys.modules["__main__"], "__file__", None) or "")
+        if script.suffix == ".py" and script.is_file() and _is_own_file(script):
+            self.files[script.name] = script.read_bytes()
+            self.own_files.append(script.name)
+        elif self._definitions:
+            self.files["interactive.py"] = "\n".join(self._definitions).encode()
+            self.own_files.append("interactive.py")
+
+    @property
+    def own_hash(self) -> str | None:
+        return digest(canonical(self._hashed).encode()) if self._hashed else None
+
+    def all_files(self) -> dict[str, bytes]:
+        """Return `files` with our own modules behind the model, which take time to find and only a backup needs."""
+        while self._ours:
+            self._add_module(self._ours.pop(), hashed=False)
+        return self.files
+
+    def _add(self, value: Any) -> None:
+        if id(value) in self._seen:
+            return
+        self._seen.add(id(value))
+        module = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
+        if isinstance(value, type):
+            for base in value.__bases__:
+                self._add(base)
+        if not isinstance(module, str):
+            return
+        if module.partition(".")[0] == "tab_models":
+            self._ours.append(module)
+        elif not is_own_module(module):
+            self.libraries.add(module.partition(".")[0])
+        elif module != "__main__" and _file_of(module):
+            self._add_module(module, hashed=True)
+        elif isinstance(value, type):
+            self._add_class(value)
+        elif inspect.isfunction(function := inspect.unwrap(value)):
+            self._add_function(function)
+        elif not inspect.ismodule(value):
+            self._add(type(value))
+
+    def _add_module(self, name: str, hashed: bool) -> None:
+        """Add a module and those of its kind, ours or the user's, that it imports."""
+        path = _file_of(name)
+        if path is None or (stored_name := _stored_name(name, path)) in self.files:
+            return
+        self.files[stored_name] = content = path.read_bytes()
+        if hashed:
+            self.own_files.append(stored_name)
+            self.modules[stored_name] = content
+            if (parent := name.rpartition(".")[0]) and is_own_module(parent):
+                self._add_module(parent, hashed)
+            self._hashed[name] = digest(content.replace(b"\r\n", b"\n"))
+            for attribute, loaded in unlike_file(sys.modules.get(name), content):
+                self.unlike_file.append(f"{name}.{attribute}")
+                self._hashed[self.unlike_file[-1]] = digest(loaded.encode())
+        for imported in _imports(content, name if path.stem == "__init__" else name.rpartition(".")[0]):
+            package = imported.partition(".")[0]
+            if (is_own_module(imported) and _file_of(imported)) if hashed else package == "tab_models":
+                self._add_module(imported, hashed)
+            elif hashed:
+                self.libraries.add(package)
+
+    def _add_class(self, cls: type) -> None:
+        self._definitions.append(f"class {cls.__name__}({', '.join(base.__name__ for base in cls.__bases__)}):")
+        self._hashed[cls.__qualname__] = self._definitions[-1]
+        for name, member in vars(cls).items():
+            member = getattr(member, "__func__", getattr(member, "fget", member))
+            if inspect.isfunction(member) or not name.startswith("__"):
+                self._add_global(f"{cls.__qualname__}.{name}", member)
+
+    def _add_function(self, function: FunctionType) -> None:
+        try:
+            source = inspect.getsource(function)
+            self._definitions.append(source)
+        except OSError:
+            source = None
+        # The source of a lambda is the whole line that it stands on.
+        text = source if source and function.__name__ != "<lambda>" else repr(instructions(function.__code__))
+        self._hashed[f"{function.__qualname__} {digest(text.encode())}"] = ""
+        for operation, name in named_operations(function.__code__):
+            if operation in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
+                self._add_global(name, function.__globals__[name])
+            elif operation == "IMPORT_NAME" and _file_of(name) and is_own_module(name):
+                self._add_module(name, hashed=True)
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # a cell that is still empty
+                self._add_global(f"{function.__qualname__}.{name}", cell.cell_contents)
+
+    def _add_global(self, name: str, value: Any) -> None:
+        try:
+            self._hashed[name] = digest(canonical(value).encode())
+        except (TypeError, ValueError):  # no plain data, so perhaps code
+            if (params := declared_params(value)) is not None:
+                self._hashed[name] = digest(re.sub(r" at 0x[0-9a-f]+", "", repr(params)).encode())
+            elif isinstance(value, np.ndarray):
+                self._hashed[name] = digest(repr(value.tolist()).encode() if value.dtype == object else value.tobytes())
+            self._add(value)
+
+    def _copy_library_file(self, module: str) -> None:
+        if path := _file_of(module):
+            self.files.setdefault(_stored_name(module, path), path.read_bytes())
+
+
+def is_own_module(name: str | None) -> bool:
+    """Tell the user's code from ours, from Python's and from installed packages."""
+    package = (name or "").partition(".")[0]
+    if not name or package in _OUR_PACKAGES or package in sys.stdlib_module_names:
+        return False
+    file = getattr(sys.modules.get(name), "__file__", None) or _file_of(name) or _file_of(package)
+    return name == "__main__" or not file or _is_own_file(Path(file))
+
+
+@lru_cache(maxsize=1024)
+def _is_own_file(path: Path) -> bool:
+    ours = [Path(__file__).parents[3] / package for package in _OUR_PACKAGES]
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return not installed and not any(path.is_relative_to(top) for top in (Path(sysconfig.get_path("stdlib")), *ours))
+
+
+def _file_of(module: str) -> Path | None:
+    """Find a module's source without importing it."""
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if (parent := sys.modules.get(module.rpartition(".")[0])) and file is None and "__path__" not in vars(parent):
+        return None  # a name from a module, such as a class
+    if file is None and module != "__main__":
+        search_path = None
+        for part in module.split("."):
+            spec = PathFinder.find_spec(part, search_path)
+            if spec is None:
+                return None
+            file, search_path = spec.origin, list(spec.submodule_search_locations or [])
+    return Path(file) if file and file.endswith(".py") and Path(file).is_file() else None
+
+
+def _stored_name(module: str, path: Path) -> str:
+    return module.replace(".", "/") + ("/__init__.py" if path.stem == "__init__" else ".py")
+
+
+@lru_cache(maxsize=256)
+def _imports(source: bytes, package: str) -> list[str]:
+    return list(_imported_names(source, package))
+
+
+def _imported_names(source: bytes, package: str) -> Iterator[str]:
+    """Yield every name in a file's import statements that might be a module."""
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:  # the job that imports it will say so
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            parent = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            if base := ".".join(filter(None, [parent, node.module])):
+                yield from (base, *(f"{base}.{alias.name}" for alias in node.names))

@@ -1,0 +1,1 @@
+"""Which jobs an algorithm still needs."""

@@ -1,0 +1,106 @@
+"""Which stored results under an algorithm's name do not belong to what is about to run."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+from tab_bench.data.common import ABX
+from tab_bench.data.tasks import TaskInfo
+from tab_bench.errors import ConfigDriftError
+from tab_bench.fileio.packed import canonical
+from tab_bench.run.job_kind import Setup
+from tab_bench.store.index import AlgResults
+from tab_bench.store.keys import ResultKey, Series
+from tab_bench.store.origin import Origin, algorithm_differences, differences, foreign_differences
+
+_MAX_REASONS = 4
+
+
+class Wanted(NamedTuple):
+    """What is asked of an algorithm on one task."""
+
+    info: TaskInfo
+    setup: Setup
+    data: Mapping[str, Any]
+    protocol: str  # the setup's, and the data, as an `Origin` has them
+    rows: str
+
+
+@dataclass
+class Drift:
+    stale: set[ResultKey] = field(default_factory=set)
+    reasons: dict[str, list[str]] = field(default_factory=dict)  # each difference, with the tasks that have it
+    n_other_code: int = 0  # results that are not stale, but came from another version of the user's source
+    n_unverified: int = 0  # results of another tool, which say nothing of their origin
+
+    def error(self, alg: str) -> ConfigDriftError:
+        reasons = [f"{reason}{_on(tasks)}" for reason, tasks in self.reasons.items()]
+        more = f"; and {len(reasons) - _MAX_REASONS} more" if len(reasons) > _MAX_REASONS else ""
+        return ConfigDriftError(
+            f"{alg} has stored results from {'; '.join(reasons[:_MAX_REASONS])}{more}. "
+            "Use another name, or --rerun (in Python, rerun=True) to replace them."
+        )
+
+
+def find_drift(
+    record: Mapping[str, Any],
+    wanted: Mapping[Series, Wanted],
+    elsewhere: Mapping[Series, str],
+    stored: AlgResults,
+    foreign_config: Mapping[str, Any],
+) -> Drift:
+    """Compare parameters with every result of the name, rows with those on the same task, and protocols by series.
+
+    `elsewhere` has the digests of ABX features on tasks that are not wanted now.
+    """
+    algorithm, source_hash = canonical(record["algorithm"]), canonical(record["source_hash"])
+    by_task = {series.task: own for series, own in wanted.items()}
+    foreign_changes = foreign_differences(foreign_config, json.loads(algorithm))
+    algorithm_changes, changes = cache(algorithm_differences), cache(differences)
+
+    drift = Drift()
+    for series, results in stored.done.items():
+        own = wanted.get(series)
+        if own and all(o and o[:4] == (algorithm, own.protocol, own.rows, source_hash) for _, o, _ in results.shapes):
+            continue
+        task, on_task = series.task, by_task.get(series.task)
+        for split, result in results.rows():
+            if origin := result.origin:
+                is_abx = series in elsewhere or (own and own.info.task_type == ABX)
+                asked_for = own.protocol if own else elsewhere.get(series, origin.protocol)
+                found = {
+                    "other parameters": algorithm_changes(origin.algorithm, algorithm),
+                    "other features" if is_abx else "another protocol": changes(origin.protocol, asked_for),
+                    "other data": changes(origin.data, on_task.rows) if on_task else [],
+                }
+            else:
+                refits = {"n_refit": len({value_key[3] for value_key in result.layout if value_key[0] == "refit"})}
+                asked = {"n_refit": own.setup.protocol.get("n_refit", 0)} if own else refits
+                is_earlier = on_task and result.digest in on_task.info.earlier_results
+                found = {
+                    "other parameters": foreign_changes,
+                    "another protocol": changes(canonical(refits), canonical(asked)),
+                    "other data": ["the task was imported again"] if is_earlier else [],
+                }
+            for what, lines in found.items():
+                if lines:
+                    drift.stale.add(ResultKey(series, split))
+                    tasks = drift.reasons.setdefault(f"{what} ({', '.join(lines)})", [])
+                    if what != "other parameters" and str(task) not in tasks:
+                        tasks.append(str(task))
+            if not any(found.values()):
+                drift.n_unverified += origin is None
+                drift.n_other_code += origin is not None and origin.source_hash != source_hash
+    return drift
+
+
+def origin_differences(origin: Origin, record: Mapping[str, Any]) -> list[str]:
+    changes = algorithm_differences(origin.algorithm, canonical(record["algorithm"]))
+    changes += differences(origin.protocol, canonical(record["protocol"]))
+    return changes + differences(origin.data, canonical(record["data"]))
+
+
+def _on(tasks: Sequence[str]) -> str:
+    return "" if not tasks else f" on {tasks[0]}" + (f" and {len(tasks) - 1} more" if len(tasks) > 1 else "")

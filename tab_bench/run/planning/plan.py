@@ -1,0 +1,250 @@
+"""What one algorithm still has to do. Planning only reads; `apply` makes the first change to the store."""
+
+import math
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tab_bench.data.paths import Paths
+from tab_bench.data.tasks import TaskDescription
+from tab_bench.errors import ConfigDriftError, DamagedFileError, about, count, warn
+from tab_bench.fileio.atomic import write_file
+from tab_bench.fileio.packed import canonical
+from tab_bench.fileio.reading import stamp
+from tab_bench.run.algorithms.algs import Algorithm
+from tab_bench.run.config import Limits, RunConfig
+from tab_bench.run.jobs import Job, Recipe
+from tab_bench.run.kinds.combining import Combining
+from tab_bench.run.planning.drift import Wanted, find_drift
+from tab_bench.run.planning.member_checks import Members
+from tab_bench.store.alg_folder import read_config, read_tags, stale_times, write_tags
+from tab_bench.store.index import ResultIndex
+from tab_bench.store.keys import ResultKey, Series
+from tab_bench.store.origin import algorithm_differences, differences
+from tab_bench.store.set_aside import SetAside
+from tab_bench.store.state.failures import Failure, failure_path, read_failures
+from tab_bench.store.state.reruns import Rerun
+from tab_bench.store.stored import SeriesResults, read_result
+from tab_bench.store.summaries import Summariser
+
+
+@dataclass
+class _Sorted:
+    """The requested splits of one series. Those that are neither to run nor failed are done."""
+
+    wanted: Wanted
+    splits: range | set[int]
+    jobs: dict[int, Job] = field(default_factory=dict)
+    failed: dict[int, Failure] = field(default_factory=dict)
+
+
+class AlgPlan:
+    """Sorts the requested jobs of one name into those to run, those that are done, and those that failed before."""
+
+    def __init__(self, index: ResultIndex, name: str, algorithm: Algorithm, members: Members) -> None:
+        self.name, self.algorithm, self._members = name, algorithm, members
+        self.tags: list[str] | None = None
+        self.left_out: set[TaskDescription] = set()  # tasks that it cannot do
+        self.extra_files: dict[str, bytes] = {}
+        self._index, self._paths = index, index.paths
+        self._series: dict[Series, _Sorted] = {}
+        self._stale: set[ResultKey] = set()
+        self._stored = index.scan(name)
+        self._failures = read_failures(self._paths, name)
+        self._troubled = {key.series for key in (*self._failures, *self._stored.unfinished)}
+        self._foreign_config = _foreign_config(self._paths, name)
+        self._summariser = Summariser(index, name)
+        self._cache_files: dict[Path, bytes] = {}
+        self._record = algorithm.record
+        self._rerun: Rerun | None = None
+
+    @property
+    def n_jobs(self) -> int:
+        return sum(len(own.jobs) for own in self._series.values())
+
+    @property
+    def n_skipped(self) -> int:
+        return sum(len(own.splits) - len(own.jobs) - len(own.failed) for own in self._series.values())
+
+    def jobs(self) -> Iterator[Job]:
+        """Within a series, jobs that have really failed before come last, so that a retry reaches the paused ones."""
+        for own in self._series.values():
+            yield from sorted(own.jobs.values(), key=lambda job: (self._was_tried(job), job.split))
+
+    def requested(self) -> list[ResultKey]:
+        return [ResultKey(series, split) for series, own in self._series.items() for split in own.splits]
+
+    def job_for(self, key: ResultKey) -> Job | None:
+        return self._series[key.series].jobs.get(key.split) if key.series in self._series else None
+
+    def declines(self, key: ResultKey) -> bool:
+        return key.series.task in self.left_out
+
+    def failed(self) -> Iterator[Failure]:
+        return (failure for own in self._series.values() for failure in own.failed.values())
+
+    def require_same(self, algorithm: Algorithm) -> None:
+        if changes := algorithm_differences(canonical(self.algorithm.identity), canonical(algorithm.identity)):
+            raise ConfigDriftError(f"{self.name} was already added with other parameters ({', '.join(changes)}).")
+
+    def add(self, tasks: Sequence[Wanted], config: RunConfig, limits: Limits, *, rerun: bool, retry: bool) -> None:
+        by_series = {Series(self.name, w.info.task_desc, w.setup.n_cv, w.setup.split_type): w for w in tasks}
+        for series in by_series.keys() & self._series.keys():
+            if changes := differences(self._series[series].wanted.protocol, by_series[series].protocol):
+                raise ConfigDriftError(f"{self.name} was already added with another protocol ({', '.join(changes)}).")
+        elsewhere = {
+            series: canonical(protocol)
+            for series in self._stored.done.keys() - by_series.keys()
+            if series.task.is_abx(self._paths)
+            and (info := self._index.task_info(series.task))
+            and (protocol := self.algorithm.kind.protocol_now(self._paths, info, config))
+        }
+        if rerun:
+            self._rerun = self._rerun or Rerun(self._paths, self.name, Recipe.code_of(self._record))
+        drift = find_drift(self._record, by_series, elsewhere, self._stored, self._foreign_config)
+        if drift.stale - self._stale and not rerun:
+            raise drift.error(self.name)
+        self._stale |= drift.stale
+        self._troubled |= {key.series for key in drift.stale}
+        for series, wanted in by_series.items():
+            self._add_series(series, wanted, config, limits, rerun, retry)
+        if drift.n_other_code and not rerun:
+            warn(
+                f"{self.name}: its source has changed, so {count(drift.n_other_code, 'finished result')} came from "
+                "other code. They are kept; --rerun replaces them."
+            )
+        if drift.n_unverified and not rerun:
+            warn(
+                f"{self.name}: {count(drift.n_unverified, 'stored result')} from pytabkit count as done, but are "
+                "unverified: they do not say which model and split fractions made them."
+            )
+
+    def apply(self) -> None:
+        """Set stale results aside, and write `algs/<name>`."""
+        paths, aside, has_jobs = self._paths, SetAside(self._paths), self.n_jobs > 0
+        keep_config = bool(self._foreign_config) and any(
+            result.origin is None and key not in self._stale and not self.job_for(key)
+            for key, result in self._stored.items()
+        )
+        stale = [key for key in self._stale if self._is_as_planned(key)]  # another runner may have been here first
+        if has_jobs and (stale or (self._foreign_config and not keep_config)) and paths.alg(self.name).exists():
+            aside.copy(paths.alg(self.name))
+        # Summaries go first: one that outlived its results would be read in their place.
+        for series in {key.series for key in stale}:
+            aside.move(paths.summary_alg_task(series.task, self.name, series.n_cv))
+        for key in stale:
+            aside.move(key.folder(paths))
+        if stale:
+            warn(f"{self.name}: moved {count(len(stale), 'stale result')} to {aside.folder}.")
+        with suppress(OSError):  # a cache is no reason to refuse a read-only store
+            for path, content in self._cache_files.items():
+                write_file(path, content)
+        if self._rerun and not self._rerun.is_under_way:
+            for job in self.jobs():
+                shutil.rmtree(job.scratch, ignore_errors=True)
+            self._rerun.begin()
+        for folder in stale_times(paths, self.name, self.algorithm.identity) if has_jobs else ():
+            aside.move(folder)
+        code = Recipe.code_of(self._record)
+        for key, failure in self._failures.items():
+            if failure.terms and failure.terms.code != code:
+                failure_path(paths, key).unlink(missing_ok=True)
+        tags = self.tags if self.tags is not None else read_tags(paths, self.name) or ["default"]
+        if has_jobs or not paths.alg(self.name).exists():
+            self.algorithm.save(paths, self.name, tags, self.extra_files, keep_config)
+        elif self.tags is not None:
+            write_tags(paths, self.name, tags)
+
+    def complete(self) -> None:
+        """Every job has been tried."""
+        if self._rerun:
+            self._rerun.end()
+
+    def summarise(self, series: Series) -> None:
+        self._summariser.refresh(series.task, series.n_cv)
+
+    def finish(self) -> None:
+        """Write the summaries, and say if the results now come from several library versions."""
+        changed = {series for series, own in self._series.items() if own.jobs} | {key.series for key in self._stale}
+        self._summariser.refresh_all(self._series.keys() - changed, self._stored)
+        versions = set()
+        for series in changed:
+            results = self._summariser.refresh(series.task, series.n_cv).done.get(series)
+            versions |= {origin.versions for _, origin, _ in (results.shapes if results else ()) if origin}
+        self._summariser.report()
+        if versions:
+            self._warn_of_versions(versions)
+
+    def _add_series(
+        self, series: Series, wanted: Wanted, config: RunConfig, limits: Limits, rerun: bool, retry: bool
+    ) -> None:
+        splits, results = wanted.setup.splits, self._stored.done.get(series)
+        self._cache_files |= wanted.setup.cache_files
+        if own := self._series.get(series):
+            own.splits = {*own.splits, *splits}
+        else:
+            own = self._series[series] = _Sorted(wanted, splits)
+        done = set(results.splits) if results else set()
+        is_derived = isinstance(self.algorithm.kind, Combining)
+        outdated = self._outdated(series, results, limits) if results else set()
+        if not (rerun or is_derived or outdated) and series not in self._troubled and done.issuperset(splits):
+            return
+        recipe = self.algorithm.recipe(series, self._paths, wanted.info, wanted.setup, wanted.data, config, limits)
+        for split in splits:
+            if split in own.jobs:
+                continue
+            key = ResultKey(series, split)
+            own.failed.pop(split, None)
+            is_done, failure = split in done and key not in self._stale, self._failures.get(key)
+            is_wanted_again = rerun and not (self._rerun and self._rerun.has_replaced(key))
+            is_wanted_again = is_wanted_again or split in outdated or self._members.will_change(recipe, key)
+            if is_done and not is_wanted_again and not (failure and failure.was_rerun):
+                continue
+            if failure and not (rerun or retry or is_derived) and failure.holds_under(recipe.terms):
+                own.failed[split] = failure
+            else:
+                if is_derived:
+                    with about(self.name):
+                        self._members.require_ready(recipe, key)
+                old_result = stamp(key.folder(self._paths)) if is_done or key in self._stored.unfinished else None
+                own.jobs[split] = Job(
+                    recipe, split, old_result, stamp(failure_path(self._paths, key)) if failure else None
+                )
+
+    def _outdated(self, series: Series, results: SeriesResults, limits: Limits) -> set[int]:
+        """Return the splits that are done again unasked: with other members, or with more time than cut them short."""
+        if isinstance(kind := self.algorithm.kind, Combining):
+            others = {i for i, own in results.items() if own.origin and own.origin.member_names != list(kind.members)}
+            return others | self._index.stale_splits(series, results)
+        cut = {o for _, o, _ in results.shapes if o and o.time_limit and o.time_limit < (limits.seconds or math.inf)}
+        return {split for split, result in results.rows() if result.origin in cut} if cut else set()
+
+    def _was_tried(self, job: Job) -> bool:
+        return job.old_failure is not None and self._failures[job.key].attempts > 0
+
+    def _is_as_planned(self, key: ResultKey) -> bool:
+        with suppress(DamagedFileError):
+            found = read_result(str(key.folder(self._paths)), key.series.n_cv)
+            return found == self._stored.done[key.series][key.split]
+        return False
+
+    def _warn_of_versions(self, versions: set[str]) -> None:
+        old = {
+            result.origin.versions
+            for key, result in self._stored.items()
+            if result.origin and key not in self._stale and not self.job_for(key)
+        }
+        changes = {line for before in old for after in versions - old for line in differences(before, after)}
+        if changes := {line for line in changes if "(not set)" not in line}:
+            warn(f"{self.name}: its results come from different versions ({', '.join(sorted(changes))}).")
+
+
+def _foreign_config(paths: Paths, alg: str) -> dict[str, Any]:
+    try:
+        config = read_config(paths, alg)
+    except DamagedFileError:  # half-written; it is written anew
+        return {}
+    return {} if "tab_bench_fingerprint" in config else config

@@ -1,0 +1,1 @@
+"""Which job starts when, and what follows from its end."""

@@ -1,0 +1,218 @@
+"""One run: claim jobs, hand them to a pool, and record how they end, beside any other runners."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tab_bench.errors import ConfigDriftError, DamagedFileError
+from tab_bench.fileio.reading import stamp
+from tab_bench.run.executors.base import Needs, Pool
+from tab_bench.run.jobs import Ending, Feed, Job, Recipe, RunReport
+from tab_bench.run.planning.drift import origin_differences
+from tab_bench.run.scheduling.costs import Costs
+from tab_bench.run.scheduling.pauses import Pauses
+from tab_bench.run.scheduling.progress import Progress
+from tab_bench.run.scheduling.scheduler import Queue, Waiting, seconds_for
+from tab_bench.store.keys import ResultKey, Series
+from tab_bench.store.state.failures import Failure, failure_path, read_failure
+from tab_bench.store.state.leases import Leases
+from tab_bench.store.stored import read_result
+
+_POLL_SECONDS = 0.1
+_LEASE_POLL_SECONDS = 0.5
+_SAVE_COSTS_SECONDS = 30
+_MAX_ATTEMPTS = 5  # counting those that were disturbed, as by a lost node
+
+
+class Driver:
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        pool: Pool,
+        leases: Leases,
+        costs: Costs,
+        report: RunReport,
+        on_series_end: Callable[[Series], None],
+        feed: Feed | None = None,
+    ) -> None:
+        """With a `feed`, no job is paused: whether one fails must not depend on which ran before it."""
+        self._pool, self._leases, self._costs, self._report = pool, leases, costs, report
+        self._on_series_end, self._paths = on_series_end, jobs[0].recipe.paths
+        self._feed, self._waiting = feed, Waiting()
+        self._queue = Queue(() if feed else self._waiting.add(jobs), costs)
+        self._open = Counter(job.recipe for job in jobs)
+        self._pauses = Pauses(self._open, self._queue.hurry)
+        self._running: dict[ResultKey, tuple[Recipe, float]] = {}  # with its start
+        self._elsewhere: list[Job] = []  # leased by other runners
+        self._closed: list[ResultKey] = []  # with leases to release
+        self._ended_series: list[Series] = []
+        self._resumed: set[ResultKey] = set()  # perhaps from a checkpoint, so that their time says nothing
+        self._crashes: set[ResultKey] = set()
+        self._n_ended = self._n_failed = 0
+
+    def run(self, progress: Progress) -> None:
+        self._fail_what_fits_nowhere()
+        looked = saved = time.monotonic()
+        while not self._is_over():
+            self._start_what_fits()
+            if self._queue and not self._running:  # the cluster has shrunk
+                self._fail_what_fits_nowhere()
+            while self._closed:  # only now, so that no worker waits for this
+                self._leases.release(self._closed.pop())
+            while self._ended_series:
+                self._on_series_end(self._ended_series.pop())
+            progress.show(self._n_ended, self._n_failed, self._seconds_left)
+            for job, ending in (
+                self._pool.wait(_POLL_SECONDS) if self._running or self._elsewhere or self._queue else ()
+            ):
+                self._take(job, ending)
+            if (now := time.monotonic()) - looked > _LEASE_POLL_SECONDS:
+                looked = now
+                self._look_at_other_runners()
+            if now - saved > _SAVE_COSTS_SECONDS:
+                saved = now
+                self._costs.save()
+        progress.show(self._n_ended, self._n_failed, self._seconds_left)
+
+    def _is_over(self) -> bool:
+        if self._feed and self._feed.is_over:
+            return True
+        return not (self._queue or self._running or self._elsewhere or self._take_from_feed())
+
+    def _take_from_feed(self) -> bool:
+        """Only when the queue is empty, so that jobs start in the feed's order."""
+        while self._feed and not self._queue and not self._feed.is_over and (jobs := self._feed.more()):
+            for job in self._waiting.add(jobs):
+                self._queue.put_back(job)
+            self._fail_what_fits_nowhere()
+        return bool(self._queue)
+
+    def _fail_what_fits_nowhere(self) -> None:
+        for recipe, _ in list(self._queue.counts()):
+            if cause := self._pool.obstacle(self._costs.needs(recipe)):
+                for job in self._queue.take_all(recipe):
+                    if not self._is_settled(job):
+                        self._fail(Failure(job.key, cause, None, False, attempts=0), job)
+
+    def _start_what_fits(self) -> None:
+        while (
+            self._pool.has_room(Needs())
+            and self._take_from_feed()
+            and (found := self._queue.pop(self._pool.has_room, self._horizon))
+        ):
+            job, needs = found
+            if self._is_settled(job):
+                continue
+            if not (lease := self._leases.claim(job.key)):
+                self._elsewhere.append(job)
+            elif self._is_settled(job):  # its last holder may have finished just before the claim
+                pass
+            elif not self._feed and (cause := self._pauses.cause_for(job.recipe)):
+                self._fail(Failure(job.key, cause, job.recipe.terms, job.old_result is not None, attempts=0), job)
+            else:
+                if job.attempts:  # it may have been killed for memory before it had all that it needs
+                    needs = needs._replace(n_bytes=max(needs.n_bytes, 2 * (job.attempts[-1].peak_bytes or 0)))
+                self._running[job.key] = job.recipe, time.monotonic()
+                if job.scratch.exists():
+                    self._resumed.add(job.key)
+                self._pool.submit(self._with_folder_as_now(job), needs, lease)
+
+    def _with_folder_as_now(self, job: Job) -> Job:
+        """A half-written folder may have appeared since the plan, and must give way too."""
+        return job._replace(old_result=stamp(job.key.folder(self._paths)))
+
+    def _look_at_other_runners(self) -> None:
+        jobs, self._elsewhere = self._elsewhere, []
+        for job in jobs:
+            if not self._leases.is_free(job.key):
+                self._elsewhere.append(job)
+            elif not self._is_settled(job):
+                self._queue.put_back(job)
+
+    def _is_settled(self, job: Job) -> bool:
+        """Tell whether another runner has done the job or failed at it since the plan, and count it if so."""
+        if is_done := self._has_new_result(job):
+            self._report.skipped += 1
+            self._pauses.add(job.recipe, None)
+        elif (
+            stamp(failure_path(self._paths, job.key)) not in (None, job.old_failure)
+            and (failure := read_failure(self._paths, job.key))
+            and failure.holds_under(job.recipe.terms)
+            and not (self._feed and failure.cause.paused)
+        ):
+            self._report.failed.append(failure)
+            self._n_failed += 1
+            if not failure.cause.paused:
+                self._pauses.add(job.recipe, failure.cause)
+        else:
+            return False
+        self._close(job, has_failed=not is_done)
+        return True
+
+    def _has_new_result(self, job: Job) -> bool:
+        if stamp(folder := job.key.folder(self._paths)) in (None, job.old_result):
+            return False
+        try:
+            origin = read_result(str(folder), job.recipe.series.n_cv).origin
+        except DamagedFileError:
+            return False
+        if origin and (changes := origin_differences(origin, job.recipe.record)):
+            if job.old_result is not None:
+                return False
+            raise ConfigDriftError(f"another run has written {folder} under other settings ({', '.join(changes)}).")
+        return True
+
+    def _take(self, job: Job, ending: Ending) -> None:
+        del self._running[job.key]
+        # A worker may die, or pass its limit, just after its commit.
+        if ending.cause is None or self._has_new_result(job):
+            self._report.done += 1
+            self._report.retried += bool(job.attempts)
+            failure_path(self._paths, job.key).unlink(missing_ok=True)
+            self._pauses.add(job.recipe, None)
+            if job.key not in self._resumed:
+                self._costs.learn(job.recipe, ending)
+            self._queue.reconsider(job.recipe)
+            self._close(job, has_failed=False)
+            return
+        cause = replace(ending.cause, seconds=ending.seconds, peak_bytes=ending.peak_bytes)
+        is_first_crash = cause.kind == "crash" and not ending.is_disturbed and job.key not in self._crashes
+        if is_first_crash or (ending.is_disturbed and len(job.attempts) + 1 < _MAX_ATTEMPTS):
+            self._crashes |= {job.key} if is_first_crash else set()
+            self._queue.put_back(job._replace(attempts=(*job.attempts, cause)))  # it keeps its lease
+        else:
+            if cause.kind != "blocked":
+                self._pauses.add(job.recipe, cause)
+            was_rerun = job.old_result is not None
+            self._fail(Failure(job.key, cause, job.recipe.terms, was_rerun, len(job.attempts) + 1), job)
+
+    def _fail(self, failure: Failure, job: Job) -> None:
+        failure.save(self._paths)
+        self._report.failed.append(failure)
+        self._n_failed += 1
+        self._close(job, has_failed=True)
+
+    def _close(self, job: Job, has_failed: bool) -> None:
+        if self._feed:
+            self._feed.ended(job.key, has_failed)
+        self._closed.append(job.key)
+        for freed in self._waiting.freed_by(job.key):
+            self._queue.put_back(freed)
+        self._n_ended += 1
+        self._open[job.recipe] -= 1
+        if not self._open[job.recipe]:
+            self._ended_series.append(job.recipe.series)
+
+    def _remaining(self) -> list[Needs]:
+        """Return the running jobs' needs, with the seconds that each should still take."""
+        now, needs = time.monotonic(), [(self._costs.needs(recipe), start) for recipe, start in self._running.values()]
+        return [own._replace(seconds=own.seconds and max(0, start + own.seconds - now)) for own, start in needs]
+
+    def _horizon(self) -> float:
+        """With nothing running, no job waits for room that could come."""
+        return max((float("inf") if n.seconds is None else n.seconds for n in self._remaining()), default=float("inf"))
+
+    def _seconds_left(self) -> float | None:
+        jobs = [(self._costs.needs(recipe), n) for recipe, n in self._queue.counts()]
+        return seconds_for([*jobs, *((needs, 1) for needs in self._remaining())], self._pool.parallelism)

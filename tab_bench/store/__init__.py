@@ -1,0 +1,1 @@
+"""What a store holds about algorithms and their results."""

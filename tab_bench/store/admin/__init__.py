@@ -1,0 +1,1 @@
+"""Looking after a store: its status, its algorithms, and what killed commands leave."""

@@ -1,0 +1,1 @@
+"""What lies under `state/`: failures, runners, leases and reruns."""
