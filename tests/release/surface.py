@@ -76,7 +76,7 @@ COMMANDS = [
     "algs rename twin other",
     "algs remove other --yes",
 ]
-_BY_USERS_NAMES = {"params", "incomplete", "filled", "cut_short", "left_out", "metric"}
+_BY_USERS_NAMES = {"params", "incomplete", "incomplete_reasons", "filled", "cut_short", "left_out", "metric"}
 
 
 def _signature(name, function):

@@ -24,12 +24,12 @@ def old(request, tmp_path_factory):
 def assert_holds(now, then, where):
     """Later releases may add keys, and word their sentences anew."""
     if isinstance(then, dict):
-        for key in then.keys() - {"verdict", "notes", "warnings", "guarantee", "message"}:
+        for key in then.keys() - {"verdict", "notes", "warnings", "guarantee", "message", "incomplete_reasons"}:
             assert_holds(now[key], then[key], f"{where}: {key}")
     elif isinstance(then, list):
         for pair in zip(now, then, strict=True):
             assert_holds(*pair, where)
-    elif not (isinstance(then, str) and then.startswith("lacks ")):
+    else:
         assert now == (pytest.approx(then, rel=1e-6) if isinstance(then, float) else then), where
 
 
