@@ -13,7 +13,7 @@ demo: $(VENV)/.core
 # The tests start hundreds of processes, which would each compile the package where Python may write no bytecode.
 test: install
 	$(BIN)/python -m compileall -q tab_bench tab_models
-	$(OFFLINE) $(BIN)/python -m pytest --numprocesses 4 $(PYTEST_ARGS)
+	$(OFFLINE) $(BIN)/python -m pytest --numprocesses 3 $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check .

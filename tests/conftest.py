@@ -14,6 +14,13 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "abx":  # or each process would compile the same kernels at once
+            item.add_marker(pytest.mark.xdist_group("abx"))
+
+
 @pytest.fixture(autouse=True)
 def no_store_variables(monkeypatch):
     for name in [name for name in os.environ if name.startswith("TAB_BENCH_DATA_")]:

@@ -23,6 +23,13 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 REFERENCE_STORE = SHARED / "spec/store/reference_store"
 
+_WITHOUT_WORKERS = """
+from tab_bench import api
+from tab_bench.run import manager
+from tab_bench.run.executors import choice
+api.choose_executor = manager.choose_executor = lambda *_: choice.choose_executor(0)
+"""
+
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference files in ../shared are absent")
 
 
@@ -109,6 +116,12 @@ class Bench:
         out, err = process.communicate(stdin, timeout=300)
         assert process.returncode == code, out + err
         return subprocess.CompletedProcess(args, code, out, err)
+
+    def script(self, path, *args, env=None):
+        """Run a script quickly: in a warm Python, and with its jobs in that process."""
+        done = run_program(path, args, self.folder, self.env | (env or {}), before=_WITHOUT_WORKERS)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done
 
     def program(self, name, *args, code=0, **kwargs):
         """A program that has its own `env` or `stdin` gets a fresh Python."""

@@ -12,17 +12,18 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         *(f"sklearn.{part}" for part in ("ensemble", "linear_model", "neighbors", "pipeline")),
-        *("dill", "h5py", "lightgbm", "llvmlite.binding", "psutil", "tab_bench.api", "tqdm", "xgboost"),
+        *("dill", "h5py", "lightgbm", "llvmlite.binding", "psutil", "tqdm", "xgboost"),
+        *(f"tab_bench.{part}" for part in ("api", "cli.main", "data.importers.tables", "racing.live", "run.times")),
     ]
 )
 
 
 def installed(name):
-    return Path(sys.executable).with_name(name)
+    return Path(sys.executable).parent / name
 
 
 def run_program(name, args, folder, env, before=""):
-    """Run an installed program, such as tab-bench, with no input. `before` is code to run first."""
+    """Run a script, or an installed program such as tab-bench, with no input. `before` is code to run first."""
     with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
         process = _CONTEXT.Process(target=_become, args=(name, args, folder, env, before, out.name, err.name))
         process.start()

@@ -64,7 +64,7 @@ def test_conditions_and_levels(bench, corpus, flags, roles):
 def test_the_seed_repeats_in_a_new_process_and_is_reported(bench, corpus):
     first, again, other = (bench.json(*SCORE, "--max-size-group", "2", "--seed", seed) for seed in (0, 0, 1))
     assert first == again
-    assert (other["seed"], other["n_cells"]) == (1, first["n_cells"])
+    assert (other["settings"]["seed"], other["n_cells"]) == (1, first["n_cells"])
     assert other["error_rate"] != first["error_rate"]
 
 
@@ -191,7 +191,7 @@ def test_memory_does_not_grow_with_the_triplets(bench):
     """
     bench.write("peak.py", script)
     _, (few, low), (many, high) = (
-        map(int, bench.python("peak.py", n).stdout.split()) for n in (900, 8500, 14000)
+        map(int, bench.python("peak.py", n).stdout.split()) for n in (900, 8500, 13600)
     )  # the first compiles
     assert many > 4 * few
     assert high < 1.1 * low

@@ -124,7 +124,7 @@ def test_copy_merges_splits_and_refuses_other_data_or_another_protocol(filled):
     same.run("b", "constant", config=RunConfig(3, min_split_idx=1))
     other_protocol.run("b", "constant", config=RunConfig(1, trainval_fraction=0.5))
     assert filled.json("algs", "copy", "b", "--to", same.store) == [
-        {"alg": "b", "name": "b", "results": 1, "tasks": []}
+        {"old": "b", "new": "b", "n_results": 1, "tasks": []}
     ]
     assert (same.json("status")["done"], same.json("verify")["notes"]) == (3, [])
     for target, message in ((other_rows, "other data under the name custom/t"), (other_protocol, "another protocol")):

@@ -183,7 +183,7 @@ def test_commands_import_only_what_they_need(ready, command, unwanted):
 
 
 def test_the_demo_prints_a_leaderboard_and_writes_its_report(bench):
-    lines = bench.cli("demo").stdout.splitlines()
+    lines = bench.cli("demo", "--workers", 0).stdout.splitlines()
     assert lines[6].startswith("constant")
     assert any("on 5 tasks, with 15 splits" in line for line in lines)
     assert lines[-1].endswith(str(bench.store / "plots/index.html"))

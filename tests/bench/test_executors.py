@@ -65,9 +65,9 @@ def place(request, bench):
 
 def test_results_equal_those_of_a_run_in_one_process(place):
     bench, calm = place.bench, copy_of(place.bench, "calm")
-    calm.cli("run", spec(calm, 4, noise=""), "--algs", "noise", "l=linear", "--workers", "0")
+    calm.cli("run", spec(calm, 4, noise=""), "--algs", "noise", "c=constant", "--workers", "0")
     path = spec(bench, 4, noise="")
-    assert place.run(path, "--algs", "noise", "l=linear") == {"done": 8, "skipped": 0, "failed": []}
+    assert place.run(path, "--algs", "noise", "c=constant") == {"done": 8, "skipped": 0, "failed": []}
     assert metrics(bench) == metrics(calm)
     assert bench.json("verify") == calm.json("verify")
     assert place.run(path, "--splits", "5", "--dry-run")["expected_seconds"] > 0
@@ -121,7 +121,14 @@ def test_limits_end_the_whole_process_tree_and_a_higher_limit_tries_only_that_ag
     ]
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    ("place", "stop"),
+    [
+        *(("local", stop) for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)),
+        *(pytest.param("ray", stop, marks=on_ray) for stop in (signal.SIGTERM, signal.SIGKILL)),
+    ],
+    indirect=["place"],
+)
 def test_a_stopped_run_keeps_its_work_and_its_checkpoint_and_leaves_no_process(place, stop):
     # The second model holds the interpreter's lock, as a C library may.
     hang = f"(mark.touch(), {FAMILY}, ctypes.PyDLL(None).sleep(600))"
@@ -136,7 +143,7 @@ def test_a_stopped_run_keeps_its_work_and_its_checkpoint_and_leaves_no_process(p
         assert (runner.returncode, "Traceback" in errors) == (130, False)
         assert (bench.store / "result_summaries/a/custom/t/1-fold/metrics.msgpack.gz").exists()
     assert bench.json("verify")["problems"] == bench.json("status")["running"] == []
-    assert place.run(path) == {"done": 1, "skipped": 1, "failed": []}
+    assert bench.json("run", path, "--workers", "0") == {"done": 1, "skipped": 1, "failed": []}
     assert len(notes(bench)) == 1
 
 

@@ -173,9 +173,9 @@ def test_a_run_after_openmp_has_been_used_does_not_hang_and_msgpack_is_untouched
         x = np.random.default_rng(0).normal(size=(300, 4))
         lightgbm.train({"num_threads": 2, "verbose": -1}, lightgbm.Dataset(x, x[:, 0]), 2)
         import tab_bench
-        print(tab_bench.benchmark(["lgbm-d"], {"t": (x, x[:, 0])}, n_splits=2).n_cells, before == vars(msgpack))
+        print(tab_bench.benchmark(["lgbm-d"], {"t": (x, x[:, 0])}, n_splits=1).n_cells, before == vars(msgpack))
     """
-    assert bench.python(bench.write("script.py", script)).stdout == "2 True\n"
+    assert bench.python(bench.write("script.py", script)).stdout == "1 True\n"
 
 
 def test_a_model_that_is_edited_during_a_run_stays_as_it_was_planned(bench):

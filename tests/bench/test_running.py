@@ -110,7 +110,8 @@ def test_a_script_needs_no_main_guard(bench):
 
         print("started")
         piped = make_pipeline(FunctionTransformer(lambda x: squash(x)), LogisticRegression())
-        board = tab_bench.benchmark({"mine": Mine(), "piped": piped}, {"iris": load_iris(return_X_y=True)}, n_splits=2)
+        board = tab_bench.benchmark({"mine": Mine(), "piped": piped}, {"iris": load_iris(return_X_y=True)},
+                                    n_splits=2, workers=1)
         print(board.to_frame()["mean_rank"].tolist())
     """
     path = bench.write("script.py", script)
@@ -142,7 +143,7 @@ def test_the_example_script_runs(bench):
     bench.json(
         "import", "file", bench.write("b.csv", "x,y\n" + "1,a\n2,b\n" * 20), "--target", "y", "--collection", "mine"
     )
-    done = bench.python(ROOT / "scripts/run_experiments.py", "mine", "--splits", "1")
+    done = bench.script(ROOT / "scripts/run_experiments.py", "mine", "--splits", "1")
     assert "on 1 task" in done.stdout
     assert bench.json("status")["done"] == 4
     assert (bench.store / "algs/forest/src/run_experiments.py").exists()

@@ -20,7 +20,7 @@ class Mine:
 def test_another_version_is_refused(bench):
     bench.add()
     bench.run("c", "constant")
-    with pytest.raises(ConfigDriftError, match='version: "1" -> "2"'):
+    with pytest.raises(ConfigDriftError, match='version: "1" -> "1/2"'):
         bench.run("c", AlgWrapper.of("constant", version=2))
 
 

@@ -17,12 +17,21 @@ from tab_bench.run.task_execution import RunConfig
 
 PYTHON = os.environ.get("PYTABKIT_PYTHON")
 pytestmark = [needs_shared, pytest.mark.skipif(not PYTHON, reason="PYTABKIT_PYTHON names no Python that has pytabkit")]
+pytestmark.append(pytest.mark.xdist_group("pytabkit"))  # one process serves them all
 
 
-def pytabkit(*args):
-    done = subprocess.run([SHARED / "tools/loopback-only", PYTHON, *args], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+@pytest.fixture(scope="module")
+def pytabkit(tmp_path_factory):
+    command = [SHARED / "tools/loopback-only", PYTHON, Path(__file__).with_name("serve_pytabkit.py")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+
+        def run(*args):
+            out = tmp_path_factory.mktemp("pytabkit") / "out"
+            print(json.dumps(list(map(str, [out, *args]))), file=server.stdin, flush=True)
+            assert next(line for line in server.stdout if line.startswith("exit ")) == "exit 0\n", out.read_text()
+            return out.read_text()
+
+        yield run
 
 
 def add(bench, kinds, frame=table):
@@ -40,7 +49,7 @@ def add(bench, kinds, frame=table):
         (["regression"], RunConfig(2, n_cv=3, n_refit=1, save_y_pred=True, y_pred_format="msgpack"), "nrmse"),
     ],
 )
-def test_pytabkit_reads_our_store(bench, kinds, config, metric):
+def test_pytabkit_reads_our_store(bench, pytabkit, kinds, config, metric):
     add(bench, kinds)
     for name, params in {"rf": {"n_estimators": 10}, "lgbm": {"n_estimators": 20}}.items():
         bench.run(name, name, params, config=config)
@@ -55,7 +64,7 @@ def test_pytabkit_reads_our_store(bench, kinds, config, metric):
         assert report["algs"][f"{row.name} [bag-{config.n_cv}]"]["mean_test_error"] == pytest.approx(row.mean_error)
 
 
-def test_whatever_pytabkit_writes_into_our_store_verifies(bench):
+def test_whatever_pytabkit_writes_into_our_store_verifies(bench, pytabkit):
     add(bench, ["binary", "multiclass", "regression"], lambda *args: table(*args).drop(columns="b"))
     caps = {"max_trainval_samples": 222, "max_test_samples": 77}
     runs = {
@@ -76,7 +85,7 @@ def test_whatever_pytabkit_writes_into_our_store_verifies(bench):
 @pytest.mark.parametrize(
     ("kind", "preset", "metric"), [("multiclass", "CLASS", "cross_entropy"), ("regression", "REG", "rmse")]
 )
-def test_our_tuned_boosters_give_pytabkits_errors(bench, kind, preset, metric):
+def test_our_tuned_boosters_give_pytabkits_errors(bench, pytabkit, kind, preset, metric):
     add(bench, [kind])
     models = {"lgbm": ("LGBM", "LGBM"), "xgb": ("XGB", "XGB"), "catboost": ("CatBoost", "CB")}
     # These metrics have no ties. On a tie, pytabkit's LightGBM predicts with the first best iteration, not the last.

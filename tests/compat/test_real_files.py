@@ -13,7 +13,7 @@ from helpers import SHARED, needs_shared
 import tab_bench
 
 pytestmark = needs_shared
-NEEDS_AN_OPTION = {"air_quality": {"missing": -200}, "wine_quality_red": {"task_type": "regression"}}
+NEEDS_AN_OPTION = {"air_quality": {"na_values": -200}, "wine_quality_red": {"task_type": "regression"}}
 UNSEEN_LEAKS = {"duration"}  # known only after the target, which no number shows
 
 

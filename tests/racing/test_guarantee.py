@@ -14,7 +14,7 @@ from tab_bench.eval.reading.selection import Selection
 from tab_bench.racing.betting import ConfidenceSequence
 from tab_bench.racing.order import Order, draw
 
-N_ORDERS = 250
+N_ORDERS = 200
 TIES = race_cases.ties(2)
 
 

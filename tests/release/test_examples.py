@@ -2,8 +2,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from abx_helpers import SPEECH
@@ -21,18 +19,23 @@ def test_the_study_ends_with_two_pages(bench):
     for kind in ("binary", "regression"):
         table(kind).to_csv(bench.folder / f"{kind}.csv", index=False)
     bench.write("index.csv", "name,file,target,task_type\na,binary.csv,y,binary\nb,regression.csv,y,regression\n")
-    env = bench.env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(["./study.sh", "index.csv", "--splits", "1"], cwd=bench.folder, env=env, capture_output=True)
-    assert done.returncode == 0, done.stderr
+    # The script's commands are noted by a stand-in, and then run in a warm Python.
+    bench.write("bin/tab-bench", '#!/bin/sh\necho "$@" >> commands').chmod(0o755)
+    study = ["./study.sh", "index.csv", "--splits", "1"]
+    env = {"PATH": f"{bench.folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    subprocess.run(study, cwd=bench.folder, env=env, capture_output=True)
+    for name, *words in map(str.split, (bench.folder / "commands").read_text().splitlines()):
+        bench.cli(name, *words, *["--workers", 0] * (name in ("run", "race")))
+    subprocess.run(study, cwd=bench.folder, env=env, capture_output=True, check=True)
     assert b"Pages: 2" in b" ".join(subprocess.check_output(["pdfinfo", bench.folder / "paper.pdf"]).split())
 
 
 def test_the_notebook_runs(bench):
     cells = json.loads((ROOT / "examples/notebook.ipynb").read_text())["cells"]
     *code, last = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
-    assert "linear ranks first" in bench.python("-c", "\n".join([*code, f"print({last})"])).stdout
+    assert "linear ranks first" in bench.script(bench.write("cells.py", "\n".join([*code, f"print({last})"]))).stdout
 
 
 @needs_shared
 def test_normalised_mfccs_tell_the_spoken_digits_apart_best(bench):
-    assert "mfcc-normalised is better than all 3 others" in bench.python(ROOT / "examples/digits.py", SPEECH).stdout
+    assert "mfcc-normalised is better than all 3 others" in bench.script(ROOT / "examples/digits.py", SPEECH).stdout

@@ -36,7 +36,7 @@ def commands(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_the_python_runs(bench, page):
     table().rename(columns={"y": "churned"}).to_csv(bench.folder / "churn.csv", index=False)
-    done = bench.python(
+    done = bench.script(
         bench.write("page.py", "\n".join(blocks(page, "python"))), env={"TAB_BENCH_DATA_BASE_FOLDER": ""}
     )
     assert "failed" not in done.stderr
@@ -45,7 +45,11 @@ def test_the_python_runs(bench, page):
 
 def test_the_first_commands_give_a_leaderboard(bench):
     table().rename(columns={"y": "churned"}).to_csv(bench.folder / "churn.csv", index=False)
-    said = {words[1]: bench.cli(*words[1:]).stdout for words in commands("README.md") if words[1] != "abx"}
+    said = {
+        name: bench.cli(name, *words, *["--workers", 0] * (name in ("run", "race"))).stdout
+        for _, name, *words in commands("README.md")
+        if name != "abx"
+    }
     assert "ranks first" in said["leaderboard"] or "is better" in said["leaderboard"]
     assert (bench.store / "plots/index.html").exists()
 

@@ -57,7 +57,7 @@ def test_the_tables_hold_the_leaderboards_numbers(study):
     assert (study.store / "plots/errors_by_task.tex").read_text().count(r"\textbf") == by_task["best"].sum()
     expected = board["shifted_geomean"].drop("linear") / board.loc["linear", "shifted_geomean"] - 1
     assert read("changes").set_index("name")["gap"].to_dict() == pytest.approx(expected.to_dict())
-    assert read("datasets")["n_rows"].tolist() == [100, 150, 200]
+    assert read("datasets")["n_samples"].tolist() == [100, 150, 200]
     task = tab_bench.abx.Task(study.folder / "data.item", "phone", "speaker")
     confused = tab_bench.abx.score(task, study.folder / "strong", frequency=100).confusions(10)
     assert read("abx_confusions")["error"].tolist() == pytest.approx(confused["error"].tolist())
