@@ -53,7 +53,7 @@ def ties(n_pairs: int) -> dict[str, Case]:
         "correlated splits": case(twins(10, 10)),
         "unequal split counts": case(twins(16, 4)),
         "lost tasks cost 10,000 times as much": case(twins(10, 10, dear=1e4)),
-        "half of the losses are failures": case(twins(10, 10, failing=0.5)),
+        "some losses are failures": case(twins(10, 10, failing=0.5)),
         "all four": case(twins(16, 4, dear=1e4, failing=0.5)),
         "log ratios: small wins, rare failures": case([([0.2 / 9] * 9 + [-np.inf], 1)] * 2 * n_pairs, "log-ratio"),
     }

@@ -55,7 +55,9 @@ def race(bench, *args, code=0, workers=0):
 
 
 def essence(verdict):
-    return [verdict[key] for key in ("verdict", "cells_used", "low", "high", "wins", "ties", "losses")]
+    return [
+        verdict[key] for key in ("verdict", "cells_used", "low", "high", "wins", "ties", "losses", "opponent_failures")
+    ]
 
 
 def done(bench, alg):
@@ -104,17 +106,19 @@ def test_stored_results_are_reused_and_set_the_number_of_splits(track):
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two cores")
-def test_results_count_in_the_drawn_order_while_workers_run_ahead(track):
+@pytest.mark.parametrize("waiting", ["mine", "near"])
+def test_results_count_in_the_drawn_order_while_workers_run_ahead(track, waiting):
     """The first job to start ends only after 20 others have started."""
     calm = copy_of(track, "calm")
     calm.write("models.py", MODELS)
     write_spec(calm, mine={"skill": 9}, near={"skill": 3})
     wait = "while is_first and len(open('notes').readlines()) < 21: time.sleep(0.01)"
     slow = f"{note('1')}\ntry: os.mkdir('first'); is_first = True\nexcept OSError: is_first = False\n{wait}"
-    write_spec(track, mine={"skill": 9, "code": slow}, near={"skill": 3})
+    algs = {"mine": {"skill": 9}, "near": {"skill": 3}}
+    write_spec(track, **algs | {waiting: algs[waiting] | {"code": slow}})
     expected = race(calm, "mine")["near"]
     assert essence(race(track, "mine", workers=2)["near"]) == essence(expected)
-    assert len(done(track, "mine")) >= 20 > expected["cells_used"]
+    assert len(done(track, waiting)) >= 20 > expected["cells_used"]
 
 
 def test_a_killed_race_has_its_plan_and_resumes_to_the_same_verdict(track):
