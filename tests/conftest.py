@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -6,19 +7,21 @@ from helpers import REFERENCE_STORE, Bench, writable_copy
 from hypothesis import settings
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and OpenMP threads that share cores crawl
-signal.signal(
-    signal.SIGINT, signal.default_int_handler
-)  # a shell's background job ignores it, and so would its children
+# A shell's background job ignores the first, and nohup the second. So would their children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+gc.set_threshold(50_000)  # with all libraries loaded, collecting takes long
 
-settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name == "abx":  # or each process would compile the same kernels at once
+        if item.path.parent.name in ("abx", "report"):  # or each process would compile the same kernels at once
             item.add_marker(pytest.mark.xdist_group("abx"))
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,6 @@ import tab_bench
 from tab_bench.eval.ranking.tuning_curves import tuning_curves
 from tab_bench.latex import latex_table
 
-pytestmark = pytest.mark.xdist_group("report")
 needs_poppler = pytest.mark.skipif(not shutil.which("pdftotext"), reason="poppler's pdftotext is absent")
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is absent")
 PLOTS = ["elo", "critical_difference", "win_rates", "pareto", "head_to_head", "tuning", "datasets"]

@@ -8,7 +8,7 @@ from result_tables import HOSTILE
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-pytestmark = [pytest.mark.xdist_group("report"), pytest.mark.skipif(not CHROMIUM, reason="Chromium is absent")]
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is absent")
 widths = pytest.mark.parametrize("width", [1280, 360])
 
 
