@@ -9,7 +9,8 @@ from tab_bench.cli.run import add_job_options, add_protocol, add_workers, protoc
 from tab_bench.cli.status import describe_failures
 from tab_bench.errors import InputError
 
-_FOR_JOBS = "spec folds refit split_type predictions val_metric threads time_limit memory_limit ray metric"
+_FOR_JOBS = "spec folds refit split_type predictions val_metric threads time_limit memory_limit metric"
+_FOR_JOBS += " ray workers retry rerun"
 
 
 def add_commands(parser: Parser) -> None:
@@ -64,7 +65,7 @@ def race(args: Namespace) -> Reply:
     else:
         from tab_bench.racing.replay import race_published
 
-        if given := [name for name in _FOR_JOBS.split() if getattr(args, name) is not None]:
+        if given := [name for name in _FOR_JOBS.split() if getattr(args, name) is not args.parser.get_default(name)]:
             raise InputError(f"--{given[0].replace('_', '-')} is for a race on a store, and does not go with --from.")
         outcome = race_published(args.results, args.suite, args.tasks, args.splits, args.alg, args.against or (), rules)
     lines = [str(outcome), *describe_failures(outcome.failed, tracebacks=False)]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tab_bench.data.common import select_names
+from tab_bench.data.common import ABX, select_names
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.tasks import TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, some, unknown
@@ -63,6 +63,8 @@ def enter(
     if runnable:
         manager = spec.choosing(runnable).plan(paths, rerun=[alg] * rerun, retry=True)
     keys |= {name: {(str(key.series.task), key.split): key for key in manager.requested(name)} for name in runnable}
+    if any(infos[task].kind == ABX for task, _ in keys[alg]):  # then the tables are no part of its benchmark
+        wanted = set()
     opponents, warnings = _fit_to_race(alg, opponents, keys, runnable, wanted, config, may_leave_out=not named)
     return Entrants(alg, opponents, keys, frozenset(runnable), manager, config, infos, warnings)
 
@@ -90,7 +92,9 @@ def _with_protocol(
     if spec.path is None and "n_tt_splits" not in protocol:
         plans = [plan for name in names for plan in read_plans(stored.paths, name)]
         earlier = [plan.n_splits for plan in plans if (plan.n_cv, plan.split_type) == (config.n_cv, config.split_type)]
-        earlier += [key.split + 1 for name in names for key in _of_protocol(stored, name, infos, config)]
+        keys = [key for name in names for key in _of_protocol(stored, name, infos, config)]
+        # Most ABX tasks have one split, however many were asked for.
+        earlier += [key.split + 1 for key in keys if key.split or infos[str(key.series.task)].kind != ABX]
         protocol["n_tt_splits"] = max(earlier, default=DEFAULT_N_SPLITS)
     return replace(spec, protocol=protocol)
 
@@ -100,7 +104,7 @@ def _of_protocol(stored: StoredResults, name: str, infos: Mapping[str, TaskInfo]
         key
         for key in stored.tried(name)
         if (info := infos.get(str(key.series.task)))
-        and (info.kind == "abx" or (key.series.n_cv, key.series.split_type) == (config.n_cv, config.split_type))
+        and (info.kind == ABX or (key.series.n_cv, key.series.split_type) == (config.n_cv, config.split_type))
     ]
 
 
@@ -112,7 +116,7 @@ def _stored_keys(stored: StoredResults, name: str, infos: Mapping[str, TaskInfo]
 
 
 def _splits(info: TaskInfo, config: RunConfig) -> range:
-    return config.splits_for(info) if info.kind != "abx" and config.split_type in info.split_types else range(0)
+    return config.splits_for(info) if info.kind != ABX and config.split_type in info.split_types else range(0)
 
 
 def _is_plain_builtin(stored: StoredResults, name: str) -> bool:

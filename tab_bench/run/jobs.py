@@ -74,7 +74,7 @@ class Feed(Protocol):
         """Once it is, the jobs that still run are stopped."""
 
     def more(self) -> list[Job]:
-        """Return the next jobs, each with or after those that it is made from. Called when a worker is free."""
+        """Return the next jobs, together with any that they are made from. Called when a worker is free."""
 
     def ended(self, key: ResultKey, has_failed: bool) -> None: ...
 

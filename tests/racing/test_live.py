@@ -6,10 +6,12 @@ import sys
 from contextlib import suppress
 
 import pytest
+from abx_helpers import Corpus
 from run_helpers import copy_of, note, notes, wait_until
 from sklearn.linear_model import LogisticRegression
 
 import tab_bench
+from tab_bench.abx import Representation
 from tab_bench.errors import TabBenchWarning
 from tab_bench.run.task_execution import RunConfig
 
@@ -199,6 +201,19 @@ def test_a_pair_races_on_the_tasks_that_both_can_do(track):
         )
     assert (found["logit"].verdict, found["logit"].cells_total) == ("worse", N_CELLS)
     assert found.warnings == ["logit lacks 10 cells of custom/amounts, and races on the rest."]
+
+
+def test_features_race_on_abx_tasks_and_leave_the_tables_alone(track):
+    for name, signal in (("weak", 0.3), ("strong", 3)):
+        Corpus.random(60, n_values=(3, 2, 1, 1), signal=signal).write(track.folder, name)
+    tab_bench.import_abx(track.folder / "data.item", "phone", "speaker", name="vowels", store=track.store)
+    weak, strong = ({name: Representation(track.folder / name, frequency=100)} for name in ("weak", "strong"))
+    tab_bench.benchmark(weak, "abx/vowels", store=track.store, workers=0)
+    models = {"constant": "constant", "linear": "linear"}
+    on_tables = tab_bench.race(models, store=track.store, workers=0, budget=1)  # against all others, `weak` included
+    found = tab_bench.race(strong, "weak", store=track.store, workers=0)
+    assert (found["weak"].verdict, found["weak"].cells_total, found.warnings) == ("better", 1, [])
+    assert on_tables["linear"].cells_total == N_CELLS
 
 
 def test_a_terminal_shows_the_intervals_as_they_narrow(track):

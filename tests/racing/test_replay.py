@@ -108,6 +108,7 @@ def test_a_failure_loses_and_absent_results_are_named():
         ("mine --budget 0.5", "such as 50, 10% or 2h"),
         ("mine --budget soon", "such as 50, 10% or 2h"),
         ("mine --folds 3", "does not go with --from"),
+        ("mine --rerun", "does not go with --from"),
     ],
 )
 def test_bad_options_are_refused(bench, args, message):

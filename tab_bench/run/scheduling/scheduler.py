@@ -99,14 +99,14 @@ class Waiting:
     """Jobs that are made from results which this run has yet to give, or to fail at."""
 
     def __init__(self) -> None:
-        self._after, self._n_inputs, self._open = dict[ResultKey, list[Job]](), dict[ResultKey, int](), set[ResultKey]()
+        self._after, self._n_inputs = dict[ResultKey, list[Job]](), dict[ResultKey, int]()
 
     def add(self, jobs: Sequence[Job]) -> list[Job]:
-        """Return those that need not wait."""
-        self._open.update(job.key for job in jobs)
+        """Return those that need not wait for others among them."""
+        keys = {job.key for job in jobs} if any(job.recipe.kind.inputs(job.key) for job in jobs) else set()
         ready = []
         for job in jobs:
-            if inputs := self._open.intersection(job.recipe.kind.inputs(job.key)):
+            if inputs := keys.intersection(job.recipe.kind.inputs(job.key)):
                 self._n_inputs[job.key] = len(inputs)
             else:
                 ready.append(job)
@@ -115,7 +115,6 @@ class Waiting:
         return ready
 
     def freed_by(self, ended: ResultKey) -> Iterator[Job]:
-        self._open.discard(ended)
         for job in self._after.pop(ended, ()):
             self._n_inputs[job.key] -= 1
             if not self._n_inputs[job.key]:
