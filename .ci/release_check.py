@@ -105,7 +105,15 @@ def main() -> None:
             "wheel-newest": (args.newest, [f"{wheel}[gbdt]"]),
         }
         for name, (python, requirements) in trials.items():
-            run(TOOLS / "uv", "venv", "--no-project", "--python", python, venv := Path(temporary, name))
+            run(
+                TOOLS / "uv",
+                "venv",
+                "--no-project",
+                "--no-python-downloads",
+                "--python",
+                python,
+                venv := Path(temporary, name),
+            )
             install(venv, *requirements)
             use(venv, project, version=wheel.name.split("-")[1])
             print(f"{name}: works with {run(venv / 'bin/python', '--version').strip()}", flush=True)
