@@ -67,7 +67,7 @@ def benchmark(
     config = RunConfig(n_splits, n_folds, save_y_pred=True, val_metric=val_metric, split_type=split_type or "").storing(
         metric
     )
-    job_limits = limits if isinstance(limits, Limits) else Limits.from_mapping(limits or {})
+    job_limits = _limits(limits)
     executor = choose_executor(workers, ray)
     manager, new_tasks = TabBenchJobManager(paths), []
     if isinstance(tasks, Mapping):
@@ -155,7 +155,7 @@ def race(
         algs={name: AlgSpec(wrapper) for name, wrapper in wrappers.items()},
         tasks=as_list(tasks) or None,
         protocol={name: value for name, value in protocol.items() if value is not None},
-        limits=asdict(limits if isinstance(limits, Limits) else Limits.from_mapping(limits or {})),
+        limits=asdict(_limits(limits)),
         val_metric=val_metric,
     )
     opponents = [name for name in as_list(against) if name in wrappers or not isinstance(against, Mapping)]
@@ -214,6 +214,10 @@ def rescore(
 def _wrappers(algs: Mapping[str, Any]) -> dict[str, AlgWrapper]:
     wrappers = {name: model if isinstance(model, AlgWrapper) else AlgWrapper(model) for name, model in algs.items()}
     return {step: own for name, wrapper in wrappers.items() for step, own in steps_of(name, wrapper).items()}
+
+
+def _limits(limits: Mapping[str, Any] | Limits | None) -> Limits:
+    return limits if isinstance(limits, Limits) else Limits.from_mapping(limits or {})
 
 
 def _require_names(role: str, algs: Any) -> None:

@@ -136,7 +136,10 @@ def run(args: Namespace) -> Reply:
 
         machines = choose_executor(args.workers, args.ray).survey()
         return _forecast_reply(Forecast.of(manager.pending(), Costs(paths), machines), found)
-    report = manager.run_jobs(choose_executor(args.workers, args.ray) if manager.pending() else None)
+    if args.ray is None:  # then a run with nothing to do imports no executor
+        report = manager.run_jobs(workers=args.workers)
+    else:
+        report = manager.run_jobs(choose_executor(args.workers, args.ray))
     lines = [f"{count(report.done, 'job')} done now, {report.skipped:,} already done, {len(report.failed):,} failed."]
     lines += describe_failures(report.failed, tracebacks=False)
     if found.failed:

@@ -15,7 +15,7 @@ from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig
 from tab_bench.run.derived import search_of
 from tab_bench.run.manager import TabBenchJobManager
 from tab_bench.spec import AlgSpec, Spec
-from tab_bench.store.alg_folder import list_algs
+from tab_bench.store.alg_folder import list_algs, read_fingerprint
 from tab_bench.store.keys import ResultKey
 from tab_models.registry import BUILTIN_MODELS, is_installed
 
@@ -59,9 +59,10 @@ def enter(
     runnable = [name for name in (alg, *opponents) if name not in keys]
     if rerun and alg not in runnable:
         raise InputError(f"the store has only the results of {alg}. {_HOW_TO_RUN}")
-    manager = TabBenchJobManager(paths)
     if runnable:
         manager = spec.choosing(runnable).plan(paths, rerun=[alg] * rerun, retry=True)
+    else:
+        manager = TabBenchJobManager(paths)
     keys |= {name: {(str(key.series.task), key.split): key for key in manager.requested(name)} for name in runnable}
     if any(infos[task].kind == ABX for task, _ in keys[alg]):  # then the tables are no part of its benchmark
         wanted = set()
@@ -122,7 +123,7 @@ def _splits(info: TaskInfo, config: RunConfig) -> range:
 def _is_plain_builtin(stored: StoredResults, name: str) -> bool:
     """No other model is made from what a store says of it, since nothing in a store may be executed."""
     is_there = name in BUILTIN_MODELS and is_installed(name)
-    return is_there and stored.fingerprint(name) == AlgWrapper(name).fingerprint()
+    return is_there and read_fingerprint(stored.paths, name) == AlgWrapper(name).fingerprint()
 
 
 def _fit_to_race(

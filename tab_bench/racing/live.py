@@ -59,23 +59,17 @@ def race_live(
     with closing(Display(heats, progress)) as display:
         feed = RaceFeed(entrants, order.cells, heats, undone, stored, metrics, display)
         report = RunReport() if feed.is_over else entrants.manager.run_fed(feed, executor)
-    costs, used = (
-        Costs(paths),
-        [[(keys[alg][c], keys[h.opponent][c]) for c in h.cells[: len(h.counted)]] for h in heats],
-    )
+    used = [[(keys[alg][c], keys[h.opponent][c]) for c in h.cells[: len(h.counted)]] for h in heats]
+    used_keys, costs = [key for pairs in used for pair in pairs for key in pair], Costs(paths)
     rest = {key: _expected_seconds(key, undone, stored, costs) for key in keys[alg].values()}
     failed = {failure.key: failure for failure in report.failed}
-    for key in (key for pairs in used for pair in pairs for key in pair if key not in stored.done(key.series.alg)):
+    for key in (key for key in used_keys if key not in stored.done(key.series.alg)):
         failed[key] = failed.get(key) or stored.failures(key.series.alg)[key]
     race = Race(
         alg=alg,
         verdicts=[own.summary(sum(rest[keys[alg][cell]] for cell in own.cells[len(own.counted) :])) for own in heats],
         rules=rules,
-        warnings=[
-            *repeats,
-            *entrants.warnings,
-            *_doubts(stored, [key for own in used for pair in own for key in pair]),
-        ],
+        warnings=[*repeats, *entrants.warnings, *_doubts(stored, used_keys)],
         jobs_run=report.done + len(report.failed),
         jobs_saved=len(undone),
         failed=[failed[key] for key in sorted(failed)],

@@ -6,7 +6,6 @@ from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError
 from tab_bench.eval.reading.provenance import Provenance
 from tab_bench.eval.reading.variants import Variant
-from tab_bench.store.alg_folder import read_config
 from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.state.failures import Failure, read_failures
@@ -36,9 +35,6 @@ class StoredResults:
 
     def tried(self, alg: str) -> set[ResultKey]:
         return {*self.done(alg), *self.failures(alg)}
-
-    def fingerprint(self, alg: str) -> str | None:
-        return read_config(self.paths, alg).get("tab_bench_fingerprint")
 
     def forget(self, key: ResultKey) -> None:
         self.done(key.series.alg).pop(key, None)

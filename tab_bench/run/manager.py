@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tab_bench.data.common import ABX, as_list, check_name
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
-from tab_bench.errors import InputError, about, count, warn
+from tab_bench.errors import InputError, about, count, warn, whole_number
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper
 from tab_bench.run.algorithms.search import Search, steps_of
@@ -126,11 +126,12 @@ class TabBenchJobManager:
         """
         if executor is not None and workers is not None:
             raise InputError("give an executor or a number of workers, not both.")
-        executor = executor or (None if workers is None else choose_executor(workers))
+        if workers is not None:
+            whole_number("workers", workers, 0)
         plans, index, report, jobs = self._plans, self._index, self.found(), self.pending()
         with _store_errors(self.paths), stopping_gently():
             if jobs:
-                self._run(jobs, executor or choose_executor(None), report, progress)
+                self._run(jobs, executor or choose_executor(workers), report, progress)
             else:
                 self._reset()
                 for step in (AlgPlan.apply, AlgPlan.finish):

@@ -76,3 +76,7 @@ def _read(paths: Paths, alg: str, name: str, kind: type) -> Any:
     if not isinstance(content, kind):
         raise DamagedFileError(path, f"it should hold a {kind.__name__}")
     return content
+
+
+def read_fingerprint(paths: Paths, alg: str) -> str | None:
+    return read_config(paths, alg).get("tab_bench_fingerprint")

@@ -12,7 +12,7 @@ from tab_bench.eval.reading.scores import Cell
 from tab_bench.fileio.atomic import write_folder
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.fileio.reading import reading, subfolders
-from tab_bench.store.alg_folder import read_config
+from tab_bench.store.alg_folder import read_fingerprint
 
 PLAN_FILE = "plan.json"
 
@@ -89,7 +89,7 @@ def planned_cells(paths: Paths, n_cv: int, split_types: set[str]) -> dict[str, s
         for plan in read_plans(paths, challenger):
             entries = {**plan.opponents, challenger: plan.challenger}
             for alg, entry in entries.items() if plan.n_cv == n_cv and plan.split_type in split_types else ():
-                if entry and entry.fingerprint == read_config(paths, alg).get("tab_bench_fingerprint"):
+                if entry and entry.fingerprint == read_fingerprint(paths, alg):
                     tasks = set(entry.tasks)
                     found.setdefault(alg, set()).update(cell for cell in plan.order if cell[0] in tasks)
     return found

@@ -64,11 +64,8 @@ def load_store_scores(index: ResultIndex, selection: Selection, with_times: bool
     absent = {series.task for results in stored.values() for series in results.done} - set(known_tasks)
     if absent and not selection.tasks:
         notes.append(f"Left out results on tasks that the store lacks: {some(sorted(map(str, absent)))}.")
-    scores.notes, scores.excluded, scores.unraced = (
-        notes,
-        excluded,
-        _unraced(paths, selection, scores, tasks, split_types),
-    )
+    scores.notes, scores.excluded = notes, excluded
+    scores.unraced = _unraced(paths, selection, scores, tasks, split_types)
     return scores
 
 
@@ -81,11 +78,9 @@ def _unraced(
 ) -> dict[str, int]:
     """Algorithms that were only raced against each other have the same holes, and would look complete."""
     planned = planned_cells(paths, selection.n_folds, {*split_types.values(), selection.split_type or SplitType.RANDOM})
-    names, limit, present = (
-        set(map(str, tasks)),
-        selection.n_splits or math.inf,
-        set(scores.cells) if planned else set(),
-    )
+    if not planned:
+        return {}
+    names, limit, present = set(map(str, tasks)), selection.n_splits or math.inf, set(scores.cells)
     lacking = {alg: sum(t in names and int(i) < limit for t, i in own - present) for alg, own in planned.items()}
     rows = {name: name.rpartition(" [")[0] if selection.models == "all" else name for name in scores.names}
     return {name: lacking[alg] for name, alg in rows.items() if lacking.get(alg)}
