@@ -13,8 +13,9 @@ from tab_bench.abx.items import MISSING, Column, Items, Spans, Texts
 from tab_bench.abx.kernels import KERNELS
 from tab_bench.errors import InputError, about
 from tab_bench.fileio import excel
+from tab_bench.fileio.decoding import TextFile, read_text
 from tab_bench.fileio.text import DelimitedText, json_lines, lines_of
-from tab_bench.fileio.unpacking import read_text, text_blocks, without_compression
+from tab_bench.fileio.unpacking import without_compression
 
 SPAN_COLUMNS = ("file", "onset", "offset")
 _HEADER = re.compile(r"^[ \t]*#?file[ \t]+onset[ \t]+offset(?=\s|$)", re.IGNORECASE | re.MULTILINE)
@@ -51,14 +52,14 @@ def read_items(source: Any) -> Items:
 
 
 def has_spans(source: Any) -> bool:
-    """Tell items that lie in files from the rows of a table, without reading either whole."""
+    """Tell items that lie in files from the rows of a table, without parsing either."""
     if not isinstance(source, str | os.PathLike):
         return {"onset", "offset"} <= {str(name).casefold() for name in getattr(source, "columns", source)}
     ending = without_compression(Path(source)).suffix.lower()
     if ending in (".item", ".parquet", ".pq", ".arff", *excel.ENDINGS):
         return ending == ".item"
     with about(source):
-        lines = next(text_blocks(Path(source)), "")[:100_000].casefold().splitlines()
+        lines = next(TextFile(Path(source)).blocks(), "")[:100_000].casefold().splitlines()
     return any({"onset", "offset"} <= set(re.findall(r"\w+", line)) for line in lines)
 
 

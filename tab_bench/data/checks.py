@@ -4,7 +4,9 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ from tab_bench.errors import DamagedFileError, count, some
 from tab_models.data.data import DictDataset, Names
 
 DEFAULT_FOLDS = 5
-_LEAST_ROWS, _SAMPLE_ROWS, _CHUNK_CELLS = 10, 10_000, 2**17
+_LEAST_ROWS, _SAMPLE_ROWS, _CHUNK_CELLS = 10, 10_000, 2**16
 _LAST_EXACT = 2**24  # float32 merges larger IDs
 _DUPLICATE_SHARE, _SHARED_COLUMNS = 0.01, 0.8
 _LEFT_BY_A_LEAK = {"classification": 0.02, "regression": 0.005}  # of the variation between any two rows
@@ -158,17 +160,26 @@ def _hashes(ds: DictDataset, row_numbers: Collection[str] = ()) -> _Hashes:
         factors = np.random.default_rng(seed).integers(2**63, size=array.shape[1], dtype=np.uint64) | np.uint64(1)
         if array is ds.x_cont:
             factors[[name in row_numbers for name in (ds.names or Names.numbered(ds.tensor_infos)).x_cont]] = 0
-        sums, step = np.zeros(array.shape[1], np.uint64), max(1, _CHUNK_CELLS // max(1, array.shape[1]))
-        for start in range(0, len(ds), step):
-            mixed = _mixed(array[start : start + step])
-            sums += mixed.sum(axis=0)
-            rows[start : start + step] += mixed @ factors
+        halves = slice(len(ds) // 2), slice(len(ds) // 2, None)
+        with ThreadPoolExecutor(2) as pool:
+            sums = np.add(*pool.map(partial(_add_hashes, array, factors, rows), halves))
+            own: Iterable[int] = sums.tolist() if array.dtype.kind == "f" else pool.map(_of_counts, array.T)
         is_alike = sums == _mixed(array[:1])[0] * np.uint64(len(ds))
         is_empty = np.isnan(array[0]) if array.dtype.kind == "f" else array[0] == 0  # the import reports those
         is_constant += list(is_alike & ~is_empty)
-        own: Iterable[int] = sums.tolist() if array.dtype.kind == "f" else map(_of_counts, array.T)
         columns += [value for value, alike in zip(own, is_alike, strict=True) if not alike]
     return _Hashes(rows, Counter(columns), np.array(is_constant[: -ds.y.shape[1]], bool))
+
+
+def _add_hashes(array: np.ndarray, factors: np.ndarray, rows: np.ndarray, part: slice) -> np.ndarray:
+    """Add to the hashes of that part of the rows, and return its sum for each column."""
+    array, rows = array[part], rows[part]
+    sums, step = np.zeros(len(factors), np.uint64), max(1, _CHUNK_CELLS // max(1, len(factors)))
+    for start in range(0, len(array), step):
+        mixed = _mixed(array[start : start + step])
+        sums += mixed.sum(axis=0)
+        rows[start : start + step] += mixed @ factors
+    return sums
 
 
 def _mixed(values: np.ndarray) -> np.ndarray:

@@ -226,24 +226,24 @@ class Task:
 
     def save(self, paths: Paths) -> None:
         """Write the task as a whole, in place of any other with its name."""
+        from concurrent.futures import ThreadPoolExecutor
+
         from tab_bench.data.arrays import ARRAY_NAMES, array_digests, check_array, describe_guides, write_arrays
 
         desc = self.task_info.task_desc
         with about(desc):
             for name in ARRAY_NAMES:
                 check_array(self.ds, name)
-        info = replace(
-            self.task_info,
-            guides=describe_guides(self.ds),
-            array_digests=array_digests(self.ds),
-            earlier_results=_earlier_results(paths, self.task_info),
-        )
-        current = digest(canonical(info.data_identity(paths)).encode())
-        info.earlier_results = {result: rows for result, rows in info.earlier_results.items() if rows != current}
+        earlier = _earlier_results(paths, self.task_info)
         paths.prepare_for_writing()
         # pytabkit takes every entry of a source's folder for a task, so the staging folder lies one level higher.
         with staged_folder(paths.tasks_task(desc), replace=True, stage_in=paths.tasks()) as folder:
-            write_arrays(folder, self.ds)
+            with ThreadPoolExecutor(1) as pool:
+                digests = pool.submit(array_digests, self.ds)
+                write_arrays(folder, self.ds)
+            info = replace(self.task_info, guides=describe_guides(self.ds), array_digests=digests.result())
+            current = digest(canonical(info.data_identity(paths)).encode())
+            info.earlier_results = {result: rows for result, rows in earlier.items() if rows != current}
             if self.ds.names:
                 write_file(folder / NAMES_FILE, dump_yaml(asdict(self.ds.names)))
             if self.findings:

@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,8 @@ from typing import Any
 
 from tab_bench.errors import InputError, unknown
 from tab_bench.fileio import aligned, excel
-from tab_bench.fileio.unpacking import check_file, check_shape, ending_of, is_plain_utf8, text_blocks
+from tab_bench.fileio.decoding import TextFile
+from tab_bench.fileio.unpacking import check_shape, ending_of
 
 _SAMPLE_LINES, _SAMPLE_CHARS, _SNIFFED_CHARS = 100, 2**21, 2**13
 _SEPARATORS = ",;\t|"
@@ -38,7 +39,7 @@ def _folded(name: str) -> str:
 class DelimitedText:
     """A table in a text file, with its separator and header found."""
 
-    blocks: Callable[[], Iterable[str]]  # reads the text anew, so that a large file is never in memory
+    source: "TextFile | _Converted"
     separator: str
     header: list[str]  # "0", "1", ... if the file has none
     n_lines_above: int  # above the first row of data
@@ -49,8 +50,8 @@ class DelimitedText:
         cls, path: Path, key_column: str | None, separator: str | None = None, sheet: str | None = None
     ) -> "DelimitedText":
         """Find the header, which should name `key_column`. With None, there is no header."""
-        blocks, separator = _source(path, key_column, separator, sheet)
-        rows = list(_rows(_first_lines(blocks), separator))
+        source, separator = _source(path, key_column, separator, sheet)
+        rows = list(_rows(_first_lines(source.blocks()), separator))
         if not rows:
             raise InputError("the file is empty.")
         usual_width = max(Counter(len(cells) for *_, cells in rows).items(), key=lambda item: item[::-1])[0]
@@ -58,7 +59,7 @@ class DelimitedText:
         if key_column is None:
             first = next((i for i, (*_, cells) in enumerate(rows) if not _is_title_above_data(cells, usual_width)), 0)
             return cls(
-                blocks, separator, list(map(str, range(usual_width))), rows[first][0], [r[2] for r in rows[first:]]
+                source, separator, list(map(str, range(usual_width))), rows[first][0], [r[2] for r in rows[first:]]
             )
         last = next((i for i, (*_, cells) in enumerate(rows) if not _may_be_title(cells, usual_width)), 0)
         named = (
@@ -66,13 +67,13 @@ class DelimitedText:
         )
         later = (i for i in range(last, min(len(rows) - 1, last + 10)) if _is_a_late_header(rows, i, key_column))
         first = last if _names(rows[last][2], key_column) else next(itertools.chain(named, later), last)
-        return cls(blocks, separator, rows[first][2], rows[first][1], [r[2] for r in rows[first + 1 :]])
+        return cls(source, separator, rows[first][2], rows[first][1], [r[2] for r in rows[first + 1 :]])
 
     def records(self, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[tuple[int, dict[str, str]]]:
         """Yield each row's line number, and its cells under the given names. An absent optional cell is empty."""
         present = [*required, *(name for name in optional if _names(self.header, name))]
         positions = {name: self.header.index(find_column(name, self.header)) for name in present}
-        for lines_before, _, cells in _rows(lines_of(self.blocks()), self.separator):
+        for lines_before, _, cells in _rows(lines_of(self.source.blocks()), self.separator):
             if lines_before >= self.n_lines_above:
                 if any(cells[len(self.header) :]):
                     raise InputError(f"line {lines_before + 1} has more cells than the header.")
@@ -81,20 +82,20 @@ class DelimitedText:
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Yield each row that is not empty, with its line number."""
-        return ((before + 1, cells) for before, _, cells in _rows(lines_of(self.blocks()), self.separator))
+        return ((before + 1, cells) for before, _, cells in _rows(lines_of(self.source.blocks()), self.separator))
 
     def n_separators(self) -> int:
         """Count those below the header, which is much quicker than reading the rows."""
-        above = itertools.islice(lines_of(self.blocks()), self.n_lines_above)
-        return sum(block.count(self.separator) for block in _after(self.blocks(), sum(map(len, above))))
+        above = itertools.islice(lines_of(self.source.blocks()), self.n_lines_above)
+        return sum(block.count(self.separator) for block in _after(self.source.blocks(), sum(map(len, above))))
 
     def body(self) -> tuple["Path | Stream", int]:
         """Return a file for pandas, and how many lines it must skip. A path lets it read on all cores."""
-        above = list(itertools.islice(lines_of(self.blocks()), self.n_lines_above))
+        above = list(itertools.islice(lines_of(self.source.blocks()), self.n_lines_above))
         is_simple = all(line.endswith("\n") and line.count('"') % 2 == 0 for line in above)
-        if isinstance(self.blocks, _LargeFile) and is_simple and is_plain_utf8(self.blocks.path):
-            return self.blocks.path, self.n_lines_above
-        return Stream(_after(self.blocks(), sum(map(len, above)))), 0
+        if isinstance(self.source, TextFile) and self.source.is_plain and is_simple:
+            return self.source.path, self.n_lines_above
+        return Stream(_after(self.source.blocks(), sum(map(len, above)))), 0
 
 
 def _after(blocks: Iterable[str], n_chars: int) -> Iterator[str]:
@@ -104,11 +105,14 @@ def _after(blocks: Iterable[str], n_chars: int) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class _LargeFile:
-    path: Path
+class _Converted:
+    """A sheet or aligned text, as text with tabs."""
 
-    def __call__(self) -> Iterator[str]:
-        return text_blocks(self.path)
+    text: str
+    may_be_padded = True
+
+    def blocks(self) -> Iterator[str]:
+        yield self.text
 
 
 class Stream:
@@ -148,21 +152,18 @@ def json_lines(lines: Iterable[str], **options: Any) -> Iterator[tuple[int, dict
 
 def _source(
     path: Path, key_column: str | None, separator: str | None, sheet: str | None
-) -> tuple[Callable[[], Iterable[str]], str]:
-    """Return the text and its separator. A sheet or aligned text becomes text with tabs."""
+) -> tuple[TextFile | _Converted, str]:
+    """Return the text and its separator."""
     if ending_of(path) in excel.ENDINGS:
-        return [excel.sheet_as_csv(path, sheet, key_column)].copy, "\t"
-    check_file(path)
-    blocks: Callable[[], Iterable[str]] = _LargeFile(path)
-    if not path.is_file() or path.stat().st_size < _SAMPLE_CHARS:  # a pipe can be read only once
-        blocks = list(blocks()).copy
-    lines = [line.rstrip("\r\n") for line in _first_lines(blocks) if line.strip()]
+        return _Converted(excel.sheet_as_csv(path, sheet, key_column)), "\t"
+    file = TextFile(path)
+    lines = [line.rstrip("\r\n") for line in _first_lines(file.blocks()) if line.strip()]
     if separator is None and lines:
         separator = _sniffed(lines)
         separator = " " if aligned.looks_aligned(lines, separator, key_column) else separator
     if separator == " " and lines:
-        return [aligned.aligned_as_csv("".join(blocks()), key_column)].copy, "\t"
-    return blocks, separator or ","
+        return _Converted(aligned.aligned_as_csv("".join(file.blocks()), key_column)), "\t"
+    return file, separator or ","
 
 
 def _sniffed(lines: list[str]) -> str | None:
@@ -180,9 +181,9 @@ def _sniffed(lines: list[str]) -> str | None:
     return (dialect and dialect.delimiter) or None
 
 
-def _first_lines(blocks: Callable[[], Iterable[str]]) -> list[str]:
+def _first_lines(blocks: Iterable[str]) -> list[str]:
     lines, n_filled, n_chars = [], 0, 0
-    for line in lines_of(blocks()):
+    for line in lines_of(blocks):
         lines.append(line)
         n_filled, n_chars = n_filled + bool(line.strip(",;| \t\r\n")), n_chars + len(line)
         if n_filled >= (_SAMPLE_LINES if n_chars < _SAMPLE_CHARS else 3) or n_chars > _SAMPLE_CHARS >= 10 * len(line):

@@ -125,8 +125,7 @@ def test_a_bad_file_names_the_cause_and_stores_nothing(bench, suffix, content, m
     assert not bench.store.exists()
 
 
-def test_a_file_of_many_blocks_reads_like_a_small_one(bench, monkeypatch):
-    monkeypatch.setattr("tab_bench.fileio.unpacking._BLOCK_BYTES", 2**16)
+def test_a_file_of_many_blocks_reads_like_a_small_one(bench):
     codes = ["007"] * 280_000 + ["x", "Köln"] * 20_000  # more rows than pandas types at once
     text = "A title\r\ncode,n,label\r\n" + "".join(f"{code},1,{i % 2}\r\n" for i, code in enumerate(codes))
     for encoding in ("cp1252", "utf-16", "utf-8-sig"):
@@ -239,3 +238,25 @@ def test_a_large_file_in_two_encodings_is_refused(bench):
     rows = "".join(f"{i},Zürich,{i % 2}\n" for i in range(300_000))
     with pytest.raises(InputError, match="parts of it are in UTF-8, and others are not"):
         load_text(bench, f"a,town,label\n{rows}".encode() + "1,Genève,0\n".encode("cp1252"))
+
+
+LARGE = "a,town,label\n" + "".join(f"{i},Bad Ems,{i % 2}\n" for i in range(200_000))
+
+
+@pytest.mark.parametrize("last", ['7, "Ems, Bad", 0\n', '7,"Ems, Bad",0\n NA,"Ems, Bad",1\n'])
+def test_padding_is_skipped_wherever_a_large_file_has_it(bench, last):
+    assert load_text(bench, LARGE + last).names.categories == [["Bad Ems", "Ems, Bad"]]
+
+
+def test_a_nul_at_the_end_of_a_large_file_is_refused(bench):
+    with pytest.raises(InputError, match="holds a NUL"):
+        load_text(bench, LARGE + "7,Bad\0Ems,0\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_large_file_of_wide_characters_is_decoded_whole(bench, encoding, shift):
+    level = "😀" * 500
+    text = f"{'a' * (1 + shift)},label\n" + "".join(f"{level},{i % 2}\n" for i in range(1200))
+    with pytest.warns(TabBenchWarning):
+        assert load_text(bench, text.encode(encoding)).names.categories == [[level]]

@@ -12,8 +12,9 @@ from tab_bench.abx.features.folders import Folder, from_named_arrays, is_array_f
 from tab_bench.abx.features.recording import Recording, Source, as_frames
 from tab_bench.abx.items import Items
 from tab_bench.errors import InputError, about, count, unknown
+from tab_bench.fileio.decoding import read_text
 from tab_bench.fileio.text import json_lines, lines_of
-from tab_bench.fileio.unpacking import read_text, without_compression
+from tab_bench.fileio.unpacking import without_compression
 
 _UNIT_ENDINGS = (".jsonl", ".ndjson", ".units", ".txt", ".tsv")
 _NAME_KEYS = ("audio", "file", "#file", "name")

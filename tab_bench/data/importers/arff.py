@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from tab_bench.errors import InputError, about
+from tab_bench.fileio.decoding import TextFile
 from tab_bench.fileio.text import Stream, lines_of
-from tab_bench.fileio.unpacking import check_file, check_shape, text_blocks
+from tab_bench.fileio.unpacking import check_shape
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _VALUE = re.compile(rf"""\s*({_QUOTED}|[^,\t%]*[^,%\s]|(?=,))\s*(?:,|%.*|$|(?<=\t))""")
@@ -45,8 +46,7 @@ class _Attribute(NamedTuple):
 
 def read_arff(path: Path) -> pd.DataFrame:
     """Nominal attributes keep their declared order. Weights of rows are ignored."""
-    check_file(path)
-    stripped = (line.strip() for line in lines_of(text_blocks(path)))
+    stripped = (line.strip() for line in lines_of(TextFile(path).blocks()))
     lines = (line for line in stripped if line and not line.startswith("%"))
     attributes = _header(lines)
     if (first := next(lines, None)) is None:

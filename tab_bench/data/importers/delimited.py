@@ -16,6 +16,7 @@ from tab_bench.data.importers.cells import TextColumn, finish_numbers
 from tab_bench.data.importers.options import Columns, ReadOptions
 from tab_bench.errors import InputError, about, count, some, warn
 from tab_bench.fileio import excel
+from tab_bench.fileio.decoding import MIXED_ENCODINGS
 from tab_bench.fileio.text import DelimitedText, find_column
 from tab_bench.fileio.unpacking import ending_of
 
@@ -143,8 +144,10 @@ def _parse(
                     decimal="." if clashes else options.decimal or ".",
                     na_values={j: [""] if j in as_written else ["", *options.marks] for j in names},
                     keep_default_na=False,
-                    skipinitialspace=True,
+                    skipinitialspace=table.source.may_be_padded,  # it takes a third longer
                 )
+        except UnicodeDecodeError as error:
+            raise InputError(MIXED_ENCODINGS) from error
         except pd.errors.ParserError as error:
             cause = str(error).rpartition("error: ")[2].strip()
             raise InputError(

@@ -1,6 +1,6 @@
 """From features and a target to a task: column kinds, category codes and class numbers."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -185,7 +185,7 @@ def _encode_target(
 
 
 def as_numbers(column: pd.Series) -> np.ndarray | None:
-    """Return float64 values, with dates and durations in days, or None for a column of categories."""
+    """Return the values, with dates and durations in days, or None for a column of categories."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return None
     if column.dtype == object:
@@ -201,7 +201,7 @@ def as_numbers(column: pd.Series) -> np.ndarray | None:
         column = column / pd.Timedelta(days=1).as_unit("s")
     if types.is_complex_dtype(column):
         raise InputError("it holds complex numbers. Drop it, or split it in two.")
-    if column.dtype == np.float64:  # spares a copy
+    if column.dtype in (np.float64, np.int64):  # spares a copy
         return column.to_numpy()
     return column.to_numpy(dtype=np.float64, na_value=np.nan) if types.is_numeric_dtype(column) else None
 
@@ -210,9 +210,8 @@ def _plain_dtype(column: pd.Series, is_number: bool) -> str | None:
     """Name the dtype that a pipeline's column selectors expect, where that is neither float nor category."""
     if not is_number:
         return "text" if column.dtype.kind == "O" and not _is_declared(column) else None
-    if column.hasnans:
-        return None
-    return "bool" if types.is_bool_dtype(column) else "int" if types.is_integer_dtype(column) else None
+    dtype = "bool" if types.is_bool_dtype(column) else "int" if types.is_integer_dtype(column) else None
+    return None if dtype and column.hasnans else dtype
 
 
 def _is_declared(column: pd.Series) -> bool:
@@ -223,7 +222,7 @@ def _as_codes(column: pd.Series) -> tuple[np.ndarray, list[Level]]:
     """Number the used categories from 1: in their declared order, else as numbers if all are, else as text."""
     declared = _is_declared(column)
     try:
-        positions, distinct = pd.factorize(column, sort=declared)
+        positions, distinct = _factorized(column)
     except (TypeError, NotImplementedError) as error:
         raise InputError("its cells hold lists or other collections. Drop it, or flatten it.") from error
     found = [_level(value) for value in distinct]
@@ -234,6 +233,15 @@ def _as_codes(column: pd.Series) -> tuple[np.ndarray, list[Level]]:
         levels.sort(key=lambda level: (order.get(level, 0), str(level)))
     code_of = {level: code for code, level in enumerate(levels, start=1)}
     return np.array([*(code_of.get(level, 0) for level in found), 0], dtype=np.int32)[positions], levels
+
+
+def _factorized(column: pd.Series) -> tuple[np.ndarray, Iterable[Any]]:
+    """Categories have their codes already. One that no row has becomes empty text, which is no level."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return pd.factorize(column)
+    positions, is_used = column.cat.codes.to_numpy(np.intp), np.zeros(len(column.cat.categories) + 1, bool)
+    is_used[positions] = True
+    return positions, [level if own else "" for level, own in zip(column.cat.categories, is_used[:-1], strict=True)]
 
 
 def _level(value: Any) -> Level:

@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 
 from tab_bench.errors import InputError
+from tab_bench.fileio.decoding import TextFile
 from tab_bench.fileio.text import json_lines, lines_of
-from tab_bench.fileio.unpacking import MAX_DEPTH, check_file, check_shape, read_bytes, require_file, text_blocks
+from tab_bench.fileio.unpacking import MAX_DEPTH, check_shape, read_bytes, require_file
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
@@ -30,9 +31,8 @@ def read_parquet(path: Path) -> pd.DataFrame:
 
 def read_json_lines(path: Path) -> pd.DataFrame:
     """The keys of nested objects are joined with dots."""
-    check_file(path)
     records, names = [], dict[str, Any]()
-    for number, record in json_lines(lines_of(text_blocks(path)), parse_int=_whole_number):
+    for number, record in json_lines(lines_of(TextFile(path).blocks()), parse_int=_whole_number):
         records.append(cells := dict(_flattened(record, "", number, MAX_DEPTH)))
         names |= cells
         check_shape(len(records), len(names))
