@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tab_bench.data.common import ABX, Names, TaskSource, as_list
+from tab_bench.data.common import Names, TaskSource, as_list
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths, Store, as_paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, select_tasks
@@ -17,11 +17,10 @@ from tab_bench.eval.reading.selection import Selection
 from tab_bench.fileio.packed import canonical
 from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper
 from tab_bench.run.algorithms.search import steps_of
-from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig
-from tab_bench.run.derived import with_members
+from tab_bench.run.config import DEFAULT_N_SPLITS, Limits
 from tab_bench.run.executors.choice import choose_executor
 from tab_bench.run.kinds.tabular import Fitting
-from tab_bench.run.manager import TabBenchJobManager
+from tab_bench.spec import AlgSpec, Spec
 from tab_bench.store.alg_folder import list_algs
 from tab_bench.store.origin import differences
 from tab_models.alg_interfaces.builtin import TASK_TYPES
@@ -64,33 +63,27 @@ def benchmark(
         raise InputError("there is no algorithm to run.")
     if baseline is not None and baseline not in wrappers:
         raise unknown("baseline", baseline, wrappers)
-    config = RunConfig(n_splits, n_folds, save_y_pred=True, val_metric=val_metric, split_type=split_type or "").storing(
-        metric
-    )
-    job_limits = _limits(limits)
-    executor = choose_executor(workers, ray)
-    manager, new_tasks = TabBenchJobManager(paths), []
+    executor, new_tasks = choose_executor(workers, ray), []
     if isinstance(tasks, Mapping):
-        new_tasks = [_task_from_pair(name, pair, task_type) for name, pair in tasks.items()]
-        only = None if task_type else _only_task_type(wrappers)
-        if only and all(task.task_info.task_type != only for task in new_tasks):
-            new_tasks = [_task_from_pair(name, pair, only) for name, pair in tasks.items()]
-        infos = [manager.expect_task(Task(_unchanged_info(paths, t, rerun) or t.task_info, t.ds)) for t in new_tasks]
+        new_tasks = _tasks_from_pairs(tasks, task_type, wrappers)
+        descs = [task.task_info.task_desc for task in new_tasks]
     elif hasattr(tasks, "shape") or not all(isinstance(name, str) for name in as_list(tasks)):
         raise InputError("tasks must name stored tasks, or map names to tables, as in {'churn': (X, y)}.")
     else:
-        infos = [desc.load_info(paths) for desc in select_tasks(paths.require(), tasks)]
-    for name in with_members({name: own.model for name, own in wrappers.items()}, wrappers, list_algs(paths)):
-        manager.add_jobs(infos, config, name, wrappers[name], rerun=rerun, retry=retry, limits=job_limits)
+        descs = select_tasks(paths.require(), tasks)
+    if not descs:
+        raise InputError("there is no task to run. Give some as in tasks={'churn': (X, y)}.")
+    spec = _spec(wrappers, None if new_tasks else tasks, n_splits, n_folds, split_type, val_metric, limits)
+    expected = [Task(_unchanged_info(paths, task, rerun) or task.task_info, task.ds) for task in new_tasks]
+    manager = spec.storing(metric).plan(paths, rerun=wrappers if rerun else (), retry=retry, new_tasks=expected)
     if new_tasks:
         from tab_bench.data.importers.saving import save_tasks
 
         save_tasks(paths, new_tasks)
     manager.run_jobs(executor, progress=progress)
-    names = [str(info.task_desc) for info in infos]
-    n_folds = 1 if all(info.kind == ABX for info in infos) else n_folds  # ABX has no folds
+    n_folds = 1 if all(desc.is_abx(paths) for desc in descs) else n_folds  # ABX has no folds
     protocol = {"n_folds": n_folds, "n_splits": n_splits, "split_type": split_type}
-    return leaderboard(paths, tasks=names, algs=wrappers, metric=metric, baseline=baseline, **protocol)
+    return leaderboard(paths, tasks=list(map(str, descs)), algs=wrappers, metric=metric, baseline=baseline, **protocol)
 
 
 def race(
@@ -129,7 +122,6 @@ def race(
     from tab_bench.racing.live import race_live
     from tab_bench.racing.replay import race_published
     from tab_bench.racing.rules import Rules
-    from tab_bench.spec import AlgSpec, Spec
 
     rules = Rules(
         alpha=alpha,
@@ -150,14 +142,7 @@ def race(
     if suite is not None:
         raise InputError("suite goes with results.")
     wrappers = _wrappers({name: own[name] for own in (against, alg) if isinstance(own, Mapping) for name in own})
-    protocol = {"n_tt_splits": n_splits, "n_cv": n_folds, "split_type": split_type}
-    spec = Spec(
-        algs={name: AlgSpec(wrapper) for name, wrapper in wrappers.items()},
-        tasks=as_list(tasks) or None,
-        protocol={name: value for name, value in protocol.items() if value is not None},
-        limits=asdict(_limits(limits)),
-        val_metric=val_metric,
-    )
+    spec = _spec(wrappers, tasks, n_splits, n_folds, split_type, val_metric, limits)
     opponents = [name for name in as_list(against) if name in wrappers or not isinstance(against, Mapping)]
     executor = choose_executor(workers, ray)
     return race_live(
@@ -216,13 +201,36 @@ def _wrappers(algs: Mapping[str, Any]) -> dict[str, AlgWrapper]:
     return {step: own for name, wrapper in wrappers.items() for step, own in steps_of(name, wrapper).items()}
 
 
-def _limits(limits: Mapping[str, Any] | Limits | None) -> Limits:
-    return limits if isinstance(limits, Limits) else Limits.from_mapping(limits or {})
+def _spec(
+    wrappers: Mapping[str, AlgWrapper],
+    tasks: Names,
+    n_splits: int | None,
+    n_folds: int,
+    split_type: str | None,
+    val_metric: MetricOption,
+    limits: Mapping[str, Any] | Limits | None,
+) -> Spec:
+    protocol = {"n_tt_splits": n_splits, "n_cv": n_folds, "split_type": split_type}
+    return Spec(
+        algs={name: AlgSpec(wrapper) for name, wrapper in wrappers.items()},
+        tasks=as_list(tasks) or None,
+        protocol={name: value for name, value in protocol.items() if value is not None},
+        limits=asdict(limits if isinstance(limits, Limits) else Limits.from_mapping(limits or {})),
+        val_metric=val_metric,
+    )
 
 
 def _require_names(role: str, algs: Any) -> None:
     if hasattr(algs, "fit") or not isinstance(algs, Collection) or not all(isinstance(name, str) for name in algs):
         raise InputError(f"{role} must map names to models, as in {{'mine': model}}.")
+
+
+def _tasks_from_pairs(pairs: Mapping[str, Any], task_type: str | None, algs: Mapping[str, AlgWrapper]) -> list[Task]:
+    tasks = [_task_from_pair(name, pair, task_type) for name, pair in pairs.items()]
+    only = None if task_type else _only_task_type(algs)
+    if only and all(task.task_info.task_type != only for task in tasks):
+        return [_task_from_pair(name, pair, only) for name, pair in pairs.items()]
+    return tasks
 
 
 def _only_task_type(wrappers: Mapping[str, AlgWrapper]) -> str | None:

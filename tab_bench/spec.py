@@ -1,7 +1,7 @@
-"""A benchmark described in a YAML file, or by flags alone."""
+"""A benchmark described in a YAML file, by flags, or by the arguments of a call."""
 
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from tab_bench.abx.representation import Representation
 from tab_bench.data.common import matching, select_names
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import select_tasks
+from tab_bench.data.tasks import Task, TaskInfo, select_tasks
 from tab_bench.errors import InputError, about, unknown, warn
 from tab_bench.fileio.decoding import read_text
 from tab_bench.fileio.yaml_files import parse_typed_yaml
@@ -92,9 +92,18 @@ class Spec:
         chosen = self._chosen_algs(patterns)
         return replace(self, algs=chosen, unchosen={name: own for name, own in self.algs.items() if name not in chosen})
 
-    def plan(self, paths: Paths, *, rerun: Collection[str] = (), retry: bool = False) -> TabBenchJobManager:
-        """Check everything, and return a manager that holds the jobs."""
-        requests, manager, backup = self.requests(paths), TabBenchJobManager(paths), [self.path] if self.path else []
+    def storing(self, metric: MetricOption) -> "Spec":
+        return replace(self, protocol={**self.protocol, "metrics": self.run_config().storing(metric).metrics})
+
+    def plan(
+        self, paths: Paths, *, rerun: Collection[str] = (), retry: bool = False, new_tasks: Sequence[Task] = ()
+    ) -> TabBenchJobManager:
+        """Check everything, and return a manager that holds the jobs.
+
+        `new_tasks` take the place of the stored ones. The caller stores them once the plan has succeeded.
+        """
+        manager, backup = TabBenchJobManager(paths), [self.path] if self.path else []
+        requests = self.requests(paths, [manager.expect_task(task) for task in new_tasks])
         for name, wrapper, infos, config, limits in requests:
             manager.add_jobs(
                 infos,
@@ -109,20 +118,21 @@ class Spec:
             )
         return manager
 
-    def requests(self, paths: Paths) -> list[Request]:
+    def requests(self, paths: Paths, infos: list[TaskInfo] | None = None) -> list[Request]:
         """Return what is asked of each algorithm. From now on, modules are found beside the file."""
         config, limits = self.run_config(), Limits(**self.limits)
         if not self.algs:
             raise InputError(f"{self.path} lists no algorithm. Add some under `algs`, or name them with --algs.")
         if self.tasks == []:
             raise InputError(f"{self.path} has an empty list of tasks. Leave the key out to run all.")
-        infos = [desc.load_info(paths) for desc in select_tasks(paths, self.tasks)]
+        infos = infos or [desc.load_info(paths) for desc in select_tasks(paths, self.tasks)]
         if not infos:
             raise InputError("there is no task to run. Import one with `tab-bench import`.")
         algs = {**self.unchosen, **self.algs}
         names = with_members({name: alg.wrapper.model for name, alg in algs.items()}, self.algs, list_algs(paths))
         algs = {name: algs[name] for name in names}
-        if any(":" in str(getattr(a.wrapper.model, "transformer", a.wrapper.model)) for a in algs.values()):
+        models = (getattr(alg.wrapper.model, "transformer", alg.wrapper.model) for alg in algs.values())
+        if any(isinstance(model, str) and ":" in model for model in models):
             sys.path.insert(0, str(self.path.parent.absolute() if self.path else Path.cwd()))
         requests = []
         for name, alg in algs.items():

@@ -14,7 +14,7 @@ from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, F
 from tab_models.alg_interfaces.builtin import Constant, require_gpu_support
 from tab_models.data.data import DictDataset
 from tab_models.data.frames import FrameEncoder, as_frame
-from tab_models.data.schema import Level, Names
+from tab_models.data.schema import ColumnNames, Level
 from tab_models.errors import InputError
 from tab_models.gpus import visible_gpus
 from tab_models.metrics import check_metric, task_type_of
@@ -51,7 +51,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
         self._encoder, self._n_classes = FrameEncoder(x), len(labels)
         ds, model = self._encoder(x, len(labels), y), make_model(self.model, self.params or {})
-        ds.names = replace(Names.numbered(ds.tensor_infos), labels=labels)  # a class_weight goes by them
+        ds.names = replace(ColumnNames.numbered(ds.tensor_infos), labels=labels)  # a class_weight goes by them
         metric = self.val_metric or ("class_error" if labels else "rmse")
         self._check_options(model, metric, ds.task_type)
         model = Constant() if len(labels) == 1 else model

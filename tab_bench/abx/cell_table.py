@@ -1,7 +1,7 @@
 """The error of each cell, and the ways to average them."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,10 @@ import numpy as np
 from tab_bench.abx.coding import combine, ordered, representatives
 from tab_bench.abx.items import Column
 from tab_bench.abx.text_tables import table_chunks
+from tab_bench.errors import InputError
 from tab_bench.tables import from_spreadsheet
+
+Levels = Iterable[str | Iterable[str]] | None
 
 
 @dataclass(frozen=True)
@@ -111,3 +114,21 @@ class Averaging:
         """Return the error rate, perhaps without some cells. It is NaN if none is left."""
         means = self._means(without)
         return float(means.mean()) if len(means := means[~np.isnan(means)]) else np.nan
+
+
+def parse_levels(
+    levels: Levels, weighted: bool, columns: Sequence[str], name_of: Callable[[str], str]
+) -> list[list[str]]:
+    listed = [levels] if isinstance(levels, str) else list(levels or ())
+    parsed = [[name_of(name) for name in (level.split(",") if isinstance(level, str) else level)] for level in listed]
+    if parsed and weighted:
+        raise InputError("a weighted mean has no levels. Give one of the two.")
+    flat = [name for level in parsed for name in level]
+    for name in flat:
+        if name not in columns:
+            raise InputError(
+                f"the level {name!r} must be a by or across column ({', '.join(columns) or 'there is none'})."
+            )
+        if flat.count(name) > 1:
+            raise InputError(f"the level {name!r} is named twice.")
+    return parsed

@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tab_bench import jackknife
-from tab_bench.abx.cell_table import Averaging, CellTable
+from tab_bench.abx.cell_table import Averaging, CellTable, Levels, parse_levels
 from tab_bench.abx.coding import combine, representatives
 from tab_bench.abx.items import Column
 from tab_bench.abx.representation import SPEAKER_COLUMNS
-from tab_bench.abx.task import Levels, parse_levels
 from tab_bench.abx.text_tables import table_chunks, write_chunks
 from tab_bench.errors import InputError, warn
 from tab_bench.fileio.text import find_column

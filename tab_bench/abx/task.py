@@ -1,8 +1,9 @@
 """An ABX task: which items are compared, and how the cells' errors are averaged."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from tab_bench.abx.cell_table import Levels, parse_levels
 from tab_bench.abx.constraints import Constraint
 from tab_bench.abx.item_files import read_items
 from tab_bench.abx.items import Items
@@ -10,7 +11,6 @@ from tab_bench.abx.representation import SPEAKER_COLUMNS
 from tab_bench.errors import InputError, unknown, whole_number
 
 Names = str | Iterable[str] | None
-Levels = Iterable[str | Iterable[str]] | None
 
 
 class Task:
@@ -115,24 +115,6 @@ def roles(items: Items, on: str, by: Names, across: Names) -> tuple[str, list[st
     if len(set(used)) < len(used):
         raise InputError(f"{max(used, key=used.count)!r} is named twice. A column is either on, by or across.")
     return found
-
-
-def parse_levels(
-    levels: Levels, weighted: bool, columns: Sequence[str], name_of: Callable[[str], str]
-) -> list[list[str]]:
-    listed = [levels] if isinstance(levels, str) else list(levels or ())
-    parsed = [[name_of(name) for name in (level.split(",") if isinstance(level, str) else level)] for level in listed]
-    if parsed and weighted:
-        raise InputError("a weighted mean has no levels. Give one of the two.")
-    flat = [name for level in parsed for name in level]
-    for name in flat:
-        if name not in columns:
-            raise InputError(
-                f"the level {name!r} must be a by or across column ({', '.join(columns) or 'there is none'})."
-            )
-        if flat.count(name) > 1:
-            raise InputError(f"the level {name!r} is named twice.")
-    return parsed
 
 
 def _names(items: Items, names: Names) -> list[str]:

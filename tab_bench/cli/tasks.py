@@ -43,11 +43,9 @@ def list_tasks(args: Namespace) -> Reply:
     if not paths.exists():
         warn(f"there is no store in {paths.base()}.")
     for desc in select_tasks(paths, args.tasks):
-        info, folder = desc.load_info(paths), paths.tasks_task(desc)
-        has_arrays = any(folder.glob("*.npy"))  # pytabkit's published stores leave them out
-        rows.append(
-            task_row(info, info.load_task(paths, with_names=False).ds if has_arrays else None, read_findings(folder))
-        )
+        info = desc.load_info(paths)
+        ds = info.load_task(paths, with_names=False).ds if desc.has_arrays(paths) else None
+        rows.append(task_row(info, ds, read_findings(paths.tasks_task(desc))))
     return Reply(rows, task_table(rows) if rows else "No tasks yet. Add some with `tab-bench import`.")
 
 

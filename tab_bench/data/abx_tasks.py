@@ -13,7 +13,7 @@ from tab_bench.fileio.atomic import staged_folder, write_file
 from tab_bench.fileio.packed import pack, read_packed
 from tab_bench.fileio.reading import reading
 from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
-from tab_models.data.schema import Names, TensorInfo
+from tab_models.data.schema import ColumnNames, TensorInfo
 
 if TYPE_CHECKING:
     from tab_bench import abx
@@ -116,7 +116,7 @@ class AbxTaskInfo(TaskInfo):
             write_file(folder / ITEMS_FILE, pack(items_to_plain(task.items)))
             if ds:
                 write_arrays(folder, ds)
-                write_file(folder / NAMES_FILE, dump_yaml(asdict(ds.names or Names.numbered(ds.tensor_infos))))
+                write_file(folder / NAMES_FILE, dump_yaml(asdict(ds.names or ColumnNames.numbered(ds.tensor_infos))))
             self._write(folder)
 
     def _files(self) -> dict[str, dict[str, Any]]:

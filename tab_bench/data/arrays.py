@@ -10,7 +10,7 @@ import numpy as np
 from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import synced_file
 from tab_bench.fileio.reading import reading
-from tab_models.data.data import DictDataset, Names, TensorInfo
+from tab_models.data.data import ColumnNames, DictDataset, TensorInfo
 
 ARRAY_NAMES = ("x_cont", "x_cat", "y")
 _CHUNK_CELLS = 2**18
@@ -26,7 +26,7 @@ def read_arrays(
     folder: Path,
     n_samples: int,
     tensor_infos: Mapping[str, TensorInfo],
-    names: Names | None,
+    names: ColumnNames | None,
     guides: Iterable[str] = (),
 ) -> DictDataset:
     """Map the arrays into memory, read-only, so that processes share them and no model can change them."""

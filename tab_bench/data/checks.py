@@ -15,7 +15,7 @@ from tab_bench.data.findings import Finding
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskInfo, list_tasks
 from tab_bench.errors import DamagedFileError, count, some
-from tab_models.data.data import DictDataset, Names
+from tab_models.data.data import ColumnNames, DictDataset
 
 DEFAULT_FOLDS = 5
 _LEAST_ROWS, _SAMPLE_ROWS, _CHUNK_CELLS = 10, 10_000, 2**16
@@ -46,7 +46,7 @@ class Checker:
     def check(self, task: Task) -> list[Finding]:
         if len(ds := task.ds) < _LEAST_ROWS:
             return []
-        names = ds.names or Names.numbered(ds.tensor_infos)
+        names = ds.names or ColumnNames.numbered(ds.tensor_infos)
         ids = list(_ids(ds, names))
         hashes = _hashes(ds, [own.names[0] for own in ids])
         constant = [name for name, own in zip(names.x_cont + names.x_cat, hashes.is_constant, strict=True) if own]
@@ -76,7 +76,7 @@ class Checker:
             yield Finding("same-table", twins, message)
 
 
-def _ids(ds: DictDataset, names: Names) -> Iterator[Finding]:
+def _ids(ds: DictDataset, names: ColumnNames) -> Iterator[Finding]:
     n = len(ds)
     for name, values in zip(names.x_cont, ds.x_cont[:_SAMPLE_ROWS].T, strict=True):
         if name in names.dates or not (values == np.rint(values)).all():
@@ -92,7 +92,7 @@ def _ids(ds: DictDataset, names: Names) -> Iterator[Finding]:
             yield Finding("id", [name], f"{message} Drop it with --drop.")
 
 
-def _leaks(ds: DictDataset, names: Names) -> Iterator[Finding]:
+def _leaks(ds: DictDataset, names: ColumnNames) -> Iterator[Finding]:
     """Sort the rows by each column. If neighbours then agree on the target, that column predicts it."""
     sample = ds.take(np.random.default_rng(0).permutation(len(ds))[:_SAMPLE_ROWS])
     y, n_classes, leaks = sample.y[:, 0].astype(np.float64), ds.get_n_classes(), []
@@ -114,7 +114,7 @@ def _leaks(ds: DictDataset, names: Names) -> Iterator[Finding]:
         yield Finding("leak", parts, f"the target is a weighted sum of the columns {some(list(map(repr, parts)))}.")
 
 
-def _parts_of_a_sum(sample: DictDataset, names: Names) -> list[str]:
+def _parts_of_a_sum(sample: DictDataset, names: ColumnNames) -> list[str]:
     x, y = sample.x_cont[:2000].astype(np.float64), sample.y[:2000, 0].astype(np.float64)
     usable = np.flatnonzero(x.std(axis=0) > 0)
     if not 1 < len(usable) < min(500, len(x) / 3) or not y.std():
@@ -133,7 +133,7 @@ def _duplicates(rows: np.ndarray, first_test_row: int | None) -> Iterator[Findin
         yield from [Finding("duplicates", [], message)] * (n >= _DUPLICATE_SHARE * (len(rows) - first_test_row))
 
 
-def _rare_classes(ds: DictDataset, names: Names, n_folds: int) -> Iterator[Finding]:
+def _rare_classes(ds: DictDataset, names: ColumnNames, n_folds: int) -> Iterator[Finding]:
     least = math.ceil(max(2, n_folds) / 0.8)  # the test set takes a fifth
     sizes = np.bincount(ds.y[:, 0], minlength=len(names.labels)).tolist() if names.labels else []
     if rare := [f"{label!r} ({count(n, 'row')})" for label, n in zip(names.labels, sizes, strict=True) if n < least]:
@@ -141,7 +141,7 @@ def _rare_classes(ds: DictDataset, names: Names, n_folds: int) -> Iterator[Findi
         yield Finding("rare-class", [names.target], message)
 
 
-def _unseen_classes(ds: DictDataset, names: Names, first_test_row: int | None) -> Iterator[Finding]:
+def _unseen_classes(ds: DictDataset, names: ColumnNames, first_test_row: int | None) -> Iterator[Finding]:
     if names.labels and first_test_row and len(unseen := np.setdiff1d(ds.y[first_test_row:], ds.y[:first_test_row])):
         labels = some([repr(names.labels[code]) for code in unseen])
         yield Finding(
@@ -159,7 +159,7 @@ def _hashes(ds: DictDataset, row_numbers: Collection[str] = ()) -> _Hashes:
     for seed, array in enumerate((ds.x_cont, ds.x_cat, ds.y)):
         factors = np.random.default_rng(seed).integers(2**63, size=array.shape[1], dtype=np.uint64) | np.uint64(1)
         if array is ds.x_cont:
-            factors[[name in row_numbers for name in (ds.names or Names.numbered(ds.tensor_infos)).x_cont]] = 0
+            factors[[name in row_numbers for name in (ds.names or ColumnNames.numbered(ds.tensor_infos)).x_cont]] = 0
         halves = slice(len(ds) // 2), slice(len(ds) // 2, None)
         with ThreadPoolExecutor(2) as pool:
             sums = np.add(*pool.map(partial(_add_hashes, array, factors, rows), halves))

@@ -7,6 +7,7 @@ from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.errors import InputError, unknown
 
 KINDS = ("binary", "multiclass", "regression")
+ONE_MINUS_R2 = "1-r2"  # never stored, since it is the square of nrmse
 MetricOption = str | Mapping[str, str] | None
 
 _KINDS_BY_KEY = {**{kind: (kind,) for kind in KINDS}, "classification": KINDS[:2]}

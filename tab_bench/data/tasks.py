@@ -18,7 +18,7 @@ from tab_bench.fileio.atomic import staged_folder, write_file
 from tab_bench.fileio.packed import canonical, digest, plain
 from tab_bench.fileio.reading import reading, subfolders
 from tab_bench.fileio.yaml_files import dump_yaml, parse_yaml, read_yaml
-from tab_models.data.schema import Names, TaskType, TensorInfo
+from tab_models.data.schema import ColumnNames, TaskType, TensorInfo
 
 if TYPE_CHECKING:
     from tab_models.data.data import DictDataset
@@ -53,6 +53,10 @@ class TaskDescription:
 
     def to_dict(self) -> dict[str, str]:
         return {"task_source": self.task_source, "task_name": self.task_name}
+
+    def has_arrays(self, paths: Paths) -> bool:
+        """pytabkit's published stores leave them out."""
+        return any(paths.tasks_task(self).glob("*.npy"))
 
     def exists_task(self, paths: Paths) -> bool:
         return _info_file(paths, self) is not None
@@ -166,7 +170,7 @@ class TaskInfo:
         names = None
         if with_names and (folder / NAMES_FILE).exists():
             with reading(folder / NAMES_FILE):
-                names = Names(**read_yaml(folder / NAMES_FILE))
+                names = ColumnNames(**read_yaml(folder / NAMES_FILE))
                 if not names.fits(self.tensor_infos):
                     if self.array_digests:
                         raise InputError("the names do not fit the task's columns")

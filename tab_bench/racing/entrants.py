@@ -38,17 +38,10 @@ class Entrants:
 def enter(
     stored: StoredResults, spec: Spec, alg: str, against: Sequence[str], metric: MetricOption, rerun: bool
 ) -> Entrants:
-    """Without `against`, take all others of the spec and the store, but no steps of searches."""
-    paths, names = stored.paths, list_algs(stored.paths)
-    spec, (alg, *named) = _with_named_models(spec, [alg, *against], names)
-    known = list(dict.fromkeys([*spec.algs, *names]))
-    if alg not in known:
-        raise unknown("algorithm", alg, [*known, *BUILTIN_MODELS])
-    others = select_names("algorithm", named, known) if named else [own for own in known if not search_of(own)]
-    if not (opponents := [name for name in others if name != alg]):
-        raise InputError(f"{alg} needs an opponent other than itself. Name one with --against.")
+    paths = stored.paths
+    spec, alg, opponents = _names(spec, alg, against, list_algs(paths))
     infos = {str(task): task.load_info(paths) for task in select_tasks(paths, spec.tasks)}
-    spec = _with_protocol(spec, stored, [alg, *opponents], infos, metric)
+    spec = _with_protocol(spec, stored, [alg, *opponents], infos).storing(metric)
     config = spec.run_config()
     keys = {name: _stored_keys(stored, name, infos, config) for name in (alg, *opponents) if name not in spec.algs}
     wanted: set[Cell] = {(task, split) for task, info in infos.items() for split in _splits(info, config)}
@@ -66,8 +59,20 @@ def enter(
     keys |= {name: {(str(key.series.task), key.split): key for key in manager.requested(name)} for name in runnable}
     if any(infos[task].kind == ABX for task, _ in keys[alg]):  # then the tables are no part of its benchmark
         wanted = set()
-    opponents, warnings = _fit_to_race(alg, opponents, keys, runnable, wanted, config, may_leave_out=not named)
+    opponents, warnings = _fit_to_race(alg, opponents, keys, runnable, wanted, config, may_leave_out=not against)
     return Entrants(alg, opponents, keys, frozenset(runnable), manager, config, infos, warnings)
+
+
+def _names(spec: Spec, alg: str, against: Sequence[str], stored: Sequence[str]) -> tuple[Spec, str, list[str]]:
+    """Without `against`, take all others of the spec and the store, but no steps of searches."""
+    spec, (alg, *named) = _with_named_models(spec, [alg, *against], stored)
+    known = list(dict.fromkeys([*spec.algs, *stored]))
+    if alg not in known:
+        raise unknown("algorithm", alg, [*known, *BUILTIN_MODELS])
+    others = select_names("algorithm", named, known) if named else [own for own in known if not search_of(own)]
+    if not (opponents := [name for name in others if name != alg]):
+        raise InputError(f"{alg} needs an opponent other than itself. Name one with --against.")
+    return spec, alg, opponents
 
 
 def _with_named_models(spec: Spec, patterns: Sequence[str], stored: Sequence[str]) -> tuple[Spec, list[str]]:
@@ -84,12 +89,9 @@ def _with_named_models(spec: Spec, patterns: Sequence[str], stored: Sequence[str
     return replace(spec, algs=algs), names
 
 
-def _with_protocol(
-    spec: Spec, stored: StoredResults, names: Sequence[str], infos: Mapping[str, TaskInfo], metric: MetricOption
-) -> Spec:
+def _with_protocol(spec: Spec, stored: StoredResults, names: Sequence[str], infos: Mapping[str, TaskInfo]) -> Spec:
     """With no spec file, the full benchmark has as many splits as were run or raced before."""
-    config = spec.run_config()
-    protocol = {**spec.protocol, "metrics": config.storing(metric).metrics}
+    config, protocol = spec.run_config(), dict(spec.protocol)
     if spec.path is None and "n_tt_splits" not in protocol:
         plans = [plan for name in names for plan in read_plans(stored.paths, name)]
         earlier = [plan.n_splits for plan in plans if (plan.n_cv, plan.split_type) == (config.n_cv, config.split_type)]

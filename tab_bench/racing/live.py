@@ -27,6 +27,7 @@ from tab_bench.run.scheduling.costs import Costs, table_size
 from tab_bench.spec import Spec
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.origin import algorithm_fingerprint
+from tab_bench.store.state.failures import Failure
 
 
 def race_live(
@@ -44,11 +45,7 @@ def race_live(
     stored = StoredResults(paths.require())
     entrants = enter(stored, spec, alg, against, rules.metric, rerun)
     alg, keys, undone = entrants.challenger, entrants.keys, _undone(entrants, stored, retry)
-    by_kind = ranked_metrics(rules.metric) | {ABX: ABX_METRIC}
-    metrics = {task: by_kind[info.kind] for task, info in entrants.infos.items()}
-    for name in (alg, *entrants.opponents):  # a missing metric is refused before any job
-        for (task, _), key in keys[name].items():
-            stored.error(key, metrics[task])
+    metrics = _metrics(entrants, stored, rules)
     plan = _plan(entrants, rules).store(paths, alg)
     repeats = list(_repeats(paths, alg, plan))
     for warning in repeats:
@@ -59,30 +56,50 @@ def race_live(
     with closing(Display(heats, progress)) as display:
         feed = RaceFeed(entrants, order.cells, heats, undone, stored, metrics, display)
         report = RunReport() if feed.is_over else entrants.manager.run_fed(feed, executor)
-    used = [[(keys[alg][c], keys[h.opponent][c]) for c in h.cells[: len(h.counted)]] for h in heats]
-    used_keys, costs = [key for pairs in used for pair in pairs for key in pair], Costs(paths)
-    rest = {key: _expected_seconds(key, undone, stored, costs) for key in keys[alg].values()}
-    failed = {failure.key: failure for failure in report.failed}
-    for key in (key for key in used_keys if key not in stored.done(key.series.alg)):
-        failed[key] = failed.get(key) or stored.failures(key.series.alg)[key]
+    used = [key for heat in heats for pair in _counted_keys(entrants, heat) for key in pair]
+    costs = Costs(paths)
+    rest = {cell: _expected_seconds(key, undone, stored, costs) for cell, key in keys[alg].items()}
     race = Race(
         alg=alg,
-        verdicts=[own.summary(sum(rest[keys[alg][cell]] for cell in own.cells[len(own.counted) :])) for own in heats],
+        verdicts=[own.summary(sum(rest[cell] for cell in own.cells[len(own.counted) :])) for own in heats],
         rules=rules,
-        warnings=[*repeats, *entrants.warnings, *_doubts(stored, used_keys)],
+        warnings=[*repeats, *entrants.warnings, *_doubts(stored, used)],
         jobs_run=report.done + len(report.failed),
         jobs_saved=len(undone),
-        failed=[failed[key] for key in sorted(failed)],
+        failed=_failures(report, used, stored),
     )
-    counted = {
-        heat.opponent: [
-            Counted.of(key, metrics[str(key.series.task)], own.error, other.error)
-            for (key, _), (own, other) in zip(pairs, heat.counted, strict=True)
-        ]
-        for heat, pairs in zip(heats, used, strict=True)
-    }
+    counted = {heat.opponent: list(_counted(entrants, heat, metrics)) for heat in heats}
     write_outcome(plan.folder(paths, alg), race, counted)
     return race
+
+
+def _metrics(entrants: Entrants, stored: StoredResults, rules: Rules) -> dict[str, str]:
+    """Return each task's metric. A stored result that lacks it is refused before any job."""
+    by_kind = ranked_metrics(rules.metric) | {ABX: ABX_METRIC}
+    metrics = {task: by_kind[info.kind] for task, info in entrants.infos.items()}
+    for name in (entrants.challenger, *entrants.opponents):
+        for (task, _), key in entrants.keys[name].items():
+            stored.error(key, metrics[task])
+    return metrics
+
+
+def _counted_keys(entrants: Entrants, heat: Heat) -> list[tuple[ResultKey, ResultKey]]:
+    own, other = entrants.keys[entrants.challenger], entrants.keys[heat.opponent]
+    return [(own[cell], other[cell]) for cell in heat.cells[: len(heat.counted)]]
+
+
+def _counted(entrants: Entrants, heat: Heat, metrics: Mapping[str, str]) -> Iterator[Counted]:
+    for (key, _), (own, other) in zip(_counted_keys(entrants, heat), heat.counted, strict=True):
+        yield Counted.of(key, metrics[str(key.series.task)], own.error, other.error)
+
+
+def _failures(report: RunReport, used: Sequence[ResultKey], stored: StoredResults) -> list[Failure]:
+    """Return this race's failures, and the earlier ones that it counted."""
+    failed = {failure.key: failure for failure in report.failed}
+    for key in used:
+        if key not in failed and key not in stored.done(key.series.alg):
+            failed[key] = stored.failures(key.series.alg)[key]
+    return [failed[key] for key in sorted(failed)]
 
 
 def _undone(entrants: Entrants, stored: StoredResults, retry: bool) -> dict[ResultKey, Job]:

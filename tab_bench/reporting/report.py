@@ -20,7 +20,6 @@ from tab_bench.eval.ranking.tuning_curves import searches
 from tab_bench.eval.reading.loading import load_scores
 from tab_bench.eval.reading.scores import Scores
 from tab_bench.eval.reading.selection import Selection
-from tab_bench.eval.reading.store_scores import ABX_IS_APART
 from tab_bench.fileio.atomic import write_file
 from tab_bench.latex import latex_table
 from tab_bench.reporting.canvas import drawing
@@ -110,11 +109,10 @@ def _writable(folder: Path) -> Path:
 def _families(index: ResultIndex, selection: Selection) -> list[Scores]:
     """Return the scores on tables and those on ABX tasks, as far as there are any."""
     first = load_scores(index, selection, with_times=True)
-    if ABX_IS_APART not in first.notes or selection.part != "test":
+    if not first.leaves_abx_out or selection.part != "test":
         return [first]
     on_abx = replace(selection, metric=ABX_METRIC, n_folds=1, split_type=None, models="bag", best_of={})
-    first.notes.remove(ABX_IS_APART)
-    return [first, load_scores(index, on_abx, with_times=True)]
+    return [replace(first, leaves_abx_out=False), load_scores(index, on_abx, with_times=True)]
 
 
 def _rank(scores: Scores, selection: Selection) -> Leaderboard:

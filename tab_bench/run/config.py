@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any
 
 from tab_bench.data.common import ABX_METRIC, SplitType, as_list
-from tab_bench.data.metric_choice import KINDS, MetricOption, builtin_fits, metrics_by_kind
+from tab_bench.data.metric_choice import KINDS, ONE_MINUS_R2, MetricOption, builtin_fits, metrics_by_kind
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError, count, unknown, warn, whole_number
 from tab_bench.units import parse_bytes, parse_seconds
@@ -20,8 +20,8 @@ MAX_SPLITS = 100_000
 
 
 def ranked_metrics(metric: MetricOption) -> dict[str, str]:
-    """Return a built-in metric for each kind of table. 1-r2 is the square of nrmse."""
-    return metrics_by_kind(metric, "nrmse", lambda name, kind: builtin_fits(name.replace("1-r2", "nrmse"), kind))
+    """Return a built-in metric for each kind of table."""
+    return metrics_by_kind(metric, "nrmse", lambda name, kind: builtin_fits(name.replace(ONE_MINUS_R2, "nrmse"), kind))
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class RunConfig:
     def storing(self, metric: MetricOption) -> "RunConfig":
         """Return a protocol that also stores the metrics to rank by."""
         stored = as_list(self.metrics) or [*default_metrics(2), *default_metrics(0)]
-        extra = sorted({own.replace("1-r2", "nrmse") for own in ranked_metrics(metric).values()} - {*stored})
+        extra = sorted({own.replace(ONE_MINUS_R2, "nrmse") for own in ranked_metrics(metric).values()} - {*stored})
         return replace(self, metrics=stored + extra) if extra else self
 
     def val_metric_for(self, info: TaskInfo) -> str:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tab_models.data.schema import Names, TaskType, TensorInfo
+from tab_models.data.schema import ColumnNames, TaskType, TensorInfo
 
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["DictDataset", "Names", "TaskType", "TensorInfo"]
+__all__ = ["ColumnNames", "DictDataset", "TaskType", "TensorInfo"]
 
 
 class DictDataset:
@@ -23,7 +23,7 @@ class DictDataset:
     """
 
     def __init__(
-        self, tensors: Mapping[str, Any], tensor_infos: Mapping[str, TensorInfo], *, names: Names | None = None
+        self, tensors: Mapping[str, Any], tensor_infos: Mapping[str, TensorInfo], *, names: ColumnNames | None = None
     ) -> None:
         self.tensor_infos = {"x_cont": TensorInfo(), "x_cat": TensorInfo(), **tensor_infos}
         self.n_samples = len(next(iter(tensors.values())))
@@ -75,7 +75,7 @@ class DictDataset:
         """Return the features with the names, order and dtypes that the source table had."""
         import pandas as pd
 
-        names = self.names or Names.numbered(self.tensor_infos)
+        names = self.names or ColumnNames.numbered(self.tensor_infos)
         columns: dict[str, Any] = dict(zip(names.x_cont, self.x_cont.T.astype(np.float64), strict=True))
         for name, codes, levels in zip(names.x_cat, self.x_cat.T, names.categories, strict=True):
             columns[name] = pd.Categorical.from_codes(codes - 1, levels)

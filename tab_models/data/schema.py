@@ -45,7 +45,7 @@ class TensorInfo:
 
 
 @dataclass(frozen=True)
-class Names:
+class ColumnNames:
     """What the source table called its columns, categories and classes."""
 
     columns: list[str]  # every feature, in the source's order
@@ -58,7 +58,7 @@ class Names:
     dates: list[str] = field(default_factory=list)  # the numeric columns that hold days
 
     @classmethod
-    def numbered(cls, tensor_infos: dict[str, TensorInfo]) -> "Names":
+    def numbered(cls, tensor_infos: dict[str, TensorInfo]) -> "ColumnNames":
         """Return stand-ins for data that came without names."""
         x_cont = [f"x_cont_{j}" for j in range(tensor_infos["x_cont"].get_n_features())]
         x_cat = [f"x_cat_{j}" for j in range(tensor_infos["x_cat"].get_n_features())]

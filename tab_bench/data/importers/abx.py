@@ -21,7 +21,7 @@ from tab_bench.data.tasks import Task, TaskDescription, add_to_collection, requi
 from tab_bench.errors import DamagedFileError, InputError, about, warn
 from tab_bench.fileio.text import find_column
 from tab_bench.fileio.unpacking import without_compression
-from tab_models.data.data import DictDataset, Names, TensorInfo
+from tab_models.data.data import ColumnNames, DictDataset, TensorInfo
 
 _LABEL_OPTIONS = ("by", "across", "all_different")
 _EXACT_IN_FLOAT32 = 2**24
@@ -124,7 +124,7 @@ def _split_stored(
 ) -> tuple[str, Items, DictDataset | None]:
     """Return the `on` column, the label columns as items, and the table without them, so that none is embedded."""
     ds, origin = table.ds, str(table.task_info.task_desc)
-    names, frame = ds.names or Names.numbered(ds.tensor_infos), ds.to_df()
+    names, frame = ds.names or ColumnNames.numbered(ds.tensor_infos), ds.to_df()
     with about(origin):
         on, *labels = (find_column(str(name), [*names.columns, names.target]) for name in (on or names.target, *others))
         left_out = {on, *labels, *(find_column(str(name), names.columns) for name in drop)}

@@ -14,7 +14,7 @@ from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, unknown, warn
 from tab_bench.fileio.packed import plain
 from tab_bench.fileio.unpacking import check_shape
-from tab_models.data.data import DictDataset, Names, TaskType, TensorInfo
+from tab_models.data.data import ColumnNames, DictDataset, TaskType, TensorInfo
 from tab_models.data.schema import Level
 
 MAX_GUESSED_CLASSES = 20
@@ -97,7 +97,7 @@ def task_from_xy(
         "x_cat": TensorInfo(cat_sizes=[len(levels) + 1 for levels in categories]),
         "y": TensorInfo(cat_sizes=[len(labels)]),
     }
-    names = Names(columns, list(numbers), list(codes), categories, target_name, labels, dtypes, dates)
+    names = ColumnNames(columns, list(numbers), list(codes), categories, target_name, labels, dtypes, dates)
     ds = DictDataset(tensors, tensor_infos, names=names)
     info = TaskInfo.from_ds(desc, ds, more_info_dict={"n_rows_without_target": n_dropped} if n_dropped else {})
     for split_type, guide in (guides or {}).items():

@@ -40,7 +40,7 @@ def check_stored(paths: Paths, patterns: Sequence[str], n_folds: int) -> dict[st
     for desc in select_tasks(paths, patterns):
         if desc.is_abx(paths):
             continue
-        if not any(paths.tasks_task(desc).glob("*.npy")):  # pytabkit's published stores leave them out
+        if not desc.has_arrays(paths):
             warn(f"{desc} has no arrays to check.")
             continue
         found[str(desc)] = checker.check(desc.load_task(paths))

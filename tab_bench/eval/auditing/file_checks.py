@@ -30,7 +30,7 @@ def check_task(paths: Paths, desc: TaskDescription) -> bool:
         raise DamagedFileError(folder / INFO_FILES[0], "the file is missing")
     desc.check_descriptions(paths)
     info = desc.load_info(paths)
-    if info.array_digests or any(folder.glob("*.npy")):
+    if info.array_digests or desc.has_arrays(paths):
         info.load_task(paths)
     elif info.task_type != ABX:
         return False

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tab_bench.data.common import ABX, select_names
+from tab_bench.data.metric_choice import ONE_MINUS_R2
 from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, Paths
 from tab_bench.data.tasks import Task, select_tasks
 from tab_bench.errors import InputError, warn
@@ -51,7 +52,11 @@ def add_metrics(
         if function is None:
             check_metric(name)
         elif (
-            task_type_of(name) or name == "1-r2" or not name.strip() or set(name) & set("=,") or not callable(function)
+            task_type_of(name)
+            or name == ONE_MINUS_R2
+            or not name.strip()
+            or set(name) & set("=,")
+            or not callable(function)
         ):
             raise InputError(f"{name!r} must be a new name without = or a comma, and stand for a function.")
     index, report, names = ResultIndex(paths), Rescored(), select_names("algorithm", algs, list_algs(paths))

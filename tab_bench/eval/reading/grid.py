@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tab_bench.data.common import ABX_METRIC
 from tab_bench.errors import InputError, count, some, unknown
 from tab_bench.eval.reading.scores import Cell, ErrorsWithout, Scores
 from tab_bench.eval.reading.selection import Selection
@@ -153,6 +154,7 @@ def make_grid(scores: Scores, selection: Selection) -> Grid:
             raise InputError("no task has all results of all these algorithms. Choose fewer, or use --missing pairs.")
         notes.append(f"Left out {count(len(cut), 'task')} on which some result is absent: {some(sorted(cut))}.")
         scores = scores.on_tasks(common)
+    notes += [f"ABX tasks are ranked apart. See them with --metric {ABX_METRIC}."] * scores.leaves_abx_out
     scores = replace(scores, notes=scores.notes + notes, warnings=scores.warnings + warnings)
     grid = Grid(scores, selection, *_filled(scores, selection), incomplete)
     return _averaged(grid) if selection.average_splits and grid.names else grid

@@ -33,6 +33,7 @@ class Scores:
     errors_without: dict[str, dict[Cell, ErrorsWithout]] = field(default_factory=dict)  # on ABX tasks
     groups: list[str] = field(default_factory=list)  # the names that stand for a choice among others
     excluded: list[str] = field(default_factory=list)
+    leaves_abx_out: bool = False  # the store has ABX results too
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     provenance: Provenance = field(default_factory=Provenance)
@@ -90,6 +91,7 @@ class Scores:
             unraced=self.unraced | other.unraced,
             cut_short=self.cut_short | other.cut_short,
             groups=self.groups + other.groups,
+            leaves_abx_out=self.leaves_abx_out or other.leaves_abx_out,
             notes=self.notes + other.notes,
             warnings=self.warnings + other.warnings,
         )

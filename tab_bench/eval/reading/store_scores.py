@@ -8,7 +8,7 @@ from tab_bench.abx.representation import SPEAKER_COLUMNS
 from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import ABX, ABX_METRIC, SplitType
 from tab_bench.data.findings import read_findings
-from tab_bench.data.metric_choice import MetricOption, builtin_fits, metrics_by_kind
+from tab_bench.data.metric_choice import ONE_MINUS_R2, MetricOption, builtin_fits, metrics_by_kind
 from tab_bench.data.paths import OTHER_FILE, Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, some, unknown
@@ -22,10 +22,9 @@ from tab_bench.fileio.packed import read_packed
 from tab_bench.fileio.reading import reading
 from tab_bench.store.index import AlgResults, ResultIndex
 from tab_bench.store.keys import ResultKey, Series
-from tab_bench.store.state.failures import read_failures
+from tab_bench.store.state.failures import Failure, read_failures
 from tab_bench.store.stored import StoredResult
 
-ABX_IS_APART = f"ABX tasks are ranked apart. See them with --metric {ABX_METRIC}."
 _FAILED = (math.nan, math.nan, math.nan, True, False)
 
 
@@ -39,9 +38,9 @@ def load_store_scores(index: ResultIndex, selection: Selection, with_times: bool
     names = selection.stored_algs(paths)
     excluded = selection.excluded(names)
     stored = {alg: index.scan_with_summaries(alg) for alg in names if alg not in excluded}
-    failures = {alg: [key for key in read_failures(paths, alg) if key.series.task in tasks] for alg in stored}
-    tasks, algs, notes = _one_family(paths, tasks, stored, failures, metric)
-    stored = {alg: stored[alg] for alg in algs}
+    failures = {alg: read_failures(paths, alg) for alg in stored}
+    tasks, algs, leaves_abx_out = _one_family(paths, tasks, stored, failures, metric)
+    stored, notes = {alg: stored[alg] for alg in algs}, []
     with_results = _split_types(stored.values(), tasks, selection)
     tried = sorted({key.series for alg in algs for key in failures[alg] if key.series.task in tasks})
     wanted = (selection.n_folds, selection.split_type or SplitType.RANDOM)
@@ -57,14 +56,14 @@ def load_store_scores(index: ResultIndex, selection: Selection, with_times: bool
 
     reader = _Reader(index, selection, infos, split_types, metrics, with_times)
     for alg, results in stored.items():
-        reader.read(alg, results)
+        reader.read(alg, results, failures[alg])
     scores = reader.scores()
     if unusable := [str(task) for task in with_results if str(task) not in reader.usable_tasks]:
         notes.append(f"Left out {count(len(unusable), 'task')} with only stale or unusable results: {some(unusable)}.")
     absent = {series.task for results in stored.values() for series in results.done} - set(known_tasks)
     if absent and not selection.tasks:
         notes.append(f"Left out results on tasks that the store lacks: {some(sorted(map(str, absent)))}.")
-    scores.notes, scores.excluded = notes, excluded
+    scores.notes, scores.excluded, scores.leaves_abx_out = notes, excluded, leaves_abx_out
     scores.unraced = _unraced(paths, selection, scores, tasks, split_types)
     return scores
 
@@ -107,7 +106,7 @@ class _Reader:
         self._errors_without: dict[str, dict[Cell, ErrorsWithout]] = {}
         self.usable_tasks: set[str] = set()
 
-    def read(self, alg: str, results: AlgResults) -> None:
+    def read(self, alg: str, results: AlgResults, failures: Mapping[ResultKey, Failure]) -> None:
         found, gaps, cut_short = dict[Series, dict[int, StoredResult]](), Counter[tuple[str, str]](), Counter[str]()
         for series, splits in results.done.items():
             if self._is_chosen(ResultKey(series, 0)):
@@ -119,7 +118,6 @@ class _Reader:
                 cut_short[task] = sum(bool(own.origin and own.origin.time_limit) for own in fresh.values())
                 self._origins.stale[alg] += len(stale)
                 self._origins.add(alg, task, fresh.values())
-        failures = read_failures(self._index.paths, alg)
         failed = [key for key in failures if self._is_chosen(key) and key.split not in found.get(key.series, ())]
         self._provenance.failures += [failures[key] for key in failed]
         gaps.update((str(key.series.task), "failed") for key in failed)
@@ -188,13 +186,13 @@ def _one_family(
     paths: Paths,
     tasks: Sequence[TaskDescription],
     stored: Mapping[str, AlgResults],
-    failures: Mapping[str, Sequence[ResultKey]],
+    failures: Mapping[str, Iterable[ResultKey]],
     metric: MetricOption,
-) -> tuple[list[TaskDescription], list[str], list[str]]:
-    """Return the tasks and algorithms to rank, and a note. ABX errors are never pooled with supervised ones."""
+) -> tuple[list[TaskDescription], list[str], bool]:
+    """Return the tasks and algorithms to rank, and whether that leaves out ABX results, which are never pooled."""
     abx = {task for task in tasks if task.is_abx(paths)}
     tried = {
-        alg: {series.task for series in (*results.done, *(key.series for key in failures[alg]))}
+        alg: {series.task for series in results.done} | ({key.series.task for key in failures[alg]} & {*tasks})
         for alg, results in stored.items()
     }
     worked_on = set(tasks) & set().union(*tried.values())
@@ -202,9 +200,7 @@ def _one_family(
     kept = [task for task in tasks if (task in abx) == is_abx]
     idle = {alg for alg, own in tried.items() if own and own.isdisjoint(kept)}
     algs = [alg for alg in stored if alg not in idle or is_abx == any(task.is_abx(paths) for task in tried[alg])]
-    if is_abx or not worked_on & abx:
-        return kept, algs, []
-    return kept, algs, [ABX_IS_APART]
+    return kept, algs, not is_abx and bool(worked_on & abx)
 
 
 def _errors_without(paths: Paths, key: ResultKey, info: AbxTaskInfo) -> ErrorsWithout:
@@ -253,16 +249,16 @@ def _choose_metrics(
             if series.task in infos and infos[series.task].kind != ABX:
                 held[infos[series.task].kind].update(key[4] for key in next(iter(splits.values())).layout)
     if "nrmse" in held.get("regression", ()):
-        held["regression"].add("1-r2")
+        held["regression"].add(ONE_MINUS_R2)
     anywhere = set().union(*held.values())
 
     def fits(metric: str, kind: str) -> bool:
-        if metric == "1-r2":
+        if metric == ONE_MINUS_R2:
             return kind == "regression"
         if task_type_of(metric):
             return builtin_fits(metric, kind)
         if metric not in anywhere:
-            raise unknown("metric", metric, sorted({*anywhere, *metric_names(), "1-r2"}))
+            raise unknown("metric", metric, sorted({*anywhere, *metric_names(), ONE_MINUS_R2}))
         return metric in held.get(kind, {metric})
 
     chosen = metrics_by_kind(option, "nrmse", fits)

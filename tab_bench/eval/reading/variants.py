@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from tab_bench.data.metric_choice import ONE_MINUS_R2
 from tab_bench.eval.reading.selection import PARTS, Selection
 from tab_bench.store.metrics_file import Layout
 from tab_bench.store.stored import StoredResult
@@ -43,7 +44,7 @@ class Variant:
 
     def _search(self, layout: Layout, metric: str) -> None:
         self._searched, self._power = (layout, metric), 1
-        if metric == "1-r2" and all(key[4] != metric for key in layout):
+        if metric == ONE_MINUS_R2 and all(key[4] != metric for key in layout):
             metric, self._power = "nrmse", 2
         n_models = str(self.n_models or _n_models(layout, self.mode))
         # Only single models have training and validation errors, which are averaged. Refits have no validation rows.
