@@ -74,11 +74,10 @@ def task_warnings(grid: Grid) -> list[str]:
 
 def _hinges(grid: Grid, contests: Contests, leader: int) -> list[str]:
     """Leave out each task in turn. Where all have met equally often, the wins order them as the ratings would."""
-    n = len(grid.tasks)
     if grid.is_whole.all():
         without = (contests.wins.sum(axis=1, keepdims=True) - contests.wins).T
     else:
-        without = np.array([contests.ratings((np.arange(n) != task).astype(float)) for task in range(n)])
+        without = contests.ratings_without_each()
     decisive = np.flatnonzero(without.max(axis=1) > without[:, leader] + 1e-6)
     if not len(decisive):
         return []

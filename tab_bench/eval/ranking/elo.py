@@ -1,5 +1,8 @@
 """Elo ratings as TabArena defines them: a Bradley-Terry fit to all pairwise results, with tasks resampled."""
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 
 from tab_bench.eval.ranking import stats
@@ -7,8 +10,7 @@ from tab_bench.eval.reading.grid import Grid
 
 _ELO_PER_LOGIT = 400 / np.log(10)
 _RIDGE = 0.5 / (1e6 * np.log(10) ** 2)  # keeps the ratings finite when a method never wins
-
-Games = float | np.ndarray  # how often each pair has met: one number for all, or (algorithms, algorithms)
+_PAIRS_AT_ONCE = 2**15  # rounds are fitted together while their pairs fit into the CPU's cache
 
 
 class Contests:
@@ -27,37 +29,52 @@ class Contests:
         # Fitting in the order of the results makes even the rounding independent of the names.
         self._sorted = np.lexsort([*self.wins.T, self.wins.sum(axis=1)])
         self._present = None if grid.is_whole.all() else (~np.isnan(grid.order[self._sorted])).astype(float)
-        self._start, self._inverse = np.zeros(len(self.wins)), None
-        self._start = self._fit(np.ones(self.n_units), self.wins)
-        self._inverse = np.linalg.inv(_curvature(_chances(self._start), self._games(np.ones(self.n_units))))
+        once = np.ones((1, self.n_units))
+        self._all_games, totals = self._games(once), once @ self.wins[self._sorted].T
+        self._strengths = _fit(totals, self._all_games, np.zeros_like(totals), None)
 
-    def ratings(self, counts: np.ndarray | None = None, order: np.ndarray | None = None) -> np.ndarray:
-        """Return ratings with a mean of 1000, perhaps with each unit counted so often, or for other errors."""
-        wins, ratings = self.wins if order is None else self._wins(order), np.empty(len(self.wins))
-        ratings[self._sorted] = self._start if counts is None else self._fit(counts, wins)
-        return 1000 + _ELO_PER_LOGIT * ratings
+    def ratings(self) -> np.ndarray:
+        """Return ratings with a mean of 1000."""
+        return self._as_ratings(self._strengths)[0]
 
     def ratings_with_interval(self, redrawn: np.ndarray | None = None) -> np.ndarray:
         """Return the ratings and the ends of their 95 % intervals. `redrawn` may have other errors for each round."""
         ratings, draws = self.ratings(), stats.bootstrap_counts(self.n_units)
-        rounds = [self.ratings(counts, None if redrawn is None else redrawn[i]) for i, counts in enumerate(draws)]
-        low, high = stats.central_range(np.array(rounds))
+        wins = itertools.repeat(self.wins) if redrawn is None else map(self._wins, redrawn)
+        low, high = stats.central_range(self._refitted(zip(draws, wins, strict=False)))
         return np.array([ratings, np.minimum(low, ratings), np.maximum(high, ratings)])
+
+    def ratings_without_each(self) -> np.ndarray:
+        """Return (units, algorithms)."""
+        return self._refitted((1.0 * (np.arange(self.n_units) != unit), self.wins) for unit in range(self.n_units))
 
     def win_rates(self) -> np.ndarray:
         """Return the share that each algorithm wins of its games."""
-        games, n_games = self._games(np.ones(self.n_units)), np.empty(len(self.wins))
-        n_games[self._sorted] = games.sum(axis=1) if isinstance(games, np.ndarray) else games * (len(n_games) - 1)
+        games, n_games = self._all_games[0], np.empty(len(self.wins))
+        n_games[self._sorted] = games.sum(axis=1) * (len(n_games) - 1 if self._present is None else 1)
         with np.errstate(invalid="ignore"):
             return self.wins.sum(axis=1) / n_games
 
     def are_connected(self) -> bool:
         """Tell whether a chain of games links any two algorithms. If not, their ratings cannot be compared."""
-        if not isinstance(games := self._games(np.ones(self.n_units)), np.ndarray):
+        if self._present is None:
             return True
         from scipy.sparse.csgraph import connected_components
 
-        return connected_components(games > 0)[0] == 1
+        return connected_components(self._all_games[0] > 0)[0] == 1
+
+    def _refitted(self, rounds: Iterator[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        """Return ratings for each round, which has a count for each unit, and the wins."""
+        inverse, parts = np.linalg.inv(_curvature(_chances(self._strengths), self._all_games)), []
+        while batch := list(
+            itertools.islice(rounds, max(1, min(stats.BOOTSTRAP_ROUNDS, _PAIRS_AT_ONCE // len(self.wins) ** 2)))
+        ):
+            totals = np.array([wins[self._sorted] @ counts for counts, wins in batch])
+            parts.append(_fit(totals, self._games(np.array([counts for counts, _ in batch])), self._strengths, inverse))
+        return self._as_ratings(np.concatenate(parts))
+
+    def _as_ratings(self, strengths: np.ndarray) -> np.ndarray:
+        return 1000 + _ELO_PER_LOGIT * strengths[:, np.argsort(self._sorted)]
 
     def _wins(self, order: np.ndarray) -> np.ndarray:
         """Return (algorithms, units): how many others each one beats there, on average, with ties as half."""
@@ -65,55 +82,68 @@ class Contests:
         beaten = np.where(is_present, is_present.sum(axis=0) - stats.ranks(order), 0)
         return (beaten if self._by_split else self._grid.by_task(beaten)) * self._unit_weights
 
-    def _games(self, counts: np.ndarray) -> Games:
+    def _games(self, draws: np.ndarray) -> np.ndarray:
+        """Return how often each pair has met: (rounds, algorithms, algorithms), or (rounds, 1, 1) if all alike."""
         if self._present is None:
-            return float(counts @ self._unit_weights)
-        games = (self._present * (self._cell_weights * counts[self._unit_of])) @ self._present.T
-        np.fill_diagonal(games, 0)
+            return (draws @ self._unit_weights)[:, None, None]
+        weights = (self._cell_weights * counts[self._unit_of] for counts in draws)
+        games = np.array([(self._present * own) @ self._present.T for own in weights])
+        _diagonals(games)[:] = 0
         return games
 
-    def _fit(self, counts: np.ndarray, wins: np.ndarray) -> np.ndarray:
-        """Newton's method. It keeps an old inverse of the curvature for as long as that halves the steps."""
-        totals, games = wins[self._sorted] @ counts, self._games(counts)
-        strengths, inverse, size = self._start.copy(), self._inverse, 2.0
-        for _ in range(500):
-            chances = _chances(strengths)
-            gradient = totals - (games * chances).sum(axis=1) - 2 * _RIDGE * strengths
-            if np.abs(gradient).max() <= 1e-14 * totals.max():  # only rounding is left
-                break
-            if inverse is None or np.abs(step := inverse @ gradient).max() > min(1, size / 2):
-                inverse = np.linalg.inv(_curvature(chances, games))
-                step = _shortened(inverse @ gradient, strengths, totals, games)
-            strengths += step
-            if (size := np.abs(step).max()) < 1e-8:
-                break
-        return strengths - strengths.mean()
+
+def _fit(totals: np.ndarray, games: np.ndarray, start: np.ndarray, inverse: np.ndarray | None) -> np.ndarray:
+    """Newton's method on (rounds, algorithms). It keeps old inverse curvatures for as long as they halve the steps."""
+    fitted = np.repeat(start, len(totals), axis=0)
+    rounds, sizes = np.arange(len(totals)), np.full(len(totals), 2.0)
+    for _ in range(500):
+        chances = _chances(strengths := fitted[rounds])
+        gradient = totals - np.einsum("rij,rij->ri", games, chances) - 2 * _RIDGE * strengths
+        gradient[np.abs(gradient).max(axis=1) <= 1e-14 * totals.max(axis=1)] = 0  # only rounding is left
+        steps = None if inverse is None else (inverse @ gradient[..., None])[..., 0]
+        if steps is None or (np.abs(steps).max(axis=1) > np.minimum(1, sizes / 2)).any():
+            inverse = np.linalg.inv(_curvature(chances, games))
+            steps = _shortened((inverse @ gradient[..., None])[..., 0], strengths, totals, games)
+        fitted[rounds] += steps
+        goes_on = (sizes := np.abs(steps).max(axis=1)) >= 1e-8
+        if not goes_on.any():
+            break
+        if not goes_on.all():
+            rounds, sizes, totals, games = rounds[goes_on], sizes[goes_on], totals[goes_on], games[goes_on]
+            inverse = inverse if inverse is None or len(inverse) == 1 else inverse[goes_on]
+    return fitted - fitted.mean(axis=1, keepdims=True)
+
+
+def _diagonals(matrices: np.ndarray) -> np.ndarray:
+    return np.einsum("rii->ri", matrices)  # a view that can be written
 
 
 def _chances(strengths: np.ndarray) -> np.ndarray:
-    """Return the chance that each row beats each other column."""
-    chances = np.subtract.outer(strengths / 2, strengths / 2)
+    """Return, for each round, the chance that each row beats each other column."""
+    chances = strengths[:, :, None] / 2 - strengths[:, None, :] / 2
     np.tanh(chances, out=chances)
     chances += 1
     chances /= 2
-    np.fill_diagonal(chances, 0)
+    _diagonals(chances)[:] = 0
     return chances
 
 
-def _curvature(chances: np.ndarray, games: Games) -> np.ndarray:
-    curvature = -games * chances * chances.T
-    np.fill_diagonal(curvature, 2 * _RIDGE - curvature.sum(axis=1))
-    return curvature + 1 / len(chances)  # adding a constant to all strengths changes nothing, so that is pinned
+def _curvature(chances: np.ndarray, games: np.ndarray) -> np.ndarray:
+    curvature = -games * chances * chances.transpose(0, 2, 1)
+    _diagonals(curvature)[:] = 2 * _RIDGE - curvature.sum(axis=2)
+    return curvature + 1 / chances.shape[1]  # adding a constant to all strengths changes nothing, so that is pinned
 
 
-def _shortened(step: np.ndarray, strengths: np.ndarray, totals: np.ndarray, games: Games) -> np.ndarray:
+def _shortened(steps: np.ndarray, strengths: np.ndarray, totals: np.ndarray, games: np.ndarray) -> np.ndarray:
     """Far from the optimum, a full step can overshoot."""
 
-    def likelihood(at: np.ndarray) -> float:
-        pairs = np.triu(games * np.logaddexp.outer(at, at), 1).sum()
-        return totals @ at - pairs - _RIDGE * at @ at
+    def likelihood(at: np.ndarray) -> np.ndarray:
+        pairs = np.triu(games * np.logaddexp(at[:, :, None], at[:, None, :]), 1).sum(axis=(1, 2))
+        return ((totals - _RIDGE * at) * at).sum(axis=1) - pairs
 
-    before = likelihood(strengths) if np.abs(step).max() > 1 else 0
-    while np.abs(step).max() > 1 and likelihood(strengths + step) < before:
-        step = step / 2
-    return step
+    if np.abs(steps).max() <= 1:
+        return steps
+    before = likelihood(strengths)
+    while (overshoots := (np.abs(steps).max(axis=1) > 1) & (likelihood(strengths + steps) < before)).any():
+        steps[overshoots] /= 2
+    return steps

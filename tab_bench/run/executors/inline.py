@@ -1,9 +1,13 @@
 """Jobs in the caller's own process, where a debugger can stop in them."""
 
+import sys
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
+from functools import lru_cache
+
+from threadpoolctl import ThreadpoolController
 
 from tab_bench.errors import warn
 from tab_bench.machine.host import host_name
@@ -41,8 +45,6 @@ class _InlinePool:
         self._jobs.append(job)
 
     def wait(self, seconds: float) -> list[tuple[Job, Ending]]:
-        from threadpoolctl import threadpool_limits
-
         if not self._jobs:
             time.sleep(seconds)
             return []
@@ -51,7 +53,13 @@ class _InlinePool:
         with ExitStack() as stack:
 
             def limit_threads() -> None:
-                stack.enter_context(threadpool_limits(job.recipe.limits.threads))
+                stack.enter_context(_libraries(len(sys.modules)).limit(limits=job.recipe.limits.threads))
 
             ending = self._runner.attempt(job, limit_threads)
         return [(job, ending._replace(cause=ending.cause and replace(ending.cause, host=host_name())))]
+
+
+@lru_cache(maxsize=1)
+def _libraries(n_modules: int) -> ThreadpoolController:
+    """Finding them takes longer than a cheap job, and only an import adds one."""
+    return ThreadpoolController()
