@@ -143,8 +143,9 @@ def test_files_past_the_limits_are_refused_under_a_cap_on_memory_and_time(bench)
         archive.filelist[0].file_size = 4 * 10**9
     names = "".join(f"@attribute a{j} numeric\n" for j in range(100_000))
     bench.write("cells.arff", f"{names}@attribute y numeric\n@data\n" + "{}\n" * 30_000)
-    wide = pyarrow.table({str(j): pyarrow.nulls(10**8) for j in range(21)})
-    pyarrow.parquet.write_table(wide, bench.folder / "cells.parquet", row_group_size=10**8)
+    wide, parts = pyarrow.table({str(j): pyarrow.nulls(10**6) for j in range(21)}), []
+    pyarrow.parquet.write_table(wide, io.BytesIO(), metadata_collector=parts)
+    pyarrow.parquet.write_metadata(wide.schema, bench.folder / "cells.parquet", metadata_collector=parts * 100)
     program = """
 import resource, sys, tab_bench, pandas, pyarrow.parquet, psutil
 cap = psutil.Process().memory_info().vms + 10**9
