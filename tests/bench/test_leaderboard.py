@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from result_tables import board_of
 from scipy.optimize import minimize
+from scipy.special import expit
 from scipy.stats import rankdata
 
 import tab_bench
@@ -65,6 +66,16 @@ def test_a_strict_order_gives_finite_ratings_whatever_the_names():
     assert renamed.algs[1].elo == 1000
     assert (np.diff(elos) < -400).all()
     np.testing.assert_allclose(np.diff(elos[0]), np.diff(elos[1]), atol=1e-2)
+
+
+@pytest.mark.parametrize("n_methods", [70, 200])  # e to the strengths of the second is beyond float64
+def test_a_long_strict_order_is_fitted_to_its_optimum(n_methods):
+    places = np.arange(1, n_methods + 1)
+    board = board_of(places[:, None, None] * np.ones((1, 10, 1)), [f"m{place}" for place in places])
+    t = (np.array([row.elo for row in board.algs]) - 1000) * math.log(10) / 400
+    chances = expit(t[:, None] - t)
+    unexpected_wins = 10 * (np.triu(chances.T, 1) - np.tril(chances, -1)).sum(axis=1)
+    np.testing.assert_allclose(unexpected_wins, t / (1e6 * math.log(10) ** 2), atol=1e-8)
 
 
 def test_copies_of_a_tasks_splits_give_it_no_weight():

@@ -113,6 +113,19 @@ def test_the_latex_compiles_within_its_margins(study, hostile, tmp_path):
 
 @needs_latex
 @needs_poppler
+def test_tables_and_plots_go_into_a_paper_with_two_columns(study, tmp_path):
+    shutil.copytree(study.store / "plots", tmp_path / "plots")
+    parts = [r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\columnsep=0pt\textwidth=6.7in"]
+    parts += [r"\begin{document}", *(rf"\noindent\includegraphics{{plots/{stem}}}\par" for stem in PLOTS)]
+    parts += [rf"\begin{{table*}}\input{{plots/{stem}}}\caption{{Ours}}\end{{table*}}" for stem in TABLES]
+    (tmp_path / "paper.tex").write_text("\n".join([*parts, r"\end{document}"]))
+    text = compiled(tmp_path / "paper.tex", tmp_path)
+    assert text.count("Ours") == len(TABLES)
+    assert re.search(r"Algorithm +Elo", text)
+
+
+@needs_latex
+@needs_poppler
 def test_no_character_stops_pdflatex(tmp_path):
     characters = "".join(map(chr, [*range(0x250), *range(0x391, 0x3D0), *range(0x2000, 0x2030), 0x1F600]))
     rows = [["Name", "Value"], *([characters[i : i + 4], "1"] for i in range(0, len(characters), 4))]

@@ -10,6 +10,7 @@ from tab_bench.eval.reading.grid import Grid
 
 _ELO_PER_LOGIT = 400 / np.log(10)
 _RIDGE = 0.5 / (1e6 * np.log(10) ** 2)  # keeps the ratings finite when a method never wins
+_LARGEST_EXPONENT = 700  # of e, in float64
 _PAIRS_AT_ONCE = 2**15  # rounds are fitted together while their pairs fit into the CPU's cache
 
 
@@ -120,10 +121,12 @@ def _diagonals(matrices: np.ndarray) -> np.ndarray:
 
 def _chances(strengths: np.ndarray) -> np.ndarray:
     """Return, for each round, the chance that each row beats each other column."""
-    chances = strengths[:, :, None] / 2 - strengths[:, None, :] / 2
-    np.tanh(chances, out=chances)
-    chances += 1
-    chances /= 2
+    if np.abs(strengths).max() < _LARGEST_EXPONENT:
+        powers = np.exp(strengths)
+        chances = powers[:, :, None] + powers[:, None, :]
+        np.divide(powers[:, :, None], chances, out=chances)
+    else:  # ten times slower, but a long chain of methods that always win needs it
+        chances = (1 + np.tanh((strengths[:, :, None] - strengths[:, None, :]) / 2)) / 2
     _diagonals(chances)[:] = 0
     return chances
 
