@@ -45,5 +45,5 @@ $(VENV)/.core: pyproject.toml requirements-dev.txt | $(BIN)/python
 # pip would compile every file on one core, the libraries' own tests included.
 $(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
 	$(INSTALL) ".[all,dev]" --no-compile
-	-$(BIN)/python -m compileall -qq -j 0 -x '/(tests?|testing/_internal|plotly|networkx|torch/_inductor|ray/(data|llm|rllib|serve|train|tune))/' $(VENV)/lib
+	-$(BIN)/python -m compileall -qq -j 0 -x '/(tests?|testing/_internal|mypyc?|plotly|networkx|sympy/physics|torch/(_inductor|onnx)|ray/(data|llm|rllib|serve|train|tune))/' $(VENV)/lib
 	touch $@ $(VENV)/.core

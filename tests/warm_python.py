@@ -12,7 +12,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         *(f"sklearn.{part}" for part in ("ensemble", "linear_model", "neighbors", "pipeline")),
-        *("dill", "h5py", "lightgbm", "llvmlite.binding", "psutil", "tqdm", "xgboost"),
+        *("clevercsv", "dill", "h5py", "lightgbm", "llvmlite.binding", "psutil", "tqdm", "xgboost"),
         *(f"tab_bench.{part}" for part in ("api", "cli.main", "data.importers.tables", "racing.live", "run.times")),
     ]
 )
