@@ -28,7 +28,6 @@ SAME_ERROR = 1e-6  # float32 rounding flips a few near ties
 # Like time_fastabx.py, this times all but the imports.
 FROM_LOADING = """
 import json, sys, time
-import charset_normalizer
 from tab_bench.abx import Task, score
 folder, speaker, context, threads, device = sys.argv[1:]
 start = time.perf_counter()

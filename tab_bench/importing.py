@@ -34,8 +34,8 @@ def import_table(
     """Store a file or DataFrame with the name of its target column, or `X` with `y`, as the task `source/name`.
 
     These options are the command's: `task_type`, `categorical`, `numeric`, `drop`; for splits `group`, `time`,
-    `split_column`, `test_value`, and the file `test`; and `header`, `separator`, `sheet`, `decimal`, `date_order`,
-    `na_values`.
+    `split_column`, `test_value`, and the file `test`; and `encoding`, `header`, `separator`, `sheet`, `decimal`,
+    `date_order`, `na_values`.
     """
     from tab_bench.data.importers.roles import Roles, task_from_memory
     from tab_bench.data.importers.saving import save_tasks

@@ -61,6 +61,7 @@ def add_commands(parser: Parser) -> None:
     )
     for command in (file, index):
         add = command.add_argument_group("in place of a guess").add_argument
+        add("--encoding", metavar="NAME", help="such as cp1250 or gbk (default: UTF-8, UTF-16 or Windows-1252)")
         add("--no-header", dest="header", action="store_false", help="the first row is data; columns are 0, 1, ...")
         add(
             "--separator",

@@ -1,7 +1,7 @@
 """A user's file as text, in one encoding, and never all in memory."""
 
+import codecs
 import io
-import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,11 +10,12 @@ from tab_bench.fileio.unpacking import BLOCK_BYTES, byte_blocks, is_packed, unpa
 
 MAX_LINE_BYTES = 64 * 10**6
 LARGE_BYTES = 2**21
-# The first that fits is taken. Judging which text looks likelier misreads symbols.
-_CODECS = {"utf_8": "utf_8_sig", "utf_16": "utf_16", "cp1252": "cp1252"}
+_ASCII = bytes(range(128))
+# With other code pages on offer, symbols such as ° and € are taken for their letters.
+_GUESSED = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 _NOT_TEXT = (
     "this is not text in UTF-8, UTF-16 or Windows-1252, or it holds a NUL. Save it in UTF-8, or give a packed file its "
-    "ending."
+    "ending. `import file` also takes --encoding."
 )
 MIXED_ENCODINGS = "parts of it are in UTF-8, and others are not. Save all of it in UTF-8."
 
@@ -22,7 +23,7 @@ MIXED_ENCODINGS = "parts of it are in UTF-8, and others are not. Save all of it 
 class TextFile:
     """One quick pass over the bytes checks the limits, and finds what the readers must know beforehand."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path, is_pipe = path, path.exists() and not (path.is_file() or path.is_dir())
         self._kept = b"".join(byte_blocks(path)) if is_pipe else None  # a pipe can be read only once
         is_large = path.is_file() and not is_packed(path) and path.stat().st_size >= LARGE_BYTES
@@ -31,41 +32,45 @@ class TextFile:
             line_bytes = 0 if b"\n" in block or b"\r" in block else line_bytes + len(block)
             if line_bytes > MAX_LINE_BYTES:
                 raise InputError(f"a line is longer than {MAX_LINE_BYTES // 10**6} MB, which is the limit.")
-            if len(sample) < LARGE_BYTES and (sample or not block.isascii()):  # ASCII fits all, so it tells nothing
-                sample += block
+            if len(sample) < LARGE_BYTES and (sample or not block.isascii()):
+                sample += block if sample else block.lstrip(_ASCII)  # ASCII fits all, so it tells nothing
             has_nul = has_nul or b"\0" in block
             self.may_be_padded = self.may_be_padded or (b" " in block and _is_padded(last[-1:] + block))
             last = block
-        self._codec = _codec_of(sample)
-        self.is_plain = is_large and self._codec == _CODECS["utf_8"] and not has_nul  # a library can read it as it is
+        self._codec = codecs.lookup(encoding or (_guessed(sample) if sample else "utf-8")).name
+        is_utf8 = self._codec in ("utf-8", "utf-8-sig")
+        self.is_plain = is_large and is_utf8 and not has_nul  # a library can read it as it is
+        self._why_unreadable = MIXED_ENCODINGS if is_utf8 else _NOT_TEXT
+        if encoding:
+            self._why_unreadable = f"this is not text in {encoding}. Give another --encoding, or none."
+            self.is_plain, self.may_be_padded = False, True  # the bytes were judged as those of a guessed encoding
 
     def blocks(self) -> Iterator[str]:
         """Yield the text in whole lines, some at a time."""
         content = unpacked(self.path) if self._kept is None else io.BytesIO(self._kept)
         try:
             with content as file, io.TextIOWrapper(file, self._codec, newline="") as text:
-                while block := text.read(BLOCK_BYTES) + text.readline():
+                block = (text.read(BLOCK_BYTES) + text.readline()).removeprefix("\ufeff")
+                while block:
                     if "\0" in block:
                         raise InputError(_NOT_TEXT)
                     yield block
+                    block = text.read(BLOCK_BYTES) + text.readline()
         except UnicodeError as error:
-            raise InputError(MIXED_ENCODINGS if self._codec == _CODECS["utf_8"] else _NOT_TEXT) from error
+            raise InputError(self._why_unreadable) from error
 
 
 def read_text(path: Path) -> str:
     return "".join(TextFile(path).blocks())
 
 
-def _codec_of(sample: bytes) -> str:
-    import charset_normalizer
+def _guessed(sample: bytes) -> str:
+    import chardet
 
-    if len(sample) >= LARGE_BYTES:  # it may end within a character, but two bytes of ASCII end one in each encoding
-        sample = sample[: next((i for i in range(LARGE_BYTES, 0, -2) if sample[i - 2 : i].isascii()), 0)]
-    readings = charset_normalizer.from_bytes(sample, cp_isolation=[*_CODECS], threshold=math.inf)
-    fitting = {reading.encoding for reading in readings}
-    if not fitting:
+    encoding = chardet.detect(sample, include_encodings=_GUESSED, max_bytes=LARGE_BYTES)["encoding"]
+    if encoding is None:
         raise InputError(_NOT_TEXT)
-    return next(codec for encoding, codec in _CODECS.items() if encoding in fitting)
+    return encoding
 
 
 def _is_padded(block: bytes) -> bool:

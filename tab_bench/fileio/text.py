@@ -47,10 +47,15 @@ class DelimitedText:
 
     @classmethod
     def read(
-        cls, path: Path, key_column: str | None, separator: str | None = None, sheet: str | None = None
+        cls,
+        path: Path,
+        key_column: str | None,
+        separator: str | None = None,
+        sheet: str | None = None,
+        encoding: str | None = None,
     ) -> "DelimitedText":
         """Find the header, which should name `key_column`. With None, there is no header."""
-        source, separator = _source(path, key_column, separator, sheet)
+        source, separator = _source(path, key_column, separator, sheet, encoding)
         rows = list(_rows(_first_lines(source.blocks()), separator))
         if not rows:
             raise InputError("the file is empty.")
@@ -151,12 +156,12 @@ def json_lines(lines: Iterable[str], **options: Any) -> Iterator[tuple[int, dict
 
 
 def _source(
-    path: Path, key_column: str | None, separator: str | None, sheet: str | None
+    path: Path, key_column: str | None, separator: str | None, sheet: str | None, encoding: str | None
 ) -> tuple[TextFile | _Converted, str]:
     """Return the text and its separator."""
     if ending_of(path) in excel.ENDINGS:
         return _Converted(excel.sheet_as_csv(path, sheet, key_column)), "\t"
-    file = TextFile(path)
+    file = TextFile(path, encoding)
     lines = [line.rstrip("\r\n") for line in _first_lines(file.blocks()) if line.strip()]
     if separator is None and lines:
         separator = _sniffed(lines)

@@ -6,7 +6,7 @@ import tomllib
 
 from helpers import ROOT
 
-BROUGHT_BY = {"sklearn": "scikit-learn", "yaml": "pyyaml", "charset_normalizer": "charset-normalizer"}
+BROUGHT_BY = {"sklearn": "scikit-learn", "yaml": "pyyaml"}
 OURS = ("tab_bench", "tab_models")
 
 

@@ -261,3 +261,51 @@ def test_a_large_file_of_wide_characters_is_decoded_whole(bench, encoding, shift
     text = f"{'a' * (1 + shift)},label\n" + "".join(f"{level},{i % 2}\n" for i in range(1200))
     with pytest.warns(TabBenchWarning):
         assert load_text(bench, text.encode(encoding)).names.categories == [[level]]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "levels"),
+    [
+        ("cp1250", ["Plzeň", "Łódź"]),
+        ("Windows-1251", ["да", "нет"]),
+        ("shift_jis", ["ソ", "表"]),  # each ends in the byte of a backslash
+        ("utf-16-le", ["✓", "✗"]),
+    ],
+)
+@pytest.mark.parametrize(
+    ("suffix", "layout"),
+    [
+        (".csv", "x;label\n1;{0}\n2;{1}\n"),
+        (".txt", "x  label\n1  {0}\n2  {1}\n"),
+        (".arff", "@relation r\n@attribute x real\n@attribute label {{{0},{1}}}\n@data\n1,{0}\n2,{1}\n"),
+        (".jsonl", '{{"x": 1, "label": "{0}"}}\n{{"x": 2, "label": "{1}"}}\n'),
+    ],
+)
+def test_a_given_encoding_replaces_the_guess(bench, encoding, levels, suffix, layout):
+    content = layout.format(*levels).encode(encoding)
+    assert load_text(bench, content, suffix=suffix, encoding=encoding).names.labels == levels
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-be"])
+def test_a_byte_order_mark_is_no_text_in_a_given_encoding(bench, encoding):
+    assert_is_the_clean_table(load_text(bench, f"\ufeff{CLEAN}".encode(encoding), encoding=encoding))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "message"),
+    [
+        ("utf-8", "not text in utf-8. Give another --encoding"),
+        ("utf-16", "not text in utf-16"),
+        *((name, "--encoding takes a name") for name in ("klingon", "hex", "", 1252)),
+    ],
+)
+def test_an_encoding_that_does_not_fit_is_refused(bench, encoding, message):
+    with pytest.raises(InputError, match=message):
+        load_text(bench, CLEAN.encode("cp1252"), encoding=encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("name", ["BMI", "MZ", "ID3", "charset=koi8-r"])
+def test_a_name_that_starts_like_another_format_is_a_name(bench, encoding, name):
+    ds = load_text(bench, f"{name},label\n1,Köln\n2,Malmö\n".encode(encoding))
+    assert (ds.names.columns, ds.names.labels) == ([name], ["Köln", "Malmö"])

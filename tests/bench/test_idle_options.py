@@ -41,13 +41,14 @@ def test_settings_of_a_run(bench, settings, expected):
     ("name", "writer", "expected"),
     [
         ("t.csv", "to_csv", ["--sheet"]),
-        ("t.xlsx", "to_excel", ["--separator"]),
-        ("t.parquet", "to_parquet", ["--separator", "--sheet"]),
+        ("t.xlsx", "to_excel", ["--encoding", "--separator"]),
+        ("t.parquet", "to_parquet", ["--encoding", "--separator", "--sheet"]),
     ],
 )
 def test_options_for_another_format(bench, name, writer, expected):
     getattr(table(n=20), writer)(path := bench.folder / name, index=False)
-    found = idle(lambda: tab_bench.import_table(path, "y", separator=",", sheet="Sheet1", store=bench.store))
+    options = {"encoding": "utf-8", "separator": ",", "sheet": "Sheet1"}
+    found = idle(lambda: tab_bench.import_table(path, "y", store=bench.store, **options))
     assert [message.removeprefix(f"{path}: ").split()[0] for message in found] == expected
 
 

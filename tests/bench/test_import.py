@@ -210,6 +210,7 @@ def test_flags_settle_what_is_in_doubt(bench):
     bench.write("raw data.txt", '7:"1,234":01/02/2024:NA:x:3\n8:5:03/02/2024:-9:y:4\n')
     flags = ["--no-header", "--separator", ":", "--decimal", ".", "--date-order", "dmy", "--na-values", "-9", "gap"]
     flags += ["--categorical", "0", "--drop", "4", "--task-type", "regression", "--source", "lab"]
+    flags += ["--encoding", "cp1250"]
     row = bench.json("import", "file", "raw data.txt", "--target", "5", *flags)
     assert (
         row.items()

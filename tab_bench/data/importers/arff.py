@@ -44,9 +44,9 @@ class _Attribute(NamedTuple):
     pattern: str = ""
 
 
-def read_arff(path: Path) -> pd.DataFrame:
+def read_arff(path: Path, encoding: str | None = None) -> pd.DataFrame:
     """Nominal attributes keep their declared order. Weights of rows are ignored."""
-    stripped = (line.strip() for line in lines_of(TextFile(path).blocks()))
+    stripped = (line.strip() for line in lines_of(TextFile(path, encoding).blocks()))
     lines = (line for line in stripped if line and not line.startswith("%"))
     attributes = _header(lines)
     if (first := next(lines, None)) is None:

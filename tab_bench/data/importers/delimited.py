@@ -31,7 +31,7 @@ def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions
     for path in paths:
         with about(path) if tables else nullcontext():
             key = columns.target if options.header else None
-            tables.append(table := DelimitedText.read(path, key, options.separator, options.sheet))
+            tables.append(table := DelimitedText.read(path, key, options.separator, options.sheet, options.encoding))
             _require_target(table, str(columns.target), options)
             if not table.sample:
                 raise InputError("the table has no rows.")

@@ -1,6 +1,6 @@
 """A user's files as one DataFrame, whatever their format."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -14,8 +14,9 @@ from tab_bench.errors import InputError, about, some
 from tab_bench.fileio import excel
 from tab_bench.fileio.unpacking import ending_of, without_compression
 
-_TYPED_READERS = {
-    **dict.fromkeys((".parquet", ".pq"), read_parquet),
+_PARQUET = (".parquet", ".pq")
+_TYPED_READERS: dict[str, Callable[[Path, str | None], pd.DataFrame]] = {
+    **dict.fromkeys(_PARQUET, lambda path, _: read_parquet(path)),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json_lines),
     **dict.fromkeys((".arff", ".sparse_arff"), read_arff),
 }
@@ -32,15 +33,16 @@ def read_tables(paths: Sequence[Path], columns: Columns, options: ReadOptions) -
     if len(readers) > 1:
         raise InputError(f"{paths[-1]} has another format. Save both files in the same one.")
     n_workbooks, read = sum(ending_of(path) in excel.ENDINGS for path in paths), readers.pop()
-    options.warn_of_idle(paths[0], is_text=read is None and n_workbooks < len(paths), is_workbook=n_workbooks > 0)
+    is_text = n_workbooks < len(paths) and ending_of(paths[0]) not in _PARQUET
+    options.warn_of_idle(paths[0], is_text=is_text, is_delimited=is_text and read is None, is_workbook=n_workbooks > 0)
     try:
         if read is None:
             frame = read_delimited(paths, columns, options)
         else:
-            parts = [read(paths[0])]
+            parts = [read(paths[0], options.encoding)]
             for path in paths[1:]:
                 with about(path):
-                    parts.append(_like(read(path), parts[0]))
+                    parts.append(_like(read(path, options.encoding), parts[0]))
             frame = mend_typed_frame(_joined(parts), columns, options)
     except MemoryError:
         raise InputError("the table does not fit into the memory that is left. Import a sample of its rows.") from None

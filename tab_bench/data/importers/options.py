@@ -15,6 +15,7 @@ _SEPARATORS = {"tab": "\t", r"\t": "\t", "space": " "}
 class ReadOptions:
     """How a file spells its values. None leaves it to the cells, and refuses those that could be read in two ways."""
 
+    encoding: str | None = None
     header: bool = True
     separator: str | None = None
     sheet: str | None = None
@@ -23,6 +24,11 @@ class ReadOptions:
     na_values: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
+        if self.encoding is not None:
+            try:
+                "".encode(self.encoding)
+            except (LookupError, TypeError, ValueError):
+                raise InputError(f"--encoding takes a name such as cp1250 or gbk, not {self.encoding!r}.") from None
         separator = _SEPARATORS.get(str(self.separator), self.separator)
         if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
             raise InputError(f"--separator takes one character, `tab` or `space`, not {separator!r}.")
@@ -34,11 +40,14 @@ class ReadOptions:
             marks = [self.na_values] if isinstance(self.na_values, int | float) else as_list(self.na_values)
             object.__setattr__(self, "na_values", tuple(map(str, marks)))
 
-    def warn_of_idle(self, subject: object, *, is_text: bool = False, is_workbook: bool = False) -> None:
+    def warn_of_idle(
+        self, subject: object, *, is_text: bool = False, is_delimited: bool = False, is_workbook: bool = False
+    ) -> None:
         """It is no error, since an index gives the same options to files of any format."""
         is_idle = {
-            "--no-header": not self.header and not (is_text or is_workbook),
-            "--separator": self.separator is not None and not is_text,
+            "--encoding": self.encoding is not None and not is_text,
+            "--no-header": not self.header and not (is_delimited or is_workbook),
+            "--separator": self.separator is not None and not is_delimited,
             "--sheet": self.sheet is not None and not is_workbook,
         }
         for flag in filter(is_idle.get, is_idle):

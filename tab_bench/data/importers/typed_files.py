@@ -29,10 +29,10 @@ def read_parquet(path: Path) -> pd.DataFrame:
     return frame.reset_index(named).reset_index(drop=True)
 
 
-def read_json_lines(path: Path) -> pd.DataFrame:
+def read_json_lines(path: Path, encoding: str | None = None) -> pd.DataFrame:
     """The keys of nested objects are joined with dots."""
     records, names = [], dict[str, Any]()
-    for number, record in json_lines(lines_of(TextFile(path).blocks()), parse_int=_whole_number):
+    for number, record in json_lines(lines_of(TextFile(path, encoding).blocks()), parse_int=_whole_number):
         records.append(cells := dict(_flattened(record, "", number, MAX_DEPTH)))
         names |= cells
         check_shape(len(records), len(names))
