@@ -17,7 +17,7 @@ _NOT_TEXT = (
     "this is not text in UTF-8, UTF-16 or Windows-1252, or it holds a NUL. Save it in UTF-8, or give a packed file its "
     "ending. `import file` also takes --encoding."
 )
-MIXED_ENCODINGS = "parts of it are in UTF-8, and others are not. Save all of it in UTF-8."
+_MIXED_ENCODINGS = "parts of it are in UTF-8, and others are not. Save all of it in UTF-8."
 
 
 class TextFile:
@@ -40,10 +40,10 @@ class TextFile:
         self._codec = codecs.lookup(encoding or (_guessed(sample) if sample else "utf-8")).name
         is_utf8 = self._codec in ("utf-8", "utf-8-sig")
         self.is_plain = is_large and is_utf8 and not has_nul  # a library can read it as it is
-        self._why_unreadable = MIXED_ENCODINGS if is_utf8 else _NOT_TEXT
+        self.why_unreadable = _MIXED_ENCODINGS if is_utf8 else _NOT_TEXT
         if encoding:
-            self._why_unreadable = f"this is not text in {encoding}. Give another --encoding, or none."
-            self.is_plain, self.may_be_padded = False, True  # the bytes were judged as those of a guessed encoding
+            self.why_unreadable = f"this is not text in {encoding}. Give another --encoding, or none."
+            self.may_be_padded |= not is_utf8  # a space may be another byte
 
     def blocks(self) -> Iterator[str]:
         """Yield the text in whole lines, some at a time."""
@@ -57,7 +57,7 @@ class TextFile:
                     yield block
                     block = text.read(BLOCK_BYTES) + text.readline()
         except UnicodeError as error:
-            raise InputError(self._why_unreadable) from error
+            raise InputError(self.why_unreadable) from error
 
 
 def read_text(path: Path) -> str:

@@ -115,6 +115,7 @@ class _Converted:
 
     text: str
     may_be_padded = True
+    why_unreadable = ""  # it is decoded already
 
     def blocks(self) -> Iterator[str]:
         yield self.text

@@ -309,3 +309,11 @@ def test_an_encoding_that_does_not_fit_is_refused(bench, encoding, message):
 def test_a_name_that_starts_like_another_format_is_a_name(bench, encoding, name):
     ds = load_text(bench, f"{name},label\n1,Köln\n2,Malmö\n".encode(encoding))
     assert (ds.names.columns, ds.names.labels) == ([name], ["Köln", "Malmö"])
+
+
+def test_a_large_file_in_given_utf8_is_read_or_refused_like_a_small_one(bench):
+    content = ("\ufeffa,town,label\n" + "".join(f'{i % 7}, "Zürich, CH",{i % 2}\n' for i in range(300_000))).encode()
+    names = load_text(bench, content, encoding="utf-8").names
+    assert (names.columns, names.categories) == (["a", "town"], [["Zürich, CH"]])
+    with pytest.raises(InputError, match=r"not text in utf-8\. Give another --encoding"):
+        load_text(bench, content + "1,Genève,0\n".encode("cp1252"), name="mixed", encoding="utf-8")

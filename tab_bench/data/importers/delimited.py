@@ -16,7 +16,6 @@ from tab_bench.data.importers.cells import TextColumn, finish_numbers
 from tab_bench.data.importers.options import Columns, ReadOptions
 from tab_bench.errors import InputError, about, count, some, warn
 from tab_bench.fileio import excel
-from tab_bench.fileio.decoding import MIXED_ENCODINGS
 from tab_bench.fileio.text import DelimitedText, find_column
 from tab_bench.fileio.unpacking import ending_of
 
@@ -147,7 +146,7 @@ def _parse(
                     skipinitialspace=table.source.may_be_padded,  # it takes a third longer
                 )
         except UnicodeDecodeError as error:
-            raise InputError(MIXED_ENCODINGS) from error
+            raise InputError(table.source.why_unreadable) from error
         except pd.errors.ParserError as error:
             cause = str(error).rpartition("error: ")[2].strip()
             raise InputError(
