@@ -10,12 +10,16 @@ KINDS = ("binary", "multiclass", "regression")
 ONE_MINUS_R2 = "1-r2"  # never stored, since it is the square of nrmse
 MetricOption = str | Mapping[str, str] | None
 
+RANKING_METRICS = {"binary": "class_error", "multiclass": "class_error", "regression": "nrmse"}
+
 _KINDS_BY_KEY = {**{kind: (kind,) for kind in KINDS}, "classification": KINDS[:2]}
 
 
-def metrics_by_kind(option: MetricOption, regression_default: str, fits: Callable[[str, str], bool]) -> dict[str, str]:
+def metrics_by_kind(
+    option: MetricOption, defaults: Mapping[str, str], fits: Callable[[str, str], bool]
+) -> dict[str, str]:
     """Return a metric for each kind of table. `fits(metric, kind)` may raise for a name that it does not know."""
-    chosen = {"binary": "class_error", "multiclass": "class_error", "regression": regression_default}
+    chosen = dict(defaults)
     if option == ABX_METRIC:
         return chosen
     if isinstance(option, str) and "=" not in option:

@@ -7,7 +7,14 @@ from numbers import Real
 from typing import Any
 
 from tab_bench.data.common import ABX_METRIC, SplitType, as_list
-from tab_bench.data.metric_choice import KINDS, ONE_MINUS_R2, MetricOption, builtin_fits, metrics_by_kind
+from tab_bench.data.metric_choice import (
+    KINDS,
+    ONE_MINUS_R2,
+    RANKING_METRICS,
+    MetricOption,
+    builtin_fits,
+    metrics_by_kind,
+)
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError, count, unknown, warn, whole_number
 from tab_bench.units import parse_bytes, parse_seconds
@@ -17,11 +24,14 @@ from tab_models.metrics import check_metric, default_metrics
 
 DEFAULT_N_SPLITS = 10
 MAX_SPLITS = 100_000
+_PYTABKIT_VAL_METRICS = {"binary": "class_error", "multiclass": "class_error", "regression": "rmse"}
 
 
 def ranked_metrics(metric: MetricOption) -> dict[str, str]:
     """Return a built-in metric for each kind of table."""
-    return metrics_by_kind(metric, "nrmse", lambda name, kind: builtin_fits(name.replace(ONE_MINUS_R2, "nrmse"), kind))
+    return metrics_by_kind(
+        metric, RANKING_METRICS, lambda name, kind: builtin_fits(name.replace(ONE_MINUS_R2, "nrmse"), kind)
+    )
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,7 @@ class RunConfig:
             raise InputError(f"metrics must be a list of names, got {self.metrics!r}.")
         for metric in as_list(self.metrics):
             check_metric(str(metric))
-        metrics_by_kind(self.val_metric, "rmse", builtin_fits)
+        metrics_by_kind(self.val_metric, _PYTABKIT_VAL_METRICS, builtin_fits)
 
     def _whole(self, name: str, least: int, most: int | None = None) -> None:
         object.__setattr__(self, name, whole_number(name, getattr(self, name), least, most))
@@ -110,7 +120,7 @@ class RunConfig:
         return replace(self, metrics=stored + extra) if extra else self
 
     def val_metric_for(self, info: TaskInfo) -> str:
-        return metrics_by_kind(self.val_metric, "rmse", builtin_fits)[info.kind]
+        return metrics_by_kind(self.val_metric, _PYTABKIT_VAL_METRICS, builtin_fits)[info.kind]
 
     def metrics_for(self, info: TaskInfo) -> list[str]:
         """Return the chosen metrics that fit the task, or else the default ones, and the validation metric."""

@@ -8,7 +8,7 @@ from tab_bench.abx.representation import SPEAKER_COLUMNS
 from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import ABX, ABX_METRIC, SplitType
 from tab_bench.data.findings import read_findings
-from tab_bench.data.metric_choice import ONE_MINUS_R2, MetricOption, builtin_fits, metrics_by_kind
+from tab_bench.data.metric_choice import ONE_MINUS_R2, RANKING_METRICS, MetricOption, builtin_fits, metrics_by_kind
 from tab_bench.data.paths import OTHER_FILE, Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, some, unknown
@@ -240,7 +240,7 @@ def _choose_metrics(
     option: MetricOption, stored: Iterable[AlgResults], infos: Mapping[TaskDescription, TaskInfo]
 ) -> dict[str, str]:
     if option is None:
-        return metrics_by_kind(None, "nrmse", builtin_fits)
+        return metrics_by_kind(None, RANKING_METRICS, builtin_fits)
     from tab_models.metrics import metric_names, task_type_of
 
     held: dict[str, set[str]] = {info.kind: set() for info in infos.values() if info.kind != ABX}
@@ -261,7 +261,7 @@ def _choose_metrics(
             raise unknown("metric", metric, sorted({*anywhere, *metric_names(), ONE_MINUS_R2}))
         return metric in held.get(kind, {metric})
 
-    chosen = metrics_by_kind(option, "nrmse", fits)
+    chosen = metrics_by_kind(option, RANKING_METRICS, fits)
     for kind, names in held.items():
         if names and chosen[kind] not in names:
             raise InputError(
