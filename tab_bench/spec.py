@@ -16,7 +16,7 @@ from tab_bench.fileio.decoding import read_text
 from tab_bench.fileio.yaml_files import parse_typed_yaml
 from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper, Request
 from tab_bench.run.algorithms.search import Search, steps_of
-from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig
+from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig, SpecConfig
 from tab_bench.run.derived import Derived, Ensemble, Select, search_of, with_members
 from tab_bench.run.manager import TabBenchJobManager
 from tab_bench.store.alg_folder import list_algs
@@ -145,7 +145,7 @@ class Spec:
 
     def run_config(self) -> RunConfig:
         settings = {"n_tt_splits": DEFAULT_N_SPLITS, "save_y_pred": True, **self.protocol}
-        return RunConfig(**settings, val_metric=self.val_metric)
+        return SpecConfig(**settings, val_metric=self.val_metric)
 
     def _chosen_algs(self, patterns: Iterable[str] | None) -> dict[str, AlgSpec]:
         """Pick among the file's algorithms or, if it has none, among the built-in ones. `NAME=MODEL` adds one."""

@@ -42,7 +42,7 @@ def add_commands(parser: Parser) -> None:
     file.add_names("--drop", "columns to leave out", "COL")
     file.add_names("--categorical", "columns of numbers that are codes", "COL")
     file.add_names("--numeric", "columns of numbers, in which any other cell is missing", "COL")
-    add = file.add_argument_group("splits besides the random one").add_argument
+    add = file.add_argument_group("the task's split (of several: the test rows, then time, then groups)").add_argument
     add("--test", type=Path, metavar="PATH", help="a file with the test rows of the default-split")
     add("--split-column", metavar="COL", help="a column that marks the test rows, in place of --test")
     add("--test-value", metavar="VALUE", help="what --split-column holds in test rows (default: test)")

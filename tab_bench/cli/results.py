@@ -7,6 +7,7 @@ from typing import Any
 
 from tab_bench.cli.parser import Parser, Reply, at_least, store_of
 from tab_bench.cli.rankings import add_selection, selection_of
+from tab_bench.cli.run import SPLIT_TYPE_HELP
 from tab_bench.errors import InputError, count
 from tab_bench.tables import printable
 
@@ -39,12 +40,7 @@ def add_commands(parser: Parser) -> None:
     rows.add_argument(
         "--folds", type=at_least(1), default=1, metavar="K", help="validation folds (default: 1, a holdout)"
     )
-    rows.add_argument(
-        "--split-type",
-        metavar="TYPE",
-        default="random-split",
-        help="random-split (default), default-split, official-split, group-split or time-split",
-    )
+    rows.add_argument("--split-type", metavar="TYPE", help=SPLIT_TYPE_HELP)
     rows.add_argument(
         "--trainval-fraction",
         type=float,
@@ -123,7 +119,7 @@ def export_splits(args: Namespace) -> Reply:
     config = RunConfig(
         1,
         args.folds,
-        split_type=args.split_type,
+        split_type=args.split_type or "",
         trainval_fraction=args.trainval_fraction,
         train_fraction=args.train_fraction,
         max_trainval_samples=args.max_trainval_samples,

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from tab_bench.run.scheduling.forecast import Forecast
     from tab_bench.spec import Spec
 
+SPLIT_TYPE_HELP = (
+    "random-split, default-split, official-split, group-split or time-split "
+    "(default: what the task's import declared, else random-split)"
+)
 _DEMO_SETS = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 _DEMO_MODELS = ("constant", "linear", "knn", "rf", "extra-trees")
 
@@ -59,11 +63,7 @@ def add_protocol(group: Any, default_splits: str) -> None:
     add("--splits", type=at_least(1), metavar="N", help=f"train-test splits of each task (default: {default_splits})")
     add("--folds", type=at_least(1), metavar="K", help="validation folds; 1, the default, is a holdout")
     add("--refit", type=at_least(0), metavar="N", help="also fit N models on all non-test rows")
-    add(
-        "--split-type",
-        metavar="TYPE",
-        help="random-split (default), default-split, official-split, group-split or time-split",
-    )
+    add("--split-type", metavar="TYPE", help=SPLIT_TYPE_HELP)
     add(
         "--predictions",
         choices=("npz", "msgpack", "none"),
@@ -102,7 +102,11 @@ def _add_choices(command: Parser) -> None:
 
 
 def add_job_options(group: Any) -> None:
-    group.add_argument("--val-metric", metavar="METRIC", help="for early stopping (default: class_error or rmse)")
+    group.add_argument(
+        "--val-metric",
+        metavar="METRIC",
+        help="for early stopping, selections and ensembles (default: cross_entropy or rmse)",
+    )
     group.add_argument("--threads", type=at_least(1), metavar="N", help="threads of each job (default: 1)")
     group.add_argument("--time-limit", metavar="TIME", help="the most time of each job, such as 90s, 30m or 2h")
     group.add_argument("--memory-limit", metavar="SIZE", help="the most memory of each job, such as 500MB or 8GB")

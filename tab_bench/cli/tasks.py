@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tab_bench.cli.parser import Parser, Reply, at_least, store_of
+from tab_bench.data.common import ABX, SplitType
 from tab_bench.errors import count, some, warn
 from tab_bench.tables import printable, text_table
 
@@ -16,6 +17,12 @@ if TYPE_CHECKING:
     from tab_models.data.data import DictDataset
 
 _MOST_NAMES = 30
+_TESTED_ON = {
+    SplitType.RANDOM: "random rows",
+    SplitType.DEFAULT: "the given test rows",
+    SplitType.TIME: "later rows than it trains on",
+    SplitType.GROUP: "other groups than it trains on",
+}
 
 
 def add_commands(parser: Parser) -> None:
@@ -71,7 +78,8 @@ def task_row(info: TaskInfo, ds: DictDataset | None, findings: Sequence[Finding]
         "n_classes": info.get_n_classes(),
         "n_missing": None if ds is None else count_missing(ds),
         "n_rows_without_target": more.get("n_rows_without_target", 0),
-        "split_types": sorted({*info.split_types, *(ds.guides if ds else ())}),
+        "split_types": sorted(info.split_types),
+        "default_split_type": info.default_split_type,
         **{key: str(more[key]) if key in more else None for key in ("citation", "version", "licence")},
         "warnings": [finding._asdict() for finding in findings],
     }
@@ -83,13 +91,14 @@ def task_table(rows: Sequence[dict[str, Any]]) -> str:
         [
             row["task"],
             row["task_type"],
+            "-" if row["task_type"] == ABX else row["default_split_type"],
             *("-" if row[n] is None else f"{row[n]:,}" for n in numbers),
             str(len(row["warnings"])),
         ]
         for row in rows
     ]
-    header = ["Task", "Type", "Rows", "Numeric", "Categorical", "Classes", "Missing cells", "Warnings"]
-    return text_table([header, *cells], n_left=2)
+    header = ["Task", "Type", "Split", "Rows", "Numeric", "Categorical", "Classes", "Missing cells", "Warnings"]
+    return text_table([header, *cells], n_left=3)
 
 
 def understood(task: Task) -> list[str]:
@@ -104,7 +113,15 @@ def understood(task: Task) -> list[str]:
             f"{n} ({count(len(own), 'level')})" for n, own in zip(names.x_cat, names.categories, strict=True)
         ],
         "Dropped": task.dropped,
-        "For `run --split-type`": sorted({*task.task_info.split_types[1:], *task.ds.guides}),
+        "Split": [_split_text(task.task_info)],
+        "With --split-type also": sorted({*task.task_info.split_types} - {task.task_info.default_split_type}),
     }
     lines = [f"{kind}: {some(own, _MOST_NAMES)}" for kind, own in kinds.items() if own]
     return list(map(printable, [f"Target: {names.target}" + (labels and f", with the classes {labels}"), *lines]))
+
+
+def _split_text(info: TaskInfo) -> str:
+    text = f"{info.default_split_type}, which tests on {_TESTED_ON[info.default_split_type]}"
+    if info.validation_guide:
+        text += f", and validates on {_TESTED_ON[info.validation_guide.split_type]}"
+    return text

@@ -80,6 +80,14 @@ class TaskDescription:
         read_findings(folder)
 
 
+@dataclass(frozen=True)
+class ValidationGuide:
+    """The times or groups that validation rows follow when the test rows are given."""
+
+    split_type: str
+    n_units: int  # the times or groups outside the test rows
+
+
 @dataclass
 class TaskInfo:
     """What is known about a task without its arrays."""
@@ -91,6 +99,9 @@ class TaskInfo:
     more_info_dict: dict[str, Any] | None = None
     max_n_trainval: int | None = None
     guides: dict[str, dict[str, Any]] = field(default_factory=dict, kw_only=True, repr=False)  # by split type
+    # An import was given the test rows. A `default_split_idx` from pytabkit or a script only offers them.
+    declares_test_rows: bool = field(default=False, kw_only=True, repr=False)
+    validation_guide: ValidationGuide | None = field(default=None, kw_only=True, repr=False)
     array_digests: dict[str, str] | None = field(default=None, kw_only=True, compare=False, repr=False)
     # pytabkit's results name no data. When the rows are replaced, this maps each result's digest to the old rows'.
     earlier_results: dict[str, str] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
@@ -107,6 +118,16 @@ class TaskInfo:
     @property
     def split_types(self) -> list[str]:
         return [SplitType.RANDOM, *[SplitType.DEFAULT] * (self.default_split_idx is not None), *self.guides]
+
+    @property
+    def default_split_type(self) -> str:
+        """What was declared at import: the given test rows, else time, else groups. Otherwise the random split."""
+        if self.declares_test_rows and self.default_split_idx is not None:
+            return SplitType.DEFAULT
+        for split_type in (SplitType.TIME, SplitType.GROUP):
+            if split_type in self.guides:
+                return split_type
+        return SplitType.RANDOM
 
     def get_n_classes(self) -> int:
         return self.tensor_infos["y"].cat_sizes[0]
@@ -155,6 +176,8 @@ class TaskInfo:
                     for name, own in stored.get("guides", {}).items()
                     if name in SplitType.ALL
                 },
+                declares_test_rows=_declares_test_rows(stored, path.parent),
+                validation_guide=_validation_guide(stored),
                 array_digests=copy.copy(stored.get("array_digests")),
                 earlier_results=dict(stored.get("earlier_results", {})),
             )
@@ -210,6 +233,10 @@ class TaskInfo:
             "more_info_dict": self.more_info_dict or {},
             "max_n_trainval": self.max_n_trainval,
         }
+        if self.default_split_idx is not None:
+            content["declares_test_rows"] = self.declares_test_rows
+        if self.validation_guide is not None:
+            content["validation_guide"] = asdict(self.validation_guide)
         ours = {"array_digests": self.array_digests, "earlier_results": self.earlier_results, "guides": self.guides}
         return dict.fromkeys(INFO_FILES, content | {key: value for key, value in ours.items() if value})
 
@@ -339,6 +366,23 @@ def select_tasks(paths: Paths, patterns: str | Iterable[str] | None) -> list[Tas
 def _info_file(paths: Paths, desc: TaskDescription) -> Path | None:
     folder = paths.tasks_task(desc)
     return next((folder / name for name in (*INFO_FILES, ABX_INFO_FILE) if (folder / name).is_file()), None)
+
+
+def _declares_test_rows(stored: Mapping[str, Any], folder: Path) -> bool:
+    if stored.get("default_split_idx") is None:
+        return False
+    # Where the file does not say, an import shows by its digests and names. pytabkit writes neither.
+    was_imported = bool(stored.get("array_digests")) and (folder / NAMES_FILE).exists()
+    return bool(stored.get("declares_test_rows", was_imported))
+
+
+def _validation_guide(stored: Mapping[str, Any]) -> ValidationGuide | None:
+    entry = stored.get("validation_guide")
+    if entry is None:
+        return None
+    if entry["split_type"] not in stored.get("guides", {}):
+        raise InputError(f"its validation rows follow the {entry['split_type']}, which it does not have")
+    return ValidationGuide(entry["split_type"], int(entry["n_units"]))
 
 
 def _earlier_results(paths: Paths, new: TaskInfo) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from tab_bench.data.common import ABX, SplitType
+from tab_bench.data.common import ABX
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, warn
@@ -114,8 +114,10 @@ def split_rows(paths: Paths, info: TaskInfo, config: RunConfig, index: int) -> d
     if info.task_type == ABX:
         raise InputError(f"{info.task_desc} is an ABX task. All its items are tested, so it has no rows to split.")
     splitter = config.splitter_for(info)
-    if config.split_type == SplitType.OFFICIAL and index >= (n := info.guides[config.split_type]["n"]):
-        raise InputError(f"{info.task_desc} has {count(n, 'official split')}, counted from 0.")
+    n_splits = config.n_splits_available(paths, info)
+    if n_splits is not None and index >= n_splits:
+        splits = count(n_splits, config.split_type_for(info).replace("-", " "))
+        raise InputError(f"{info.task_desc} has {splits}, counted from 0.")
     split = splitter.split(info.load_task(paths, with_names=False).ds, index)
     folds = [{"train": fold.train.tolist(), "val": fold.val.tolist()} for fold in split.folds if fold.val is not None]
     return {"test": split.test.tolist(), "folds": folds}

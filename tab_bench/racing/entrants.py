@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from tab_bench.data.common import ABX, select_names
 from tab_bench.data.metric_choice import MetricOption
+from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, some, unknown
-from tab_bench.eval.reading.race_plans import read_plans
+from tab_bench.eval.reading.race_plans import RacePlan, read_plans
 from tab_bench.eval.reading.scores import Cell
 from tab_bench.racing.results import StoredResults
 from tab_bench.run.algorithms.algs import AlgWrapper
@@ -44,7 +45,7 @@ def enter(
     spec = _with_protocol(spec, stored, [alg, *opponents], infos).storing(metric)
     config = spec.run_config()
     keys = {name: _stored_keys(stored, name, infos, config) for name in (alg, *opponents) if name not in spec.algs}
-    wanted: set[Cell] = {(task, split) for task, info in infos.items() for split in _splits(info, config)}
+    wanted: set[Cell] = {(task, split) for task, info in infos.items() for split in _splits(paths, info, config)}
     for name in [name for name, own in keys.items() if wanted - own.keys() or (rerun and name == alg)]:
         if _is_plain_builtin(stored, name):
             spec = replace(spec, algs={**spec.algs, name: AlgSpec(AlgWrapper(name))})
@@ -94,7 +95,7 @@ def _with_protocol(spec: Spec, stored: StoredResults, names: Sequence[str], info
     config, protocol = spec.run_config(), dict(spec.protocol)
     if spec.path is None and "n_tt_splits" not in protocol:
         plans = [plan for name in names for plan in read_plans(stored.paths, name)]
-        earlier = [plan.n_splits for plan in plans if (plan.n_cv, plan.split_type) == (config.n_cv, config.split_type)]
+        earlier = [plan.n_splits for plan in plans if _has_protocol(plan, infos, config)]
         keys = [key for name in names for key in _of_protocol(stored, name, infos, config)]
         # Most ABX tasks have one split, however many were asked for.
         earlier += [key.split + 1 for key in keys if key.split or infos[str(key.series.task)].kind != ABX]
@@ -102,24 +103,38 @@ def _with_protocol(spec: Spec, stored: StoredResults, names: Sequence[str], info
     return replace(spec, protocol=protocol)
 
 
+def _has_protocol(plan: RacePlan, infos: Mapping[str, TaskInfo], config: RunConfig) -> bool:
+    """Tell whether an earlier race had these folds, and split one of these tasks as it is split now."""
+    if plan.n_cv != config.n_cv:
+        return False
+    return any(plan.split_type_of(task) == config.split_type_for(info) for task, info in infos.items())
+
+
 def _of_protocol(stored: StoredResults, name: str, infos: Mapping[str, TaskInfo], config: RunConfig) -> list[ResultKey]:
     return [
         key
         for key in stored.tried(name)
         if (info := infos.get(str(key.series.task)))
-        and (info.kind == ABX or (key.series.n_cv, key.series.split_type) == (config.n_cv, config.split_type))
+        and (info.kind == ABX or (key.series.n_cv, key.series.split_type) == (config.n_cv, config.split_type_for(info)))
     ]
 
 
 def _stored_keys(stored: StoredResults, name: str, infos: Mapping[str, TaskInfo], config: RunConfig) -> Keys:
-    keys = _of_protocol(stored, name, infos, config)
-    return {
-        (str(own.series.task), own.split): own for own in keys if config.min_split_idx <= own.split < config.n_tt_splits
-    }
+    """Leave out splits that were not asked for, and time splits beyond the distinct ones."""
+    splits = {task: _splits(stored.paths, info, config) for task, info in infos.items()}
+    seeds = range(config.min_split_idx, config.n_tt_splits)
+    keys: Keys = {}
+    for key in _of_protocol(stored, name, infos, config):
+        task = str(key.series.task)
+        if key.split in (seeds if infos[task].kind == ABX else splits[task]):
+            keys[task, key.split] = key
+    return keys
 
 
-def _splits(info: TaskInfo, config: RunConfig) -> range:
-    return config.splits_for(info) if info.kind != ABX and config.split_type in info.split_types else range(0)
+def _splits(paths: Paths, info: TaskInfo, config: RunConfig) -> range:
+    if info.kind == ABX or config.split_type_for(info) not in info.split_types:
+        return range(0)
+    return config.splits_for(paths, info)
 
 
 def _is_plain_builtin(stored: StoredResults, name: str) -> bool:

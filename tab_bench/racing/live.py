@@ -124,12 +124,14 @@ def _plan(entrants: Entrants, rules: Rules) -> RacePlan:
         name: Entry(algorithm_fingerprint(own.identity), sorted({task for task, _ in keys[name]}))
         for name, own in algorithms.items()
     }
+    split_types = {task: config.split_type_for(entrants.infos[task]) for task, _ in cells}
+    distinct_types = set(split_types.values())
     return RacePlan(
         code=Recipe.code_of(algorithms[alg].record) if alg in algorithms else "",
         rules=asdict(rules),
         n_splits=config.n_tt_splits,
         n_cv=config.n_cv,
-        split_type=config.split_type,
+        split_type=distinct_types.pop() if len(distinct_types) == 1 else split_types,
         challenger=entries.get(alg),
         opponents={name: entries.get(name) for name in entrants.opponents},
         rates=dict(order.rates),

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tab_bench.data.common import ABX, as_list, check_name
+from tab_bench.data.common import ABX, SplitType, as_list, check_name
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
-from tab_bench.errors import InputError, about, count, warn, whole_number
+from tab_bench.errors import InputError, about, count, some, warn, whole_number
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper
 from tab_bench.run.algorithms.search import Search, steps_of
@@ -87,6 +87,7 @@ class TabBenchJobManager:
         plan.require_same(algorithm)
         plan.add(wanted, run_config, limits, rerun=rerun, retry=retry)
         self._check_rows(plan)
+        _warn_of_splits(wanted, run_config)
         plan.extra_files |= {
             Path(file).name: Path(file).read_bytes() for file in ([backup] if isinstance(backup, str) else backup)
         }
@@ -241,6 +242,25 @@ class TabBenchJobManager:
         )
         self._data: dict[TaskDescription, dict[str, Any]] = {}
         self._wanted: dict[Hashable, dict[int, Wanted]] = {}
+
+
+def _warn_of_splits(wanted: Sequence[Wanted], config: RunConfig) -> None:
+    """Say where tasks have fewer splits than were asked for, or validation rows that ignore their groups or times."""
+    cut: dict[tuple[str, int], list[str]] = {}
+    for info, setup, *_ in wanted:
+        if info.task_type == ABX:
+            continue
+        if setup.splits.stop < config.n_tt_splits:
+            cut.setdefault((setup.split_type, setup.splits.stop), []).append(str(info.task_desc))
+        has_guides = SplitType.TIME in info.guides or SplitType.GROUP in info.guides
+        if setup.split_type == SplitType.DEFAULT and has_guides and not info.validation_guide:
+            warn(
+                f"{info.task_desc}: its validation rows are random, and ignore its groups or times. If its training "
+                "rows have several of those, import it again with the same options."
+            )
+    for (split_type, n_splits), tasks in cut.items():
+        splits = count(n_splits, f"distinct {split_type.replace('-', ' ')}")
+        warn(f"{some(tasks)}: only {splits} can be made, not {config.n_tt_splits:,}.")
 
 
 @contextmanager

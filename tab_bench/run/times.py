@@ -74,7 +74,8 @@ def _jobs(paths: Paths, request: Request, executor: LocalExecutor, modules: dict
         modules |= algorithm.sources.modules
         jobs = []
         for info in kind.usable_tasks(paths, name, request.infos, config):
-            series, setup = Series(name, info.task_desc, 1, config.split_type), kind.setup(paths, info, config)
+            setup = kind.setup(paths, info, config)
+            series = Series(name, info.task_desc, 1, setup.split_type)
             job = Job(
                 algorithm.recipe(series, paths, info, setup, info.data_identity(paths), config, request.limits), 0
             )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tab_bench.fileio.packed import canonical, digest
+from tab_models.outputs import OUTPUTS, PROBABILITIES
 
 _ABSENT: Any = object()
 
@@ -20,6 +21,7 @@ class Origin(NamedTuple):
     cut_at: str  # the time limit at which the fit stopped early
     members: str  # the algorithms that a selection or ensemble was made from
     inputs: str  # a digest of their results
+    classifier_output: str  # see `output`
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Origin":
@@ -30,6 +32,12 @@ class Origin(NamedTuple):
     def time_limit(self) -> float | None:
         """The limit that cut the fit short, if one did."""
         return None if self.cut_at == "null" else float(self.cut_at)
+
+    @property
+    def output(self) -> str:
+        """`probabilities`, `margins` or `labels`. The first is also for regression, and for results that do not say."""
+        recorded = json.loads(self.classifier_output)
+        return recorded if recorded in OUTPUTS else PROBABILITIES
 
     @property
     def member_names(self) -> list[str]:

@@ -25,34 +25,64 @@ class GuidedSplitter:
     train_fraction: float = 0.75
     n_cv: int = 1
     n_refit: int = 0
+    first_test_row: int | None = None  # if the test rows are given, the guide shapes only the validation rows
+    skips_repeats: bool = False  # in time. A stored result that does not say so counted every origin.
 
     @property
     def least_units(self) -> int:
         """How many groups or times the rows outside the test set need."""
         return self.n_cv + 1 if self.guide == TIME else max(2, self.n_cv)
 
+    def distinct_origins(self, times: np.ndarray) -> list[int]:
+        """Return the origins whose time splits differ. With few distinct times, neighbours end at the same one."""
+        sizes = np.bincount(times)
+        ends = [self._n_times_at(origin, sizes) for origin in range(_N_ORIGINS)]
+        return [origin for origin, end in enumerate(ends) if end not in ends[:origin]]
+
     def split(self, ds: DictDataset, index: int) -> Split:
         guide = np.asarray(ds.guides[self.guide])
         if self.guide == OFFICIAL:
-            trainval, test = (np.flatnonzero(guide[index] == part) for part in (TRAIN, TEST))
-            n_train = min(ceil(self.train_fraction * len(trainval)), len(trainval) - 1)
-            return seeded(
-                len(ds), index, trainval, test, random_folds(ds, index, trainval, n_train, self.n_cv), self.n_refit
-            )
+            return self._official_split(ds, guide, index)
+        if self.first_test_row is not None:
+            return self._split_with_given_test(guide, self.first_test_row, index)
         sizes = np.bincount(guide)
         if self.guide == GROUP:
             units = randperm(len(sizes), index)
-        else:  # each further split ends earlier
-            share = 1 - _ORIGIN_STEP * (index % _N_ORIGINS)
-            units = np.arange(_cut(sizes, share, self.least_units + 1, len(sizes)))
+        else:
+            if self.skips_repeats:
+                index = self.distinct_origins(guide)[index]
+            units = np.arange(self._n_times_at(index % _N_ORIGINS, sizes))
         n_known = _cut(sizes[units], self.trainval_fraction, self.least_units, len(units) - 1)
-        known, shuffled = units[:n_known], randperm(len(ds), combine_seeds(len(ds), index))
+        test = np.flatnonzero(np.isin(guide, units[n_known:]))
+        return self._with_folds(guide, units[:n_known], test, index)
 
-        def rows(chosen: np.ndarray) -> np.ndarray:
-            return shuffled[np.isin(guide[shuffled], chosen)]
+    def _official_split(self, ds: DictDataset, guide: np.ndarray, index: int) -> Split:
+        trainval, test = (np.flatnonzero(guide[index] == part) for part in (TRAIN, TEST))
+        n_train = min(ceil(self.train_fraction * len(trainval)), len(trainval) - 1)
+        folds = random_folds(ds, index, trainval, n_train, self.n_cv)
+        return seeded(len(ds), index, trainval, test, folds, self.n_refit)
+
+    def _split_with_given_test(self, guide: np.ndarray, first_test_row: int, index: int) -> Split:
+        known = np.unique(guide[:first_test_row])
+        if self.guide == GROUP:
+            known = known[randperm(len(known), index)]
+        return self._with_folds(guide, known, np.arange(first_test_row, len(guide)), index)
+
+    def _n_times_at(self, origin: int, sizes: np.ndarray) -> int:
+        """Each further origin ends earlier."""
+        return _cut(sizes, 1 - _ORIGIN_STEP * origin, self.least_units + 1, len(sizes))
+
+    def _with_folds(self, guide: np.ndarray, known: np.ndarray, test: np.ndarray, index: int) -> Split:
+        """Make the folds from the rows of the `known` groups or times, without any test row."""
+        shuffled = randperm(len(guide), combine_seeds(len(guide), index))
+        shuffled = shuffled[~np.isin(shuffled, test)]
+        sizes = np.bincount(guide[shuffled])
+
+        def rows(units: np.ndarray) -> np.ndarray:
+            return shuffled[np.isin(guide[shuffled], units)]
 
         folds = [(rows(train), rows(val)) for train, val in self._folds(known, sizes[known])]
-        return seeded(len(ds), index, rows(known), np.sort(rows(units[n_known:])), folds, self.n_refit)
+        return seeded(len(guide), index, rows(known), test, folds, self.n_refit)
 
     def _folds(self, units: np.ndarray, sizes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """Cut the units into runs with about equal rows. In time, a fold trains only on the runs before its own."""

@@ -11,6 +11,9 @@ from tab_models.data.schema import TaskType
 from tab_models.errors import unknown
 from tab_models.metrics import classification, regression
 
+NEED_TWO_CLASSES = frozenset(classification.TWO_CLASS_METRICS)  # these are NaN on rows of one class
+DEFAULT_VAL_METRICS = {TaskType.CLASSIFICATION: "cross_entropy", TaskType.REGRESSION: "rmse"}
+
 _BY_TASK_TYPE: dict[str, dict[str, Any]] = {
     TaskType.CLASSIFICATION: classification.METRICS,
     TaskType.REGRESSION: regression.METRICS,

@@ -1,7 +1,7 @@
 """Classification metrics, as pytabkit defines them."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -149,11 +149,12 @@ def _cos_loss(s: Scored) -> float:
     return (1 - logits[s.rows, s.y] / (np.linalg.norm(logits, axis=1) + 1e-3)).mean()
 
 
-METRICS: dict[str, Callable[[Scored], float]] = {
-    "class_error": lambda s: np.count_nonzero(_mistakes(s)) / len(s.y),
-    "cross_entropy": lambda s: _log_losses(s).mean(),
-    "ce_unif": lambda s: -s.log_p.mean() if s.p.all() else np.inf,
-    "brier": lambda s: _squared_errors(s).mean(),
+def _given_two_classes(metric: Callable[[Scored], float], s: Scored) -> float:
+    return metric(s) if len(s.shares) > 1 else np.nan
+
+
+# On rows of one class, these would divide by zero, or drop all other classes and leave nothing to get wrong.
+TWO_CLASS_METRICS: dict[str, Callable[[Scored], float]] = {
     "n_cross_entropy": lambda s: _log_losses(s).mean() / abs(s.shares @ np.log(s.shares)),
     "n_brier": lambda s: _squared_errors(s).mean() / (1 - s.shares @ s.shares),
     "1-balanced_accuracy": lambda s: _balanced_error(s.present),
@@ -163,5 +164,13 @@ METRICS: dict[str, Callable[[Scored], float]] = {
     "1-auc_ovo": lambda s: _ovo_error(s.present),
     "1-auc_mu": lambda s: _mu_error(s.present),
     "1-auc_ovr_alt": lambda s: _ovr_error(_pair_wins(s.present.clipped_p, s.present.y), s.present.counts),
+}
+
+METRICS: dict[str, Callable[[Scored], float]] = {
+    "class_error": lambda s: np.count_nonzero(_mistakes(s)) / len(s.y),
+    "cross_entropy": lambda s: _log_losses(s).mean(),
+    "ce_unif": lambda s: -s.log_p.mean() if s.p.all() else np.inf,
+    "brier": lambda s: _squared_errors(s).mean(),
+    **{name: partial(_given_two_classes, metric) for name, metric in TWO_CLASS_METRICS.items()},
     "cos_loss": _cos_loss,
 }

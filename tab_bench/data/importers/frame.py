@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from tab_bench.data.arrays import describe_guides
 from tab_bench.data.common import SplitType
 from tab_bench.data.importers.cells import UNDECLARED
-from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
+from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, ValidationGuide
 from tab_bench.errors import InputError, about, count, unknown, warn
 from tab_bench.fileio.packed import plain
 from tab_bench.fileio.unpacking import check_shape
@@ -102,6 +103,8 @@ def task_from_xy(
     info = TaskInfo.from_ds(desc, ds, more_info_dict={"n_rows_without_target": n_dropped} if n_dropped else {})
     for split_type, guide in (guides or {}).items():
         _add_split(info, ds, split_type, guide[..., has_target])
+    info.guides = describe_guides(ds)
+    info.validation_guide = choose_validation_guide(info, ds)
     return Task(info, ds, dropped=[f"{count(n_dropped, 'row')} without a target"] * bool(n_dropped))
 
 
@@ -110,6 +113,7 @@ def _add_split(info: TaskInfo, ds: DictDataset, split_type: str, guide: np.ndarr
         if guide.all() or not guide.any():
             raise InputError(f"no {'training' if guide.all() else 'test'} row is left that has a target.")
         info.default_split_idx = int(guide.argmax())
+        info.declares_test_rows = True
     elif split_type == SplitType.OFFICIAL:
         ds.guides[split_type] = guide
     else:
@@ -120,6 +124,18 @@ def _add_split(info: TaskInfo, ds: DictDataset, split_type: str, guide: np.ndarr
         if len(units) < 3:
             raise InputError(f"the rows have {count(len(units), unit)}. Training, validation and test need 3 or more.")
         ds.guides[split_type] = codes.astype(np.int32)
+
+
+def choose_validation_guide(info: TaskInfo, ds: DictDataset) -> ValidationGuide | None:
+    """Beside given test rows, validation rows follow the times, else the groups. Random ones would be too easy."""
+    if not info.declares_test_rows:
+        return None
+    for split_type in (SplitType.TIME, SplitType.GROUP):
+        if split_type in ds.guides:
+            n_units = len(np.unique(ds.guides[split_type][: info.default_split_idx]))
+            if n_units > 1:
+                return ValidationGuide(split_type, n_units)
+    return None
 
 
 def as_frame(x: Any) -> pd.DataFrame:

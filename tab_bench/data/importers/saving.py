@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tab_bench.data.checks import Checker
+from tab_bench.data.common import SplitType
 from tab_bench.data.findings import Finding, write_findings
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskCollection, TaskInfo, add_to_collection, require_own_source, select_tasks
@@ -67,11 +68,14 @@ def _save_task(paths: Paths, task: Task) -> None:
 def _inherit(paths: Paths, task: Task, old: TaskInfo) -> bool:
     """The same rows keep their splits, cap and credits, unless new ones are given. Tell whether nothing is new."""
     from tab_bench.data.arrays import describe_guides
+    from tab_bench.data.importers.frame import choose_validation_guide
 
     new = task.task_info
     task.task_info = replace(
         old,
         default_split_idx=new.default_split_idx or old.default_split_idx,
+        declares_test_rows=new.declares_test_rows or old.declares_test_rows,
+        validation_guide=new.validation_guide,
         max_n_trainval=new.max_n_trainval or old.max_n_trainval,
         more_info_dict=(old.more_info_dict or {}) | (new.more_info_dict or {}),
     )
@@ -79,6 +83,10 @@ def _inherit(paths: Paths, task: Task, old: TaskInfo) -> bool:
         old.data_identity(paths, check=True)
         stored = old.load_task(paths).ds
         task.ds.guides = stored.guides | task.ds.guides
+        if new.default_split_type == SplitType.RANDOM:  # this import declares no split
+            task.task_info.validation_guide = old.validation_guide
+        else:
+            task.task_info.validation_guide = choose_validation_guide(task.task_info, task.ds)
         old.task_desc.check_descriptions(paths)
         return (task.task_info, task.ds.names, describe_guides(task.ds)) == (old, stored.names, old.guides)
     return False

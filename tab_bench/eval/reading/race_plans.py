@@ -30,11 +30,14 @@ class RacePlan:
     rules: dict[str, Any]
     n_splits: int
     n_cv: int
-    split_type: str
+    split_type: str | dict[str, str]  # by task, if they differ
     challenger: Entry | None
     opponents: dict[str, Entry | None]
     rates: dict[str, float]
     order: list[Cell]
+
+    def split_type_of(self, task: str) -> str | None:
+        return self.split_type if isinstance(self.split_type, str) else self.split_type.get(task)
 
     def folder(self, paths: Paths, alg: str) -> Path:
         """Named after the question, so that the same command finds the same order."""
@@ -62,12 +65,18 @@ def read_plan(folder: Path) -> RacePlan:
             rules=content["rules"] | {"seed": int(content["rules"]["seed"])},
             n_splits=int(content["n_splits"]),
             n_cv=int(content["n_cv"]),
-            split_type=str(content["split_type"]),
+            split_type=_split_type(content["split_type"]),
             challenger=content["challenger"] and Entry(*content["challenger"]),
             opponents={name: own and Entry(*own) for name, own in content["opponents"].items()},
             rates=rates,
             order=[(str(task), int(split)) for task, split in content["order"]],
         )
+
+
+def _split_type(stored: Any) -> str | dict[str, str]:
+    if isinstance(stored, dict):
+        return {str(task): str(split_type) for task, split_type in stored.items()}
+    return str(stored)
 
 
 def race_folders(paths: Paths, alg: str) -> list[Path]:
@@ -88,8 +97,11 @@ def planned_cells(paths: Paths, n_cv: int, split_types: set[str]) -> dict[str, s
     for challenger in subfolders(str(paths.races())):
         for plan in read_plans(paths, challenger):
             entries = {**plan.opponents, challenger: plan.challenger}
-            for alg, entry in entries.items() if plan.n_cv == n_cv and plan.split_type in split_types else ():
+            cells = [cell for cell in plan.order if plan.split_type_of(cell[0]) in split_types]
+            if plan.n_cv != n_cv or not cells:
+                continue
+            for alg, entry in entries.items():
                 if entry and entry.fingerprint == read_fingerprint(paths, alg):
                     tasks = set(entry.tasks)
-                    found.setdefault(alg, set()).update(cell for cell in plan.order if cell[0] in tasks)
+                    found.setdefault(alg, set()).update(cell for cell in cells if cell[0] in tasks)
     return found

@@ -52,7 +52,7 @@ class Combining(JobKind):
         return table_obstacle(info, config, lambda _: info.task_desc not in self.declined)
 
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
-        return split_setup(info, config, uses_validation=True)
+        return split_setup(paths, info, config, uses_validation=True)
 
     def inputs(self, key: ResultKey) -> list[ResultKey]:
         return [key._replace(series=key.series._replace(alg=member)) for member in self.members]

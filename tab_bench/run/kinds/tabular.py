@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from tab_bench.data.common import ABX
+from tab_bench.data.common import ABX, SplitType
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError
@@ -41,7 +41,7 @@ class Fitting(JobKind):
         self.model.check({info.task_type for info in infos})
 
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
-        return split_setup(info, config, self.model.uses_validation)
+        return split_setup(paths, info, config, self.model.uses_validation)
 
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
         info, config = job.recipe.info, job.recipe.config
@@ -67,12 +67,16 @@ class Fitting(JobKind):
 def table_obstacle(info: TaskInfo, config: RunConfig, accepts: Callable[[str], bool]) -> str | None:
     if info.task_type == ABX or not accepts(info.task_type):
         return f"of type {info.task_type}, which it cannot do"
-    kind = config.split_type.replace("-", " ")
-    return None if config.split_type in info.split_types else f"without {'an' if kind[0] == 'o' else 'a'} {kind}"
+    split_type = config.split_type_for(info)
+    if split_type in info.split_types:
+        return None
+    article = "an" if split_type == SplitType.OFFICIAL else "a"
+    return f"without {article} {split_type.replace('-', ' ')}"
 
 
-def split_setup(info: TaskInfo, config: RunConfig, uses_validation: bool) -> Setup:
+def split_setup(paths: Paths, info: TaskInfo, config: RunConfig, uses_validation: bool) -> Setup:
     config.splitter_for(info)  # refuses a task that is too small
     if info.tensor_infos["y"].get_n_features() > 1:
         raise InputError(f"{info.task_desc} has several targets, and tab_bench takes one.")
-    return Setup(config.n_cv, config.split_type, config.splits_for(info), config.protocol_for(info, uses_validation))
+    protocol = config.protocol_for(paths, info, uses_validation)
+    return Setup(config.n_cv, config.split_type_for(info), config.splits_for(paths, info), protocol)
