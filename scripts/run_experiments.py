@@ -23,10 +23,9 @@ def main(collection: str, n_splits: int) -> int:
     paths = Paths.from_env_variables()
     task_infos = TaskCollection.from_name(collection, paths).load_infos(paths)
     manager = TabBenchJobManager(paths)
+    config = RunConfig(n_tt_splits=n_splits, save_y_pred=True, val_metric="classification=cross_entropy")
     for name, wrapper in ALGS.items():
-        manager.add_jobs(
-            task_infos, RunConfig(n_tt_splits=n_splits, save_y_pred=True), name, wrapper, tags=["baseline"]
-        )
+        manager.add_jobs(task_infos, config, name, wrapper, tags=["baseline"])
     report = manager.run_jobs()
     print(tab_bench.leaderboard(paths, tasks=collection, algs=ALGS, n_splits=n_splits))
     return 1 if report.failed else 0

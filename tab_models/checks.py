@@ -8,6 +8,7 @@ import numpy as np
 
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, Fitted, checked_predictions, global_seed
 from tab_models.data.data import DictDataset, TensorInfo
+from tab_models.metrics import DEFAULT_VAL_METRICS
 from tab_models.metrics.classification import softmax
 from tab_models.registry import make_model
 
@@ -75,7 +76,7 @@ class _Trial:
         self.predictions: np.ndarray
 
     def fit(self, train: DictDataset, val: DictDataset | None, fit_params: Any = None) -> Fitted:
-        ctx = FitContext(val_metric="class_error" if self.n_classes else "rmse", seed=7, fit_params=fit_params)
+        ctx = FitContext(val_metric=DEFAULT_VAL_METRICS[train.task_type], seed=7, fit_params=fit_params)
         with global_seed(ctx.seed):
             return self.model.fit(_copy(train), val and _copy(val), ctx)
 

@@ -1,12 +1,13 @@
 """Greedy ensemble selection, from Caruana, Niculescu-Mizil, Crew and Ksikes (ICML 2004). It sees no test row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 
 from tab_models.data.schema import TaskType
 from tab_models.metrics import score
-from tab_models.metrics.classification import softmax, to_logits
+from tab_models.metrics.classification import logits_of_mean, softmax, to_logits
 
 
 def as_averaged(predictions: np.ndarray, task_type: str) -> np.ndarray:
@@ -17,6 +18,16 @@ def as_averaged(predictions: np.ndarray, task_type: str) -> np.ndarray:
 
 def as_predictions(mean: np.ndarray, task_type: str) -> np.ndarray:
     return to_logits(mean) if task_type == TaskType.CLASSIFICATION else mean
+
+
+def weighted_mean(weights: Mapping[str, int], load: Callable[[str], np.ndarray], task_type: str) -> np.ndarray:
+    """Return the ensemble's predictions. `load` gives a member's, so that only one is in memory at a time."""
+    total = sum(weights.values())
+    parts = (weight * as_averaged(load(name), task_type) for name, weight in weights.items())
+    mean = reduce(np.add, parts) / np.float32(total)
+    if task_type != TaskType.CLASSIFICATION:
+        return mean
+    return logits_of_mean(mean, ((weight / total, load(name)) for name, weight in weights.items()))
 
 
 def greedy_weights(members: Sequence[np.ndarray], y: np.ndarray, metric: str, task_type: str, steps: int) -> list[int]:

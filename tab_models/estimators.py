@@ -17,7 +17,7 @@ from tab_models.data.frames import FrameEncoder, as_frame
 from tab_models.data.schema import ColumnNames, Level
 from tab_models.errors import InputError
 from tab_models.gpus import visible_gpus
-from tab_models.metrics import check_metric, task_type_of
+from tab_models.metrics import DEFAULT_VAL_METRICS, check_metric, defined_val_metric, task_type_of
 from tab_models.metrics.classification import softmax
 from tab_models.registry import make_model
 
@@ -52,12 +52,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self._encoder, self._n_classes = FrameEncoder(x), len(labels)
         ds, model = self._encoder(x, len(labels), y), make_model(self.model, self.params or {})
         ds.names = replace(ColumnNames.numbered(ds.tensor_infos), labels=labels)  # a class_weight goes by them
-        metric = self.val_metric or ("class_error" if labels else "rmse")
+        metric = self.val_metric or DEFAULT_VAL_METRICS[ds.task_type]
         self._check_options(model, metric, ds.task_type)
         model = Constant() if len(labels) == 1 else model
         rng = check_random_state(self.random_state)
         self.models_: list[Fitted] = []
-        for is_val in self._validation_rows(ds, rng) if model.uses_validation else [np.zeros(len(ds), bool)]:
+        folds = self._validation_rows(ds, rng) if model.uses_validation else [np.zeros(len(ds), bool)]
+        metric = defined_val_metric(metric, (ds.y[is_val] for is_val in folds))
+        for is_val in folds:
             seed, threads = int(rng.randint(2**24)), effective_n_jobs(self.n_jobs)
             ctx = FitContext(val_metric=metric, seed=seed, threads=threads, device=self.device)
             val = ds.take(np.flatnonzero(is_val)) if is_val.any() else None

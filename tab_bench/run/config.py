@@ -111,8 +111,9 @@ class RunConfig:
 
     def warn_of_idle_settings(self, infos: Sequence[TaskInfo]) -> None:
         """A setting that shapes no result on these tasks is no error, since flags may have overridden a spec."""
+        idle_caps = _CAPS if self.split_type else ()  # with a declared split, `splitter_for` refuses them
         unused = {
-            SplitType.DEFAULT: ("trainval_fraction", "train_fraction", *_CAPS),
+            SplitType.DEFAULT: ("trainval_fraction", "train_fraction", *idle_caps),
             SplitType.OFFICIAL: ("trainval_fraction",),
         }
         reasons: dict[str, str] = {}

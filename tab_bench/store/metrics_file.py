@@ -1,5 +1,6 @@
 """Parsing `metrics.yaml` quickly, and telling a whole one from one that was cut."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -29,6 +30,8 @@ def parse_metrics(content: bytes) -> tuple[Layout, list[float]]:
         raise InputError("the file was cut in the middle of a line" if content else "the file is empty")
     leaves = dict(flatten(parse_yaml(content), depth=5))
     layout, values = tuple(leaves), [float(value) for value in leaves.values()]
+    # YAML's NaN has other bits than Python's, and results are compared by their bits.
+    values = [math.nan if math.isnan(value) else value for value in values]
     if repr(values) == repr(numbers) and len(_known_layouts) < _MAX_KNOWN_LAYOUTS:
         _known_layouts[shape] = layout
     return layout, values

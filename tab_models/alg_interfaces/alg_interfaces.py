@@ -17,8 +17,10 @@ from tab_models.alg_interfaces.scratch import scratch_folder, scratch_in
 from tab_models.data.data import DictDataset
 from tab_models.data.splits import Fold, Split
 from tab_models.errors import PredictionError
+from tab_models.metrics import defined_val_metric
 from tab_models.metrics.classification import TINY
 from tab_models.metrics.folds import Scores, score_folds
+from tab_models.outputs import PROBABILITIES, weakest
 
 FitParams = Mapping[str, Any]
 
@@ -48,6 +50,7 @@ class Fitted(Protocol):
     """A trained model. It may also have `fit_params`, a dictionary of plain values that is stored with the result.
 
     One that resumed from a checkpoint may have `earlier_seconds`, which are added to its fit time.
+    A classifier whose logits stand for no probabilities has `classifier_output`: "margins" or "labels".
     """
 
     def predict(self, x: DictDataset, /) -> np.ndarray:
@@ -63,6 +66,7 @@ class Evaluation:
     fit_params: FitParams
     fit_time_s: float
     eval_time_s: float
+    output: str  # the weakest that any of its models gave
 
 
 class AlgInterface:
@@ -92,6 +96,7 @@ class AlgInterface:
         self, ds: DictDataset, split: Split, metrics: Sequence[str], ctx: FitContext, scratch: Path | None = None
     ) -> dict[str, Evaluation]:
         """Fit and score one split, giving `cv` and perhaps `refit`. No other method of a model holds test labels."""
+        ctx = with_defined_val_metric(ctx, ds, split.folds)
         results = {"cv": _evaluate(self, ds, split.folds, split.test, metrics, ctx, scratch and scratch / "cv")}
         if split.refits:
             ctx = replace(ctx, fit_params=results["cv"].fit_params)
@@ -99,6 +104,12 @@ class AlgInterface:
                 self, ds, split.refits, split.test, metrics, ctx, scratch and scratch / "refit"
             )
         return results
+
+
+def with_defined_val_metric(ctx: FitContext, ds: DictDataset, folds: Sequence[Fold]) -> FitContext:
+    """All folds get one metric, since their curves are averaged. A model sees only the classes that it trains on."""
+    labels = (np.intersect1d(ds.y[fold.train], ds.y[fold.val]) for fold in folds if fold.val is not None)
+    return replace(ctx, val_metric=defined_val_metric(ctx.val_metric, labels))
 
 
 def _evaluate(
@@ -112,17 +123,21 @@ def _evaluate(
 ) -> Evaluation:
     start, fit_time_s, earlier_s, fit_params = time.perf_counter(), 0.0, 0.0, []
     predictions = np.empty((len(folds), len(ds), ds.get_n_classes() or 1), dtype=np.float32)
+    outputs = []
     for j, fold in enumerate(folds):
         if ctx.deadline:
             ctx.deadline.begin_fit()
         with global_seed(fold.seed), scratch_in(scratch and scratch / str(j)):
             predictions[j], fitted, seconds = _fit_and_predict(model, ds, fold, replace(ctx, seed=fold.seed))
         fit_params.append(getattr(fitted, "fit_params", None))
+        outputs.append(getattr(fitted, "classifier_output", PROBABILITIES))
         fit_time_s, earlier_s = fit_time_s + seconds, earlier_s + getattr(fitted, "earlier_seconds", 0)
         del fitted
-    scores = score_folds(predictions, ds, folds, test, metrics)
+    output = weakest(outputs)
+    scores = score_folds(predictions, ds, folds, test, metrics, output)
     eval_time_s = time.perf_counter() - start - fit_time_s
-    return Evaluation(scores, predictions, model.merge_fit_params(fit_params), fit_time_s + earlier_s, eval_time_s)
+    merged = model.merge_fit_params(fit_params)
+    return Evaluation(scores, predictions, merged, fit_time_s + earlier_s, eval_time_s, output)
 
 
 def _fit_and_predict(

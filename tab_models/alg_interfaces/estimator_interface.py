@@ -14,6 +14,7 @@ from tab_models.alg_interfaces.estimator_parts import (
     constructor_defaults,
     declared_params,
     estimator_type,
+    held_estimators,
     is_catboost,
     parts,
     steps,
@@ -21,15 +22,18 @@ from tab_models.alg_interfaces.estimator_parts import (
     takes_any_argument,
     unfitted_copy,
 )
+from tab_models.alg_interfaces.fitted_state import require_fresh_start
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.data.preprocessing import Encoder
 from tab_models.data.schema import Level
 from tab_models.errors import InputError, PredictionError, unknown, warn
 from tab_models.metrics.classification import to_logits
+from tab_models.outputs import LABELS, MARGINS, PROBABILITIES
 
 INPUTS = ("auto", "array", "dataframe")
 SEED_PARAMS = ("random_state", "random_seed", "seed")
 THREAD_PARAMS = ("n_jobs", "thread_count", "num_threads", "num_thread", "n_threads", "nthreads", "nthread")
+_SUM_TOLERANCE = 0.02  # allows for probabilities in 16 bits
 _CATBOOST_PARAMS = ("random_state", "thread_count", "allow_writing_files")
 _GENERATORS: dict[type, Callable[[int], Any]] = {
     np.random.Generator: np.random.default_rng,
@@ -65,6 +69,7 @@ class EstimatorInterface(AlgInterface):
         return kind == "regressor" or (kind != "classifier" and hasattr(self.estimator, "predict"))
 
     def check(self, task_types: Collection[str]) -> None:
+        require_fresh_start(self.estimator)
         for part in parts(self.estimator):
             check_values(part)
             _check_search_keys(part)
@@ -103,6 +108,7 @@ class FittedEstimator:
             configure(part, ctx.seed + position, ctx.threads, train.names.labels if train.names else [])
         with self._configured():
             estimator.fit(encode(train), train.y[:, 0].astype(np.int64 if self._n_classes else np.float64))
+        self.classifier_output = _best_output(estimator, self._n_classes) if self._n_classes else PROBABILITIES
 
     def predict(self, x: DictDataset) -> np.ndarray:
         with self._configured():
@@ -110,9 +116,10 @@ class FittedEstimator:
             return self._logits(features) if self._n_classes else self._estimator.predict(features)
 
     def _logits(self, features: Any) -> np.ndarray:
-        if hasattr(self._estimator, "predict_proba"):
-            return self._in_class_order(_logits_from_probabilities(self._estimator.predict_proba(features)))
-        if hasattr(self._estimator, "decision_function") and not _scores_pairs(self._estimator, self._n_classes):
+        if self.classifier_output == PROBABILITIES:
+            probabilities = self._estimator.predict_proba(features)
+            return self._in_class_order(_logits_from_probabilities(probabilities, self._n_classes))
+        if self.classifier_output == MARGINS:
             margins = np.asarray(self._estimator.decision_function(features))
             return self._in_class_order(np.c_[np.zeros(len(margins)), margins] if margins.ndim == 1 else margins)
         labels = np.ravel(self._estimator.predict(features))
@@ -170,17 +177,35 @@ def _check_selectors(transformer: Any, frame: Any) -> None:
             )
 
 
-def _logits_from_probabilities(probabilities: Any) -> np.ndarray:
+def _logits_from_probabilities(probabilities: Any, n_classes: int) -> np.ndarray:
     p = np.asarray(probabilities, dtype=np.float64)
     if p.ndim == 1:  # the probability of the second of two classes
         p = np.c_[1 - p, p]
     if (p < -1e-6).any():
         raise PredictionError("predict_proba() gave a negative probability")
+    if p.shape[1:] == (n_classes,):  # any other shape has its own message
+        sums = p.sum(axis=1)
+        wrong = sums[np.abs(sums - 1) > _SUM_TOLERANCE]
+        if len(wrong):
+            raise PredictionError(
+                f"predict_proba() gave probabilities that sum to {wrong[0]:.4g}, not 1, for {len(wrong)} of {len(p)} "
+                "rows. Scores on another scale belong in decision_function()"
+            )
     return to_logits(p.clip(min=0))
 
 
-def _scores_pairs(estimator: Any, n_classes: int) -> bool:
-    return n_classes > 2 and any(getattr(part, "decision_function_shape", "") == "ovo" for part in parts(estimator))
+def _best_output(fitted: Any, n_classes: int) -> str:
+    if hasattr(fitted, "predict_proba"):
+        return PROBABILITIES
+    if hasattr(fitted, "decision_function") and not (n_classes > 2 and _scores_pairs(fitted)):
+        return MARGINS
+    return LABELS
+
+
+def _scores_pairs(fitted: Any) -> bool:
+    """One-against-one scores are for pairs of classes. A search sets that only on the copy that it has fitted."""
+    scorer = getattr(fitted, "best_estimator_", fitted)
+    return any(getattr(part, "decision_function_shape", "") == "ovo" for part in held_estimators(scorer))
 
 
 def configure(part: Any, seed: int, threads: int, labels: Sequence[Level]) -> None:

@@ -3,9 +3,12 @@
 import copy
 import inspect
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any
+
+_USES_OF_A_FIT = ("predict", "predict_proba", "decision_function", "transform", "get_params")
 
 
 def constructor_defaults(cls: type) -> Mapping[str, Any]:
@@ -51,6 +54,42 @@ def parts(value: Any) -> Iterator[Any]:
         yield from parts(list((declared_params(value) or {}).values()))
 
 
+def held_estimators(root: Any) -> Iterator[Any]:
+    """Like `parts`, but also look where no parameter shows: into attributes, bound methods and closures."""
+    waiting, seen = [root], {}
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str | int | float | None) or id(value) in seen:
+            continue
+        seen[id(value)] = value  # kept alive, so that no other object gets its id
+        if _is_estimator(value):
+            yield value
+        waiting += _contents(value)
+
+
+def _is_estimator(value: Any) -> bool:
+    if isinstance(value, type) or inspect.ismodule(value):
+        return False
+    return hasattr(value, "fit") and any(hasattr(type(value), name) for name in _USES_OF_A_FIT)
+
+
+def _contents(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return list(value.values())
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if inspect.ismethod(value):
+        return [value.__self__]
+    if inspect.isfunction(value):
+        with suppress(ValueError):  # a variable of its closure has no value yet
+            used = inspect.getclosurevars(value)
+            used_globals = [item for item in used.globals.values() if _is_estimator(item)]
+            return [*used.nonlocals.values(), *used_globals, value.__defaults__]
+    return list(getattr(value, "__dict__", {}).values()) if _is_estimator(value) else []
+
+
 def steps(estimator: Any) -> list[Any]:
     """Return what the rows pass through, in order, looking into pipelines and parameter searches."""
     if isinstance(listed := getattr(estimator, "steps", None), list):
@@ -87,6 +126,8 @@ def unfitted_copy(estimator: Any) -> Any:
     def is_fitted(part: Any) -> bool:
         if is_catboost(part):
             return part.is_fitted()
+        if type(part).__module__.startswith("xgboost."):  # its regressors learn no attribute that ends in _
+            return part.__sklearn_is_fitted__()
         learned = {name for name in getattr(part, "__dict__", ()) if name.endswith("_") and name[0] != "_"}
         return bool(learned - constructor_defaults(type(part)).keys())
 

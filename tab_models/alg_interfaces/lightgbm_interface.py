@@ -58,7 +58,7 @@ class LightGBM(Booster):
         n_classes = train.get_n_classes()
         objective = training.params.get("objective", {0: "regression", 2: "binary"}.get(n_classes, "multiclass"))
         n_outputs = n_classes if n_classes > 2 or objective.startswith(_PER_CLASS) else 1
-        native = _native_metric(curve.metric, n_outputs) if curve else None
+        native = _native_metric(curve.metric, objective, n_outputs) if curve else None
         params = {
             "objective": objective,
             "num_class": n_outputs,
@@ -88,7 +88,8 @@ class LightGBM(Booster):
                 if native
                 else lambda predictions, _: ("error", curve.error(_outputs(predictions, n_classes)), False)
             )
-            return booster.eval_valid(ours)[0][2]
+            error = booster.eval_valid(ours)[0][2]
+            return float(np.float32(error)) if curve.metric == "cross_entropy" else error  # rounded as ours is
 
         if curve:
             booster.add_valid(rows.create_valid(encoder(curve.val), curve.val.y[:, 0], params=params), "val")
@@ -121,6 +122,8 @@ class DefaultLightGBM(LightGBM):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {task_type: {N_TREES: 100} for task_type in TASK_TYPES}
 
 
-def _native_metric(metric: str, n_outputs: int) -> str | None:
+def _native_metric(metric: str, objective: str, n_outputs: int) -> str | None:
     """Return LightGBM's name for a default validation metric, which it computes several times as fast as we can."""
+    if metric == "cross_entropy":  # under another objective, its probabilities may not sum to 1
+        return {"binary": "binary_logloss", "multiclass": "multi_logloss"}.get(objective)
     return {"class_error": "binary_error" if n_outputs == 1 else "multi_error", "rmse": "rmse"}.get(metric)

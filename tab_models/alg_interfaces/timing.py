@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from tab_models.alg_interfaces.absent_classes import PresentClasses
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, global_seed
+from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, global_seed, with_defined_val_metric
 from tab_models.data.data import DictDataset
 from tab_models.data.splits import Split
 
@@ -14,6 +14,7 @@ N_PREDICTIONS = 20
 def time_model(model: AlgInterface, ds: DictDataset, split: Split, ctx: FitContext) -> tuple[float, float]:
     """Return the seconds of one fit on the first fold, and the mean of 20 predictions of the test rows."""
     fold = split.folds[0]
+    ctx = with_defined_val_metric(ctx, ds, [fold])
     classes = PresentClasses(ds, fold.train)
     train, val = classes.narrow(ds.take(fold.train)), None if fold.val is None else classes.narrow(ds.take(fold.val))
     test = classes.narrow(ds.take(split.test).without_labels())

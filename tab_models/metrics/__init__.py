@@ -10,6 +10,7 @@ import numpy as np
 from tab_models.data.schema import TaskType
 from tab_models.errors import unknown
 from tab_models.metrics import classification, regression
+from tab_models.outputs import MARGINS, PROBABILITIES
 
 NEED_TWO_CLASSES = frozenset(classification.TWO_CLASS_METRICS)  # these are NaN on rows of one class
 DEFAULT_VAL_METRICS = {TaskType.CLASSIFICATION: "cross_entropy", TaskType.REGRESSION: "rmse"}
@@ -45,12 +46,24 @@ def check_metric(name: str) -> None:
         raise unknown("metric", name, metric_names())
 
 
-def score(predictions: np.ndarray, y: np.ndarray, names: Iterable[str], task_type: str) -> dict[str, float]:
-    """Score (rows, outputs) logits or values against (rows, 1) labels. An undefined metric is NaN or infinite."""
+def defined_val_metric(metric: str, labels_by_fold: Iterable[np.ndarray]) -> str:
+    """Return `metric`, or log loss if it is undefined on some fold's validation rows, and so could choose nothing."""
+    if metric in NEED_TWO_CLASSES and any(len(np.unique(labels)) < 2 for labels in labels_by_fold):
+        return DEFAULT_VAL_METRICS[TaskType.CLASSIFICATION]
+    return metric
+
+
+def score(
+    predictions: np.ndarray, y: np.ndarray, names: Iterable[str], task_type: str, *, output: str = PROBABILITIES
+) -> dict[str, float]:
+    """Score (rows, outputs) logits or values against (rows, 1) labels. An undefined metric is NaN or infinite.
+
+    With `output="margins"`, the multiclass AUCs also tell apart rows whose probabilities round to 0 or 1.
+    """
     predictions = np.asarray(predictions, dtype=np.float32)
     scored: object
     if task_type == TaskType.CLASSIFICATION:
-        scored = classification.Scored(predictions, y[:, 0])
+        scored = classification.Scored(predictions, y[:, 0], are_margins=output == MARGINS)
     else:
         scored = regression.Scored(predictions, y)
     values = {}

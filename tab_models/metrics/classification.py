@@ -1,11 +1,14 @@
 """Classification metrics, as pytabkit defines them."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
 TINY = 1e-30  # added to a probability before its logarithm is stored
+
+LEAST_LOGIT = -70.0  # below it, adding TINY hides a probability
+_SATURATED_MARGIN = 10  # beyond it, float32 probabilities near 1 start to tie
 
 # Vote shares fall exactly on these edges, so they are computed as torch computes them, to the last bit.
 _STEP = float(np.float32(1 / 15))
@@ -22,20 +25,38 @@ def to_logits(probabilities: np.ndarray) -> np.ndarray:
     return np.log(probabilities + TINY)
 
 
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    """Return log probabilities along the last axis, in float64."""
+    shifted = logits.astype(np.float64) - logits.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def logits_of_mean(mean: np.ndarray, members: Iterable[tuple[float, np.ndarray]]) -> np.ndarray:
+    """Return logits for `mean`, the mean probabilities of members that are given as (share, logits).
+
+    Large margins give probabilities far below TINY, which would all tie. Those are averaged as logarithms.
+    """
+    logits = to_logits(mean)
+    if not (mean < TINY).any():
+        return logits
+    exact = reduce(np.logaddexp, (np.log(share) + log_softmax(member) for share, member in members))
+    is_hidden = np.isfinite(exact) & (exact < LEAST_LOGIT)
+    return np.where(is_hidden, exact, logits).astype(logits.dtype)
+
+
 class Scored:
     """Logits (rows, classes) with their labels (rows,), and whatever several metrics derive from them."""
 
-    def __init__(self, logits: np.ndarray, y: np.ndarray) -> None:
+    def __init__(self, logits: np.ndarray, y: np.ndarray, are_margins: bool = False) -> None:
         finite = np.isfinite(logits)
         if not finite.all():  # pytabkit's repair. Our runs fail instead, so this only rescores its results.
             logits = to_logits(softmax(np.where(finite, logits, logits[finite].min() - 100 if finite.any() else 0)))
         self.logits, self.y = logits.astype(np.float32, copy=False), y
-        self.rows = np.arange(len(y))
+        self.rows, self._are_margins = np.arange(len(y)), are_margins
 
     @cached_property
     def log_p(self) -> np.ndarray:
-        shifted = self.logits.astype(np.float64) - self.logits.max(axis=1, keepdims=True)
-        return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+        return log_softmax(self.logits)
 
     @cached_property
     def p(self) -> np.ndarray:
@@ -57,7 +78,7 @@ class Scored:
     @cached_property
     def _without_absent(self) -> "Scored":
         seen = self.counts > 0
-        return Scored(self.logits[:, seen], (np.cumsum(seen) - 1)[self.y])
+        return Scored(self.logits[:, seen], (np.cumsum(seen) - 1)[self.y], self._are_margins)
 
     @property
     def present(self) -> "Scored":
@@ -71,7 +92,24 @@ class Scored:
 
     @cached_property
     def pair_wins(self) -> np.ndarray:
-        return _pair_wins(self.p, self.y)
+        if self.logits.shape[1] > 2:
+            return _pair_wins(self._log_odds() if self._are_margins else self.p, self.y)
+        return _binary_wins(self._binary_scores(), self.y)
+
+    def _log_odds(self) -> np.ndarray:
+        """Return numbers that order the rows as each class's probability does, but that never saturate."""
+        is_top = np.arange(self.logits.shape[1]) == self.predicted[:, None]
+        others = np.where(is_top, -np.inf, self.log_p)
+        log_rest = np.where(is_top, np.logaddexp.reduce(others, axis=1, keepdims=True), np.log1p(-np.exp(others)))
+        return self.log_p - log_rest
+
+    def _binary_scores(self) -> np.ndarray:
+        """Return numbers that order the rows as the second class's probability would, if it were never rounded."""
+        if not self.logits[:, 0].any():  # the second column is a margin, on any scale
+            return self.logits[:, 1]
+        margins = self.logits[:, 1] - self.logits[:, 0]
+        # Equal vote shares tie in the probabilities, but not always in the difference of their logarithms.
+        return np.where(np.abs(margins) < _SATURATED_MARGIN, self.p[:, 1], margins)
 
     def row_losses(self) -> dict[str, np.ndarray]:
         """Return each row's share in the metrics that are plain means over rows."""
@@ -84,11 +122,15 @@ def _wins(positives: np.ndarray, others: np.ndarray) -> np.ndarray:
     return len(ranked) - (ranked.searchsorted(others, "left") + ranked.searchsorted(others, "right")) / 2
 
 
+def _binary_wins(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return (1 - np.eye(2)) * _wins(scores[y == 1], scores[y == 0]).sum()
+
+
 def _pair_wins(p: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Entry (a, b) counts the pairs of a row of class a and one of class b in which p[:, a] favours the first."""
     n_classes = p.shape[1]
     if n_classes == 2:  # both directions use the second column, since the first may round differently
-        return (1 - np.eye(2)) * _wins(p[y == 1, 1], p[y == 0, 1]).sum()
+        return _binary_wins(p[:, 1], y)
     wins = np.array([np.bincount(y, _wins(p[y == a, a], p[:, a])) for a in range(n_classes)])
     np.fill_diagonal(wins, 0)
     return wins

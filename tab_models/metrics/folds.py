@@ -7,7 +7,8 @@ import numpy as np
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.data.splits import Fold
 from tab_models.metrics import score
-from tab_models.metrics.classification import softmax, to_logits
+from tab_models.metrics.classification import logits_of_mean, softmax
+from tab_models.outputs import PROBABILITIES
 
 Scores = dict[str, dict[str, dict[str, dict[str, float]]]]  # [part][n_models][start_idx][metric]
 
@@ -15,7 +16,8 @@ Scores = dict[str, dict[str, dict[str, dict[str, float]]]]  # [part][n_models][s
 def average(predictions: np.ndarray, task_type: str) -> np.ndarray:
     """Bag (models, rows, outputs) predictions: the mean of probabilities, or of values."""
     if task_type == TaskType.CLASSIFICATION:
-        return to_logits(softmax(predictions).mean(axis=0))
+        members = [(1 / len(predictions), logits) for logits in predictions]
+        return logits_of_mean(softmax(predictions).mean(axis=0), members)
     return predictions.mean(axis=0)
 
 
@@ -32,11 +34,16 @@ def scored_parts(
 
 
 def score_folds(
-    predictions: np.ndarray, ds: DictDataset, folds: Sequence[Fold], test: np.ndarray, metrics: Sequence[str]
+    predictions: np.ndarray,
+    ds: DictDataset,
+    folds: Sequence[Fold],
+    test: np.ndarray,
+    metrics: Sequence[str],
+    output: str = PROBABILITIES,
 ) -> Scores:
     """Score (models, all rows, outputs) predictions, one model for each fold."""
     scores: Scores = {}
     for (part, n_models, start_idx), predicted, rows in scored_parts(predictions, folds, test, ds.task_type):
-        values = score(predicted, ds.y[rows], metrics, ds.task_type)
+        values = score(predicted, ds.y[rows], metrics, ds.task_type, output=output)
         scores.setdefault(part, {}).setdefault(n_models, {})[start_idx] = values
     return scores

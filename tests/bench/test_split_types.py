@@ -67,7 +67,7 @@ def test_other_groups_make_only_their_own_results_stale(bench):
         return tab_bench.import_table(visits(), "y", name="t", drop=["patient", "b"], store=bench.store, **options)
 
     add(group="patient")
-    configs = [RunConfig(1, split_type="group-split"), RunConfig(1)]
+    configs = [RunConfig(1, split_type="group-split"), RunConfig(1, split_type="random-split")]
     assert [bench.run("c", "constant", config=config).done for config in configs] == [1, 1]
     before = snapshot(bench.store)
     assert (add().split_types, snapshot(bench.store)) == (["random-split", "group-split"], before)

@@ -13,7 +13,7 @@ from tab_models.alg_interfaces.absent_classes import PresentClasses
 from tab_models.data.data import DictDataset, TensorInfo
 from tab_models.data.splits import Fold, combine_seeds
 from tab_models.data.torch_order import argsort, randperm
-from tab_models.metrics import default_metrics, score
+from tab_models.metrics import NEED_TWO_CLASSES, default_metrics, score
 from tab_models.metrics.folds import score_folds
 
 pytestmark = needs_shared
@@ -68,6 +68,8 @@ def test_metrics_equal_pytabkits():
         expected = {name: float(v) for name, v in case["values"].items() if not str(v).startswith("raises")}
         if case["name"] == "very large logits":  # depends on float32 underflow, so the file exempts it
             del expected["1-auc_mu"]
+        if case["name"] == "only one class in y":  # pytabkit has perfect or worst values here
+            expected |= dict.fromkeys(NEED_TWO_CLASSES, np.nan)
         y = np.array(case["y"]).reshape(-1, 1)
         y = y.astype(np.float32) if case["task_type"] == "regression" else y
         found = score(np.array(case["y_pred"], dtype=np.float32), y, expected, case["task_type"])

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 from tab_models.errors import InputError
-from tab_models.metrics import score
+from tab_models.metrics import NEED_TWO_CLASSES, classification, score
+from tab_models.metrics.folds import average
 
 
 @given(st.integers(0, 1000), st.integers(2, 5))
@@ -55,6 +56,39 @@ def test_a_class_absent_from_the_test_rows_keeps_its_probability_in_the_log_loss
     one_class = score(logits, np.array([[0], [0]]), ["1-auc_ovr", "class_error"], "classification")
     assert math.isnan(one_class["1-auc_ovr"])
     assert one_class["class_error"] == 0.5
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_on_one_class_just_the_metrics_that_need_two_are_undefined(n_classes):
+    logits = np.random.default_rng(0).normal(size=(20, n_classes))
+    values = score(logits, np.ones((20, 1), int), classification.METRICS, "classification")
+    defined = {"class_error", "cross_entropy", "ce_unif", "brier", "cos_loss"}
+    assert {name for name, value in values.items() if math.isfinite(value)} == defined
+    assert {name for name, value in values.items() if math.isnan(value)} == NEED_TWO_CLASSES == values.keys() - defined
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1, 30, 1e4])
+def test_the_binary_auc_does_not_depend_on_the_scale_of_the_margins(scale):
+    rng = np.random.default_rng(0)
+    y = rng.integers(0, 2, 300)
+    margins = y + rng.normal(size=300)
+    forms = [np.c_[np.zeros(300), scale * margins]]
+    if scale >= 1:
+        forms += [np.c_[-margins, margins] * scale / 2, average(np.float32([forms[0]] * 3), "classification")]
+    for logits in forms:
+        error = score(logits, y[:, None], ["1-auc_ovr"], "classification")["1-auc_ovr"]
+        assert error == pytest.approx(1 - sk.roc_auc_score(y, margins), abs=1e-4)
+
+
+@pytest.mark.parametrize("scale", [1, 1e4])
+def test_large_margins_do_not_tie_in_the_multiclass_auc(scale):
+    rng = np.random.default_rng(0)
+    y = rng.integers(0, 3, 300)
+    margins = scale * (np.eye(3)[y] + rng.normal(size=(300, 3)))
+    log_odds = [margins[:, c] - np.logaddexp.reduce(np.delete(margins, c, axis=1), axis=1) for c in range(3)]
+    expected = 1 - np.mean([sk.roc_auc_score(y == c, log_odds[c]) for c in range(3)])
+    error = score(margins, y[:, None], ["1-auc_ovr"], "classification", output="margins")["1-auc_ovr"]
+    assert error == pytest.approx(expected, abs=1e-4)
 
 
 def test_an_unknown_metric_names_the_nearest():

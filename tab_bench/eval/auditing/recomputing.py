@@ -10,15 +10,24 @@ from tab_bench.data.common import SplitType
 from tab_bench.data.tasks import Task
 from tab_bench.store.keys import Series
 from tab_bench.store.metrics_file import ValueKey
-from tab_models.data.data import DictDataset
+from tab_models.data.data import DictDataset, TaskType
 from tab_models.data.splits import Split, Splitter
-from tab_models.metrics import score, task_type_of
-from tab_models.metrics.classification import softmax
+from tab_models.metrics import NEED_TWO_CLASSES, score, task_type_of
+from tab_models.metrics.classification import LEAST_LOGIT, softmax, to_logits
 from tab_models.metrics.folds import scored_parts
 
 _RELATIVE, _ABSOLUTE = 2e-4, 2e-6
 _NEAR_TIE = 1e-6
 _LOOSE = 0.035  # for the AUCs and ece, which tied or saturated probabilities are known to move by 0.03
+# What pytabkit stores for rows of one class, where these metrics are undefined. Our earlier results have the same.
+_ON_ONE_CLASS = {
+    "n_cross_entropy": math.inf,
+    "n_brier": math.inf,
+    "1-balanced_accuracy": 0.0,
+    "1-mcc": 1.0,
+    "ece": 0.0,
+    "1-auc_mu": 1.0,
+}
 
 
 class Mismatch(NamedTuple):
@@ -43,22 +52,34 @@ def mismatches(
             if block[1] != "1" and not np.isfinite(predicted).all():
                 continue  # how pytabkit bags NaN is not specified
             y = ds.y[rows]
-            for metric, computed in score(
-                predicted, y, [m for m in metrics if (mode, *block, m) in values], ds.task_type
-            ).items():
+            held = [metric for metric in metrics if (mode, *block, metric) in values]
+            is_bag_of_classifiers = block[1] != "1" and ds.get_n_classes() > 0
+            for metric, computed in score(predicted, y, held, ds.task_type).items():
                 key = (mode, *block, metric)
-                stored = values[key]
-                if stored == computed or (math.isnan(stored) and math.isnan(computed)):
+                if _agrees(metric, values[key], computed, predicted, y, ds.task_type):
                     continue
-                if math.isclose(stored, computed, rel_tol=_RELATIVE, abs_tol=_ABSOLUTE):
+                if is_bag_of_classifiers and _agrees_with_floor(metric, values[key], predicted, y):
                     continue
-                slack = (
-                    _classification_slack(metric, predicted, y)
-                    if ds.get_n_classes()
-                    else _regression_slack(metric, predicted, y)
-                )
-                if slack < math.inf and not abs(stored - computed) <= slack + _ABSOLUTE:
-                    yield Mismatch(key, stored, computed)
+                yield Mismatch(key, values[key], computed)
+
+
+def _agrees(metric: str, stored: float, computed: float, predicted: np.ndarray, y: np.ndarray, task_type: str) -> bool:
+    if stored == computed or (math.isnan(stored) and math.isnan(computed)):
+        return True
+    if math.isclose(stored, computed, rel_tol=_RELATIVE, abs_tol=_ABSOLUTE):
+        return True
+    if metric in NEED_TWO_CLASSES and (y == y[0]).all():
+        return stored == _ON_ONE_CLASS.get(metric)
+    find_slack = _classification_slack if task_type == TaskType.CLASSIFICATION else _regression_slack
+    slack = find_slack(metric, predicted, y)
+    return not slack < math.inf or abs(stored - computed) <= slack + _ABSOLUTE
+
+
+def _agrees_with_floor(metric: str, stored: float, bag: np.ndarray, y: np.ndarray) -> bool:
+    """pytabkit's bags, and our earlier ones, add a tiny probability even where that hides the true one."""
+    floored = np.where(bag < LEAST_LOGIT, to_logits(np.exp(bag)), bag)
+    computed = score(floored, y, [metric], TaskType.CLASSIFICATION)[metric]
+    return _agrees(metric, stored, computed, floored, y, TaskType.CLASSIFICATION)
 
 
 def _classification_slack(metric: str, logits: np.ndarray, y: np.ndarray) -> float:

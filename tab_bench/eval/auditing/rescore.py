@@ -30,6 +30,7 @@ from tab_models.data.guided_splits import splitter_from
 from tab_models.metrics import check_metric, score, task_type_of
 from tab_models.metrics.classification import softmax
 from tab_models.metrics.folds import scored_parts
+from tab_models.outputs import PROBABILITIES
 
 OwnMetric = Callable[[np.ndarray, np.ndarray], Any]
 
@@ -109,11 +110,13 @@ def _rescore(
     is_shaped = all(own.shape[1] == len(ds) for own in predictions.values())
     if stored.edited or not is_shaped or any(mismatches(stored.values(), predictions, ds, split)):
         return "whose predictions do not give their stored metrics, as under other split fractions"
+    output = stored.origin.output if stored.origin else PROBABILITIES
     for mode, y_preds in predictions.items():
         folds = split.folds if mode == "cv" else split.refits
         for (part, n_models, start), predicted, rows in scored_parts(y_preds, folds, split.test, ds.task_type):
             if (block := result.metrics_dict[mode][part].get(n_models, {}).get(start)) is not None:
-                block |= score(predicted, ds.y[rows], [n for n, f in wanted.items() if not f], ds.task_type)
+                builtin = [name for name, function in wanted.items() if not function]
+                block |= score(predicted, ds.y[rows], builtin, ds.task_type, output=output)
                 own = {n: _own_value(n, f, predicted, task, rows) for n, f in wanted.items() if f}
                 if part == "train" and start == "0" and mode == "cv":  # the first block decides which ones apply
                     wanted = {name: f for name, f in wanted.items() if own.get(name, 0) is not None}

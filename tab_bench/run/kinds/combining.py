@@ -2,10 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,13 @@ from tab_bench.store.result_manager import ResultManager, read_other, read_predi
 from tab_bench.store.stored import StoredResult, inputs_digest, read_result
 from tab_models.data.data import DictDataset
 from tab_models.data.splits import Split
-from tab_models.ensembling import as_averaged, as_predictions, greedy_weights
-from tab_models.metrics import score
+from tab_models.ensembling import as_averaged, greedy_weights, weighted_mean
+from tab_models.metrics import NEED_TWO_CLASSES, score
 from tab_models.metrics.folds import score_folds
+from tab_models.outputs import LABELS, MARGINS, PROBABILITIES, weakest
+
+# Log loss would judge the scale of margins, and charge 69 for each wrong label.
+_IN_PLACE_OF_LOG_LOSS = {PROBABILITIES: "cross_entropy", MARGINS: "1-auc_ovr", LABELS: "1-balanced_accuracy"}
 
 
 @dataclass(frozen=True)
@@ -64,9 +68,9 @@ class Combining(JobKind):
             raise BlockedError(f"all of its {len(found)} members failed on this split")
         members = _Members(job, present, table)
         if isinstance(self.rule, Ensemble):
-            result = members.averaged(self.members, self.rule.steps)
+            result, output = members.averaged(self.members, self.rule.steps)
         else:
-            result = members.selected(self.members)
+            result, output = members.selected(self.members)
         left_out = [name for name in found if name not in present]
         for mode, other in result.other_dict.items():
             other["fit_params"] |= {"left_out": left_out} if left_out else {}
@@ -79,6 +83,7 @@ class Combining(JobKind):
             "members": self.members,
             "inputs": inputs_digest(found.values()),
             "left_out": left_out,
+            "classifier_output": output if recipe.info.get_n_classes() else None,
         }
         record |= {"splitter": asdict(recipe.config.splitter_for(recipe.info)), "cut_at": min(limits, default=None)}
         return result.to_files(recipe.config.y_pred_format), record
@@ -91,6 +96,10 @@ def _usable_result(index: ResultIndex, key: ResultKey) -> StoredResult | None:
     return None
 
 
+def _output_of_mean(outputs: Collection[str]) -> str:
+    return PROBABILITIES if PROBABILITIES in outputs else weakest(outputs)
+
+
 class _Members:
     """The results that one job is made from."""
 
@@ -99,6 +108,9 @@ class _Members:
         self._metric = self._config.val_metric_for(job.recipe.info)
         self._modes = ["cv", "refit"] if self._config.n_refit else ["cv"]
         self._others = {name: read_other(self._folder(name)) for name in results}
+        self._outputs = {
+            name: result.origin.output if result.origin else PROBABILITIES for name, result in results.items()
+        }
 
     @cached_property
     def _rows(self) -> tuple[DictDataset, Split]:
@@ -108,35 +120,53 @@ class _Members:
     def seconds(self, mode: str, name: str) -> float:
         return sum(other.get(mode, {}).get(name) or 0 for other in self._others.values())
 
-    def selected(self, order: Sequence[str]) -> ResultManager:
-        errors = {name: self._val_error(name) for name in self._results}
-        best = min(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf, posinf=np.inf))
+    def selected(self, order: Sequence[str]) -> tuple[ResultManager, str]:
+        """Return the best member's result, and the weakest output, since another split may pick that member."""
+        output = weakest(self._outputs.values())
+        errors = self._val_errors(self._fair_metric(output))
+        if errors is None:
+            errors = self._val_errors(self._always_defined_metric(output))
+        names = list(self._results)
+        best = names[0 if errors is None else int(errors.argmin())]
         source, result = ResultManager.load(self._folder(best)), ResultManager()
         for mode in self._modes:
             chosen = {"best_alg_idx": order.index(best), "best_alg_name": best}
             fit_params = {**chosen, "sub_fit_params": self._fit_params(best, mode)}
             values = {"metrics": source.metrics_dict[mode], "y_preds": getattr(source, f"y_preds_{mode}")}
             result.add_results(mode == "cv", {**values, "fit_params": fit_params})
-        return result
+        return result, output
 
-    def averaged(self, order: Sequence[str], steps: int) -> ResultManager:
+    def averaged(self, order: Sequence[str], steps: int) -> tuple[ResultManager, str]:
+        """Return the ensemble's result and output. It gives probabilities if a member that it uses does."""
         ds, split = self._rows
         y_val = ds.y[np.concatenate([fold.val for fold in split.folds])]
         on_val = [as_averaged(np.concatenate(self._on_val(name)), ds.task_type) for name in self._results]
-        weights = dict(
-            zip(self._results, greedy_weights(on_val, y_val, self._metric, ds.task_type, steps), strict=True)
-        )
+        best_case = _output_of_mean(self._outputs.values())
+        metric = self._fair_metric(best_case)
+        if metric in NEED_TWO_CLASSES and len(np.unique(y_val)) < 2:
+            metric = self._always_defined_metric(best_case)
+        counts = greedy_weights(on_val, y_val, metric, ds.task_type, steps)
+        weights = {name: count for name, count in zip(self._results, counts, strict=True) if count}
+        output = _output_of_mean([self._outputs[name] for name in weights])
         result, metrics = ResultManager(), self._config.metrics_for(self._job.recipe.info)
         for mode, folds in zip(self._modes, (split.folds, split.refits), strict=False):
-            parts = (n * as_averaged(self._predictions(name, mode), ds.task_type) for name, n in weights.items() if n)
-            y_preds = as_predictions(reduce(np.add, parts) / np.float32(sum(weights.values())), ds.task_type)
+            y_preds = weighted_mean(weights, partial(self._predictions, mode=mode), ds.task_type)
             fit_params = {
                 "alg_weights": [weights.get(name, 0) for name in order],
                 "sub_fit_params": [self._fit_params(name, mode) for name in order],
             }
-            scores = score_folds(y_preds, ds, folds, split.test, metrics)
+            scores = score_folds(y_preds, ds, folds, split.test, metrics, output)
             result.add_results(mode == "cv", {"metrics": scores, "y_preds": y_preds, "fit_params": fit_params})
-        return result
+        return result, output
+
+    def _fair_metric(self, output: str) -> str:
+        return _IN_PLACE_OF_LOG_LOSS[output] if self._metric == "cross_entropy" else self._metric
+
+    def _always_defined_metric(self, output: str) -> str:
+        """For validation rows with one class or one value."""
+        if not self._job.recipe.info.get_n_classes():
+            return "rmse"
+        return "cross_entropy" if output == PROBABILITIES else "class_error"
 
     def _on_val(self, name: str) -> list[np.ndarray]:
         ds, split = self._rows
@@ -150,14 +180,29 @@ class _Members:
                 raise ValueError(f"{name} was validated on other rows. Give the protocol that it was run with")
         return by_fold
 
-    def _val_error(self, name: str) -> Any:
+    def _val_errors(self, metric: str) -> np.ndarray | None:
+        """Return each member's mean over the folds on which the metric is defined, or None if there is no such fold."""
+        errors = np.array([self._fold_errors(name, metric) for name in self._results])  # (members, folds)
+        is_undefined = ~np.isfinite(errors).any(axis=0)
+        if metric in NEED_TWO_CLASSES:  # pytabkit stores numbers for rows of one class, so one NaN tells
+            is_undefined |= np.isnan(errors).any(axis=0)
+        if is_undefined.all():
+            return None
+        means = errors[:, ~is_undefined].mean(axis=1)
+        return np.where(np.isnan(means), np.inf, means)
+
+    def _fold_errors(self, name: str, metric: str) -> list[float]:
         values = self._results[name].values()
-        errors = [values.get(("cv", "val", "1", str(j), self._metric)) for j in range(self._config.n_cv)]
-        if None in errors:  # the member was not scored by this metric
-            ds, split = self._rows
-            pairs = zip(self._on_val(name), split.folds, strict=True)
-            errors = [score(own, ds.y[fold.val], [self._metric], ds.task_type)[self._metric] for own, fold in pairs]
-        return np.mean(np.array(errors))
+        keys = [("cv", "val", "1", str(j), metric) for j in range(self._config.n_cv)]
+        if all(key in values for key in keys):
+            return [values[key] for key in keys]
+        if read_predictions(self._folder(name), "cv") is None:
+            raise ValueError(f"{name} keeps no {metric} and no predictions. Run it with save_y_pred (and --rerun)")
+        ds, split = self._rows
+        return [
+            score(predicted, ds.y[fold.val], [metric], ds.task_type, output=self._outputs[name])[metric]
+            for predicted, fold in zip(self._on_val(name), split.folds, strict=True)
+        ]
 
     def _predictions(self, name: str, mode: str) -> np.ndarray:
         if (y_preds := read_predictions(self._folder(name), mode)) is None:

@@ -15,6 +15,7 @@ from tab_bench.store.result_manager import ResultManager
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext
 from tab_models.alg_interfaces.deadline import Deadline
 from tab_models.data.data import DictDataset
+from tab_models.outputs import weakest
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,13 @@ class Fitting(JobKind):
             ds, split, metrics, replace(self.context(job), deadline=deadline), job.own_scratch
         )
         for mode, evaluation in evaluations.items():
-            result.add_results(mode == "cv", vars(evaluation) | ({} if config.save_y_pred else {"y_preds": None}))
+            values = {name: value for name, value in vars(evaluation).items() if name != "output"}
+            result.add_results(mode == "cv", values | ({} if config.save_y_pred else {"y_preds": None}))
+        outputs = [evaluation.output for evaluation in evaluations.values()]
         return result.to_files(config.y_pred_format), {
             "splitter": asdict(splitter),
             "cut_at": seconds if deadline and deadline.was_reached else None,
+            "classifier_output": weakest(outputs) if ds.get_n_classes() else None,
         }
 
     def context(self, job: Job) -> FitContext:

@@ -34,14 +34,19 @@ class Drift:
     reasons: dict[str, list[str]] = field(default_factory=dict)  # each difference, with the tasks that have it
     n_other_code: int = 0  # results that are not stale, but came from another version of the user's source
     n_unverified: int = 0  # results of another tool, which say nothing of their origin
+    val_metrics: set[str] = field(default_factory=set)  # of stale results that were validated by another one
 
     def error(self, alg: str) -> ConfigDriftError:
         reasons = [f"{reason}{_on(tasks)}" for reason, tasks in self.reasons.items()]
         more = f"; and {len(reasons) - _MAX_REASONS} more" if len(reasons) > _MAX_REASONS else ""
-        return ConfigDriftError(
-            f"{alg} has stored results from {'; '.join(reasons[:_MAX_REASONS])}{more}. "
-            "Use another name, or --rerun (in Python, rerun=True) to replace them."
-        )
+        remedy = "Use another name, or --rerun (in Python, rerun=True) to replace them."
+        if len(self.val_metrics) == 1:
+            (metric,) = self.val_metrics
+            remedy = (
+                f"Give --val-metric {metric} (in Python, val_metric={metric!r}) to go on as they were made, "
+                "or --rerun (rerun=True) to replace them."
+            )
+        return ConfigDriftError(f"{alg} has stored results from {'; '.join(reasons[:_MAX_REASONS])}{more}. {remedy}")
 
 
 def find_drift(
@@ -75,6 +80,8 @@ def find_drift(
                     "other features" if is_abx else "another protocol": changes(origin.protocol, asked_for),
                     "other data": changes(origin.data, on_task.rows) if on_task else [],
                 }
+                if _differs_only_in_val_metric(found):
+                    drift.val_metrics.add(json.loads(origin.protocol)["val_metric"])
             else:
                 refits = {"n_refit": len({value_key[3] for value_key in result.layout if value_key[0] == "refit"})}
                 asked = {"n_refit": own.setup.protocol.get("n_refit", 0)} if own else refits
@@ -94,6 +101,11 @@ def find_drift(
                 drift.n_unverified += origin is None
                 drift.n_other_code += origin is not None and origin.source_hash != source_hash
     return drift
+
+
+def _differs_only_in_val_metric(found: Mapping[str, list[str]]) -> bool:
+    lines = [line for lines in found.values() for line in lines]
+    return len(lines) == 1 and lines[0].startswith('val_metric: "') and lines == found.get("another protocol")
 
 
 def origin_differences(origin: Origin, record: Mapping[str, Any]) -> list[str]:
