@@ -38,6 +38,7 @@ def fit_once(case: str, task: str) -> list[float]:
         shutil.copytree(tables, folder, dirs_exist_ok=True)
         TaskCollection(task, [desc]).save(paths := Paths(folder))
         spec = {"tasks": task, "protocol": config, "algs": {"ours": {"model": model, "params": params}}}
+        spec["val_metric"] = "classification=class_error"  # pytabkit's default
         (spec_file := Path(folder, "spec.yaml")).write_text(json.dumps(spec))
         ours = run_measured([TAB_BENCH, "run", spec_file, "--store", folder, "--workers", "0"])[1]
         theirs = run_measured(their_command(paths, task, "theirs", MODELS[model], kind, config, params))[1]

@@ -27,7 +27,9 @@ def idle(action):
         ),
         ({"val_metric": "mae"}, ["val_metric: mae fits none of these tasks, so it has no effect."]),
         ({"metrics": ["brier", "mae"]}, ["metrics: mae fits none of these tasks, so it has no effect."]),
-        ({"train_fraction": 0.5, "max_test_samples": 5, "val_metric": "brier", "metrics": ["brier"]}, []),
+        ({"train_fraction": 0.5}, ["train_fraction has no effect with the default-split."]),
+        ({"split_type": "random-split", "train_fraction": 0.5, "max_test_samples": 5}, []),
+        ({"val_metric": "brier", "metrics": ["brier"]}, []),
         ({"n_cv": 3, "split_type": "default-split"}, []),
     ],
 )

@@ -97,7 +97,7 @@ def test_a_killed_training_resumes_and_gives_the_result_of_an_unbroken_one(bench
         """,
     )
     runner = start_run(bench, path, env={"PYTHONPATH": "site"})
-    calm.run("net", "realmlp", params, config=RunConfig(1))
+    calm.run("net", "realmlp", params, config=RunConfig(1, val_metric="cross_entropy"))
     wait_until(lambda: list(bench.store.glob("results/**/training.npz")))
     runner.kill(), runner.communicate()
     bench.cli("run", path)

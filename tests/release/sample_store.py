@@ -76,6 +76,17 @@ READINGS = [
 ]
 
 
+def with_first_defaults(line):
+    """Name the split type and validation metric that were the defaults when the first store was written."""
+    words = line.split()
+    if words[0] in ("run", "race", "times"):
+        words += ["--val-metric", "classification=class_error"]
+    has_split_type = words[0] in ("run", "race") or words[:2] == ["export", "splits"]
+    if has_split_type and "--split-type" not in words:
+        words += ["--split-type", "random-split"]
+    return words
+
+
 def write_inputs(folder):
     rng, n = np.random.default_rng(0), 60
     frame = pd.DataFrame({"a": rng.normal(size=n).round(2), "colour": rng.choice(["red", "grün", None], n), "same": 1})

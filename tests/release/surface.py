@@ -11,7 +11,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from helpers import Bench, table
-from sample_store import RACE, READINGS
+from sample_store import RACE, READINGS, with_first_defaults
 
 import tab_bench
 from tab_bench.cli import abxpy
@@ -132,7 +132,7 @@ def output_lines(folder):
     bench = Bench(folder)
     table().to_csv(folder / "new.csv", index=False)
     for line in COMMANDS:
-        words = line.split()
+        words = with_first_defaults(line)
         name = " ".join(words[: 2 if words[0] in ("abx", "algs", "export", "import") else 1])
         yield from _keys(bench.json(*words, code=int("failing" in line)), f"tab-bench {name} --json: ")
     for name in ("results", "scores"):

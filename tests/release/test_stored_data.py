@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from helpers import Bench
-from sample_store import RACE, READINGS, RUNS
+from sample_store import RACE, READINGS, RUNS, with_first_defaults
 
 from tab_bench.data.paths import FORMAT_VERSION
 
@@ -36,7 +36,7 @@ def assert_holds(now, then, where):
 def test_every_value_is_read_as_it_was_written(old):
     expected = json.loads((old.folder / "expected.json").read_text())
     for line in (RACE, *READINGS):
-        assert_holds(old.json(*line.split()), expected[line], line)
+        assert_holds(old.json(*with_first_defaults(line)), expected[line], line)
     old.cli("export", "results", "--out", "now.csv")
     then = pd.read_csv(old.folder / "results.csv")
     pd.testing.assert_frame_equal(pd.read_csv(old.folder / "now.csv")[then.columns], then)
@@ -45,9 +45,10 @@ def test_every_value_is_read_as_it_was_written(old):
 
 
 def test_nothing_has_to_run_again(old):
+    assert old.json("times", "plain.yaml", "--algs", "constant")["done"] == 1  # churn, on its given test rows
     for line in RUNS:
-        report = old.json(*line.split())
+        report = old.json(*with_first_defaults(line))
         assert (report["done"], report["skipped"] > 0) == (0, True), line
-    (failure,) = old.json("run", "failing.yaml", code=1)["failed"]
+    (failure,) = old.json(*with_first_defaults("run failing.yaml"), code=1)["failed"]
     assert failure["kind"] == "timeout"
     assert len(list(old.store.glob("races/linear/*/plan.json"))) == 1
