@@ -17,6 +17,14 @@ SPEECH = SHARED / "data/speech"
 LABELS = {"phone": "aeiou", "speaker": "stuvwxyzpqrm", "context": "bdg", "speed": ["fast", "slow"]}
 
 
+def require(device):
+    """Skip the test unless it can run on this device."""
+    if device != "cpu":
+        torch = pytest.importorskip("torch", reason="the GPU code needs torch")
+        if device == "cuda" and not torch.cuda.is_available():
+            pytest.skip("there is no GPU")
+
+
 @dataclass
 class Corpus:
     """Items with their frames. Each of three files has its items end to end, at 100 frames a second."""

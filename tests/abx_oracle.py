@@ -13,6 +13,13 @@ def angular(u, v, zero_to_other=0.5, zero_to_zero=0.5):
     return math.acos(max(-1, min(1, sum(a * b for a, b in zip(u, v, strict=True)) / (size_u * size_v)))) / math.pi
 
 
+def angular_by_chords(u, v):
+    """The same angle, with digits left where the cosine rounds to 1."""
+    size_u, size_v = math.hypot(*u), math.hypot(*v)
+    u, v = [a / size_u for a in u], [b / size_v for b in v]
+    return 2 * math.atan2(math.dist(u, v), math.dist(u, [-b for b in v])) / math.pi
+
+
 def kl_symmetric(p, q):
     return sum((a - b) * (math.log(a + 1e-6) - math.log(b + 1e-6)) for a, b in zip(p, q, strict=True)) / 2
 

@@ -6,7 +6,19 @@ from typing import Any
 import numpy as np
 
 from tab_bench.abx.coding import ordered, run_bounds
-from tab_bench.abx.kernels.layout import ANGULAR, EDITS, EUCLIDEAN, KL, MEAN_COST, Frames, Pairs, Rule, padded
+from tab_bench.abx.kernels import layout
+from tab_bench.abx.kernels.layout import (
+    ANGULAR,
+    EDITS,
+    EUCLIDEAN,
+    IDENTICAL,
+    KL,
+    MEAN_COST,
+    Frames,
+    Pairs,
+    Rule,
+    padded,
+)
 from tab_bench.errors import InputError
 from tab_models.errors import missing_extra
 
@@ -37,31 +49,29 @@ class TorchEngine:
             return
         if self._frames is None or self._frames[0] is not frames:
             self._frames = None
-            self._frames = frames, torch.from_numpy(frames.values).to(self._device)
+            self._frames = frames, _on_device(frames, self._rule.metric, self._device)
         # Pairs of a batch are padded to its longest, so they are sorted into classes of length a factor of 1.4 apart.
         classes = np.ceil(2 * np.log2(np.maximum(frames.length, 1))).astype(np.int64)
         order = ordered(classes[pairs.first], classes[pairs.second])
         edges = run_bounds(classes[pairs.first[order]], classes[pairs.second[order]])
-        precision = torch.get_float32_matmul_precision()
-        torch.set_float32_matmul_precision("highest")  # TF32 keeps three digits of a cosine
-        try:
+        with torch.autocast(self._device.type, enabled=False):
             for alike in np.split(order, edges[1:-1]):
                 self._measure_alike(frames, self._frames[1], Pairs(*(column[alike] for column in pairs)), out)
-        finally:
-            torch.set_float32_matmul_precision(precision)
 
     def _measure_alike(self, frames: Frames, values: torch.Tensor, pairs: Pairs, out: np.ndarray) -> None:
         n, m = (int(frames.length[items].max()) for items in (pairs.first, pairs.second))
         pair_bytes = values.element_size() * ((n + m) * (values.shape[1] + 16) + n * m * 6)
         if self._rule.metric != ANGULAR:
             pair_bytes += values.element_size() * 3 * m * values.shape[1]
+        dtype = torch.float32 if frames.values.dtype == np.float32 else torch.float64
         start = 0
         while start < len(pairs.first):
             size = max(1, self._budget // pair_bytes)
             first, second, forward, backward = (column[start : start + size] for column in pairs)
             try:
                 (x, n_x), (y, n_y) = _gather(frames, values, first, n), _gather(frames, values, second, m)
-                found = _align(_frame_distances(x, y, frames.dim, self._rule.metric), n_x, n_y, self._rule.alignment)
+                costs = _frame_distances(x, y, frames.dim, self._rule.metric).to(dtype)
+                found = _align(costs, n_x, n_y, self._rule.alignment)
             except torch.cuda.OutOfMemoryError:
                 if size == 1:
                     raise MemoryError(f"the GPU has no room for two items of {n} and {m} frames") from None
@@ -78,18 +88,62 @@ def _gather(frames: Frames, values: torch.Tensor, items: np.ndarray, n: int) -> 
     return values[start[:, None] + torch.minimum(torch.arange(n, device=values.device), length[:, None] - 1)], length
 
 
+def _on_device(frames: Frames, metric: int, device: torch.device) -> torch.Tensor:
+    """Return the frames on the device. For the angular distance they become unit vectors in float64.
+
+    A float32 cosine says little about a small angle. A float32 product also follows settings of the whole process,
+    such as TF32, which are not ours to change.
+    """
+    values = torch.from_numpy(frames.values).to(device)
+    if metric != ANGULAR:
+        return values
+    directions = values[:, : frames.dim].to(torch.float64, copy=True)
+    lengths = torch.linalg.vector_norm(directions, dim=1, keepdim=True)
+    return directions.div_(torch.where(lengths > 0, lengths, 1))
+
+
 def _frame_distances(x: torch.Tensor, y: torch.Tensor, dim: int, metric: int) -> torch.Tensor:
+    """Return (pairs, n, m) distances for (pairs, n, width) and (pairs, m, width) frames."""
     if metric == ANGULAR:
         cosines = torch.bmm(x, y.transpose(1, 2))
-        is_parallel = 1 - cosines.abs() <= 2 * torch.finfo(x.dtype).eps
-        return torch.where(is_parallel, (cosines < 0).to(x.dtype), cosines.arccos() / math.pi)
-    rows = []
-    for frame in torch.split(x, 1, dim=1):  # differences, since expanding them into products would cancel digits
-        gaps = frame - y
-        others = gaps[..., padded(dim) : padded(dim) + dim] if metric == KL else gaps[..., :dim]
-        rows.append((gaps[..., :dim] * others).sum(dim=2))
-    sums = torch.stack(rows, dim=1)
-    return sums if metric == KL else sums.sqrt() if metric == EUCLIDEAN else (sums > 0).to(x.dtype)
+        distances = cosines.arccos() / math.pi
+        is_close = 1 - cosines.abs() < layout.CLOSE_COSINE_FLOAT64
+    else:
+        sums = torch.stack([_sums(frame, y, dim, metric) for frame in torch.split(x, 1, dim=1)], dim=1)
+        if metric == IDENTICAL:
+            return sums
+        distances = sums if metric == KL else sums.sqrt()
+        if x.dtype == torch.float64:
+            return distances
+        is_close = sums < (layout.CLOSE_DIVERGENCE if metric == KL else layout.CLOSE_SQUARE)
+    step = math.ceil(y.shape[0] * y.shape[1] / 8)  # then its float64 copies take no more memory than `y`
+    for places in torch.split(is_close.nonzero(), step):
+        pair, row, column = places.T
+        found = _close_distances(x[pair, row, :dim].double(), y[pair, column, :dim].double(), metric)
+        distances[pair, row, column] = found.to(distances.dtype)
+    return distances
+
+
+def _sums(frame: torch.Tensor, y: torch.Tensor, dim: int, metric: int) -> torch.Tensor:
+    """These go by differences, since expanding them into products would cancel digits."""
+    if metric == IDENTICAL:
+        return (frame[..., :dim] != y[..., :dim]).any(dim=2).to(y.dtype)
+    gaps = frame - y
+    others = gaps[..., padded(dim) : padded(dim) + dim] if metric == KL else gaps[..., :dim]
+    return (gaps[..., :dim] * others).sum(dim=2)
+
+
+def _close_distances(x: torch.Tensor, y: torch.Tensor, metric: int) -> torch.Tensor:
+    """Return the distance between each row of `x` and the same row of `y`, in a way that holds for close frames."""
+    if metric == KL:
+        gaps = (x - y).abs()
+        return (gaps * torch.log1p(gaps / (torch.minimum(x, y) + layout.KL_EPSILON))).sum(dim=1) / 2
+    apart = torch.linalg.vector_norm(x - y, dim=1)
+    if metric == EUCLIDEAN:
+        return apart
+    together = torch.linalg.vector_norm(x + y, dim=1)
+    apart, together = (torch.where(chord < layout.LEAST_CHORD, 0, chord) for chord in (apart, together))
+    return 2 * torch.atan2(apart, together) / math.pi
 
 
 def _align(costs: torch.Tensor, n_rows: torch.Tensor, n_columns: torch.Tensor, alignment: int) -> torch.Tensor:

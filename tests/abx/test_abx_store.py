@@ -236,9 +236,9 @@ def test_spoken_digits_through_the_store(bench):
     bench.cli("run", bench.write("digits.yaml", "algs:\n" + "".join(entries)))
     for role, percents in {"by": (1.6558, 1.6971), "across": (19.6194, 19.7587)}.items():
         rows = bench.json("leaderboard", "--tasks", role)["algs"]
-        assert [(row["name"], round(100 * row["mean_error"], 4)) for row in rows] == list(
-            zip(("mfcc", "logmel"), percents, strict=True)
-        )
+        assert [row["name"] for row in rows] == ["mfcc", "logmel"]
+        # The figures are rounded to 4 decimals, and float32 may flip a near tie, which moves one by 4e-5.
+        assert [100 * row["mean_error"] for row in rows] == pytest.approx(percents, abs=9e-5)
 
 
 def test_a_workbook_is_a_table_and_folds_do_not_touch_abx(bench):

@@ -3,7 +3,7 @@
 import abx_oracle as oracle
 import numpy as np
 import pytest
-from abx_helpers import Corpus, assert_same_cells, cells_of
+from abx_helpers import Corpus, assert_same_cells, cells_of, require
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -58,10 +58,7 @@ def test_every_cell_matches(distance, kind, dtype, seed, n, dim, longest, condit
 @pytest.mark.parametrize(("distance", "kind", "dtype"), SETUPS)
 @pytest.mark.parametrize("across", [(), ("speaker",)])
 def test_large_blocks_match_on_each_device(distance, kind, dtype, across, device):
-    if device != "cpu":
-        torch = pytest.importorskip("torch", reason="the GPU code needs torch")
-        if device == "cuda" and not torch.cuda.is_available():
-            pytest.skip("there is no GPU")
+    require(device)
     check(
         Corpus.random(70, 1, 9, 5, kind, dtype, n_values=(3, 2, 1, 1)), distance, (), across, device=device, threads=2
     )

@@ -182,7 +182,8 @@ def test_every_h5features_version_gives_the_same_frames(tmp_path, path):
 )
 def test_spoken_digits_directly_and_in_four_steps(tmp_path, run_in, features, role, percent, n_cells):
     result = abx.score(abx.Task(SPEECH / "digits.item", "digit", **{role: "speaker"}), SPEECH / features, frequency=100)
-    assert (round(100 * result.error_rate, 4), result.n_cells) == (percent, n_cells)
+    # The figures are rounded to 4 decimals, and float32 may flip a near tie, which moves one by 4e-5.
+    assert (100 * result.error_rate, result.n_cells) == (pytest.approx(percent, abs=9e-5), n_cells)
     abx.pack(SPEECH / features, tmp_path / "d.features", frequency=100)
     commands = [
         ["abx-task", str(SPEECH / "digits.item"), "d.abx", "-o", "digit", f"--{role}", "speaker"],

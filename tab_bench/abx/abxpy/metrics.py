@@ -7,7 +7,7 @@ import numpy as np
 
 from tab_bench.abx.distances import warp
 from tab_bench.abx.features.recording import as_frames
-from tab_bench.abx.kernels.layout import MEAN_COST, TOTAL_COST
+from tab_bench.abx.kernels.layout import CLOSE_COSINE_FLOAT64, MEAN_COST, TOTAL_COST
 from tab_bench.errors import InputError
 
 
@@ -24,7 +24,16 @@ def cosine_distance(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     x_size, y_size = np.linalg.norm(x, axis=1)[:, None], np.linalg.norm(y, axis=1)
     cosines = np.where(x_size == y_size, 1.0, -1.0)
     np.divide(x @ y.T, x_size * y_size, out=cosines, where=x_size * y_size != 0)
-    return np.arccos(np.clip(cosines, -1, 1)) / np.pi
+    angles = np.arccos(np.clip(cosines, -1, 1))
+    # A cosine near 1 or -1 has few digits left for the angle. The chords between the directions have all.
+    is_close = (1 - np.abs(cosines) < CLOSE_COSINE_FLOAT64) & (x_size * y_size != 0)
+    for row in np.flatnonzero(is_close.any(axis=1)):
+        columns = is_close[row]
+        direction, others = x[row] / x_size[row], y[columns] / y_size[columns, None]
+        apart = np.linalg.norm(direction - others, axis=1)
+        together = np.linalg.norm(direction + others, axis=1)
+        angles[row, columns] = 2 * np.arctan2(apart, together)
+    return angles / np.pi
 
 
 def kl_divergence(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -74,7 +74,7 @@ class Loader:
         if preparation.metric == IDENTICAL and dtype.kind == "f" and _are_all_distinct(self._first.frames[:1000]):
             warn("this distance asks only whether frames are equal, and these look continuous. Use angular.")
         self._reach = [0.0]  # the largest share of a file up to the end of an item, from all threads
-        self._layout, self._budget = preparation.layout(self._dim, dtype), budget
+        self._layout, self._budget = preparation.layout(self._dim, dtype, is_pooled=bool(cutting.pooling)), budget
         self.pool = FramePool(*self._layout, budget)
 
     def share(self, n_threads: int) -> "Loader":

@@ -15,12 +15,26 @@ OVERRUN = 16  # kernels read this many rows or values past the last one, and dis
 ANGULAR, EUCLIDEAN, IDENTICAL, KL = range(4)
 MEAN_COST, TOTAL_COST, EDITS = range(3)
 SKIP, CHECK_ONLY = -2, -1  # in place of the row that a frame is copied to
+KL_EPSILON = 1e-6  # added inside the logarithms
+
+# Below these, a sum over two frames may have fewer than four good digits, and the frames count as close.
+CLOSE_COSINE, CLOSE_COSINE_FLOAT64 = 1e-3, 1e-6  # its gap to 1 or -1
+CLOSE_SQUARE = 1e-35  # smaller squares underflow in float32
+CLOSE_DIVERGENCE = 1e-5  # in float32
+LEAST_CHORD = 1e-14  # rounding can put the directions of parallel frames this far apart
 
 
 class Frames(NamedTuple):
-    """Prepared frames, and where each item's are. A row is zero after its `dim` values, up to a whole vector."""
+    """Prepared frames, and where each item's are. A row is zero after its `dim` values, up to a whole vector.
 
-    values: np.ndarray  # (rows, width). For KL, half their logarithms follow after `padded(dim)` columns.
+    For KL, half the values' logarithms follow after `padded(dim)` columns.
+
+    For the angular distance, a float64 frame has length 1. Rounding a float32 frame to that length would turn it, so it
+    is only scaled by a power of two. The next two columns add up to the inverse of its length. The frame is so long,
+    and they are so small, that a dot product may run over them.
+    """
+
+    values: np.ndarray  # (rows, width)
     start: np.ndarray
     length: np.ndarray
     dim: int

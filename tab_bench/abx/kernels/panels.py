@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from tab_bench.abx.kernels.layout import KL, LANES, STRIP_ROWS, Frames, Rows, Rule
+from tab_bench.abx.kernels.close_frames import CLOSE, close_distance
+from tab_bench.abx.kernels.layout import ANGULAR, KL, LANES, STRIP_ROWS, Frames, Rows, Rule
 from tab_bench.abx.kernels.pairs import index_matrix
 from tab_bench.abx.kernels.tiles import finish, narrow_tile, wide_tile
+from tab_bench.abx.kernels.vectors import load, lowest_lane, true_lanes
 from tab_bench.abx.kernels.warping import advance, outcome, restart
 from tab_models.compiled.compiler import inlined, kernel
 
@@ -50,11 +52,15 @@ def measure_panels(
                     next_i += 1
                     if next_item < n_todo and next_i == frames.length[todo[next_item]]:
                         next_item, next_i = next_item + 1, 0
-                _fill_strip(frames, rule.metric, strip, panel, n_columns, costs)
+                has_close = _fill_strip(frames, rule.metric, strip, panel, n_columns, costs)
                 for k in range(STRIP_ROWS):
                     if i == 0:
                         restart(state, n_columns, rule.alignment)
-                    advance(state, i, costs, k * n_columns * LANES, n_columns, rule.alignment)
+                    at = k * n_columns * LANES
+                    if has_close:
+                        row = frames.start[todo[item]] + i
+                        _measure_close(frames, rule.metric, row, rows.x[begin:end], n_columns, costs[at:])
+                    advance(state, i, costs, at, n_columns, rule.alignment)
                     i += 1
                     if i == frames.length[todo[item]]:
                         _write(frames, rule.alignment, rows, begin, end, todo[item], row_of[todo[item]], state, out)
@@ -68,19 +74,34 @@ def measure_panels(
 @inlined
 def _fill_strip(
     frames: Frames, metric: int, strip: np.ndarray, panel: np.ndarray, n_columns: int, costs: np.ndarray
-) -> None:
+) -> bool:
+    """Write the distances from a strip's frames to the panel's, and tell if any is `CLOSE`."""
     n_paired = n_columns & -2 if costs.itemsize == 4 else 0  # a vector of float64 takes two registers
     for j in range(0, n_paired, 2):
         wide_tile(frames.values, strip, panel, costs, (j, n_columns * LANES, frames.dim, metric))
     for j in range(n_paired, n_columns):
         narrow_tile(frames.values, strip, panel, costs, (j, n_columns * LANES, frames.dim, metric))
-    finish(costs, 0, STRIP_ROWS * n_columns * LANES, metric)
+    return finish(costs, 0, STRIP_ROWS * n_columns * LANES, metric)
+
+
+@kernel
+def _measure_close(frames: Frames, metric: int, row: int, items: np.ndarray, n_columns: int, costs: np.ndarray) -> None:
+    """Replace each `CLOSE` among the distances from one frame to a panel's items."""
+    for j in range(n_columns):
+        lanes = true_lanes(load(costs, j * LANES) <= CLOSE)
+        while lanes:
+            lane = lowest_lane(lanes)
+            lanes &= lanes - 1
+            if lane < len(items) and j < frames.length[items[lane]]:
+                costs[j * LANES + lane] = close_distance(frames, metric, row, frames.start[items[lane]] + j)
 
 
 @inlined
 def _pack(frames: Frames, metric: int, items: np.ndarray, panel: np.ndarray) -> int:
     """Lay out the items' frames as `panel[frame, dimension * LANES + item]`, and return the longest's length."""
     n_frames, n_values = 0, frames.values.shape[1] if metric == KL else frames.dim
+    if metric == ANGULAR and panel.itemsize == 4:
+        n_values += 1  # the inverse of the frame's length
     for item in items:
         n_frames = max(n_frames, frames.length[item])
     for j in range(n_frames):

@@ -4,7 +4,7 @@ BLAS would compute whole rectangles, of which a small block needs a fraction, an
 may also depend on where a frame lies in the matrix, which breaks ties. Here two frames always give the same bits.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -15,8 +15,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tab_bench.abx.kernels import vectors
-from tab_bench.abx.kernels.layout import ANGULAR, EUCLIDEAN, KL, LANES, STRIP_ROWS, TILE_COLUMNS, TILE_ROWS
-from tab_bench.abx.kernels.vectors import Vector, absolute, full, load, root, store, where
+from tab_bench.abx.kernels.close_frames import CLOSE, are_close
+from tab_bench.abx.kernels.layout import ANGULAR, EUCLIDEAN, IDENTICAL, KL, LANES, STRIP_ROWS, TILE_COLUMNS, TILE_ROWS
+from tab_bench.abx.kernels.vectors import Vector, absolute, full, load, root, store, true_lanes, where
 from tab_models.compiled.compiler import inlined
 
 _Operands = Callable[[Any], list[Any]]  # the vectors of one side of a tile, at a position along the frames
@@ -30,49 +31,55 @@ def _sums(
     step: int,
     rows: _Operands,
     columns: _Operands,
-    use: Callable[[list[Any]], None],
+    use: Callable[[list[Any], bool], None],
 ) -> None:
     """Emit one loop over `dim` for each kind of sum, and then `use` with a vector of sums for each row and column.
 
+    `use` is also told whether the sums are dot products.
     The loops share no sum, since one that lacks registers would keep that in memory for the others too.
     """
     to_logarithms = builder.and_(builder.add(dim, _INDEX(LANES - 1)), _INDEX(-LANES))
 
-    def differences(at: Any) -> list[Any]:
-        return [builder.fsub(a, b) for a, b in products(at)]
-
-    def products(at: Any) -> list[Any]:
+    # These emit each term as it is asked for. All differences at once would not fit in the registers beside the sums.
+    def products(at: Any) -> Iterator[Any]:
         across = columns(at)
-        return [(a, b) for a in rows(at) for b in across]
+        return ((a, b) for a in rows(at) for b in across)
 
-    def squares(at: Any) -> list[Any]:
-        return [(difference, difference) for difference in differences(at)]
+    def differences(at: Any) -> Iterator[Any]:
+        return (builder.fsub(a, b) for a, b in products(at))
 
-    def divergences(at: Any) -> list[Any]:
-        return list(zip(differences(at), differences(builder.add(at, to_logarithms)), strict=True))
+    def squares(at: Any) -> Iterator[Any]:
+        return ((difference, difference) for difference in differences(at))
+
+    def gaps(at: Any) -> Iterator[Any]:  # unlike squares, these cannot underflow to 0
+        sizes = (vectors.llvm_function(builder, "fabs", difference) for difference in differences(at))
+        return ((size, ir.Constant(size.type, [1.0] * size.type.count)) for size in sizes)
+
+    def divergences(at: Any) -> Iterator[Any]:
+        return zip(differences(at), differences(builder.add(at, to_logarithms)), strict=True)
 
     end = builder.append_basic_block()
-    loops = {factors: builder.append_basic_block() for factors in (products, squares, divergences)}
+    loops = {factors: builder.append_basic_block() for factors in (products, squares, gaps, divergences)}
     choice = builder.switch(metric, loops[squares])
     choice.add_case(_INDEX(ANGULAR), loops[products])
+    choice.add_case(_INDEX(IDENTICAL), loops[gaps])
     choice.add_case(_INDEX(KL), loops[divergences])
     for factors, block in loops.items():
         builder.position_at_end(block)
         at = builder.phi(_INDEX)
-        pairs = factors(at)
-        builder.position_at_start(block)
-        sums = [builder.phi(pair[0].type) for pair in pairs]
-        builder.position_at_end(block)
-        totals = [
-            vectors.llvm_function(builder, "fmuladd", *pair, total) for pair, total in zip(pairs, sums, strict=True)
-        ]
+        sums, totals = [], []
+        for first, second in factors(at):
+            builder.position_at_start(block)
+            sums.append(builder.phi(first.type))
+            builder.position_at_end(block)
+            totals.append(vectors.llvm_function(builder, "fmuladd", first, second, sums[-1]))
         following, done = builder.add(at, _INDEX(step)), builder.append_basic_block()
         for variable, value in ((at, following), *zip(sums, totals, strict=True)):
             variable.add_incoming(ir.Constant(value.type, None), choice.parent)
             variable.add_incoming(value, block)
         _keep_rolled(builder.cbranch(builder.icmp_signed("<", following, dim), block, done))
         builder.position_at_end(done)
-        use(totals)
+        use(totals, factors is products)
         builder.branch(end)
     builder.position_at_end(end)
 
@@ -112,11 +119,24 @@ def pair_tile(typing_context: Any, values: Any, row: Any, column: Any, dim: Any,
             starts = [builder.gep(array.data, [builder.mul(builder.add(first, _INDEX(i)), width)]) for i in range(n)]
             return lambda at: [vectors.read(builder, builder.gep(start, [at]), vector) for start in starts]
 
+        def inverse_lengths(first: Any, frame_of_lane: list[int]) -> Any:
+            found = ir.Constant(ir.VectorType(vector.element, max(frame_of_lane) + 1), None)
+            for i in range(found.type.count):
+                at = builder.add(builder.mul(builder.add(first, _INDEX(i)), width), args[3])
+                found = builder.insert_element(found, builder.load(builder.gep(array.data, [at])), _INDEX(i))
+            return vectors.shuffle(builder, found, found, frame_of_lane)
+
+        def write(sums: list[Any], are_products: bool) -> None:
+            totals = _add_lanes(builder, sums)
+            if are_products and values.dtype == types.float32:
+                of_rows = inverse_lengths(args[1], [lane // TILE_COLUMNS for lane in range(LANES)])
+                of_columns = inverse_lengths(args[2], [lane % TILE_COLUMNS for lane in range(LANES)])
+                totals = builder.fmul(totals, builder.fmul(of_rows, of_columns))
+            builder.store(totals, tile)
+
         sides = frames(args[1], TILE_ROWS), frames(args[2], TILE_COLUMNS)
         tile = cgutils.alloca_once(builder, context.get_value_type(signature.return_type))
-        _sums(
-            builder, args[4], args[3], vector.count, *sides, lambda sums: builder.store(_add_lanes(builder, sums), tile)
-        )
+        _sums(builder, args[4], args[3], vector.count, *sides, write)
         return builder.load(tile)
 
     return Vector(values.dtype)(values, *[types.intp] * 4), generate
@@ -145,7 +165,13 @@ def _panel_tile(n_columns: int) -> Any:
                 at = builder.mul(at, _INDEX(LANES))
                 return [vectors.read(builder, builder.gep(start, [at]), vector) for start in lanes]
 
-            def write(sums: list[Any]) -> None:
+            def write(sums: list[Any], are_products: bool) -> None:
+                if are_products and values.dtype == types.float32:
+                    inverse_lengths = product(rows(dim), columns(dim))
+                    sums = [
+                        builder.fmul(total, builder.fmul(of_row, of_column))
+                        for total, (of_row, of_column) in zip(sums, inverse_lengths, strict=True)
+                    ]
                 for (i, j), total in zip(product(range(STRIP_ROWS), own), sums, strict=True):
                     at = builder.add(builder.mul(row_size, _INDEX(i)), builder.mul(j, _INDEX(LANES)))
                     vectors.write(builder, builder.gep(out.data, [at]), total)
@@ -178,23 +204,35 @@ def _arccos_factor(typing_context: Any, x: Any) -> Any:
     return x(x), generate
 
 
-@intrinsic
-def _epsilon(typing_context: Any, x: Any) -> Any:
-    epsilon = float(np.finfo(x.dtype.name).eps)
-    return types.float64(x), lambda context, *_: context.get_constant(types.float64, epsilon)
-
-
 @inlined
-def finish(costs: np.ndarray, start: int, stop: int, metric: int) -> None:
-    """Turn sums into distances. In a loop of its own, their long chains of operations overlap."""
+def finish(costs: np.ndarray, start: int, stop: int, metric: int) -> bool:
+    """Turn sums into distances, or into `CLOSE`, and tell if any became that.
+
+    In a loop of its own, their long chains of operations overlap.
+    """
+    close_lanes = 0
     if metric == ANGULAR:
         for at in range(start, stop, LANES):
             sums = load(costs, at)
             size = absolute(sums)
-            # Rounding leaves the cosine of equal frames a few steps from 1, and arccos would magnify that 4,000 times.
-            half = where(1 - size <= 2 * _epsilon(sums), 0, root(1 - size) * _arccos_factor(size))
-            store(costs, at, where(sums < 0, 1 - half, half))
-    elif metric != KL:
+            half = root(1 - size) * _arccos_factor(size)
+            is_close = are_close(sums, ANGULAR, costs.itemsize)
+            store(costs, at, where(is_close, CLOSE, where(sums < 0, 1 - half, half)))
+            close_lanes |= true_lanes(is_close)
+    elif metric == IDENTICAL:
         for at in range(start, stop, LANES):
             sums = load(costs, at)
-            store(costs, at, root(sums) if metric == EUCLIDEAN else where(sums <= 0, sums, full(sums, 1)))
+            store(costs, at, where(sums <= 0, sums, full(sums, 1)))
+    elif metric == EUCLIDEAN:
+        for at in range(start, stop, LANES):
+            sums = load(costs, at)
+            is_close = are_close(sums, EUCLIDEAN, costs.itemsize)
+            store(costs, at, where(is_close, CLOSE, root(sums)))
+            close_lanes |= true_lanes(is_close)
+    else:
+        for at in range(start, stop, LANES):
+            sums = load(costs, at)
+            is_close = are_close(sums, KL, costs.itemsize)
+            store(costs, at, where(is_close, CLOSE, sums))
+            close_lanes |= true_lanes(is_close)
+    return close_lanes != 0

@@ -123,3 +123,40 @@ def full(typing_context: Any, like: Any, value: Any) -> Any:
 @intrinsic
 def lane_of(typing_context: Any, vector: Any, lane: Any) -> Any:
     return vector.dtype(vector, types.intp), lambda context, builder, signature, args: builder.extract_element(*args)
+
+
+@intrinsic
+def true_lanes(typing_context: Any, tests: Any) -> Any:
+    """Return a number with one bit for each lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(tests), generate
+
+
+@intrinsic
+def lowest_lane(typing_context: Any, lanes: Any) -> Any:
+    """Take what `true_lanes` returns, unless that is 0."""
+    return lanes(lanes), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(1))
+
+
+@intrinsic
+def as_float64(typing_context: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fpext(args[0], context.get_value_type(signature.return_type))
+
+    return Vector(types.float64)(vector), generate
+
+
+@intrinsic
+def sum_of_lanes(typing_context: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums = args[0]
+        while sums.type.count > 1:
+            lanes = range(sums.type.count)
+            halves = lanes[: len(lanes) // 2], lanes[len(lanes) // 2 :]
+            sums = builder.fadd(*(shuffle(builder, sums, sums, half) for half in halves))
+        return builder.extract_element(sums, ir.IntType(32)(0))
+
+    return vector.dtype(vector), generate
