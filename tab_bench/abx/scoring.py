@@ -126,7 +126,8 @@ def _count_parts(
             _Scorer(task, part, loader.pool, rule, other, workers, counts[:, own]).run()
 
     # A thread takes a small part whole, so that none waits for another. All threads share a large one.
-    most = total / (3 * workers.n_threads) if other is None and workers.n_threads > 1 else 0
+    may_hand_out = other is None and workers.n_threads > 1 and not loader.needs_callers_thread
+    most = total / (3 * workers.n_threads) if may_hand_out else 0
     with ExitStack() as stack:
         mine = threading.local()
 

@@ -38,10 +38,13 @@ class Workers:
         self._bar, self._title, self._total, self._done = None, title, float(total), 0.0
         self._began = self._first_work = self._next_line = 0.0
 
-    def run(self, function: Callable[[_S], _R], steps: Iterable[tuple[float, _S]]) -> list[_R]:
+    def run(
+        self, function: Callable[[_S], _R], steps: Iterable[tuple[float, _S]], in_this_thread: bool = False
+    ) -> list[_R]:
         """Call `function` for each (work, step). The first step that fails raises, whatever the number of threads."""
         steps, results = list(steps), []
-        calls = (self._pool.map if self._pool and len(steps) > 1 else map)(function, [step for _, step in steps])
+        pool = self._pool if len(steps) > 1 and not in_this_thread else None
+        calls = (pool.map if pool else map)(function, [step for _, step in steps])
         try:
             for (work, _), result in zip(steps, calls, strict=True):
                 results.append(result)

@@ -56,6 +56,7 @@ class Loader:
         self, items: Items, among: np.ndarray, features: Any, cutting: Cutting, preparation: Preparation, budget: int
     ) -> None:
         self._items, self._cutting, self._preparation = items, cutting, preparation
+        self.needs_callers_thread = bool(items.spans) and features.calls_user_code
         if items.spans:
             self._source: Source = features
             self._first_name = require_files(features, items, among)[0]
@@ -106,7 +107,8 @@ class Loader:
         n_files = len(self._names)
         n_steps = min(n_files, 4 * workers.n_threads - 3 + n_files // 256)
         cuts = np.linspace(0, n_files, n_steps + 1).astype(int).tolist()
-        workers.run(self._load_files, [(work / n_steps, range(start, stop)) for start, stop in pairwise(cuts)])
+        steps = [(work / n_steps, range(start, stop)) for start, stop in pairwise(cuts)]
+        workers.run(self._load_files, steps, in_this_thread=self.needs_callers_thread)
 
     def _load_files(self, files: range) -> None:
         step, n_bytes = list[_Piece](), 0

@@ -29,6 +29,8 @@ class Source:
     """Features by the name of their file."""
 
     origin: str  # what messages call it
+    # Reading calls a user's function. That needs the caller's thread, to which torch's no_grad and autocast belong.
+    calls_user_code = False
 
     def names(self) -> Collection[str] | None:
         """Return the files that it has, or None if it cannot tell."""

@@ -29,7 +29,7 @@ def open_source(features: Any, *, group: str | None = None, times: Any = None) -
         arrays = {str(name): frames for name, frames in features.items()}
         return _Arrays("the features", arrays.__getitem__, arrays)
     if callable(features):
-        return _Arrays("the features", features, None)
+        return _Function("the features", features, None)
     if not isinstance(features, str | os.PathLike):
         raise InputError(f"features are a path, or map each file's name to its frames. Got {type(features).__name__}.")
     path = Path(features)
@@ -100,6 +100,10 @@ class _Arrays(Source):
             return Recording(as_frames(found))
 
 
+class _Function(_Arrays):
+    calls_user_code = True
+
+
 class _Units(_Arrays):
     """One line a file: `{"audio": "a.wav", "units": [3, 3, 7]}`, or `a 3 3 7` with blanks, commas or a `|`."""
 
@@ -142,6 +146,7 @@ def _text_units(text: str) -> Sequence[tuple[int, str, Any]]:
 class _WithTimes(Source):
     def __init__(self, frames: Source, times: Source) -> None:
         self.origin, self._frames, self._times = frames.origin, frames, times
+        self.calls_user_code = frames.calls_user_code or times.calls_user_code
 
     def names(self) -> Collection[str] | None:
         return self._frames.names()
