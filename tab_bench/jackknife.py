@@ -5,13 +5,22 @@ from collections.abc import Sequence
 from functools import cache
 
 FEW_UNITS = 10
+# A few units often make most of a difference, and a small sample lacks them: it looks even, and too near to zero.
+# So a difference counts as at least this skewed away from zero. A log-normal with a sigma of 0.7 has this skewness.
+_LEAST_SKEWNESS = 3
+_ROUNDING = 1e-13
 
 
 def rate_interval(rate: float, left_out: Sequence[float], confidence: float) -> tuple[float, float]:
-    """Return an interval on the logit scale, where errors that differ much by speaker are less skewed."""
-    below, above = _reaches(left_out, confidence)
-    if math.isnan(below):
-        return below, above
+    """Return an interval on the logit scale, where errors that differ much by speaker are less skewed.
+
+    It is NaN if all units have the same error, such as none: that does not tell how much other units would differ.
+    """
+    error, lean = _error_and_lean(left_out)
+    if math.isnan(error) or error < _ROUNDING:
+        return math.nan, math.nan
+    t = t_quantile(confidence, len(left_out) - 1)
+    below, above = error * _reach(t, -lean), error * _reach(t, lean)
     if not 0 < rate < 1:
         return max(0, rate - below), min(1, rate + above)
     down, up = (math.exp(min(reach / (rate * (1 - rate)), 100)) for reach in (below, above))
@@ -20,15 +29,30 @@ def rate_interval(rate: float, left_out: Sequence[float], confidence: float) -> 
 
 def difference_test(difference: float, left_out: Sequence[float], confidence: float) -> tuple[float, float, float]:
     """Return the ends of the interval, and the p-value: one minus the confidence at which it just reaches 0."""
-    below, above = _reaches(left_out, confidence)
-    if math.isnan(below):
-        return below, above, below
-    (error, lean), dof = _error_and_lean(left_out), len(left_out) - 1
-    towards_zero = max(0, -lean if difference > 0 else lean)
-    rest = max(0, abs(difference) - towards_zero * error)
-    # This solves t + lean (2 t² + 1) = difference / error for t, as a fraction that holds for an error of 0 too.
-    angle = math.atan2(2 * rest, (error + math.sqrt(error**2 + 8 * towards_zero * rest * error)) * math.sqrt(dof))
-    return max(-1, difference - below), min(1, difference + above), max(0, 1 - _t_mass(angle, dof))
+    if difference < 0:
+        low, high, p_value = difference_test(-difference, [-value for value in left_out], confidence)
+        return -high, -low, p_value
+    error, lean = _error_and_lean(left_out)
+    if math.isnan(error):
+        return math.nan, math.nan, math.nan
+    dof = len(left_out) - 1
+    t = t_quantile(confidence, dof)
+    least_lean = _LEAST_SKEWNESS / (6 * math.sqrt(len(left_out)))
+    high = difference + error * _reach(t, max(lean, least_lean))
+    low = difference - error * _reach(t, -lean)
+    if low < 0:
+        # The true difference may be negative, and then skewed that way. Only the part beyond zero grows, so the
+        # interval holds zero exactly when the test says so.
+        low *= _reach(t, max(-lean, least_lean)) / _reach(t, -lean)
+    return max(-1, low), min(1, high), _p_value(difference, error, max(0, -lean), dof)
+
+
+def _p_value(size: float, error: float, lean: float, dof: int) -> float:
+    """Return the chance beyond the t for which `error * _reach(t, lean)` is `size`."""
+    rest = max(0, size - lean * error)
+    # The root of a quadratic, as a fraction that holds for an error of 0 too.
+    angle = math.atan2(2 * rest, (error + math.sqrt(error**2 + 8 * lean * rest * error)) * math.sqrt(dof))
+    return max(0, 1 - _t_mass(angle, dof))
 
 
 def _error_and_lean(left_out: Sequence[float]) -> tuple[float, float]:
@@ -39,10 +63,9 @@ def _error_and_lean(left_out: Sequence[float]) -> tuple[float, float]:
     return math.sqrt((n - 1) / n * squares), skewness / (6 * math.sqrt(n))
 
 
-def _reaches(left_out: Sequence[float], confidence: float) -> tuple[float, float]:
-    """Return Student's reach to each side. That of the long tail grows by the Cornish-Fisher term for skewness."""
-    (error, lean), t = _error_and_lean(left_out), t_quantile(confidence, len(left_out) - 1)
-    return error * (t + max(0, -lean) * (2 * t**2 + 1)), error * (t + max(0, lean) * (2 * t**2 + 1))
+def _reach(t: float, lean: float) -> float:
+    """Return how many standard errors an interval reaches to one side. A long tail adds the Cornish-Fisher term."""
+    return t + max(0, lean) * (2 * t**2 + 1)
 
 
 @cache

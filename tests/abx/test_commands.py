@@ -4,11 +4,11 @@ import math
 import sys
 import xml.etree.ElementTree as ET
 
+import abx_coverage
 import numpy as np
 import pandas as pd
 import pytest
 from abx_helpers import Corpus
-from helpers import ROOT
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import stats
@@ -104,7 +104,7 @@ def test_compare_and_pack(bench, corpus):
     "roles", [{"across": "speaker"}, {"by": ["context", "speaker"], "levels": ["context", "speaker"]}]
 )
 def test_intervals_are_the_jackknife_over_speakers(roles):
-    other = [frames[::-1] ** 3 for frames in CORPUS.frames]
+    other = [frames[:, 3:] for frames in CORPUS.frames]  # without the signal of most phones
     without = np.array(
         [
             [scored(frames=own, keep=lambda row, s=s: row["speaker"] != s, **roles).error_rate for s in "stuvw"]
@@ -120,26 +120,49 @@ def test_intervals_are_the_jackknife_over_speakers(roles):
 
     logits = [math.log(p / (1 - p) * (1 - rate) / rate) for p in first.interval(confidence=0.9)]
     assert logits == pytest.approx(reaches(without[0]) / (rate * (1 - rate)))
-    found = abx.compare(first, second, confidence=0.9)
-    assert [found.low, found.high] == pytest.approx(found.difference + reaches(without[0] - without[1]))
+    found = abx.compare(second, first, confidence=0.9)
+    assert found.low > 0
+    left_out = without[1] - without[0]
+    least_reach = 2 * left_out.std() * (t + 3 / (6 * 5**0.5) * (2 * t**2 + 1))  # for a skewness of 3
+    below, above = reaches(left_out)
+    assert [found.low, found.high] == pytest.approx(found.difference + np.array([below, max(above, least_reach)]))
 
 
-@given(st.floats(-0.2, 0.2), st.lists(st.integers(-50, 50), min_size=2, max_size=12, unique=True))
+STEPS = st.lists(st.integers(-50, 50), min_size=2, max_size=12, unique=True)
+
+
+@given(st.floats(-0.2, 0.2), STEPS)
 def test_the_p_value_is_where_the_interval_reaches_zero(difference, steps):
     left_out = [difference + step / 1000 for step in steps]
     p_value = jackknife.difference_test(difference, left_out, 0.95)[2]
     assume(1e-6 < p_value < 0.99)
     assert min(map(abs, jackknife.difference_test(difference, left_out, 1 - p_value)[:2])) < 1e-6
+    for level in (0.99 * p_value, 1.01 * p_value):
+        low, high, _ = jackknife.difference_test(difference, left_out, 1 - level)
+        assert (low > 0 or high < 0) == (p_value < level)
 
 
-def test_intervals_hold_the_truth_about_as_often_as_they_say(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    from abx_coverage import one_corpus
+@given(st.floats(-0.2, 0.2) | st.just(0.0), STEPS)
+def test_swapping_the_features_mirrors_the_interval(difference, steps):
+    left_out = difference + np.array(steps) / 1000
+    low, high, p_value = jackknife.difference_test(difference, left_out.tolist(), 0.95)
+    assert jackknife.difference_test(-difference, (-left_out).tolist(), 0.95) == pytest.approx((-high, -low, p_value))
 
+
+def test_intervals_hold_the_truth_with_six_speakers():
     rng = np.random.default_rng(0)
-    found = np.array([one_corpus("within", 12, rng) for _ in range(150)]).T
-    for value, low, high in (found[:3], found[3:6]):
-        assert 0.88 < ((low <= value.mean()) & (value.mean() <= high)).mean() < 0.995
+    below, above = abx_coverage.misses([abx_coverage.one_corpus("within", 6, rng) for _ in range(400)])
+    error_rate, *differences = 1 - below - above
+    assert 0.92 < error_rate < 0.98
+    assert 0.94 <= np.mean(differences) < 0.98
+    assert min(differences) > 0.93
+
+
+def test_features_without_any_error_get_no_interval_of_zero_width():
+    speaker, phone, _ = np.indices((4, 3, 2)).reshape(3, -1)
+    result = abx.score(abx.Task({"phone": phone, "speaker": speaker}, "phone", "speaker"), np.eye(3)[phone])
+    assert result.error_rate == 0
+    assert np.isnan(result.interval()).all()
 
 
 def test_too_few_speakers_and_unpaired_results():
