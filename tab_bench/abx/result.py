@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -156,7 +156,8 @@ class Result:
         a, b, errors, sizes = self._by_pair
         a, b, errors, sizes = _means_by(np.minimum(a, b), np.maximum(a, b), errors, sizes, self.settings["weighted"])
         # One wrong triplet of one must not top a short list.
-        is_scarce = (sizes < min(_FEW_TRIPLETS, np.median(sizes))) & (n is not None)
+        few = _FEW_TRIPLETS * self.settings.get("n_seeds", 1)  # each seed may draw the same ones
+        is_scarce = (sizes < min(few, np.median(sizes))) & (n is not None)
         worst, levels = np.lexsort([-sizes, -errors, is_scarce])[:n], self._table.labels[self._table.on].levels
         columns = levels[a[worst]], levels[b[worst]], errors[worst].tolist(), sizes[worst].tolist()
         return [Confusion(*row) for row in zip(*columns, strict=True)]
@@ -169,6 +170,26 @@ def cells_csv(result: Result) -> bytes:
 def errors_by_pair(result: Result) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return the values of the `on` label, the positions in them of A's and B's, and each such pair's error."""
     return result._table.labels[result._table.on].levels, *result._by_pair[:3]
+
+
+def pairs_over_seeds(results: Iterable[Result]) -> Result:
+    """Return a result whose confusions are the means of those of one task's seeds.
+
+    It has a cell for each pair of labels and seed. The cells of all seeds might not fit in memory together.
+    """
+    code_of: dict[Any, int] = {}
+    by_seed = []
+    for result in results:
+        labels = result._table.labels[result._table.on].levels
+        codes = np.array([code_of.setdefault(label, len(code_of)) for label in labels])
+        a, b, errors, sizes = result._by_pair
+        by_seed.append((codes[a], codes[b], errors, sizes))
+        settings = result.settings
+    a, b, errors, sizes = (np.concatenate(columns) for columns in zip(*by_seed, strict=True))
+    on = settings["on"]
+    column = Column(np.array(list(code_of), object), np.arange(len(code_of)))
+    table = CellTable(on, [], [], {on: column}, a, b, a, errors, sizes)
+    return Result(table, {**settings, "by": [], "across": [], "levels": [], "n_seeds": len(by_seed)})
 
 
 def errors_without_each(result: Result, column: str) -> dict[str, float]:

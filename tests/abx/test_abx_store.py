@@ -17,6 +17,7 @@ from sklearn.random_projection import GaussianRandomProjection
 
 import tab_bench
 from tab_bench import InputError, abx
+from tab_bench.eval.reading.abx_confusions import stored_result
 
 ROLES = ("--on", "phone", "--across", "speaker")
 LAYERS = {"good": 2, "fair": 1, "twin": 1, "poor": 0}
@@ -107,6 +108,35 @@ def test_the_seeds_of_a_subsampled_task_are_its_splits(layers):
     errors = [directly("fair", max_size_group=3, seed=seed).error_rate for seed in range(3)]
     assert layers.json("leaderboard")["algs"][0]["mean_error"] == pytest.approx(np.mean(errors))
     assert json.loads((folder_of(layers, "fair", "s", 2) / "run.json").read_text())["seed"] == 2
+
+
+@pytest.mark.parametrize("options", [{"max_x_across": 2}, {"weighted": True}, {"levels": ["speaker"]}])
+def test_confusions_are_the_mean_over_all_seeds(layers, options):
+    options = {"max_size_group": 3, **options}
+    items = layers.folder / "study/data.item"
+    tab_bench.import_abx(items, "phone", across="speaker", name="s", collection="c", store=layers.store, **options)
+    layers.cli("run", "study/abx.yaml", "--tasks", "c", "--algs", "fair", "--splits", "3", "--workers", "0")
+    by_seed = pd.concat(directly("fair", **options, seed=seed).confusions() for seed in range(3))
+    expected = by_seed.groupby(["first", "second"]).agg({"error": "mean", "n_triplets": "sum"})
+    found = stored_result(layers.paths, "fair", "abx/s").confusions().set_index(["first", "second"])
+    pd.testing.assert_frame_equal(found.sort_index(), expected)
+
+
+@pytest.mark.parametrize(
+    ("distance", "kind", "dtype", "warning"),
+    [
+        ("identical", "units", np.int64, None),
+        ("levenshtein", "units", np.int64, None),
+        ("kl_symmetric", "probabilities", np.float32, None),
+        ("identical", "normal", np.float32, "look continuous"),
+    ],
+)
+def test_a_run_warns_only_of_features_that_do_not_suit_their_distance(bench, distance, kind, dtype, warning):
+    Corpus.random(40, kind=kind, dtype=dtype).write(bench.folder)
+    tab_bench.import_abx(bench.folder / "data.item", "phone", store=bench.store)
+    bench.write("abx.yaml", f"algs:\n  a: {{features: feats, frequency: 100, distance: {distance}}}")
+    said = bench.cli("run", "abx.yaml", "--workers", "0").stderr
+    assert warning in said if warning else "warning" not in said.lower()
 
 
 @pytest.mark.parametrize(

@@ -110,12 +110,17 @@ class Scoring(JobKind):
     @sparing_home()
     def prepare(self) -> None:
         """Compile the usual kernels here, where the user sees that happen and no time limit runs."""
-        own, rng = self.representation, np.random.default_rng(0)
-        if isinstance(own.distance, str) and own.device == "cpu":
-            # Large cells and small ones take different kernels.
-            task = abx.Task({"on": [0, 1] * 66, "by": [0] * 4 + [1] * 128}, "on", "by")
-            frames = list(rng.random((132, 2, 2), np.float64 if own.transformer is not None else np.float32))
-            abx.score(task, frames, distance=own.distance, threads=1, progress=False)
+        given = self.representation
+        if not isinstance(given.distance, str) or given.device != "cpu":
+            return
+        # Large cells and small ones take different kernels.
+        task = abx.Task({"on": [0, 1] * 66, "by": [0] * 4 + [1] * 128}, "on", "by")
+        # Embeddings are scored in float64, and so are units, which are read as int64.
+        are_units = given.distance in ("identical", "levenshtein")
+        dtype = np.float64 if given.transformer is not None or are_units else np.float32
+        # One-hot frames are units and probabilities at once, so no distance warns about them.
+        frames = [np.eye(2, dtype=dtype)] * 132
+        abx.score(task, frames, distance=given.distance, pooling=given.pooling, threads=1, progress=False)
 
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
         recipe, own, start = job.recipe, self.representation, time.perf_counter()
