@@ -111,5 +111,6 @@ def replays(scores: Scores, n_orders: int, rule: Rule = RULE, cost_power: float 
         for seed in itertools.islice(seeds, n_orders):
             own = replay(scores, a, [b], Rules(seed=seed), rule, cost_power)[b]
             time = own.seconds_used / (own.seconds_used + own.seconds_saved)
-            rows.append((own.verdict != truth, own.cells_used / own.cells_total, time))
-    return pd.DataFrame(rows, columns=["wrong", "cells", "time"])
+            is_open = own.verdict == "undecided"
+            rows.append((not is_open and own.verdict != truth, is_open, own.cells_used / own.cells_total, time))
+    return pd.DataFrame(rows, columns=["wrong", "undecided", "cells", "time"])

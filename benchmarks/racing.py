@@ -45,12 +45,13 @@ def errors() -> None:
 
 
 def replay() -> None:
-    rows = [["Suite", "Rule", "Wrong", "Cells, median", "mean", "Fit time, median", "mean"]]
+    rows = [["Suite", "Rule", "Wrong", "Undecided", "Cells, median", "mean", "Fit time, median", "mean"]]
     for suite in ("tabarena_prep", "amlb_2022"):
         scores = load_published(Selection(results=DATA / "results/real_results.csv.gz", suite=suite))
         for name, (rule, cost_power) in RULES.items():
             races = race_cases.replays(scores, N_REPLAYS, rule, cost_power)
-            shares = races[["cells", "time"]].agg(["median", "mean"]).T.to_numpy().ravel()
+            costs = races[["cells", "time"]].agg(["median", "mean"]).T.to_numpy().ravel()
+            shares = [races["undecided"].mean(), *costs]
             rows.append([suite, name, f"{races['wrong'].sum()} of {len(races):,}", *(f"{own:.2%}" for own in shares)])
     print(text_table(rows, n_left=2))
 

@@ -17,6 +17,10 @@ def shown(value: float, spec: str | None = None) -> str:
     return format(value, spec or (",.0f" if 999.95 <= abs(value) < 1e9 else "#.4g"))
 
 
+def shown_interval(low: float, high: float, spec: str | None = None) -> str:
+    return f"{shown(low, spec)} to {shown(high, spec)}" if low < high else "-"
+
+
 def json_ready(value: Any) -> Any:
     """Replace undefined and infinite numbers with None."""
     if isinstance(value, dict):
@@ -56,18 +60,19 @@ def text_table(rows: Rows, n_left: int = 1) -> str:
     return "\n".join([lines[0], "  ".join("-" * width for width in widths), *lines[1:]])
 
 
-def html_table(rows: Rows, notes: Sequence[str]) -> str:
+def html_table(rows: Rows, notes: Sequence[str], above: Sequence[str] = ()) -> str:
     from html import escape
 
     def line(row: Sequence[str], tag: str) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
 
+    def paragraphs(texts: Sequence[str]) -> str:
+        return "".join(f"<p>{escape(text)}</p>" for text in texts)
+
     body = "".join(line(row, "td") for row in rows[1:])
     table = f"<table><thead>{line(rows[0], 'th')}</thead><tbody>{body}</tbody></table>"
     # These classes keep a notebook's MathJax from typesetting a name that has dollar signs.
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore">{table}{"".join(f"<p>{escape(note)}</p>" for note in notes)}</div>'
-    )
+    return f'<div class="tex2jax_ignore mathjax_ignore">{paragraphs(above)}{table}{paragraphs(notes)}</div>'
 
 
 def markdown_table(rows: Rows, notes: Sequence[str], bold: Places = (), n_left: int = 1) -> str:

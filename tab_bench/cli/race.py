@@ -34,7 +34,7 @@ def add_commands(parser: Parser) -> None:
     add("--margin", type=float, default=0, help="a mean score this near to 0 is `equivalent`, such as 0.1 (default: 0)")
     add("--score", default="wins", help="wins (default): 1, 0 or -1 for each cell; or log-ratio of the errors")
     add("--clip", type=float, help="the largest log ratio that counts (default: 0.2)")
-    add("--metric", help="a name, or TYPE=NAME,... (default: class_error and nrmse)")
+    add("--metric", help="a name, or TYPE=NAME,... (default: 1-auc_ovr, cross_entropy and nrmse)")
     add("--budget", help="end as `undecided` after so many cells, such a share or so long: 50, 10%% or 2h")
     add("--seed", type=at_least(0), default=0, help="of the order; trying several voids the guarantee (default: 0)")
     jobs = command.add_argument_group("the jobs, as for `run`")

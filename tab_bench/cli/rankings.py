@@ -20,7 +20,7 @@ def add_commands(parser: Parser) -> None:
         "leaderboard",
         leaderboard,
         "Rank algorithms by their test errors.\nThose that lack a result which another one has are listed apart.",
-        "tab-bench leaderboard --metric binary=1-auc_ovr,multiclass=cross_entropy --baseline rf",
+        "tab-bench leaderboard --metric classification=class_error --baseline rf",
     )
     board.add_argument(
         "--show",
@@ -84,7 +84,8 @@ def add_selection(command: Parser) -> None:
         nargs="+",
         action="append",
         metavar=("NAME", "ALG"),
-        help="add the row NAME, which takes the best of these by validation on each split (default: all but Ensemble*)",
+        help="add the row NAME, which takes the best of these by validation on each split "
+        "(default: all but selections and ensembles)",
     )
 
     add = command.add_argument_group("which errors").add_argument
@@ -92,7 +93,7 @@ def add_selection(command: Parser) -> None:
         "--metric",
         action="append",
         help="a name such as cross_entropy, 1-auc_ovr or rmse, or one for each type, as in binary=brier,regression=mae "
-        "(default: class_error and nrmse); abx_error ranks ABX tasks",
+        "(default: 1-auc_ovr, cross_entropy and nrmse); abx_error ranks ABX tasks",
     )
     add("--part", default="test", help="the rows that the errors are on: test (default), val or train")
     add(
@@ -113,7 +114,8 @@ def add_selection(command: Parser) -> None:
     add(
         "--split-type",
         metavar="TYPE",
-        help="use the results of `run --split-type TYPE` (default: random-split, or else each task's only type)",
+        help="use the results of `run --split-type TYPE` (default: what each task's import declared, "
+        "or else random-split)",
     )
 
     published = command.add_argument_group("published results")

@@ -23,6 +23,7 @@ SPLIT_TYPE_HELP = (
     "(default: what the task's import declared, else random-split)"
 )
 _DEMO_SETS = ("breast_cancer", "diabetes", "digits", "iris", "wine")
+_DEMO_SPLITS = 5
 _DEMO_MODELS = ("constant", "linear", "knn", "rf", "extra-trees")
 
 
@@ -198,10 +199,15 @@ def demo(args: Namespace) -> Reply:
 
     from tab_bench.api import benchmark, report
 
-    tasks = {f"demo/{name}": getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True) for name in _DEMO_SETS}
-    board = benchmark(_DEMO_MODELS, tasks, n_splits=3, baseline="rf", store=store_of(args), workers=args.workers)
+    tasks = {}
+    for name in _DEMO_SETS:
+        features, target = getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True)
+        if target.dtype.kind == "i":  # classes, which would else be guessed with a warning
+            target = target.astype("category")
+        tasks[f"demo/{name}"] = features.loc[:, features.nunique() > 1], target  # some pixels of digits are blank
+    options: dict[str, Any] = {"n_splits": _DEMO_SPLITS, "baseline": "rf", "store": store_of(args)}
+    board = benchmark(_DEMO_MODELS, tasks, workers=args.workers, **options)
     with temporary_font_cache():
-        written = report(store_of(args), tasks=list(tasks), algs=_DEMO_MODELS, n_splits=3, baseline="rf")
-    return Reply(
-        board.to_dict() | {"page": str(written.page)}, f"{board}\n\n{written.summary()}", 1 if board.incomplete else 0
-    )
+        written = report(tasks=list(tasks), algs=_DEMO_MODELS, **options)
+    text = f"Wrote plots and tables. Open {written.page}\n\n{board}"
+    return Reply(board.to_dict() | {"page": str(written.page)}, text, 1 if board.incomplete else 0)

@@ -10,7 +10,7 @@ KINDS = ("binary", "multiclass", "regression")
 ONE_MINUS_R2 = "1-r2"  # never stored, since it is the square of nrmse
 MetricOption = str | Mapping[str, str] | None
 
-RANKING_METRICS = {"binary": "class_error", "multiclass": "class_error", "regression": "nrmse"}
+RANKING_METRICS = {"binary": "1-auc_ovr", "multiclass": "cross_entropy", "regression": "nrmse"}
 
 _KINDS_BY_KEY = {**{kind: (kind,) for kind in KINDS}, "classification": KINDS[:2]}
 

@@ -19,7 +19,7 @@ from tab_bench.errors import InputError, count, warn
 from tab_bench.eval.reading.grid import Grid, make_grid
 from tab_bench.eval.reading.loading import load_scores
 from tab_bench.eval.reading.scores import Scores
-from tab_bench.eval.reading.selection import Selection
+from tab_bench.eval.reading.selection import Selection, TaskFacts
 from tab_bench.fileio.atomic import staged_file
 from tab_bench.run.config import RunConfig
 from tab_bench.store.index import ResultIndex
@@ -27,7 +27,7 @@ from tab_bench.tables import spreadsheet_text
 
 COLUMNS = ("alg", "task", "n_cv", "split_type", "split", "mode", "part", "n_models", "start_idx", "metric", "value")
 _SCORE_COLUMNS: tuple[str, ...] = ("method", "task", "split", "error", "fit_s", "val_error", "imputed")
-_SCORE_COLUMNS += ("metric", "task_type", "n_samples", "n_features", "missing")
+_SCORE_COLUMNS += ("metric", "task_type", "n_samples", "n_features", "test_share", "missing")
 
 
 def export_results(paths: Paths, selection: Selection, out: Path) -> int:
@@ -77,16 +77,22 @@ def write_scores(file: TextIO, scores: Scores, grid: Grid) -> int:
     results["error"][places] = np.where(is_filled, grid.errors, grid.scores.results["error"])
     results["imputed"][places] = is_filled
     facts = {
-        task: list(map(_cell, (own.metric, own.kind, own.n_rows, own.n_features, grid.policy)))
-        for task, own in scores.tasks.items()
+        task: list(
+            map(_cell, (known.metric, known.kind, known.n_rows, known.n_features, _test_share(known), grid.policy))
+        )
+        for task, known in scores.tasks.items()
     }
     cells = [(task, _cell(task), _cell(split)) for task, split in scores.cells]
     for name, row in zip(map(_cell, scores.names), results, strict=True):
-        for (task, *cell), (error, val, seconds, failed, imputed) in zip(cells, row.tolist(), strict=True):
+        for (task, *cell), (error, val, seconds, _, failed, imputed) in zip(cells, row.tolist(), strict=True):
             if failed or not math.isnan(error):
                 writer.writerow([name, *cell, _cell(error), _cell(seconds), _cell(val), int(imputed), *facts[task]])
                 n_rows += 1
     return n_rows
+
+
+def _test_share(facts: TaskFacts) -> float | None:
+    return facts.test_ratio and round(facts.test_ratio / (1 + facts.test_ratio), 9)
 
 
 def csv_text(records: Sequence[Mapping[str, Any]]) -> str:

@@ -12,6 +12,7 @@ from tab_bench.racing.outcome import interval_text
 from tab_bench.tables import shortened
 
 _LOG_LINE_SECONDS = 10
+_ENDINGS = {"better": "is beaten", "worse": "wins", "equivalent": "is equivalent"}  # each line names the opponent
 _HALF = 10  # characters on each side of 0
 
 
@@ -50,5 +51,5 @@ class Display:
         low, high = heat.intervals[-1] if heat.intervals else (-bound, bound)
         inside = range(round(_HALF * low / bound), round(_HALF * high / bound) + 1)
         picture = "".join("|" if not at else "=" if at in inside else "." for at in range(-_HALF, _HALF + 1))
-        state = "" if heat.verdict == "undecided" else f" {heat.verdict}"
+        state = "" if heat.verdict == "undecided" else f" {_ENDINGS[heat.verdict]}"
         return f"{self._names[i]} [{picture}] {interval_text(low, high)} {len(heat.counted)}/{len(heat.cells)}{state}"

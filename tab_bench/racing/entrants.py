@@ -8,8 +8,10 @@ from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, some, unknown
+from tab_bench.eval.reading.protocols import other_rows, split_sizes
 from tab_bench.eval.reading.race_plans import RacePlan, read_plans
 from tab_bench.eval.reading.scores import Cell
+from tab_bench.fileio.packed import canonical
 from tab_bench.racing.results import StoredResults
 from tab_bench.run.algorithms.algs import AlgWrapper
 from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig
@@ -60,7 +62,10 @@ def enter(
     keys |= {name: {(str(key.series.task), key.split): key for key in manager.requested(name)} for name in runnable}
     if any(infos[task].kind == ABX for task, _ in keys[alg]):  # then the tables are no part of its benchmark
         wanted = set()
-    opponents, warnings = _fit_to_race(alg, opponents, keys, runnable, wanted, config, may_leave_out=not against)
+    unequal = _on_other_rows(stored, manager, keys, alg)
+    opponents, warnings = _fit_to_race(
+        alg, opponents, keys, runnable, wanted, config, unequal, may_leave_out=not against
+    )
     return Entrants(alg, opponents, keys, frozenset(runnable), manager, config, infos, warnings)
 
 
@@ -143,6 +148,26 @@ def _is_plain_builtin(stored: StoredResults, name: str) -> bool:
     return is_there and read_fingerprint(stored.paths, name) == AlgWrapper(name).fingerprint()
 
 
+def _on_other_rows(
+    stored: StoredResults, manager: TabBenchJobManager, keys: Mapping[str, Keys], alg: str
+) -> dict[str, str]:
+    """Return how each opponent's training or test rows differ from the challenger's, if they do."""
+    planned = {job.key: canonical(job.recipe.record["protocol"]) for job in manager.pending()}
+
+    def sizes(key: ResultKey) -> str | None:
+        result = stored.result(key)
+        protocol = planned.get(key) or (result.origin.protocol if result and result.origin else None)
+        return protocol and split_sizes(protocol)
+
+    unequal = {}
+    for name, by_cell in keys.items():
+        for cell in sorted(by_cell.keys() & keys[alg].keys()):
+            ours, theirs = sizes(keys[alg][cell]), sizes(by_cell[cell])
+            if ours and theirs and ours != theirs:
+                unequal[name] = other_rows(ours, theirs)
+    return unequal
+
+
 def _fit_to_race(
     alg: str,
     opponents: Sequence[str],
@@ -150,6 +175,8 @@ def _fit_to_race(
     runnable: Sequence[str],
     wanted: set[Cell],
     config: RunConfig,
+    unequal: Mapping[str, str],
+    *,
     may_leave_out: bool,
 ) -> tuple[list[str], list[str]]:
     """Return the opponents that remain, and warnings. Holes from an earlier race are no benchmark to race on."""
@@ -162,6 +189,8 @@ def _fit_to_race(
             problem = f"{name} has holes in its results. {_HOW_TO_RUN}"
         elif not own.keys() & keys[alg].keys():
             problem = f"{name} shares no cell with {alg}."
+        elif name in unequal:
+            problem = f"{name} and {alg} cannot race as equals: {name} ran {unequal[name]}."
         else:
             kept.append(name)
             if lacking := (wanted if name == alg else keys[alg].keys()) - own.keys():

@@ -1,12 +1,13 @@
 """Hands the runner the jobs of a race in the drawn order, and counts their results in that order."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from tab_bench.eval.reading.scores import Cell
+from tab_bench.racing.cell_reader import CellReader
 from tab_bench.racing.display import Display
 from tab_bench.racing.entrants import Entrants
-from tab_bench.racing.heat import Heat, Result
+from tab_bench.racing.heat import Heat
 from tab_bench.racing.results import StoredResults
 from tab_bench.racing.rules import Budget
 from tab_bench.run.jobs import Job
@@ -23,11 +24,11 @@ class RaceFeed:
         heats: Sequence[Heat],
         undone: dict[ResultKey, Job],
         stored: StoredResults,
-        metrics: Mapping[str, str],
+        reader: CellReader,
         display: Display,
     ) -> None:
         self._entrants, self._heats, self._undone, self._stored = entrants, heats, undone, stored
-        self._metrics, self._display = metrics, display
+        self._reader, self._display = reader, display
         self._cells, self._given = iter(order), set[ResultKey]()
         self._in_budget = {heat.opponent: set(heat.cells[: heat.most_cells]) for heat in heats}
         self._count_what_is_known()
@@ -60,11 +61,9 @@ class RaceFeed:
             yield job
 
     def _count_what_is_known(self) -> None:
-        own_keys, stored = self._entrants.keys[self._entrants.challenger], self._stored
         for heat in self._heats:
             while cell := heat.next_cell:
-                own, other, metric = own_keys[cell], self._entrants.keys[heat.opponent][cell], self._metrics[cell[0]]
-                if own in self._undone or other in self._undone:
+                if any(key in self._undone for key in self._reader.keys(heat.opponent, cell)):
                     break
-                heat.count(Result(stored.error(own, metric), stored.seconds(own)), Result(stored.error(other, metric)))
+                heat.count(self._reader.read(heat.opponent, cell))
         self._display.show()

@@ -5,22 +5,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict
 
-from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.data.paths import Paths
 from tab_bench.errors import count, some, warn
 from tab_bench.eval.reading.origin_warnings import Origins
 from tab_bench.eval.reading.race_plans import Entry, RacePlan, read_plans
+from tab_bench.eval.reading.task_facts import caveats
 from tab_bench.fileio.packed import canonical
+from tab_bench.racing.cell_reader import CellReader
 from tab_bench.racing.display import Display
 from tab_bench.racing.entrants import Entrants, enter
 from tab_bench.racing.feed import RaceFeed
 from tab_bench.racing.heat import Heat
 from tab_bench.racing.order import Order, draw
-from tab_bench.racing.outcome import Race
-from tab_bench.racing.records import Counted, write_outcome
+from tab_bench.racing.outcome import Race, measured_on
+from tab_bench.racing.records import RecordedCell, write_outcome
 from tab_bench.racing.results import StoredResults
 from tab_bench.racing.rules import Rules
-from tab_bench.run.config import ranked_metrics
 from tab_bench.run.executors.base import Executor
 from tab_bench.run.jobs import Job, Recipe, RunReport
 from tab_bench.run.scheduling.costs import Costs, table_size
@@ -45,7 +45,7 @@ def race_live(
     stored = StoredResults(paths.require())
     entrants = enter(stored, spec, alg, against, rules.metric, rerun)
     alg, keys, undone = entrants.challenger, entrants.keys, _undone(entrants, stored, retry)
-    metrics = _metrics(entrants, stored, rules)
+    reader = CellReader(entrants, stored, rules.metric)
     plan = _plan(entrants, rules).store(paths, alg)
     repeats = list(_repeats(paths, alg, plan))
     for warning in repeats:
@@ -54,33 +54,27 @@ def race_live(
     order, n_opponents = Order(plan.order, plan.rates), len(entrants.opponents)
     heats = [Heat(name, order.among(keys[name]), rules, n_opponents) for name in entrants.opponents]
     with closing(Display(heats, progress)) as display:
-        feed = RaceFeed(entrants, order.cells, heats, undone, stored, metrics, display)
+        feed = RaceFeed(entrants, order.cells, heats, undone, stored, reader, display)
         report = RunReport() if feed.is_over else entrants.manager.run_fed(feed, executor)
     used = [key for heat in heats for pair in _counted_keys(entrants, heat) for key in pair]
     costs = Costs(paths)
     rest = {cell: _expected_seconds(key, undone, stored, costs) for cell, key in keys[alg].items()}
+    facts = {task: known for heat in heats for task, known in heat.evidence.facts.items()}
+    first = caveats(facts, sorted(facts))
     race = Race(
         alg=alg,
-        verdicts=[own.summary(sum(rest[cell] for cell in own.cells[len(own.counted) :])) for own in heats],
+        verdicts=[own.summary(alg, sum(rest[cell] for cell in own.cells[len(own.counted) :])) for own in heats],
         rules=rules,
-        warnings=[*repeats, *entrants.warnings, *_doubts(stored, used)],
+        caveats=first,
+        warnings=[*first, *repeats, *entrants.warnings, *_doubts(stored, used)],
+        notes=[*measured_on(facts.values()), *reader.notes],
         jobs_run=report.done + len(report.failed),
         jobs_saved=len(undone),
         failed=_failures(report, used, stored),
     )
-    counted = {heat.opponent: list(_counted(entrants, heat, metrics)) for heat in heats}
+    counted = {heat.opponent: list(_recorded_cells(entrants, heat)) for heat in heats}
     write_outcome(plan.folder(paths, alg), race, counted)
     return race
-
-
-def _metrics(entrants: Entrants, stored: StoredResults, rules: Rules) -> dict[str, str]:
-    """Return each task's metric. A stored result that lacks it is refused before any job."""
-    by_kind = ranked_metrics(rules.metric) | {ABX: ABX_METRIC}
-    metrics = {task: by_kind[info.kind] for task, info in entrants.infos.items()}
-    for name in (entrants.challenger, *entrants.opponents):
-        for (task, _), key in entrants.keys[name].items():
-            stored.error(key, metrics[task])
-    return metrics
 
 
 def _counted_keys(entrants: Entrants, heat: Heat) -> list[tuple[ResultKey, ResultKey]]:
@@ -88,9 +82,9 @@ def _counted_keys(entrants: Entrants, heat: Heat) -> list[tuple[ResultKey, Resul
     return [(own[cell], other[cell]) for cell in heat.cells[: len(heat.counted)]]
 
 
-def _counted(entrants: Entrants, heat: Heat, metrics: Mapping[str, str]) -> Iterator[Counted]:
-    for (key, _), (own, other) in zip(_counted_keys(entrants, heat), heat.counted, strict=True):
-        yield Counted.of(key, metrics[str(key.series.task)], own.error, other.error)
+def _recorded_cells(entrants: Entrants, heat: Heat) -> Iterator[RecordedCell]:
+    for (key, _), counted in zip(_counted_keys(entrants, heat), heat.counted, strict=True):
+        yield RecordedCell.of(key, counted.facts.metric, counted.challenger.error, counted.opponent.error)
 
 
 def _failures(report: RunReport, used: Sequence[ResultKey], stored: StoredResults) -> list[Failure]:
@@ -170,7 +164,7 @@ def _doubts(stored: StoredResults, keys: Sequence[ResultKey]) -> list[str]:
     origins, cut_short = Origins(), set[str]()
     for key in keys:
         if result := stored.done(key.series.alg).get(key):
-            origins.add(key.series.alg, str(key.series.task), [result])
+            origins.add(key.series.alg, [result])
             cut_short |= {key.relative()} if result.origin and result.origin.time_limit else set()
     return origins.warnings() + [f"{count(len(cut_short), 'fit')} stopped early at a time limit."] * bool(cut_short)
 

@@ -22,7 +22,7 @@ from tab_bench.store.keys import ResultKey, Series
 OUTCOME_FILE = "outcome.json"
 
 
-class Counted(NamedTuple):
+class RecordedCell(NamedTuple):
     """One cell of a race, with both errors. NaN is a failure."""
 
     task: str
@@ -34,7 +34,7 @@ class Counted(NamedTuple):
     opponent_error: float
 
     @classmethod
-    def of(cls, key: ResultKey, metric: str, error: float, opponent_error: float) -> "Counted":
+    def of(cls, key: ResultKey, metric: str, error: float, opponent_error: float) -> "RecordedCell":
         _, task, n_cv, split_type = key.series
         return cls(str(task), n_cv, split_type, key.split, metric, error, opponent_error)
 
@@ -54,13 +54,13 @@ class Recorded(NamedTuple):
     warnings: list[str]
 
 
-def write_outcome(folder: Path, race: Race, counted: Mapping[str, Sequence[Counted]]) -> None:
+def write_outcome(folder: Path, race: Race, counted: Mapping[str, Sequence[RecordedCell]]) -> None:
     verdicts = [asdict(verdict) for verdict in race.verdicts]
     content = {"time": time.time(), "verdicts": verdicts, "warnings": race.warnings, "counted": counted}
     write_file(folder / OUTCOME_FILE, json.dumps(content).encode())
 
 
-def read_outcome(folder: Path) -> tuple[float, list[tuple[Recorded, list[Counted]]]]:
+def read_outcome(folder: Path) -> tuple[float, list[tuple[Recorded, list[RecordedCell]]]]:
     plan = read_plan(folder)
     with reading(path := folder / OUTCOME_FILE):
         content, rules = json.loads(path.read_bytes()), Rules(**plan.rules)
@@ -68,7 +68,7 @@ def read_outcome(folder: Path) -> tuple[float, list[tuple[Recorded, list[Counted
         return float(content["time"]), [
             (
                 Recorded(folder.parent.name, own, rules, warnings),
-                [Counted(*row) for row in content["counted"][own.against]],
+                [RecordedCell(*row) for row in content["counted"][own.against]],
             )
             for own in verdicts
         ]

@@ -8,10 +8,11 @@ import numpy as np
 from tab_bench.data.common import Names, select_names
 from tab_bench.errors import InputError, some, unknown
 from tab_bench.eval.reading.published import load_published
-from tab_bench.eval.reading.scores import Scores
+from tab_bench.eval.reading.scores import Cell, Scores
 from tab_bench.eval.reading.selection import Selection
 from tab_bench.racing.betting import RULE, Rule
-from tab_bench.racing.heat import Heat, Result
+from tab_bench.racing.evidence import Counted, Result
+from tab_bench.racing.heat import Heat
 from tab_bench.racing.order import COST_POWER, draw
 from tab_bench.racing.outcome import Race
 from tab_bench.racing.rules import Budget, Rules
@@ -49,9 +50,10 @@ def replay(
         costs = _costs([task for task, _ in cells], rows[name]["seconds"][shared])
         heat = Heat(name, draw(cells, costs, rules.seed, cost_power), rules, len(opponents), rule)
         while (cell := heat.next_cell) and heat.seconds < most_seconds:
-            heat.count(*(Result(*rows[own][columns[cell]][["error", "seconds"]].item()) for own in (alg, name)))
+            ours, theirs = (_result(scores, method, rows[method][columns[cell]], cell) for method in (alg, name))
+            heat.count(Counted(ours, theirs, scores.tasks[cell[0]]))
         rest = rows[alg]["seconds"][[columns[cell] for cell in heat.cells[len(heat.counted) :]]]
-        verdicts.append(heat.summary(float(np.nansum(rest)) if heat.seconds else np.nan))
+        verdicts.append(heat.summary(alg, float(np.nansum(rest)) if heat.seconds else np.nan))
     if not verdicts:
         raise InputError(f"{alg} shares no split with {some(apart)}.")
     warnings = scores.warnings + [f"Left out {some(apart)}, with which {alg} shares no split."] * bool(apart)
@@ -62,6 +64,10 @@ def replay(
             "If those crashed, this may flatter them."
         )
     return Race(alg=alg, verdicts=verdicts, rules=rules, warnings=warnings)
+
+
+def _result(scores: Scores, method: str, values: np.void, cell: Cell) -> Result:
+    return Result(float(values["error"]), float(values["seconds"]), scores.blocks.get(method, {}).get(cell))
 
 
 def _costs(tasks: Sequence[str], opponent_seconds: np.ndarray) -> dict[str, float]:

@@ -4,6 +4,7 @@ import math
 
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError
+from tab_bench.eval.reading.protocols import stale_splits
 from tab_bench.eval.reading.provenance import Provenance
 from tab_bench.eval.reading.variants import Variant
 from tab_bench.store.index import ResultIndex
@@ -11,12 +12,14 @@ from tab_bench.store.keys import ResultKey
 from tab_bench.store.state.failures import Failure, read_failures
 from tab_bench.store.stored import StoredResult, read_result
 
+TEST_ERROR = Variant("", "cv", None, "test")
+
 
 class StoredResults:
     """Reads an algorithm's results when first asked. Stale ones count as absent."""
 
     def __init__(self, paths: Paths) -> None:
-        self.paths, self._index, self._variant = paths, ResultIndex(paths), Variant("", "cv", None, "test")
+        self.paths, self._index = paths, ResultIndex(paths)
         self._done: dict[str, dict[ResultKey, StoredResult]] = {}
         self._failures: dict[str, dict[ResultKey, Failure]] = {}
 
@@ -24,7 +27,7 @@ class StoredResults:
         if alg not in self._done:
             self._done[alg] = {}
             for series, results in self._index.scan_with_summaries(alg).done.items():
-                stale = self._index.stale_splits(series, rows := dict(results.rows()))
+                stale = stale_splits(self._index, series, rows := dict(results.rows()))
                 self._done[alg] |= {ResultKey(series, split): own for split, own in rows.items() if split not in stale}
         return self._done[alg]
 
@@ -42,14 +45,17 @@ class StoredResults:
     def read_new(self, key: ResultKey) -> None:
         self.done(key.series.alg)[key] = read_result(str(key.folder(self.paths)), key.series.n_cv)
 
+    def result(self, key: ResultKey) -> StoredResult | None:
+        return self.done(key.series.alg).get(key)
+
     def error(self, key: ResultKey, metric: str) -> float:
         """Return NaN where there is no result."""
-        if (result := self.done(key.series.alg).get(key)) is None:
+        if (result := self.result(key)) is None:
             return math.nan
-        if (error := self._variant.errors(result, metric)[0]) is None:
+        if (errors := TEST_ERROR.errors(result, metric)) is None:
             raise InputError(f"the result {key.relative()} holds no {metric}. Add it with `tab-bench rescore`.")
-        return error
+        return errors.error
 
     def seconds(self, key: ResultKey) -> float:
-        result = self.done(key.series.alg).get(key)
-        return self._variant.seconds(Provenance().read(self.paths, key), result) if result else math.nan
+        result = self.result(key)
+        return TEST_ERROR.seconds(Provenance().read(self.paths, key), result) if result else math.nan

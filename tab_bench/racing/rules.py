@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.errors import InputError, unknown, whole_number
+from tab_bench.eval.reading.rounding import are_tied
 from tab_bench.units import parse_seconds
 
 SCORES = ("wins", "log-ratio")
@@ -73,6 +74,8 @@ class Rules:
         """Score two errors, from -1 to 1. NaN is a failure, which loses to every result."""
         if math.isnan(own) or math.isnan(other):
             return math.isnan(other) - math.isnan(own)
+        if are_tied(own, other):
+            return 0
         if self.score == "wins" or not (0 < own < math.inf and 0 < other < math.inf):
             return (own < other) - (own > other)
         return max(-1, min(1, (math.log(other) - math.log(own)) / self.bound))
@@ -85,13 +88,9 @@ class Rules:
 
     @property
     def guarantee(self) -> str:
-        wrong = (
-            "The chance that any verdict differs"
-            if self.family_wise
-            else "For each verdict, the chance that it differs"
-        )
+        which = "any" if self.family_wise else "a given"
         return (
-            f"{wrong} from what the full benchmark would say, with each task counting equally, is at most "
+            f"The chance that {which} verdict or interval goes against the full benchmark's mean score is at most "
             f"{100 * self.alpha:g} %, however often the race looked; this is no claim about other data sets."
         )
 

@@ -31,7 +31,8 @@ _PREAMBLE = r"""\documentclass{article}
 def latex_document(sections: Sequence[Section]) -> str:
     lines = [_PREAMBLE]
     for section in sections:
-        lines += [rf"\section*{{{escape(section.title)}}}", escape(section.board.verdict), ""]
+        verdicts = dict.fromkeys([*section.caveats, *section.board.verdicts.values()])
+        lines += [rf"\section*{{{escape(section.title)}}}", *map(escape, verdicts), ""]
         for stem, title in section.tables:
             lines += [rf"\subsection*{{{title}}}", rf"\input{{{stem}.tex}}", ""]
         for stem, title in section.plots:
@@ -118,7 +119,7 @@ def _making(families: Sequence[Scores]) -> dict[str, list[str]]:
         "Hardware": listed("machines") or unknown,
         "Report": [
             f"Made by tab_bench {__version__}.",
-            "Each task weighs the same, unless a table says otherwise. Elo's intervals come from 100 resamplings.",
+            "Each task weighs the same, unless a table says otherwise.",
             f"Fit times are {families[0].provenance.times}.",
         ],
     }

@@ -11,11 +11,11 @@ from matplotlib.transforms import Bbox
 from tab_bench.eval.ranking.comparison import Comparison
 from tab_bench.eval.ranking.leaderboard import Leaderboard
 from tab_bench.eval.ranking.remarks import Remarks
+from tab_bench.eval.reading.grid import GEOMEAN_SHIFT, Grid
 from tab_bench.reporting import canvas
 from tab_bench.reporting.canvas import BLUE, COLOURS, GREY, MARKERS, ORANGE, SMALL, NothingToDraw, Plot
 from tab_bench.reporting.ranking_plots import MOST_ROWS
 
-_ERROR = "Error (shifted geometric mean)"
 _MOST_NAMED, _LEAST_SECONDS = 16, 1e-3
 
 
@@ -23,7 +23,8 @@ def pareto(board: Leaderboard) -> Plot:
     """Points have their places on the leaderboard as numbers, since names would overlap."""
     grid, remarks = board.grid, Remarks(board.grid)
     seconds = dict(zip(grid.names, grid.seconds, strict=True))
-    points = np.array([(seconds[row.name], row.shifted_geomean) for row in board.algs]).reshape(-1, 2)
+    errors = dict(zip(grid.names, grid.overall(grid.errors), strict=True))
+    points = np.array([(seconds[row.name], errors[row.name]) for row in board.algs]).reshape(-1, 2)
     if not len(known := np.flatnonzero(np.isfinite(points).all(axis=1))):
         raise NothingToDraw("the results have no fit times")
     points[:, 0] = points[:, 0].clip(min=_LEAST_SECONDS)
@@ -43,7 +44,7 @@ def pareto(board: Leaderboard) -> Plot:
     axes.plot(*points[np.setdiff1d(known, front)].T, "o", color=GREY, mfc="white", mew=0.6)
     axes.plot(*points[np.setdiff1d(named, front)].T, "o", color="0.2", mew=0.6)
     line = axes.step(*points[front].T, "o-", where="post", color=BLUE)[0].get_path().vertices
-    axes.set(xlabel="Fit time on the median task, in seconds", ylabel=_ERROR)
+    axes.set(xlabel="Fit time on the median task, in seconds", ylabel=_name_of_error(grid))
     axes.margins(0.08)
     axes.grid()
     _write_beside(axes, {str(i + 1): points[i] for i in named}, points[known], line)
@@ -58,7 +59,9 @@ def head_to_head(comparison: Comparison) -> Plot:
     is_forfeit = np.array([gap.failed_a != gap.failed_b for gap in gaps])
     footnote = "An empty bar is a task that was lost by failing. " * bool(is_forfeit.any()) + remarks.brief()
     if len(gaps) <= MOST_ROWS:
-        labels = canvas.fitted([gap.task for gap in gaps], [" †" * gap.filled for gap in gaps], most=1.8)
+        labels = canvas.fitted(
+            [gap.task for gap in gaps], [remarks.task_mark(gap.task) + " †" * gap.filled for gap in gaps], most=1.8
+        )
         figure, axes = canvas.row_axes(labels, footnote, top=0.34)
         canvas.stripe(axes, len(gaps))
     else:
@@ -91,7 +94,7 @@ def tuning(board: Leaderboard, curves: Mapping[str, tuple[np.ndarray, np.ndarray
     canvas.scale(axes.xaxis, budgets)
     canvas.scale(axes.yaxis, errors)
     axes.legend(lines, canvas.fitted(names))
-    axes.set(xlabel="Steps of random search", ylabel=_ERROR)
+    axes.set(xlabel="Steps of random search", ylabel=_name_of_error(board.grid))
     axes.grid()
     return Plot(figure, meaning)
 
@@ -111,6 +114,10 @@ def datasets(board: Leaderboard) -> Plot:
     axes.set(xlabel="Rows", ylabel="Features")
     axes.grid()
     return Plot(figure, "The data sets, by their rows and features.")
+
+
+def _name_of_error(grid: Grid) -> str:
+    return f"Shifted geomean (of error + {GEOMEAN_SHIFT})" if grid.needs_geomean else "Mean error"
 
 
 def _write_beside(axes: Axes, labels: Mapping[str, np.ndarray], points: np.ndarray, corners: Any) -> None:

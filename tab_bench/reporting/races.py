@@ -1,11 +1,13 @@
 """The verdicts of races, and their intervals as they narrowed."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import ticker
 
-from tab_bench.racing.outcome import HEADER
+from tab_bench.eval.reading.grid import ELSEWHERE, HERE
+from tab_bench.racing.outcome import HEADER, Verdict
 from tab_bench.racing.records import Recorded
 from tab_bench.reporting import canvas
 from tab_bench.reporting.canvas import BLUE, GREEN, GREY, ORANGE, SMALL, Plot
@@ -13,17 +15,29 @@ from tab_bench.reporting.tables import Table
 
 MOST_OPPONENTS = 10  # in one plot
 _COLOURS = {"better": BLUE, "worse": ORANGE, "equivalent": GREEN}
+_ENDINGS = {
+    "better": "It beats {}",
+    "worse": "It loses to {}",
+    "equivalent": "It is equivalent to {}",
+    "undecided": "Undecided against {}",
+}
 _BAND, _LABEL = 0.56, 0.17  # inches
 
 
 def table(races: Sequence[Recorded]) -> Table:
     rows = [["Algorithm", *HEADER[:-2]], *([own.alg, *own.verdict.row()[:-2]] for own in races)]
     records = [
-        {"alg": own.alg, **own.verdict.to_dict(), "score": own.rules.score, "alpha": own.rules.alpha} for own in races
+        {"alg": race.alg, **_plain_values(race.verdict), "score": race.rules.score, "alpha": race.rules.alpha}
+        for race in races
     ]
-    notes = [note for own in races for note in (own.rules.guarantee, f"The interval is for the {own.rules.meaning}.")]
+    notes = [" ".join(race.verdict.sentences(race.alg)) for race in races]
+    notes += [note for own in races for note in (own.rules.guarantee, f"The interval is for the {own.rules.meaning}.")]
     notes += [warning for own in races for warning in own.warnings]
     return Table(rows, records, list(dict.fromkeys(notes)), n_left=3)
+
+
+def _plain_values(verdict: Verdict) -> dict[str, Any]:
+    return {key: value for key, value in verdict.to_dict().items() if key not in (HERE, ELSEWHERE)}
 
 
 def plot(races: Sequence[Recorded]) -> Plot:
@@ -52,6 +66,7 @@ def plot(races: Sequence[Recorded]) -> Plot:
         axes.axhline(0, color="black", lw=0.5)
         for edge in (-margin, margin) if margin else ():
             axes.axhline(edge, color=GREY, lw=0.5, ls="--")
-        label = f"Against {opponent}: {verdict.verdict}, {verdict.cells_used:,} of {verdict.cells_total:,} cells"
+        ending = _ENDINGS[verdict.verdict].format(opponent) if verdict.scope else f"Against {opponent}"
+        label = f"{ending}: {verdict.cells_used:,} of {verdict.cells_total:,} cells"
         axes.set_title(label, loc="left", size=SMALL, pad=2)
-    return Plot(figure, f"The race of {races[0].alg}. It is better where the band lies above 0.")
+    return Plot(figure, f"The race of {races[0].alg}. It leads the full benchmark where the band lies above 0.")

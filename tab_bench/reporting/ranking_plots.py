@@ -11,15 +11,18 @@ from matplotlib.figure import Figure
 
 from tab_bench.abx.heat_map import confusion_matrix
 from tab_bench.abx.result import Result, errors_by_pair
-from tab_bench.eval.ranking.leaderboard import AbxStanding, Leaderboard, Standing
-from tab_bench.eval.ranking.rank_tests import RankTests
+from tab_bench.eval.ranking import sentences
+from tab_bench.eval.ranking.leaderboard import Leaderboard
 from tab_bench.eval.ranking.remarks import Remarks
-from tab_bench.eval.ranking.stats import ALPHA
+from tab_bench.eval.ranking.standings import AbxStanding, Standing
+from tab_bench.eval.ranking.verdicts import WORSE, duels
+from tab_bench.eval.reading.grid import Grid
 from tab_bench.reporting import canvas
 from tab_bench.reporting.canvas import BLUE, GREY, ORANGE, SMALL, NothingToDraw, Plot
 
 MOST_ROWS = 75  # what a page holds
 _MOST_LABELS = 20
+_MOST_LINES, _LINES_BETWEEN = 68, 3  # of the errors by task: a title, an axis and a gap part two tasks
 
 
 def elo(board: Leaderboard) -> Plot:
@@ -28,8 +31,36 @@ def elo(board: Leaderboard) -> Plot:
     anchor = "The baseline has 1000." if baseline else "The mean is 1000."
     figure, axes = _intervals(board, rows, [(row.elo_low, row.elo, row.elo_high) for row in rows], anchor)
     axes.axvline(1000, color=GREY, lw=0.5, ls="--")
-    canvas.label_x(axes, "Elo" + ", with 95 % interval" * (board.n_cells > 1))
+    canvas.label_x(axes, "Elo" + ", with 95 % interval" * any(row.elo_low < row.elo_high for row in rows))
     return Plot(figure, "Higher is better. A lead of 400 points means odds of 10 to 1.")
+
+
+def errors(board: Leaderboard) -> Plot:
+    """Each task has its own axis, since their errors have unlike scales."""
+    grid, remarks = board.grid, Remarks(board.grid)
+    n_shown = min(len(board.algs), _MOST_LINES // len(grid.tasks) - _LINES_BETWEEN)
+    labels = canvas.fitted(
+        [row.name for row in board.algs[:n_shown]], [remarks.marks(row.name) for row in board.algs[:n_shown]], most=1.4
+    )
+    lines = ["", *labels, *[""] * (_LINES_BETWEEN - 1)] * len(grid.tasks)
+    footnote = _footnote(board, n_shown, "Lines are 95 % intervals for new rows.")
+    figure, whole = canvas.row_axes(lines, footnote, row=0.125, below=0)
+    whole.set_xticks([])
+    whole.spines["bottom"].set_visible(False)
+    for number, task in enumerate(grid.tasks):
+        on_task = board.by_task[number * len(board.algs) :][:n_shown]
+        top = 1 - (number * (n_shown + _LINES_BETWEEN) + 1) / len(lines)
+        axes = whole.inset_axes((0, top - n_shown / len(lines), 1, n_shown / len(lines)))
+        axes.set(ylim=(n_shown - 0.5, -0.5), yticks=[])
+        axes.spines["left"].set_visible(False)
+        _draw_intervals(axes, board, [own.alg for own in on_task], [(own.low, own.error, own.high) for own in on_task])
+        metric = grid.scores.tasks[task].metric
+        most = canvas.WIDTH * whole.get_position().width
+        (title,) = canvas.fitted([task], [remarks.task_mark(task) + f": {metric}" * (len(metric) < 25)], most=most)
+        axes.set_title(title, loc="left", size=SMALL, pad=2)
+    return Plot(
+        figure, "The mean error on each task. Lower is better. Overlapping intervals may still differ in a test."
+    )
 
 
 def abx_errors(board: Leaderboard) -> Plot:
@@ -39,27 +70,23 @@ def abx_errors(board: Leaderboard) -> Plot:
     figure, axes = _intervals(board, rows, [(r.error_low, r.mean_error, r.error_high) for r in rows], "")
     axes.xaxis.set_major_formatter(lambda value, _: f"{round(100 * value, 9):g}")
     axes.set_xlim(left=0)
-    canvas.label_x(axes, "ABX error in %" + ", with 95 % interval" * math.isfinite(rows[0].error_low))
+    canvas.label_x(
+        axes, "ABX error in %" + ", with 95 % interval" * any(row.error_low < row.error_high for row in rows)
+    )
     return Plot(figure, "ABX errors. Lower is better, and chance is 50 %.")
 
 
 def critical_difference(board: Leaderboard) -> Plot:
     """All names stand on one side, and each bar lies above its best member. So it needs no more room for more bars."""
-    grid = board.grid.whole()
-    _require_two(len(grid.names), "algorithms with every result")
+    grid = board.grid
+    standings = [row for row in board.algs if not math.isnan(row.mean_rank)][:MOST_ROWS]
+    _require_two(len(standings), "algorithms with every result")
     _require_two(len(grid.tasks), "tasks")
-    tests = RankTests(grid)
-    order = np.argsort(tests.mean_rank, kind="stable")[:MOST_ROWS]
-    names, ranks, cd = [grid.names[i] for i in order], tests.mean_rank[order], tests.critical_difference
-    friedman = "p < 0.001" if tests.friedman_p < 0.001 else f"p = {tests.friedman_p:.2g}"
-    is_significant = tests.friedman_p < ALPHA
-    meaning = f"Ranks are of the tasks' mean errors. Friedman's test: {friedman}. " + (
-        f"Bars join ranks that differ by less than Nemenyi's critical difference (CD) at 5 %, which is {cd:.3g}."
-        if is_significant
-        else f"So no difference is shown, whatever the critical difference (CD), which is {cd:.3g}."
-    )
+    names, ranks = [row.name for row in standings], np.array([row.mean_rank for row in standings])
+    place = sentences.where(grid.scope, len(grid.tasks))
+    meaning = f"A bar reaches from an algorithm to the last one that it is not shown to beat {place}."
     labels = _labels(board, names, [f" [{rank:.2f}]" for rank in ranks] if len(names) <= canvas.FEW_ROWS else None)
-    figure, axes = canvas.row_axes(labels, _footnote(board, len(names), meaning), top=0.5, below=0.06, left=0.62)
+    figure, axes = canvas.row_axes(labels, _footnote(board, len(names), meaning), top=0.25, below=0.06, left=0.62)
     low, high, rows = 1, min(len(grid.names), math.ceil(ranks[-1]) + 1), np.arange(len(names))
     edge = low - 0.05 * (high - low)
     axes.set_xlim(edge, high)
@@ -71,14 +98,25 @@ def critical_difference(board: Leaderboard) -> Plot:
     row_points = 72 * axes.get_position().height * figure.get_figheight() / len(names)
     axes.vlines(ranks, -0.5 - 3 / row_points, rows, color="0.45", lw=0.4, clip_on=False)
     axes.hlines(rows, edge, ranks, color="0.45", lw=0.4)
-    reach = np.searchsorted(ranks, ranks + cd) - 1 if is_significant else np.full(len(rows), rows[-1])
-    firsts, pad = np.flatnonzero((reach > rows) & (np.diff(reach, prepend=-1) > 0)), 0.008 * (high - low)
+    reach = _last_unbeaten(grid, names)
+    firsts, pad = (
+        np.flatnonzero((reach > rows) & (np.diff(np.maximum.accumulate(reach), prepend=-1) > 0)),
+        0.008 * (high - low),
+    )
     axes.hlines(firsts - 0.4, ranks[firsts] - pad, ranks[reach[firsts]] + pad, color=BLUE, lw=1.8, clip_on=False)
-    ruler = -0.5 - 22 / row_points
-    axes.plot([1, min(1 + cd, high)], [ruler] * 2, "|-" if 1 + cd <= high else "-", color=BLUE, clip_on=False)
-    axes.text(1, ruler - 3.5 / row_points, "CD", size=SMALL, color=BLUE)
     axes.annotate("Mean rank", (0, 1), (-3, 9), "axes fraction", "offset points", ha="right")
-    return Plot(figure, "Lower is better. Algorithms that one bar joins cannot be told apart.")
+    return Plot(figure, "The leaderboard's mean ranks. Lower is better, and the bars follow the verdict's test.")
+
+
+def _last_unbeaten(grid: Grid, names: list[str]) -> np.ndarray:
+    """Judge each algorithm as the verdict judges the leader, and return the place of the last that it does not beat."""
+    numbers, reach = grid.scores.positions(names, [])[0].tolist(), []
+    for place, number in enumerate(numbers):
+        others = [other for other in range(len(grid.names)) if other != number]
+        results = zip(others, duels(grid, others, number), strict=True)
+        beaten = {other for other, duel in results if duel.answer(grid.scope).verdict == WORSE}
+        reach.append(max(later for later in range(place, len(numbers)) if numbers[later] not in beaten))
+    return np.array(reach)
 
 
 def win_rates(board: Leaderboard) -> Plot:
@@ -98,8 +136,8 @@ def confusions(board: Leaderboard, result: Result, alg: str, task: str) -> Plot:
     labels, on = canvas.fitted(names, most=0.8), result.settings["on"]
     scope = f"The {len(names)} most confused of {n_used:,} labels. " * (len(names) < n_used)
     meaning = f"{alg} on {task}. Rows have the {on} of A and X, and columns that of B. {scope}"
-    footnote, top = meaning + f"Missing results: {board.grid.policy}.", max(1, np.nanmax(matrix))
-    return Plot(_matrix(matrix, labels, dict(enumerate(labels)), footnote, "ABX error in %", "Blues", top), meaning)
+    top = max(1, np.nanmax(matrix))
+    return Plot(_matrix(matrix, labels, dict(enumerate(labels)), meaning, "ABX error in %", "Blues", top), meaning)
 
 
 def _matrix(
@@ -134,12 +172,17 @@ def _matrix(
 
 def _intervals(board: Leaderboard, rows: Sequence[Standing], values: Any, note: str) -> tuple[Figure, Axes]:
     figure, axes = canvas.row_axes(_labels(board, [row.name for row in rows]), _footnote(board, len(rows), note))
-    low, middle, high = np.array(values).T
-    colours = [ORANGE if row.name == board.grid.selection.baseline else BLUE for row in rows]
-    canvas.stripe(axes, len(rows))
-    axes.hlines(range(len(rows)), low, high, colors=colours)
-    axes.scatter(middle, range(len(rows)), c=colours, s=12, lw=0, zorder=3)
+    _draw_intervals(axes, board, [row.name for row in rows], values)
     return figure, axes
+
+
+def _draw_intervals(axes: Axes, board: Leaderboard, names: list[str], values: Any) -> None:
+    """`values` has (low, middle, high) for each name. An interval of NaN is not drawn."""
+    low, middle, high = np.array(values).T
+    colours = [ORANGE if name == board.grid.selection.baseline else BLUE for name in names]
+    canvas.stripe(axes, len(names))
+    axes.hlines(range(len(names)), low, high, colors=colours)
+    axes.scatter(middle, range(len(names)), c=colours, s=12, lw=0, zorder=3)
 
 
 def _labels(board: Leaderboard, names: list[str], endings: list[str] | None = None) -> list[str]:

@@ -16,6 +16,7 @@ from tab_bench.errors import InputError, count, some, unknown
 from tab_bench.eval.export import csv_text, write_scores
 from tab_bench.eval.ranking.comparison import check_pair
 from tab_bench.eval.ranking.leaderboard import Leaderboard, rank
+from tab_bench.eval.ranking.remarks import Remarks
 from tab_bench.eval.ranking.tuning_curves import searches
 from tab_bench.eval.reading.loading import load_scores
 from tab_bench.eval.reading.scores import Scores
@@ -48,7 +49,9 @@ class Report:
 
     def __repr__(self) -> str:
         board = self.leaderboard
-        lines = [board.verdict, *(f"Warning: {warning}" for warning in board.warnings)]
+        remarks = Remarks(board.grid)
+        others = [f"Warning: {warning}" for warning in board.warnings if warning not in remarks.caveats]
+        lines = [*remarks.first(), *dict.fromkeys(board.verdicts.values()), remarks.scope(), *others]
         return "\n".join([*map(printable, lines), self.summary()])
 
 

@@ -10,6 +10,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError
 from tab_bench.eval.ranking.comparison import compare
 from tab_bench.eval.ranking.leaderboard import Leaderboard
+from tab_bench.eval.ranking.remarks import Remarks
 from tab_bench.eval.ranking.tuning_curves import tuning_curves
 from tab_bench.eval.reading.abx_confusions import stored_result
 from tab_bench.eval.reading.scores import Scores
@@ -30,6 +31,17 @@ class Section:
     plots: dict[tuple[str, str], Plot] = field(default_factory=dict)
     tables: dict[tuple[str, str], Table] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
+
+    @property
+    def caveats(self) -> list[str]:
+        """The warnings that come before the verdict."""
+        return Remarks(self.board.grid).caveats
+
+    @property
+    def first_tables(self) -> list[str]:
+        """The titles of the tables that come before the plots."""
+        has_few = self.board.leads_with_errors and self.board.n_tasks > 1
+        return ["Results by task", "Leaderboard"] if has_few else ["Leaderboard"]
 
     def add_plot(self, stem: str, title: str, draw: Callable[[Leaderboard], Plot]) -> None:
         self._add(self.plots, stem, title, draw, "plot")
@@ -53,14 +65,20 @@ def table_section(title: str, board: Leaderboard, steps: Scores, pair: Sequence[
     section.add_table("datasets", "Data sets", tables.datasets)
     if any(map(board.grid.scores.provenance.findings.get, board.grid.tasks)):
         section.add_table("data_checks", "Warnings about the data", tables.data_checks)
-    section.add_plot("elo", "Elo", ranking_plots.elo)
-    section.add_plot("critical_difference", "Critical difference", ranking_plots.critical_difference)
+    has_few = board.leads_with_errors and bool(board.algs)
+    if has_few:
+        section.add_plot("errors", "Errors", ranking_plots.errors)
+    else:
+        section.add_plot("elo", "Elo", ranking_plots.elo)
+    section.add_plot("critical_difference", "Mean ranks", ranking_plots.critical_difference)
     section.add_plot("win_rates", "Win rates", ranking_plots.win_rates)
     section.add_plot("pareto", "Error against training time", plots.pareto)
     section.add_plot("head_to_head", "Head to head", partial(_head_to_head, pair=pair or leaders))
     curves = tuning_curves(steps, board.grid) if board.algs else {}
     section.add_plot("tuning", "Error against tuning budget", partial(plots.tuning, curves=curves))
     section.add_plot("datasets", "Data sets", plots.datasets)
+    if has_few:  # it says least about a few tasks, so it comes last
+        section.add_plot("elo", "Elo", ranking_plots.elo)
     return section
 
 

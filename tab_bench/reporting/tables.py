@@ -9,10 +9,11 @@ import numpy as np
 
 from tab_bench.abx.result import Result
 from tab_bench.data.common import ABX_METRIC
+from tab_bench.eval.ranking import sentences
 from tab_bench.eval.ranking.leaderboard import Leaderboard
-from tab_bench.eval.ranking.pairs import duels, name_of_test
 from tab_bench.eval.ranking.remarks import Remarks
-from tab_bench.eval.ranking.stats import holm
+from tab_bench.eval.ranking.standings import task_rows
+from tab_bench.eval.ranking.verdicts import UNDECIDED, duels
 from tab_bench.reporting.canvas import NothingToDraw
 from tab_bench.reporting.ranking_plots import MOST_ROWS
 from tab_bench.tables import shown
@@ -39,16 +40,18 @@ def leaderboard(board: Leaderboard) -> Table:
         {**vars(row), "fit_s": seconds[row.name], **more.get(row.name, {}), **_policy(board, row.name)}
         for row in board.algs
     ]
-    notes = remarks.all(board.notes, board.warnings)
-    if board.metric != ABX_METRIC:  # the plain mean makes way for the time, so that names have room on a page
+    notes = [*remarks.first(), *remarks.all(board.notes, board.warnings)]
+    if board.metric == ABX_METRIC:
+        return Table(rows, records, notes)
+    if "Shifted geomean" in rows[0]:  # it makes way for the time, so that names have room on a page
+        rows = [row[:-1] for row in rows]
+    if "Improvability" in rows[0]:
+        rows[0][rows[0].index("Improvability")] = "Improv."
+        notes.append("Improv. is the share of the error that the best algorithm avoids.")
+    if not all(map(math.isnan, seconds.values())):
         times = ["Fit time (s)", *(_seconds(seconds[row.name]) for row in board.algs)]
-        rows[0][2:] = ["95% interval", "Mean rank", "Win rate", "Improv.", "", "Error"]
-        rows = [[*row[:6], row[7], *[time] * ({*times[1:]} != {"-"})] for row, time in zip(rows, times, strict=True)]
-        notes.insert(
-            0,
-            "Improv. is the share of the error that the best algorithm avoids. Error is the geometric mean of error "
-            "+ 0.01." + " The time is that on the median task." * (len(rows[0]) > 7),
-        )
+        rows = [[*row, time] for row, time in zip(rows, times, strict=True)]
+        notes += ["The time is that on the median task."] * (board.n_tasks > 1)
     return Table(rows, records, notes)
 
 
@@ -57,37 +60,32 @@ def errors_by_task(board: Leaderboard) -> Table:
         raise NothingToDraw("no algorithm is ranked")
     grid, remarks, names = board.grid, Remarks(board.grid), [row.name for row in board.algs]
     order, _ = grid.scores.positions(names, [])
+    # All of these are (tasks, algorithms).
     errors, filled = grid.by_task(grid.errors)[order].T, (grid.by_task(grid.filled)[order] > 0).T
     real = np.where(filled, np.nan, errors)
-    is_best = np.isclose(real, np.fmin.reduce(real, axis=1, keepdims=True), rtol=1e-12, atol=0)
-    rows = [["Task", *map(remarks.marked, names[:MOST_ROWS])]]
-    for task, own, own_filled in zip(grid.tasks, errors[:, :MOST_ROWS], filled, strict=True):
-        least = min((error for error in np.abs(own) if 0 < error < math.inf), default=1)
-        spec = f",.{max(0, min(5, 3 - math.floor(math.log10(least))))}f" if 1e-4 <= least < 1e7 else ".3g"
-        rows.append(
-            [
-                task,
-                *(
-                    "†" * int(mark) + shown(e, spec if abs(e) < 1e7 else ".3g")
-                    for e, mark in zip(own, own_filled, strict=False)
-                ),
-            ]
-        )
+    is_best = real <= np.fmin.reduce(real, axis=1, keepdims=True) + grid.tolerances(grid.errors)[order].T
     records = [
-        {
-            "task": task,
-            "name": name,
-            "error": errors[t, a],
-            "best": is_best[t, a],
-            "filled": filled[t, a],
-            "missing": grid.policy,
-        }
-        for t, task in enumerate(grid.tasks)
-        for a, name in enumerate(names)
+        {"task": own.task, "name": own.alg, "error": own.error, "low": own.low, "high": own.high}
+        | {"best": best, "filled": is_filled, "missing": grid.policy}
+        for own, best, is_filled in zip(board.by_task, is_best.flat, filled.flat, strict=True)
     ]
-    cut = [f"This shows the first {MOST_ROWS} of {len(names):,} algorithms."] * (len(names) > MOST_ROWS)
-    notes = ["Each error is the mean over the task's splits. The best is bold.", *cut, *remarks.all()]
+    notes = [*remarks.first(), "Each error is the mean over the task's splits. The best is bold.", *remarks.all()]
+    if board.leads_with_errors:
+        bold = {(line + 1, 2) for line in np.flatnonzero(is_best).tolist()}
+        return Table(task_rows(grid, board.by_task), records, notes, bold, n_left=2)
+    rows = [["Task", *map(remarks.marked, names[:MOST_ROWS])]]
+    for task, on_task, is_filled in zip(grid.tasks, errors[:, :MOST_ROWS], filled[:, :MOST_ROWS], strict=True):
+        cells = ["†" * int(mark) + text for text, mark in zip(_aligned(on_task), is_filled, strict=True)]
+        rows.append([task + remarks.task_mark(task), *cells])
+    notes += [f"This shows the first {MOST_ROWS} of {len(names):,} algorithms."] * (len(names) > MOST_ROWS)
     return Table(rows, records, notes, {(t + 1, a + 1) for t, a in np.argwhere(is_best).tolist()})
+
+
+def _aligned(errors: np.ndarray) -> list[str]:
+    """Write errors with the same decimals: four digits of the least, as far as that stays short."""
+    least = min((error for error in np.abs(errors) if 0 < error < math.inf), default=1)
+    spec = f",.{max(0, min(5, 3 - math.floor(math.log10(least))))}f" if 1e-4 <= least < 1e7 else ".3g"
+    return [shown(error, spec if abs(error) < 1e7 else ".3g") for error in errors]
 
 
 def datasets(board: Leaderboard) -> Table:
@@ -108,7 +106,7 @@ def datasets(board: Leaderboard) -> Table:
     ]  # it follows from the type, and room is short
     rows = [[own["task"], *(_fact(key, own[key]) for key in keys)] for own in records]
     n_left = 1 + len({"kind", "metric"} & {*keys})
-    notes = [f"{Remarks(grid).scope()} Missing results: {grid.policy}."]
+    notes = [Remarks(grid).scope()]
     names = {"kind": "task_type", "n_rows": "n_samples", "n_categorical": "n_cat"}  # as in scores.csv and `tasks`
     records = [{names.get(key, key): value for key, value in own.items()} for own in records]
     return Table([["Task", *map(headings.__getitem__, keys)], *rows], records, notes, n_left=n_left)
@@ -122,7 +120,7 @@ def data_checks(board: Leaderboard) -> Table:
         for own in found.get(task, ())
     ]
     rows = [[f"{own['task']}: {own['message']}", own["check"]] for own in records]
-    return Table([["Warning", "Check"], *rows], records, [f"Missing results: {board.grid.policy}."], n_left=2)
+    return Table([["Warning", "Check"], *rows], records, [], n_left=2)
 
 
 def changes(board: Leaderboard, reference: str) -> Table:
@@ -130,23 +128,32 @@ def changes(board: Leaderboard, reference: str) -> Table:
     if not names or reference not in grid.names:
         raise NothingToDraw("it needs a ranked reference and another algorithm")
     results = duels(grid, grid.scores.positions(names, [])[0].tolist(), grid.names.index(reference))
-    p_values = np.array([duel.p_value for duel in results])
-    p_values[~np.isnan(p_values)] = holm(p_values[~np.isnan(p_values)].tolist())
-    rows, records = [["Algorithm", "Change (%)", "95% interval", "Wins, ties, losses", "p", "Shown to be"]], []
-    for name, duel, p_value in zip(names, results, p_values.tolist(), strict=True):
-        change, low, high = (shown(100 * own, "+.1f" if abs(own) < 1000 else "+.0e") for own in duel[-3:])
-        interval, p_text = (
-            "-" if low == "-" else f"{low} to {high}",
-            "<0.001" if p_value < 0.001 else shown(p_value, ".3f"),
+    rows = [["Algorithm", "Change", "95% interval", "Wins, ties, losses", "p", "Shown to be"]]
+    records, answers = [], [duel.answer(grid.scope) for duel in results]
+    for name, duel, answer in zip(names, results, answers, strict=True):
+        change, low, high = (_change(gap, duel.is_relative) for gap in (answer.gap, answer.gap_low, answer.gap_high))
+        interval = "-" if low == "-" else f"{low} to {high}"
+        p_text = "<0.001" if answer.p_value < 0.001 else shown(answer.p_value, ".3f")
+        tally = {"wins": duel.wins, "ties": duel.ties, "losses": duel.losses}
+        verdict = answer.verdict.replace(UNDECIDED, "-")
+        rows.append([remarks.marked(name), change, interval, "/".join(map(str, tally.values())), p_text, verdict])
+        numbers = {key: value for key, value in answer.to_dict().items() if key != "p_value"}
+        records.append(
+            {"name": name, "reference": reference, "scope": grid.scope, **tally, **numbers}
+            | {"p_value": answer.own_p_value, "holm_p": answer.p_value, **_policy(board, name)}
         )
-        verdict = duel._replace(p_value=p_value).verdict.replace("undecided", "-")
-        rows.append([remarks.marked(name), change, interval, "/".join(map(str, duel[:3])), p_text, verdict])
-        numbers = {key: value for key, value in duel._asdict().items() if key != "lean"}
-        records.append({"name": name, "reference": reference, **numbers, "holm_p": p_value, **_policy(board, name)})
-    note = f"The change from {remarks.marked(reference)} in the geometric mean of error + 0.01, and the tasks won."
-    note += f" p is from {test}, with Holm's correction." if (test := name_of_test(grid)) else ""
-    note += " Failures count in the wins, and not in the change." * bool(np.isinf(grid.order).any())
-    return Table(rows, records, [note, *remarks.all()])
+    place = sentences.where(grid.scope, len(grid.tasks))
+    note = f"The change in error from {remarks.marked(reference)}, {place}, and the tasks won."
+    if tests := sorted({answer.test for answer in answers if answer.test}):
+        note += f" p is from {' or '.join(tests)}" + (", with Holm's correction." if len(names) > 1 else ".")
+    note += " Failures count in the wins and in p, but not in the change." * bool(np.isinf(grid.order).any())
+    return Table(rows, records, [*remarks.first(), note, *remarks.all()])
+
+
+def _change(gap: float, is_relative: bool) -> str:
+    if not is_relative or not math.isfinite(gap):
+        return shown(gap, "+.3g")
+    return f"{100 * gap:+.1f}%" if abs(gap) < 10 else f"{100 * gap:+.0f}%" if abs(gap) < 1e4 else f"{100 * gap:+.0e}%"
 
 
 def confusions(board: Leaderboard, results: Mapping[str, Result]) -> Table:
@@ -160,7 +167,7 @@ def confusions(board: Leaderboard, results: Mapping[str, Result]) -> Table:
     rows = [
         [r["task"], str(r["first"]), str(r["second"]), f"{r['error']:.2%}", f"{r['n_triplets']:,}"] for r in records
     ]
-    notes = [f"The pairs that {board.algs[0].name} confuses most. Missing results: {board.grid.policy}."]
+    notes = [f"The pairs that {board.algs[0].name} confuses most."]
     return Table([["Task", "First", "Second", "Error", "Triplets"], *rows], records, notes, n_left=3)
 
 

@@ -29,11 +29,13 @@ MAX_SPLITS = 100_000
 _CAPS = ("max_trainval_samples", "max_test_samples")
 
 
-def ranked_metrics(metric: MetricOption) -> dict[str, str]:
-    """Return a built-in metric for each kind of table."""
-    return metrics_by_kind(
-        metric, RANKING_METRICS, lambda name, kind: builtin_fits(name.replace(ONE_MINUS_R2, "nrmse"), kind)
-    )
+def chosen_metrics(metric: MetricOption) -> dict[str, str]:
+    """Return the built-in metric to rank each kind of table by. It is empty where the option leaves that open."""
+
+    def fits(name: str, kind: str) -> bool:
+        return builtin_fits(name.replace(ONE_MINUS_R2, "nrmse"), kind)
+
+    return metrics_by_kind(metric, dict.fromkeys(KINDS, ""), fits)
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,8 @@ class RunConfig:
     def storing(self, metric: MetricOption) -> "RunConfig":
         """Return a protocol that also stores the metrics to rank by."""
         stored = as_list(self.metrics) or [*default_metrics(2), *default_metrics(0)]
-        extra = sorted({own.replace(ONE_MINUS_R2, "nrmse") for own in ranked_metrics(metric).values()} - {*stored})
+        ranked = {name or RANKING_METRICS[kind] for kind, name in chosen_metrics(metric).items()}
+        extra = sorted({name.replace(ONE_MINUS_R2, "nrmse") for name in ranked} - {*stored})
         return replace(self, metrics=stored + extra) if extra else self
 
     def val_metric_for(self, info: TaskInfo) -> str:

@@ -25,6 +25,10 @@ class StoredResult(NamedTuple):
     origin: Origin | None  # None if another tool wrote it
     edited: bool  # metrics.yaml is no longer the one that run.json describes
 
+    @property
+    def shape(self) -> "Shape":
+        return self.layout, self.origin, self.edited
+
     def value(self, position: int) -> float:
         return struct.unpack_from("<d", self.packed_values, 8 * position)[0]
 
@@ -47,7 +51,7 @@ class SeriesResults(Mapping[int, StoredResult]):
     def of(cls, results: Mapping[int, StoredResult]) -> "SeriesResults":
         splits, shapes = tuple(sorted(results)), dict[Shape, int]()
         rows = [results[split] for split in splits]
-        shape_of = tuple(shapes.setdefault((row.layout, row.origin, row.edited), len(shapes)) for row in rows)
+        shape_of = tuple(shapes.setdefault(row.shape, len(shapes)) for row in rows)
         packed, digests = b"".join(row.packed_values for row in rows), "".join(row.digest for row in rows)
         return cls(splits, tuple(shapes), shape_of, packed, digests)
 

@@ -94,7 +94,7 @@ class Scored:
     def pair_wins(self) -> np.ndarray:
         if self.logits.shape[1] > 2:
             return _pair_wins(self._log_odds() if self._are_margins else self.p, self.y)
-        return _binary_wins(self._binary_scores(), self.y)
+        return _binary_wins(self.binary_scores(), self.y)
 
     def _log_odds(self) -> np.ndarray:
         """Return numbers that order the rows as each class's probability does, but that never saturate."""
@@ -103,7 +103,7 @@ class Scored:
         log_rest = np.where(is_top, np.logaddexp.reduce(others, axis=1, keepdims=True), np.log1p(-np.exp(others)))
         return self.log_p - log_rest
 
-    def _binary_scores(self) -> np.ndarray:
+    def binary_scores(self) -> np.ndarray:
         """Return numbers that order the rows as the second class's probability would, if it were never rounded."""
         if not self.logits[:, 0].any():  # the second column is a margin, on any scale
             return self.logits[:, 1]

@@ -121,10 +121,10 @@ def stored(bench, alg, task, metric, n_cv=1):
 @pytest.mark.parametrize(
     ("option", "expected"),
     [
-        (None, ("class_error", "class_error", "nrmse")),
+        (None, ("1-auc_ovr", "cross_entropy", "nrmse")),
         ("brier", ("brier", "brier", "nrmse")),
-        ("pinball(0.95)", ("class_error", "class_error", "pinball(0.95)")),
-        ("binary=1-auc_ovr,multiclass=cross_entropy,regression=rmse", ("1-auc_ovr", "cross_entropy", "rmse")),
+        ("pinball(0.95)", ("1-auc_ovr", "cross_entropy", "pinball(0.95)")),
+        ("binary=brier,multiclass=class_error,regression=rmse", ("brier", "class_error", "rmse")),
     ],
 )
 def test_the_metric_is_chosen_by_task_type(filled, option, expected):
@@ -137,13 +137,13 @@ def test_the_metric_is_chosen_by_task_type(filled, option, expected):
 
 def test_selecting(filled):
     board = filled.json("leaderboard", "--tasks", "custom/b*", "multiclass", "--baseline", "constant")
-    assert (board["metric"], board["n_tasks"], board["algs"][1]["elo"]) == ("class_error", 2, 1000)
+    assert (list(board["metric"]), board["n_tasks"], board["algs"][1]["elo"]) == (["binary", "multiclass"], 2, 1000)
     for selection in ({"tags": "mine"}, {"algs": "lin*"}):
         assert [row.name for row in tab_bench.leaderboard(filled.store, **selection).algs] == ["linear"]
     filled.run("linear", "linear", tasks="regression", config=RunConfig(2, n_cv=3))
     bagged = tab_bench.leaderboard(filled.store, n_folds=3)
     assert bagged.algs[0].mean_error == pytest.approx(stored(filled, "linear", "regression", "nrmse", n_cv=3))
-    assert list(bagged.incomplete) == ["constant"]
+    assert bagged.incomplete == {"constant": "lacks 2 of 2 results: 2 with 1 fold"}
     assert "Left out 2 tasks without results" in bagged.notes[0]
 
 
@@ -172,9 +172,17 @@ def test_an_algorithm_with_a_gap_is_listed_apart(filled):
     assert filled.json("leaderboard", "--splits", "1")["incomplete"] == []
 
 
-def test_other_test_rows_are_pointed_out(filled):
-    filled.run("knn", "knn", config=RunConfig(2, trainval_fraction=0.5))
-    assert "tested on different rows" in tab_bench.leaderboard(filled.store).warnings[0]
+@pytest.mark.parametrize("setting", [{"trainval_fraction": 0.5}, {"train_fraction": 0.3}, {"max_trainval_samples": 50}])
+def test_algorithms_with_other_training_rows_are_not_ranked_as_equals(filled, setting):
+    filled.run("a-knn", "knn", config=RunConfig(2, **setting))
+    (name,) = setting
+    for algs in (None, ["a-knn", "linear"]):
+        board = tab_bench.leaderboard(filled.store, algs=algs)
+        assert list(board.incomplete) == ["a-knn"]
+        assert name in board.incomplete["a-knn"]
+    assert name in filled.refused("compare", "a-knn", "linear")
+    assert name in filled.refused("race", "a-knn", "--against", "linear")
+    assert [row.name for row in tab_bench.leaderboard(filled.store, algs="a-knn").algs] == ["a-knn"]
 
 
 def test_the_cache_never_hides_a_change(bench):
@@ -193,7 +201,7 @@ def test_the_cache_never_hides_a_change(bench):
 
     path = bench.result("c") / "metrics.yaml"
     metrics = yaml.safe_load(path.read_text())
-    metrics["cv"]["test"]["1"]["0"]["class_error"] += 210
+    metrics["cv"]["test"]["1"]["0"]["1-auc_ovr"] += 210
     path.write_text(yaml.dump(metrics))
     edited = tab_bench.leaderboard(bench.store)
     assert edited.algs[0].mean_error == pytest.approx(first.algs[0].mean_error + 1)

@@ -60,7 +60,7 @@ def test_ratings_do_not_depend_on_names_or_order(seed, missing):
     plain = board_of(errors, missing=missing, baseline="b").to_frame()
     shuffled = results_of(errors, names).sample(frac=1, random_state=seed)
     renamed = tab_bench.leaderboard(results=shuffled, missing=missing, baseline=names[1]).to_frame()
-    assert np.isfinite(plain[["elo", "elo_low", "elo_high"]]).all(axis=None)
+    assert np.isfinite(plain["elo"]).all()
     renamed = renamed.rename(dict(zip(names, "abcde", strict=True)))
     pd.testing.assert_frame_equal(renamed.sort_index(), plain.sort_index(), rtol=1e-12)
 
@@ -132,17 +132,13 @@ def test_too_many_algorithms_are_refused():
 
 def test_a_clear_ranking_has_no_warning():
     board = board_of(graded(3, n_tasks=20, step=0.15))
-    assert (board.warnings, board.verdict) == ([], "a is better than all 2 others.")
+    assert (board.warnings, board.verdict) == ([], "a is better than all 2 others on other data sets like these.")
 
 
 @pytest.mark.parametrize(
     ("errors", "options", "warning"),
     [
-        (graded(2, n_tasks=1), {}, "With one task"),
-        (graded(2, n_tasks=5, step=1), {}, "no test over tasks can show a difference"),
-        (graded(3, step=1), {}, "always or never wins, and that can widen all intervals: a, c"),
-        (graded(2, n_tasks=8, step=1), {}, "Only 8 tasks"),
-        (graded(2, n_tasks=20, step=0), {}, "Cannot be told apart from"),
+        (graded(3, step=1), {}, "always or never wins, so it has no interval: a, c"),
         ([[[1, 1, 1], [1, 1, 3], [3, 3, 1], [1, 3, 3]], np.full((4, 3), 2)], {}, "without t0, b would rank first"),
         (np.array([[2, 2, 2, 1, 1], [1, 1, 1, 3, 3], [3, 3, 3, 2, 2]])[:, :, None], {}, "loses to b by 2 tasks to 3"),
         ([[[1], [-1]], [[2], [-1]], [[-1], [1]], [[-1], [2]]], {"missing": "pairs"}, "share no split"),
@@ -164,9 +160,10 @@ def test_compare_tells_wins_gap_test_cost_and_tasks(bench):
     errors = graded(2, n_tasks=15, step=0.2)
     errors[0, 3], errors[0, 4], errors[0, 5] = errors[1, 3], 4 * errors[1, 4], errors[1, 5] / 2
     results_of(errors, fit_s=[[[2.0]], [[150.0]]]).to_csv(bench.folder / "r.csv", index=False)
-    value, logs = bench.json("compare", "a", "b", "--from", "r.csv"), -np.diff(np.log(errors + 0.01).mean(2), axis=0)[0]
+    value, (a, b) = bench.json("compare", "a", "b", "--from", "r.csv"), errors.mean(axis=2)
     assert [value[key] for key in ("verdict", "wins", "ties", "losses", "split_ties")] == ["better", 13, 1, 1, 3]
-    expected = np.expm1([logs.mean(), *stats.ttest_1samp(logs, 0).confidence_interval()])
+    shares = (a - b) / ((a + b) / 2)
+    expected = [2 * r / (2 - r) for r in (shares.mean(), *stats.ttest_1samp(shares, 0).confidence_interval())]
     assert [value["gap"], value["gap_low"], value["gap_high"]] == pytest.approx(expected)
     assert value["p_value"] == pytest.approx(stats.wilcoxon(*errors.mean(axis=2)).pvalue)
     assert [(own["task"], own["advantage"]) for own in value["tasks"][:2]] == [
@@ -207,7 +204,7 @@ def test_compare_counts_only_what_both_have():
     for average_splits in (False, True):
         found = tab_bench.compare("a", "b", results=results_of(errors), average_splits=average_splits)
         assert "on 2 tasks" in str(found)
-        assert "Only 2 tasks" in found.warnings[-1]
+        assert found.scope == "here"
 
 
 def test_compare_says_when_the_mean_and_the_test_disagree():

@@ -59,20 +59,21 @@ def test_a_budget_ends_a_race_with_the_interval_so_far(budget, n_cells):
 
 def test_the_log_ratio_weighs_the_size_of_a_gap_up_to_the_clip():
     frame = results(mine=1.0, other=lambda task, split: 0.5 if split < 3 else math.exp(0.02))
-    assert tab_bench.race("mine", results=frame)["other"].verdict == "better"
+    by_wins = tab_bench.race("mine", results=frame)  # it wins most cells, yet has the higher errors
+    assert (by_wins["other"].verdict, by_wins["other"].low > 0) == ("undecided", True)
+    assert "other has the lower errors" in str(by_wins)
     verdict = tab_bench.race("mine", results=frame, score="log-ratio")["other"]
     assert verdict.verdict == "worse"
     assert verdict.low <= 0.7 * 0.02 - 0.3 * 0.2 <= verdict.high
-    assert tab_bench.race("mine", results=frame, score="log-ratio", clip=0.02)["other"].verdict == "better"
+    assert tab_bench.race("mine", results=frame, score="log-ratio", clip=0.02)["other"].low > 0
     assert tab_bench.race("mine", results=results(mine=0.0, other=0.01), score="log-ratio")["other"].verdict == "better"
 
 
 def test_each_task_counts_equally():
     frame = results(3, 40, mine=0.5, other=lambda task, split: 0.1 if task else 0.9)
     frame = frame[(frame["task"] == "t0") | (frame["split"] == 0)]
-    assert {tab_bench.race("mine", results=frame, seed=seed, alpha=1e-6)["other"].verdict for seed in range(5)} == {
-        "worse"
-    }
+    for seed in range(5):
+        assert tab_bench.race("mine", results=frame, seed=seed, alpha=1e-6)["other"].high < 0
 
 
 def test_family_wise_shares_alpha_among_the_opponents():

@@ -36,7 +36,9 @@ def compiled(source, folder):
 
 
 def test_a_store_gives_every_output(study):
-    expected = {f"{stem}.{own}" for stem in [*PLOTS, "abx_errors", "abx_confusions_1"] for own in ("pdf", "png")}
+    expected = {
+        f"{stem}.{own}" for stem in [*PLOTS, "errors", "abx_errors", "abx_confusions_1"] for own in ("pdf", "png")
+    }
     expected |= {
         f"{stem}.{own}" for stem in [*TABLES, "abx_leaderboard", "abx_confusions"] for own in ("tex", "md", "csv")
     }
@@ -54,8 +56,9 @@ def test_the_tables_hold_the_leaderboards_numbers(study):
     assert by_task.groupby("name")["error"].mean().to_dict() == pytest.approx(board["mean_error"].to_dict())
     assert by_task["best"].tolist() == (by_task["error"] == by_task.groupby("task")["error"].transform("min")).tolist()
     assert (study.store / "plots/errors_by_task.tex").read_text().count(r"\textbf") == by_task["best"].sum()
-    expected = board["shifted_geomean"].drop("linear") / board.loc["linear", "shifted_geomean"] - 1
-    assert read("changes").set_index("name")["gap"].to_dict() == pytest.approx(expected.to_dict())
+    for row in read("changes").itertuples():
+        pair = tab_bench.compare(row.name, "linear", study.store)
+        assert (row.gap, row.gap_low, row.p_value) == pytest.approx((pair.gap, pair.gap_low, pair.p_value))
     assert read("datasets")["n_samples"].tolist() == [100, 150, 200]
     task = tab_bench.abx.Task(study.folder / "data.item", "phone", "speaker")
     confused = tab_bench.abx.score(task, study.folder / "strong", frequency=100).confusions(10)
@@ -70,9 +73,10 @@ def test_abx_features_are_compared_over_speakers(study):
 
 
 @needs_poppler
-@pytest.mark.parametrize("stem", [stem for stem in PLOTS if stem != "tuning"])
+@pytest.mark.parametrize("stem", ["errors", *(stem for stem in PLOTS if stem != "tuning")])
 def test_plots_fit_a_column_with_no_text_cut_or_covered(study, hostile, stem):
-    for folder, policy in ((study.store / "plots", "listed apart"), (hostile, "filled with the worst")):
+    reports = [(study.store / "plots", "listed apart"), (hostile, "filled with the worst")]
+    for folder, policy in reports[:1] if stem == "errors" else reports:  # that plot is for a few tasks
         assert policy in " ".join(text_of(folder / f"{stem}.pdf").split())
         page = text_of(folder / f"{stem}.pdf", "-bbox")
         width, height = map(float, re.search(r'width="(.*?)" height="(.*?)"', page).groups())
@@ -121,7 +125,7 @@ def test_tables_and_plots_go_into_a_paper_with_two_columns(study, tmp_path):
     (tmp_path / "paper.tex").write_text("\n".join([*parts, r"\end{document}"]))
     text = compiled(tmp_path / "paper.tex", tmp_path)
     assert text.count("Ours") == len(TABLES)
-    assert re.search(r"Algorithm +Elo", text)
+    assert re.search(r"Algorithm +Mean error", text)
 
 
 @needs_latex

@@ -35,8 +35,12 @@ def opened(browser, folder, width):
     page.close()
 
 
+def leaderboard(page):
+    return page.locator("table:visible", has_text="Mean rank").first
+
+
 def column(page, number):
-    return page.locator("table:visible").first.locator(f"td:nth-child({number})").all_inner_texts()
+    return leaderboard(page).locator(f"td:nth-child({number})").all_inner_texts()
 
 
 @widths
@@ -45,14 +49,14 @@ def test_the_page_answers_sorts_and_switches(browser, study, width):
         board = study.written["leaderboard"]
         assert page.locator("main").inner_text().startswith(board["verdict"])
         assert column(page, 1) == [row["name"] for row in board["algs"]]
-        heading = page.locator("th:visible", has_text="Elo").first
+        heading = leaderboard(page).locator("th", has_text="Win rate")
         heading.click()
         assert column(page, 1) == [row["name"] for row in reversed(board["algs"])]
         heading.click()
         assert column(page, 1) == [row["name"] for row in board["algs"]]
-        assert page.locator(".view:visible img").count() == 7
+        assert page.locator(".view:visible img").count() == 8
         page.get_by_role("button", name="regression (1)").click()
-        assert "picky" in column(page, 1)  # it has every result of this type
+        assert "picky" in page.locator("table:visible").first.inner_text()  # it has every result of this type
         assert "nrmse on 1 task" in page.locator(".view:visible").inner_text()
         assert "I only do regression" in page.locator("#failures").inner_text()
         assert all(

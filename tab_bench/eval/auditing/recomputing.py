@@ -6,12 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tab_bench.data.common import SplitType
-from tab_bench.data.tasks import Task
-from tab_bench.store.keys import Series
 from tab_bench.store.metrics_file import ValueKey
 from tab_models.data.data import DictDataset, TaskType
-from tab_models.data.splits import Split, Splitter
+from tab_models.data.splits import Split
 from tab_models.metrics import NEED_TWO_CLASSES, score, task_type_of
 from tab_models.metrics.classification import LEAST_LOGIT, softmax, to_logits
 from tab_models.metrics.folds import scored_parts
@@ -116,10 +113,3 @@ def _regression_slack(metric: str, predicted: np.ndarray, y: np.ndarray) -> floa
     value, *shifted = (score(predicted + shift, y, [metric], "regression")[metric] for shift in (0, -step, step))
     scale = step / max(y.std(), step)
     return max(abs(other - value) for other in shifted) + (scale * (1 + abs(value)) if metric.startswith("n") else step)
-
-
-def default_splitter(task: Task, series: Series) -> Splitter:
-    info = task.task_info
-    if series.split_type == SplitType.DEFAULT and info.default_split_idx is not None:
-        return Splitter.default(info.n_samples, info.default_split_idx, n_cv=series.n_cv)
-    return Splitter.random(info.n_samples, max_trainval_samples=info.max_n_trainval, n_cv=series.n_cv)

@@ -14,7 +14,8 @@ from tab_bench.data.metric_choice import ONE_MINUS_R2
 from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, Paths
 from tab_bench.data.tasks import Task, select_tasks
 from tab_bench.errors import InputError, warn
-from tab_bench.eval.auditing.recomputing import default_splitter, mismatches
+from tab_bench.eval.auditing.recomputing import mismatches
+from tab_bench.eval.reading.protocols import default_splitter
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import digest, plain
 from tab_bench.fileio.reading import reading
@@ -105,7 +106,11 @@ def _rescore(
     predictions = {mode: own.astype(np.float32) for mode, own in predictions.items()}
     with reading(folder / RECORD_FILE):
         record = json.loads((folder / RECORD_FILE).read_bytes()) if stored.origin else None
-        splitter = splitter_from(record["splitter"]) if record else default_splitter(task, key.series)
+        splitter = (
+            splitter_from(record["splitter"])
+            if record
+            else default_splitter(task.task_info, key.series.split_type, key.series.n_cv)
+        )
     split = replace(splitter, n_refit=len(predictions.get("refit", ()))).split(ds, key.split)
     is_shaped = all(own.shape[1] == len(ds) for own in predictions.values())
     if stored.edited or not is_shaped or any(mismatches(stored.values(), predictions, ds, split)):

@@ -18,7 +18,8 @@ from tab_bench.data.tasks import Task, TaskDescription, list_collections, select
 from tab_bench.errors import DamagedFileError, count
 from tab_bench.eval.auditing import file_checks
 from tab_bench.eval.auditing.find_splits import RowMeans, SizeSearch
-from tab_bench.eval.auditing.recomputing import default_splitter, mismatches
+from tab_bench.eval.auditing.recomputing import mismatches
+from tab_bench.eval.reading.protocols import default_splitter
 from tab_bench.eval.reading.race_plans import race_folders, read_plan
 from tab_bench.fileio.reading import stamp, subfolders
 from tab_bench.store.admin.leftovers import find_leftovers
@@ -250,7 +251,11 @@ class _Verifier:
                 path = folder / (PREDICTION_FILES[mode] if (folder / PREDICTION_FILES[mode]).exists() else OTHER_FILE)
                 raise DamagedFileError(path, f"the predictions have shape {y_preds.shape}, not {expected}")
             predictions[mode] = y_preds.astype(np.float32)
-        first = splitter or self._found_splitters.get(series) or default_splitter(task, series)
+        first = (
+            splitter
+            or self._found_splitters.get(series)
+            or default_splitter(task.task_info, series.split_type, series.n_cv)
+        )
         first = replace(first, n_refit=n_models["refit"])
         wrong = list(mismatches(values, predictions, ds, first.split(ds, key.split)))
         self._verdict.recomputed += 1

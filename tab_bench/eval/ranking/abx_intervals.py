@@ -1,8 +1,6 @@
 """How sure a ranking on ABX tasks is. They are few, so the doubt comes from their speakers."""
 
-import math
 from collections import Counter
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,14 +11,9 @@ from tab_bench.eval.reading.grid import Grid
 CONFIDENCE = 1 - stats.ALPHA
 
 
-class Doubt(NamedTuple):
-    error_low: float = math.nan
-    error_high: float = math.nan
-    p_value: float = math.nan  # of the difference from the best, with Holm's correction
-
-
 class Speakers:
     def __init__(self, grid: Grid) -> None:
+        self._grid = grid
         errors, known = grid.errors, grid.scores.errors_without
         without = [[known.get(name, {}).get(cell, {}) for cell in grid.scores.cells] for name in grid.names]
         self._errors, self._weights = errors, np.repeat(grid.weights / grid.sizes, grid.sizes)
@@ -51,14 +44,22 @@ class Speakers:
         left_out = self._weights @ (self._left_out[first] - self._left_out[second])
         return difference, *jackknife.difference_test(difference, left_out.tolist(), CONFIDENCE)
 
-    def doubts(self, best: int) -> list[Doubt]:
+    def mean_intervals(self) -> list[tuple[float, float]]:
+        """Return an interval for each algorithm's mean error."""
         means, left_out = (self._errors @ self._weights).tolist(), self._weights @ self._left_out
-        p_values = {i: self.difference(i, best)[3] for i in range(len(means)) if i != best}
-        adjusted = dict(zip(p_values, stats.holm(list(p_values.values())), strict=True))
-        return [
-            Doubt(*jackknife.rate_interval(mean, left_out[i].tolist(), CONFIDENCE), adjusted.get(i, math.nan))
-            for i, mean in enumerate(means)
-        ]
+        return [jackknife.rate_interval(mean, left_out[i].tolist(), CONFIDENCE) for i, mean in enumerate(means)]
+
+    def task_intervals(self) -> np.ndarray:
+        """Return the ends of an interval for each error, as (2, algorithms, tasks)."""
+        errors, left_out = self._grid.by_task(self._errors), self._grid.by_task(self._left_out.transpose(0, 2, 1))
+        positions = {unit: i for i, unit in enumerate(self.units)}
+        ends = np.empty((2, *errors.shape))
+        for alg, task in np.ndindex(errors.shape):
+            units = [positions[name] for name in self._names[self._grid.starts[task]]]
+            ends[:, alg, task] = jackknife.rate_interval(
+                float(errors[alg, task]), left_out[alg, units, task].tolist(), CONFIDENCE
+            )
+        return np.where(ends[0] < ends[1], ends, np.nan)
 
     def redrawn_errors(self) -> np.ndarray:
         """Return (rounds, algorithms, cells) errors for speakers drawn anew, by the jackknife's pseudo-values."""

@@ -9,12 +9,12 @@ import numpy as np
 from tab_bench.data.common import ABX_METRIC
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, count, unknown
-from tab_bench.eval.ranking.abx_intervals import Speakers
-from tab_bench.eval.ranking.doubts import task_warnings
+from tab_bench.eval.ranking import sentences
 from tab_bench.eval.ranking.measures import advantage
-from tab_bench.eval.ranking.pairs import duels, name_of_test, task_differences
+from tab_bench.eval.ranking.pairs import Pairs
 from tab_bench.eval.ranking.remarks import Remarks
-from tab_bench.eval.reading.grid import GEOMEAN_SHIFT, Grid, make_grid
+from tab_bench.eval.ranking.verdicts import BETTER, WORSE, Answer, Duel, duels
+from tab_bench.eval.reading.grid import Grid, make_grid
 from tab_bench.eval.reading.loading import load_scores
 from tab_bench.eval.reading.selection import Selection
 from tab_bench.store.index import ResultIndex
@@ -34,13 +34,19 @@ class TaskGap(NamedTuple):
     failed_b: int
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Comparison:
-    """All is from the side of `a`. `gap` is the relative change in error from `b`; for ABX it is the difference."""
+    """All is from the side of `a`. The verdict, its test and the gap are those of the question that `scope` names.
+
+    `gap` is the relative change in error from `b`. For ABX, and where an error is negative, it is the difference.
+    """
 
     a: str
     b: str
     verdict: str  # better, worse or undecided
+    scope: str
+    here: Answer | None
+    elsewhere: Answer | None
     wins: int
     ties: int
     losses: int
@@ -56,59 +62,55 @@ class Comparison:
     fit_s_b: float
     tasks: list[TaskGap]  # those where they differ most come first
     metric: str | dict[str, str]
+    split_type: str | dict[str, str] | None
     missing: str
     filled: dict[str, int]
     notes: list[str]
     warnings: list[str]
     grid: Grid = field(compare=False)
+    duel: Duel = field(compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if name != "grid"}
-        return json_ready({**own, "tasks": [task._asdict() for task in self.tasks]})
+        values = {name: value for name, value in vars(self).items() if name not in ("grid", "duel")}
+        answers = {"here": self.here and self.here.to_dict(), "elsewhere": self.elsewhere and self.elsewhere.to_dict()}
+        return json_ready({**values, **answers, "tasks": [task._asdict() for task in self.tasks]})
 
     def sentences(self) -> list[str]:
-        a, b = self.a, self.b
-        verdicts = {"better": f"{a} is better than {b}", "worse": f"{a} is worse than {b}"}
-        verdict = verdicts.get(self.verdict, f"{a} and {b} cannot be told apart")
-        test = "these results allow no test" if math.isnan(self.p_value) else f"p = {self.p_value:.2g} in {self.test}"
+        questions = self.scope, sentences.other_question(self.scope)
+        verdict, other = (sentences.about_pair(self.grid, self.a, self.b, self.duel, asked) for asked in questions)
+        return [verdict, *self._gap(), other, self._tally(), *self._cost()]
+
+    def _tally(self) -> str:
+        a = self.a
         by_task = f"{a} wins {count(self.wins, 'task')}, ties {self.ties} and loses {self.losses}."
         by_split = f"{count(self.split_wins, 'split')}, ties {self.split_ties:,} and loses {self.split_losses:,}."
         if len(self.tasks) == 1:
-            tally = f"{a} wins {by_split}"
-        else:
-            tally = by_task + f" It wins {by_split}" * (len(self.grid.scores.cells) > len(self.grid.tasks))
-        return [f"{verdict}: {test}.", tally, *self._gap(), self._cost()]
+            return f"{a} wins {by_split}"
+        return by_task + f" It wins {by_split}" * (len(self.grid.scores.cells) > len(self.grid.tasks))
 
     def _gap(self) -> list[str]:
-        is_abx = self.metric == ABX_METRIC
-
-        unit, digits = ("points", 2) if is_abx else ("%", 1)
-
-        def worded(gap: float) -> str:
-            return f"{100 * abs(gap):.{digits}f} {unit} {'lower' if gap < 0 else 'higher'}"
-
         if math.isnan(self.gap):
             return []
-        interval = f" (95 % interval: {worded(self.gap_low)} to {worded(self.gap_high)})" * (
-            self.gap_low < self.gap_high
-        )
-        measure = "" if is_abx else f", by the geometric mean of error + {GEOMEAN_SHIFT}"
-        measure += " where neither failed" * (not is_abx and bool(np.isinf(self.grid.order).any()))
-        lines = [f"Its error is {worded(self.gap) if self.gap else 'the same'}{interval}{measure}."]
-        if self.verdict == ("worse" if self.gap < 0 else "better"):
-            lines.append("That mean points the other way than the test, so a few tasks dominate it.")
+        answer, is_abx = self.duel.answer(self.scope), self.metric == ABX_METRIC
+        gap = sentences.about_gap(answer, is_relative=self.duel.is_relative, is_abx=is_abx)
+        measure = ", on average over the tasks" * (len(self.tasks) > 1)
+        measure += ", where neither failed" * bool(np.isinf(self.grid.order).any())
+        lines = [f"The error of {self.a} is {gap}{measure}."]
+        if self.verdict == (WORSE if self.gap < 0 else BETTER):
+            lines.append("That mean points the other way than the test, so failures or a few tasks decide one of them.")
         return lines
 
-    def _cost(self) -> str:
+    def _cost(self) -> list[str]:
         if math.isnan(self.fit_s_a) or math.isnan(self.fit_s_b):
-            return "Their fit times are not known."
+            return []
         seconds = f"{format_seconds(self.fit_s_a)} for {self.a} and {format_seconds(self.fit_s_b)} for {self.b}"
-        return f"A fit takes {seconds}" + (", on the median task." if len(self.tasks) > 1 else ".")
+        return [f"A fit takes {seconds}" + (", on the median task." if len(self.tasks) > 1 else ".")]
 
     def _rows(self) -> list[list[str]]:
+        mark = Remarks(self.grid).task_mark
         return [["Where they differ most", self.a, self.b, "Winner", "Lower by"]] + [
             [
-                own.task + " †" * own.filled,
+                own.task + mark(own.task) + " †" * own.filled,
                 f"{own.failed_a} failed" if own.failed_a else shown(own.error_a),
                 f"{own.failed_b} failed" if own.failed_b else shown(own.error_b),
                 self.a if own.advantage > 0 else self.b if own.advantage else "tie",
@@ -118,10 +120,12 @@ class Comparison:
         ]
 
     def _repr_html_(self) -> str:
-        return html_table(self._rows(), [*self.sentences(), *Remarks(self.grid).all(self.notes, self.warnings)])
+        remarks = Remarks(self.grid)
+        return html_table(self._rows(), remarks.all(self.notes, self.warnings), [*remarks.first(), *self.sentences()])
 
     def __repr__(self) -> str:
-        above, below = self.sentences(), Remarks(self.grid).all(self.notes, self.warnings)
+        remarks = Remarks(self.grid)
+        above, below = [*remarks.first(), *self.sentences()], remarks.all(self.notes, self.warnings)
         return "\n".join([*map(printable, above), "", text_table(self._rows()), "", *map(printable, below)])
 
 
@@ -165,46 +169,44 @@ def compare(grid: Grid, a: str, b: str) -> Comparison:
     if n_lacking := len(grid.scores.cells) - len(shared.scores.cells):
         notes.append(f"Left out {count(n_lacking, 'split')} that one of them lacks.")
     grid, i, j = shared, grid.names.index(a), grid.names.index(b)
-    (duel,), test, warnings = duels(grid, [i], j), name_of_test(grid), task_warnings(grid)
-    if grid.scores.metric == ABX_METRIC:
-        speakers, gap, test, warnings = Speakers(grid), float(grid.mean(grid.errors[i] - grid.errors[j])), None, []
-        low = high = p_value = math.nan
-        if speakers.are_enough:
-            (gap, low, high, p_value), test = speakers.difference(i, j), f"a jackknife test over {speakers.resampled}"
-        duel = duel._replace(lean=gap, p_value=p_value, gap=gap, gap_low=low, gap_high=high)
-    ours, theirs = grid.order[i], grid.order[j]
-    warnings = [*grid.scores.warnings, *warnings, *grid.scores.provenance.hardware_warnings({a, b})]
+    (duel,), remarks = duels(grid, [i], j), Remarks(grid)
+    answer, ours, theirs = duel.answer(grid.scope), grid.order[i], grid.order[j]
     return Comparison(
-        a,
-        b,
-        duel.verdict,
-        *duel[:3],
-        int((ours < theirs).sum()),
-        int((ours == theirs).sum()),
-        int((ours > theirs).sum()),
-        duel.gap,
-        duel.gap_low,
-        duel.gap_high,
-        test,
-        duel.p_value,
-        float(grid.seconds[i]),
-        float(grid.seconds[j]),
-        _task_gaps(grid, i, j),
-        grid.scores.metric,
-        grid.selection.missing,
-        Remarks(grid).filled,
-        notes,
-        warnings,
-        grid,
+        a=a,
+        b=b,
+        verdict=answer.verdict,
+        scope=grid.scope,
+        here=duel.here,
+        elsewhere=duel.elsewhere,
+        wins=duel.wins,
+        ties=duel.ties,
+        losses=duel.losses,
+        split_wins=int((ours < theirs).sum()),
+        split_ties=int((ours == theirs).sum()),
+        split_losses=int((ours > theirs).sum()),
+        gap=answer.gap,
+        gap_low=answer.gap_low,
+        gap_high=answer.gap_high,
+        test=answer.test,
+        p_value=answer.p_value,
+        fit_s_a=float(grid.seconds[i]),
+        fit_s_b=float(grid.seconds[j]),
+        tasks=_task_gaps(grid, i, j),
+        metric=grid.scores.metric,
+        split_type=grid.scores.split_type,
+        missing=grid.selection.missing,
+        filled=remarks.filled,
+        notes=notes,
+        warnings=[*remarks.caveats, *grid.scores.warnings, *grid.scores.provenance.hardware_warnings({a, b})],
+        grid=grid,
+        duel=duel,
     )
 
 
 def _task_gaps(grid: Grid, i: int, j: int) -> list[TaskGap]:
     """The one that fails more often loses a task by 100 %."""
-    errors, differences = grid.by_task(grid.errors), task_differences(grid, i, j)
-    shares = np.where(
-        np.isfinite(differences), advantage(errors[i], errors[j]) * (differences != 0), -np.sign(differences)
-    )
+    errors, (outcomes,) = grid.by_task(grid.errors), Pairs(grid.by_split, np.array([i]), j).outcomes
+    shares = np.where(np.isfinite(outcomes), advantage(errors[i], errors[j]) * (outcomes != 0), -np.sign(outcomes))
     filled = grid.by_task(grid.filled).max(axis=0) > 0
     failed = np.add.reduceat(grid.scores.results["failed"].astype(int), grid.starts, axis=1)
     columns = (own.tolist() for own in (errors[i], errors[j], shares, filled, failed[i], failed[j]))

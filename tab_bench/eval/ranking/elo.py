@@ -1,4 +1,4 @@
-"""Elo ratings as TabArena defines them: a Bradley-Terry fit to all pairwise results, with tasks resampled."""
+"""Elo ratings as TabArena defines them: a Bradley-Terry fit to all pairwise results, with data sets resampled."""
 
 import itertools
 from collections.abc import Iterator
@@ -6,27 +6,25 @@ from collections.abc import Iterator
 import numpy as np
 
 from tab_bench.eval.ranking import stats
-from tab_bench.eval.reading.grid import Grid
+from tab_bench.eval.reading.grid import ELSEWHERE, Grid
 
 _ELO_PER_LOGIT = 400 / np.log(10)
 _RIDGE = 0.5 / (1e6 * np.log(10) ** 2)  # keeps the ratings finite when a method never wins
 _LARGEST_EXPONENT = 700  # of e, in float64
+_ARBITRARY_STEP = 2000  # odds of 100,000 to 1: neighbours are further apart only if one side never won
 _PAIRS_AT_ONCE = 2**15  # rounds are fitted together while their pairs fit into the CPU's cache
 
 
 class Contests:
     """All that the likelihood needs is each algorithm's wins, and how often each pair has met.
 
-    The units that are resampled are the tasks. Where there is only one, they are its splits, if `may_use_splits`.
+    The units that are resampled are the data sets.
     """
 
-    def __init__(self, grid: Grid, may_use_splits: bool = True) -> None:
-        self._grid, self._by_split = grid, may_use_splits and len(grid.tasks) == 1
-        sizes = np.ones(len(grid.scores.cells), int) if self._by_split else grid.sizes
-        self._unit_of = np.repeat(np.arange(len(sizes)), sizes)
-        self._unit_weights = np.ones(len(sizes)) if self._by_split else grid.weights * len(sizes)
-        self._cell_weights = (self._unit_weights / sizes)[self._unit_of]
-        self.n_units, self.wins = len(sizes), self._wins(grid.order)
+    def __init__(self, grid: Grid) -> None:
+        self._grid, self._unit_of = grid, np.repeat(grid.data_set_of, grid.sizes)
+        self._cell_weights = np.repeat(grid.weights * grid.n_data_sets / grid.sizes, grid.sizes)
+        self.n_units, self.wins = grid.n_data_sets, self._wins(grid.order)
         # Fitting in the order of the results makes even the rounding independent of the names.
         self._sorted = np.lexsort([*self.wins.T, self.wins.sum(axis=1)])
         self._present = None if grid.is_whole.all() else (~np.isnan(grid.order[self._sorted])).astype(float)
@@ -39,11 +37,22 @@ class Contests:
         return self._as_ratings(self._strengths)[0]
 
     def ratings_with_interval(self, redrawn: np.ndarray | None = None) -> np.ndarray:
-        """Return the ratings and the ends of their 95 % intervals. `redrawn` may have other errors for each round."""
-        ratings, draws = self.ratings(), stats.bootstrap_counts(self.n_units)
-        wins = itertools.repeat(self.wins) if redrawn is None else map(self._wins, redrawn)
-        low, high = stats.central_range(self._refitted(zip(draws, wins, strict=False)))
-        return np.array([ratings, np.minimum(low, ratings), np.maximum(high, ratings)])
+        """Return the ratings and the ends of their 95 % intervals. `redrawn` may have other errors for each round.
+
+        Resampling a few data sets gives intervals that are far too narrow, so those are NaN.
+        """
+        ratings = self.ratings()
+        low, high = np.full((2, len(ratings)), np.nan)
+        if self._grid.scope == ELSEWHERE or redrawn is not None:
+            wins = itertools.repeat(self.wins) if redrawn is None else map(self._wins, redrawn)
+            rounds = self._refitted(zip(stats.bootstrap_counts(self.n_units), wins, strict=False))
+            # An arbitrary rating would move the mean, and with it all the others.
+            is_firm = _firmly_rated(ratings, rounds)
+            shifts = (rounds[:, is_firm] - ratings[is_firm]).mean(axis=1, keepdims=True)
+            low[is_firm], high[is_firm] = stats.central_range(rounds[:, is_firm] - shifts)
+        low, high = np.minimum(low, ratings), np.maximum(high, ratings)
+        has_width = high - low > 1e-6
+        return np.array([ratings, np.where(has_width, low, np.nan), np.where(has_width, high, np.nan)])
 
     def ratings_without_each(self) -> np.ndarray:
         """Return (units, algorithms)."""
@@ -81,16 +90,29 @@ class Contests:
         """Return (algorithms, units): how many others each one beats there, on average, with ties as half."""
         is_present = ~np.isnan(order)
         beaten = np.where(is_present, is_present.sum(axis=0) - stats.ranks(order), 0)
-        return (beaten if self._by_split else self._grid.by_task(beaten)) * self._unit_weights
+        return self._grid.by_data_set(self._grid.by_task(beaten))
 
     def _games(self, draws: np.ndarray) -> np.ndarray:
         """Return how often each pair has met: (rounds, algorithms, algorithms), or (rounds, 1, 1) if all alike."""
         if self._present is None:
-            return (draws @ self._unit_weights)[:, None, None]
+            return draws.sum(axis=1, dtype=float)[:, None, None]
         weights = (self._cell_weights * counts[self._unit_of] for counts in draws)
         games = np.array([(self._present * own) @ self._present.T for own in weights])
         _diagonals(games)[:] = 0
         return games
+
+
+def _firmly_rated(ratings: np.ndarray, rounds: np.ndarray) -> np.ndarray:
+    """Mark the largest set of algorithms that nearly no round cuts into some that always win and some that never do."""
+    order = np.argsort(rounds, axis=1)
+    is_cut = np.diff(np.take_along_axis(rounds, order, axis=1), axis=1, prepend=-np.inf) > _ARBITRARY_STEP
+    parts = np.empty(rounds.shape, int)
+    np.put_along_axis(parts, order, is_cut.cumsum(axis=1), axis=1)
+    best_first = np.argsort(-ratings.round(6), kind="stable")
+    is_apart = (np.diff(parts[:, best_first], axis=1) != 0).mean(axis=0) > stats.ALPHA / 2
+    sets = np.empty(len(ratings), int)
+    sets[best_first] = np.concatenate([[0], is_apart.cumsum()])
+    return sets == np.bincount(sets).argmax()
 
 
 def _fit(totals: np.ndarray, games: np.ndarray, start: np.ndarray, inverse: np.ndarray | None) -> np.ndarray:

@@ -4,30 +4,28 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tab_bench import jackknife
 from tab_bench.eval.ranking import stats
-from tab_bench.eval.reading.grid import GEOMEAN_SHIFT, Grid
+from tab_bench.eval.reading.grid import ELSEWHERE, GEOMEAN_SHIFT, Grid
 
 Columns = dict[str, np.ndarray]  # a value for each algorithm
 
 
 @np.errstate(invalid="ignore", divide="ignore")
 def tabarena_measures(grid: Grid, reference: int) -> Columns:
-    errors, ordered = grid.errors, np.sort(grid.errors, axis=0)
-    best, base = ordered[0], errors[reference]
+    errors = np.where(np.isinf(grid.order), grid.errors, grid.order)  # without rounding
+    ordered, base = np.sort(errors, axis=0), errors[reference]
+    best = ordered[0]
     best_other = np.where(errors == best, ordered[1] if len(errors) > 1 else np.nan, best)
-    relative = np.where(errors == base, 1, errors / base)
-    improvable, draws = (
-        grid.by_task(stats.improvability(grid.order)),
-        stats.bootstrap_counts(len(grid.tasks)) * grid.weights,
-    )
-    low, high = stats.central_range(draws @ improvable.T / draws.sum(axis=1, keepdims=True))
+    relative = np.select([best < 0, errors == base], [np.nan, 1], errors / base)
+    improvable = grid.by_data_set(grid.by_task(stats.improvability(grid.order)))
+    low, high = stats.central_range(stats.bootstrap_counts(grid.n_data_sets) @ improvable.T / grid.n_data_sets)
+    is_honest = (low < high) & (grid.scope == ELSEWHERE)  # as for Elo
     first, last = stats.places(grid.order)
     places = {f"rank={k}_count": ((first <= k) & (k <= last)) / (last - first + 1) for k in (1, 2, 3)}
     places["rank>3_count"] = 1 - sum(places.values())
     return {
-        "improvability_low": low,
-        "improvability_high": high,
+        "improvability_low": np.where(is_honest, low, np.nan),
+        "improvability_high": np.where(is_honest, high, np.nan),
         "mrr": grid.mean(2 / (first + last)),
         "loss_rescaled": grid.mean(np.where(errors == best, 0, (errors - best) / (ordered[-1] - best))),
         "relative_error": grid.mean(relative),
@@ -46,7 +44,8 @@ def advantage(errors: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 @np.errstate(invalid="ignore", divide="ignore", over="ignore")
 def pytabkit_measures(grid: Grid, reference: int) -> Columns:
-    errors, logs, best, first = grid.errors, grid.log_errors, grid.errors.min(axis=0), stats.places(grid.order)[0]
+    errors, logs, best = grid.errors, grid.log_errors, grid.errors.min(axis=0)
+    first = stats.places(np.where(np.isinf(grid.order), np.inf, errors))[0]  # pytabkit ties only equal errors
     is_regression = np.repeat([grid.scores.tasks[task].kind == "regression" for task in grid.tasks], grid.sizes)
     top = np.where(is_regression, np.quantile(errors, 0.9, axis=0), errors.max(axis=0))
     measures: dict[str, tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]] = {
@@ -92,7 +91,7 @@ def _with_intervals(grid: Grid, values: np.ndarray) -> Columns:
     reach = 2 * np.sqrt((grid.by_task(spread**2) * grid.weights**2 / grid.sizes).sum(axis=-1))
     n = int(grid.sizes.min())
     by_split = (values[..., np.arange(n)[:, None] + grid.starts] * grid.weights).sum(axis=-1)
-    t_reach = jackknife.t_quantile(1 - stats.ALPHA, n - 1) * by_split.std(axis=-1, ddof=1) / n**0.5 if n > 1 else np.nan
+    t_reach = stats.t_quantile(n - 1) * by_split.std(axis=-1, ddof=1) / n**0.5 if n > 1 else np.nan
     centre = by_split.mean(axis=-1)
     return {
         "": mean,

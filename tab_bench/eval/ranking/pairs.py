@@ -1,72 +1,44 @@
-"""One algorithm against another. The tasks are the units, since the splits of a task share rows."""
-
-import math
-from typing import NamedTuple
+"""Who wins which tasks and splits."""
 
 import numpy as np
 
-from tab_bench import jackknife
 from tab_bench.eval.ranking import stats
 from tab_bench.eval.reading.grid import Grid
 
-_ROUNDING = 1e-12  # equal means of other numbers differ by less
 
+class Pairs:
+    """Each of `others` against one algorithm, on the splits that both have. The arrays have a row for each pair."""
 
-class Duel(NamedTuple):
-    """`gap` is the relative change in the shifted geometric mean error, from the second algorithm to the first."""
+    def __init__(self, grid: Grid, others: np.ndarray, against: int) -> None:
+        self.grid, self.others, self.against = grid, others, against
+        ours, theirs = grid.order[others], grid.order[against]
+        is_shared = ~np.isnan(ours) & ~np.isnan(theirs)
+        self.is_scored = np.isfinite(ours) & np.isfinite(theirs)  # (pairs, cells)
+        self.failures = is_shared * (np.isinf(ours).astype(np.int8) - np.isinf(theirs))  # 1 where only ours failed
+        self.is_negative = (self.is_scored & ((ours < 0) | (theirs < 0))).any(axis=1)
+        self.n_unequal = (self.is_scored & (ours != theirs)).sum(axis=1)
 
-    wins: int
-    ties: int
-    losses: int
-    lean: float  # below 0 if the test favours the first
-    p_value: float
-    gap: float
-    gap_low: float
-    gap_high: float
+        # The rest is (pairs, tasks), on the splits where neither failed.
+        errors = [np.where(self.is_scored, grid.errors[rows], np.nan) for rows in (others, against)]
+        first, second = map(grid.by_task_where_known, errors)
+        self.tolerances = np.nan_to_num(np.maximum(*map(grid.tolerances, errors)))
+        self.differences = np.where(np.abs(first - second) <= self.tolerances, 0, first - second)
+        self.levels = (first + second) / 2
+        more_failures = grid.by_task(self.failures)
+        all_failed = (grid.by_task(is_shared) > 0) & np.isnan(self.differences)
+        # Below 0 where ours wins the task. Who fails more often loses it.
+        self.outcomes = np.select(
+            [more_failures != 0, all_failed], [np.copysign(np.inf, more_failures), 0], self.differences
+        )
 
-    @property
-    def verdict(self) -> str:
-        return ("better" if self.lean < 0 else "worse") if self.p_value < stats.ALPHA else "undecided"
-
-
-def name_of_test(grid: Grid) -> str | None:
-    if len(grid.tasks) > 1:
-        return "Wilcoxon's signed-rank test over tasks"
-    return "Nadeau and Bengio's corrected t-test over splits" if _test_ratio(grid) else None
-
-
-def task_differences(grid: Grid, first: np.ndarray | int, second: np.ndarray | int) -> np.ndarray:
-    """Return the differences of the mean errors on the splits that both have. Who fails more often loses the task."""
-    ours, theirs = grid.order[first], grid.order[second]
-    is_shared = ~np.isnan(ours) & ~np.isnan(theirs)
-    is_finite = np.isfinite(ours) & np.isfinite(theirs)
-    means = [
-        grid.by_task_where_known(np.where(is_shared, np.where(is_finite, own, 0), np.nan)) for own in (ours, theirs)
-    ]
-    differences = np.where(np.abs(means[0] - means[1]) <= _ROUNDING * np.abs(means[0]), 0, means[0] - means[1])
-    more_failures = grid.by_task(is_shared * (np.isinf(ours).astype(int) - np.isinf(theirs)))
-    return np.where(more_failures == 0, differences, np.copysign(np.inf, more_failures))
-
-
-def duels(grid: Grid, others: list[int], against: int) -> list[Duel]:
-    """Set each of `others` against one algorithm."""
-    if not others:
-        return []
-    differences = task_differences(grid, np.array(others), against)
-    counts = [(own).sum(axis=1).tolist() for own in (differences < 0, differences == 0, differences > 0)]
-    with np.errstate(invalid="ignore"):
-        logs = grid.log_errors[others] - grid.log_errors[against]
-    logs[np.isinf(grid.order[others]) | np.isinf(grid.order[against])] = np.nan  # a failure has no size
-    if len(grid.tasks) > 1:
-        _, leans, p_values = stats.wilcoxon(differences)
-        changes = [_mean_with_interval(own, grid.weights, 0)[:3] for own in grid.by_task_where_known(logs)]
-    else:
-        by_split = [_mean_with_interval(own, np.ones(len(own)), _test_ratio(grid) or math.nan) for own in logs]
-        changes, leans = [own[:3] for own in by_split], np.sign([own[0] for own in by_split])
-        p_values = np.where(np.isinf(differences[:, 0]), np.nan, [own[3] for own in by_split])
-    with np.errstate(over="ignore"):
-        rows = zip(*counts, leans.tolist(), p_values.tolist(), *np.expm1(changes).T.tolist(), strict=True)
-    return [Duel(*row) for row in rows]
+    def wilcoxon(self) -> stats.SignedRanks:
+        """Test the outcomes of the data sets."""
+        by_data_set = self.grid.by_data_set
+        is_forfeit = np.isinf(self.outcomes)
+        forfeits = by_data_set(np.where(is_forfeit, np.sign(self.outcomes), 0))
+        outcomes = by_data_set(np.where(is_forfeit, 0, self.outcomes))
+        outcomes = np.where(forfeits != 0, np.copysign(np.inf, forfeits), outcomes)
+        return stats.wilcoxon(outcomes, by_data_set(self.tolerances))
 
 
 def win_rate_matrix(grid: Grid) -> np.ndarray:
@@ -77,21 +49,3 @@ def win_rate_matrix(grid: Grid) -> np.ndarray:
         rates = 0.5 + (wins - wins.T) / (2 * (is_present * weights) @ is_present.T)
     np.fill_diagonal(rates, np.nan)
     return rates.clip(0, 1)
-
-
-def _test_ratio(grid: Grid) -> float | None:
-    return grid.scores.tasks[grid.tasks[0]].test_ratio if len(grid.scores.cells) > 1 else None
-
-
-def _mean_with_interval(values: np.ndarray, weights: np.ndarray, overlap: float) -> tuple[float, float, float, float]:
-    """Return the mean, Student's interval and the p-value. `overlap` is Nadeau and Bengio's term for shared rows."""
-    is_known = np.isfinite(values)
-    if not (n := int(is_known.sum())):
-        return (math.nan,) * 4
-    values, weights = values[is_known], weights[is_known] / weights[is_known].sum()
-    mean = float(weights @ values)
-    if n < 2 or math.isnan(overlap):
-        return mean, math.nan, math.nan, math.nan
-    error = math.sqrt(n / (n - 1) * float(np.square(weights * (values - mean)).sum()) * (1 + n * overlap))
-    reach = error * jackknife.t_quantile(1 - stats.ALPHA, n - 1)
-    return mean, mean - reach, mean + reach, jackknife.t_p_value(mean, error, n - 1)

@@ -1,4 +1,4 @@
-"""Demšar's tests on each task's mean error: Friedman's, Nemenyi's, and Wilcoxon's with Holm's correction."""
+"""Demšar's tests on each data set's mean error: Friedman's, Nemenyi's, and Wilcoxon's with Holm's correction."""
 
 import math
 from functools import cached_property
@@ -8,15 +8,17 @@ import numpy as np
 from scipy import stats as distributions
 
 from tab_bench.eval.ranking import stats
-from tab_bench.eval.ranking.pairs import task_differences
+from tab_bench.eval.ranking.pairs import Pairs
 from tab_bench.eval.reading.grid import Grid
+from tab_bench.eval.reading.rounding import tied
 
 
 class RankTests:
-    """The grid must be whole, with at least two algorithms and two tasks. Every task weighs the same."""
+    """The grid must be whole, with at least two algorithms and two data sets."""
 
     def __init__(self, grid: Grid) -> None:
-        self._grid, ranks = grid, stats.ranks(grid.by_task(grid.order))
+        errors, tolerances = map(grid.by_data_set, (grid.by_task(grid.order), grid.tolerances(grid.errors)))
+        self._grid, ranks = grid, stats.ranks(tied(errors, tolerances))
         (m, n), self.mean_rank = ranks.shape, ranks.mean(axis=1)
         between, total = n * np.square(self.mean_rank - (m + 1) / 2).sum(), np.square(ranks - (m + 1) / 2).sum()
         self.friedman_chi2 = float(n * (m - 1) * between / total) if total else 0.0  # this form allows for ties
@@ -34,7 +36,7 @@ class RankTests:
         names, m = self._grid.names, len(self.mean_rank)
         first, second = np.triu_indices(m, 1)
         gaps, gap_of = np.unique(np.abs(self.mean_rank[first] - self.mean_rank[second]).round(12), return_inverse=True)
-        by_first = [stats.wilcoxon(task_differences(self._grid, i, np.arange(i + 1, m))) for i in range(m - 1)]
+        by_first = [Pairs(self._grid.by_split, np.arange(i + 1, m), i).wilcoxon() for i in range(m - 1)]
         statistics, _, p_values = (np.concatenate(own).tolist() for own in zip(*by_first, strict=True))
         columns = {
             "first": [names[i] for i in first],

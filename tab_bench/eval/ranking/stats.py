@@ -1,4 +1,4 @@
-"""Ranks, resampling and rank tests on plain arrays. Importing SciPy for them would take longer than a leaderboard."""
+"""Ranks, resampling and tests on plain arrays."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
+
+from tab_bench.eval.reading.rounding import tied
 
 BOOTSTRAP_ROUNDS = 100
 ALPHA = 0.05
@@ -32,10 +35,10 @@ def places(errors: np.ndarray) -> np.ndarray:
 
 
 def improvability(errors: np.ndarray) -> np.ndarray:
-    """Return the share of each error that the best method in its column avoids."""
+    """Return the share of each error that the best method in its column avoids. Negative errors have no shares."""
     best = np.fmin.reduce(errors, axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
-        return np.where(errors == best, 0.0, 1 - best / errors)
+        return np.select([best < 0, errors == best], [np.nan, 0], 1 - best / errors)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -45,17 +48,46 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted.clip(max=1).tolist()
 
 
+def t_quantile(dof: np.ndarray | int) -> np.ndarray:
+    """Return the t that a 95 % interval reaches to each side."""
+    return special.stdtrit(dof, 1 - ALPHA / 2)
+
+
+def t_p_value(t: np.ndarray, dof: np.ndarray) -> np.ndarray:
+    return 2 * special.stdtr(dof, -np.abs(t))
+
+
+def sign_test(n_above: int, n_below: int) -> float:
+    return min(1.0, 2 * float(special.bdtr(min(n_above, n_below), n_above + n_below, 0.5)))
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def fieller(
+    ratio: np.ndarray, variance: np.ndarray, covariance: np.ndarray, scale_variance: np.ndarray, t: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return Fieller's interval for a difference over a scale that is uncertain too. The moments are over scale².
+
+    It holds each r for which a t-test finds no gap in difference - r scale. So it holds 0 just when the plain test
+    of the difference finds none.
+    """
+    # With r = ratio + x, the ends solve a x² + 2 b x = c. This form of the roots holds when one is infinite.
+    a = 1 - t**2 * scale_variance
+    b = t**2 * (covariance - ratio * scale_variance)
+    c = t**2 * (variance - 2 * ratio * covariance + ratio**2 * scale_variance)
+    root = np.sqrt(b**2 + a * c)
+    below, above = (np.where(root + sign * b > 0, c / (root + sign * b), np.inf) for sign in (-1, 1))
+    has_width = c > 1e-12 * ratio**2
+    return np.where(has_width, ratio - below, np.nan), np.where(has_width, ratio + above, np.nan)
+
+
 def bootstrap_counts(n: int) -> np.ndarray:
     """Return (rounds, n): how often each of n units is drawn. The draws are TabArena's."""
     rng = np.random.default_rng(0)
     return np.array([np.bincount(rng.choice(n, size=n), minlength=n) for _ in range(BOOTSTRAP_ROUNDS)])
 
 
-def central_range(rounds: np.ndarray) -> list[np.ndarray]:
-    """Like `np.quantile`, whose first call imports `numpy.ma` and takes longer than the whole bootstrap."""
-    ordered = np.sort(rounds, axis=0)
-    positions = [divmod(level * (len(rounds) - 1), 1) for level in (ALPHA / 2, 1 - ALPHA / 2)]
-    return [(1 - rest) * ordered[int(below)] + rest * ordered[int(below) + 1] for below, rest in positions]
+def central_range(rounds: np.ndarray) -> np.ndarray:
+    return np.quantile(rounds, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
 
 
 class SignedRanks(NamedTuple):
@@ -64,14 +96,17 @@ class SignedRanks(NamedTuple):
     p_value: np.ndarray
 
 
-def wilcoxon(differences: np.ndarray) -> SignedRanks:
-    """Test each row of (pairs, tasks), two-sided. Zeros and NaN are dropped. It is exact where SciPy's default is."""
-    n_known, is_used = (~np.isnan(differences)).sum(axis=1), np.abs(differences) > 0
-    sizes = ranks(np.where(is_used, np.abs(differences), np.nan).T).T * is_used
+def wilcoxon(differences: np.ndarray, tolerances: np.ndarray) -> SignedRanks:
+    """Test each row of (pairs, tasks), two-sided. It is exact where SciPy's default is.
+
+    Zeros and NaN are dropped. Sizes that differ by no more than their tolerance are equal, also to zero.
+    """
+    n_known, is_used = (~np.isnan(differences)).sum(axis=1), np.abs(differences) > tolerances
+    sizes = ranks(tied(np.where(is_used, np.abs(differences), np.nan).T, 2 * tolerances.T)).T * is_used
     above, total, squares = (sizes * (differences > 0)).sum(axis=1), sizes.sum(axis=1), (sizes**2).sum(axis=1)
     statistic = np.minimum(above, total - above)
     z = (total - 2 * statistic) / np.sqrt(squares.clip(min=1))
-    p_values = np.array([math.erfc(own / math.sqrt(2)) for own in z.tolist()])
+    p_values = special.erfc(z / math.sqrt(2))
     is_plain = squares == n_known * (n_known + 1) * (2 * n_known + 1) / 6  # without ties or zeros
     for i in np.flatnonzero(n_known <= np.where(is_plain, _MOST_EXACT, _MOST_EXACT_WITH_TIES)):
         doubled = tuple(sorted((2 * sizes[i, is_used[i]]).astype(int).tolist()))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tab_bench.eval.reading.grid import GEOMEAN_SHIFT, Grid
+from tab_bench.eval.reading.grid import Grid
 from tab_bench.eval.reading.scores import Scores
 from tab_bench.run.derived import search_of
 
@@ -21,7 +21,7 @@ def searches(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 def tuning_curves(steps: Scores, grid: Grid) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Return numbers of steps, and the shifted geometric mean error of the best by validation among so many.
+    """Return numbers of steps, and the overall error of the best by validation among so many.
 
     That is the expectation over all subsets of the stored steps, so no lucky order shows. A failed step uses up budget.
     """
@@ -33,10 +33,9 @@ def tuning_curves(steps: Scores, grid: Grid) -> dict[str, tuple[np.ndarray, np.n
             continue
         errors = np.where(results["failed"], np.fmax.reduce(results["error"], axis=0), results["error"])
         best_first = np.argsort(np.where(results["failed"], np.nan, results["val"]), axis=0, kind="stable")
-        with np.errstate(invalid="ignore", divide="ignore"):
-            by_place = grid.mean(np.log(np.take_along_axis(errors, best_first, axis=0) + GEOMEAN_SHIFT))
-            budgets = np.unique(np.geomspace(1, len(results), _MOST_BUDGETS).round().astype(int))
-            curves[search] = budgets, np.exp([_chances_to_be_best(len(results), n) @ by_place for n in budgets])
+        budgets = np.unique(np.geomspace(1, len(results), _MOST_BUDGETS).round().astype(int))
+        chances = np.array([_chances_to_be_best(len(results), n) for n in budgets])
+        curves[search] = budgets, grid.overall(np.take_along_axis(errors, best_first, axis=0), chances)
     return {search: curve for search, curve in curves.items() if np.isfinite(curve[1]).all()}
 
 

@@ -8,10 +8,13 @@ import numpy as np
 
 from tab_bench.data.common import ABX_METRIC
 from tab_bench.errors import InputError, count, some, unknown
+from tab_bench.eval.reading.rounding import tied, tolerance
 from tab_bench.eval.reading.scores import Cell, ErrorsWithout, Scores
 from tab_bench.eval.reading.selection import Selection
 
 GEOMEAN_SHIFT = 0.01
+MANY_DATA_SETS = 10  # from here on, the verdict is about other data sets
+HERE, ELSEWHERE = "here", "elsewhere"
 _POLICIES = {
     "apart": "listed apart",
     "baseline": "filled from {}",
@@ -28,9 +31,10 @@ class Grid:
     scores: Scores
     selection: Selection
     errors: np.ndarray
-    order: np.ndarray  # what ranks and tests compare: the errors, with infinity for a failure
+    order: np.ndarray  # what ranks and tests compare: the errors without rounding, and infinity for a failure
     filled: np.ndarray
     incomplete: dict[str, str]  # what each algorithm lacks that is not ranked
+    unaveraged: "Grid | None" = None  # if each task's splits were averaged
 
     @property
     def names(self) -> list[str]:
@@ -38,7 +42,13 @@ class Grid:
 
     @property
     def policy(self) -> str:
-        return _POLICIES[self.selection.missing].format(self.selection.baseline)
+        """What was done with missing results."""
+        policy = _POLICIES[self.selection.missing].format(self.selection.baseline)
+        return f"{policy}, but a failure loses its split" if self.scores.results["failed"].any() else policy
+
+    @property
+    def by_split(self) -> "Grid":
+        return self.unaveraged or self
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -55,12 +65,26 @@ class Grid:
         return [self.scores.cells[start][0] for start in self.starts]
 
     @cached_property
+    def data_set_of(self) -> np.ndarray:
+        """A number for each task. By `prefix`, those that share their name up to the first `_` are one data set."""
+        if self.selection.weights == "equal":
+            return np.arange(len(self.tasks))
+        prefixes = [task.rpartition("/")[2].partition("_")[0] for task in self.tasks]
+        return np.unique(prefixes, return_inverse=True)[1].astype(int)
+
+    @cached_property
+    def n_data_sets(self) -> int:
+        return int(self.data_set_of.max(initial=-1)) + 1
+
+    @property
+    def scope(self) -> str:
+        """The question that the verdict answers."""
+        return scope_for(self.n_data_sets)
+
+    @cached_property
     def weights(self) -> np.ndarray:
-        """Of the tasks, with a sum of 1. By `prefix`, those that share their name up to the first `_` count as one."""
-        is_equal = self.selection.weights == "equal"
-        families = [task if is_equal else task.rpartition("/")[2].partition("_")[0] for task in self.tasks]
-        sizes = Counter(families)
-        return np.array([1 / sizes[family] for family in families]) / len(sizes)
+        """Of the tasks, with a sum of 1. Every data set weighs the same."""
+        return 1 / (np.bincount(self.data_set_of)[self.data_set_of] * self.n_data_sets)
 
     @cached_property
     def is_whole(self) -> np.ndarray:
@@ -95,17 +119,55 @@ class Grid:
         with np.errstate(invalid="ignore"):
             return self.by_task(np.where(np.isnan(values), 0, values)) / self.by_task(~np.isnan(values))
 
+    def by_data_set(self, by_task: np.ndarray) -> np.ndarray:
+        """Average (rows, tasks) over the tasks of each data set that have a value."""
+        if self.selection.weights == "equal":
+            return by_task
+        is_known = ~np.isnan(by_task)
+        sums, counts = np.zeros((2, self.n_data_sets, len(by_task)))
+        with np.errstate(invalid="ignore"):
+            np.add.at(sums, self.data_set_of, np.where(is_known, by_task, 0).T)
+            np.add.at(counts, self.data_set_of, is_known.T)
+            return (sums / counts).T
+
+    def tolerances(self, errors: np.ndarray) -> np.ndarray:
+        """Return (rows, tasks): how far rounding can part the mean of these errors from an equal one."""
+        last_places = np.array([self.scores.tasks[task].last_place for task in self.tasks])
+        return tolerance(self.by_task_where_known(np.abs(errors)), last_places, self.sizes)
+
     def mean(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             return (self.by_task(values) * self.weights).sum(axis=-1)
 
+    @property
+    def needs_geomean(self) -> bool:
+        """Whether one figure for all tasks must bridge unlike scales. Negative errors allow only the plain mean."""
+        return len(self.tasks) > 1 and not (self.errors < 0).any()
+
+    def overall(self, errors: np.ndarray, chances: np.ndarray | None = None) -> np.ndarray:
+        """Return one figure for each row of errors, or for each row of `chances` to mix them."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            means = self.mean(np.log(errors + GEOMEAN_SHIFT) if self.needs_geomean else errors)
+        mixed = means if chances is None else chances @ means
+        return np.exp(mixed) if self.needs_geomean else mixed
+
     def only(self, names: list[str]) -> "Grid":
         scores = self.scores.only(names)
         rows, _ = self.scores.positions(scores.names, [])
-        return replace(self, scores=scores, errors=self.errors[rows], order=self.order[rows], filled=self.filled[rows])
+        return replace(
+            self,
+            scores=scores,
+            errors=self.errors[rows],
+            order=self.order[rows],
+            filled=self.filled[rows],
+            unaveraged=self.unaveraged and self.unaveraged.only(names),
+        )
 
     def shared(self) -> "Grid":
         """Keep the cells in which every algorithm has an error."""
+        if self.unaveraged:
+            by_split = self.unaveraged.shared()
+            return _averaged(by_split) if by_split.scores.cells else by_split
         keep = ~np.isnan(self.errors).any(axis=0)
         scores = self.scores.only(cells=[cell for cell, own in zip(self.scores.cells, keep, strict=True) if own])
         return replace(
@@ -114,6 +176,10 @@ class Grid:
 
     def whole(self) -> "Grid":
         return self.only([name for name, is_whole in zip(self.names, self.is_whole, strict=True) if is_whole])
+
+
+def scope_for(n_data_sets: int) -> str:
+    return ELSEWHERE if n_data_sets >= MANY_DATA_SETS else HERE
 
 
 def make_grid(scores: Scores, selection: Selection) -> Grid:
@@ -156,8 +222,14 @@ def make_grid(scores: Scores, selection: Selection) -> Grid:
         scores = scores.on_tasks(common)
     notes += [f"ABX tasks are ranked apart. See them with --metric {ABX_METRIC}."] * scores.leaves_abx_out
     scores = replace(scores, notes=scores.notes + notes, warnings=scores.warnings + warnings)
-    grid = Grid(scores, selection, *_filled(scores, selection), incomplete)
+    grid = filled_grid(scores, selection, incomplete)
     return _averaged(grid) if selection.average_splits and grid.names else grid
+
+
+def filled_grid(scores: Scores, selection: Selection, incomplete: dict[str, str]) -> Grid:
+    """Keep every algorithm and cell."""
+    errors, order, filled = _filled(scores, selection)
+    return Grid(scores, selection, errors, tied(order, tolerance(order)), filled, incomplete)
 
 
 def _errors(scores: Scores, policy: str) -> np.ndarray:
@@ -183,7 +255,7 @@ def _filled(scores: Scores, selection: Selection) -> tuple[np.ndarray, np.ndarra
 
 def _averaged(grid: Grid) -> Grid:
     scores = Scores.empty(grid.names, [(task, "mean") for task in grid.tasks], grid.scores.tasks)
-    for name in ("error", "val", "seconds", "failed", "imputed"):
+    for name in ("error", "val", "seconds", "accuracy", "failed", "imputed"):
         scores.results[name] = grid.by_task_where_known(grid.scores.results[name])
     without: dict[str, dict[Cell, ErrorsWithout]] = {}
     for name, by_cell in grid.scores.errors_without.items():
@@ -193,7 +265,8 @@ def _averaged(grid: Grid) -> Grid:
             without.setdefault(name, {})[task, "mean"] = means
     scores = replace(grid.scores, cells=scores.cells, results=scores.results, errors_without=without)
     errors, order, filled = map(grid.by_task_where_known, (grid.errors, grid.order, grid.filled))
-    return replace(grid, scores=scores, errors=errors, order=order, filled=filled > 0)
+    order = tied(order, grid.tolerances(grid.errors))
+    return replace(grid, scores=scores, errors=errors, order=order, filled=filled > 0, unaveraged=grid)
 
 
 def _lack(scores: Scores, name: str, n_lacking: int) -> str:

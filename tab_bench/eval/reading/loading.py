@@ -11,6 +11,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import list_tasks
 from tab_bench.errors import InputError, about, count, some
 from tab_bench.eval.reading.provenance import UNKNOWN_MACHINE
+from tab_bench.eval.reading.rounding import tied, tolerance
 from tab_bench.eval.reading.scores import Scores
 from tab_bench.eval.reading.selection import Selection
 from tab_bench.eval.reading.store_scores import load_store_scores
@@ -22,7 +23,7 @@ def load_scores(index: ResultIndex, selection: Selection, with_times: bool = Fal
         return _load(index, selection, with_times)
     scores = _load(index, replace(selection, without=None), with_times)  # a group may stand for what is left out
     algs, excluded = scores.names, selection.excluded(scores.names)
-    usual = [name for name in algs if name not in excluded and not name.startswith("Ensemble")]  # pytabkit's BestModel
+    usual = [name for name in algs if name not in excluded and name not in scores.combined]
     for name, members in selection.best_of.items():
         with about(f"the group {name}"):
             scores = scores.joined(
@@ -64,8 +65,12 @@ def _with_stored(published: Scores, index: ResultIndex, selection: Selection, wi
     for name in stored.names:
         renamed.gaps[name] = Counter({(theirs[t], why): n for (t, why), n in stored.gaps[name].items()})
         renamed.cut_short[name] = Counter({theirs[t]: n for t, n in stored.cut_short[name].items()})
+    renamed.combined = stored.combined
     scores = published.on_tasks({task for task, _ in renamed.cells}).joined(renamed)
-    scores.tasks = {theirs[task]: facts._replace(test_ratio=None) for task, facts in stored.tasks.items()}
+    scores.tasks = {
+        theirs[task]: facts._replace(last_place=published.tasks[theirs[task]].last_place)
+        for task, facts in stored.tasks.items()
+    }
     scores.provenance = replace(stored.provenance, times=f"as published, and {stored.provenance.times}")
     scores.provenance.machines[UNKNOWN_MACHINE] |= set(published.names)
     if n_others := len(published.tasks) - len(scores.tasks):
@@ -97,10 +102,13 @@ def _group(scores: Scores, name: str) -> Scores:
     is_usable = ~np.isnan(members["val"]) & ~np.isnan(members["error"])
     if not is_usable.any():
         raise InputError("its members have no validation errors to choose by.")
-    best = np.where(is_usable, members["val"].clip(max=np.finfo(float).max), np.inf).argmin(axis=0)
+    val = np.where(is_usable, members["val"].clip(max=np.finfo(float).max), np.inf)
+    best = tied(val, tolerance(val)).argmin(axis=0)
     group, has_one = Scores.empty([name], scores.cells, scores.tasks), is_usable.any(axis=0)
     row = group.results[0]
     row[has_one] = members[best, np.arange(len(best))][has_one]
     row["seconds"] = np.where(is_usable, members["seconds"], 0).sum(axis=0)
     row["failed"], group.groups = ~has_one & members["failed"].any(axis=0), [name]
+    chosen = {cell: scores.blocks.get(scores.names[i], {}) for cell, i in zip(scores.cells, best, strict=True)}
+    group.blocks[name] = {cell: blocks[cell] for cell, blocks in chosen.items() if cell in blocks}
     return group

@@ -13,16 +13,17 @@ import pandas as pd
 
 from tab_bench.data.common import select_names
 from tab_bench.errors import InputError, about, some, unknown
-from tab_bench.eval.reading.scores import Scores
+from tab_bench.eval.reading.rounding import Digits
+from tab_bench.eval.reading.scores import Scores, is_named_ensemble
 from tab_bench.eval.reading.selection import Selection, TaskFacts
 from tab_bench.fileio.text import DelimitedText, find_column
 from tab_bench.tables import from_spreadsheet
 
 _REQUIRED = ("method", "task", "split", "error")
-_NUMBERS = ("error", "val_error", "fit_s", "n_samples", "n_features")
+_NUMBERS = ("error", "val_error", "fit_s", "n_samples", "n_features", "test_share")
 _OPTIONAL = (*_NUMBERS[1:], "imputed", "suite", "metric", "task_type")
 _NO_NUMBER = ("", "NA", "nan", "NaN")
-_ROUNDING = 1e-15  # 1 - AUC can come out this far below 0
+_ROUNDING = 1e-15  # 1 - AUC can come out this far from 0
 # TabArena and AMLB name each task's metric as scikit-learn does, and have one for each task type.
 _THEIR_METRICS = {"roc_auc": "1-auc_ovr", "log_loss": "cross_entropy"}
 _KINDS_BY_METRIC = {"roc_auc": "binary", "log_loss": "multiclass", "rmse": "regression"}
@@ -83,9 +84,9 @@ class _Rows:
             is_bad = np.array([own is None for own in parsed], bool)
             self.refuse(is_bad[codes], lambda row: f"the {column} {texts[codes[row]]!r} is not a number.")
             values = np.array(parsed, float)[codes]
-        hint = " Lower must be better, and 0 perfect." if "error" in column else ""
-        self.refuse(values < -_ROUNDING, lambda row: f"the {column} {values[row]:g} is negative.{hint}")
-        return values.clip(min=0)
+        if "error" not in column:
+            self.refuse(values < 0, lambda row: f"the {column} {values[row]:g} is negative.")
+        return np.where(np.abs(values) < _ROUNDING, 0, values)
 
 
 def _scores(rows: _Rows, selection: Selection) -> Scores:
@@ -121,7 +122,8 @@ def _scores(rows: _Rows, selection: Selection) -> Scores:
     values |= {"failed": np.isnan(values["error"]), "imputed": np.array(flags)[flag_of]}
     values["error"] = values["val" if selection.part == "val" else "error"]
 
-    facts = _facts(rows, task_of, tasks)
+    _refuse_false_negatives(rows, values["error"])
+    facts = _facts(rows, task_of, tasks, values["error"])
     facts = {task: facts[task] for task in select_names("task", selection.tasks, sorted(tasks))}
     facts = {task: facts[task] for task in selection.fitting_tasks(facts)}
     names = select_names("algorithm", selection.algs, sorted(algs))
@@ -134,13 +136,29 @@ def _scores(rows: _Rows, selection: Selection) -> Scores:
     places = row_of[is_chosen], column_of[is_chosen]
     for name, own in values.items():
         scores.results[name][places] = own[is_chosen]
-    scores.excluded = excluded
+    scores.excluded, scores.combined = excluded, set(filter(is_named_ensemble, algs))
+    if (scores.results["error"] < 0).any() and "metric" not in rows:
+        scores.warnings.append("Some errors are negative. Lower counts as better, so turn the sign of scores.")
     if is_mixed:
         scores.warnings.append(f"The results mix the suites {some(sorted(suites))}. Choose one with --suite.")
     return scores.only(cells=[scores.cells[j] for j in np.flatnonzero(np.bincount(places[1]))])
 
 
-def _facts(rows: _Rows, task_of: np.ndarray, tasks: list[str]) -> dict[str, TaskFacts]:
+def _refuse_false_negatives(rows: _Rows, errors: np.ndarray) -> None:
+    """A metric may be negative. A mark for a failure, or one of scikit-learn's negated scores, would rank backwards."""
+    metric_of, metrics = rows.labels("metric")
+    is_negated = np.array([metric.startswith("neg_") for metric in metrics])[metric_of]
+    rows.refuse(is_negated & (errors < 0), "the error is a negative score. Lower must be better, so turn its sign.")
+    negatives = np.unique(errors[errors < 0])
+    if len(negatives) == 1 and negatives[0].is_integer() and "metric" not in rows:
+        rows.refuse(
+            errors < 0,
+            f"the error {negatives[0]:g} is the only negative one. "
+            "Leave the error of a failure empty, or name the metric in a column `metric`.",
+        )
+
+
+def _facts(rows: _Rows, task_of: np.ndarray, tasks: list[str], errors: np.ndarray) -> dict[str, TaskFacts]:
     first = np.empty(len(tasks), int)
     first[task_of[::-1]] = np.arange(len(task_of))[::-1]
     (kind_of, kinds), (metric_of, metrics) = rows.labels("task_type", str.lower), rows.labels("metric")
@@ -152,15 +170,28 @@ def _facts(rows: _Rows, task_of: np.ndarray, tasks: list[str]) -> dict[str, Task
             f"{tasks[task_of[row]]} has the metric {metrics[metric_of[row]]}, but before {metrics[usual[row]]}."
         ),
     )
-    sizes = np.array([rows.numbers(column)[first] for column in ("n_samples", "n_features")]).T.tolist()
+    n_rows, n_features, test_shares = (rows.numbers(column) for column in ("n_samples", "n_features", "test_share"))
+    rows.refuse((test_shares == 0) | (test_shares >= 1), "the test_share must be between 0 and 1, such as 0.2.")
+    digits, largest = Digits.of(errors), np.zeros(len(tasks))
+    np.maximum.at(largest, task_of, np.where(np.isfinite(errors), np.abs(errors), 0))
     facts = {}
-    for task, row, own_sizes in zip(tasks, first, sizes, strict=True):
-        metric = metrics[metric_of[row]]
+    for task, row, largest_error in zip(tasks, first, largest, strict=True):
+        metric, share = metrics[metric_of[row]], test_shares[row]
         is_telling = metric != "log_loss" or "roc_auc" in metrics
-        kind = kinds[kind_of[row]] or (_KINDS_BY_METRIC.get(metric, metric) if is_telling else "classification")
-        n_rows, n_features = (int(size) if np.isfinite(size) else None for size in own_sizes)
-        facts[task] = TaskFacts(kind, _THEIR_METRICS.get(metric, metric) or "error", n_rows, n_features)
+        facts[task] = TaskFacts(
+            kind=kinds[kind_of[row]] or (_KINDS_BY_METRIC.get(metric, metric) if is_telling else "classification"),
+            metric=_THEIR_METRICS.get(metric, metric) or "error",
+            n_rows=_whole(n_rows[row]),
+            n_features=_whole(n_features[row]),
+            n_test=_whole(share * n_rows[row]),
+            test_ratio=None if np.isnan(share) else float(share / (1 - share)),
+            last_place=digits.last_place(largest_error),
+        )
     return facts
+
+
+def _whole(number: float) -> int | None:
+    return round(number) if np.isfinite(number) else None
 
 
 def _read(path: Path) -> _Rows:

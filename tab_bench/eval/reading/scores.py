@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,25 @@ Cell = tuple[str, int | str]  # a task and one of its splits
 ErrorsWithout = dict[tuple[str, str], float]  # an ABX error without each (column, value), such as one speaker
 
 # A result has `failed` if it was tried and gave no error, and is `imputed` if its source made it up.
-RESULT = np.dtype([("error", "f8"), ("val", "f8"), ("seconds", "f8"), ("failed", "?"), ("imputed", "?")], align=True)
-ABSENT = (np.nan, np.nan, np.nan, False, False)
+RESULT = np.dtype(
+    [("error", "f8"), ("val", "f8"), ("seconds", "f8"), ("accuracy", "f4"), ("failed", "?"), ("imputed", "?")],
+    align=True,
+)
+ABSENT = (np.nan, np.nan, np.nan, np.nan, False, False)
+FAILED = (np.nan, np.nan, np.nan, np.nan, True, False)
 MAX_ALGS, MAX_RESULTS = 5_000, 20_000_000
+
+
+class Blocks(NamedTuple):
+    """One split's test error, taken apart by blocks of its task's rows."""
+
+    shares: np.ndarray  # of the test rows
+    influences: np.ndarray  # what each block adds to the error, beyond its share of it; NaN if it holds a whole class
+
+
+def is_named_ensemble(name: str) -> bool:
+    """Results of other tools do not say what made them. This is the rule of pytabkit's BestModel."""
+    return name.startswith("Ensemble")
 
 
 @dataclass
@@ -31,6 +48,8 @@ class Scores:
     unraced: dict[str, int] = field(default_factory=dict)  # cells that a race left out, and that nobody has
     cut_short: dict[str, Counter[str]] = field(default_factory=dict)  # by task: fits that stopped at their time limit
     errors_without: dict[str, dict[Cell, ErrorsWithout]] = field(default_factory=dict)  # on ABX tasks
+    blocks: dict[str, dict[Cell, Blocks]] = field(default_factory=dict)  # where the splits cannot show the luck
+    combined: set[str] = field(default_factory=set)  # selections and ensembles
     groups: list[str] = field(default_factory=list)  # the names that stand for a choice among others
     excluded: list[str] = field(default_factory=list)
     leaves_abx_out: bool = False  # the store has ABX results too
@@ -47,6 +66,20 @@ class Scores:
             )
         results = np.full((len(names), len(cells)), np.array(ABSENT, RESULT))
         return cls(sorted(names), sorted(cells, key=lambda c: (c[0], str(c[1]).zfill(20))), results, dict(tasks))
+
+    def with_rows(self, rows: Mapping[str, Mapping[Cell, tuple]]) -> "Scores":
+        """Return these scores with other results. Each has the fields of `RESULT`."""
+        filled = Scores.empty(rows, set().union(*rows.values()), self.tasks)
+        columns = {cell: j for j, cell in enumerate(filled.cells)}
+        for results, name in zip(filled.results, filled.names, strict=True):
+            results[[columns[cell] for cell in rows[name]]] = list(rows[name].values())
+        return replace(self, names=filled.names, cells=filled.cells, results=filled.results)
+
+    @property
+    def split_type(self) -> str | dict[str, str] | None:
+        """A name, or a name for each task. A file does not tell."""
+        by_task = {task: facts.split_type for task, facts in self.tasks.items() if facts.split_type}
+        return by_task if len(set(by_task.values())) > 1 else next(iter(by_task.values()), None)
 
     @property
     def metric(self) -> str | dict[str, str]:
@@ -90,6 +123,8 @@ class Scores:
             gaps=self.gaps | other.gaps,
             unraced=self.unraced | other.unraced,
             cut_short=self.cut_short | other.cut_short,
+            blocks=self.blocks | other.blocks,
+            combined=self.combined | other.combined,
             groups=self.groups + other.groups,
             leaves_abx_out=self.leaves_abx_out or other.leaves_abx_out,
             notes=self.notes + other.notes,

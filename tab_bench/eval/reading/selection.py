@@ -30,7 +30,13 @@ class TaskFacts(NamedTuple):
     n_features: int | None = None
     n_categorical: int | None = None
     n_classes: int | None = None
+    split_type: str = ""
+    n_test: float | None = None  # about how many rows a split tests
     test_ratio: float | None = None  # of test rows to the others, where the splits are drawn at random
+    n_groups: int | None = None  # that the splits are drawn from
+    ignored_split: str = ""  # the split type that its import declared, if random splits are ranked instead
+    leak: str = ""  # what the data checks found
+    last_place: float = 0  # the value of the last digit that a file gives of its errors
 
 
 @dataclass(frozen=True, kw_only=True)

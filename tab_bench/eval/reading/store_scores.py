@@ -1,5 +1,6 @@
 """Errors by algorithm, task and split, from a store."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,24 +9,29 @@ from tab_bench.abx.representation import SPEAKER_COLUMNS
 from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import ABX, ABX_METRIC, SplitType
 from tab_bench.data.findings import read_findings
-from tab_bench.data.metric_choice import ONE_MINUS_R2, RANKING_METRICS, MetricOption, builtin_fits, metrics_by_kind
+from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import OTHER_FILE, Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
-from tab_bench.errors import InputError, count, some, unknown
+from tab_bench.errors import InputError, count, some
+from tab_bench.eval.reading.metric_defaults import choose_metrics
 from tab_bench.eval.reading.origin_warnings import Origins
+from tab_bench.eval.reading.protocols import other_rows, prevailing_sizes, split_sizes, stale_splits
 from tab_bench.eval.reading.provenance import Provenance
 from tab_bench.eval.reading.race_plans import planned_cells
-from tab_bench.eval.reading.scores import Cell, ErrorsWithout, Scores
-from tab_bench.eval.reading.selection import Selection, TaskFacts
+from tab_bench.eval.reading.row_blocks import RowBlocks
+from tab_bench.eval.reading.scores import FAILED, Blocks, Cell, ErrorsWithout, Scores, is_named_ensemble
+from tab_bench.eval.reading.selection import Selection
+from tab_bench.eval.reading.task_facts import is_judged_by_rows, sizes_of, stored_facts
 from tab_bench.eval.reading.variants import Variant, variants_of
 from tab_bench.fileio.packed import read_packed
 from tab_bench.fileio.reading import reading
 from tab_bench.store.index import AlgResults, ResultIndex
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.state.failures import Failure, read_failures
-from tab_bench.store.stored import StoredResult
+from tab_bench.store.stored import Shape, StoredResult
 
-_FAILED = (math.nan, math.nan, math.nan, True, False)
+Failures = Mapping[ResultKey, Failure]
+Gaps = Counter[tuple[str, str]]  # absent results by task and reason
 
 
 def load_store_scores(index: ResultIndex, selection: Selection, with_times: bool) -> Scores:
@@ -33,37 +39,38 @@ def load_store_scores(index: ResultIndex, selection: Selection, with_times: bool
     paths, metric = index.paths, selection.metric
     known_tasks = tasks = select_tasks(paths, selection.tasks)
     if selection.filters_tasks:
-        fitting = set(selection.fitting_tasks({str(task): _facts(task.load_info(paths)) for task in tasks}))
+        fitting = set(selection.fitting_tasks({str(task): sizes_of(task.load_info(paths)) for task in tasks}))
         tasks = [task for task in tasks if str(task) in fitting]
     names = selection.stored_algs(paths)
     excluded = selection.excluded(names)
     stored = {alg: index.scan_with_summaries(alg) for alg in names if alg not in excluded}
     failures = {alg: read_failures(paths, alg) for alg in stored}
     tasks, algs, leaves_abx_out = _one_family(paths, tasks, stored, failures, metric)
-    stored, notes = {alg: stored[alg] for alg in algs}, []
-    with_results = _split_types(stored.values(), tasks, selection)
-    tried = sorted({key.series for alg in algs for key in failures[alg] if key.series.task in tasks})
-    wanted = (selection.n_folds, selection.split_type or SplitType.RANDOM)
-    split_types = {own.task: own.split_type for own in tried if own[2:] == wanted} | with_results
-    if not split_types and not tried:
-        raise InputError("there are no results to rank. Make some with `tab-bench run`, and see `tab-bench status`.")
-    infos = {task: index.task_info(task) or task.load_info(paths) for task in split_types or tasks}
-    metrics = _choose_metrics(metric if with_results else None, stored.values(), infos) | {ABX: ABX_METRIC}
-    if isinstance(metric, str) and "=" not in metric and all(metrics[info.kind] != metric for info in infos.values()):
-        notes.append(f"{metric} fits none of these tasks, so they keep their default metric.")
-    if idle := [str(task) for task in tasks if task not in split_types]:
-        notes.append(f"Left out {count(len(idle), 'task')} without results: {some(idle)}.")
+    stored = {alg: stored[alg] for alg in algs}
 
-    reader = _Reader(index, selection, infos, split_types, metrics, with_times)
-    for alg, results in stored.items():
-        reader.read(alg, results, failures[alg])
-    scores = reader.scores()
-    if unusable := [str(task) for task in with_results if str(task) not in reader.usable_tasks]:
-        notes.append(f"Left out {count(len(unusable), 'task')} with only stale or unusable results: {some(unusable)}.")
+    chosen = set(tasks)
+    done = [series for results in stored.values() for series in results.done if series.task in chosen]
+    failed = [key.series for alg in algs for key in failures[alg] if key.series.task in chosen]
+    if not done and not failed:
+        raise InputError("there are no results to rank. Make some with `tab-bench run`, and see `tab-bench status`.")
+    _require_results(done, selection)
+    infos = {task: index.task_info(task) or task.load_info(paths) for task in tasks}
+    split_types = _split_types([*done, *failed], infos, selection)
+    infos = {task: infos[task] for task in tasks if task in split_types} or infos
+
+    reader = _Reader(index, selection, infos, split_types, with_times)
+    scores = reader.read(stored, failures, metric if done else None)
+    if idle := [str(task) for task in tasks if task not in split_types]:
+        scores.notes.append(f"Left out {count(len(idle), 'task')} without results: {some(idle)}.")
+    with_results = {series.task for series in done if reader.is_chosen(series)}
+    if unusable := sorted(str(task) for task in with_results if str(task) not in reader.usable_tasks):
+        scores.notes.append(
+            f"Left out {count(len(unusable), 'task')} with only stale or unusable results: {some(unusable)}."
+        )
     absent = {series.task for results in stored.values() for series in results.done} - set(known_tasks)
     if absent and not selection.tasks:
-        notes.append(f"Left out results on tasks that the store lacks: {some(sorted(map(str, absent)))}.")
-    scores.notes, scores.excluded, scores.leaves_abx_out = notes, excluded, leaves_abx_out
+        scores.notes.append(f"Left out results on tasks that the store lacks: {some(sorted(map(str, absent)))}.")
+    scores.excluded, scores.leaves_abx_out = excluded, leaves_abx_out
     scores.unraced = _unraced(paths, selection, scores, tasks, split_types)
     return scores
 
@@ -86,7 +93,7 @@ def _unraced(
 
 
 class _Reader:
-    """Gathers the chosen results, one algorithm after another."""
+    """Gathers the chosen results. `_found` has those that may be ranked, by algorithm, series and split."""
 
     def __init__(
         self,
@@ -94,92 +101,166 @@ class _Reader:
         selection: Selection,
         infos: Mapping[TaskDescription, TaskInfo],
         split_types: Mapping[TaskDescription, str],
-        metrics: Mapping[str, str],
         with_times: bool,
     ) -> None:
         self._index, self._selection, self._infos, self._split_types = index, selection, infos, split_types
-        self._metrics, self._with_times = metrics, with_times
+        self._with_times, self._n_splits = with_times, selection.n_splits or math.inf
         self._origins, self._provenance = Origins(), Provenance(times="from the run, whose jobs shared their machine")
-        self._rows: dict[str, dict[Cell, tuple]] = {}
-        self._gaps: dict[str, Counter[tuple[str, str]]] = {}
-        self._cut_short: dict[str, Counter[str]] = {}
-        self._errors_without: dict[str, dict[Cell, ErrorsWithout]] = {}
+        self._found: dict[str, dict[Series, dict[int, StoredResult]]] = {}
+        self._gaps: dict[str, Gaps] = {}
         self.usable_tasks: set[str] = set()
 
-    def read(self, alg: str, results: AlgResults, failures: Mapping[ResultKey, Failure]) -> None:
-        found, gaps, cut_short = dict[Series, dict[int, StoredResult]](), Counter[tuple[str, str]](), Counter[str]()
-        for series, splits in results.done.items():
-            if self._is_chosen(ResultKey(series, 0)):
-                task, limit = str(series.task), self._selection.n_splits or math.inf
-                chosen = {split: result for split, result in splits.rows() if split < limit}
-                stale = self._index.stale_splits(series, chosen)
-                found[series] = fresh = {split: result for split, result in chosen.items() if split not in stale}
-                gaps[task, "stale"] = len(stale)
-                cut_short[task] = sum(bool(own.origin and own.origin.time_limit) for own in fresh.values())
-                self._origins.stale[alg] += len(stale)
-                self._origins.add(alg, task, fresh.values())
-        failed = [key for key in failures if self._is_chosen(key) and key.split not in found.get(key.series, ())]
-        self._provenance.failures += [failures[key] for key in failed]
-        gaps.update((str(key.series.task), "failed") for key in failed)
-        gaps.update((str(key.series.task), "half-written") for key in results.unfinished if self._is_chosen(key))
-        if changes := self._origins.mixed_parameters(alg):
-            reason = f"with mixed parameters ({', '.join(changes)})"
-            found, gaps = {}, Counter({(str(series.task), reason): len(own) for series, own in found.items()})
-        for variant in variants_of(alg, (own for splits in found.values() for own in splits.values()), self._selection):
-            self._rows[variant.name] = {(str(key.series.task), key.split): _FAILED for key in failed}
-            self._gaps[variant.name], self._cut_short[variant.name] = +gaps, +cut_short
-            for series, fresh in found.items():
-                self._read_series(variant, series, fresh)
+    def is_chosen(self, series: Series) -> bool:
+        return (series.n_cv, series.split_type) == (self._selection.n_folds, self._split_types.get(series.task))
 
-    def scores(self) -> Scores:
+    def read(self, stored: Mapping[str, AlgResults], failures: Mapping[str, Failures], metric: MetricOption) -> Scores:
+        for alg, results in stored.items():
+            self._find(alg, results)
+        sizes = self._keep_equal_sizes()
+        metrics, notes = self._choose_metrics(metric)
         facts = {
-            str(task): _facts(info, self._metrics[info.kind], self._origins.test_ratio(str(task)))
+            str(task): stored_facts(
+                self._index.paths, info, metrics[info.kind], self._split_types.get(task, ""), json.loads(sizes[task])
+            )
             for task, info in self._infos.items()
         }
-        scores = Scores.empty(self._rows, set().union(*self._rows.values()), facts)
-        columns = {cell: j for j, cell in enumerate(scores.cells)}
-        for row, name in zip(scores.results, scores.names, strict=True):
-            row[[columns[cell] for cell in self._rows[name]]] = list(self._rows[name].values())
-        if self._with_times and (self._selection.n_folds, self._selection.models) == (1, "bag"):
-            alone = self._provenance.read_times_alone(self._index.paths, scores.names, self._infos)
-            if alone:
-                scores.results["seconds"] = [[alone[name, task] for task, _ in scores.cells] for name in scores.names]
-        for task in self._infos if self._with_times else ():
-            self._provenance.findings[str(task)] = read_findings(self._index.paths.tasks_task(task))
-        scores.gaps, scores.cut_short, scores.errors_without = self._gaps, self._cut_short, self._errors_without
-        scores.warnings, scores.provenance = self._origins.warnings(), self._provenance
+        failed = {alg: self._failed(alg, failures[alg]) for alg in stored}
+        variants = {
+            alg: variants_of(alg, (result for splits in found.values() for result in splits.values()), self._selection)
+            for alg, found in self._found.items()
+        }
+        details = Scores.empty([], [], facts)  # all but the errors themselves
+        rows = {
+            variant.name: self._row(alg, variant, failed[alg], details) for alg in stored for variant in variants[alg]
+        }
+        scores = details.with_rows(rows)
+        if self._selection.part == "test":
+            self._read_blocks(scores, variants)
+        else:  # the rules for shared rows are those of test rows
+            scores.tasks = {task: known._replace(test_ratio=None) for task, known in facts.items()}
+        if self._with_times:
+            self._read_times(scores)
+        scores.notes, scores.warnings, scores.provenance = notes, self._origins.warnings(), self._provenance
         return scores
 
-    def _is_chosen(self, key: ResultKey) -> bool:
-        _, task, n_cv, split_type = key.series
-        return (
-            task in self._infos
-            and (n_cv, split_type) == (self._selection.n_folds, self._split_types.get(task, split_type))
-            and key.split < (self._selection.n_splits or math.inf)
-        )
-
-    def _read_series(self, variant: Variant, series: Series, results: Mapping[int, StoredResult]) -> None:
-        paths, task, info = self._index.paths, str(series.task), self._infos[series.task]
-        metric, row = self._metrics[info.kind], self._rows[variant.name]
-        for split, result in results.items():
-            error, val_error = variant.errors(result, metric)
-            if error is None:
-                self._gaps[variant.name][task, variant.lack(metric)] += 1
+    def _find(self, alg: str, results: AlgResults) -> None:
+        found, gaps = self._found.setdefault(alg, {}), self._gaps.setdefault(alg, Counter())
+        for series, splits in results.done.items():
+            if not self.is_chosen(series):
                 continue
-            self.usable_tasks.add(task)
-            seconds = math.nan
-            if self._with_times:
-                seconds = variant.seconds(self._provenance.read(paths, ResultKey(series, split)), result)
-            row[task, split] = (error, val_error, seconds, math.isnan(error), False)
-            if isinstance(info, AbxTaskInfo):
-                without = _errors_without(paths, ResultKey(series, split), info)
-                self._errors_without.setdefault(variant.name, {})[task, split] = without
+            task = str(series.task)
+            chosen = {split: result for split, result in splits.rows() if split < self._n_splits}
+            stale = stale_splits(self._index, series, chosen)
+            found[series] = {split: result for split, result in chosen.items() if split not in stale}
+            gaps[task, "stale"] = len(stale)
+            self._origins.stale[alg] += len(stale)
+            self._origins.add(alg, found[series].values())
+        self._explain_other_series(results, found, gaps)
+        gaps.update((str(key.series.task), "half-written") for key in results.unfinished if self._is_wanted(key))
+        if changes := self._origins.mixed_parameters(alg):
+            reason = f"with mixed parameters ({', '.join(changes)})"
+            self._gaps[alg] = Counter({(str(series.task), reason): len(splits) for series, splits in found.items()})
+            found.clear()
 
+    def _explain_other_series(self, results: AlgResults, found: Iterable[Series], gaps: Gaps) -> None:
+        """An algorithm that ran with other folds or splits is not ranked, and its user needs to know why."""
+        lacking = self._split_types.keys() - {series.task for series in found}
+        for series, splits in results.done.items():
+            if series.task in lacking:
+                has_folds = series.n_cv == self._selection.n_folds
+                reason = f"on the {series.split_type}" if has_folds else f"with {count(series.n_cv, 'fold')}"
+                gaps[str(series.task), reason] += len(splits)
 
-def _facts(info: TaskInfo, metric: str = "error", test_ratio: float | None = None) -> TaskFacts:
-    n_numeric, n_categorical = (info.tensor_infos[name].get_n_features() for name in ("x_cont", "x_cat"))
-    sizes = info.n_samples, n_numeric + n_categorical, n_categorical, info.get_n_classes()
-    return TaskFacts(info.kind, metric, *sizes, test_ratio)
+    def _keep_equal_sizes(self) -> dict[TaskDescription, str]:
+        """Drop the results with other training or test rows than most on their task. Return the sizes that remain."""
+        by_task: dict[TaskDescription, dict[str, dict[int, StoredResult]]] = {task: {} for task in self._infos}
+        for alg, found in self._found.items():
+            for series, splits in found.items():
+                by_task[series.task][alg] = splits
+        kept = {}
+        for task, by_alg in by_task.items():
+            kept[task] = prevailing_sizes({result.origin for result in splits.values()} for splits in by_alg.values())
+            for alg, splits in by_alg.items():
+                for split, result in list(splits.items()):
+                    if result.origin and (sizes := split_sizes(result.origin.protocol)) != kept[task]:
+                        self._gaps[alg][str(task), other_rows(kept[task], sizes)] += 1
+                        del splits[split]
+        return kept
+
+    def _choose_metrics(self, option: MetricOption) -> tuple[dict[str, str], list[str]]:
+        shapes: dict[str, dict[str, list[Shape]]] = {info.kind: {} for info in self._infos.values()}
+        for alg, found in self._found.items():
+            for series, splits in found.items():
+                distinct = {(id(result.layout), result.origin): result for result in splits.values()}.values()
+                of_alg = shapes[self._infos[series.task].kind].setdefault(alg, [])
+                of_alg += [result.shape for result in distinct]
+        shapes.pop(ABX, None)
+        metrics, notes = choose_metrics(option, shapes)
+        metrics[ABX] = ABX_METRIC
+        is_one_name = isinstance(option, str) and "=" not in option
+        if is_one_name and all(metrics[info.kind] != option for info in self._infos.values()):
+            notes.append(f"{option} fits none of these tasks, so they keep their default metric.")
+        return metrics, notes
+
+    def _is_wanted(self, key: ResultKey) -> bool:
+        return self.is_chosen(key.series) and key.split < self._n_splits
+
+    def _failed(self, alg: str, failures: Failures) -> list[Cell]:
+        found = self._found[alg]
+        keys = [key for key in failures if self._is_wanted(key) and key.split not in found.get(key.series, ())]
+        self._provenance.failures += [failures[key] for key in keys]
+        self._gaps[alg].update((str(key.series.task), "failed") for key in keys)
+        return [(str(key.series.task), key.split) for key in keys]
+
+    def _row(self, alg: str, variant: Variant, failed: list[Cell], details: Scores) -> dict[Cell, tuple]:
+        """Return one row of the ranking, and put what else its results tell into `details`."""
+        paths, row = self._index.paths, dict.fromkeys(failed, FAILED)
+        gaps = details.gaps[variant.name] = +self._gaps[alg]
+        cut_short = details.cut_short[variant.name] = Counter[str]()
+        for series, splits in self._found[alg].items():
+            task, info = str(series.task), self._infos[series.task]
+            metric = details.tasks[task].metric
+            for split, result in splits.items():
+                origin, errors = result.origin, variant.errors(result, metric)
+                if errors is None:
+                    gaps[task, variant.lack(metric)] += 1
+                    continue
+                self.usable_tasks.add(task)
+                key, seconds = ResultKey(series, split), math.nan
+                if self._with_times:
+                    seconds = variant.seconds(self._provenance.read(paths, key), result)
+                row[task, split] = (errors.error, errors.val, seconds, errors.accuracy, math.isnan(errors.error), False)
+                if origin and origin.time_limit:
+                    cut_short[task] += 1
+                if origin.member_names if origin else is_named_ensemble(alg):
+                    details.combined.add(variant.name)
+                if isinstance(info, AbxTaskInfo):
+                    details.errors_without.setdefault(variant.name, {})[task, split] = errors_without(paths, key, info)
+        return row
+
+    def _read_blocks(self, scores: Scores, variants: Mapping[str, list[Variant]]) -> None:
+        n_splits = Counter(task for task, _ in scores.cells)
+        for task, split_type in self._split_types.items():
+            facts = scores.tasks[str(task)]
+            if not is_judged_by_rows(facts, n_splits[str(task)]):
+                continue
+            reader = RowBlocks(self._index.paths, self._infos[task], split_type)
+            for alg, found in self._found.items():
+                series = Series(alg, task, self._selection.n_folds, split_type)
+                for variant in variants[alg]:
+                    blocks: dict[Cell, Blocks] = scores.blocks.setdefault(variant.name, {})
+                    for split, result in found.get(series, {}).items():
+                        if read := reader.read(ResultKey(series, split), result, variant, facts.metric):
+                            blocks[str(task), split] = read
+
+    def _read_times(self, scores: Scores) -> None:
+        paths = self._index.paths
+        if (self._selection.n_folds, self._selection.models) == (1, "bag"):
+            alone = self._provenance.read_times_alone(paths, scores.names, self._infos)
+            if alone:
+                scores.results["seconds"] = [[alone[name, task] for task, _ in scores.cells] for name in scores.names]
+        for task in self._infos:
+            self._provenance.findings[str(task)] = read_findings(paths.tasks_task(task))
 
 
 def _one_family(
@@ -203,7 +284,7 @@ def _one_family(
     return kept, algs, not is_abx and bool(worked_on & abx)
 
 
-def _errors_without(paths: Paths, key: ResultKey, info: AbxTaskInfo) -> ErrorsWithout:
+def errors_without(paths: Paths, key: ResultKey, info: AbxTaskInfo) -> ErrorsWithout:
     if not (path := key.folder(paths) / OTHER_FILE).exists():  # only its summary is left
         return {}
     with reading(path):
@@ -212,60 +293,36 @@ def _errors_without(paths: Paths, key: ResultKey, info: AbxTaskInfo) -> ErrorsWi
         return {(column, str(value)): float(error) for value, error in errors.items()}
 
 
-def _split_types(
-    stored: Iterable[AlgResults], tasks: Sequence[TaskDescription], selection: Selection
-) -> dict[TaskDescription, str]:
-    """Choose a split type for each task that has results: the one asked for, or else the task's only one."""
-    wanted, available = selection.split_type or SplitType.RANDOM, {task: set[str]() for task in tasks}
-    fold_counts = set()
-    for series in (series for results in stored for series in results.done if series.task in available):
-        fold_counts.add(series.n_cv)
-        if series.n_cv == selection.n_folds:
-            available[series.task].add(series.split_type)
-    if not fold_counts:
-        return {}
-    if selection.n_folds not in fold_counts:
+def _require_results(done: Sequence[Series], selection: Selection) -> None:
+    """Name the folds or the split type to ask for, if no result has the chosen ones."""
+    fold_counts = {series.n_cv for series in done}
+    if done and selection.n_folds not in fold_counts:
         others = " or ".join(map(str, sorted(fold_counts)))
         raise InputError(f"no result has {count(selection.n_folds, 'fold')}. Give --folds {others}.")
-    known = sorted(set().union(*available.values()))
-    if selection.split_type and wanted not in known:
-        raise InputError(f"no result has the split type {wanted!r}. Give --split-type {' or '.join(known)}.")
+    known = sorted({series.split_type for series in done if series.n_cv == selection.n_folds})
+    if done and selection.split_type and selection.split_type not in known:
+        raise InputError(
+            f"no result has the split type {selection.split_type!r}. Give --split-type {' or '.join(known)}."
+        )
+
+
+def _split_types(
+    tried: Iterable[Series], infos: Mapping[TaskDescription, TaskInfo], selection: Selection
+) -> dict[TaskDescription, str]:
+    """Choose each task's split type: the one asked for, or else the first that was run of its own ones."""
+    available: dict[TaskDescription, set[str]] = {}
+    for series in tried:
+        if series.n_cv == selection.n_folds:
+            available.setdefault(series.task, set()).add(series.split_type)
+    chosen = {}
     for task, types in available.items():
-        if wanted not in types and len(types) > 1:
-            raise InputError(f"{task} has the split types {' and '.join(sorted(types))}. Choose with --split-type.")
-    return {task: wanted if wanted in types else min(types) for task, types in available.items() if types}
-
-
-def _choose_metrics(
-    option: MetricOption, stored: Iterable[AlgResults], infos: Mapping[TaskDescription, TaskInfo]
-) -> dict[str, str]:
-    if option is None:
-        return metrics_by_kind(None, RANKING_METRICS, builtin_fits)
-    from tab_models.metrics import metric_names, task_type_of
-
-    held: dict[str, set[str]] = {info.kind: set() for info in infos.values() if info.kind != ABX}
-    for results in stored:
-        for series, splits in results.done.items():
-            if series.task in infos and infos[series.task].kind != ABX:
-                held[infos[series.task].kind].update(key[4] for key in next(iter(splits.values())).layout)
-    if "nrmse" in held.get("regression", ()):
-        held["regression"].add(ONE_MINUS_R2)
-    anywhere = set().union(*held.values())
-
-    def fits(metric: str, kind: str) -> bool:
-        if metric == ONE_MINUS_R2:
-            return kind == "regression"
-        if task_type_of(metric):
-            return builtin_fits(metric, kind)
-        if metric not in anywhere:
-            raise unknown("metric", metric, sorted({*anywhere, *metric_names(), ONE_MINUS_R2}))
-        return metric in held.get(kind, {metric})
-
-    chosen = metrics_by_kind(option, RANKING_METRICS, fits)
-    for kind, names in held.items():
-        if names and chosen[kind] not in names:
-            raise InputError(
-                f"no result on a {kind} task holds {chosen[kind]}. They have: {', '.join(sorted(names))}. "
-                "Add it with `tab-bench rescore`."
-            )
+        info = infos[task]
+        if selection.split_type and info.kind != ABX:
+            preferred = [selection.split_type]
+        elif info.kind == ABX or info.default_split_type == SplitType.RANDOM:
+            preferred = [SplitType.RANDOM, *sorted(types)]
+        else:  # a random split ignores all that the import declared, so it comes last
+            preferred = [info.default_split_type, SplitType.TIME, SplitType.GROUP, *sorted(types)]
+        if found := [split_type for split_type in preferred if split_type in types]:
+            chosen[task] = found[0]
     return chosen

@@ -3,11 +3,21 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tab_bench.data.metric_choice import ONE_MINUS_R2
 from tab_bench.eval.reading.selection import PARTS, Selection
 from tab_bench.store.metrics_file import Layout
 from tab_bench.store.stored import StoredResult
+from tab_models.metrics import NEED_TWO_CLASSES
+
+
+class Errors(NamedTuple):
+    """NaN where a value is not stored, or undefined."""
+
+    error: float
+    val: float
+    accuracy: float
 
 
 @dataclass
@@ -21,17 +31,20 @@ class Variant:
 
     def __post_init__(self) -> None:
         self._searched: tuple[Layout | None, str] = None, ""
-        self._positions: list[list[int]] = []
+        self._positions: dict[str, list[int]] = {}
         self._power = 1
 
-    def errors(self, result: StoredResult, metric: str) -> tuple[float | None, float]:
-        """Return the error, or None if it is not stored, and the validation error."""
+    def errors(self, result: StoredResult, metric: str) -> Errors | None:
+        """Return None if the result does not hold the metric."""
         if result.layout is not self._searched[0] or metric != self._searched[1]:  # results share a few layouts
             self._search(result.layout, metric)
-        error, val_error = [
-            sum([result.value(i) ** self._power for i in own]) / len(own) if own else None for own in self._positions
-        ]
-        return error, math.nan if val_error is None else val_error
+        if not self._positions["error"]:
+            return None
+        error = self._mean(result, "error", self._power)
+        # Other tools store a perfect value for rows of one class. Their AUC gives that away.
+        if self._positions["auc"] and math.isnan(self._mean(result, "auc")):
+            error = math.nan
+        return Errors(error, self._mean(result, "val", self._power), 1 - self._mean(result, "class_error"))
 
     def seconds(self, by_mode: Mapping[str, float], result: StoredResult) -> float:
         """A single model is charged its share. A refit is charged the folds too, whose settings it takes over."""
@@ -41,6 +54,10 @@ class Variant:
     def lack(self, metric: str) -> str:
         part = "" if self.part == "test" else f"{PARTS[self.part].lower()} "
         return f"without {part}{metric}" + " of a refit" * (self.mode == "refit")
+
+    def _mean(self, result: StoredResult, name: str, power: int = 1) -> float:
+        positions = self._positions[name]
+        return sum([result.value(i) ** power for i in positions]) / len(positions) if positions else math.nan
 
     def _search(self, layout: Layout, metric: str) -> None:
         self._searched, self._power = (layout, metric), 1
@@ -53,10 +70,17 @@ class Variant:
             "train": (self.mode, "train", "1"),
             "val": ("cv", "val", "1") if _n_models(layout, self.mode) else (self.mode,),
         }
-        self._positions = [
-            [i for i, key in enumerate(layout) if key[4] == metric and key[: len(start)] == start]
-            for start in (starts[self.part], starts["val"])
-        ]
+
+        def positions(part: str, name: str) -> list[int]:
+            start = starts[part]
+            return [i for i, key in enumerate(layout) if key[4] == name and key[: len(start)] == start]
+
+        self._positions = {
+            "error": positions(self.part, metric),
+            "val": positions("val", metric),
+            "class_error": positions(self.part, "class_error"),
+            "auc": positions(self.part, "1-auc_ovr") if metric in NEED_TWO_CLASSES else [],
+        }
 
 
 def variants_of(alg: str, results: Iterable[StoredResult], selection: Selection) -> list[Variant]:
