@@ -14,12 +14,13 @@ parser.add_argument(
 )
 parser.add_argument("--store", help="default: $TAB_BENCH_DATA_BASE_FOLDER, else ./tab_bench_data")
 parser.add_argument("--server", metavar="URL", help="in place of OpenML's or UCI's own")
+parser.add_argument("--replace", action="store_true", help="fetch stored sets again; set aside those that changed")
 args = parser.parse_args()
 
 exit_code = 0
 for name in args.suites:
     try:
-        done = tab_bench.import_suite(name, store=args.store, server=args.server)
+        done = tab_bench.import_suite(name, store=args.store, server=args.server, replace=args.replace)
     except (tab_bench.InputError, OSError) as error:
         parser.exit(2, f"error: {name}: {error}\n")
     print(f"{name}: {len(done.tasks)} tasks, {len(done.left_out)} left out by its rules, {len(done.failed)} failed.")

@@ -21,7 +21,6 @@ from tab_bench.run.config import DEFAULT_N_SPLITS, Limits
 from tab_bench.run.executors.choice import choose_executor
 from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.spec import AlgSpec, Spec
-from tab_bench.store.alg_folder import list_algs
 from tab_bench.store.origin import differences
 from tab_models.alg_interfaces.builtin import TASK_TYPES
 
@@ -79,7 +78,7 @@ def benchmark(
     if new_tasks:
         from tab_bench.data.importers.saving import save_tasks
 
-        save_tasks(paths, new_tasks)
+        save_tasks(paths, new_tasks, replace=rerun)
     manager.run_jobs(executor, progress=progress)
     n_folds = 1 if all(desc.is_abx(paths) for desc in descs) else n_folds  # ABX has no folds
     protocol = {"n_folds": n_folds, "n_splits": n_splits, "split_type": split_type}
@@ -254,15 +253,15 @@ def _task_from_pair(name: str, pair: Any, task_type: str | None) -> Task:
 
 
 def _unchanged_info(paths: Paths, task: Task, rerun: bool) -> TaskInfo | None:
-    """Return the stored task's info if it has these rows. Other rows must not make results stale without `rerun`."""
+    """Return the stored task's info if it has these rows. Other rows take its name only with `rerun`."""
     desc = task.task_info.task_desc
     if not desc.exists_task(paths):
         return None
     stored = desc.load_info(paths)
     changes = differences(canonical(stored.data_identity(paths)), canonical(task.data_identity()))
-    if changes and not rerun and any((paths.results() / alg / str(desc)).exists() for alg in list_algs(paths)):
+    if changes and not rerun:
         raise ConfigDriftError(
-            f"{desc} has stored results from other data ({', '.join(changes)}). "
-            "Use another name, or rerun=True to replace them."
+            f"{desc} is stored with other data ({', '.join(changes)}). "
+            "Use another name, or rerun=True to replace them and set the old task aside."
         )
     return None if changes else stored

@@ -29,13 +29,14 @@ def import_table(
     collection: str | None = None,
     store: Store = None,
     test: str | os.PathLike[str] | None = None,
+    replace: bool = False,
     **options: Any,
 ) -> TaskInfo:
     """Store a file or DataFrame with the name of its target column, or `X` with `y`, as the task `source/name`.
 
     These options are the command's: `task_type`, `categorical`, `numeric`, `drop`; for splits `group`, `time`,
     `split_column`, `test_value`, and the file `test`; and `encoding`, `header`, `separator`, `sheet`, `decimal`,
-    `date_order`, `na_values`.
+    `date_order`, `na_values`. If other rows have the name, `replace` sets those aside; else the import is refused.
     """
     from tab_bench.data.importers.roles import Roles, task_from_memory
     from tab_bench.data.importers.saving import save_tasks
@@ -54,7 +55,7 @@ def import_table(
         raise InputError("`test` goes with a file. In a table in memory, mark the test rows in a `split_column`.")
     else:
         task = task_from_memory(TaskDescription(source, name), table, target, roles, reading)
-    save_tasks(paths, [task], collection)
+    save_tasks(paths, [task], collection, replace=replace)
     return task.task_info.task_desc.load_info(paths)
 
 
@@ -68,13 +69,15 @@ def import_openml(
     collection: str | None = None,
     store: Store = None,
     server: str | None = None,
+    replace: bool = False,
 ) -> "Imported":
     """Store an OpenML suite, tasks or data sets. The result has `tasks`, and `failed` with the reasons."""
     from tab_bench.data.importers import openml, openml_api
     from tab_bench.data.importers.batch import Batch
     from tab_bench.data.importers.downloads import Server
 
-    batch, suites = Batch(as_paths(store), source, collection), [] if suite is None else [suite]
+    batch = Batch(as_paths(store), source, collection, replace=replace)
+    suites = [] if suite is None else [suite]
     ids: dict[str, Any] = {"suites": suites, "task_ids": _listed(tasks), "dataset_ids": _listed(datasets)}
     return openml.import_openml(batch, Server(server or openml_api.ADDRESS), **ids, target=target)
 
@@ -89,17 +92,18 @@ def import_uci(
     collection: str | None = None,
     store: Store = None,
     server: str | None = None,
+    replace: bool = False,
 ) -> "Imported":
     """Store data sets of the UCI repository. The result has `tasks`, and `failed` with the reasons."""
     from tab_bench.data.importers import uci
     from tab_bench.data.importers.batch import Batch
     from tab_bench.data.importers.downloads import Server
 
-    batch = Batch(as_paths(store), source, collection)
+    batch = Batch(as_paths(store), source, collection, replace=replace)
     return uci.import_uci(batch, Server(server or uci.ADDRESS), _listed(ids), target, task_type, date_order)
 
 
-def import_suite(name: str, *, store: Store = None, server: str | None = None) -> "Imported":
+def import_suite(name: str, *, store: Store = None, server: str | None = None, replace: bool = False) -> "Imported":
     """Store a known suite, such as `openml-cc18` or `meta-test-class`, as the collection of that name."""
     from tab_bench.data.importers import openml, openml_api
     from tab_bench.data.importers.batch import Batch
@@ -109,8 +113,9 @@ def import_suite(name: str, *, store: Store = None, server: str | None = None) -
     if (suite := SUITES.get(name := name.lower())) is None:
         raise unknown("suite", name, SUITES)
     if suite.uci_ids:
-        return import_uci(suite.uci_ids, collection=name, store=store, server=server)
-    batch, own_server = Batch(as_paths(store), suite.source, name), Server(server or openml_api.ADDRESS)
+        return import_uci(suite.uci_ids, collection=name, store=store, server=server, replace=replace)
+    batch = Batch(as_paths(store), suite.source, name, replace=replace)
+    own_server = Server(server or openml_api.ADDRESS)
     return openml.import_openml(batch, own_server, suites=suite.openml_suites, steps=suite.steps)
 
 
@@ -133,6 +138,7 @@ def import_abx(
     resample: str | None = None,
     drop: Collection[str] = (),
     store: Store = None,
+    replace: bool = False,
     **options: Any,
 ) -> TaskInfo:
     """Store an ABX task as `source/name`. `options` are `speaker` and `context`, or those of `abx.Task`.
@@ -144,6 +150,7 @@ def import_abx(
     for option in options.keys() - {*_ABX_OPTIONS, "constraints", "seed"}:  # those two have their own message
         raise unknown("option", option, _ABX_OPTIONS)
     where: dict[str, Any] = {"name": name, "source": source, "collection": collection, "resample": resample}
+    where["replace"] = replace
     return abx.import_abx(as_paths(store), items, on=on, by=by, across=across, drop=as_list(drop), **where, **options)
 
 

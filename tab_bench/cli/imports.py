@@ -98,6 +98,10 @@ def add_commands(parser: Parser) -> None:
     abx.add_argument("--name", help="the task's name (default: that of ITEM, without its endings)")
     abx.add_argument("--source", default="abx", help="the first part of the task's name (default: abx)")
     abx.add_argument("--collection", metavar="NAME", help="add the task to this collection")
+    for command in (file, index, abx):
+        command.add_argument(
+            "--replace", action="store_true", help="let other data take a task's name, and set the old task aside"
+        )
 
 
 def _add_downloads(importing: Parser) -> tuple[Parser, Parser]:
@@ -121,6 +125,9 @@ def _add_downloads(importing: Parser) -> tuple[Parser, Parser]:
     uci.add_argument("--date-order", choices=_DATE_ORDERS, help="how to read 01/02/2024, where in doubt")
     for command in (openml, uci):
         command.add_argument("--target", metavar="COL", help="the column to predict (default: as the server states)")
+        command.add_argument(
+            "--replace", action="store_true", help="fetch stored data sets again, and set aside those that have changed"
+        )
         command.add_argument("--server", metavar="URL", help="where to download from (default: the public service)")
         command.add_argument(
             "--timeout",
@@ -147,7 +154,7 @@ def import_file(args: Namespace) -> Reply:
 
     paths, roles, options = store_of(args), _made_from(args, Roles), _made_from(args, ReadOptions)
     task = task_from_file(args.path, args.target, args.source, args.name, roles, options, args.test)
-    save_tasks(paths, [task], args.collection, args.dry_run)
+    save_tasks(paths, [task], args.collection, args.dry_run, args.replace)
     row, lines = _described(task)
     return Reply(row, _text([(row, lines)], args.dry_run))
 
@@ -159,7 +166,7 @@ def import_index(args: Namespace) -> Reply:
 
     paths = store_of(args)
     with tasks_from_index(args.path, args.source, _made_from(args, ReadOptions)) as tasks:
-        save_tasks(paths, tasks, args.collection, args.dry_run)
+        save_tasks(paths, tasks, args.collection, args.dry_run, args.replace)
         described = list(map(_described, tasks))
     return Reply([row for row, _ in described], _text(described, args.dry_run))
 
@@ -182,7 +189,7 @@ def import_abx(args: Namespace) -> Reply:
     from tab_bench.data.importers import abx
 
     paths = store_of(args)
-    where = {name: getattr(args, name) for name in ("name", "source", "collection", "resample")}
+    where = {name: getattr(args, name) for name in ("name", "source", "collection", "resample", "replace")}
     info = abx.import_abx(paths, args.item, **where, drop=args.drop or (), **task_options(args))
     row = task_row(info, info.load_task(paths).ds if info.has_table else None)
     return Reply(row | info.settings, "\n".join([task_table([row]), "", printable(roles_text(info.settings))]))
@@ -193,9 +200,11 @@ def _download(args: Namespace, address: str, fetch: Callable[[Batch, Server], Im
     from tab_bench.data.importers.downloads import Server
 
     described: list[tuple[dict[str, Any], list[str]]] = []
-    batch = Batch(
-        store_of(args), args.source, args.collection, args.dry_run, lambda own: described.append(_described(own))
-    )
+
+    def describe(task: Task) -> None:
+        described.append(_described(task))
+
+    batch = Batch(store_of(args), args.source, args.collection, args.dry_run, describe, replace=args.replace)
     done, text = (
         fetch(batch, Server(args.server or address, args.timeout, args.retries)),
         _text(described, args.dry_run),

@@ -9,7 +9,7 @@ from tab_bench.data.common import ABX
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import ABX_INFO_FILE, NAMES_FILE, Task, TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError, InputError
-from tab_bench.fileio.atomic import staged_folder, write_file
+from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import pack, read_packed
 from tab_bench.fileio.reading import reading
 from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
@@ -106,13 +106,13 @@ class AbxTaskInfo(TaskInfo):
         rows = super().data_identity(paths, check=check) if self.has_table else {"n_samples": self.n_samples}
         return {**rows, "items": self.items_digest, **self.settings, "resample": self.resample}
 
-    def save_with(self, paths: Paths, task: abx.Task, ds: DictDataset | None) -> None:
-        """Write the task as a whole, in place of any other with its name."""
+    def save_with(self, paths: Paths, task: abx.Task, ds: DictDataset | None, replace: bool) -> None:
+        """Write the task as a whole. If other items or roles have its name, `replace` sets those aside."""
         from tab_bench.abx.stored_items import items_to_plain
         from tab_bench.data.arrays import write_arrays
+        from tab_bench.data.replacing import staged_task
 
-        paths.prepare_for_writing()
-        with staged_folder(paths.tasks_task(self.task_desc), replace=True, stage_in=paths.tasks()) as folder:
+        with staged_task(paths, self, ds, replace) as folder:
             write_file(folder / ITEMS_FILE, pack(items_to_plain(task.items)))
             if ds:
                 write_arrays(folder, ds)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from tab_bench.data.common import SplitType, as_list, check_name, matching
 from tab_bench.data.findings import Finding, read_findings, write_findings
 from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, SUMMARY_FILE, Paths
-from tab_bench.errors import DamagedFileError, InputError, about, unknown
-from tab_bench.fileio.atomic import staged_folder, write_file
+from tab_bench.errors import DamagedFileError, InputError, about, unknown, warn
+from tab_bench.fileio.atomic import finish_replacement, waiting_replacements, write_file
 from tab_bench.fileio.packed import canonical, digest, plain
 from tab_bench.fileio.reading import reading, subfolders
 from tab_bench.fileio.yaml_files import dump_yaml, parse_yaml, read_yaml
@@ -255,24 +256,22 @@ class Task:
 
         return {"n_samples": len(self.ds), **array_digests(self.ds)}
 
-    def save(self, paths: Paths) -> None:
-        """Write the task as a whole, in place of any other with its name."""
+    def save(self, paths: Paths, *, replace: bool = False) -> None:
+        """Write the task as a whole. If other rows have its name, `replace` sets those aside; else it is refused."""
         from concurrent.futures import ThreadPoolExecutor
 
         from tab_bench.data.arrays import ARRAY_NAMES, array_digests, check_array, describe_guides, write_arrays
+        from tab_bench.data.replacing import staged_task
 
-        desc = self.task_info.task_desc
-        with about(desc):
+        with about(self.task_info.task_desc):
             for name in ARRAY_NAMES:
                 check_array(self.ds, name)
-        earlier = _earlier_results(paths, self.task_info)
-        paths.prepare_for_writing()
-        # pytabkit takes every entry of a source's folder for a task, so the staging folder lies one level higher.
-        with staged_folder(paths.tasks_task(desc), replace=True, stage_in=paths.tasks()) as folder:
+        with staged_task(paths, self.task_info, self.ds, replace) as folder:
+            earlier = _earlier_results(paths, self.task_info)
             with ThreadPoolExecutor(1) as pool:
                 digests = pool.submit(array_digests, self.ds)
                 write_arrays(folder, self.ds)
-            info = replace(self.task_info, guides=describe_guides(self.ds), array_digests=digests.result())
+            info = dataclasses.replace(self.task_info, guides=describe_guides(self.ds), array_digests=digests.result())
             current = digest(canonical(info.data_identity(paths)).encode())
             info.earlier_results = {result: rows for result, rows in earlier.items() if rows != current}
             if self.ds.names:
@@ -320,7 +319,24 @@ def add_to_collection(paths: Paths, name: str | None, descs: Iterable[TaskDescri
         TaskCollection(name, list(dict.fromkeys([*members, *descs]))).save(paths)
 
 
+def finish_imports(paths: Paths) -> None:
+    """An import that is killed between its two renames leaves the task's place empty. Put the new task there."""
+    for new in waiting_replacements(paths.tasks()):
+        try:
+            with reading(new):
+                described = next(new / name for name in (*INFO_FILES, ABX_INFO_FILE) if (new / name).is_file())
+                desc = TaskDescription.from_dict(read_yaml(described)["task_desc"])
+        except DamagedFileError:  # another process has just moved it
+            continue
+        try:
+            finish_replacement(new, paths.tasks_task(desc))
+        except OSError as error:
+            if not paths.tasks_task(desc).exists():
+                warn(f"the import of {desc} was interrupted, and cannot be finished: {error.strerror}.")
+
+
 def list_tasks(paths: Paths) -> list[TaskDescription]:
+    finish_imports(paths)
     descs = (TaskDescription(s, name) for s in subfolders(paths.tasks()) for name in subfolders(paths.task_source(s)))
     return [desc for desc in descs if desc.exists_task(paths)]
 
@@ -365,6 +381,8 @@ def select_tasks(paths: Paths, patterns: str | Iterable[str] | None) -> list[Tas
 
 def _info_file(paths: Paths, desc: TaskDescription) -> Path | None:
     folder = paths.tasks_task(desc)
+    if not folder.exists():
+        finish_imports(paths)
     return next((folder / name for name in (*INFO_FILES, ABX_INFO_FILE) if (folder / name).is_file()), None)
 
 

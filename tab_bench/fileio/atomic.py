@@ -81,6 +81,9 @@ def staged_folder(
             rename_folder(target, old)
         try:
             rename_folder(new, target)
+        except FileNotFoundError:
+            if not (old.exists() and target.exists()):  # else a reader has called `finish_replacement`
+                raise
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
@@ -90,6 +93,18 @@ def staged_folder(
         if old.exists() and not target.exists():
             rename_folder(old, target)
         _remove(staging)
+
+
+def waiting_replacements(stage_in: Path) -> list[Path]:
+    """Return the new folders of `staged_folder` whose old ones have left their place. Each is whole."""
+    return [old.with_name("new") for old in stage_in.glob(".*/old") if old.with_name("new").is_dir()]
+
+
+def finish_replacement(new: Path, target: Path) -> None:
+    """Take the last step of `staged_folder`. That is right whether its process was killed or is about to take it."""
+    rename_folder(new, target)
+    sync_path(target.parent)
+    _remove(new.parent)
 
 
 @contextmanager
@@ -113,6 +128,19 @@ def copy_files(folder: Path, staged: Path) -> None:
             copy_files(path, staged / path.name)
         else:
             sync_path(shutil.copyfile(path, staged / path.name))
+
+
+def copy_folder(folder: Path, target: Path) -> None:
+    """Make a copy that appears whole, and that is on the disk when this returns."""
+    staged = _hidden_sibling(target.parent, target.name)
+    staged.mkdir(parents=True)
+    try:
+        copy_files(folder, staged)
+        sync_path(staged)
+        rename_folder(staged, target)
+        sync_path(target.parent)
+    finally:
+        _remove(staged)
 
 
 def staged_name(name: str) -> str | None:

@@ -164,6 +164,7 @@ class TabBenchJobManager:
         from tab_bench.run.scheduling.progress import Progress
         from tab_bench.store.state.leases import Leases
         from tab_bench.store.state.runners import Runner
+        from tab_bench.store.task_guard import shared_holds
 
         plans, index, costs = self._plans, self._index, Costs(self.paths)
         working = [plan for plan in plans.values() if plan.n_jobs]
@@ -178,6 +179,7 @@ class TabBenchJobManager:
             str(recipe.series): digest(canonical([recipe.record["protocol"], recipe.record["data"]]).encode())
             for recipe in {job.recipe for job in jobs}
         }
+        settings |= shared_holds({job.recipe.series.task for job in jobs})
         with Runner(self.paths, fingerprints, settings) as runner:
             applied: list[AlgPlan] = []
 

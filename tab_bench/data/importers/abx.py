@@ -1,9 +1,8 @@
 """Importing an ABX task: from items that lie in files, or from the rows of a table."""
 
+import dataclasses
 import os
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import ABX, as_list
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, add_to_collection, require_own_source, select_tasks
-from tab_bench.errors import DamagedFileError, InputError, about, warn
+from tab_bench.errors import InputError, about
 from tab_bench.fileio.text import find_column
 from tab_bench.fileio.unpacking import without_compression
 from tab_models.data.data import ColumnNames, DictDataset, TensorInfo
@@ -36,6 +35,7 @@ def import_abx(
     collection: str | None = None,
     resample: str | None = None,
     drop: Collection[str] = (),
+    replace: bool = False,
     **options: Any,
 ) -> AbxTaskInfo:
     """`items` is an item file or table, a table of features with labels, or the name of a stored table."""
@@ -68,10 +68,7 @@ def import_abx(
     task = task_from_options(items, **options)
     task_cells(task)  # refuses a task without triplets
     info = AbxTaskInfo.of(desc, task, resampled_column(task.settings(), resample and task.items.name_of(resample)), ds)
-    with suppress(DamagedFileError):
-        if desc.exists_task(paths) and desc.load_info(paths).data_identity(paths) != info.data_identity(paths):
-            warn(f"{desc} now has other items or roles. Its results are stale until `run --rerun` replaces them.")
-    info.save_with(paths, task, ds)
+    info.save_with(paths, task, ds, replace)
     add_to_collection(paths, collection, [desc])
     return info
 
@@ -112,7 +109,7 @@ def _split_new(
             frame = pd.DataFrame(table) if isinstance(table, Mapping) else as_frame(table)
         frame = frame.rename(columns=str).reset_index(drop=True)
         labels, dropped = ([find_column(str(name), list(frame)) for name in own] for own in ((on, *others), drop))
-    items = replace(read_items(frame[list(dict.fromkeys(labels))]), origin=origin)
+    items = dataclasses.replace(read_items(frame[list(dict.fromkeys(labels))]), origin=origin)
     if (features := frame.drop(columns=[*labels, *dropped])).empty:
         return items, None
     # A table needs a target, which nothing reads here.
@@ -145,7 +142,7 @@ def _split_stored(
     cont, cat = ([j for j, name in enumerate(own) if name not in left_out] for own in (names.x_cont, names.x_cat))
     if not cont and not cat:
         return on, items, None
-    kept = replace(
+    kept = dataclasses.replace(
         names,
         columns=[name for name in names.columns if name not in left_out],
         x_cont=[names.x_cont[j] for j in cont],

@@ -1,9 +1,10 @@
 """Importing several data sets from a server. One that fails does not stop the rest."""
 
+import dataclasses
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from tab_bench.data.common import MAX_NAME_BYTES
@@ -29,7 +30,10 @@ class LeftOut(Exception):
 
 
 class Batch:
-    """`seen` is told of each task, while its rows are still in memory."""
+    """`seen` is told of each task, while its rows are still in memory.
+
+    With `replace`, data sets that the store has are fetched again, and keep their names.
+    """
 
     def __init__(
         self,
@@ -38,10 +42,14 @@ class Batch:
         collection: str | None,
         dry_run: bool = False,
         seen: Callable[[Task], None] | None = None,
+        *,
+        replace: bool = False,
     ) -> None:
         TaskDescription(source, "any")
         require_room(paths, source, collection)
         self.paths, self.source, self.dry_run, self._collection, self._seen = paths, source, dry_run, collection, seen
+        self.replace = replace
+        self._earlier: TaskInfo | None = None  # the stored task of the data set that is being fetched
         self._known = {desc: desc.load_info(paths) for desc in list_tasks(paths) if desc.task_source == source}
 
     def run(self, items: Mapping[str, tuple[dict[str, Any], Callable[[], Task]]]) -> Imported:
@@ -49,14 +57,14 @@ class Batch:
         done = Imported()
         for number, (label, (marks, fetch)) in enumerate(items.items(), 1):
             try:
-                info = self._stored(marks)
-                if info is None:
+                info = self._earlier = self._stored(marks)
+                if info is None or self.replace:
                     if len(items) > 1:
                         print(f"{number} of {len(items)}: {printable(label)}", file=sys.stderr, flush=True)
                     info = self._store(fetch())
                 elif self._seen:
                     findings = read_findings(self.paths.tasks_task(info.task_desc))
-                    self._seen(replace(info.load_task(self.paths), findings=findings))
+                    self._seen(dataclasses.replace(info.load_task(self.paths), findings=findings))
                 done.tasks.append(info)
                 if not self.dry_run:
                     add_to_collection(self.paths, self._collection, [info.task_desc])
@@ -73,6 +81,8 @@ class Batch:
 
     def name(self, wanted: str, ending: object) -> TaskDescription:
         """Return a name that can be a folder, and that no other task of the source has."""
+        if self._earlier:
+            return self._earlier.task_desc
         name = "".join(char if char.isprintable() and char not in "/\\" else "_" for char in wanted).strip().lstrip(".")
         name = name.encode()[: MAX_NAME_BYTES - 30].decode(errors="ignore") or str(ending)
         while TaskDescription(self.source, name) in self._known:
@@ -86,7 +96,7 @@ class Batch:
         )
 
     def _store(self, task: Task) -> TaskInfo:
-        save_tasks(self.paths, [task], dry_run=self.dry_run)
+        save_tasks(self.paths, [task], dry_run=self.dry_run, replace=self._earlier is not None)
         self._known[task.task_info.task_desc] = task.task_info
         if self._seen:
             self._seen(task)

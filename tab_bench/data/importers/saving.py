@@ -1,13 +1,14 @@
 """The last step of every import: the data checks, and the store."""
 
+import dataclasses
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from tab_bench.data.checks import Checker
 from tab_bench.data.common import SplitType
 from tab_bench.data.findings import Finding, write_findings
 from tab_bench.data.paths import Paths
+from tab_bench.data.replacing import Stored, look_up, require_consent, require_unused
 from tab_bench.data.tasks import Task, TaskCollection, TaskInfo, add_to_collection, require_own_source, select_tasks
 from tab_bench.errors import DamagedFileError, warn
 
@@ -19,16 +20,27 @@ def require_room(paths: Paths, source: str, collection: str | None) -> None:
     require_own_source(paths, source, is_abx=False)
 
 
-def save_tasks(paths: Paths, tasks: Sequence[Task], collection: str | None = None, dry_run: bool = False) -> None:
+def save_tasks(
+    paths: Paths, tasks: Sequence[Task], collection: str | None = None, dry_run: bool = False, replace: bool = False
+) -> None:
     """Check the tasks, store those that differ from what is there, and add all of them to `collection`."""
     for source in {task.task_info.task_desc.task_source for task in tasks}:
         require_room(paths, source, collection)
+    stored = [look_up(paths, task.task_info, task.ds) for task in tasks]
+    for task, found in zip(tasks, stored, strict=True):
+        require_consent(task.task_info, found, replace)
+    replaced = [task for task, found in zip(tasks, stored, strict=True) if found is Stored.OTHER_ROWS]
     checker = Checker(paths)
     for task in tasks:
         task.findings = checker.check(task)
-    if not dry_run:
-        for task in tasks:
-            _save_task(paths, task)
+    if dry_run:
+        for task in replaced:
+            warn(f"{task.task_info.task_desc} has other data. It would be set aside, and its results would be stale.")
+    else:
+        for task in replaced:  # before the first is stored
+            require_unused(paths, task.task_info)
+        for task, found in zip(tasks, stored, strict=True):
+            _save_task(paths, task, found, replace)
         add_to_collection(paths, collection, [task.task_info.task_desc for task in tasks])
     for task in tasks:
         for finding in task.findings or ():
@@ -50,19 +62,13 @@ def check_stored(paths: Paths, patterns: Sequence[str], n_folds: int) -> dict[st
     return found
 
 
-def _save_task(paths: Paths, task: Task) -> None:
-    desc, old = task.task_info.task_desc, None
-    with suppress(DamagedFileError):
-        old = desc.load_info(paths) if desc.exists_task(paths) else None
-    if old is not None:
-        identity, same_rows = task.data_identity(), old.has_sizes_of(task.task_info)  # all that is known without arrays
+def _save_task(paths: Paths, task: Task, stored: Stored, replace: bool) -> None:
+    desc = task.task_info.task_desc
+    if stored is not Stored.OTHER_ROWS and desc.exists_task(paths):
         with suppress(DamagedFileError):
-            same_rows = old.data_identity(paths) == identity
-        if not same_rows:
-            warn(f"{desc} now has other data. Results on its old rows are stale until `run --rerun` replaces them.")
-        elif _inherit(paths, task, old):
-            return
-    task.save(paths)
+            if _inherit(paths, task, desc.load_info(paths)):
+                return
+    task.save(paths, replace=replace)
 
 
 def _inherit(paths: Paths, task: Task, old: TaskInfo) -> bool:
@@ -71,7 +77,7 @@ def _inherit(paths: Paths, task: Task, old: TaskInfo) -> bool:
     from tab_bench.data.importers.frame import choose_validation_guide
 
     new = task.task_info
-    task.task_info = replace(
+    task.task_info = dataclasses.replace(
         old,
         default_split_idx=new.default_split_idx or old.default_split_idx,
         declares_test_rows=new.declares_test_rows or old.declares_test_rows,

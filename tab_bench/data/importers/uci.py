@@ -43,10 +43,10 @@ def import_uci(
 
 def _fetch(batch: Batch, server: Server, marks: dict[str, Any], date_order: str | None) -> Task:
     folder = batch.paths.uci_download() / str(marks["uci_id"])
-    with suppress(OSError, ValueError):  # a kept download that does not work is fetched again
-        return _task(
-            batch, server, json.loads((folder / _DESCRIPTION).read_bytes()), folder / _TABLE, marks, date_order
-        )
+    if not batch.replace:
+        with suppress(OSError, ValueError):  # a kept download that does not work is fetched again
+            kept = json.loads((folder / _DESCRIPTION).read_bytes())
+            return _task(batch, server, kept, folder / _TABLE, marks, date_order)
     reply = server.json(f"/api/dataset?id={marks['uci_id']}")
     if reply.get("status") != 200 or not isinstance(about_it := reply.get("data"), dict):
         raise InputError(f"the server says: {str(reply.get('message', 'no such data set'))[:200].rstrip('.')}.")

@@ -14,7 +14,7 @@ import numpy as np
 from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import SplitType, select_names
 from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, SUMMARY_FILE, TIMES_FILE, Paths
-from tab_bench.data.tasks import Task, TaskDescription, list_collections, select_tasks
+from tab_bench.data.tasks import Task, TaskDescription, finish_imports, list_collections, select_tasks
 from tab_bench.errors import DamagedFileError, count
 from tab_bench.eval.auditing import file_checks
 from tab_bench.eval.auditing.find_splits import RowMeans, SizeSearch
@@ -125,6 +125,7 @@ class _Verifier:
 
     def _check_tasks(self) -> None:
         paths = self._paths
+        finish_imports(paths)
         descs = [
             TaskDescription(s, name) for s in subfolders(paths.tasks()) for name in subfolders(paths.task_source(s))
         ]
