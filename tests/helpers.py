@@ -83,8 +83,8 @@ class Bench:
         (self.folder / name).write_text(textwrap.dedent(text))
         return self.folder / name
 
-    def add(self, name="t", kind="binary", **kwargs):
-        return tab_bench.import_table(table(kind, **kwargs), "y", name=name, store=self.store)
+    def add(self, name="t", kind="binary", replace=False, **kwargs):
+        return tab_bench.import_table(table(kind, **kwargs), "y", name=name, store=self.store, replace=replace)
 
     def manager(self, name, model, params=None, *, tasks=None, config=None, **kwargs):
         manager = TabBenchJobManager(self.paths)

@@ -97,7 +97,7 @@ def test_only_other_items_or_roles_make_results_stale(layers):
     layers.write("data.csv", layer("good").table.to_csv(index=False, sep=";"))
     assert layers.cli("import", "abx", "data.csv", *ROLES).stderr == ""
     assert layers.json("status")["done"] == 1
-    assert "stale" in layers.cli("import", "abx", "data.csv", *ROLES, "--by", "context").stderr
+    assert "stale" in layers.cli("import", "abx", "data.csv", *ROLES, "--by", "context", "--replace").stderr
     assert layers.json("status")["stale"] == 1
     assert 'by: [] -> ["context"]' in layers.refused("run", "study/abx.yaml")
 

@@ -273,7 +273,7 @@ def test_levels_in_a_file_that_differ_only_in_case_stay_apart(bench):
 def test_decimal_commas_are_found_from_whole_columns(bench):
     lists = load_text(bench, "sizes\tlabel\n38,40\t1.100\nS,M\t2.107\nL\t3.114\n")
     np.testing.assert_allclose(lists.y[:, 0], [1.1, 2.107, 3.114])
-    late = load_text(bench, "price;x;label\n" + "1.200;1;a\n" * 150 + "950;2,5;b\n")
+    late = load_text(bench, "price;x;label\n" + "1.200;1;a\n" * 150 + "950;2,5;b\n", replace=True)
     assert late.x_cont[[0, -1]].tolist() == [[1200, 1], [950, 2.5]]
 
 

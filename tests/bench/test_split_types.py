@@ -71,7 +71,7 @@ def test_other_groups_make_only_their_own_results_stale(bench):
     assert [bench.run("c", "constant", config=config).done for config in configs] == [1, 1]
     before = snapshot(bench.store)
     assert (add().split_types, snapshot(bench.store)) == (["random-split", "group-split"], before)
-    add(group="day")
+    add(group="day", replace=True)
     with pytest.raises(ConfigDriftError):
         bench.run("c", "constant", config=configs[0])
 

@@ -106,7 +106,7 @@ def test_reimported_rows_make_results_stale(bench):
     bench.add("same"), bench.add()
     bench.run("a", "constant"), bench.run("b", "linear")
     with pytest.warns(TabBenchWarning, match="now has other data"):
-        bench.add(n=130)
+        bench.add(n=130, replace=True)
     message = bench.refused("run", "--algs", "a=constant")
     assert "n_samples: 120 -> 130" in message
     assert "custom/t" in message

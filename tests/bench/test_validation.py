@@ -184,7 +184,7 @@ def test_an_undefined_validation_metric_gives_way_to_log_loss(bench):
     val = bench.json("export", "splits", "t")["folds"][0]["val"]
     x = np.random.default_rng(0).normal(size=(200, 1))
     x[val] = -np.abs(x[val]) - 0.1
-    tab_bench.import_table(x, x[:, 0] > 0, name="t", store=bench.store)
+    tab_bench.import_table(x, x[:, 0] > 0, name="t", store=bench.store, replace=True)
     members = ["constant", "xgb"]
     algs = {"constant": "constant", "xgb": "xgb-d", "best": Select(members), "blend": Ensemble(members)}
     METRICS_SEEN.clear()
@@ -201,7 +201,7 @@ def test_a_fold_with_one_class_is_left_out_of_a_selection(bench):
     tab_bench.import_table(x, np.arange(100) % 2, name="t", store=bench.store)
     test = bench.json("export", "splits", "t")["test"]
     y = np.isin(np.arange(100), [*np.setdiff1d(np.arange(100), test)[:3], test[0]])  # 3 positives for 4 folds
-    tab_bench.import_table(np.where(y, 1.0, -1.0)[:, None], y, name="t", store=bench.store)
+    tab_bench.import_table(np.where(y, 1.0, -1.0)[:, None], y, name="t", store=bench.store, replace=True)
     algs = {"wrong": Margins(0, -1), "right": Margins(0, 1)}
     run(bench, algs | {"best": Select(list(algs))}, n_folds=4)
     by_fold = ResultManager.load(bench.result("right", n_cv=4)).metrics_dict["cv"]["val"]["1"].values()
@@ -214,7 +214,7 @@ def test_verify_accepts_pytabkits_values_for_one_class_and_no_others(bench, stor
     bench.add()
     y = np.arange(120) % 2
     y[bench.json("export", "splits", "t")["test"]] = 0
-    tab_bench.import_table(np.arange(120.0)[:, None], y, name="t", store=bench.store)
+    tab_bench.import_table(np.arange(120.0)[:, None], y, name="t", store=bench.store, replace=True)
     bench.run("linear", "linear", config=RunConfig(1, save_y_pred=True))
     result = ResultManager.load(bench.result("linear"))
     earlier = {"1-balanced_accuracy": stored, "1-mcc": 1.0, "ece": 0.0, "n_brier": math.inf}
