@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 class Space(NamedTuple):
     model: str  # the built-in one whose defaults hold for the other parameters
     params: dict[str, Any]
+    cpu_only: tuple[str, ...] = ()  # the library refuses these on a GPU
 
 
 def _uniform(low: float, high: float) -> dict[str, Any]:
@@ -131,6 +132,7 @@ SPACES: dict[str, dict[str, Space]] = {
                 "model_size_reg": _log(0.1, 1.5),
                 "max_ctr_complexity": _int(2, 5),
             },
+            cpu_only=("colsample_bylevel",),
         ),
     },
     "rf": {

@@ -48,6 +48,8 @@ _WEIGHTS = {"class_weights", "auto_class_weights", "scale_pos_weight"}  # these 
 _SHRINKING = ("langevin", "diffusion_temperature", "posterior_sampling", "monotone_constraints")
 _LOG_LINKS = ("Poisson", "Tweedie", "LogLinQuantile")  # these fit the target's logarithm
 _VERBOSITY = {"verbose", "silent", "logging_level"}  # CatBoost takes only one of them
+# With any of these, CatBoost does not pick the learning rate by the data.
+_FIXING_THE_RATE = ("learning_rate", "l2_leaf_reg", "leaf_estimation_iterations", "leaf_estimation_method")
 
 
 class CatBoost(Booster):
@@ -74,6 +76,12 @@ class CatBoost(Booster):
             "leaf_estimation_iterations": 20,
         },
     }
+
+    @property
+    def version(self) -> int:  # type: ignore[override]
+        """Version 1 gave other results only where CatBoost picks the learning rate."""
+        overrides = self.overrides()
+        return 2 if any(_picks_rate({**preset, **overrides}) for preset in self.presets.values()) else 1
 
     def synonyms(self) -> Iterable[Sequence[str]]:
         import catboost
@@ -103,6 +111,8 @@ class CatBoost(Booster):
         }
         if params.get("bootstrap_type") in ("Bayesian", "No") and "subsample" not in self.params:
             params.pop("subsample", None)
+        if "subsample" in params and _has_bayesian_default(params):  # which takes no subsample
+            params.setdefault("bootstrap_type", "Bernoulli")
         val = pool(encoder(curve.val), curve.val.y[:, 0]) if curve else None
         # Beside another loss, it refuses some metrics, and applies the rest to untransformed outputs.
         is_plain = params["loss_function"] == usual_loss and not _WEIGHTS & params.keys()
@@ -110,8 +120,11 @@ class CatBoost(Booster):
         if curve and native:
             params |= {"eval_metric": native, "use_best_model": False}
             params |= {"early_stopping_rounds": curve.patience} if curve.patience else {}
+        if curve and _picks_rate(params):
+            # It picks a lower rate unless it may cut the model at the best tree. The minimum keeps it from cutting.
+            params |= {"use_best_model": True, "best_model_min_trees": training.n_trees}
         model = catboost.CatBoost(params)
-        model.fit(pool(encoder(train), train.y[:, 0]), eval_set=val if native else None)
+        model.fit(pool(encoder(train), train.y[:, 0]), eval_set=val if native or _picks_rate(params) else None)
 
         kind = "Exponent" if str(params["loss_function"]).startswith(_LOG_LINKS) else "RawFormulaVal"
         if curve:
@@ -123,6 +136,14 @@ class CatBoost(Booster):
         # Where CatBoost picks the learning rate, it goes by the number of trees, which a refit changes.
         chosen = {} if "learning_rate" in params else {"learning_rate": model.learning_rate_}
         return Trees(partial(_outputs_after, model, pool, kind, threads), chosen)
+
+
+def _picks_rate(params: Mapping[str, Any]) -> bool:
+    return all(params.get(name) is None for name in _FIXING_THE_RATE)
+
+
+def _has_bayesian_default(params: Mapping[str, Any]) -> bool:
+    return params.get("task_type") == "GPU" or str(params["loss_function"]).startswith("MultiClass")
 
 
 def _pool(codes: list[int], threads: int, x: np.ndarray, y: np.ndarray | None = None) -> Any:

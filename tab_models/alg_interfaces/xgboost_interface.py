@@ -10,6 +10,7 @@ import numpy as np
 from tab_models.alg_interfaces.boosting import N_TREES, SEED, THREADS, TUNED_SCHEDULE, Booster, Training, Trees
 from tab_models.alg_interfaces.builtin import TASK_TYPES
 from tab_models.data.data import TaskType
+from tab_models.errors import InputError
 
 _SHARED = {**TUNED_SCHEDULE, "lambda": 0, "tree_method": "hist", "max_bin": 256}
 _SYNONYMS = [
@@ -87,12 +88,20 @@ class XGBoost(Booster):
         # The booster keeps running predictions for the matrices named here, so each validation costs one tree.
         matrices = [matrix(encoder(rows), rows.y[:, 0]) for rows in ([train, curve.val] if curve else [train])]
         booster = xgboost.Booster(params, matrices)
+        if training.ctx.device == "cuda" or params["device"] != "cpu":
+            _require_gpu(booster)
         outputs = partial(booster.predict, output_margin=n_classes > 0, validate_features=False)
         for iteration in range(training.n_trees):
             booster.update(matrices[0], iteration)
             if curve and curve.add(curve.error(outputs(matrices[1]))):
                 break
         return Trees(partial(_outputs_after, outputs, matrix, curve is not None))
+
+
+def _require_gpu(booster: Any) -> None:
+    """XGBoost only warns when it falls back to the CPU, and the result would be recorded as a GPU's."""
+    if json.loads(booster.save_config())["learner"]["generic_param"]["device"] == "cpu":
+        raise InputError("a GPU was asked for, but XGBoost would train on the CPU. Check the driver and the device.")
 
 
 def _matrix(codes: Collection[int], threads: int, x: np.ndarray, y: np.ndarray | None = None) -> Any:

@@ -31,7 +31,9 @@ def steps_of(name: str, wrapper: AlgWrapper) -> dict[str, AlgWrapper]:
         return {name: wrapper}
     with about(name):
         n, seed = whole_number("n", search.n, 1, MAX_STEPS), whole_number("the seed", search.seed, 0)
-        model, space = _space(search)
+        model, space, cpu_only = _space(search)
+        if wrapper.device == "cuda" or wrapper.params.get("task_type") == "GPU":
+            space = {key: entry for key, entry in space.items() if key not in cpu_only}
         is_builtin = isinstance(model, str) and ":" not in model
         if wrapper.params and is_builtin and isinstance(made := instantiate(model, {}), Booster):  # they have aliases
             given = set(map(made.fixed_name, wrapper.params))
