@@ -23,7 +23,7 @@ def serving(handler):
 
 
 class Handler(BaseHTTPRequestHandler):
-    """`server.faults[path]` lists what happens to the next requests: `stall`, `cut`, a body, or (status, body)."""
+    """`server.faults[path]` has the next requests' fates: `stall`, `cut`, `unsized`, a body, or (status, body)."""
 
     def do_GET(self):
         self.server.log.append(self.path)
@@ -40,7 +40,8 @@ class Handler(BaseHTTPRequestHandler):
             "ETag": f'"{etag}"',
             "Retry-After": int(status == 429),
         }.items():
-            self.send_header(name, str(value))
+            if not (fault == "unsized" and name == "Content-Length"):
+                self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body[: len(body) // 2] if fault == "cut" else body)
 

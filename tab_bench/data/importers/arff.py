@@ -46,9 +46,24 @@ class _Attribute(NamedTuple):
 
 def read_arff(path: Path, encoding: str | None = None) -> pd.DataFrame:
     """Nominal attributes keep their declared order. Weights of rows are ignored."""
-    stripped = (line.strip() for line in lines_of(TextFile(path, encoding).blocks()))
-    lines = (line for line in stripped if line and not line.startswith("%"))
+    lines = _lines(path, encoding)
+    return _frame(lines, _header(lines))
+
+
+def read_arff_blocks(path: Path, n_rows: int) -> Iterator[pd.DataFrame]:
+    """Like `read_arff`, with only so many rows in memory at a time."""
+    lines = _lines(path, None)
     attributes = _header(lines)
+    for first in lines:
+        yield _frame(itertools.chain([first], itertools.islice(lines, n_rows - 1)), attributes)
+
+
+def _lines(path: Path, encoding: str | None) -> Iterator[str]:
+    stripped = (line.strip() for line in lines_of(TextFile(path, encoding).blocks()))
+    return (line for line in stripped if line and not line.startswith("%"))
+
+
+def _frame(lines: Iterator[str], attributes: list[_Attribute]) -> pd.DataFrame:
     if (first := next(lines, None)) is None:
         raise InputError("the table has no rows.")
     cells = (_sparse if first.startswith("{") else _dense)(itertools.chain([first], lines), attributes)

@@ -30,6 +30,7 @@ class Reply(NamedTuple):
     path: Path
     md5: str
     etag: str
+    is_whole: bool  # HTTP vouches for that by a length or by chunks. Without them, a cut looks like the end.
 
 
 class _PassingError(Exception):
@@ -104,7 +105,8 @@ class Server:
                             raise _too_large(url, most_bytes)
                         if time.monotonic() - start > 3 * self.timeout + file.tell() / _LEAST_BYTES_A_SECOND:
                             raise _PassingError("the reply only trickles")
-                return Reply(path, md5.hexdigest(), response.headers.get("ETag", "").strip('"'))
+                is_whole = total is not None or bool(response.raw.chunked)
+                return Reply(path, md5.hexdigest(), response.headers.get("ETag", "").strip('"'), is_whole)
         except (requests.Timeout, urllib3.exceptions.TimeoutError) as error:
             raise _PassingError(f"no answer for {self.timeout:g} s") from error
         except requests.exceptions.SSLError as error:

@@ -1,25 +1,29 @@
 """OpenML's replies: suites, tasks, descriptions, tables and folds."""
 
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
 
-from tab_bench.data.importers.arff import read_arff
+from tab_bench.data.importers.arff import read_arff, read_arff_blocks
 from tab_bench.data.importers.batch import understanding
 from tab_bench.data.importers.downloads import Reply, Server, listed
 from tab_bench.data.importers.typed_files import read_parquet
 from tab_bench.errors import InputError, about, some, warn
+from tab_bench.fileio.unpacking import check_shape
 from tab_models.data.guided_splits import TEST, TRAIN
 
 ADDRESS = "https://www.openml.org"
 _API = "/api/v1/json"
 _TASK_TYPES = {"1": "classification", "2": "regression"}
+_SPLIT_LINES_AT_ONCE = 50_000
 
 
 class Problem(NamedTuple):
@@ -125,7 +129,7 @@ def table(server: Server, about_it: Description, dataset_id: int) -> tuple[pd.Da
     for url, read in ways:
         try:
             if url:
-                frame = server.fetch(url, read, about_it.name)
+                frame = _with_trimmed_names(server.fetch(url, read, about_it.name), kinds)
                 if lacking := [
                     name for name in kinds if name not in frame and name not in [*ignored, *about_it.ignored]
                 ]:
@@ -140,22 +144,48 @@ def official_splits(server: Server, own: Problem, n_rows: int) -> np.ndarray:
     """Return (splits, rows), with the folds of the first repeat first. Nothing but its shape shows that it is whole."""
 
     def read(reply: Reply) -> np.ndarray:
-        with understanding("file of splits"):
-            frame = read_arff(reply.path)
-            rows, repeats, folds = (frame[name].to_numpy(np.int64) for name in ("rowid", "repeat", "fold"))
-            split_of, splits = pd.factorize(repeats * (folds.max() + 1) + folds, sort=True)
-            sizes, is_test = np.bincount(split_of), (frame["type"] == "TEST").to_numpy()
-        if rows.min() < 0 or rows.max() >= n_rows:
-            raise InputError(f"the splits are for other rows than the table's {n_rows:,}")
-        if len(splits) < (own.n_splits or 1) or (sizes != (sizes[0] if len(splits) > 1 else n_rows)).any():
+        parts, sizes = _read_splits(reply.path, n_rows)
+        is_holdout = len(sizes) == 1
+        if len(sizes) < (own.n_splits or 1) or set(sizes) != {n_rows if is_holdout else sizes[0]}:
             raise InputError("the file of splits is cut")
-        parts = np.zeros((len(splits), n_rows), np.int8)
-        parts[split_of, rows] = np.where(is_test, TEST, TRAIN)
         if not all((parts == part).any(axis=1).all() for part in (TRAIN, TEST)):
             raise InputError("a split has no training rows or no test rows")
         return parts
 
     return server.fetch(str(own.splits_url), read, "splits")
+
+
+def _read_splits(path: Path, n_rows: int) -> tuple[np.ndarray, list[int]]:
+    """Return (splits, rows), and each split's number of lines. The file has a line for each row of each split."""
+    parts: dict[tuple[int, int], np.ndarray] = {}
+    n_lines: Counter[tuple[int, int]] = Counter()
+    with understanding("file of splits"):
+        for block in read_arff_blocks(path, _SPLIT_LINES_AT_ONCE):
+            numbers = block[["rowid", "repeat", "fold"]].astype(np.int64)
+            rows = numbers["rowid"].to_numpy()
+            if rows.min() < 0 or rows.max() >= n_rows:
+                raise InputError(f"the splits are for other rows than the table's {n_rows:,}")
+            part_of_line = np.where(block["type"] == "TEST", TEST, TRAIN)
+            for split, lines in numbers.groupby(["repeat", "fold"]).indices.items():
+                if split not in parts:
+                    check_shape(n_rows, len(parts) + 1)
+                    parts[split] = np.zeros(n_rows, np.int8)
+                parts[split][rows[lines]] = part_of_line[lines]
+                n_lines[split] += len(lines)
+    splits = sorted(parts)
+    return np.array([parts[split] for split in splits]), [n_lines[split] for split in splits]
+
+
+def _with_trimmed_names(frame: pd.DataFrame, listed_names: Collection[str]) -> pd.DataFrame:
+    """OpenML trims the names of columns in its replies, but not in its files."""
+    taken = {*frame.columns}
+    trimmed = {}
+    for name in frame.columns:
+        if name not in listed_names and name.strip() not in taken:
+            trimmed[name] = name.strip()
+            taken.add(name.strip())
+    frame.columns = [trimmed.get(name, name) for name in frame.columns]
+    return frame
 
 
 def _arff(md5: str | None, reply: Reply) -> pd.DataFrame:

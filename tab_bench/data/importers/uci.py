@@ -17,13 +17,14 @@ from tab_bench.data.importers.files import read_tables
 from tab_bench.data.importers.options import MISSING_MARKS, ReadOptions
 from tab_bench.data.importers.roles import Roles, task_from_frame
 from tab_bench.data.tasks import Task
-from tab_bench.errors import InputError, some, whole_number
+from tab_bench.errors import InputError, count, some, warn, whole_number
 from tab_bench.fileio.atomic import staged_folder
 from tab_bench.fileio.text import DelimitedText, find_column
 
 ADDRESS = "https://archive.ics.uci.edu"
 _LICENCE = "CC BY 4.0"  # the repository's own, which its API does not repeat
 _DESCRIPTION, _TABLE = "description.json", "data.csv"
+_MOST_LACKING = 0.01  # of the stated rows. Bike Sharing states 17,389, and has 17,379.
 
 
 def import_uci(
@@ -46,6 +47,7 @@ def _fetch(batch: Batch, server: Server, marks: dict[str, Any], date_order: str 
     if not batch.replace:
         with suppress(OSError, ValueError):  # a kept download that does not work is fetched again
             kept = json.loads((folder / _DESCRIPTION).read_bytes())
+            _count_lacking_rows(kept, folder / _TABLE, arrived_whole=True)
             return _task(batch, server, kept, folder / _TABLE, marks, date_order)
     reply = server.json(f"/api/dataset?id={marks['uci_id']}")
     if reply.get("status") != 200 or not isinstance(about_it := reply.get("data"), dict):
@@ -55,11 +57,13 @@ def _fetch(batch: Batch, server: Server, marks: dict[str, Any], date_order: str 
     _targets(about_it, marks["chosen_target"])
 
     def read(download: Reply) -> Task | InputError:
-        _require_whole(about_it, download.path)
+        n_lacking = _count_lacking_rows(about_it, download.path, download.is_whole)
         try:
             task = _task(batch, server, about_it, download.path, marks, date_order)
         except InputError as error:  # another try would not help
             return InputError(f"{error} For such options, download {about_it['data_url']} and use `import file`.")
+        if n_lacking:
+            warn(f"{task.task_info.task_desc}: the table has {count(n_lacking, 'row')} fewer than UCI states.")
         if not batch.dry_run:
             with staged_folder(folder, replace=True) as staged:
                 shutil.copyfile(download.path, staged / _TABLE)
@@ -79,8 +83,8 @@ def _targets(about_it: dict[str, Any], chosen: str | None) -> list[str]:
     return targets
 
 
-def _require_whole(about_it: dict[str, Any], path: Path) -> None:
-    """There is no checksum, so the rows are counted. Some descriptions count the header too."""
+def _count_lacking_rows(about_it: dict[str, Any], path: Path, arrived_whole: bool) -> int:
+    """Refuse a table that is cut. There is no checksum, and the stated number of rows is not exact."""
     table, stated = DelimitedText.read(path, None, ","), about_it.get("num_instances")
     widths = pd.Series([len(cells) for _, cells in table.rows()])
     with open(path, "rb") as file:
@@ -88,14 +92,31 @@ def _require_whole(about_it: dict[str, Any], path: Path) -> None:
         is_ended = file.read() in b"\r\n"
     if widths.nunique() > 1 or widths[0] < 2 or not is_ended:
         raise InputError("the reply is no table, or is cut")
-    if isinstance(stated, int) and len(widths) - 1 < stated - (stated > 1000):
-        raise InputError(f"the table has {len(widths) - 1:,} of its {stated:,} rows, so it is cut")
+    if not isinstance(stated, int):
+        return 0
+    n_rows = len(widths) - 1
+    n_lacking = max(0, stated - n_rows)
+    allowed = _MOST_LACKING * stated if arrived_whole else int(stated > 1000)  # some count the header too
+    if n_lacking > allowed:
+        raise InputError(f"the table has {n_rows:,} of its {stated:,} rows, so it is cut")
+    return n_lacking
+
+
+def _without_stray_dots(labels: pd.Series, subject: object) -> pd.Series:
+    """Adult joins two files, one of which ends each label with a dot."""
+    if pd.api.types.is_numeric_dtype(labels):
+        return labels
+    found = {label for label in labels.dropna().unique() if isinstance(label, str)}
+    plain = {f"{label}.": label for label in sorted(found) if f"{label}." in found}
+    if not plain:
+        return labels
+    warn(f"{subject}: the labels {some(list(map(repr, plain)))} count as those without the dot.")
+    return labels.astype(object).replace(plain)
 
 
 def _task(
     batch: Batch, server: Server, about_it: dict[str, Any], path: Path, marks: dict[str, Any], date_order: str | None
 ) -> Task:
-    _require_whole(about_it, path)
     with understanding("description"):
         targets, header = _targets(about_it, marks["chosen_target"]), DelimitedText.read(path, None, ",").sample[0]
         target = find_column(marks["chosen_target"] or targets[0], header)
@@ -113,7 +134,9 @@ def _task(
         drop=[name for name in header if name in others - {target}],
     )
     options = ReadOptions(separator=",", decimal=".", date_order=date_order, na_values=[*MISSING_MARKS, *symbols])
-    task = task_from_frame(desc, read_tables([path], roles.columns(target), options)[0], target, roles)
+    frame, _ = read_tables([path], roles.columns(target), options)
+    frame[target] = _without_stray_dots(frame[target], desc)
+    task = task_from_frame(desc, frame, target, roles)
     credit = {
         "citation": f"{server.address}/dataset/{marks['uci_id']}",
         "version": str(about_it.get("last_updated") or "not stated"),
