@@ -42,7 +42,7 @@ def task_parser() -> Parser:
         "--layout",
         choices=("flat", "per-block"),
         default="flat",
-        help="of the task file: flat (default) as ABXpy 0.4 writes it, or per-block with a data set for each BY block",
+        help="of the task file: flat (default) as ABXpy 0.4 writes it, or per-block, which ABXpy 0.4 cannot read",
     )
     parser.add_argument("--tempdir", type=Path, metavar="DIR", help="for temporary files (default: OUT's folder)")
     parser.add_argument("--stats-only", action="store_true", help="count the triplets, and write nothing")
