@@ -85,9 +85,16 @@ def markdown_table(rows: Rows, notes: Sequence[str], bold: Places = (), n_left: 
 
 
 def spreadsheet_text(cell: str) -> str:
-    """Keep a spreadsheet from running a CSV cell as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    """Put a `'` before a CSV cell that a spreadsheet would run as a formula, or whose blanks a reader would trim."""
+    return f"'{cell}" if _needs_mark(cell) else cell
 
 
 def from_spreadsheet(cell: str) -> str:
-    return cell[1:] if spreadsheet_text(cell[1:]) == cell and cell else cell
+    """Undo `spreadsheet_text`."""
+    return cell[1:] if cell.startswith("'") and _needs_mark(cell) else cell
+
+
+def _needs_mark(cell: str) -> bool:
+    """A text that looks marked already gets one more mark, so that no two texts give the same cell."""
+    text = cell.lstrip("'")
+    return text.startswith(("=", "+", "-", "@")) or text != text.strip()

@@ -1,5 +1,6 @@
 """An ABX task: which items are compared, and how the cells' errors are averaged."""
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -123,4 +124,8 @@ def _names(items: Items, names: Names) -> list[str]:
 
 def _cap(name: str, value: int | None, least: int) -> int | None:
     """A negative cap is none, as in fastabx."""
-    return None if value is None or (isinstance(value, int) and value < 0) else whole_number(name, value, least)
+    return (
+        None
+        if value is None or (isinstance(value, int) and value < 0)
+        else whole_number(name, value, least, sys.maxsize)
+    )

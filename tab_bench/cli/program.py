@@ -9,10 +9,12 @@ import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from tab_bench.cli.parser import Parser, store_of
 from tab_bench.errors import DamagedFileError, InputError, TabBenchWarning
+from tab_bench.fileio.streams import STDOUT, descriptor_named, stdout_diverted
 from tab_bench.machine.signals import STOP_SIGNALS
 from tab_bench.machine.streams import escape_unwritable_text, flush_c_streams
 from tab_bench.tables import printable
@@ -28,13 +30,16 @@ def run_program(parser: Parser, argv: Sequence[str] | None = None) -> int:
     try:
         args = parser.parse((sys.argv[1:] if argv is None else argv) or ["--help"])
         uses_store = args.uses_store
+        writes_stdout = _writes_stdout(args)
         while True:
-            with _only_stderr(), _with_remedy(args):
+            with stdout_diverted(), _reporting(), _with_remedy(args):
                 reply = args.handler(args)
             if args.json:
                 import json
 
                 print(json.dumps(reply.value, allow_nan=False), flush=True)
+            elif writes_stdout:
+                print(reply.text, file=sys.stderr, flush=True)
             else:
                 print(_CLEAR_SCREEN * bool(reply.again and sys.stdout.isatty()) + reply.text, flush=True)
             if not (is_watching := bool(reply.again)):
@@ -58,6 +63,15 @@ def run_program(parser: Parser, argv: Sequence[str] | None = None) -> int:
         gc.freeze()  # spares the collection at exit
 
 
+def _writes_stdout(args: Namespace) -> bool:
+    """Tell whether an output file is standard output, which then gets nothing else."""
+    paths = [value for value in vars(args).values() if isinstance(value, Path) and descriptor_named(value) == STDOUT]
+    if len(paths) + args.json > 1:
+        other = "--json" if args.json else "another output"
+        raise InputError(f"{paths[0]} and {other} would both write to standard output. Give one of them.")
+    return bool(paths)
+
+
 def _say(kind: str, message: str) -> None:
     with suppress(OSError):  # the terminal has gone
         print(f"{kind}: {printable(' '.join(message.splitlines()))}", file=sys.stderr, flush=True)
@@ -76,8 +90,8 @@ def _with_remedy(args: Namespace) -> Iterator[None]:
 
 
 @contextmanager
-def _only_stderr() -> Iterator[None]:
-    """While a command works, send all output to standard error, a user's model's and its C library's included."""
+def _reporting() -> Iterator[None]:
+    """While a command works, show each warning once. At its end, flush what a model or its C library has printed."""
     said = set[str]()  # Python forgets what it has shown whenever a library changes the filters
 
     def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
@@ -85,8 +99,6 @@ def _only_stderr() -> Iterator[None]:
             said.add(text)
             _say("warning" if category is TabBenchWarning else category.__name__, text)
 
-    stdout = os.dup(1)
-    os.dup2(2, 1)
     stops = [number for number in STOP_SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
     for number in stops:
         signal.signal(number, signal.default_int_handler)
@@ -100,5 +112,3 @@ def _only_stderr() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
         sys.stdout.flush()
         flush_c_streams()
-        os.dup2(stdout, 1)
-        os.close(stdout)

@@ -16,7 +16,7 @@ from tab_bench.data.findings import Finding, read_findings, write_findings
 from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, SUMMARY_FILE, Paths
 from tab_bench.errors import DamagedFileError, InputError, about, unknown, warn
 from tab_bench.fileio.atomic import finish_replacement, waiting_replacements, write_file
-from tab_bench.fileio.packed import canonical, digest, plain
+from tab_bench.fileio.packed import canonical, digest, plain, with_unix_lines
 from tab_bench.fileio.reading import reading, subfolders
 from tab_bench.fileio.yaml_files import dump_yaml, parse_yaml, read_yaml
 from tab_models.data.schema import ColumnNames, TaskType, TensorInfo
@@ -415,10 +415,12 @@ def _earlier_results(paths: Paths, new: TaskInfo) -> dict[str, str]:
         if old is None or old.has_sizes_of(new):
             return old.earlier_results if old else {}
         rows = "unknown"
-    files: list[Path] = []
+    digests: list[str] = []
     for alg in subfolders(paths.results()):
         found = (paths.results() / alg / str(desc)).glob(f"*/*/*/{METRICS_FILE}")
-        files += [path for path in found if not path.with_name(RECORD_FILE).exists()]
+        unrecorded = [path for path in found if not path.with_name(RECORD_FILE).exists()]
+        digests += [digest(with_unix_lines(path.read_bytes())) for path in unrecorded]
     for alg in subfolders(paths.result_summaries()):
-        files += (paths.result_summaries() / alg / str(desc)).glob(f"*/{SUMMARY_FILE}")
-    return {digest(path.read_bytes()): rows for path in files} | old.earlier_results
+        summaries = (paths.result_summaries() / alg / str(desc)).glob(f"*/{SUMMARY_FILE}")
+        digests += [digest(path.read_bytes()) for path in summaries]
+    return dict.fromkeys(digests, rows) | old.earlier_results

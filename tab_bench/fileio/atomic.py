@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from tab_bench.fileio.streams import is_stream, staged_stream
 from tab_bench.machine.files import rename_folder, replace_file, sync_path
 
 
@@ -16,7 +17,7 @@ def write_file(path: Path, content: bytes) -> None:
     if path.is_file() and path.read_bytes() == content:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    staged = _hidden_sibling(path.parent, path.name)
+    staged = hidden_sibling(path.parent, path.name)
     try:
         with synced_file(staged) as file:
             file.write(content)
@@ -27,14 +28,15 @@ def write_file(path: Path, content: bytes) -> None:
 
 @contextmanager
 def staged_file(path: Path) -> Iterator[Path]:
-    """Yield the path of a new file that replaces `path` if the block ends well. A device or pipe is written itself."""
+    """Yield the path of a new file that replaces `path` if the block ends well. A stream gets its content then."""
     if path.is_dir():
         raise IsADirectoryError(errno.EISDIR, "this is a folder", str(path))
-    if path.exists() and not path.is_file():
-        yield path
+    if is_stream(path):
+        with staged_stream(path) as staged:
+            yield staged
         return
     target = path.resolve()
-    staged = _hidden_sibling(target.parent, target.name[:50])
+    staged = hidden_sibling(target.parent, target.name[:50])
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         staged.touch()
@@ -68,7 +70,7 @@ def staged_folder(
     Where `target` has files, the first writer wins, unless `replace` is set. The folder lies one level inside a
     hidden one, so that what a killed process leaves matches no pattern such as `*/metrics.yaml`.
     """
-    staging = _hidden_sibling(stage_in or target.parent, target.name)
+    staging = hidden_sibling(stage_in or target.parent, target.name)
     new, old = staging / "new", staging / "old"
     staging.mkdir(parents=True)
     try:
@@ -132,7 +134,7 @@ def copy_files(folder: Path, staged: Path) -> None:
 
 def copy_folder(folder: Path, target: Path) -> None:
     """Make a copy that appears whole, and that is on the disk when this returns."""
-    staged = _hidden_sibling(target.parent, target.name)
+    staged = hidden_sibling(target.parent, target.name)
     staged.mkdir(parents=True)
     try:
         copy_files(folder, staged)
@@ -150,12 +152,12 @@ def staged_name(name: str) -> str | None:
 
 def remove_folder(path: Path) -> None:
     """Make a folder vanish at once, and then delete it."""
-    hidden = _hidden_sibling(path.parent, path.name[:50])
+    hidden = hidden_sibling(path.parent, path.name[:50])
     rename_folder(path, hidden)
     _remove(hidden)
 
 
-def _hidden_sibling(folder: Path, name: str) -> Path:
+def hidden_sibling(folder: Path, name: str) -> Path:
     return folder / f".{name}.{os.urandom(6).hex()}"
 
 

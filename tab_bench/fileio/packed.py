@@ -42,6 +42,11 @@ def canonical(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 
+def with_unix_lines(text: bytes) -> bytes:
+    """Undo what git's `autocrlf` does to a store's text files, which changes no value in them."""
+    return text.replace(b"\r\n", b"\n")
+
+
 def digest(content: bytes) -> str:
     """Return the first 128 bits of the SHA-256."""
     return hashlib.sha256(content).hexdigest()[:32]

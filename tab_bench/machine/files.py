@@ -14,6 +14,7 @@ _Path = str | os.PathLike[str]
 _T = TypeVar("_T")
 _IS_WINDOWS = sys.platform == "win32"
 _BUSY_SECONDS = 2
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # see rename(2)
 _seeking = threading.Lock()
 
 
@@ -43,6 +44,15 @@ def rename_folder(source: _Path, target: _Path) -> None:
         with suppress(OSError):
             os.rmdir(target)
         once_closed(os.rename, source, target)
+
+
+def exchange_folders(first: _Path, second: _Path) -> None:
+    """Swap two names in one step. Only Linux can, and not on every file system; elsewhere nothing happens."""
+    if sys.platform == "linux":
+        import ctypes
+
+        if renameat2 := getattr(ctypes.CDLL(None), "renameat2", None):
+            renameat2(_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE)
 
 
 def once_closed(call: Callable[..., _T], *paths: _Path) -> _T:

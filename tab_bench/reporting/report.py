@@ -21,7 +21,7 @@ from tab_bench.eval.ranking.tuning_curves import searches
 from tab_bench.eval.reading.loading import load_scores
 from tab_bench.eval.reading.scores import Scores
 from tab_bench.eval.reading.selection import Selection
-from tab_bench.fileio.atomic import write_file
+from tab_bench.fileio.file_sets import replace_files
 from tab_bench.latex import latex_table
 from tab_bench.reporting.canvas import drawing
 from tab_bench.reporting.documents import latex_document, page
@@ -93,7 +93,7 @@ def write_report(
             files["abx_" * (board.metric == ABX_METRIC) + "scores.csv"] = text.getvalue().encode()
         files["report.tex"] = latex_document(sections).encode()
         files[_PAGE] = page(sections, by_kind, families).encode()
-    _replace_files(folder, files)
+    _replace_files(folder, files, paths)
     index.save_cache()
     skipped = [note for section in sections for note in section.skipped]
     return Report(folder / _PAGE, [folder / name for name in sorted(files)], skipped, boards[0])
@@ -158,14 +158,11 @@ def _files(section: Section) -> Iterator[tuple[str, bytes]]:
         yield f"{stem}.csv", csv_text(table.records).encode()
 
 
-def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
+def _replace_files(folder: Path, files: dict[str, bytes], paths: Paths) -> None:
     """Remove what only an earlier report had, or an old plot could go into a paper. Other files stay."""
     earlier: set[str] = set()
     with suppress(OSError, ValueError, TypeError):
         earlier = {*json.loads((folder / _FILE_LIST).read_bytes())} & {path.name for path in folder.iterdir()}
-    write_file(folder / _FILE_LIST, json.dumps(sorted({*earlier, *files})).encode())
-    for name in earlier - files.keys():
-        (folder / name).unlink()
-    for name, content in files.items():
-        write_file(folder / name, content)
-    write_file(folder / _FILE_LIST, json.dumps(sorted(files)).encode())
+    # The list comes first, so that it covers whatever a kill leaves. The page comes last.
+    listed = {_FILE_LIST: json.dumps(sorted(files)).encode(), **files}
+    replace_files(folder, listed, earlier - files.keys(), in_use=[Path.cwd(), paths.base(), paths.results()])

@@ -26,6 +26,8 @@ from tab_models.metrics import DEFAULT_VAL_METRICS, check_metric, default_metric
 
 DEFAULT_N_SPLITS = 10
 MAX_SPLITS = 100_000
+MAX_FOLDS = 1000  # and refits. A job keeps each one's predictions for all rows.
+MAX_THREADS = 4096
 _CAPS = ("max_trainval_samples", "max_test_samples")
 
 
@@ -67,8 +69,8 @@ class RunConfig:
 
     def __post_init__(self) -> None:
         self._whole("n_tt_splits", 1, MAX_SPLITS)
-        self._whole("n_cv", 1)
-        self._whole("n_refit", 0)
+        self._whole("n_cv", 1, MAX_FOLDS)
+        self._whole("n_refit", 0, MAX_FOLDS)
         self._whole("min_split_idx", 0, self.n_tt_splits - 1)
         for name in _CAPS:
             if getattr(self, name) is not None:
@@ -279,7 +281,7 @@ class Limits:
     gpu: float | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "threads", whole_number("threads", self.threads, 1))
+        object.__setattr__(self, "threads", whole_number("threads", self.threads, 1, MAX_THREADS))
         if self.gpu is not None and not (isinstance(self.gpu, Real) and 0.01 <= float(self.gpu) <= 1):
             raise InputError(f"gpu is a share of one device, from 0.01 to 1, got {self.gpu!r}.")
         if self.seconds == 0:

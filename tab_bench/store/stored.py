@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE
 from tab_bench.errors import DamagedFileError
-from tab_bench.fileio.packed import digest, read_packed, unpack
+from tab_bench.fileio.packed import digest, read_packed, unpack, with_unix_lines
 from tab_bench.fileio.reading import reading
 from tab_bench.store.metrics_file import Layout, first_gap, flatten, parse_metrics
 from tab_bench.store.origin import Origin
@@ -92,7 +92,7 @@ def _telling_positions(layout: Layout) -> list[int]:
 def read_result(folder: str, n_cv: int) -> StoredResult:
     """Read a result folder. pytabkit writes its files in place, so any of them may be missing or cut."""
     with reading(path := f"{folder}/{METRICS_FILE}"), open(path, "rb") as file:
-        content = file.read()
+        content = with_unix_lines(file.read())
         layout, values = parse_metrics(content)
     if gap := first_gap(layout, n_cv, "refit" in read_packed(f"{folder}/{OTHER_FILE}")):
         raise DamagedFileError(path, f"the file is cut: it lacks {gap}")

@@ -1,6 +1,7 @@
 """The first step: from an item file to the triplets, pairs and regressors of a task file."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -88,7 +89,7 @@ class Task:
         """Write the task file, by default `<stem>.abx`, with at most `threshold` random triplets of each cell."""
         if layout not in LAYOUTS:
             raise unknown("layout", layout, LAYOUTS)
-        most = None if threshold is None else whole_number("the threshold", threshold, 1)
+        most = None if threshold is None else whole_number("the threshold", threshold, 1, sys.maxsize)
         seed = whole_number("the seed", 0 if seed is None else seed, 0)
         if output is None and self._path is None:
             raise InputError("name the task file: items in memory give it no name.")

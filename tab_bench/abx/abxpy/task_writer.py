@@ -55,7 +55,7 @@ def write_task(
     pair_type = np.dtype(np.int64) if layout == "flat" else np.min_scalar_type(n_items.max() ** 2)
     forms = (3, item_type), (1, pair_type), (len(names), np.min_scalar_type(regressors.most_levels()))
     with new_file(path) as file, ExitStack() as stack:
-        folder = tmpdir or path.resolve().parent  # the system's folder may live in memory
+        folder = tmpdir or Path(file.filename).parent  # the system's folder may live in memory
         triplets, pairs, numbers = (_Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder)), *f) for f in forms)
         n_triplets, n_pairs = _spool(blocks, chunks, triplets, pairs, numbers)
         if not len(used := np.flatnonzero(n_triplets)):

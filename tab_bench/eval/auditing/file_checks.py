@@ -10,7 +10,7 @@ from tab_bench.data.common import ABX
 from tab_bench.data.paths import CELLS_FILE, CONFIG_FILE, METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE, Paths
 from tab_bench.data.tasks import INFO_FILES, TaskCollection, TaskDescription
 from tab_bench.errors import DamagedFileError
-from tab_bench.fileio.packed import digest
+from tab_bench.fileio.packed import digest, with_unix_lines
 from tab_bench.fileio.reading import reading
 from tab_bench.fileio.yaml_files import read_yaml
 from tab_bench.store.alg_folder import IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE, read_config, read_identity, read_tags
@@ -76,9 +76,17 @@ def check_record(folder: Path, key: ResultKey, identity: str | None) -> Splitter
         if name in recorded or (folder / name).exists():
             with reading(path := folder / name):
                 earlier = record.get("earlier_metrics") if name == METRICS_FILE else None  # `rescore` may be under way
-                if digest(path.read_bytes()) not in (recorded.get(name), earlier):
+                if _digests(path).isdisjoint((recorded.get(name), earlier)):
                     raise DamagedFileError(path, "this is not the file that the job wrote: it was changed or swapped")
     return splitter
+
+
+def _digests(path: Path) -> set[str]:
+    """Return the file's digest, and for text also the one that it had before git changed its line ends."""
+    content = path.read_bytes()
+    if path.name in (METRICS_FILE, CELLS_FILE):
+        return {digest(content), digest(with_unix_lines(content))}
+    return {digest(content)}
 
 
 def check_contents(folder: Path, result: StoredResult, task_type: str | None, predicted_modes: Collection[str]) -> None:

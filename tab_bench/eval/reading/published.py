@@ -67,10 +67,7 @@ class _Rows:
             return np.zeros(len(self), int), [convert("")]
         codes, values = pd.factorize(self._columns[column], use_na_sentinel=False)
         known: dict[Any, int] = {}
-        merged = [
-            known.setdefault(convert("" if pd.isna(own) else from_spreadsheet(str(own).strip())), len(known))
-            for own in values
-        ]
+        merged = [known.setdefault(convert(_label(value)), len(known)) for value in values]
         return np.array(merged, int)[codes], list(known)
 
     def numbers(self, column: str) -> np.ndarray:
@@ -242,6 +239,13 @@ def _positions(header: list[str]) -> dict[str, int]:
 def _index(known: list[Any], wanted: list[Any]) -> np.ndarray:
     positions = {key: i for i, key in enumerate(known)}
     return np.array([positions.get(key, -1) for key in wanted], int)
+
+
+def _label(cell: Any) -> str:
+    """Blanks around a cell are padding, unless our export has marked them as part of the name."""
+    text = "" if pd.isna(cell) else str(cell).lstrip()
+    unmarked = from_spreadsheet(text)
+    return text.strip() if unmarked == text else unmarked
 
 
 def _split(cell: str) -> int | str:
