@@ -16,7 +16,7 @@ from tab_bench.eval.ranking.leaderboard import Leaderboard
 from tab_bench.eval.ranking.remarks import Remarks
 from tab_bench.eval.ranking.standings import AbxStanding, Standing
 from tab_bench.eval.ranking.verdicts import WORSE, duels
-from tab_bench.eval.reading.grid import Grid
+from tab_bench.eval.reading.grid import HERE, Grid
 from tab_bench.reporting import canvas
 from tab_bench.reporting.canvas import BLUE, GREY, ORANGE, SMALL, NothingToDraw, Plot
 
@@ -29,6 +29,8 @@ def elo(board: Leaderboard) -> Plot:
     rows, baseline = board.algs[:MOST_ROWS], board.grid.selection.baseline
     _require_two(len(rows), "ranked algorithms")
     anchor = "The baseline has 1000." if baseline else "The mean is 1000."
+    if board.scope == HERE:
+        anchor += " So few data sets allow no interval, and a rating is arbitrary if it always or never wins."
     figure, axes = _intervals(board, rows, [(row.elo_low, row.elo, row.elo_high) for row in rows], anchor)
     axes.axvline(1000, color=GREY, lw=0.5, ls="--")
     canvas.label_x(axes, "Elo" + ", with 95 % interval" * any(row.elo_low < row.elo_high for row in rows))

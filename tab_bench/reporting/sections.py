@@ -65,7 +65,7 @@ def table_section(title: str, board: Leaderboard, steps: Scores, pair: Sequence[
     section.add_table("datasets", "Data sets", tables.datasets)
     if any(map(board.grid.scores.provenance.findings.get, board.grid.tasks)):
         section.add_table("data_checks", "Warnings about the data", tables.data_checks)
-    has_few = board.leads_with_errors and bool(board.algs)
+    has_few = board.leads_with_errors and len(board.algs) > 1
     if has_few:
         section.add_plot("errors", "Errors", ranking_plots.errors)
     else:

@@ -307,11 +307,15 @@ def test_an_algorithm_that_never_wins_has_no_elo_interval_and_spoils_no_other():
     assert widths[0].drop("d").to_dict() == pytest.approx(widths[1].to_dict(), abs=0.5)
 
 
-def test_a_failure_is_named_in_the_policy_and_never_makes_a_winner():
-    errors = graded(2, n_tasks=2, n_splits=10, step=1)
-    errors[0, 0, 0] = np.nan
+@pytest.mark.parametrize(
+    ("step", "n_failures", "verdict"),
+    [(1, 1, "better"), (0.1, 1, "undecided"), (0.5, 5, "undecided"), (1, 10, "worse")],
+)
+def test_a_failure_counts_as_the_largest_loss(step, n_failures, verdict):
+    errors = graded(2, n_tasks=2, n_splits=10, step=step)
+    errors[0, 0, :n_failures] = np.nan
     results = results_of(errors, test_share=0.2)
-    assert tab_bench.compare("a", "b", results=results).verdict == "undecided"
+    assert tab_bench.compare("a", "b", results=results).verdict == verdict
     board = tab_bench.leaderboard(results=results, missing="baseline", baseline="b")
     assert "filled from b, but a failure loses its split" in str(board)
     assert "Missing results" not in str(board_of(graded(2)))

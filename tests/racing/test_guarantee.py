@@ -31,7 +31,7 @@ def test_a_gap_just_outside_the_margin_is_rarely_equivalent():
     case = race_cases.just_outside(0.4, 4)["won tasks are dear"]
     assert 0.4 < case.mean < 0.43
     races = race_cases.verdicts(case, N_ORDERS, margin=0.4)
-    assert (races["verdict"] != "better").mean() <= race_cases.allowed(0.05, N_ORDERS)
+    assert races["verdict"].isin(["equivalent", "worse"]).mean() <= race_cases.allowed(0.05, N_ORDERS)
 
 
 @pytest.mark.parametrize("scores", [[1, 1, -1, 0, -1], [0.4, -0.2, 1, 1, -0.5], [-1, -1, 1, 0.5, 0]])

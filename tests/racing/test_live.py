@@ -174,7 +174,8 @@ def test_jobs_that_a_run_has_paused_are_tried(track):
     failed = track.json("run", "spec.yaml", "--workers", 0, code=1)["failed"]
     track.write("go", "")
     found = race(track, "mine", "--alpha", "0.0001", code=1)["weak"]
-    assert (found["verdict"], found["failures"] <= sum(not own["paused"] for own in failed)) == ("better", True)
+    assert found["failures"] <= sum(not own["paused"] for own in failed)
+    assert found["wins"] > 0  # all its other jobs were paused
 
 
 def test_a_budget_of_time_stops_the_jobs_that_run(track):
@@ -237,7 +238,7 @@ def test_the_report_draws_a_race_until_its_results_change(track):
     write_spec(track, mine={"skill": 9}, weak={})
     n_cells = race(track, "mine")["weak"]["cells_used"]
     track.cli("report")
-    assert "| mine | weak | better |" in (table := (track.store / "plots/races.md").read_text())
+    assert "| mine | weak | mine |" in (table := (track.store / "plots/races.md").read_text())
     assert f"{n_cells} of {N_CELLS}" in table and "no claim about other data sets" in table
     assert "The race of mine" in (track.store / "plots/index.html").read_text()
     assert (track.store / "plots/race_1.pdf").exists()

@@ -77,11 +77,14 @@ READINGS = [
 
 
 def with_first_defaults(line):
-    """Name the split type and validation metric that were the defaults when the first store was written."""
+    """Name the split type and the metrics that were the defaults when the first store was written."""
     words = line.split()
     if words[0] in ("run", "race", "times"):
         words += ["--val-metric", "classification=class_error"]
-    has_split_type = words[0] in ("run", "race") or words[:2] == ["export", "splits"]
+    if words[0] in ("leaderboard", "compare") and "--metric" not in words:
+        words += ["--metric", "classification=class_error"]
+    has_split_type = words[0] in ("run", "race", "leaderboard", "compare") and "abx_error" not in words
+    has_split_type = has_split_type or words[:2] == ["export", "splits"]
     if has_split_type and "--split-type" not in words:
         words += ["--split-type", "random-split"]
     return words

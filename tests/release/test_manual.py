@@ -14,9 +14,9 @@ PAGES = {
     str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 SHOWN_BY_PYTHON = {
-    "README.md": "elo",
-    "docs/models.md": "elo",
-    "docs/python.md": "elo",
+    "README.md": "on new rows",
+    "docs/models.md": "on new rows",
+    "docs/python.md": "on new rows",
     "docs/tuning.md": "blend",
     "docs/racing.md": "better",
     "docs/own-model.md": "mine",

@@ -75,9 +75,9 @@ def test_abx_features_are_compared_over_speakers(study):
 @needs_poppler
 @pytest.mark.parametrize("stem", ["errors", *(stem for stem in PLOTS if stem != "tuning")])
 def test_plots_fit_a_column_with_no_text_cut_or_covered(study, hostile, stem):
-    reports = [(study.store / "plots", "listed apart"), (hostile, "filled with the worst")]
-    for folder, policy in reports[:1] if stem == "errors" else reports:  # that plot is for a few tasks
-        assert policy in " ".join(text_of(folder / f"{stem}.pdf").split())
+    reports = [(study.store / "plots", "random-split"), (hostile, "filled with the worst")]
+    for folder, said in reports[:1] if stem == "errors" else reports:  # that plot is for a few tasks
+        assert said in " ".join(text_of(folder / f"{stem}.pdf").split())
         page = text_of(folder / f"{stem}.pdf", "-bbox")
         width, height = map(float, re.search(r'width="(.*?)" height="(.*?)"', page).groups())
         assert (width, height < 700) == (pytest.approx(3.3 * 72), True)
@@ -125,7 +125,7 @@ def test_tables_and_plots_go_into_a_paper_with_two_columns(study, tmp_path):
     (tmp_path / "paper.tex").write_text("\n".join([*parts, r"\end{document}"]))
     text = compiled(tmp_path / "paper.tex", tmp_path)
     assert text.count("Ours") == len(TABLES)
-    assert re.search(r"Algorithm +Mean error", text)
+    assert "Improv." in text
 
 
 @needs_latex

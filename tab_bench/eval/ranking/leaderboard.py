@@ -19,7 +19,7 @@ from tab_bench.eval.ranking.elo import Contests
 from tab_bench.eval.ranking.luck import error_intervals
 from tab_bench.eval.ranking.pairs import win_rate_matrix
 from tab_bench.eval.ranking.remarks import Remarks
-from tab_bench.eval.ranking.standings import AbxStanding, Standing, TaskError, standing_rows, task_rows
+from tab_bench.eval.ranking.standings import AbxStanding, Standing, TaskError, grouped_task_rows, standing_rows
 from tab_bench.eval.ranking.verdicts import Duel, duels
 from tab_bench.eval.reading.grid import ELSEWHERE, HERE, Grid, make_grid
 from tab_bench.eval.reading.loading import load_scores
@@ -161,7 +161,7 @@ class Leaderboard:
 
     def _task_rows(self) -> list[list[str]]:
         has_several = self.leads_with_errors and self.n_tasks > 1 and self.algs
-        return task_rows(self.grid, self.by_task) if has_several else []
+        return grouped_task_rows(self.grid, self.by_task) if has_several else []
 
     def _verdict_lines(self) -> list[str]:
         return list(dict.fromkeys(self.verdicts.values()))

@@ -1,6 +1,5 @@
 """The lines of a leaderboard, as values and as text."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -85,20 +84,25 @@ def standing_rows(grid: Grid, standings: Sequence[Standing], on_only_task: Seque
 
 
 def task_rows(grid: Grid, errors: Sequence[TaskError]) -> Rows:
-    """Return a line for each task and algorithm. A task's name stands on its first line."""
+    """Return a line for each task and algorithm."""
     remarks, rows = Remarks(grid), [["Task", "Algorithm", "Error", "95% interval", "Accuracy"]]
     accuracies, filled = grid.by_task(grid.scores.results["accuracy"]), grid.by_task(grid.filled) > 0
-    numbers = {name: i for i, name in enumerate(grid.names)}
-    for column, (task, on_task) in enumerate(itertools.groupby(errors, key=lambda error: error.task)):
-        metric = grid.scores.tasks[task].metric
-        labels = [task + remarks.task_mark(task), *([f"({metric})"] if metric != "error" else [])]
-        for error, label in zip(on_task, itertools.chain(labels, itertools.repeat("")), strict=False):
-            place = numbers[error.alg], column
-            value = "†" * int(filled[place]) + shown(error.error)
-            rows.append(
-                [label, error.alg, value, shown_interval(error.low, error.high), shown(accuracies[place], ".1%")]
-            )
+    algs, tasks = ({name: i for i, name in enumerate(names)} for names in (grid.names, grid.tasks))
+    for error in errors:
+        place = algs[error.alg], tasks[error.task]
+        task, value = error.task + remarks.task_mark(error.task), "†" * int(filled[place]) + shown(error.error)
+        rows.append([task, error.alg, value, shown_interval(error.low, error.high), shown(accuracies[place], ".1%")])
     return _without_empty_columns(rows)
+
+
+def grouped_task_rows(grid: Grid, errors: Sequence[TaskError]) -> Rows:
+    """Like `task_rows`, for a table that nobody sorts: it names each task once, with the metric below."""
+    header, *lines = task_rows(grid, errors)
+    for i, (line, error) in enumerate(zip(lines, errors, strict=True)):
+        place, metric = i % len(grid.names), grid.scores.tasks[error.task].metric
+        if place > 0:
+            line[0] = f"({metric})" if place == 1 and metric != "error" else ""
+    return [header, *lines]
 
 
 def _without_empty_columns(rows: Rows) -> Rows:

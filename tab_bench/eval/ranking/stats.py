@@ -57,6 +57,11 @@ def t_p_value(t: np.ndarray, dof: np.ndarray) -> np.ndarray:
     return 2 * special.stdtr(dof, -np.abs(t))
 
 
+def p_value_of_part(p_value: float, share: float) -> float:
+    """Return the p-value that this share of an effect would have."""
+    return float(2 * special.ndtr(share * special.ndtri(p_value / 2)))
+
+
 def sign_test(n_above: int, n_below: int) -> float:
     return min(1.0, 2 * float(special.bdtr(min(n_above, n_below), n_above + n_below, 0.5)))
 

@@ -81,13 +81,15 @@ def duels(grid: Grid, others: Sequence[int], against: int, alpha: float = stats.
     scales = np.where(is_relative[:, None] & (pairs.levels > 0), pairs.levels, 1)
     over_data_sets = _over_data_sets(pairs, scales)
     elsewhere = _elsewhere(pairs, is_relative, over_data_sets)
+    here = _here(pairs, _by_luck(pairs, scales, is_relative, over_data_sets.mean), is_relative)
     # The spread between tasks holds the luck of each one, and their real differences on top. So a test over
     # tasks is safe for `here` too, where the luck of each one is not known.
-    if grid.n_data_sets >= FEWEST_TO_TELL:
-        over_tasks = elsewhere
-    else:
-        over_tasks = _answers(over_data_sets, is_relative, "a t-test over tasks")
-    here = _here(pairs, _by_luck(pairs, scales, is_relative, over_data_sets.mean), is_relative, over_tasks)
+    over_tasks = _answers(over_data_sets, is_relative, "a t-test over tasks")
+    for i, failures in enumerate(pairs.failures):
+        if here[i] is None and grid.n_data_sets >= FEWEST_TO_TELL:
+            here[i] = elsewhere[i]
+        else:
+            here[i] = _with_failures(here[i] or over_tasks[i], pairs.grid, failures, is_relative[i])
     here, elsewhere = _with_holm(here, alpha), _with_holm(elsewhere, alpha)
     return [
         Duel(
@@ -103,17 +105,11 @@ def duels(grid: Grid, others: Sequence[int], against: int, alpha: float = stats.
     ]
 
 
-def _here(
-    pairs: Pairs, by_luck: _Estimate, is_relative: np.ndarray, over_tasks: list[Answer | None]
-) -> list[Answer | None]:
+def _here(pairs: Pairs, by_luck: _Estimate, is_relative: np.ndarray) -> list[Answer | None]:
     grid = pairs.grid
-    answers = _answers(by_luck, is_relative, _name_of_test(grid))
     if grid.scores.metric == ABX_METRIC and (speakers := Speakers(grid)).are_enough:
-        answers = [_over_speakers(speakers, other, pairs.against) for other in pairs.others]
-    return [
-        _with_failures(answer or fallback, failures)
-        for answer, fallback, failures in zip(answers, over_tasks, pairs.failures, strict=True)
-    ]
+        return [_over_speakers(speakers, other, pairs.against) for other in pairs.others]
+    return _answers(by_luck, is_relative, _name_of_test(grid))
 
 
 def _elsewhere(pairs: Pairs, is_relative: np.ndarray, over_data_sets: _Estimate) -> list[Answer | None]:
@@ -205,14 +201,19 @@ def _name_of_test(grid: Grid) -> str:
     return "a t-test over blocks of test rows" + " and over splits" * (n_by_rows < len(grid.tasks))
 
 
-def _with_failures(answer: Answer | None, failures: np.ndarray) -> Answer | None:
-    """A failure has no size, so a sign test counts them. The one that fails more often is never better."""
-    if not (excess := int(failures.sum())):
+def _with_failures(answer: Answer | None, grid: Grid, failures: np.ndarray, is_relative: bool) -> Answer | None:
+    """`answer` is from the splits where neither failed. Failing must never help, though a failure has no size."""
+    if not failures.any() or not (share := float(grid.mean(failures))):  # above 0 if the first fails more often
         return answer
-    p_value = stats.sign_test(int((failures > 0).sum()), int((failures < 0).sum()))
-    if answer and answer.lean * excess > 0 and answer.p_value <= p_value:
+    by_signs = stats.sign_test(int((failures > 0).sum()), int((failures < 0).sum()))
+    if answer and answer.lean * share > 0 and answer.p_value <= by_signs:
         return answer
-    return replace(answer or Answer(), lean=excess, p_value=p_value, test="a sign test of the failures")
+    if answer and answer.lean * share < 0 and is_relative:
+        # The one that fails more often leads. What is left of that if it loses each failed split by all there is?
+        left = 1 - abs(share) - _WIDEST * abs(share / answer.lean)
+        if left > 0:
+            return replace(answer, p_value=stats.p_value_of_part(answer.p_value, left))
+    return replace(answer or Answer(), lean=share, p_value=by_signs, test="a sign test of the failures")
 
 
 def _with_holm(answers: list[Answer | None], alpha: float) -> list[Answer | None]:
