@@ -36,7 +36,7 @@ from tab_models.metrics import score
 
 FALSE_WINNERS = ["compare", "leaderboard", "race"]  # a report shows its leaderboard's verdict
 INTERVALS = ["errors", "gaps here", "gaps elsewhere"]
-_N_FRESH_TABLES = 20
+_N_FRESH_TABLES = 10
 Truth = Mapping[tuple[str, str, str], float]  # the expected error by learner, target and algorithm
 Record = dict[str, Any]
 
@@ -46,24 +46,30 @@ class Trial(NamedTuple):
     tables: list[Scores]  # one for each task
 
 
-def true_errors(split: str, n_tables: int, seed: int = 1) -> Truth:
+def true_errors(split: str, n_tables: int, mapper: Any = map) -> Truth:
+    batches = list(mapper(partial(_errors_on_fresh_rows, split), range(math.ceil(n_tables / _N_FRESH_TABLES))))
+    means = {key: float(np.nanmean([batch[key] for batch in batches])) for key in batches[0]}
+    return means | {(learner, target, "b"): means[learner, target, "a"] for learner, target, _ in means}
+
+
+def _errors_on_fresh_rows(split: str, seed: int) -> dict[tuple[str, str, str], list[float]]:
     """Train on a table's training rows, and test on the rows in the same places of other, fresh tables."""
-    rng, errors = np.random.default_rng(seed), defaultdict[tuple[str, str, str], list[float]](list)
-    with tempfile.TemporaryDirectory() as store, warnings.catch_warnings(action="ignore"):
-        for target, number in itertools.product(TARGETS, range(0, n_tables, _N_FRESH_TABLES)):
-            infos = [_import(store, split, target, rng, f"{target}{number + i}") for i in range(_N_FRESH_TABLES)]
+    rng = np.random.default_rng([SPLITS.index(split), seed, 2])
+    errors: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+    for target in TARGETS:
+        with tempfile.TemporaryDirectory() as store, warnings.catch_warnings(action="ignore"):
+            infos = [_import(store, split, target, rng, str(i)) for i in range(_N_FRESH_TABLES)]
             tables = [info.load_task(Paths(store)).ds for info in infos]
             metric, splitter = RANKING_METRICS[infos[0].kind], RunConfig(1).splitter_for(infos[0])
             for i, ds in enumerate(tables):
                 rows = splitter.split(ds, i % DEFAULT_N_SPLITS)
-                fresh = [other.take(rows.test) for other in tables[i % 2 :: 2] if other is not ds]
+                fresh = [other.take(rows.test) for other in tables if other is not ds]
                 train, context = ds.take(rows.folds[0].train), FitContext(val_metric=metric)
                 for learner, alg in itertools.product(LEARNERS, ("a", "best")):
                     fitted = Learner(learner, alg).fit(train, None, context)
                     found = [score(fitted.predict(new), new.y, [metric], ds.task_type)[metric] for new in fresh]
                     errors[learner, target, alg] += found
-    means = {key: float(np.nanmean(found)) for key, found in errors.items()}
-    return means | {(learner, target, "b"): means[learner, target, "a"] for learner, target, _ in means}
+    return errors
 
 
 def on_a_store(split: str, truth: Truth, number: int) -> Trial:
@@ -113,7 +119,7 @@ def power_trial(split: str, number: int) -> list[Scores]:
 
 def calibration(split: str, n_trials: int, sizes: Sequence[int] = (10, 50), mapper: Any = map) -> pd.DataFrame:
     """Return a row for each trial. Its columns say who named a false winner, and which intervals held the truth."""
-    truth, rng = true_errors(split, n_tables=max(_N_FRESH_TABLES, 3 * n_trials)), np.random.default_rng(0)
+    truth, rng = true_errors(split, max(60, 2 * n_trials), mapper), np.random.default_rng(0)
     trials = list(mapper(partial(on_a_store, split, truth), range(n_trials)))
     records = [record for trial in trials for record in trial.records]
     pools = [[table for trial in trials[i :: len(LEARNERS)] for table in trial.tables] for i in range(len(LEARNERS))]
