@@ -41,18 +41,22 @@ def status(args: Namespace) -> Reply:
     algs = store_status(store_of(args).require(), args.tasks, args.algs)
     failed = [failure for alg in algs for failure in alg.failed]
     running = sorted((job for alg in algs for job in alg.running), key=lambda job: -job["seconds"])
-    value = {
-        **{name: sum(getattr(alg, name) for alg in algs) for name in ("done", "stale", "half_written")},
+    value: dict[str, Any] = {
+        **{name: sum(getattr(alg, name) for alg in algs) for name in ("done", "unfinished", "stale", "half_written")},
         "running": running,
         "failed": [failure.to_dict() for failure in failed],
         "algs": [alg.to_dict() for alg in algs],
     }
-    rows = [["Algorithm", "Tasks", "Done", "Running", "Failed", "Stale", "Half-written"]]
+    rows = [["Algorithm", "Tasks", "Done", "Unfinished", "Running", "Failed", "Stale", "Half-written"]]
     for alg in algs:
-        counts = alg.n_tasks, alg.done, len(alg.running), len(alg.failed), alg.stale, alg.half_written
+        counts = alg.n_tasks, alg.done, alg.unfinished, len(alg.running), len(alg.failed), alg.stale, alg.half_written
         rows.append([alg.name, *(f"{n:,}" for n in counts)])
     lines = [time.strftime("\n%H:%M:%S")] if again else []
     lines.append(text_table(rows) if algs else "Nothing has run yet. Start with `tab-bench run`.")
+    if n_unfinished := value["unfinished"]:
+        lines.append(
+            f"\nA run is unfinished, with {count(n_unfinished, 'job')} to go. If it has stopped, start it again."
+        )
     lines += [*_describe_running(running), *describe_failures(failed, args.tracebacks)]
     return Reply(value, "\n".join(lines), again=again)
 
@@ -74,7 +78,7 @@ def describe_failures(failures: Sequence[Failure], tracebacks: bool) -> list[str
     groups, lines = by_cause(failures), []
     for first, *others in groups[: None if tracebacks else _MAX_CAUSES_SHOWN]:
         series, cause = first.key.series, first.cause
-        what = "was not tried" if cause.paused else f"failed ({cause.kind})"
+        what = f"failed ({cause.kind})" if first.was_tried else "was not tried"
         where = f"{series.task}, split {first.key.split}{f', and {len(others):,} more' if others else ''}"
         facts = [f"after {format_seconds(cause.seconds)}"] if cause.seconds else []
         facts += [f"on {cause.host}"] if cause.host else []

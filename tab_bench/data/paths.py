@@ -143,6 +143,12 @@ class Paths:
     def rerun(self, alg_name: str) -> Path:
         return self._base / "state" / "reruns" / _alg(alg_name)
 
+    def unfinished_runs(self) -> Path:
+        return self._base / "state" / "unfinished"
+
+    def unfinished(self, alg_name: str) -> Path:
+        return self.unfinished_runs() / _alg(alg_name)
+
     def cache(self) -> Path:
         return self._base / "cache"
 

@@ -12,6 +12,7 @@ from tab_bench.racing.results import StoredResults
 from tab_bench.racing.rules import Budget
 from tab_bench.run.jobs import Job
 from tab_bench.store.keys import ResultKey
+from tab_bench.store.state.failures import is_a_loss, read_failure
 
 
 class RaceFeed:
@@ -48,10 +49,20 @@ class RaceFeed:
         return []
 
     def ended(self, key: ResultKey, has_failed: bool) -> None:
+        failure = read_failure(self._stored.paths, key) if has_failed else None
+        if failure and not is_a_loss(self._stored.paths, failure):
+            self._stop_heats_of(key.series.alg)
+            return
         del self._undone[key]
         if not has_failed:
             self._stored.read_new(key)
         self._count_what_is_known()
+
+    def _stop_heats_of(self, alg: str) -> None:
+        """A job that could not run is no loss, and no later cell may count before it."""
+        for heat in self._heats:
+            if alg in (self._entrants.challenger, heat.opponent):
+                heat.stop()
 
     def _with_inputs(self, key: ResultKey) -> Iterator[Job]:
         if (job := self._undone.get(key)) and key not in self._given:

@@ -40,6 +40,9 @@ class Heat:
         is_open = self.verdict == UNDECIDED and not self._gave_up and len(self.counted) < self.most_cells
         return self.cells[len(self.counted)] if is_open else None
 
+    def stop(self) -> None:
+        self.most_cells = len(self.counted)
+
     def count(self, counted: Counted) -> None:
         self.evidence.add(self.cells[len(self.counted)], counted)
         self.counted.append(counted)

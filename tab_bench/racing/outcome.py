@@ -60,12 +60,12 @@ class Verdict:
         record, cells = f"{self.wins}-{self.ties}-{self.losses}", f"{self.cells_used:,} of {self.cells_total:,}"
         return [self.against, self.outcome, interval_text(self.low, self.high), record, cells, *times]
 
-    def sentences(self, alg: str) -> list[str]:
+    def sentences(self, alg: str, *, could_run: bool = True) -> list[str]:
         """Answer both questions. A winner is always named first."""
         if self.scope is None:
             return [f"The race of {alg} against {self.against} did not allow for luck. Run it again for a verdict."]
         other = sentences.other_question(self.scope)
-        found = [self._sentence(alg, self.verdict, self.scope), *self._why_undecided(alg)]
+        found = [self._sentence(alg, self.verdict, self.scope), *self._why_undecided(alg, could_run)]
         answer = self.here if other == HERE else self.elsewhere
         if answer and (other == HERE or self.n_tasks >= FEWEST_TO_TELL):
             is_open = answer["verdict"] == UNDECIDED and self.cells_used < self.cells_total
@@ -80,11 +80,13 @@ class Verdict:
         place = sentences.where(question, self.n_tasks, is_abx=self.is_abx)
         return sentences.pair_sentence(first, second, verdict.replace(WORSE, BETTER), place) + "."
 
-    def _why_undecided(self, alg: str) -> list[str]:
+    def _why_undecided(self, alg: str, could_run: bool) -> list[str]:
         answer = self.elsewhere if self.scope == ELSEWHERE else self.here
         if self.verdict != UNDECIDED:
             return []
         if self.cells_used < self.cells_total and not self.gave_up:
+            if not could_run:
+                return ["A job could not run, so the race stopped there."]
             return ["The budget ran out. With a larger one, the race goes on from here."]
         if self.ties == self.cells_total:
             return ["They tie exactly. With --margin, that is `equivalent`."]
@@ -143,7 +145,8 @@ class Race:
 
     def _notes(self) -> list[str]:
         margin = f" Within {self.rules.margin:g} of 0 is equivalent." if self.rules.margin else ""
-        notes = [" ".join(verdict.sentences(self.alg)) for verdict in self.verdicts]
+        could_run = all(failure.was_tried for failure in self.failed)
+        notes = [" ".join(verdict.sentences(self.alg, could_run=could_run)) for verdict in self.verdicts]
         n_tasks = max(verdict.n_tasks for verdict in self.verdicts)
         if n_tasks < FEWEST_TO_TELL:
             notes.append(sentences.too_few_data_sets(n_tasks))

@@ -9,7 +9,7 @@ from tab_bench.eval.reading.provenance import Provenance
 from tab_bench.eval.reading.variants import Variant
 from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import ResultKey
-from tab_bench.store.state.failures import Failure, read_failures
+from tab_bench.store.state.failures import Failure, is_a_loss, read_failures
 from tab_bench.store.stored import StoredResult, read_result
 
 TEST_ERROR = Variant("", "cv", None, "test")
@@ -37,7 +37,10 @@ class StoredResults:
         return self._failures[alg]
 
     def tried(self, alg: str) -> set[ResultKey]:
-        return {*self.done(alg), *self.failures(alg)}
+        return {
+            *self.done(alg),
+            *(key for key, failure in self.failures(alg).items() if is_a_loss(self.paths, failure)),
+        }
 
     def forget(self, key: ResultKey) -> None:
         self.done(key.series.alg).pop(key, None)

@@ -193,6 +193,8 @@ class TabBenchJobManager:
                     for plan in plans.values():
                         plan.apply()
                         applied.append(plan)
+                        if feed is None:  # a race has its own plan
+                            plan.begin()
                     driver = Driver(jobs, pool, leases, costs, report, lambda own: plans[own.alg].summarise(own), feed)
                     with closing(Progress(len(jobs), show_progress)) as progress:
                         driver.run(progress)

@@ -15,7 +15,7 @@ from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
 def places_of(paths: Paths, alg: str) -> list[Path]:
     """Return all that a store keeps under an algorithm's name. Summaries go before the results that they stand for."""
     folders = [paths.result_summaries() / alg, paths.results() / alg, paths.failures() / alg, paths.alg_races(alg)]
-    files = [paths.alg_cache(alg), paths.alg_costs(alg), paths.rerun(alg)]
+    files = [paths.alg_cache(alg), paths.alg_costs(alg), paths.rerun(alg), paths.unfinished(alg)]
     return [*files, *folders, *paths.all_times_alg(alg), paths.alg(alg)]
 
 

@@ -196,10 +196,11 @@ def make_grid(scores: Scores, selection: Selection) -> Grid:
     lacking = np.isnan(_errors(scores, policy))
     is_apart = lacking.all(axis=1) if policy != "apart" or not scores.cells else lacking.any(axis=1)
     raced = [name for name in scores.names if name in scores.unraced]
+    unfinished = [name for name in scores.names if name in scores.not_run]
     if policy == "apart":
-        is_apart |= np.isin(scores.names, raced)
-    elif raced:
-        warnings.append(f"A race of {some(raced)} stopped when it saw a gap, so the results at hand may overstate it.")
+        is_apart |= np.isin(scores.names, raced + unfinished)
+    else:
+        warnings += _partial_warnings(scores, raced, unfinished, lacking.sum(axis=1))
     incomplete = {
         name: _lack(scores, name, int(lacking[i].sum())) for i, name in enumerate(scores.names) if is_apart[i]
     }
@@ -224,6 +225,16 @@ def make_grid(scores: Scores, selection: Selection) -> Grid:
     scores = replace(scores, notes=scores.notes + notes, warnings=scores.warnings + warnings)
     grid = filled_grid(scores, selection, incomplete)
     return _averaged(grid) if selection.average_splits and grid.names else grid
+
+
+def _partial_warnings(scores: Scores, raced: list[str], unfinished: list[str], n_lacking: np.ndarray) -> list[str]:
+    warnings = []
+    if raced:
+        warnings.append(f"A race of {some(raced)} stopped when it saw a gap, so the results at hand may overstate it.")
+    if unfinished:
+        lacks = [f"{name} {_lack(scores, name, int(n_lacking[scores.names.index(name)]))}" for name in unfinished]
+        warnings.append(f"This is a part of what was asked for: {some(lacks)}.")
+    return warnings
 
 
 def filled_grid(scores: Scores, selection: Selection, incomplete: dict[str, str]) -> Grid:
@@ -272,10 +283,11 @@ def _averaged(grid: Grid) -> Grid:
 def _lack(scores: Scores, name: str, n_lacking: int) -> str:
     reasons = Counter[str]()
     for (task, reason), n in scores.gaps.get(name, {}).items():
-        reasons[reason] += n if task in scores.tasks else 0
+        reasons[reason] += n if task in scores.tasks or name in scores.not_run else 0
     reasons["failed"] = max(reasons["failed"], int(scores.results["failed"][scores.names.index(name)].sum()))
     known = ", ".join(f"{n:,} {reason}" for reason, n in reasons.items() if n)
     n_unraced = scores.unraced.get(name, 0)
-    lack = f"lacks {n_lacking + n_unraced:,} of {count(len(scores.cells) + n_unraced, 'result')}"
+    n_unseen = max(n_unraced, scores.not_run.get(name, 0))
+    lack = f"lacks {n_lacking + n_unseen:,} of {count(len(scores.cells) + n_unseen, 'result')}"
     lack = lack + " after a race" * bool(n_unraced) if scores.cells else "no usable result"
     return f"{lack}: {known}" if known else lack

@@ -46,6 +46,7 @@ class Scores:
     tasks: dict[str, TaskFacts]
     gaps: dict[str, Counter[tuple[str, str]]] = field(default_factory=dict)  # known (task, reason)s for absent results
     unraced: dict[str, int] = field(default_factory=dict)  # cells that a race left out, and that nobody has
+    not_run: dict[str, int] = field(default_factory=dict)  # cells that a run has not reached, and that nobody has
     cut_short: dict[str, Counter[str]] = field(default_factory=dict)  # by task: fits that stopped at their time limit
     errors_without: dict[str, dict[Cell, ErrorsWithout]] = field(default_factory=dict)  # on ABX tasks
     blocks: dict[str, dict[Cell, Blocks]] = field(default_factory=dict)  # where the splits cannot show the luck
@@ -122,6 +123,7 @@ class Scores:
             results=whole.results,
             gaps=self.gaps | other.gaps,
             unraced=self.unraced | other.unraced,
+            not_run=self.not_run | other.not_run,
             cut_short=self.cut_short | other.cut_short,
             blocks=self.blocks | other.blocks,
             combined=self.combined | other.combined,

@@ -27,7 +27,8 @@ from tab_bench.fileio.packed import read_packed
 from tab_bench.fileio.reading import reading
 from tab_bench.store.index import AlgResults, ResultIndex
 from tab_bench.store.keys import ResultKey, Series
-from tab_bench.store.state.failures import Failure, read_failures
+from tab_bench.store.state.failures import Failure, is_a_loss, read_failures
+from tab_bench.store.state.unfinished import noted_jobs
 from tab_bench.store.stored import Shape, StoredResult
 
 Failures = Mapping[ResultKey, Failure]
@@ -51,15 +52,18 @@ def load_store_scores(index: ResultIndex, selection: Selection, with_times: bool
     chosen = set(tasks)
     done = [series for results in stored.values() for series in results.done if series.task in chosen]
     failed = [key.series for alg in algs for key in failures[alg] if key.series.task in chosen]
+    noted = {alg: [key for key in noted_jobs(paths, alg) if key.series.task in chosen] for alg in algs}
     if not done and not failed:
         raise InputError("there are no results to rank. Make some with `tab-bench run`, and see `tab-bench status`.")
     _require_results(done, selection)
     infos = {task: index.task_info(task) or task.load_info(paths) for task in tasks}
-    split_types = _split_types([*done, *failed], infos, selection)
+    split_types = _split_types(
+        [*done, *failed], [key.series for keys in noted.values() for key in keys], infos, selection
+    )
     infos = {task: infos[task] for task in tasks if task in split_types} or infos
 
     reader = _Reader(index, selection, infos, split_types, with_times)
-    scores = reader.read(stored, failures, metric if done else None)
+    scores = reader.read(stored, failures, noted, metric if done else None)
     if idle := [str(task) for task in tasks if task not in split_types]:
         scores.notes.append(f"Left out {count(len(idle), 'task')} without results: {some(idle)}.")
     with_results = {series.task for series in done if reader.is_chosen(series)}
@@ -113,7 +117,14 @@ class _Reader:
     def is_chosen(self, series: Series) -> bool:
         return (series.n_cv, series.split_type) == (self._selection.n_folds, self._split_types.get(series.task))
 
-    def read(self, stored: Mapping[str, AlgResults], failures: Mapping[str, Failures], metric: MetricOption) -> Scores:
+    def read(
+        self,
+        stored: Mapping[str, AlgResults],
+        failures: Mapping[str, Failures],
+        noted: Mapping[str, list[ResultKey]],
+        metric: MetricOption,
+    ) -> Scores:
+        """`noted` are the jobs of runs that have not ended."""
         for alg, results in stored.items():
             self._find(alg, results)
         sizes = self._keep_equal_sizes()
@@ -124,7 +135,10 @@ class _Reader:
             )
             for task, info in self._infos.items()
         }
-        failed = {alg: self._failed(alg, failures[alg]) for alg in stored}
+        failed, not_run = {}, {}
+        for alg, results in stored.items():
+            unfinished = [key for key in noted[alg] if not results.is_done(key) and key not in failures[alg]]
+            failed[alg], not_run[alg] = self._without_result(alg, failures[alg], unfinished)
         variants = {
             alg: variants_of(alg, (result for splits in found.values() for result in splits.values()), self._selection)
             for alg, found in self._found.items()
@@ -134,6 +148,10 @@ class _Reader:
             variant.name: self._row(alg, variant, failed[alg], details) for alg in stored for variant in variants[alg]
         }
         scores = details.with_rows(rows)
+        present = set(scores.cells)
+        for alg, cells in not_run.items():
+            if n_unseen := len(cells - present):
+                scores.not_run |= {variant.name: n_unseen for variant in variants[alg]}
         if self._selection.part == "test":
             self._read_blocks(scores, variants)
         else:  # the rules for shared rows are those of test rows
@@ -205,12 +223,20 @@ class _Reader:
     def _is_wanted(self, key: ResultKey) -> bool:
         return self.is_chosen(key.series) and key.split < self._n_splits
 
-    def _failed(self, alg: str, failures: Failures) -> list[Cell]:
-        found = self._found[alg]
-        keys = [key for key in failures if self._is_wanted(key) and key.split not in found.get(key.series, ())]
-        self._provenance.failures += [failures[key] for key in keys]
-        self._gaps[alg].update((str(key.series.task), "failed") for key in keys)
-        return [(str(key.series.task), key.split) for key in keys]
+    def _without_result(
+        self, alg: str, failures: Failures, unfinished: list[ResultKey]
+    ) -> tuple[list[Cell], set[Cell]]:
+        """Return the cells that it has lost by failing, and those that it was meant to run and has not."""
+        found, paths = self._found[alg], self._index.paths
+        reasons = dict.fromkeys(filter(self._is_wanted, unfinished), "in an unfinished run")
+        for key, failure in failures.items():
+            if self._is_wanted(key) and key.split not in found.get(key.series, ()):
+                self._provenance.failures.append(failure)
+                reasons[key] = "failed" if is_a_loss(paths, failure) else "not tried"
+        by_cell: dict[Cell, str] = {(str(key.series.task), key.split): reason for key, reason in reasons.items()}
+        self._gaps[alg].update((task, reason) for (task, _), reason in by_cell.items())
+        failed = [cell for cell, reason in by_cell.items() if reason == "failed"]
+        return failed, set(by_cell).difference(failed)
 
     def _row(self, alg: str, variant: Variant, failed: list[Cell], details: Scores) -> dict[Cell, tuple]:
         """Return one row of the ranking, and put what else its results tell into `details`."""
@@ -307,11 +333,15 @@ def _require_results(done: Sequence[Series], selection: Selection) -> None:
 
 
 def _split_types(
-    tried: Iterable[Series], infos: Mapping[TaskDescription, TaskInfo], selection: Selection
+    tried: Iterable[Series], planned: Iterable[Series], infos: Mapping[TaskDescription, TaskInfo], selection: Selection
 ) -> dict[TaskDescription, str]:
     """Choose each task's split type: the one asked for, or else the first that was run of its own ones."""
     available: dict[TaskDescription, set[str]] = {}
     for series in tried:
+        if series.n_cv == selection.n_folds:
+            available.setdefault(series.task, set()).add(series.split_type)
+    not_begun = [series for series in planned if series.task not in available]
+    for series in not_begun:
         if series.n_cv == selection.n_folds:
             available.setdefault(series.task, set()).add(series.split_type)
     chosen = {}

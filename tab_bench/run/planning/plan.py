@@ -27,6 +27,7 @@ from tab_bench.store.origin import algorithm_differences, differences
 from tab_bench.store.set_aside import SetAside
 from tab_bench.store.state.failures import Failure, failure_path, read_failures
 from tab_bench.store.state.reruns import Rerun
+from tab_bench.store.state.unfinished import note_run
 from tab_bench.store.stored import SeriesResults, read_result
 from tab_bench.store.summaries import Summariser
 
@@ -158,8 +159,13 @@ class AlgPlan:
         elif self.tags is not None:
             write_tags(paths, self.name, tags)
 
+    def begin(self) -> None:
+        """The run means to try every job."""
+        note_run(self._paths, self.name, {series: planned.jobs.keys() for series, planned in self._series.items()})
+
     def complete(self) -> None:
         """Every job has been tried."""
+        note_run(self._paths, self.name, dict.fromkeys(self._series, ()))
         if self._rerun:
             self._rerun.end()
 

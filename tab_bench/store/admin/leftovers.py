@@ -34,6 +34,7 @@ def find_leftovers(paths: Paths) -> Iterator[Leftover]:
         paths.resources(),
         paths.failures(),
         paths.pending(),
+        paths.unfinished_runs(),
         paths.cache(),
         paths.races(),
     ):

@@ -11,6 +11,7 @@ from tab_bench.store.alg_folder import list_algs
 from tab_bench.store.index import ResultIndex
 from tab_bench.store.state.failures import Failure, read_failures
 from tab_bench.store.state.leases import running_jobs
+from tab_bench.store.state.unfinished import noted_jobs
 
 
 @dataclass
@@ -18,6 +19,7 @@ class AlgStatus:
     name: str
     n_tasks: int = 0
     done: int = 0
+    unfinished: int = 0  # jobs that a run has yet to end, or was interrupted before
     stale: int = 0  # finished, but on rows that the task no longer has
     half_written: int = 0  # or damaged folders, which `run` replaces
     failed: list[Failure] = field(default_factory=list)
@@ -45,10 +47,12 @@ def store_status(
                 covered.add(series.task)
         status.n_tasks = len(covered)
         status.half_written = sum(chosen is None or key.series.task in chosen for key in results.unfinished)
-        failures = read_failures(paths, alg).items()
+        failures = read_failures(paths, alg)
+        left = [key for key in noted_jobs(paths, alg) if key not in current and key not in failures]
+        status.unfinished = sum(chosen is None or key.series.task in chosen for key in left)
         status.failed = [
             f
-            for key, f in failures
+            for key, f in failures.items()
             if (f.was_rerun or key not in current) and (chosen is None or key.series.task in chosen)
         ]
         status.running = [job for job in running if job["alg"] == alg]

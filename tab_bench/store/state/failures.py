@@ -13,6 +13,7 @@ from tab_bench.data.tasks import TaskDescription
 from tab_bench.errors import DamagedFileError, warn
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.reading import reading
+from tab_bench.store.alg_folder import read_config
 from tab_bench.store.keys import ResultKey, Series
 
 _VARYING = re.compile(r"0x[0-9a-f]+|\d[\d.,]*(?:e[-+]?\d+)?")
@@ -58,6 +59,11 @@ class Failure:
     was_rerun: bool  # then the result that it should have replaced is still there
     attempts: int = 1
 
+    @property
+    def was_tried(self) -> bool:
+        """False for a job that was paused, or that fitted no machine."""
+        return self.attempts > 0
+
     def holds_under(self, terms: Terms) -> bool:
         return self.terms is not None and terms.allow_no_more_than(self.terms)
 
@@ -97,6 +103,21 @@ def read_failures(paths: Paths, alg: str) -> dict[ResultKey, Failure]:
             if failure := read_failure(paths, key):
                 failures[key] = failure
     return dict(sorted(failures.items()))
+
+
+def is_a_loss(paths: Paths, failure: Failure) -> bool:
+    """Only a job that ran can lose. A selection or ensemble does if one of its members ran and failed."""
+    key, waiting, seen = failure.key, [failure], {failure.key.series.alg}
+    for current in waiting:
+        if current.cause.kind != "blocked":
+            if current.was_tried:
+                return True
+            continue
+        members = set(read_config(paths, current.key.series.alg).get("sub_algs") or ()) - seen
+        seen |= members
+        found = (read_failure(paths, key._replace(series=key.series._replace(alg=member))) for member in members)
+        waiting += filter(None, found)
+    return False
 
 
 def by_cause(failures: Iterable[Failure]) -> list[list[Failure]]:
