@@ -67,7 +67,7 @@ def _behind_a_stand_in(folder: Path, left_out: str) -> Iterator[Path]:
 
     The folder itself comes back afterwards, since a shell or an editor may be open in it.
     """
-    hidden = hidden_sibling(folder.parent, folder.name[:50])
+    hidden = hidden_sibling(folder.parent, folder.name[:50]) / folder.name
     inode = folder.stat().st_ino
 
     def is_away() -> bool:
@@ -83,7 +83,7 @@ def _behind_a_stand_in(folder: Path, left_out: str) -> Iterator[Path]:
             if is_away():
                 raise OSError(f"{folder} could not be put back. It is now {hidden}.")
             _keep_new_files(hidden, folder)
-        shutil.rmtree(hidden, ignore_errors=True)
+        shutil.rmtree(hidden.parent, ignore_errors=True)
 
 
 def _keep_new_files(stand_in: Path, folder: Path) -> None:
