@@ -1,74 +1,85 @@
-"""Does a GPU give the CPU's answers, and how much sooner? ABX scorings and the built-in models, in one run.
+"""Does a GPU give the CPU's answers, and how much sooner? ABX scorings and the built-in models, on generated data.
 
-It needs ../shared and a GPU.
+The CPU has one thread. `make gpu-check` runs this after the tests that need a GPU.
 """
 
 import argparse
-import json
 import sys
 import tempfile
-from pathlib import Path
+import time
+from typing import Any
 
-from abx_speed import FROM_LOADING, SHARED, WORKLOADS
-from timing import print_machine, run_measured
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.datasets import make_classification
+from timing import print_machine
 
 import tab_bench
-from tab_bench import AlgWrapper
+from tab_bench import AlgWrapper, abx
 from tab_bench.tables import text_table
 
 DEVICES = ("cpu", "cuda")
-MODELS = {
-    "realmlp": {"n_epochs": 16},
-    "realmlp-s": {"n_epochs": 16},
-    "tabm": {"n_epochs": 2},
+WORKLOADS = {  # items, dimensions, and the speaker condition
+    "abx-39-within": (20_000, 39, "within"),
+    "abx-39-across": (3_000, 39, "across"),
+    "abx-768-within": (10_000, 768, "within"),
+    "abx-768-across": (3_000, 768, "across"),
+}
+MODELS: dict[str, dict[str, Any]] = {
+    "realmlp": {"n_epochs": 8},
+    "realmlp-s": {"n_epochs": 8},
+    "tabm": {"n_epochs": 1},
     "xgb-d": {},
     "catboost-d": {},
 }
+N_ROWS, N_FRAMES, N_PHONES, N_SPEAKERS, N_CONTEXTS = 50_000, 12, 20, 10, 4
+SAME_ABX_ERROR = 1e-5  # rounding flips a few near ties
+SAME_LOG_LOSS = 0.25  # as a share: a GPU has other random numbers, and CatBoost other defaults there
 
 
 def abx_row(name: str) -> list[str]:
-    options, speaker, context = WORKLOADS[name]
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, name)
-        run_measured([sys.executable, SHARED / "peers/make_workload.py", folder, *options.split()])
-        replies = {}
-        for device in ("cpu", *DEVICES):  # the first one compiles the kernels, and warms the file cache
-            # Like the other imports, that of torch is not timed.
-            command = [
-                sys.executable,
-                "-c",
-                f"import torch\n{FROM_LOADING}",
-                str(folder),
-                speaker,
-                context,
-                "1",
-                device,
-            ]
-            replies[device] = json.loads(run_measured(command)[2])
-    cpu, gpu = replies["cpu"], replies["cuda"]
-    times = [f"{cpu['seconds']:.2f}", f"{gpu['seconds']:.2f}", f"{cpu['seconds'] / gpu['seconds']:.2f}"]
-    return [name, *times, f"{cpu['error_rate']:.6f}", f"{gpu['error_rate']:.6f}"]
+    n_items, n_dimensions, speaker = WORKLOADS[name]
+    rng = np.random.default_rng(0)
+    phones, speakers, contexts = (rng.integers(n, size=n_items) for n in (N_PHONES, N_SPEAKERS, N_CONTEXTS))
+    frames = rng.standard_normal((n_items, N_FRAMES, n_dimensions), np.float32)
+    frames += rng.standard_normal((N_PHONES, 1, n_dimensions), np.float32)[phones] * 0.7 * n_dimensions**-0.25
+    onsets = np.arange(n_items) * N_FRAMES / 100
+    items = pd.DataFrame({"#file": "all", "onset": onsets, "offset": onsets + N_FRAMES / 100, "#phone": phones})
+    items = items.assign(**{"prev-phone": contexts, "next-phone": contexts, "speaker": speakers})
+    task, features = abx.Task.zerospeech(items, speaker, "within"), {"all": frames.reshape(-1, n_dimensions)}
+    seconds, errors = {}, {}
+    for device in 2 * DEVICES:  # the first round compiles the kernels, and starts CUDA
+        start = time.perf_counter()
+        errors[device] = abx.score(task, features, frequency=100, threads=1, device=device, progress=False).error_rate
+        seconds[device] = time.perf_counter() - start
+    return _row(name, seconds, errors, agrees=abs(errors["cpu"] - errors["cuda"]) <= SAME_ABX_ERROR)
 
 
 def model_row(name: str) -> list[str]:
+    table = make_classification(N_ROWS, 40, n_informative=15, flip_y=0.1, random_state=0)
     algs = {device: AlgWrapper(name, MODELS[name], device=device) for device in DEVICES}
     with tempfile.TemporaryDirectory() as store:
-        tab_bench.import_table(SHARED / "data/tabular/adult.csv.gz", "income", store=store)
-        tab_bench.benchmark(algs, store=store, n_splits=2, progress=False)
-        found = tab_bench.compare("cpu", "cuda", store, metric="cross_entropy").to_dict()
-    (task,) = found["tasks"]
-    times = [f"{found['fit_s_a']:.2f}", f"{found['fit_s_b']:.2f}", f"{found['fit_s_a'] / found['fit_s_b']:.2f}"]
-    return [name, *times, f"{task['error_a']:.4f}", f"{task['error_b']:.4f}"]
+        tab_bench.benchmark(algs, {"table": table}, store=store, n_splits=1, progress=False)
+        found = tab_bench.compare("cpu", "cuda", store, metric="cross_entropy")
+    (task,) = found.tasks
+    seconds, errors = {"cpu": found.fit_s_a, "cuda": found.fit_s_b}, {"cpu": task.error_a, "cuda": task.error_b}
+    return _row(name, seconds, errors, agrees=abs(task.advantage) <= SAME_LOG_LOSS)
+
+
+def _row(name: str, seconds: dict[str, float], errors: dict[str, float], *, agrees: bool) -> list[str]:
+    times = [f"{seconds['cpu']:.2f}", f"{seconds['cuda']:.2f}", f"{seconds['cpu'] / seconds['cuda']:.2f}"]
+    return [name, *times, f"{errors['cpu']:.6f}", f"{errors['cuda']:.6f}", "yes" if agrees else "NO"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--models", nargs="*", choices=MODELS, default=list(MODELS))
-    args = parser.parse_args()
-    header = ["", "One CPU thread, s", "GPU, s", "Speed-up", "Error on the CPU", "on the GPU"]
-    print(text_table([header, *map(abx_row, args.workloads), *map(model_row, args.models)]))
+    parser.add_argument("--only", nargs="+", choices=[*WORKLOADS, *MODELS], default=[*WORKLOADS, *MODELS])
+    rows = [abx_row(name) if name in WORKLOADS else model_row(name) for name in parser.parse_args().only]
+    print(text_table([["", "CPU, s", "GPU, s", "Speed-up", "Error on the CPU", "on the GPU", "Agree"], *rows]))
     print_machine()
+    print(f"{torch.cuda.get_device_name()}, with torch {torch.__version__}")
+    sys.exit(any(row[-1] == "NO" for row in rows))
 
 
 if __name__ == "__main__":

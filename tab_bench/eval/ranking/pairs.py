@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tab_bench.data.common import ABX_METRIC
 from tab_bench.eval.ranking import stats
 from tab_bench.eval.reading.grid import Grid
 
@@ -15,7 +16,8 @@ class Pairs:
         is_shared = ~np.isnan(ours) & ~np.isnan(theirs)
         self.is_scored = np.isfinite(ours) & np.isfinite(theirs)  # (pairs, cells)
         self.failures = is_shared * (np.isinf(ours).astype(np.int8) - np.isinf(theirs))  # 1 where only ours failed
-        self.is_negative = (self.is_scored & ((ours < 0) | (theirs < 0))).any(axis=1)
+        is_negative = (self.is_scored & ((ours < 0) | (theirs < 0))).any(axis=1)
+        self.is_relative = ~is_negative & (grid.scores.metric != ABX_METRIC)
         self.n_unequal = (self.is_scored & (ours != theirs)).sum(axis=1)
 
         # The rest is (pairs, tasks), on the splits where neither failed.
@@ -24,6 +26,8 @@ class Pairs:
         self.tolerances = np.nan_to_num(np.maximum(*map(grid.tolerances, errors)))
         self.differences = np.where(np.abs(first - second) <= self.tolerances, 0, first - second)
         self.levels = (first + second) / 2
+        # Tasks have unlike scales, so each difference counts as a share of the two errors' mean.
+        self.scales = np.where(self.is_relative[:, None] & (self.levels > 0), self.levels, 1)
         more_failures = grid.by_task(self.failures)
         all_failed = (grid.by_task(is_shared) > 0) & np.isnan(self.differences)
         # Below 0 where ours wins the task. Who fails more often loses it.
