@@ -81,7 +81,7 @@ def test_test_labels_play_no_part(bench, rule):
     tab_bench.import_table(frame, "y", name="t", store=bench.store)
     rows = bench.json("export", "splits", "t")["test"]
     frame.loc[rows, "y"] *= -1
-    tab_bench.import_table(frame, "y", name="t", store=(swapped := copy_of(bench, "swapped")).store)
+    tab_bench.import_table(frame, "y", name="t", store=(swapped := copy_of(bench, "swapped")).store, replace=True)
     for own in (bench, swapped):
         algs = {**{name: name for name in members}, "made": rule(members)}
         tab_bench.benchmark(algs, n_splits=1, store=own.store, workers=0, progress=False)

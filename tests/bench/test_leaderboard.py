@@ -252,7 +252,7 @@ def test_a_csv_stands_in_for_a_store(bench):
 
 
 def test_a_task_never_leaves_the_board_in_silence(filled):
-    filled.add("binary", n=50)
+    filled.add("binary", n=50, replace=True)
     shutil.rmtree(filled.store / "tasks/custom/multiclass")
     notes = " ".join(tab_bench.leaderboard(filled.store).notes)
     assert "only stale or unusable results: custom/binary" in notes

@@ -43,7 +43,7 @@ def test_a_category_that_training_never_saw_counts_as_missing(bench, model):
     unseen, missing = bench.json("export", "splits", "t")["test"][:2]
     frame.loc[[unseen, missing], ["a", "b"]] = 0.0
     frame.loc[[unseen, missing], "colour"] = ["amber", None]
-    tab_bench.import_table(frame, "y", name="t", store=bench.store)
+    tab_bench.import_table(frame, "y", name="t", store=bench.store, replace=True)
     bench.run("a", model, {} if model == "linear" else {"n_estimators": 10}, config=RunConfig(1, save_y_pred=True))
     (predictions,) = ResultManager.load(bench.result("a")).y_preds_cv
     np.testing.assert_array_equal(predictions[unseen], predictions[missing])

@@ -116,7 +116,7 @@ def test_times_on_rows_that_a_task_no_longer_has_are_not_used(filled):
         times = filled.write(f"store/times/{alg}_CPU/custom/binary/times.yaml", "fit_time: 70\npredict_time: 1")
         shutil.copy(filled.result(alg, "binary") / "run.json", times.parent)
     assert tab_bench.compare("linear", "constant", filled.store, tasks="binary").fit_s_a == 70
-    filled.add("binary", n=50)
+    filled.add("binary", n=50, replace=True)
     for alg in ("linear", "constant"):
         filled.run(alg, alg, tasks="binary", rerun=True)
     assert tab_bench.compare("linear", "constant", filled.store, tasks="binary").fit_s_a < 70
@@ -128,7 +128,7 @@ def test_splits_that_only_an_algorithm_outside_the_choice_has_are_not_called_fai
 
 
 def test_stale_results_are_warned_of(filled):
-    filled.add("binary", n=50)
+    filled.add("binary", n=50, replace=True)
     assert "Left out 8 stale results of constant, linear" in tab_bench.leaderboard(filled.store).warnings[0]
 
 

@@ -127,7 +127,7 @@ def test_results_on_earlier_groups_are_stale(bench):
     frame = add(bench, "group-split")
     run(bench, n_splits=3)
     tab_bench.import_table(
-        frame.assign(patient=frame["patient"] // 4), "y", name="t", group="patient", store=bench.store
+        frame.assign(patient=frame["patient"] // 4), "y", name="t", group="patient", store=bench.store, replace=True
     )
     assert "6 stale results" in " ".join(tab_bench.leaderboard(bench.store).warnings)
 

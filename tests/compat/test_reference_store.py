@@ -118,11 +118,11 @@ def test_its_results_go_stale_when_the_rows_are_replaced_and_recover_with_them(r
     desc = TaskDescription("sklearn", "wine")
     task = desc.load_task(reference.paths)
     frame, y = task.ds.to_df(), np.array(task.ds.y)
-    tab_bench.import_table(frame[::-1], y[::-1], name="wine", source="sklearn", store=reference.store)
+    tab_bench.import_table(frame[::-1], y[::-1], name="wine", source="sklearn", store=reference.store, replace=True)
     assert len(tab_bench.leaderboard(reference.store, tasks="wine").algs) == 0
     with pytest.raises(ConfigDriftError, match="imported again"):
         reference.run("Linear", "linear", tasks="wine")
-    tab_bench.import_table(frame, y, name="wine", source="sklearn", store=reference.store)
+    tab_bench.import_table(frame, y, name="wine", source="sklearn", store=reference.store, replace=True)
     assert len(tab_bench.leaderboard(reference.store, tasks="wine").algs) == 9
 
 
@@ -160,5 +160,7 @@ def test_another_table_in_place_of_a_task_without_arrays_makes_its_results_stale
     for path in reference.store.glob("tasks/sklearn/wine/*.npy"):
         path.unlink()
     with pytest.warns(TabBenchWarning, match="other data"):
-        tab_bench.import_table(np.eye(20), [0, 1] * 10, name="wine", source="sklearn", store=reference.store)
+        tab_bench.import_table(
+            np.eye(20), [0, 1] * 10, name="wine", source="sklearn", store=reference.store, replace=True
+        )
     assert tab_bench.leaderboard(reference.store).n_tasks == 4
