@@ -58,7 +58,7 @@ def test_layers_are_ranked_with_intervals_and_a_run_resumes(layers):
         )
     p_values = sorted(abx.compare(directly(name), directly("good")).p_value for name in list(LAYERS)[1:])
     assert min(row["p_value"] for row in board["algs"][1:]) == pytest.approx(3 * p_values[0])
-    assert "Cannot be told apart from fair: twin" in layers.cli("leaderboard", "--algs", "fair", "twin").stdout
+    assert "not shown to be better than twin" in layers.cli("leaderboard", "--algs", "fair", "twin").stdout
     pd.testing.assert_frame_equal(pd.read_csv(folder_of(layers, "good") / "cells.csv"), directly("good").cells())
     layers.cli("export", "results", "--out", "all.csv")
     assert set(pd.read_csv(layers.folder / "all.csv")["part"]) == {"test"}
@@ -194,7 +194,7 @@ def test_abx_and_supervised_errors_are_never_pooled(layers):
     layers.run("constant", "constant")
     layers.run("good", abx.Representation(layers.folder / "study/good", frequency=100))
     for options, metric, name in (
-        ({}, "class_error", "constant"),
+        ({}, "1-auc_ovr", "constant"),
         ({"metric": "abx_error"}, "abx_error", "good"),
         ({"tasks": "abx/*"}, "abx_error", "good"),
         ({"algs": "good"}, "abx_error", "good"),

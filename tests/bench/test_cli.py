@@ -172,7 +172,7 @@ def test_a_missing_extra_names_the_install_command(ready):
     [
         ("--help", "numpy yaml"),
         ("status", "numpy"),
-        ("leaderboard", "pandas sklearn scipy"),
+        ("leaderboard", "pandas sklearn"),
         ("run --algs lgbm rf --dry-run", "pandas sklearn lightgbm"),
     ],
 )
@@ -183,8 +183,10 @@ def test_commands_import_only_what_they_need(ready, command, unwanted):
 
 
 def test_the_demo_prints_a_leaderboard_and_writes_its_report(bench):
-    lines = bench.cli("demo", "--workers", 0).stdout.splitlines()
-    assert lines[6].startswith("constant")
-    assert any("on 5 tasks, with 15 splits" in line for line in lines)
-    assert lines[-1].endswith(str(bench.store / "plots/index.html"))
+    done = bench.cli("demo", "--workers", 0)
+    lines = done.stdout.splitlines()
+    assert lines[0].endswith(str(bench.store / "plots/index.html"))
+    assert any("on 5 tasks, with 25 splits" in line for line in lines)
+    assert lines[-2].startswith("linear ranks first") and lines[-2].endswith("It is better than constant.")
+    assert "warning" not in (done.stdout + done.stderr).lower()
     assert "extra-trees" in (bench.store / "plots/index.html").read_text()

@@ -38,7 +38,7 @@ def test_a_users_own_metric_can_be_ranked_by(bench):
     bench.write("mine.py", OWN)
     report = bench.json("rescore", "--metric", "wrong=mine:misses")
     assert report == {"changed": 2, "unchanged": 2, "left_out": {"without predictions": 2}}
-    boards = [tab_bench.leaderboard(bench.store, tasks="t", algs="a", metric=name) for name in ("wrong", None)]
+    boards = [tab_bench.leaderboard(bench.store, tasks="t", algs="a", metric=name) for name in ("wrong", "class_error")]
     assert boards[0].algs[0].mean_error == pytest.approx(boards[1].algs[0].mean_error)
     assert "wrong" not in ResultManager.load(bench.result("a", "r")).metrics_dict["cv"]["test"]["1"]["0"]
     assert "nearest is 'brier'" in bench.refused("rescore", "--metric", "briar")
