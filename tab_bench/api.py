@@ -19,6 +19,7 @@ from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper
 from tab_bench.run.algorithms.search import steps_of
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits
 from tab_bench.run.executors.choice import choose_executor
+from tab_bench.run.executors.model_modules import importing_model
 from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.spec import AlgSpec, Spec
 from tab_bench.store.alg_folder import list_algs
@@ -65,7 +66,7 @@ def benchmark(
         raise unknown("baseline", baseline, wrappers)
     executor, new_tasks = choose_executor(workers, ray), []
     if isinstance(tasks, Mapping):
-        new_tasks = _tasks_from_pairs(tasks, task_type, wrappers)
+        new_tasks = _tasks_from_pairs(tasks, task_type, wrappers, _as_limits(limits))
         descs = [task.task_info.task_desc for task in new_tasks]
     elif hasattr(tasks, "shape") or not all(isinstance(name, str) for name in as_list(tasks)):
         raise InputError("tasks must name stored tasks, or map names to tables, as in {'churn': (X, y)}.")
@@ -215,9 +216,13 @@ def _spec(
         algs={name: AlgSpec(wrapper) for name, wrapper in wrappers.items()},
         tasks=as_list(tasks) or None,
         protocol={name: value for name, value in protocol.items() if value is not None},
-        limits=asdict(limits if isinstance(limits, Limits) else Limits.from_mapping(limits or {})),
+        limits=asdict(_as_limits(limits)),
         val_metric=val_metric,
     )
+
+
+def _as_limits(limits: Mapping[str, Any] | Limits | None) -> Limits:
+    return limits if isinstance(limits, Limits) else Limits.from_mapping(limits or {})
 
 
 def _require_names(role: str, algs: Any) -> None:
@@ -225,19 +230,21 @@ def _require_names(role: str, algs: Any) -> None:
         raise InputError(f"{role} must map names to models, as in {{'mine': model}}.")
 
 
-def _tasks_from_pairs(pairs: Mapping[str, Any], task_type: str | None, algs: Mapping[str, AlgWrapper]) -> list[Task]:
+def _tasks_from_pairs(
+    pairs: Mapping[str, Any], task_type: str | None, algs: Mapping[str, AlgWrapper], limits: Limits
+) -> list[Task]:
     tasks = [_task_from_pair(name, pair, task_type) for name, pair in pairs.items()]
-    only = None if task_type else _only_task_type(algs)
+    only = None if task_type else _only_task_type(algs, limits)
     if only and all(task.task_info.task_type != only for task in tasks):
         return [_task_from_pair(name, pair, only) for name, pair in pairs.items()]
     return tasks
 
 
-def _only_task_type(wrappers: Mapping[str, AlgWrapper]) -> str | None:
+def _only_task_type(wrappers: Mapping[str, AlgWrapper], limits: Limits) -> str | None:
     """Return the one task type that all models can do, if there is just one: regressors settle an integer target."""
     possible = set(TASK_TYPES)
     for name, wrapper in wrappers.items():
-        with about(name):
+        with about(name), importing_model(wrapper.model, limits):
             if isinstance(kind := Algorithm.resolve(wrapper).kind, Fitting):
                 possible = set(filter(kind.model.accepts, possible))
     return possible.pop() if len(possible) == 1 else None

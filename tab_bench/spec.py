@@ -18,6 +18,7 @@ from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper, Request
 from tab_bench.run.algorithms.search import Search, steps_of
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig, SpecConfig
 from tab_bench.run.derived import Derived, Ensemble, Select, search_of, with_members
+from tab_bench.run.executors.model_modules import importing_model
 from tab_bench.run.manager import TabBenchJobManager
 from tab_bench.store.alg_folder import list_algs
 from tab_models.registry import BUILTIN_MODELS, is_installed
@@ -138,8 +139,9 @@ class Spec:
         for name, alg in algs.items():
             with about(name):
                 own = replace(config, val_metric=alg.val_metric) if alg.val_metric else config
-                if alg.limits.get("gpu") and Algorithm.resolve(alg.wrapper).kind.device == "cpu":
-                    warn(f"{name} has a share of a GPU, but runs on the CPU. Give it `device: cuda`.")
+                with importing_model(alg.wrapper.model, replace(limits, **alg.limits)):
+                    if alg.limits.get("gpu") and Algorithm.resolve(alg.wrapper).kind.device == "cpu":
+                        warn(f"{name} has a share of a GPU, but runs on the CPU. Give it `device: cuda`.")
                 requests.append(Request(name, alg.wrapper, infos, own, replace(limits, **alg.limits)))
         return requests
 

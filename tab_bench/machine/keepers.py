@@ -10,26 +10,37 @@ import resource
 import signal
 import threading
 from contextlib import suppress
-from typing import NoReturn
+from functools import cache
+from typing import Any, NoReturn
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_TIDYING_SECONDS = 2
 
 
 def fork_worker(lifeline: int, channel: int) -> None:
     """Return in a grandchild. This process stays behind, and ends in the way that the grandchild does."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     for watched in (None, lifeline):
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come to us, even those that have left the process group
+        adopt_orphans()
         keeper = os.getpid()
         if child := os.fork():
             os.close(channel)
             _keep(child, watched)
     os.close(lifeline)
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     if os.getppid() != keeper:
         os._exit(1)
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("500")  # short of memory, the system should end a job and not the runner
+
+
+def adopt_orphans() -> None:
+    """Have them come to this process, even those that have left the process group."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _keep(worker: int, lifeline: int | None) -> NoReturn:
@@ -43,30 +54,57 @@ def _keep(worker: int, lifeline: int | None) -> NoReturn:
 
     if lifeline is not None:
         threading.Thread(target=end_with_runner, args=[lifeline], daemon=True).start()
-    while (ended := os.wait())[0] != worker:
-        pass
-    _end_orphans()
+    status = wait_for(worker)
+    end_orphans()
     if is_abandoned.is_set():
         os.killpg(0, signal.SIGKILL)  # where orphans go to init, the group is all that can be found
-    if (code := os.waitstatus_to_exitcode(ended[1])) < 0:
+    end_like(status)
+
+
+def wait_for(child: int) -> int:
+    """Return its status. Orphans that end meanwhile are collected too."""
+    while True:
+        pid, status = os.wait()
+        if pid == child:
+            return status
+
+
+def end_like(status: int) -> NoReturn:
+    code = os.waitstatus_to_exitcode(status)
+    if code < 0:
         with suppress(OSError):  # SIGKILL has no handler
             signal.signal(-code, signal.SIG_DFL)
         os.kill(os.getpid(), -code)
     os._exit(code % 256)
 
 
-def _end_orphans() -> None:
+def end_orphans(gently: bool = False) -> None:
+    """`gently` lets the trackers of joblib and multiprocessing first remove the shared memory that the rest leave."""
     with suppress(ChildProcessError):
         while True:
-            if not os.waitpid(-1, os.WNOHANG)[0]:
-                import psutil
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+            import psutil
 
-                for process in psutil.Process().children(recursive=True):
-                    with suppress(psutil.Error):
+            trackers = []
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    if gently and "resource_tracker" in " ".join(process.cmdline()):
+                        trackers.append(process)
+                    else:
                         process.kill()
+            if trackers:
+                psutil.wait_procs(trackers, _TIDYING_SECONDS)
+                gently = False
+            else:
                 os.wait()
 
 
 def _prctl(option: int, value: int) -> None:
-    if prctl := getattr(ctypes.CDLL(None), "prctl", None):
+    if prctl := _prctl_function():
         prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+@cache
+def _prctl_function() -> Any:
+    return getattr(ctypes.CDLL(None), "prctl", None)

@@ -27,7 +27,7 @@ class Peak:
 
     def __init__(self) -> None:
         self._mapped: int | None = None
-        if _has_proc():
+        if has_proc():
             with suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:
                 file.write(b"5")
                 self._mapped = _sum_of("self", "status", b"RssFile")
@@ -40,7 +40,7 @@ class Peak:
 
 
 def _bytes_of(pid: int | Literal["self"]) -> int:
-    if _has_proc():
+    if has_proc():
         return _sum_of(pid, "status", b"RssAnon|RssShmem")
     import psutil
 
@@ -50,7 +50,7 @@ def _bytes_of(pid: int | Literal["self"]) -> int:
 
 
 @cache
-def _has_proc() -> bool:
+def has_proc() -> bool:
     return sys.platform == "linux" and _sum_of("self", "status", b"RssAnon") > 0
 
 

@@ -20,7 +20,7 @@ class ProcessTree(Protocol):
     channel: "Connection"
 
     def pids(self) -> list[int]:
-        """Return the worker and all below it, as they were a moment ago."""
+        """Return the worker and all below it, as they were a moment ago. Where it can fork, the worker is first."""
 
     def dismiss(self) -> None:
         """Have the tree ended, without waiting for that."""

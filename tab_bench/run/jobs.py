@@ -29,6 +29,7 @@ class Recipe:
     limits: Limits
     libraries: frozenset[str]
     record: Mapping[str, Any]  # the part of run.json that is known beforehand
+    model_module: str | None = None  # of a model that is named as `module:Class`
 
     @staticmethod
     def code_of(record: Mapping[str, Any]) -> str:

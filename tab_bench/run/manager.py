@@ -17,6 +17,7 @@ from tab_bench.run.algorithms.search import Search, steps_of
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.derived import candidates
 from tab_bench.run.executors.choice import choose_executor
+from tab_bench.run.executors.model_modules import importing_model
 from tab_bench.run.jobs import Feed, Job, RunReport, StoreError
 from tab_bench.run.kinds.combining import Combining
 from tab_bench.run.planning.drift import Wanted
@@ -68,7 +69,7 @@ class TabBenchJobManager:
             for name, step in steps_of(alg_name, wrapper).items():
                 self.add_jobs(given, run_config, name, step, tags, rerun, retry=retry, limits=limits, backup=backup)
             return
-        with about(alg_name):
+        with about(alg_name), importing_model(wrapper.model, limits):
             algorithm = Algorithm.resolve(wrapper)
             if isinstance(kind := algorithm.kind, Combining):
                 members = kind.rule.members_among(candidates(self._plans, list_algs(self.paths)), alg_name)

@@ -15,6 +15,7 @@ from tab_bench.fileio.reading import reading, stamp
 from tab_bench.run.algorithms.algs import Algorithm, Request
 from tab_bench.run.executors.base import Needs, Pool
 from tab_bench.run.executors.local import LocalExecutor
+from tab_bench.run.executors.model_modules import importing_model
 from tab_bench.run.jobs import Job
 from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.run.kinds.timing import Timing
@@ -62,7 +63,7 @@ def measure_times(paths: Paths, requests: Iterable[Request], rerun: bool) -> Tim
 
 def _jobs(paths: Paths, request: Request, executor: LocalExecutor, modules: dict[str, bytes]) -> Sequence[Job]:
     name, config = check_name("an algorithm", request.name), replace(request.config, n_cv=1, n_refit=0)
-    with about(name):
+    with about(name), importing_model(request.wrapper.model, request.limits):
         algorithm = Algorithm.resolve(request.wrapper)
         if not isinstance(algorithm.kind, Fitting):
             warn(f"{name}: left out, since it fits no model.")

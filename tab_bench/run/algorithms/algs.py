@@ -17,6 +17,7 @@ from tab_bench.run.algorithms.identity import Description
 from tab_bench.run.algorithms.sources import Sources
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.derived import Derived
+from tab_bench.run.executors.model_modules import model_module
 from tab_bench.run.job_kind import JobKind, Setup
 from tab_bench.run.jobs import Recipe
 from tab_bench.run.kinds.combining import Combining
@@ -121,7 +122,8 @@ class Algorithm:
         record = {**self.record, "protocol": setup.protocol, "data": data}
         libraries = frozenset([*self.kind.libraries, *self.sources.libraries])
         limits = replace(limits, gpu=None) if limits.gpu and self.kind.device == "cpu" else limits
-        return Recipe(series, paths, info, self.kind, setup, config, limits, libraries, record)
+        module = model_module(self.wrapper.model)
+        return Recipe(series, paths, info, self.kind, setup, config, limits, libraries, record, module)
 
     def save(
         self, paths: Paths, name: str, tags: Sequence[str], extra_files: Mapping[str, bytes], keep_config: bool

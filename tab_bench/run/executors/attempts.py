@@ -16,6 +16,7 @@ from typing import Any
 from tab_bench.data.paths import RECORD_FILE
 from tab_bench.fileio.atomic import write_folder
 from tab_bench.fileio.packed import canonical, digest
+from tab_bench.machine.forks import ending_stray_forks
 from tab_bench.run.executors.environment import hardware, versions
 from tab_bench.run.executors.memory import Meter, over_limit
 from tab_bench.run.jobs import BlockedError, Ending, Job, Recipe, StoreError
@@ -41,7 +42,7 @@ class JobRunner:
         """Run a job and commit its result. `on_start` follows the imports."""
         recipe, start, cause = job.recipe, time.perf_counter(), None
         try:
-            with sparing_home():
+            with ending_stray_forks(), sparing_home():
                 for library in recipe.kind.libraries:
                     importlib.import_module(library)
                 on_start()

@@ -14,6 +14,8 @@ from tab_bench.machine.host import host_name
 from tab_bench.run.executors.attempts import JobRunner
 from tab_bench.run.executors.base import Needs
 from tab_bench.run.executors.local import LocalExecutor
+from tab_bench.run.executors.model_modules import settings_of
+from tab_bench.run.executors.settings import restoring_settings
 from tab_bench.run.job_kind import JobKind
 from tab_bench.run.jobs import Ending, Job
 from tab_bench.store.state.runners import Runner
@@ -50,7 +52,7 @@ class _InlinePool:
             return []
         job = self._jobs.pop()
         # The limit reaches only the libraries that are loaded, so it is set after the model's imports.
-        with ExitStack() as stack:
+        with restoring_settings(settings_of(job.recipe.model_module)), ExitStack() as stack:
 
             def limit_threads() -> None:
                 stack.enter_context(_libraries(len(sys.modules)).limit(limits=job.recipe.limits.threads))

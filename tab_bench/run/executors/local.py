@@ -11,7 +11,8 @@ from multiprocessing.connection import wait
 from tab_bench.errors import count, warn, whole_number
 from tab_bench.machine import usable_cores, usable_memory
 from tab_bench.run.executors.base import Capacity, Needs, check_sendable, obstacle_among
-from tab_bench.run.executors.process import Order, Worker
+from tab_bench.run.executors.orders import Order
+from tab_bench.run.executors.process import Worker
 from tab_bench.run.job_kind import JobKind
 from tab_bench.run.jobs import Ending, Job
 from tab_bench.store.state.failures import Cause
@@ -21,6 +22,8 @@ from tab_bench.units import format_bytes, parse_bytes
 from tab_models.gpus import visible_gpus
 
 _SHARE_FOR_JOBS = 0.95  # of the memory; the rest is for the runner and the system
+_IDLE_PER_WORKER = 8  # each of the user's modules has workers of its own, which take seconds to start
+_MOST_IDLE = 128  # each holds three descriptors
 
 
 class LocalExecutor:
@@ -77,7 +80,7 @@ class _LocalPool:
         self._machine, self._host, self._modules = machine, host, modules
         self.obstacle, self.parallelism = machine.obstacle, machine.parallelism
         self._busy: dict[Worker, tuple[Job, Needs]] = {}  # the oldest job first
-        self._idle: list[Worker] = []
+        self._idle: list[Worker] = []  # the longest idle first
 
     def has_room(self, needs: Needs) -> bool:
         machine, busy = self._machine, self._busy
@@ -94,13 +97,8 @@ class _LocalPool:
         worker = next((worker for worker in self._idle if worker.suits(order, gpu)), None)
         if worker:
             self._idle.remove(worker)
-        # Idle workers keep memory, on their GPU too.
-        is_tight = sum(own.n_bytes for _, own in self._busy.values()) + needs.n_bytes > self._machine.n_bytes / 2
-        for idle in self._idle[:]:
-            if is_tight or (gpu and idle.gpu == gpu) or len(self._idle) + len(self._busy) > 2 * self._machine.workers:
-                self._idle.remove(idle)
-                idle.stop()
-        worker = worker or Worker(needs.threads, gpu, self._modules, sys.path)
+        self._trim_idle(needs)
+        worker = worker or Worker(order, gpu, self._modules, sys.path)
         self._busy[worker] = job, needs
         worker.start(order)
         if gpu and lease:
@@ -123,6 +121,14 @@ class _LocalPool:
         for finish in (Worker.dismiss, Worker.stop):
             for worker in (*self._busy, *self._idle):
                 finish(worker)
+
+    def _trim_idle(self, needs: Needs) -> None:
+        """Idle workers keep their memory, so they may have only what jobs leave of half of it."""
+        busy_bytes = sum(other.n_bytes for _, other in self._busy.values()) + needs.n_bytes
+        spare_bytes = self._machine.n_bytes / 2 - busy_bytes
+        most = min(_MOST_IDLE, _IDLE_PER_WORKER * self._machine.workers)
+        while self._idle and (len(self._idle) > most or sum(idle.idle_bytes for idle in self._idle) > spare_bytes):
+            self._idle.pop(0).stop()
 
     def _gpu_for(self, needs: Needs) -> str | None:
         """Return the emptiest device, if it has room."""

@@ -9,20 +9,18 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
-
-import cloudpickle
 
 from tab_bench.machine.files import append_only
 from tab_bench.machine.host import host_name
 from tab_bench.machine.memory import joint_bytes
 from tab_bench.machine.trees import STOP_SECONDS, start_tree
-from tab_bench.run.config import Limits
 from tab_bench.run.executors import memory, worker
-from tab_bench.run.jobs import Ending, Job, StoreError
+from tab_bench.run.executors.orders import Ended, Importing, Order, Started
+from tab_bench.run.jobs import Ending, StoreError
 from tab_bench.store.state.failures import Cause
 
 _SAMPLE_SECONDS = 0.09
+_POLL_SECONDS = 0.1
 _IMPORT_SECONDS = 300  # how long a job with a time limit may take to load its libraries, before that limit starts
 _LOG_FILE_BYTES = 10e6
 _THREAD_VARIABLES = (
@@ -31,38 +29,26 @@ _THREAD_VARIABLES = (
 )
 
 
-class Order(NamedTuple):
-    """A job in a form that can be watched without importing its model."""
-
-    pickled: bytes
-    limits: Limits
-    libraries: frozenset[str]
-    is_retry: bool
-
-    @classmethod
-    def of(cls, job: Job) -> "Order":
-        return cls(cloudpickle.dumps(job), job.recipe.limits, job.recipe.libraries, bool(job.attempts))
-
-
 class Worker:
-    """Libraries read their threads and their GPU only once, so a worker keeps both."""
+    """Serves orders that are like its `first`. Libraries read their threads and their GPU only once."""
 
     def __init__(
         self,
-        threads: int,
+        first: Order,
         gpu: str | None,
         modules: Mapping[str, bytes],
         import_path: Sequence[str],
         folder: str | None = None,
     ) -> None:
-        self.gpu, self.used_bytes, self._threads = gpu, 0, threads
+        self.gpu, self._threads, self._imports = gpu, first.limits.threads, first.imports
+        self.used_bytes = self.idle_bytes = 0
         self._is_stopped = False
         self._first: tuple[frozenset[str], int] | None = None  # its first job's libraries, and the memory with those
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed by stop)
         append_only(self._log)  # so that writing goes on at the start once it is emptied
         environment = {
             **os.environ,
-            **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
+            **dict.fromkeys(_THREAD_VARIABLES, str(self._threads)),
             "CUDA_VISIBLE_DEVICES": gpu or "",
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, import_path)),
             "PYTHONHASHSEED": "0",
@@ -70,21 +56,29 @@ class Worker:
         self._tree = start_tree(worker.__name__, stdout=self._log, stderr=self._log, cwd=folder, env=environment)
         self._process, self.channel = self._tree.process, self._tree.channel
         with suppress(ConnectionError):  # poll() reports the death
-            self.channel.send(dict(modules))
+            self.channel.send((dict(modules), first.imports))
 
     def is_alive(self) -> bool:
         return not self._is_stopped and self._process.poll() is None
 
     def suits(self, order: Order, gpu: str | None) -> bool:
-        return (self._threads, self.gpu) == (order.limits.threads, gpu) and not order.is_retry and self.is_alive()
+        is_alike = (self._threads, self.gpu, self._imports) == (order.limits.threads, gpu, order.imports)
+        return is_alike and not order.is_retry and self.is_alive()
 
     def start(self, order: Order) -> None:
         self._empty_log()
         self._order, self._is_fitting, self._is_burdened = order, False, False
         self._since = self._sampled = time.monotonic()
         self.used_bytes = self._peak = 0
+        self._fork: int | None = None
+        self._import_clock = _Stopwatch()  # runs while the user's own modules do
         with suppress(ConnectionError):  # poll() reports the death
-            self.channel.send_bytes(order.pickled)
+            self.channel.send(order.pickled)
+
+    def wait(self) -> Ending:
+        while not (ending := self.poll()):
+            self.channel.poll(_POLL_SECONDS)
+        return ending
 
     def poll(self) -> Ending | None:
         """Return the job's ending if it has one, and end the job if it is past a limit."""
@@ -94,9 +88,12 @@ class Worker:
                 message = self.channel.recv()
                 if isinstance(message, StoreError):
                     raise message
-                if isinstance(message[0], Ending):
+                if isinstance(message, Ended):
                     return self._finish(*message)
-                self._began_fitting(*message)
+                if isinstance(message, Importing):
+                    self._import_clock.switch(message.is_users_code)
+                else:
+                    self._began_fitting(message)
         except (EOFError, ConnectionError):
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(STOP_SECONDS)
@@ -123,14 +120,17 @@ class Worker:
         self._log.truncate(0)
         self._log.seek(0)
 
-    def _began_fitting(self, n_bytes: int, has_children: bool) -> None:
-        self._since, self._is_fitting, self._peak = time.monotonic(), True, max(self._peak, n_bytes)
-        libraries, fresh_bytes = self._first = self._first or (self._order.libraries, n_bytes)
-        is_swollen = n_bytes - fresh_bytes > 0.1 * (self._order.limits.n_bytes or math.inf)
-        self._is_burdened = is_swollen or has_children or not libraries <= self._order.libraries
+    def _began_fitting(self, started: Started) -> None:
+        self._since, self._is_fitting = time.monotonic(), True
+        self._peak, self.idle_bytes = max(self._peak, started.n_bytes), started.n_bytes
+        self._fork = started.pid if started.is_fork else None
+        if self._imports is None:
+            libraries, fresh_bytes = self._first = self._first or (self._order.libraries, started.n_bytes)
+            is_swollen = started.n_bytes - fresh_bytes > 0.1 * (self._order.limits.n_bytes or math.inf)
+            self._is_burdened = is_swollen or started.has_children or not libraries <= self._order.libraries
 
     def _finish(self, ending: Ending, is_worn: bool) -> Ending:
-        if ending.cause or is_worn:  # a failed job may leave threads, children or a broken GPU context
+        if is_worn:
             self.stop()
         cause = ending.cause and replace(ending.cause, host=host_name())
         # What earlier jobs left in this worker must not decide whether a job fits its limit.
@@ -143,17 +143,39 @@ class Worker:
         limits, now = self._order.limits, time.monotonic()
         if now - self._sampled < _SAMPLE_SECONDS:
             return None
-        self._sampled, self.used_bytes = now, joint_bytes(self._tree.pids(), limits.n_bytes or math.inf)
+        self._sampled, self.used_bytes = now, joint_bytes(self._job_pids(), limits.n_bytes or math.inf)
         self._peak = max(self._peak, self.used_bytes)
         if os.fstat(self._log.fileno()).st_size > _LOG_FILE_BYTES:
             tail = worker.read_log(self._log.fileno())
             self._empty_log()
             self._log.write(tail.encode())
-        if limits.seconds and now - self._since > limits.seconds + (0 if self._is_fitting else _IMPORT_SECONDS):
+        if limits.seconds and self._is_fitting and now - self._since > limits.seconds:
             return Cause("timeout", f"still running at the time limit of {limits.seconds:g} s")
+        if limits.seconds and not self._is_fitting:
+            counted_seconds = max(self._import_clock.seconds(), now - self._since - _IMPORT_SECONDS)
+            if counted_seconds > limits.seconds:
+                return Cause("timeout", f"still importing at the time limit of {limits.seconds:g} s")
         if limits.n_bytes and self.used_bytes > limits.n_bytes:
             return memory.over_limit(self.used_bytes, limits.n_bytes)
         return None
+
+    def _job_pids(self) -> list[int]:
+        """A fork holds all that its worker does, so the worker is left out. The tree may not list the fork yet."""
+        pids = self._tree.pids()
+        return pids if self._fork is None else list({self._fork, *pids[1:]})
+
+
+class _Stopwatch:
+    def __init__(self) -> None:
+        self._seconds = 0.0
+        self._since: float | None = None
+
+    def switch(self, is_on: bool) -> None:
+        self._seconds = self.seconds()
+        self._since = time.monotonic() if is_on else None
+
+    def seconds(self) -> float:
+        return self._seconds + (0 if self._since is None else time.monotonic() - self._since)
 
 
 def _death(exit_code: int | None) -> Cause:

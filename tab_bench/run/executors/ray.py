@@ -19,7 +19,7 @@ from tab_bench.fileio.atomic import write_file
 from tab_bench.machine import usable_cores, usable_memory
 from tab_bench.run.executors import ray_node
 from tab_bench.run.executors.base import Capacity, Needs, check_sendable, obstacle_among
-from tab_bench.run.executors.process import Order
+from tab_bench.run.executors.orders import Order
 from tab_bench.run.job_kind import JobKind
 from tab_bench.run.jobs import Ending, Job, StoreError
 from tab_bench.store.state.failures import Cause

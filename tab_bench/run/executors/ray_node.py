@@ -1,4 +1,4 @@
-"""What runs in Ray's own worker processes. Each watches one warm worker of ours, and never imports a model."""
+"""What runs in Ray's own worker processes. Each watches a warm worker of ours, and never imports a model."""
 
 import os
 import sys
@@ -12,12 +12,13 @@ from typing import NamedTuple
 from tab_bench import __version__
 from tab_bench.errors import InputError
 from tab_bench.machine.host import host_name
-from tab_bench.run.executors.process import Order, Worker
+from tab_bench.run.executors.orders import Order
+from tab_bench.run.executors.process import Worker
 from tab_bench.run.jobs import Ending, StoreError
 from tab_bench.store.state.leases import note_place
 
-_POLL_SECONDS = 0.1
-_IDLE_SECONDS = 10  # then a warm worker goes, since Ray's process may serve the user's program for hours
+_MOST_WORKERS = 4  # each of the user's modules has its own
+_IDLE_SECONDS = 10  # then the warm workers go, since Ray's process may serve the user's program for hours
 
 
 class Shipment(NamedTuple):
@@ -51,29 +52,38 @@ class _Warm:
     def __init__(self) -> None:
         self.lock, self._stack = threading.Lock(), ExitStack()
         self._runner_id = ""
-        self._worker: Worker | None = None
+        self._workers: list[Worker] = []  # the longest idle first
+        self._import_path: list[str] = []
         self.timer = threading.Timer(0, str)
 
     def worker_for(self, shipment: Shipment, order: Order, gpu: str | None) -> Worker:
-        if not (self._worker and self._runner_id == shipment.runner_id and self._worker.suits(order, gpu)):
-            self._stack.close()
-            import_path = [*self._place_modules(shipment), *shipment.import_path, *sys.path]
+        if self._runner_id != shipment.runner_id:
+            self._close()
+            self._import_path = [*self._place_modules(shipment), *shipment.import_path, *sys.path]
+            self._runner_id = shipment.runner_id
+        worker = next((warm for warm in self._workers if warm.suits(order, gpu)), None)
+        if worker is None:
             folder = shipment.folder if os.path.isdir(shipment.folder) else None
-            self._runner_id, self._worker = (
-                shipment.runner_id,
-                Worker(order.limits.threads, gpu, shipment.modules, import_path, folder),
-            )
-            self._stack.callback(self._worker.stop)
-        return self._worker
+            worker = Worker(order, gpu, shipment.modules, self._import_path, folder)
+        self._workers = [*(other for other in self._workers if other is not worker), worker]
+        while len(self._workers) > _MOST_WORKERS:
+            self._workers.pop(0).stop()
+        return worker
 
     def rest(self) -> None:
         def close() -> None:
             with self.lock:
-                self._stack.close()
+                self._close()
 
         self.timer = threading.Timer(_IDLE_SECONDS, close)
         self.timer.daemon = True
         self.timer.start()
+
+    def _close(self) -> None:
+        while self._workers:
+            self._workers.pop().stop()
+        self._stack.close()
+        self._runner_id = ""
 
     def _place_modules(self, shipment: Shipment) -> list[str]:
         """Write the user's modules, unless this node has the same ones: those may have other files beside them."""
@@ -106,8 +116,7 @@ def run_order(shipment: Shipment, order: Order, has_gpu: bool, lease: str | None
         worker = _warm.worker_for(shipment, order, gpu)
         try:
             worker.start(order)
-            while not (ending := worker.poll()):
-                worker.channel.poll(_POLL_SECONDS)
+            ending = worker.wait()
         except StoreError as error:
             return error
         except BaseException:
