@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import count
 from typing import Any, TypeVar
 
@@ -17,8 +18,22 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
 
 
+@contextmanager
+def _without_debugging() -> Iterator[None]:
+    """`NUMBA_BOUNDSCHECK` and `NUMBA_DISABLE_JIT` are meant for the user's own functions, but override our options."""
+    config: Any = numba.config
+    config.reload_config()  # or compiling would, if the variables have changed
+    before = config.BOUNDSCHECK, config.DISABLE_JIT
+    config.BOUNDSCHECK, config.DISABLE_JIT = None, 0
+    try:
+        yield
+    finally:
+        config.BOUNDSCHECK, config.DISABLE_JIT = before
+
+
 def kernel(function: _F, **options: Any) -> _F:
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS, **options)(function)
+    with _without_debugging():
+        return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS, **options)(function)
 
 
 def inlined(function: _F) -> _F:
@@ -45,6 +60,7 @@ def square_root(typing_context: Any, x: Any) -> Any:
     return x(x), generate
 
 
+@_without_debugging()
 def machine_code(name: str, args: tuple[Any, ...], symbol: str, machine: llvm.TargetMachine) -> bytes:
     """Return an object file with `int64 symbol(int64 *words)`, which takes what `Kernels.call` makes of `args`."""
     module_name, _, function_name = name.rpartition(".")

@@ -6,6 +6,7 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 _spares_home = [False]
@@ -27,21 +28,39 @@ def digest(content: bytes) -> str:
 
 def load(symbol: str) -> bytes | None:
     for folder in _folders(with_home=True):
-        with suppress(OSError):
-            checksum, _, code = (folder / f"{symbol}.kernel").read_bytes().partition(b"\n")
-            if checksum == digest(code).encode():
-                return code
+        with suppress(OSError), open(folder / f"{symbol}.kernel", "rb") as file:
+            if _is_private(os.fstat(file.fileno())):
+                checksum, _, code = file.read().partition(b"\n")
+                if checksum == _checksum(symbol, code):
+                    return code
     return None
 
 
 def save(symbol: str, code: bytes) -> bool:
     """A reader who meets half a file sees that by the checksum, and compiles too."""
     for folder in _folders(with_home=not _spares_home[-1]):
+        path = folder / f"{symbol}.kernel"
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / f"{symbol}.kernel").write_bytes(digest(code).encode() + b"\n" + code)
-            return True
+            path.unlink(missing_ok=True)  # it may be another user's
+            # If it exists again, another process has just compiled the same.
+            with suppress(FileExistsError), open(path, "xb", opener=partial(os.open, mode=0o644)) as file:
+                file.write(_checksum(symbol, code) + b"\n" + code)
+            if _is_private(path.stat()):  # some disks give every file to one user, or to all
+                return True
     return False
+
+
+def _checksum(symbol: str, code: bytes) -> bytes:
+    """It covers the name, since whoever can write to the folder can rename our files."""
+    return digest(symbol.encode() + code).encode()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Tell whether no other user can have written a file, since its content will run."""
+    if not hasattr(os, "getuid"):
+        return True
+    return status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _folders(with_home: bool) -> Iterator[Path]:
