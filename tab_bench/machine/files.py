@@ -55,6 +55,20 @@ def once_closed(call: Callable[..., _T], *paths: _Path) -> _T:
     return call(*paths)
 
 
+def look_again(path: _Path) -> None:
+    """Let the next look at `path` see what other hosts have done to it.
+
+    NFS remembers what a name led to, "no such file" included, until it next asks about the folder. Opening that asks.
+    """
+    folder = os.path.dirname(path)
+    if folder == os.fspath(path):
+        return
+    if not os.path.isdir(folder):  # which may be a remembered miss too
+        look_again(folder)
+    with suppress(OSError), os.scandir(folder) as entries:
+        next(entries, None)
+
+
 def append_only(file: IO[bytes]) -> None:
     """Make all who share this open file write at its end. Without that, they write at their shared position."""
     with suppress(ImportError):

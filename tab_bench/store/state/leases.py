@@ -9,15 +9,14 @@ import itertools
 import json
 import os
 import shutil
-import time
 from contextlib import suppress
 from typing import Any
 
 from tab_bench.data.paths import Paths
 from tab_bench.fileio.packed import digest
-from tab_bench.machine.files import once_closed, rename_folder
+from tab_bench.machine.files import look_again, once_closed, rename_folder
 from tab_bench.store.keys import ResultKey
-from tab_bench.store.state.runners import Runner, live_runner, live_runners
+from tab_bench.store.state.runners import Runner, live_runner, live_runners, store_clock
 
 
 class Leases:
@@ -33,7 +32,7 @@ class Leases:
         if key not in self._held:
             lease, own = self._path(key), self._runner.id
             self._spares = self._spares or [self._new_spare()]
-            spare, place = self._spares[-1], {"host": self._runner.info.host, "gpu": None, "started": time.time()}
+            spare, place = self._spares[-1], {"host": self._runner.info.host, "gpu": None}
             with open(f"{spare}/{own}", "r+") as file:
                 file.write(json.dumps({"alg": key.series.alg, **key.to_dict(), **place}))
                 file.truncate()
@@ -46,8 +45,10 @@ class Leases:
     def is_free(self, key: ResultKey) -> bool:
         """Tell whether no live runner has the lease, and end that of a dead one."""
         lease = self._path(key)
+        look_again(lease)
         with suppress(FileNotFoundError):
             for holder in once_closed(os.listdir, lease):
+                look_again(self._runner.paths.runners() / holder)
                 if live_runner(self._runner.paths, holder, self._runner.clock()):
                     return False
                 once_closed(os.unlink, f"{lease}/{holder}")
@@ -89,7 +90,7 @@ class Leases:
 def note_place(lease: str, host: str | None, gpu: str | None) -> None:
     """Say in a lease's file where its job runs from now on."""
     with suppress(OSError, ValueError), open(lease, "r+") as file:
-        content = json.load(file) | {"host": host, "gpu": gpu, "started": time.time()}
+        content = json.load(file) | {"host": host, "gpu": gpu}
         file.seek(0)
         file.write(json.dumps(content))
         file.truncate()
@@ -98,10 +99,13 @@ def note_place(lease: str, host: str | None, gpu: str | None) -> None:
 def running_jobs(paths: Paths) -> list[dict[str, Any]]:
     """Describe the jobs that live runners hold, the oldest first."""
     runners, jobs = live_runners(paths), []
-    for lease in paths.leases().glob("[!.]*") if runners else ():
+    if not runners:
+        return []
+    now = store_clock(paths)
+    for lease in paths.leases().glob("[!.]*"):
         with suppress(OSError, ValueError, KeyError):  # it has just ended, or is being written
             for file in lease.iterdir():
                 job = json.loads(file.read_bytes())
-                seconds = max(0, time.time() - job.pop("started"))
+                seconds = max(0, now - file.stat().st_mtime)  # it is written as the job starts
                 jobs.append({**job, "seconds": seconds, "runner": str(runners[file.name])})
     return sorted(jobs, key=lambda job: -job["seconds"])

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 from tab_bench.data.paths import Paths
 from tab_bench.errors import ConfigDriftError, InputError
 from tab_bench.fileio.atomic import write_file
+from tab_bench.machine.files import look_again
 from tab_bench.machine.host import birth, host_name, process_namespace
 
 HEARTBEAT_SECONDS = 10
@@ -94,6 +95,15 @@ class Runner:
                 os.utime(self.file)
 
 
+def store_clock(paths: Paths) -> float:
+    """Return the time on the file server, which stamps the heartbeats. This host's own clock may be minutes off."""
+    try:
+        os.utime(paths.runners())  # needs no room on the disk
+        return paths.runners().stat().st_mtime
+    except OSError:  # who cannot write here cannot harm a runner either
+        return time.time()
+
+
 def live_runner(paths: Paths, runner_id: str, now: float) -> RunnerInfo | None:
     try:
         with open(paths.runners() / runner_id, "rb") as file:  # opening makes NFS fetch the time anew
@@ -106,7 +116,12 @@ def live_runner(paths: Paths, runner_id: str, now: float) -> RunnerInfo | None:
 
 
 def live_runners(paths: Paths, now: float | None = None) -> dict[str, RunnerInfo]:
-    found = {path.name: live_runner(paths, path.name, now or time.time()) for path in paths.runners().glob("[!.]*")}
+    look_again(paths.runners())
+    runner_ids = [path.name for path in paths.runners().glob("[!.]*")]
+    if not runner_ids:
+        return {}
+    now = now or store_clock(paths)
+    found = {runner_id: live_runner(paths, runner_id, now) for runner_id in runner_ids}
     return {runner_id: info for runner_id, info in found.items() if info}
 
 
