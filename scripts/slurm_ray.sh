@@ -8,6 +8,8 @@
 #SBATCH --mem=64G
 #SBATCH --time=12:00:00
 #SBATCH --signal=B:TERM@60
+# Without this, one failed node ends the whole allocation.
+#SBATCH --no-kill
 ##SBATCH --gpus-per-node=1
 set -euo pipefail
 
@@ -19,7 +21,7 @@ export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 # Ray would count all of each machine, so it is told what Slurm has allotted. A tenth of the memory is left for Ray itself.
 node=(ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}"
   --memory=$((SLURM_MEM_PER_NODE * 1048576 * 9 / 10)) --object-store-memory=200000000)
-step=(srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --ntasks-per-node=1 --no-kill)
+step=(srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --ntasks-per-node=1 --no-kill --kill-on-bad-exit=0)
 
 "${step[@]}" --nodes=1 --ntasks=1 --nodelist="$head" "${node[@]}" --head --port="$port" --include-dashboard=false &
 timeout 300 bash -c 'until (: > "/dev/tcp/$0/$1") 2> /dev/null; do sleep 1; done' "$head" "$port"

@@ -49,6 +49,7 @@ class Job(NamedTuple):
     old_result: int | None = None
     old_failure: int | None = None
     attempts: tuple[Cause, ...] = ()  # why earlier ones in this run ended
+    gpu_share: float = 1.0  # of its device, as the pool has placed it
 
     @property
     def key(self) -> ResultKey:
@@ -86,7 +87,7 @@ class Ending(NamedTuple):
     cause: Cause | None  # None if the result is in the store
     seconds: float
     peak_bytes: int | None = None
-    gpu_share: float | None = None  # of its device's memory
+    gpu_bytes: int | None = None
     is_disturbed: bool = False  # the failure was not the job's fault
 
 

@@ -33,6 +33,7 @@ class FitContext:
     seed: int = 0
     threads: int = 1
     device: str = "cpu"  # or "cuda", which is then the one GPU that this process sees
+    gpu_share: float = 1.0  # of that GPU's memory; other jobs may have the rest
     fit_params: FitParams | None = None  # on a refit: what `merge_fit_params` made of the folds
     deadline: Deadline | None = None
 

@@ -47,6 +47,7 @@ _WEIGHTS = {"class_weights", "auto_class_weights", "scale_pos_weight"}  # these 
 # Each of these implies a model_shrink_rate.
 _SHRINKING = ("langevin", "diffusion_temperature", "posterior_sampling", "monotone_constraints")
 _LOG_LINKS = ("Poisson", "Tweedie", "LogLinQuantile")  # these fit the target's logarithm
+_GPU_RAM_PART = 0.95  # CatBoost's default. It takes that much of a card, however little it needs.
 _VERBOSITY = {"verbose", "silent", "logging_level"}  # CatBoost takes only one of them
 
 
@@ -101,6 +102,8 @@ class CatBoost(Booster):
             **({} if _VERBOSITY & training.params.keys() else {"silent": True}),
             **training.params,
         }
+        if training.ctx.device == "cuda":
+            params.setdefault("gpu_ram_part", _GPU_RAM_PART * training.ctx.gpu_share)
         if params.get("bootstrap_type") in ("Bayesian", "No") and "subsample" not in self.params:
             params.pop("subsample", None)
         val = pool(encoder(curve.val), curve.val.y[:, 0]) if curve else None

@@ -96,7 +96,7 @@ def test_a_real_gpu_is_used_and_its_share_is_learned(bench, run_on):
     code = "import torch; assert torch.cuda.device_count() == 1; torch.ones(9, device=ctx.device).sum().item()"
     assert run_on(LocalExecutor(), 1, a=(code, "cuda", {})).done == 1
     (cost,) = yaml.safe_load(bench.paths.alg_costs("a").read_text())["jobs"].values()
-    assert 0 < cost["gpu_share"] < 1
+    assert 0 < cost["gpu_bytes"] < 2e9
 
 
 def test_costs_are_learned_and_long_jobs_go_first(bench):

@@ -14,10 +14,10 @@ from tab_bench.fileio.atomic import write_file, write_folder
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.fileio.yaml_files import dump_yaml
 from tab_bench.run.algorithms.identity import Description
+from tab_bench.run.algorithms.named_models import model_module
 from tab_bench.run.algorithms.sources import Sources
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.derived import Derived
-from tab_bench.run.executors.model_modules import model_module
 from tab_bench.run.job_kind import JobKind, Setup
 from tab_bench.run.jobs import Recipe
 from tab_bench.run.kinds.combining import Combining

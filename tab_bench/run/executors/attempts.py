@@ -16,6 +16,7 @@ from typing import Any
 from tab_bench.data.paths import RECORD_FILE
 from tab_bench.fileio.atomic import write_folder
 from tab_bench.fileio.packed import canonical, digest
+from tab_bench.machine.files import look_again
 from tab_bench.machine.forks import ending_stray_forks
 from tab_bench.run.executors.environment import hardware, versions
 from tab_bench.run.executors.memory import Meter, over_limit
@@ -41,6 +42,8 @@ class JobRunner:
     def attempt(self, job: Job, on_start: Callable[[], None]) -> Ending:
         """Run a job and commit its result. `on_start` follows the imports."""
         recipe, start, cause = job.recipe, time.perf_counter(), None
+        for key in (job.key, *recipe.kind.inputs(job.key)):  # another host may have left a checkpoint, or a member
+            look_again(key.folder(recipe.paths))
         try:
             with ending_stray_forks(), sparing_home():
                 for library in recipe.kind.libraries:
@@ -58,12 +61,12 @@ class JobRunner:
                     getattr(error, "errno", None), getattr(error, "strerror", None), str(job.scratch)
                 ) from error
             cause = cause_of(error, self._read_log())
-        peak, gpu_share = (self._meter.peak_bytes(), self._meter.gpu_share()) if self._meter else (None, None)
+        peak, gpu_bytes = (self._meter.peak_bytes(), self._meter.gpu_bytes()) if self._meter else (None, None)
         if cause is None and peak and recipe.limits.n_bytes and peak > recipe.limits.n_bytes:
             cause = replace(over_limit(peak, recipe.limits.n_bytes), log=self._read_log())  # too brief to be seen
         if cause is None:
             self._commit(job, files, record | {"peak_bytes": peak}, time.perf_counter() - start)
-        return Ending(cause, time.perf_counter() - start, peak, gpu_share)
+        return Ending(cause, time.perf_counter() - start, peak, gpu_bytes)
 
     def _commit(self, job: Job, files: dict[str, bytes], own_record: dict[str, Any], seconds: float) -> None:
         recipe, folder = job.recipe, job.recipe.kind.folder(job)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from tab_bench.run.jobs import Ending, Job
     from tab_bench.store.state.runners import Runner
 
+_LEAST_GPU_SHARE = 0.25
+
 
 class Needs(NamedTuple):
     threads: int = 1
@@ -24,6 +26,14 @@ class Needs(NamedTuple):
     gpu: float = 0  # its share of one device
     seconds: float | None = None
     measured_bytes: int = 0  # what such a job has really used
+    gpu_bytes: float = 0  # to set aside on its device, where that has been learned
+
+    def on_cards(self, smallest_card_bytes: Callable[[], int | None]) -> Needs:
+        """Turn the learned bytes into a share that is enough on each of the cards, if their sizes are known."""
+        card_bytes = smallest_card_bytes() if self.gpu and self.gpu_bytes else None
+        if not card_bytes:
+            return self
+        return self._replace(gpu=min(1, max(_LEAST_GPU_SHARE, self.gpu_bytes / card_bytes)))
 
 
 @dataclass(frozen=True)

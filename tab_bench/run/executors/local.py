@@ -10,6 +10,7 @@ from multiprocessing.connection import wait
 
 from tab_bench.errors import count, warn, whole_number
 from tab_bench.machine import usable_cores, usable_memory
+from tab_bench.machine.cards import smallest_card_bytes
 from tab_bench.run.executors.base import Capacity, Needs, check_sendable, obstacle_among
 from tab_bench.run.executors.orders import Order
 from tab_bench.run.executors.process import Worker
@@ -56,7 +57,7 @@ class LocalExecutor:
         return Capacity(self.cores, self.n_bytes, len(self.gpus) if needs.gpu else 0)
 
     def parallelism(self, needs: Needs) -> int:
-        return min(self.workers, self.capacity(needs).parallelism(needs))
+        return min(self.workers, self.capacity(needs).parallelism(needs.on_cards(smallest_card_bytes)))
 
     def obstacle(self, needs: Needs) -> Cause | None:
         if self.capacity(needs).could_run(needs):
@@ -84,6 +85,7 @@ class _LocalPool:
 
     def has_room(self, needs: Needs) -> bool:
         machine, busy = self._machine, self._busy
+        needs = needs.on_cards(smallest_card_bytes)
         n_bytes = sum(max(own.n_bytes, worker.used_bytes) for worker, (_, own) in busy.items())
         return (
             len(busy) < machine.workers
@@ -93,7 +95,9 @@ class _LocalPool:
         )
 
     def submit(self, job: Job, needs: Needs, lease: str | None) -> None:
-        order, gpu = Order.of(job), self._gpu_for(needs) if needs.gpu else None
+        needs = needs.on_cards(smallest_card_bytes)
+        order = Order.of(job._replace(gpu_share=needs.gpu or 1.0))
+        gpu = self._gpu_for(needs) if needs.gpu else None
         worker = next((worker for worker in self._idle if worker.suits(order, gpu)), None)
         if worker:
             self._idle.remove(worker)

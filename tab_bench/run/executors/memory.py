@@ -6,7 +6,7 @@ from tab_bench.machine.memory import Peak
 from tab_bench.store.state.failures import Cause
 from tab_bench.units import format_bytes
 
-_CUDA_CONTEXT_BYTES = 600e6  # torch does not count it
+_CUDA_CONTEXT_BYTES = 600_000_000  # torch does not count it
 
 
 def over_limit(used: float, limit: float) -> Cause:
@@ -21,15 +21,12 @@ class Meter:
 
     def reset(self) -> None:
         self._peak = Peak()
-        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-            torch.cuda.empty_cache()
-            torch.cuda.reset_peak_memory_stats()
 
     def peak_bytes(self) -> int | None:
         return self._peak.n_bytes() if self._peak else None
 
-    def gpu_share(self) -> float | None:
+    def gpu_bytes(self) -> int | None:
+        """Only torch tells. A job on a GPU has a process of its own, so the peak is the job's."""
         if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-            total = torch.cuda.get_device_properties(0).total_memory
-            return (torch.cuda.max_memory_reserved() + _CUDA_CONTEXT_BYTES) / total
+            return torch.cuda.max_memory_reserved() + _CUDA_CONTEXT_BYTES
         return None

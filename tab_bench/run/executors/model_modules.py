@@ -6,17 +6,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from tab_bench.errors import InputError
+from tab_bench.run.algorithms.named_models import model_module, model_target
 from tab_bench.run.config import Limits
 from tab_bench.run.executors.settings import Settings, restoring_settings
 from tab_models.registry import import_named
 
 _set_by_import: dict[str, Settings] = {}  # a module runs only once, so what it sets is kept for its other models
-
-
-def model_module(model: Any) -> str | None:
-    """Return the module of a model, or of a representation's transformer, that is named as `module:Class`."""
-    target = _target(model)
-    return target and target.partition(":")[0]
 
 
 def settings_of(module: str | None) -> Settings:
@@ -26,7 +21,7 @@ def settings_of(module: str | None) -> Settings:
 @contextmanager
 def importing_model(model: Any, limits: Limits) -> Iterator[None]:
     """Run the block under the settings that the model's module makes, and leave none of them behind."""
-    target, module = _target(model), model_module(model)
+    target, module = model_target(model), model_module(model)
     if not (target and module):
         yield
         return
@@ -38,13 +33,6 @@ def importing_model(model: Any, limits: Limits) -> Iterator[None]:
         _set_by_import[module] = changes
     with restoring_settings(settings_of(module)):
         yield
-
-
-def _target(model: Any) -> str | None:
-    for candidate in (model, getattr(model, "transformer", None)):
-        if isinstance(candidate, str) and ":" in candidate:
-            return candidate
-    return None
 
 
 def _try_in_worker(module: str, seconds: float) -> None:

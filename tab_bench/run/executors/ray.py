@@ -6,10 +6,12 @@ import os
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -30,6 +32,7 @@ from tab_models.gpus import visible_gpus
 
 _NODES_SECONDS = 2  # between looks at the cluster
 _ANSWER_SECONDS = 120
+_SHORT_RUN_SECONDS = 30  # such a run is over before an autoscaler could start a node
 _OBJECT_STORE_BYTES = 100 << 20  # of a local cluster; only jobs and their endings pass through it
 
 
@@ -49,9 +52,10 @@ class RayExecutor:
     @contextmanager
     def open(self, runner: Runner, modules: Mapping[str, bytes]) -> Iterator["_RayPool"]:
         with self._connection() as ray:
-            _check_nodes(ray, runner)
-            shipment = ray_node.Shipment(runner.id, str(runner.file), dict(modules), _own_import_path(), os.getcwd())
-            with closing(_RayPool(ray, ray.put(shipment))) as pool:
+            shipment = ray_node.Shipment(
+                __version__, runner.id, str(runner.file), dict(modules), _own_import_path(), os.getcwd()
+            )
+            with closing(_RayPool(ray, runner, ray.put(shipment))) as pool:
                 yield pool
 
     @contextmanager
@@ -73,37 +77,59 @@ class RayExecutor:
 class _Cluster:
     def __init__(self, ray: Any) -> None:
         self._ray = ray
+        self._card_bytes: dict[str, int | None] = {}  # by node
         self._look_at_nodes()
 
     def obstacle(self, needs: Needs) -> Cause | None:
         return obstacle_among(self._nodes, needs, "the cluster's nodes have")
 
     def parallelism(self, needs: Needs) -> int:
+        needs = needs.on_cards(self._smallest_card_bytes)
         return max(1, sum(node.parallelism(needs) for node in self._nodes if node.could_run(needs)))
 
     def _look_at_nodes(self) -> None:
-        resources = [node["Resources"] for node in _working_nodes(self._ray)]
+        nodes = _working_nodes(self._ray)
+        self._gpu_nodes = [node["NodeID"] for node in nodes if node["Resources"].get("GPU")]
+        resources = [node["Resources"] for node in nodes]
         self._nodes = [Capacity(int(own["CPU"]), own.get("memory", 0), int(own.get("GPU", 0))) for own in resources]
         self._looked = time.monotonic()
 
+    def _smallest_card_bytes(self) -> int | None:
+        """Ray may give a job any card of the cluster."""
+        for node_id in set(self._gpu_nodes) - self._card_bytes.keys():
+            try:
+                answer = _call_on(self._ray, node_id, ray_node.card_bytes)
+                self._card_bytes[node_id] = self._ray.get(answer, timeout=_ANSWER_SECONDS)
+            except self._ray.exceptions.RayError:
+                self._card_bytes[node_id] = None
+        return min((self._card_bytes[node_id] or 0 for node_id in self._gpu_nodes), default=0) or None
+
 
 class _RayPool(_Cluster):
-    def __init__(self, ray: Any, shipment: Any) -> None:
+    def __init__(self, ray: Any, runner: Runner, shipment: Any) -> None:
         super().__init__(ray)
-        self._shipment = shipment
+        self._runner, self._shipment = runner, shipment
+        self._checked: set[str] = set()
+        self._check_new_nodes()
+        self._opened = time.monotonic()
         self._remote = ray.remote(max_retries=0)(ray_node.run_order)  # the driver retries, and keeps the record
         self._running: dict[Any, tuple[Job, Needs, float]] = {}
 
     def has_room(self, needs: Needs) -> bool:
-        """Ray gets one job more than it can start, so that no core waits for us and an autoscaler sees demand."""
+        """Ray gets more jobs than it can start, so that no core waits for us.
+
+        An autoscaler adds nodes for those that wait, so a longer run gives Ray enough to double the cluster.
+        """
+        factor = 1 if time.monotonic() - self._opened < _SHORT_RUN_SECONDS else 2
         used = [own for _, own, _ in self._running.values()]
         return (
             any(node.could_run(needs) for node in self._nodes)
-            and sum(own.threads for own in used) <= sum(node.cores for node in self._nodes)
-            and (not needs.gpu or sum(own.gpu for own in used) <= sum(node.n_gpus for node in self._nodes))
+            and sum(own.threads for own in used) <= factor * sum(node.cores for node in self._nodes)
+            and (not needs.gpu or sum(own.gpu for own in used) <= factor * sum(node.n_gpus for node in self._nodes))
         )
 
     def submit(self, job: Job, needs: Needs, lease: str | None) -> None:
+        needs = needs.on_cards(self._smallest_card_bytes)
         # Ray keeps a queue for each distinct request, so sizes are rounded up to a few.
         n_bytes = min(2 ** (math.ceil(2 * math.log2(max(needs.n_bytes, 1e8))) / 2), self._most_bytes(needs))
         if lease:
@@ -114,7 +140,8 @@ class _RayPool(_Cluster):
             memory=int(n_bytes),
             name=job.key.relative(),
         )
-        reference = remote.remote(self._shipment, Order.of(job), bool(needs.gpu), lease)
+        order = Order.of(job._replace(gpu_share=needs.gpu or 1.0))
+        reference = remote.remote(self._shipment, order, bool(needs.gpu), lease)
         self._running[reference] = job, needs._replace(measured_bytes=int(n_bytes)), time.monotonic()
 
     def wait(self, seconds: float) -> list[tuple[Job, Ending]]:
@@ -126,6 +153,7 @@ class _RayPool(_Cluster):
         endings = {reference: self._ending(reference) for reference in ready}
         if time.monotonic() - self._looked > _NODES_SECONDS:
             self._look_at_nodes()
+            self._check_new_nodes()
             for reference, (_, needs, _) in self._running.items():
                 if reference not in endings and (cause := self.obstacle(needs)):  # Ray would let it wait for ever
                     self._ray.cancel(reference, force=True)
@@ -143,6 +171,7 @@ class _RayPool(_Cluster):
         try:
             answer = self._ray.get(reference)
         except errors.RayTaskError as error:
+            self._check_new_nodes()  # a node without tab_bench is no fault of the model
             return Ending(Cause("error", f"the Ray task failed: {error.cause!r}"[:500], str(error)), 0)
         except errors.RayError as error:
             is_memory = isinstance(error, errors.OutOfMemoryError)
@@ -152,6 +181,12 @@ class _RayPool(_Cluster):
         if isinstance(answer, StoreError | InputError):
             raise answer
         return answer
+
+    def _check_new_nodes(self) -> None:
+        nodes = [node for node in _working_nodes(self._ray) if node["NodeID"] not in self._checked]
+        if nodes:
+            _check_nodes(self._ray, self._runner, nodes)
+            self._checked.update(node["NodeID"] for node in nodes)
 
     def _most_bytes(self, needs: Needs) -> float:
         return max(node.n_bytes for node in self._nodes if node.could_run(needs))
@@ -164,6 +199,16 @@ def _working_nodes(ray: Any) -> list[dict[str, Any]]:
 def _has_token() -> bool:
     is_named = any(map(os.environ.get, ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")))
     return is_named or os.path.exists(os.path.expanduser("~/.ray/auth_token"))
+
+
+def _has_local_node() -> bool:
+    """A program talks to a cluster through its own host's raylet. In a container, only that one's socket may show."""
+    import psutil
+
+    if any(process.info["name"] in ("raylet", "raylet.exe") for process in psutil.process_iter(["name"])):
+        return True
+    folder = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray")
+    return any(folder.glob("session_latest/sockets/raylet*"))
 
 
 def _connect(ray: Any, address: str) -> None:
@@ -179,6 +224,11 @@ def _connect(ray: Any, address: str) -> None:
             if not parts.port:
                 raise ValueError("give auto, local or HOST:PORT")
             socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+            if not parts.scheme and not _has_local_node():  # Ray would look for one for a minute
+                raise ValueError(
+                    "no node of Ray runs on this host. Run the command on the head, or join the cluster first with "
+                    f"`ray start --address={address} --num-cpus=0`."
+                )
         ray.init(address, **options)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot connect to Ray at {address!r}: {error}") from error
@@ -187,19 +237,20 @@ def _connect(ray: Any, address: str) -> None:
             signal.signal(signal.SIGTERM, on_terminate)  # Ray's own would end us before the summaries
 
 
-def _check_nodes(ray: Any, runner: Runner) -> None:
-    """Have each node look for files that we have just written, and name its version."""
+def _call_on(ray: Any, node_id: str, function: Callable[..., Any], *args: Any) -> Any:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    paths, nodes, probe = runner.paths, _working_nodes(ray), ray.remote(num_cpus=0, max_retries=0)(ray_node.probe)
+    strategy = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    return ray.remote(num_cpus=0, max_retries=0)(function).options(scheduling_strategy=strategy).remote(*args)
+
+
+def _check_nodes(ray: Any, runner: Runner, nodes: Sequence[Mapping[str, Any]]) -> None:
+    """Have each node look for files that we have just written, and name its version."""
+    paths = runner.paths
     write_file(token := paths.results() / f".seen.{runner.id[:12]}", b"")
     try:
-        answers = [
-            probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
-                [str(runner.file), str(token)], str(paths.tasks())
-            )
-            for node in nodes
-        ]
+        tokens = [str(runner.file), str(token)]
+        answers = [_call_on(ray, node["NodeID"], ray_node.probe, tokens, str(paths.tasks())) for node in nodes]
         for node, answer in zip(nodes, answers, strict=True):
             try:
                 version = ray.get(answer, timeout=_ANSWER_SECONDS)
@@ -210,7 +261,7 @@ def _check_nodes(ray: Any, runner: Runner) -> None:
             if version is None:
                 raise ray_node.unseen_store(node["NodeManagerHostname"], str(paths.base()))
             if version != __version__:
-                raise InputError(f"tab_bench is {__version__} here, but {version} on {node['NodeManagerHostname']}.")
+                raise ray_node.other_version(node["NodeManagerHostname"], version, __version__)
     finally:
         token.unlink(missing_ok=True)
 

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from tab_bench import __version__
 from tab_bench.errors import InputError
+from tab_bench.machine.cards import smallest_card_bytes
+from tab_bench.machine.files import look_again
 from tab_bench.machine.host import host_name
 from tab_bench.run.executors.orders import Order
 from tab_bench.run.executors.process import Worker
@@ -24,6 +26,7 @@ _IDLE_SECONDS = 10  # then the warm workers go, since Ray's process may serve th
 class Shipment(NamedTuple):
     """What a node needs of the run, besides the store."""
 
+    version: str
     runner_id: str
     runner_file: str
     modules: Mapping[str, bytes]
@@ -38,6 +41,15 @@ def unseen_store(host: str, store: str) -> InputError:
     )
 
 
+def other_version(host: str, theirs: str, ours: str) -> InputError:
+    return InputError(f"tab_bench is {ours} here, but {theirs} on {host}.")
+
+
+def card_bytes() -> int | None:
+    """Ray takes only a plain function."""
+    return smallest_card_bytes()
+
+
 def probe(tokens: Sequence[str], tasks: str) -> str | None:
     """Return our version, or None if the store is not here."""
     return __version__ if all(map(_is_shared, tokens)) and os.path.isdir(tasks) else None
@@ -45,6 +57,7 @@ def probe(tokens: Sequence[str], tasks: str) -> str | None:
 
 def _is_shared(file: str) -> bool:
     folder, name = os.path.split(file)
+    look_again(folder)
     return os.access(folder, os.W_OK) and name in os.listdir(folder)  # listing makes NFS look again
 
 
@@ -107,7 +120,10 @@ _warm = _Warm()
 def run_order(shipment: Shipment, order: Order, has_gpu: bool, lease: str | None) -> Ending | StoreError | InputError:
     """Errors that should stop the whole run are returned, since Ray would wrap them if they were raised."""
     host, gpu = host_name(), os.environ.get("CUDA_VISIBLE_DEVICES") if has_gpu else None
-    if not (os.path.exists(shipment.runner_file) or _is_shared(shipment.runner_file)):  # it joined after the check
+    # A node that has just joined may get a job before the runner has checked it.
+    if shipment.version != __version__:
+        return other_version(host, __version__, shipment.version)
+    if not (os.path.exists(shipment.runner_file) or _is_shared(shipment.runner_file)):
         return unseen_store(host, str(Path(shipment.runner_file).parents[2]))
     _warm.timer.cancel()
     with _warm.lock:

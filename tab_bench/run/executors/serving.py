@@ -5,10 +5,12 @@ does one job itself and gives way to a new worker.
 """
 
 import gc
+import importlib
 import os
 import pickle
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
@@ -77,7 +79,7 @@ class _Server:
         known_files = files_being_read()
         with ending_stray_forks():
             import_all(imports, self._channel.send)
-        hardware()  # cached, so that no fork has to find it out
+        _warm_up()
         self._freeze_modules()
         self._can_fork = can_fork(known_files)
 
@@ -94,3 +96,13 @@ class _Server:
         if len(sys.modules) > self._n_frozen_modules + _MODULES_OF_A_LIBRARY:
             gc.freeze()
             self._n_frozen_modules = len(sys.modules)
+
+
+def _warm_up() -> None:
+    """Do once what every fork would otherwise do first, and which takes longer than a cheap fit."""
+    for name in ("numpy.random", "tab_bench.data.arrays"):
+        importlib.import_module(name)
+    hardware()
+    if "sklearn" in sys.modules:
+        with suppress(Exception):  # its first check of an array searches all installed packages for plug-ins
+            importlib.import_module("sklearn.utils").check_array([[0.0]])

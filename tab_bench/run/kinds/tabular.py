@@ -65,7 +65,8 @@ class Fitting(JobKind):
 
     def context(self, job: Job) -> FitContext:
         val_metric = job.recipe.config.val_metric_for(job.recipe.info)
-        return FitContext(val_metric=val_metric, threads=job.recipe.limits.threads, device=self.device)
+        threads = job.recipe.limits.threads
+        return FitContext(val_metric=val_metric, threads=threads, device=self.device, gpu_share=job.gpu_share)
 
 
 def table_obstacle(info: TaskInfo, config: RunConfig, accepts: Callable[[str], bool]) -> str | None:

@@ -17,7 +17,6 @@ from tab_bench.store.origin import algorithm_fingerprint
 _MEMORY_MARGIN = 1.2
 _BYTES_OF_A_WORKER = 200e6
 _BYTES_PER_CELL = 40  # ten float32 copies of the table
-_LEAST_GPU_SHARE = 0.25
 _REMEMBERED_JOBS = 10  # the mean follows about the last so many, so that new hardware shows
 
 
@@ -27,7 +26,7 @@ class Cost(NamedTuple):
     n_jobs: int
     seconds: float
     peak_bytes: int
-    gpu_share: float
+    gpu_bytes: int = 0
     source: int = 0  # a short digest of the user's code
 
 
@@ -42,6 +41,11 @@ def cells_of(recipe: Recipe) -> int:
 class Costs:
     def __init__(self, paths: Paths) -> None:
         self._paths, self._algs = paths, dict[str, _AlgCosts]()
+        self._on_whole_gpu: set[Recipe] = set()
+
+    def require_whole_gpu(self, recipe: Recipe) -> None:
+        """For the rest of this run, let these jobs share their device with no other."""
+        self._on_whole_gpu.add(recipe)
 
     def is_measured(self, recipe: Recipe) -> bool:
         return _label(recipe) in self._of(recipe).by_label
@@ -56,10 +60,13 @@ class Costs:
         else:
             n_bytes = limits.n_bytes or _BYTES_OF_A_WORKER + _BYTES_PER_CELL * cells
         gpu = 0.0 if recipe.kind.device == "cpu" else limits.gpu or 1.0
-        if gpu and not limits.gpu and measured and measured.gpu_share:
-            gpu = min(1, max(_LEAST_GPU_SHARE, _MEMORY_MARGIN * measured.gpu_share))
         known_bytes = measured.peak_bytes if measured and measured.source == _source(recipe) else 0
-        return Needs(limits.threads, n_bytes, gpu, cost and cost.seconds, known_bytes)
+        gpu_bytes = 0.0
+        if recipe in self._on_whole_gpu:
+            gpu = 1.0
+        elif gpu and not limits.gpu and measured and measured.source == _source(recipe):
+            gpu_bytes = _MEMORY_MARGIN * measured.gpu_bytes
+        return Needs(limits.threads, n_bytes, gpu, cost and cost.seconds, known_bytes, gpu_bytes)
 
     def learn(self, recipe: Recipe, ending: Ending) -> None:
         own, label = self._of(recipe), _label(recipe)
@@ -68,8 +75,8 @@ class Costs:
         seconds = old.seconds + (ending.seconds - old.seconds) / min(old.n_jobs + 1, _REMEMBERED_JOBS)
         # The peak fades, since one job may have shared its worker with what an earlier one left.
         peak = max(ending.peak_bytes or old.peak_bytes, int(0.9 * old.peak_bytes))
-        gpu_share = max(ending.gpu_share or 0, old.gpu_share)
-        own.put(label, Cost(cells_of(recipe), _fits(recipe), old.n_jobs + 1, seconds, peak, gpu_share, _source(recipe)))
+        gpu_bytes = max(ending.gpu_bytes or 0, old.gpu_bytes)
+        own.put(label, Cost(cells_of(recipe), _fits(recipe), old.n_jobs + 1, seconds, peak, gpu_bytes, _source(recipe)))
         own.changed.add(label)
 
     def save(self) -> None:
@@ -127,7 +134,10 @@ def _read(paths: Paths, alg: str, fingerprint: str) -> dict[str, Cost]:
     """Estimates are only hints, so those of other parameters, or in a damaged file, are forgotten."""
     with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
         content = json.loads(paths.alg_costs(alg).read_bytes())
-        costs = {label: Cost(**cost) for label, cost in content["jobs"].items()}
+        costs = {
+            label: Cost(**{name: cost[name] for name in Cost._fields if name in cost})
+            for label, cost in content["jobs"].items()
+        }
         is_sound = all(c.cells and c.fits and all(0 <= number < math.inf for number in c) for c in costs.values())
         return costs if is_sound and content["fingerprint"] == fingerprint else {}
     return {}

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tab_bench.errors import ConfigDriftError, DamagedFileError
 from tab_bench.fileio.reading import stamp
+from tab_bench.machine.files import look_again
 from tab_bench.run.executors.base import Needs, Pool
 from tab_bench.run.jobs import Ending, Feed, Job, Recipe, RunReport
 from tab_bench.run.planning.drift import origin_differences
@@ -49,6 +50,7 @@ class Driver:
         self._ended_series: list[Series] = []
         self._resumed: set[ResultKey] = set()  # perhaps from a checkpoint, so that their time says nothing
         self._crashes: set[ResultKey] = set()
+        self._sharing_gpu: set[ResultKey] = set()
         self._n_ended = self._n_failed = 0
 
     def run(self, progress: Progress) -> None:
@@ -116,6 +118,8 @@ class Driver:
                 self._running[job.key] = job.recipe, time.monotonic()
                 if job.scratch.exists():
                     self._resumed.add(job.key)
+                if needs.gpu and (needs.gpu < 1 or needs.gpu_bytes):
+                    self._sharing_gpu.add(job.key)
                 self._pool.submit(self._with_folder_as_now(job), needs, lease)
 
     def _with_folder_as_now(self, job: Job) -> Job:
@@ -132,6 +136,7 @@ class Driver:
 
     def _is_settled(self, job: Job) -> bool:
         """Tell whether another runner has done the job or failed at it since the plan, and count it if so."""
+        self._look_again(job)
         if is_done := self._has_new_result(job):
             self._report.skipped += 1
             self._pauses.add(job.recipe, None)
@@ -150,6 +155,11 @@ class Driver:
         self._close(job, has_failed=not is_done)
         return True
 
+    def _look_again(self, job: Job) -> None:
+        """Another host may have written since we last looked: another runner's, or the node that ran our job."""
+        look_again(job.key.folder(self._paths))
+        look_again(failure_path(self._paths, job.key))
+
     def _has_new_result(self, job: Job) -> bool:
         if stamp(folder := job.key.folder(self._paths)) in (None, job.old_result):
             return False
@@ -165,6 +175,9 @@ class Driver:
 
     def _take(self, job: Job, ending: Ending) -> None:
         del self._running[job.key]
+        self._look_again(job)
+        may_have_shared_gpu = job.key in self._sharing_gpu
+        self._sharing_gpu.discard(job.key)
         # A worker may die, or pass its limit, just after its commit.
         if ending.cause is None or self._has_new_result(job):
             self._report.done += 1
@@ -177,6 +190,10 @@ class Driver:
             self._close(job, has_failed=False)
             return
         cause = replace(ending.cause, seconds=ending.seconds, peak_bytes=ending.peak_bytes)
+        # A full card makes a model raise, whereas our own limits leave no traceback.
+        if may_have_shared_gpu and cause.kind == "memory" and cause.traceback:
+            self._costs.require_whole_gpu(job.recipe)
+            ending = ending._replace(is_disturbed=True)
         is_first_crash = cause.kind == "crash" and not ending.is_disturbed and job.key not in self._crashes
         if is_first_crash or (ending.is_disturbed and len(job.attempts) + 1 < _MAX_ATTEMPTS):
             self._crashes |= {job.key} if is_first_crash else set()
