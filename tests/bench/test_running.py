@@ -46,7 +46,7 @@ def test_a_second_run_does_nothing(bench):
 def test_workers_are_warm_and_have_the_threads_they_were_given(bench):
     bench.add()
     path = spec(
-        bench, 4, report="print(os.getpid(), os.environ['OMP_NUM_THREADS'], ctx.threads, 'torch' in sys.modules)"
+        bench, 4, report="print(os.getppid(), os.environ['OMP_NUM_THREADS'], ctx.threads, 'torch' in sys.modules)"
     )
     bench.cli("run", path, "--workers", "1", "--threads", "2", env={"OMP_NUM_THREADS": "64"})
     (log,) = {path.read_text() for path in bench.store.glob("results/**/log.txt")}
