@@ -47,6 +47,7 @@ _WEIGHTS = {"class_weights", "auto_class_weights", "scale_pos_weight"}  # these 
 # Each of these implies a model_shrink_rate.
 _SHRINKING = ("langevin", "diffusion_temperature", "posterior_sampling", "monotone_constraints")
 _LOG_LINKS = ("Poisson", "Tweedie", "LogLinQuantile")  # these fit the target's logarithm
+_GPU_RAM_PART = 0.95  # CatBoost's default. It takes that much of a card, however little it needs.
 _VERBOSITY = {"verbose", "silent", "logging_level"}  # CatBoost takes only one of them
 # With any of these, CatBoost does not pick the learning rate by the data.
 _FIXING_THE_RATE = ("learning_rate", "l2_leaf_reg", "leaf_estimation_iterations", "leaf_estimation_method")
@@ -109,6 +110,8 @@ class CatBoost(Booster):
             **({} if _VERBOSITY & training.params.keys() else {"silent": True}),
             **training.params,
         }
+        if training.ctx.device == "cuda":
+            params.setdefault("gpu_ram_part", _GPU_RAM_PART * training.ctx.gpu_share)
         if params.get("bootstrap_type") in ("Bayesian", "No") and "subsample" not in self.params:
             params.pop("subsample", None)
         if "subsample" in params and _has_bayesian_default(params):  # which takes no subsample
