@@ -47,6 +47,7 @@ def benchmark(
     ray: str | None = None,
     rerun: bool = False,
     retry: bool = False,
+    keep_results: bool = False,
     progress: bool = True,
 ) -> Leaderboard:
     """Run what the store lacks of these algorithms on these tasks, and rank them.
@@ -54,6 +55,7 @@ def benchmark(
     `algs` maps names to estimators, built-in names or `AlgWrapper`s, or lists built-in names. `tasks` names stored
     tasks, or maps new names to `(X, y)` or `(DataFrame, "target column")`; `task_type` overrides the guess for those.
     `limits` are for each job, as in `{"time": "30m", "memory": "8GB"}`. `ray` is the address of a cluster.
+    After an edit of a model's code, `rerun` replaces its results, and `keep_results` declares that they still hold.
     """
     paths = as_paths(store)
     _require_names("algs", algs)
@@ -74,7 +76,9 @@ def benchmark(
         raise InputError("there is no task to run. Give some as in tasks={'churn': (X, y)}.")
     spec = _spec(wrappers, None if new_tasks else tasks, n_splits, n_folds, split_type, val_metric, limits)
     expected = [Task(_unchanged_info(paths, task, rerun) or task.task_info, task.ds) for task in new_tasks]
-    manager = spec.storing(metric).plan(paths, rerun=wrappers if rerun else (), retry=retry, new_tasks=expected)
+    manager = spec.storing(metric).plan(
+        paths, rerun=wrappers if rerun else (), retry=retry, keep_results=keep_results, new_tasks=expected
+    )
     if new_tasks:
         from tab_bench.data.importers.saving import save_tasks
 
@@ -108,6 +112,7 @@ def race(
     ray: str | None = None,
     rerun: bool = False,
     retry: bool = False,
+    keep_results: bool = False,
     progress: bool = True,
     results: Any = None,
     suite: str | None = None,
@@ -145,7 +150,16 @@ def race(
     opponents = [name for name in as_list(against) if name in wrappers or not isinstance(against, Mapping)]
     executor = choose_executor(workers, ray)
     return race_live(
-        as_paths(store), spec, names[0], opponents, rules, executor, rerun=rerun, retry=retry, progress=progress
+        as_paths(store),
+        spec,
+        names[0],
+        opponents,
+        rules,
+        executor,
+        rerun=rerun,
+        retry=retry,
+        keep_results=keep_results,
+        progress=progress,
     )
 
 

@@ -96,7 +96,13 @@ class Spec:
         return replace(self, protocol={**self.protocol, "metrics": self.run_config().storing(metric).metrics})
 
     def plan(
-        self, paths: Paths, *, rerun: Collection[str] = (), retry: bool = False, new_tasks: Sequence[Task] = ()
+        self,
+        paths: Paths,
+        *,
+        rerun: Collection[str] = (),
+        retry: bool = False,
+        keep_results: bool = False,
+        new_tasks: Sequence[Task] = (),
     ) -> TabBenchJobManager:
         """Check everything, and return a manager that holds the jobs.
 
@@ -113,6 +119,7 @@ class Spec:
                 (self.algs.get(name) or self.unchosen[name]).tags,
                 name in rerun,
                 retry=retry,
+                keep_results=keep_results,
                 limits=limits,
                 backup=backup,
             )

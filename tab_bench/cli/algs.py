@@ -46,6 +46,15 @@ def add_commands(parser: Parser) -> None:
         "--as", dest="name", metavar="NAME", help="the name of the copy; without --to, it is made in the same store"
     )
 
+    command = group.command(
+        "restore",
+        restore,
+        "Swap an algorithm's results with the last ones that were set aside.\n"
+        "This undoes a --rerun. Giving it again undoes the swap.",
+        "tab-bench algs restore mine",
+    )
+    command.add_argument("alg", metavar="ALG", help="its name, as `algs list` shows it")
+
     command = group.command("remove", remove, "Delete algorithms with their results.", "tab-bench algs remove 'try-*'")
     command.add_argument("names", nargs="+", metavar="ALG", help="names and globs")
     command.add_argument("--yes", action="store_true", help="do not ask")
@@ -131,9 +140,21 @@ def copy(args: Namespace) -> Reply:
     return Reply(copied, "\n".join(map(printable, lines)))
 
 
+def restore(args: Namespace) -> Reply:
+    from tab_bench.store.admin.alg_restore import restore_alg
+
+    done = restore_alg(store_of(args).require(), args.alg)
+    text = f"{done.alg}: restored {count(done.restored, 'result')}, and set {done.set_aside:,} aside."
+    return Reply(done._asdict(), printable(text))
+
+
 def remove(args: Namespace) -> Reply:
     from tab_bench.store.admin.alg_admin import count_results, remove_algs
+    from tab_bench.store.alg_folder import list_names
+    from tab_bench.store.former_names import refuse_former_names
 
+    paths = store_of(args).require()
+    refuse_former_names(paths, args.names, list_names(paths))
     paths, names = _chosen(args, args.names)
     what = printable(f"{', '.join(names)} with {count(sum(count_results(paths, name) for name in names), 'result')}")
     if not args.yes:

@@ -5,12 +5,12 @@ from dataclasses import fields
 from pathlib import Path
 
 from tab_bench.cli.parser import Parser, Reply, at_least, fraction, store_of
-from tab_bench.cli.run import add_job_options, add_protocol, add_workers, protocol_of, spec_of
+from tab_bench.cli.run import KEEP_RESULTS_HELP, add_job_options, add_protocol, add_workers, protocol_of, spec_of
 from tab_bench.cli.status import describe_failures
 from tab_bench.errors import InputError
 
 _FOR_JOBS = "spec folds refit split_type predictions val_metric threads time_limit memory_limit metric"
-_FOR_JOBS += " ray workers retry rerun"
+_FOR_JOBS += " ray workers retry rerun keep_results"
 
 
 def add_commands(parser: Parser) -> None:
@@ -43,6 +43,7 @@ def add_commands(parser: Parser) -> None:
     add_workers(jobs)
     jobs.add_argument("--retry", action="store_true", help="try failed jobs again, rather than count them as losses")
     jobs.add_argument("--rerun", action="store_true", help="replace ALG's results, as after an edit of its code")
+    jobs.add_argument("--keep-results", action="store_true", help=KEEP_RESULTS_HELP)
     add = command.add_argument_group("published results").add_argument
     add("--from", dest="results", type=Path, metavar="CSV", help="replay on rows of method, task, split, error")
     add("--suite", metavar="NAME", help="keep the rows with this value in `suite`")
@@ -60,7 +61,15 @@ def race(args: Namespace) -> Reply:
             raise InputError("--suite goes with a CSV of results. Name that with --from.")
         spec, executor = spec_of(args, protocol_of(args)), choose_executor(args.workers, args.ray)
         outcome = race_live(
-            store_of(args), spec, args.alg, args.against or (), rules, executor, rerun=args.rerun, retry=args.retry
+            store_of(args),
+            spec,
+            args.alg,
+            args.against or (),
+            rules,
+            executor,
+            rerun=args.rerun,
+            retry=args.retry,
+            keep_results=args.keep_results,
         )
     else:
         from tab_bench.racing.replay import race_published

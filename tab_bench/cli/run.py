@@ -22,6 +22,7 @@ SPLIT_TYPE_HELP = (
     "random-split, default-split, official-split, group-split or time-split "
     "(default: what the task's import declared, else random-split)"
 )
+KEEP_RESULTS_HELP = "declare that the edits of the models' code change no result"
 _DEMO_SETS = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 _DEMO_SPLITS = 5
 _DEMO_MODELS = ("constant", "linear", "knn", "rf", "extra-trees")
@@ -39,7 +40,8 @@ def add_commands(parser: Parser) -> None:
     add_protocol(command, "10")
     command.add_argument("--dry-run", action="store_true", help="list the jobs and the expected time, but run none")
     command.add_argument("--retry", action="store_true", help="try failed jobs again, though nothing has changed")
-    command.add_argument("--rerun", action="store_true", help="run finished jobs again, and replace stale results")
+    command.add_argument("--rerun", action="store_true", help="set finished and stale results aside, and run again")
+    command.add_argument("--keep-results", action="store_true", help=KEEP_RESULTS_HELP)
     times_command = parser.command(
         "times",
         times,
@@ -133,14 +135,14 @@ def run(args: Namespace) -> Reply:
     from tab_bench.run.executors.choice import choose_executor
 
     spec, paths = spec_of(args, protocol_of(args)).choosing(args.algs), store_of(args).require()
-    manager = spec.plan(paths, rerun=spec.algs if args.rerun else (), retry=args.retry)
+    manager = spec.plan(paths, rerun=spec.algs if args.rerun else (), retry=args.retry, keep_results=args.keep_results)
     found = manager.found()
     if args.dry_run:
         from tab_bench.run.scheduling.costs import Costs
         from tab_bench.run.scheduling.forecast import Forecast
 
         machines = choose_executor(args.workers, args.ray).survey()
-        return _forecast_reply(Forecast.of(manager.pending(), Costs(paths), machines), found)
+        return _forecast_reply(Forecast.of(manager.pending(), Costs(paths), machines), found, manager.n_to_set_aside())
     if args.ray is None:  # then a run with nothing to do imports no executor
         report = manager.run_jobs(workers=args.workers)
     else:
@@ -154,7 +156,7 @@ def run(args: Namespace) -> Reply:
     return Reply(report.to_dict(), "\n".join(lines), 1 if report.failed else 0)
 
 
-def _forecast_reply(forecast: Forecast, found: RunReport) -> Reply:
+def _forecast_reply(forecast: Forecast, found: RunReport, n_set_aside: int) -> Reply:
     rows, lines = [["Algorithm", "Task", "Splits", "Threads", "GPU", "Memory", "Time each"]], []
     for series, splits, needs, obstacle in forecast.planned:
         each = "cannot run" if obstacle else "?" if needs.seconds is None else format_seconds(needs.seconds)
@@ -166,6 +168,8 @@ def _forecast_reply(forecast: Forecast, found: RunReport) -> Reply:
     lines.append(
         f"{count(len(jobs), 'job')} to run, {found.skipped:,} already done, {len(found.failed):,} failed before."
     )
+    if n_set_aside:
+        lines.append(f"{count(n_set_aside, 'result')} would be set aside. `tab-bench algs restore` brings them back.")
     if forecast.seconds:
         lines.append(
             f"Expected time: {'more than' if forecast.n_unknown else 'about'} {format_seconds(forecast.seconds)}."
@@ -175,7 +179,8 @@ def _forecast_reply(forecast: Forecast, found: RunReport) -> Reply:
             f"No time is known for {count(forecast.n_unknown, 'job')}. It is learned from each algorithm's first job."
         )
     seconds = None if forecast.n_unknown else forecast.seconds
-    return Reply({**found.to_dict(), "pending": len(jobs), "expected_seconds": seconds, "jobs": jobs}, "\n".join(lines))
+    planned = {"pending": len(jobs), "set_aside": n_set_aside, "expected_seconds": seconds, "jobs": jobs}
+    return Reply({**found.to_dict(), **planned}, "\n".join(lines))
 
 
 def times(args: Namespace) -> Reply:

@@ -140,6 +140,9 @@ class Paths:
     def pending(self) -> Path:
         return self._base / "state" / "pending"
 
+    def former_names(self) -> Path:
+        return self._base / "state" / "former_names"
+
     def rerun(self, alg_name: str) -> Path:
         return self._base / "state" / "reruns" / _alg(alg_name)
 

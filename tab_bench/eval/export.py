@@ -4,7 +4,8 @@ import csv
 import gzip
 import io
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,15 +15,19 @@ import numpy as np
 
 from tab_bench.data.common import ABX
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import TaskInfo, select_tasks
+from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, warn
 from tab_bench.eval.reading.grid import Grid, make_grid
 from tab_bench.eval.reading.loading import load_scores
+from tab_bench.eval.reading.protocols import stale_splits
 from tab_bench.eval.reading.scores import Scores
 from tab_bench.eval.reading.selection import Selection, TaskFacts
 from tab_bench.fileio.atomic import staged_file
 from tab_bench.run.config import RunConfig
 from tab_bench.store.index import ResultIndex
+from tab_bench.store.keys import Series
+from tab_bench.store.mixing import mixed_series
+from tab_bench.store.stored import StoredResult
 from tab_bench.tables import spreadsheet_text
 
 COLUMNS = ("alg", "task", "n_cv", "split_type", "split", "mode", "part", "n_models", "start_idx", "metric", "value")
@@ -31,30 +36,47 @@ _SCORE_COLUMNS += ("metric", "task_type", "n_samples", "n_features", "test_share
 
 
 def export_results(paths: Paths, selection: Selection, out: Path) -> int:
-    """Write the values of all finished results that are not stale, and return their number."""
+    """Write the values of all finished results that are neither stale nor mixed, and return their number."""
     tasks = set(select_tasks(paths, selection.tasks)) if selection.tasks else None
-    index, n_values, n_stale = ResultIndex(paths), 0, 0
-    stored = [index.scan_with_summaries(alg) for alg in selection.stored_algs(paths)]
+    index, n_values, left_out = ResultIndex(paths), 0, Counter[str]()
     with _writing(out) as file:
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
-        for series, splits in (item for results in stored for item in results.done.items()):
-            if tasks is not None and series.task not in tasks:
-                continue
-            stale = index.stale_splits(series, splits)
-            n_stale += len(stale)
-            start = [spreadsheet_text(str(part)) for part in series]
-            for split in sorted(splits.keys() - stale):
-                values = splits[split].values()
-                writer.writerows([*start, split, *map(spreadsheet_text, key), value] for key, value in values.items())
-                n_values += len(values)
+        for alg in selection.stored_algs(paths):
+            for series, splits in _exportable(index, alg, tasks, left_out).items():
+                start = [spreadsheet_text(str(part)) for part in series]
+                for split, result in splits.items():
+                    values = result.values()
+                    writer.writerows(
+                        [*start, split, *map(spreadsheet_text, key), value] for key, value in values.items()
+                    )
+                    n_values += len(values)
+        reasons = [f"{count(n, 'result')} {reason}" for reason, n in left_out.items() if n]
         if not n_values:
-            raise InputError(
-                "there are no results to export. Make some with `tab-bench run`, and see `tab-bench status`."
+            remedy = (
+                f"Left out {'; '.join(reasons)}."
+                if reasons
+                else "Make some with `tab-bench run`, and see `tab-bench status`."
             )
-    if n_stale:
-        warn(f"left out {count(n_stale, 'stale result')}, on rows that their tasks no longer have.")
+            raise InputError(f"there are no results to export. {remedy}")
+    for reason in reasons:
+        warn(f"left out {reason}.")
     return n_values
+
+
+def _exportable(
+    index: ResultIndex, alg: str, tasks: Collection[TaskDescription] | None, left_out: Counter[str]
+) -> dict[Series, dict[int, StoredResult]]:
+    """Count what is stale or mixed in `left_out`, by reason."""
+    current = {}
+    for series, splits in index.scan_with_summaries(alg).done.items():
+        if tasks is None or series.task in tasks:
+            stale = stale_splits(index, series, splits)
+            left_out["as stale, since their tasks or members have changed"] += len(stale)
+            current[series] = {split: result for split, result in splits.items() if split not in stale}
+    for series, reason in mixed_series(index, alg, current).items():
+        left_out[f"of {alg} {reason}"] += len(current.pop(series))
+    return current
 
 
 def export_scores(paths: Paths, selection: Selection, out: Path) -> int:

@@ -7,7 +7,7 @@ from tab_bench.data.common import ABX, select_names
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo, select_tasks
-from tab_bench.errors import InputError, count, some, unknown
+from tab_bench.errors import ConfigDriftError, InputError, count, some, unknown
 from tab_bench.eval.reading.protocols import other_rows, split_sizes
 from tab_bench.eval.reading.race_plans import RacePlan, read_plans
 from tab_bench.eval.reading.scores import Cell
@@ -39,7 +39,13 @@ class Entrants:
 
 
 def enter(
-    stored: StoredResults, spec: Spec, alg: str, against: Sequence[str], metric: MetricOption, rerun: bool
+    stored: StoredResults,
+    spec: Spec,
+    alg: str,
+    against: Sequence[str],
+    metric: MetricOption,
+    rerun: bool,
+    keep_results: bool,
 ) -> Entrants:
     paths = stored.paths
     spec, alg, opponents = _names(spec, alg, against, list_algs(paths))
@@ -56,15 +62,22 @@ def enter(
     if rerun and alg not in runnable:
         raise InputError(f"the store has only the results of {alg}. {_HOW_TO_RUN}")
     if runnable:
-        manager = spec.choosing(runnable).plan(paths, rerun=[alg] * rerun, retry=True)
+        try:
+            manager = spec.choosing(runnable).plan(paths, rerun=[alg] * rerun, retry=True, keep_results=keep_results)
+        except ConfigDriftError as error:
+            if not rerun:
+                raise
+            hint = f"A race reruns only {alg}, so give that option to `tab-bench run`."
+            raise ConfigDriftError(f"{error} {hint}") from None
     else:
         manager = TabBenchJobManager(paths)
     keys |= {name: {(str(key.series.task), key.split): key for key in manager.requested(name)} for name in runnable}
     if any(infos[task].kind == ABX for task, _ in keys[alg]):  # then the tables are no part of its benchmark
         wanted = set()
     unequal = _on_other_rows(stored, manager, keys, alg)
+    mixed = _mixed(stored, keys, runnable)
     opponents, warnings = _fit_to_race(
-        alg, opponents, keys, runnable, wanted, config, unequal, may_leave_out=not against
+        alg, opponents, keys, runnable, wanted, config, unequal, mixed, may_leave_out=not against
     )
     return Entrants(alg, opponents, keys, frozenset(runnable), manager, config, infos, warnings)
 
@@ -168,6 +181,11 @@ def _on_other_rows(
     return unequal
 
 
+def _mixed(stored: StoredResults, keys: Mapping[str, Keys], runnable: Sequence[str]) -> dict[str, str | None]:
+    """Planning has compared the results of the runnable ones with the models themselves."""
+    return {name: stored.mixture(name, cells.values()) for name, cells in keys.items() if name not in runnable}
+
+
 def _fit_to_race(
     alg: str,
     opponents: Sequence[str],
@@ -176,6 +194,7 @@ def _fit_to_race(
     wanted: set[Cell],
     config: RunConfig,
     unequal: Mapping[str, str],
+    mixed: Mapping[str, str | None],
     *,
     may_leave_out: bool,
 ) -> tuple[list[str], list[str]]:
@@ -185,6 +204,8 @@ def _fit_to_race(
         own, first = keys[name], config.min_split_idx
         if not own:
             problem = f"{name} has no result with these tasks, folds and split type. {_HOW_TO_RUN}"
+        elif mixed.get(name):
+            problem = f"{name} has results {mixed[name]}. Run it with --rerun."
         elif any(split != first and (task, int(split) - 1) not in own for task, split in own):
             problem = f"{name} has holes in its results. {_HOW_TO_RUN}"
         elif not own.keys() & keys[alg].keys():

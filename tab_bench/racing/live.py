@@ -10,7 +10,6 @@ from tab_bench.errors import count, some, warn
 from tab_bench.eval.reading.origin_warnings import Origins
 from tab_bench.eval.reading.race_plans import Entry, RacePlan, read_plans
 from tab_bench.eval.reading.task_facts import caveats
-from tab_bench.fileio.packed import canonical
 from tab_bench.racing.cell_reader import CellReader
 from tab_bench.racing.display import Display
 from tab_bench.racing.entrants import Entrants, enter
@@ -40,17 +39,19 @@ def race_live(
     *,
     rerun: bool = False,
     retry: bool = False,
+    keep_results: bool = False,
     progress: bool = True,
 ) -> Race:
     stored = StoredResults(paths.require())
-    entrants = enter(stored, spec, alg, against, rules.metric, rerun)
+    entrants = enter(stored, spec, alg, against, rules.metric, rerun, keep_results)
     alg, keys, undone = entrants.challenger, entrants.keys, _undone(entrants, stored, retry)
     reader = CellReader(entrants, stored, rules.metric)
     plan = _plan(entrants, rules).store(paths, alg)
-    repeats = list(_repeats(paths, alg, plan))
+    entrants.manager.record_kept_code()
+    same_codes = entrants.manager.code_digests(alg) if alg in entrants.runnable else set()
+    repeats = list(_repeats(paths, alg, plan, same_codes))
     for warning in repeats:
         warn(warning)
-    repeats += _other_source(entrants, stored)
     order, n_opponents = Order(plan.order, plan.rates), len(entrants.opponents)
     heats = [Heat(name, order.among(keys[name]), rules, n_opponents) for name in entrants.opponents]
     with closing(Display(heats, progress)) as display:
@@ -133,10 +134,10 @@ def _plan(entrants: Entrants, rules: Rules) -> RacePlan:
     )
 
 
-def _repeats(paths: Paths, alg: str, plan: RacePlan) -> Iterator[str]:
+def _repeats(paths: Paths, alg: str, plan: RacePlan, same_codes: set[str]) -> Iterator[str]:
     seeds, seed, was_edited = set(), plan.rules["seed"], False
     for other in read_plans(paths, alg):
-        if other.code and plan.code and other.code != plan.code:
+        if other.code and plan.code and other.code not in same_codes:
             was_edited = was_edited or other.rules["seed"] == seed
         elif other.rules["seed"] != seed:
             seeds.add(other.rules["seed"])
@@ -150,14 +151,6 @@ def _repeats(paths: Paths, alg: str, plan: RacePlan) -> Iterator[str]:
             f"An earlier version of {alg} was raced with the same seed, and so on the same first cells. "
             "If those results guided the change, the guarantee needs a new --seed."
         )
-
-
-def _other_source(entrants: Entrants, stored: StoredResults) -> Iterator[str]:
-    for name in sorted(entrants.runnable):
-        now, done = canonical(entrants.manager.algorithm(name).record["source_hash"]), stored.done(name)
-        origins = (done[key].origin for key in entrants.keys[name].values() if key in done)
-        if n := sum(bool(own and own.source_hash != now) for own in origins):
-            yield f"{name} has {count(n, 'result')} from before an edit, which count here. --rerun replaces them."
 
 
 def _doubts(stored: StoredResults, keys: Sequence[ResultKey]) -> list[str]:

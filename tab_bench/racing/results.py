@@ -1,6 +1,7 @@
 """The errors and fit times in a store, one result at a time."""
 
 import math
+from collections.abc import Iterable
 
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError
@@ -8,7 +9,8 @@ from tab_bench.eval.reading.protocols import stale_splits
 from tab_bench.eval.reading.provenance import Provenance
 from tab_bench.eval.reading.variants import Variant
 from tab_bench.store.index import ResultIndex
-from tab_bench.store.keys import ResultKey
+from tab_bench.store.keys import ResultKey, Series
+from tab_bench.store.mixing import mixed_series
 from tab_bench.store.state.failures import Failure, is_a_loss, read_failures
 from tab_bench.store.stored import StoredResult, read_result
 
@@ -41,6 +43,14 @@ class StoredResults:
             *self.done(alg),
             *(key for key, failure in self.failures(alg).items() if is_a_loss(self.paths, failure)),
         }
+
+    def mixture(self, alg: str, keys: Iterable[ResultKey]) -> str | None:
+        """Say why these results are not those of one model, if they are not."""
+        by_series: dict[Series, dict[int, StoredResult]] = {}
+        for key in keys:
+            if result := self.result(key):
+                by_series.setdefault(key.series, {})[key.split] = result
+        return next(iter(mixed_series(self._index, alg, by_series).values()), None)
 
     def forget(self, key: ResultKey) -> None:
         self.done(key.series.alg).pop(key, None)

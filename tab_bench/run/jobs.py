@@ -12,7 +12,7 @@ from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.job_kind import JobKind, Setup
 from tab_bench.store.keys import ResultKey, Series
-from tab_bench.store.origin import algorithm_fingerprint
+from tab_bench.store.origin import code_digest
 from tab_bench.store.state.failures import Cause, Failure, Terms
 
 
@@ -32,7 +32,7 @@ class Recipe:
 
     @staticmethod
     def code_of(record: Mapping[str, Any]) -> str:
-        return digest(f"{algorithm_fingerprint(record['algorithm'])} {record['source_hash']}".encode())
+        return code_digest(canonical(record["algorithm"]), record["source_hash"])
 
     @cached_property
     def terms(self) -> Terms:

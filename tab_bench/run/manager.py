@@ -23,11 +23,12 @@ from tab_bench.run.planning.drift import Wanted
 from tab_bench.run.planning.member_checks import Members
 from tab_bench.run.planning.plan import AlgPlan
 from tab_bench.run.signals import stopping_gently
-from tab_bench.store.alg_folder import list_algs
+from tab_bench.store.alg_folder import list_algs, read_fingerprint
 from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.origin import algorithm_fingerprint
 from tab_bench.store.pending import finish_pending
+from tab_bench.store.set_aside import SetAside
 
 if TYPE_CHECKING:
     from tab_bench.run.executors.base import Executor
@@ -49,15 +50,19 @@ class TabBenchJobManager:
         rerun: bool = False,
         *,
         retry: bool = False,
+        keep_results: bool = False,
         limits: Limits | None = None,
         backup: Iterable[str | os.PathLike[str]] = (),
     ) -> None:
         """Plan the jobs that have no result. `backup` names further files to copy into the algorithm's `src/`.
 
         Raises `InputError` for a model that cannot run, and `ConfigDriftError` if the name has results from other
-        parameters, another protocol or other rows, unless `rerun` is set. A job that failed before runs again if
-        its source or setting has changed, under a higher limit, or with `retry`.
+        parameters, code or rows, another protocol or another kind of device, unless `rerun` is set. `keep_results`
+        declares that an edit of the code changes no result. A job that failed before runs again if its source or
+        setting has changed, under a higher limit, or with `retry`.
         """
+        if rerun and keep_results:
+            raise InputError("--rerun replaces the results, and --keep-results keeps them. Give one of the two.")
         check_name("an algorithm", alg_name)
         given: list[TaskInfo] = [task_infos] if isinstance(task_infos, TaskInfo) else list(task_infos)
         if not all(isinstance(info, TaskInfo) for info in given) or not isinstance(run_config, RunConfig):
@@ -66,7 +71,18 @@ class TabBenchJobManager:
         wrapper = alg_wrapper if isinstance(alg_wrapper, AlgWrapper) else AlgWrapper(alg_wrapper)
         if isinstance(wrapper.model, Search):
             for name, step in steps_of(alg_name, wrapper).items():
-                self.add_jobs(given, run_config, name, step, tags, rerun, retry=retry, limits=limits, backup=backup)
+                self.add_jobs(
+                    given,
+                    run_config,
+                    name,
+                    step,
+                    tags,
+                    rerun,
+                    retry=retry,
+                    keep_results=keep_results,
+                    limits=limits,
+                    backup=backup,
+                )
             return
         with about(alg_name):
             algorithm = Algorithm.resolve(wrapper)
@@ -85,7 +101,7 @@ class TabBenchJobManager:
         plan = self._plans.get(alg_name) or AlgPlan(self._index, alg_name, algorithm, self._members)
         plan.left_out |= {info.task_desc for info in given} - {info.task_desc for info in infos}
         plan.require_same(algorithm)
-        plan.add(wanted, run_config, limits, rerun=rerun, retry=retry)
+        plan.add(wanted, run_config, limits, rerun=rerun, retry=retry, keep=keep_results)
         self._check_rows(plan)
         _warn_of_splits(wanted, run_config)
         plan.extra_files |= {
@@ -113,6 +129,19 @@ class TabBenchJobManager:
     def algorithm(self, alg_name: str) -> Algorithm:
         return self._plans[alg_name].algorithm
 
+    def code_digests(self, alg_name: str) -> set[str]:
+        return self._plans[alg_name].code_digests()
+
+    def n_to_set_aside(self) -> int:
+        """Return the number of stored results that `run_jobs` would set aside."""
+        return sum(plan.n_to_set_aside for plan in self._plans.values())
+
+    def record_kept_code(self) -> None:
+        """Record what `keep_results` has declared, for a caller that may run no job."""
+        with _store_errors(self.paths):
+            for plan in self._plans.values():
+                plan.record_kept_code()
+
     def found(self) -> RunReport:
         """Return what was found of the added jobs before running any."""
         plans = self._plans.values()
@@ -135,9 +164,11 @@ class TabBenchJobManager:
                 self._run(jobs, executor or choose_executor(workers), report, progress)
             else:
                 self._reset()
-                for step in (AlgPlan.apply, AlgPlan.finish):
-                    for plan in plans.values():
-                        step(plan)
+                aside = SetAside(self.paths)
+                for plan in plans.values():
+                    plan.apply(aside)
+                for plan in plans.values():
+                    plan.finish()
                 index.save_cache()
             for plan in plans.values():
                 plan.complete()
@@ -172,7 +203,7 @@ class TabBenchJobManager:
             with about(plan.name):
                 executor.check(plan.algorithm.kind)
                 plan.algorithm.kind.prepare()
-        fingerprints = {plan.name: algorithm_fingerprint(plan.algorithm.identity) for plan in working}
+        fingerprints = self._holds(working)
         modules = {name: text for plan in working for name, text in plan.algorithm.sources.modules.items()}
         self.paths.prepare_for_writing()
         settings = {
@@ -181,10 +212,12 @@ class TabBenchJobManager:
         }
         settings |= shared_holds({job.recipe.series.task for job in jobs})
         with Runner(self.paths, fingerprints, settings) as runner:
+            self._require_members(working)
             applied: list[AlgPlan] = []
 
             def finish() -> None:
                 for plan in applied:
+                    plan.algorithm.code.excuse_fits()
                     plan.finish()
                 costs.save()
                 index.save_cache()
@@ -192,9 +225,10 @@ class TabBenchJobManager:
             try:
                 with closing(Leases(runner)) as leases, executor.open(runner, modules) as pool:
                     self._reset()
+                    aside = SetAside(self.paths)
                     for plan in plans.values():
-                        plan.apply()
-                        applied.append(plan)
+                        applied.append(plan)  # also if it stops halfway, when its summaries have gone
+                        plan.apply(aside)
                         if feed is None:  # a race has its own plan
                             plan.begin()
                     driver = Driver(jobs, pool, leases, costs, report, lambda own: plans[own.alg].summarise(own), feed)
@@ -205,6 +239,24 @@ class TabBenchJobManager:
                     finish()
                 raise
             finish()
+
+    def _holds(self, working: Sequence[AlgPlan]) -> dict[str, str]:
+        """Return what other commands must not change during the run: its algorithms, and their members."""
+        holds = {}
+        for name in {*_members_of(working), *(plan.name for plan in working)}:
+            if name in self._plans:
+                algorithm = self._plans[name].algorithm
+                holds[name] = algorithm_fingerprint(algorithm.identity)
+                holds[f"{name} (its code or device)"] = f"{algorithm.code.digest} {algorithm.kind.device}"
+            else:
+                holds[name] = read_fingerprint(self.paths, name) or "a member"
+        return holds
+
+    def _require_members(self, working: Sequence[AlgPlan]) -> None:
+        """They are held only from now on."""
+        stored_members = _members_of(working) - self._plans.keys()
+        if stored_members and (gone := stored_members.difference(list_algs(self.paths))):
+            raise InputError(f"the member {min(gone)} has been removed or renamed since these jobs were added.")
 
     def _wanted_of(self, algorithm: Algorithm, infos: Sequence[TaskInfo], config: RunConfig) -> list[Wanted]:
         """Many algorithms meet the tasks in the same way, which is worked out once."""
@@ -246,6 +298,11 @@ class TabBenchJobManager:
         )
         self._data: dict[TaskDescription, dict[str, Any]] = {}
         self._wanted: dict[Hashable, dict[int, Wanted]] = {}
+
+
+def _members_of(plans: Sequence[AlgPlan]) -> set[str]:
+    kinds = [plan.algorithm.kind for plan in plans]
+    return {member for kind in kinds if isinstance(kind, Combining) for member in kind.members}
 
 
 def _warn_of_splits(wanted: Sequence[Wanted], config: RunConfig) -> None:

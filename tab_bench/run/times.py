@@ -42,8 +42,9 @@ def measure_times(paths: Paths, requests: Iterable[Request], rerun: bool) -> Tim
     """Measure what has no times from the same parameters, source, rows and threads."""
     executor, report, costs = LocalExecutor(1), TimesReport(), Costs(paths)
     modules: dict[str, bytes] = {}
-    all_jobs = [job for request in requests for job in _jobs(paths, request, executor, modules)]
-    if jobs := [job for job in all_jobs if rerun or not _is_measured(job)]:
+    codes: dict[str, set[str | None]] = {}  # the source hashes that count as each algorithm's
+    all_jobs = [job for request in requests for job in _jobs(paths, request, executor, modules, codes)]
+    if jobs := [job for job in all_jobs if rerun or not _is_measured(job, codes[job.recipe.series.alg])]:
         algs = {job.recipe.series.alg: algorithm_fingerprint(job.recipe.record["algorithm"]) for job in jobs}
         with Runner(paths, algs) as runner, executor.open(runner, modules) as pool:
             _require_solitude(runner)
@@ -60,7 +61,13 @@ def measure_times(paths: Paths, requests: Iterable[Request], rerun: bool) -> Tim
     return report
 
 
-def _jobs(paths: Paths, request: Request, executor: LocalExecutor, modules: dict[str, bytes]) -> Sequence[Job]:
+def _jobs(
+    paths: Paths,
+    request: Request,
+    executor: LocalExecutor,
+    modules: dict[str, bytes],
+    codes: dict[str, set[str | None]],
+) -> Sequence[Job]:
     name, config = check_name("an algorithm", request.name), replace(request.config, n_cv=1, n_refit=0)
     with about(name):
         algorithm = Algorithm.resolve(request.wrapper)
@@ -72,6 +79,7 @@ def _jobs(paths: Paths, request: Request, executor: LocalExecutor, modules: dict
         if changes := identity_differences(paths, name, algorithm.identity):
             raise ConfigDriftError(f"{name} is stored with other parameters ({', '.join(changes)}). Use another name.")
         modules |= algorithm.sources.modules
+        codes[name] = {algorithm.code.digest, algorithm.first_release_hash()}
         jobs = []
         for info in kind.usable_tasks(paths, name, request.infos, config):
             setup = kind.setup(paths, info, config)
@@ -83,13 +91,15 @@ def _jobs(paths: Paths, request: Request, executor: LocalExecutor, modules: dict
         return jobs
 
 
-def _is_measured(job: Job) -> bool:
+def _is_measured(job: Job, codes: set[str | None]) -> bool:
     recipe, path = job.recipe, job.recipe.kind.folder(job) / RECORD_FILE
     with suppress(DamagedFileError), reading(path):
         _read_times(job)
         record = json.loads(path.read_bytes())
-        is_alike = (record["source_hash"], record["threads"]) == (recipe.record["source_hash"], recipe.limits.threads)
-        return is_alike and not origin_differences(Origin.from_record(record), recipe.record)
+        if record["source_hash"] not in codes or record["threads"] != recipe.limits.threads:
+            return False
+        wanted = {**recipe.record, "source_hash": record["source_hash"]}
+        return not origin_differences(Origin.from_record(record), wanted)
     return False
 
 

@@ -1,7 +1,7 @@
 """Reading `algs/<name>`."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,12 +34,16 @@ def list_names(paths: Paths) -> list[str]:
     return sorted({*list_algs(paths), *timed})
 
 
-def stale_times(paths: Paths, alg: str, identity: Mapping[str, Any]) -> Iterator[Path]:
-    """Yield the folders with times that other parameters gave under this name."""
+def stale_times(
+    paths: Paths, alg: str, identity: Mapping[str, Any], codes: Collection[str | None] | None = None
+) -> Iterator[Path]:
+    """Yield the folders with times that other parameters, or a source outside `codes`, gave under this name."""
     for folder in paths.all_times_alg(alg):
         for path in sorted(folder.glob(f"[!.]*/[!.]*/{RECORD_FILE}")):
             with suppress(DamagedFileError), reading(path):
-                if algorithm_differences(canonical(json.loads(path.read_bytes())["algorithm"]), canonical(identity)):
+                record = json.loads(path.read_bytes())
+                changes = algorithm_differences(canonical(record["algorithm"]), canonical(identity))
+                if changes or (codes is not None and record["source_hash"] not in codes):
                     yield path.parent
 
 

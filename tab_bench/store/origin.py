@@ -22,11 +22,29 @@ class Origin(NamedTuple):
     members: str  # the algorithms that a selection or ensemble was made from
     inputs: str  # a digest of their results
     classifier_output: str  # see `output`
+    device: str
+    rerun: str  # see `rerun_number`
+    added_metrics: str  # those that came from `rescore`
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Origin":
         required, optional = cls._fields[:5], cls._fields[5:]
         return cls(*(canonical(record[part]) for part in required), *(canonical(record.get(part)) for part in optional))
+
+    @property
+    def code(self) -> str | None:
+        """The hash of the user's source, or None for a model that has none."""
+        return None if self.source_hash == "null" else self.source_hash.strip('"')
+
+    @property
+    def device_kind(self) -> str:
+        """`cpu` or `cuda`."""
+        return "cpu" if self.device == "null" else self.device.strip('"')
+
+    @property
+    def rerun_number(self) -> int:
+        """Which `--rerun` of its algorithm made the result, or 0."""
+        return int(self.rerun) if self.rerun.isdecimal() else 0
 
     @property
     def time_limit(self) -> float | None:
@@ -51,6 +69,11 @@ def fingerprints(record: Mapping[str, Any]) -> dict[str, str]:
 
 def algorithm_fingerprint(identity: Mapping[str, Any]) -> str:
     return digest(canonical({key: identity[key] for key in ("model", "version", "params")}).encode())
+
+
+def code_digest(algorithm: str, source_hash: str | None) -> str:
+    """Return one digest of the parameters, as an `Origin` has them, and the source."""
+    return digest(f"{algorithm_fingerprint(json.loads(algorithm))} {source_hash}".encode())
 
 
 def differences(old: str, new: str) -> list[str]:

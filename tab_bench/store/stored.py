@@ -79,14 +79,21 @@ class SeriesResults(Mapping[int, StoredResult]):
 
 def inputs_digest(members: Iterable[StoredResult | None]) -> str:
     """Tell the members' results from any others, by values that `rescore` leaves as they are."""
-    parts = [own and [own.value(i) for i in _telling_positions(own.layout)] for own in members]
+    parts = [member and _telling_values(member) for member in members]
     return digest(repr(parts).encode())
 
 
+def _telling_values(result: StoredResult) -> list[float]:
+    added_metrics = result.origin.added_metrics if result.origin else "null"
+    return [result.value(i) for i in _telling_positions(result.layout, added_metrics)]
+
+
 @lru_cache(maxsize=256)
-def _telling_positions(layout: Layout) -> list[int]:
-    telling = [i for i, key in enumerate(layout) if key[4] in ("class_error", "cross_entropy", "rmse", "mae")]
-    return sorted(telling or range(len(layout)), key=layout.__getitem__)
+def _telling_positions(layout: Layout, added_metrics: str) -> list[int]:
+    added = json.loads(added_metrics) or ()
+    original = [i for i, key in enumerate(layout) if key[4] not in added]
+    telling = [i for i in original if layout[i][4] in ("class_error", "cross_entropy", "rmse", "mae")]
+    return sorted(telling or original, key=layout.__getitem__)
 
 
 def read_result(folder: str, n_cv: int) -> StoredResult:

@@ -33,7 +33,7 @@ def test_only_what_failed_runs_again_and_only_if_something_has_changed(bench):
         assert len(notes(bench)) == n_fits
     assert "AssertionError: too large" in bench.cli("status", "--tracebacks").stdout
     bench.write("models.py", MODELS.replace('code: str = ""', 'code: str = ""\n    fixed = True'))
-    assert bench.json("run", path) == {"done": 1, "skipped": 1, "failed": []}
+    assert bench.json("run", path, "--keep-results") == {"done": 1, "skipped": 1, "failed": []}
     assert (len(notes(bench)), bench.json("status")["failed"]) == (4, [])
 
 

@@ -82,7 +82,7 @@ def test_the_memory_that_other_code_took_refuses_no_job(bench):
     bench.cli("run", path)
     assert "that it used before" in bench.cli("run", path, "--splits", "2", env=small, code=1).stdout
     bench.write("models.py", MODELS.replace('code: str = ""', 'code: str = ""\n    size = 1'))
-    assert bench.json("run", path, "--splits", "2", env=small)["done"] == 1
+    assert bench.json("run", path, "--splits", "2", "--keep-results", env=small)["done"] == 1
 
 
 def test_a_job_without_its_gpu_fails_at_once_and_runs_when_there_is_one(run_on):

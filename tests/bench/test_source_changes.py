@@ -25,14 +25,12 @@ def test_another_version_is_refused(bench):
 
 
 def test_a_relatively_imported_module_counts_but_its_line_ends_do_not(bench):
-    def warns(settings):
-        bench.write("outer/inner/settings.py", settings)
-        done = bench.cli("run", "--algs", "mine=outer.inner.model:Mine", "--splits", "1", "--workers", "0")
-        return "other code" in done.stderr
-
+    run = ("run", "--algs", "mine=outer.inner.model:Mine", "--splits", "1", "--workers", "0")
     bench.add()
     for name, text in {"__init__.py": "", "inner/__init__.py": "", "inner/model.py": MODEL}.items():
         bench.write(f"outer/{name}", text)
-    assert not warns("LABEL = 0\n")
-    assert not warns("LABEL = 0\r\n")
-    assert warns("LABEL = 1\n")
+    for line_end in ("\n", "\r\n"):
+        bench.write("outer/inner/settings.py", f"LABEL = 0{line_end}")
+        bench.cli(*run)
+    bench.write("outer/inner/settings.py", "LABEL = 1\n")
+    assert "other code" in bench.refused(*run)

@@ -1,5 +1,5 @@
-import json
 import shutil
+import subprocess
 from functools import partial
 
 import numpy as np
@@ -54,6 +54,13 @@ class TakesAny(BaseEstimator):
 
 def scaled_by(factor):
     return make_pipeline(FunctionTransformer(lambda x: x * factor), LogisticRegression())
+
+
+def is_stopped(bench, script, stdin=""):
+    process = bench.start(script, stdin=subprocess.PIPE)
+    _, said = process.communicate(stdin)
+    assert process.returncode == ("other code" in said), said
+    return process.returncode == 1
 
 
 def fingerprint(*args, **kwargs):
@@ -230,7 +237,7 @@ def test_one_manager_refuses_two_models_under_one_name(bench):
     assert (bench.result("one") / "metrics.yaml").read_text() != (bench.result("two") / "metrics.yaml").read_text()
 
 
-def test_an_edit_runs_the_failed_jobs_again_and_warns_about_the_rest(bench):
+def test_an_edit_that_keeps_the_results_runs_the_failed_jobs_again(bench):
     bench.add("good"), bench.add("bad", n=100)
     bench.write("my_model.py", MODEL)
     bench.write("helper.py", "FAILS_ON = 60")
@@ -241,18 +248,17 @@ def test_an_edit_runs_the_failed_jobs_again_and_warns_about_the_rest(bench):
     assert "trying" in bench.cli(*MINE, "--retry", code=1).stderr
 
     bench.write("helper.py", "FAILS_ON = None")
-    done = bench.cli(*MINE, "--json")
-    assert json.loads(done.stdout) == {"done": 1, "skipped": 1, "failed": []}
-    assert "1 finished result came from other code" in done.stderr
+    assert "--keep-results" in bench.refused(*MINE)
+    assert bench.json(*MINE, "--keep-results") == {"done": 1, "skipped": 1, "failed": []}
     assert bench.json("status")["failed"] == []
     assert {path.read_text() for path in bench.store.glob("algs/mine/src/**/*helper.py")} == {
         "FAILS_ON = 60",
         "FAILS_ON = None",
     }
-    assert "more than one version of its source" in bench.cli("leaderboard").stdout
+    assert tab_bench.leaderboard(bench.store).incomplete == {}
 
 
-def test_a_changed_default_is_refused_but_a_new_option_is_not(bench):
+def test_results_can_be_kept_after_a_new_option_but_not_after_a_changed_default(bench):
     bench.add()
     bench.write("helper.py", "FAILS_ON = None")
     bench.write("my_model.py", MODEL)
@@ -260,9 +266,9 @@ def test_a_changed_default_is_refused_but_a_new_option_is_not(bench):
     bench.write(
         "my_model.py", MODEL.replace("depth=3", "depth=3, width=1").replace("= depth", "= depth; self.width = width")
     )
-    assert bench.json(*MINE)["skipped"] == 1
+    assert bench.json(*MINE, "--keep-results")["skipped"] == 1
     bench.write("my_model.py", MODEL.replace("depth=3", "depth=8"))
-    assert "depth: 3 -> 8" in bench.refused(*MINE)
+    assert "depth: 3 -> 8" in bench.refused(*MINE, "--keep-results")
 
 
 @pytest.mark.parametrize("way", ["script", "no source"])
@@ -271,14 +277,16 @@ def test_only_an_edit_of_the_model_counts_in_a_script_or_notebook(bench, way):
     code = MODEL.replace("from helper import FAILS_ON", "import tab_bench\nFAILS_ON = 1")
     code += "tab_bench.benchmark({'mine': Mine()}, n_splits=1, workers=0)\n"
 
-    def warns(text):
-        done = bench.python(bench.write("script.py", text)) if way == "script" else bench.python("-", stdin=text)
-        return "other code" in done.stderr
+    def stops(text):
+        return is_stopped(bench, bench.write("script.py", text)) if way == "script" else is_stopped(bench, "-", text)
 
-    assert not warns(code)
-    assert not warns("\n\n" + code.replace("n_splits=1", "n_splits=2"))
-    assert warns(code.replace("np.zeros", "np.ones"))
-    assert warns(code.replace("FAILS_ON = 1", "FAILS_ON = 2"))
+    assert not stops(code)
+    assert not stops("\n\n" + code.replace("n_splits=1", "n_splits=2"))
+    assert not stops(
+        code.replace("(self, x):", '(self, x):\n        "Zeros."  # always').replace("(len(x))", "(\nlen(x))")
+    )
+    assert stops(code.replace("np.zeros", "np.ones"))
+    assert stops(code.replace("FAILS_ON = 1", "FAILS_ON = 2"))
 
 
 def test_results_of_two_models_under_one_name_are_not_ranked(bench):
@@ -326,15 +334,15 @@ def test_what_a_scripts_model_uses_counts_as_its_source_and_nothing_else(bench):
         tab_bench.benchmark({"mine": model}, n_splits=1, workers=0)
     """
 
-    def warns(old="", new="", value=1):
+    def stops(old="", new="", value=1):
         bench.write("helper.py", f"VALUE = {value}")
-        return "other code" in bench.python(bench.write("script.py", code.replace(old, new))).stderr
+        return is_stopped(bench, bench.write("script.py", code.replace(old, new)))
 
-    assert not warns()
-    assert not warns("(3), 1", "(3), 2")
-    assert warns("(3), 1", "(4), 1")
-    assert warns("Mine()\n", "Mine(); model.rate = 5\n")
-    assert warns(value=2)
+    assert not stops()
+    assert not stops("(3), 1", "(3), 2")
+    assert stops("(3), 1", "(4), 1")
+    assert stops("Mine()\n", "Mine(); model.rate = 5\n")
+    assert stops(value=2)
 
 
 @pytest.mark.parametrize(

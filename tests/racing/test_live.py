@@ -145,7 +145,9 @@ def test_another_seed_is_flagged_and_so_is_an_edit_under_the_same_seed(track):
     assert len(done(track, "mine")) == 3
     assert race(track, "mine")["weak"]["warnings"] == []
     track.write("models.py", MODELS.replace("[0, 1]", "[1, 0]"))
-    assert "from before an edit" in race(track, "mine")["weak"]["warnings"][1]
+    assert "from other code" in track.refused("race", "mine", "--spec", "spec.yaml")
+    assert "A race reruns only mine" in track.refused("race", "mine", "--spec", "spec.yaml", "--rerun")
+    track.cli("run", "spec.yaml", "--algs", "weak", "--keep-results", "--workers", 0)
     edited = race(track, "mine", "--rerun")["weak"]
     assert edited["verdict"] == "worse"
     assert "An earlier version of mine was raced with the same seed" in edited["warnings"][0]

@@ -126,7 +126,11 @@ def _rescore(
                 if part == "train" and start == "0" and mode == "cv":  # the first block decides which ones apply
                     wanted = {name: f for name, f in wanted.items() if own.get(name, 0) is not None}
                 block |= {name: np.nan if value is None else value for name, value in own.items() if name in wanted}
-    return _replace_metrics(folder, record, dump_yaml(plain(result.metrics_dict)), stored.digest) if wanted else False
+    if not wanted:
+        return False
+    if record:  # selections and ensembles know their members by the other metrics
+        record["added_metrics"] = sorted({*record.get("added_metrics", ()), *(wanted.keys() - held)})
+    return _replace_metrics(folder, record, dump_yaml(plain(result.metrics_dict)), stored.digest)
 
 
 def _own_value(name: str, function: OwnMetric, predicted: np.ndarray, task: Task, rows: np.ndarray) -> float | None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from tab_bench.errors import count, some
-from tab_bench.store.origin import Origin, algorithm_differences
+from tab_bench.store.origin import Origin
 from tab_bench.store.stored import StoredResult
 
 
@@ -20,14 +20,8 @@ class Origins:
             if edited:
                 self._edited.add(alg)
 
-    def mixed_parameters(self, alg: str) -> list[str]:
-        variants = sorted({origin.algorithm for origin in self._by_alg[alg] if origin})
-        return [line for other in variants[1:] for line in algorithm_differences(variants[0], other)]
-
     def warnings(self) -> list[str]:
         found, origins = [], self._by_alg
-        if reworked := [alg for alg, own in origins.items() if len({o.source_hash for o in own if o}) > 1]:
-            found.append(f"The results of {some(reworked)} came from more than one version of its source.")
         if self._edited:
             edited = some(sorted(self._edited))
             found.append(f"Results of {edited} were changed after they were written. Run `tab-bench verify`.")

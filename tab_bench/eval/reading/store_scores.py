@@ -27,6 +27,7 @@ from tab_bench.fileio.packed import read_packed
 from tab_bench.fileio.reading import reading
 from tab_bench.store.index import AlgResults, ResultIndex
 from tab_bench.store.keys import ResultKey, Series
+from tab_bench.store.mixing import mixed_series
 from tab_bench.store.state.failures import Failure, is_a_loss, read_failures
 from tab_bench.store.state.unfinished import noted_jobs
 from tab_bench.store.stored import Shape, StoredResult
@@ -175,10 +176,8 @@ class _Reader:
             self._origins.add(alg, found[series].values())
         self._explain_other_series(results, found, gaps)
         gaps.update((str(key.series.task), "half-written") for key in results.unfinished if self._is_wanted(key))
-        if changes := self._origins.mixed_parameters(alg):
-            reason = f"with mixed parameters ({', '.join(changes)})"
-            self._gaps[alg] = Counter({(str(series.task), reason): len(splits) for series, splits in found.items()})
-            found.clear()
+        for series, reason in mixed_series(self._index, alg, found).items():
+            gaps[str(series.task), reason] += len(found.pop(series))
 
     def _explain_other_series(self, results: AlgResults, found: Iterable[Series], gaps: Gaps) -> None:
         """An algorithm that ran with other folds or splits is not ranked, and its user needs to know why."""

@@ -1,9 +1,9 @@
 """An algorithm: what the user names (`AlgWrapper`), what that resolves to, and its folder in the store."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from tab_bench.abx.representation import Representation
@@ -13,7 +13,9 @@ from tab_bench.errors import InputError, unknown, warn
 from tab_bench.fileio.atomic import write_file, write_folder
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.fileio.yaml_files import dump_yaml
+from tab_bench.run.algorithms.code_hash import CodeHash
 from tab_bench.run.algorithms.identity import Description
+from tab_bench.run.algorithms.ownership import is_outside_environment
 from tab_bench.run.algorithms.sources import Sources
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.derived import Derived
@@ -83,6 +85,8 @@ class Algorithm:
     kind: JobKind
     identity: dict[str, Any]
     sources: Sources
+    code: CodeHash
+    first_release_hash: Callable[[], str | None]  # the `source_hash` that the first release gave these files
 
     @classmethod
     def resolve(cls, wrapper: AlgWrapper) -> "Algorithm":
@@ -100,13 +104,27 @@ class Algorithm:
             "defaults": description.defaults,
         }
         factories = [wrapper.model] if callable(wrapper.model) and hasattr(wrapper.model, "__name__") else []
-        return cls(wrapper, kind, identity, Sources([*description.code, *factories], description.state))
+        code = [*description.code, *factories]
+        code_hash = CodeHash(code, description.state, [description.params, description.defaults])
+        sources = Sources(code, description.state, code_hash.loaded_by_name)
+
+        @cache
+        def first_release_hash() -> str | None:
+            state = description.state | description.library_state
+            return Sources(code, state, is_own=is_outside_environment).whole_files_hash
+
+        return cls(wrapper, kind, identity, sources, code_hash, first_release_hash)
 
     @cached_property
     def record(self) -> dict[str, Any]:
         """What every result's `run.json` says of it."""
         own_sources = {name: digest(self.sources.files[name]) for name in self.sources.own_files}
-        return {"algorithm": self.identity, "source_hash": self.sources.own_hash, "own_sources": own_sources}
+        return {
+            "algorithm": self.identity,
+            "source_hash": self.code.digest,
+            "own_sources": own_sources,
+            "device": self.kind.device,
+        }
 
     def recipe(
         self,
@@ -117,8 +135,11 @@ class Algorithm:
         data: Mapping[str, Any],
         config: RunConfig,
         limits: Limits,
+        rerun: int | None = None,
     ) -> Recipe:
         record = {**self.record, "protocol": setup.protocol, "data": data}
+        if rerun is not None:
+            record["rerun"] = rerun
         libraries = frozenset([*self.kind.libraries, *self.sources.libraries])
         limits = replace(limits, gpu=None) if limits.gpu and self.kind.device == "cpu" else limits
         return Recipe(series, paths, info, self.kind, setup, config, limits, libraries, record)

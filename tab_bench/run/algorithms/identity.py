@@ -13,7 +13,7 @@ import numpy as np
 
 from tab_bench.errors import InputError
 from tab_bench.fileio.packed import canonical, digest
-from tab_bench.run.algorithms.sources import is_own_module
+from tab_bench.run.algorithms.ownership import is_outside_environment, is_own_module
 from tab_models.alg_interfaces.builtin import BuiltinModel
 from tab_models.alg_interfaces.estimator_interface import THREAD_PARAMS, EstimatorInterface
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults, declared_params, takes_any_argument
@@ -36,6 +36,7 @@ class Description:
         self.defaults: dict[str, Any] = {}
         self.code: list[Any] = [type(model)]  # every class and function that the model is made of
         self.state: dict[str, str] = {}  # attributes that are no arguments; they count as the user's source
+        self.library_state: dict[str, str] = {}  # the same, of packages that were installed with `pip --target`
         self._open: list[int] = []
         if isinstance(model, BuiltinModel):
             self._describe_builtin(model)
@@ -60,10 +61,11 @@ class Description:
     def _add_params(self, subject: Any, prefix: str, given: Mapping[str, Any]) -> None:
         defaults = _defaults(type(subject))
         params = _params(subject, given)
-        if is_own_module(type(subject).__module__):
+        if is_outside_environment(type(subject).__module__):
+            state = self.state if is_own_module(type(subject).__module__) else self.library_state
             for name, value in getattr(subject, "__dict__", {}).items():
                 if name not in params and not name.endswith("_") and isinstance(value, int | float | str):
-                    self.state[prefix + name] = repr(value)
+                    state[prefix + name] = repr(value)
         for name, value in params.items():
             if name not in _WITHOUT_EFFECT:
                 key = prefix + name
@@ -120,7 +122,7 @@ class Description:
         return self._name(type(value))
 
     def _function(self, function: Any, key: str) -> str:
-        if inspect.isfunction(function) and is_own_module(function.__module__):
+        if inspect.isfunction(function) and is_outside_environment(function.__module__):
             bound = dict(inspect.getclosurevars(function).nonlocals)
             if function.__name__ == "<lambda>" and function.__defaults__:  # as in `lambda x, p=p: x**p`
                 bound["defaults"] = function.__defaults__
@@ -134,7 +136,7 @@ class Description:
         self.code.append(code)
         module = getattr(code, "__module__", None) or ""
         # Libraries move classes between private modules, so only the package counts.
-        return f"{module if is_own_module(module) else module.partition('.')[0]}:{code.__name__}"
+        return f"{module if is_outside_environment(module) else module.partition('.')[0]}:{code.__name__}"
 
 
 def _defaults(cls: type) -> dict[str, Any]:
@@ -144,7 +146,7 @@ def _defaults(cls: type) -> dict[str, Any]:
 def _params(subject: Any, given: Mapping[str, Any]) -> Mapping[str, Any]:
     """Return the arguments that an object was made with, as far as they can be known."""
     cls, attributes = type(subject), getattr(subject, "__dict__", {})
-    names, own = constructor_defaults(cls), is_own_module(cls.__module__)
+    names, own = constructor_defaults(cls), is_outside_environment(cls.__module__)
     declared, takes_more = declared_params(subject), takes_any_argument(cls)
     if declared is not None and not (own and takes_more):
         return declared

@@ -1,14 +1,12 @@
-"""The source code behind a model: a copy for the store, and a hash of the part that is the user's own."""
+"""The source code behind a model: a copy for the store and for workers, and the libraries that it imports."""
 
 import ast
 import inspect
 import re
 import sys
-import sysconfig
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from importlib.machinery import PathFinder
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -17,19 +15,25 @@ import numpy as np
 
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.algorithms.bytecode import instructions, named_operations, unlike_file
+from tab_bench.run.algorithms.ownership import file_of, is_own_file, is_own_module
 from tab_models.alg_interfaces.estimator_parts import declared_params
-
-_OUR_PACKAGES = ("tab_bench", "tab_models")
 
 
 class Sources:
     """Collects the files of `code`, which holds classes and functions.
 
-    The user's modules are hashed whole, with those that they import. Of a script or notebook, only the model's
-    definitions and the globals that they use are hashed, so that editing the rest of it changes nothing.
+    The user's modules are taken whole, with those that they import and those in `loaded_by_name`. Of a script or
+    notebook, the model's definitions and the globals that they use are followed.
     """
 
-    def __init__(self, code: Iterable[Any], state: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        code: Iterable[Any],
+        state: Mapping[str, str],
+        loaded_by_name: Iterable[str] = (),
+        is_own: Callable[[str], bool] = is_own_module,
+    ) -> None:
+        self._is_own = is_own
         self.files: dict[str, bytes] = {}
         self.own_files: list[str] = []
         self.modules: dict[str, bytes] = {}  # the user's, which another machine needs
@@ -41,10 +45,12 @@ class Sources:
         self._ours: list[str] = []
         for item in code:
             self._add(item)
-            if (module := getattr(item, "__module__", None)) and not is_own_module(module):
+            if (module := getattr(item, "__module__", None)) and not self._is_own(module):
                 self._copy_library_file(module)
+        for name in loaded_by_name:
+            self._add_module(name, hashed=True)
         script = Path(getattr(sys.modules["__main__"], "__file__", None) or "")
-        if script.suffix == ".py" and script.is_file() and _is_own_file(script):
+        if script.suffix == ".py" and script.is_file() and is_own_file(script):
             self.files[script.name] = script.read_bytes()
             self.own_files.append(script.name)
         elif self._definitions:
@@ -52,7 +58,8 @@ class Sources:
             self.own_files.append("interactive.py")
 
     @property
-    def own_hash(self) -> str | None:
+    def whole_files_hash(self) -> str | None:
+        """Results of the first release record this, which changes with each byte of a module."""
         return digest(canonical(self._hashed).encode()) if self._hashed else None
 
     def all_files(self) -> dict[str, bytes]:
@@ -73,9 +80,9 @@ class Sources:
             return
         if module.partition(".")[0] == "tab_models":
             self._ours.append(module)
-        elif not is_own_module(module):
+        elif not self._is_own(module):
             self.libraries.add(module.partition(".")[0])
-        elif module != "__main__" and _file_of(module):
+        elif module != "__main__" and file_of(module):
             self._add_module(module, hashed=True)
         elif isinstance(value, type):
             self._add_class(value)
@@ -86,14 +93,14 @@ class Sources:
 
     def _add_module(self, name: str, hashed: bool) -> None:
         """Add a module and those of its kind, ours or the user's, that it imports."""
-        path = _file_of(name)
+        path = file_of(name)
         if path is None or (stored_name := _stored_name(name, path)) in self.files:
             return
         self.files[stored_name] = content = path.read_bytes()
         if hashed:
             self.own_files.append(stored_name)
             self.modules[stored_name] = content
-            if (parent := name.rpartition(".")[0]) and is_own_module(parent):
+            if (parent := name.rpartition(".")[0]) and self._is_own(parent):
                 self._add_module(parent, hashed)
             self._hashed[name] = digest(content.replace(b"\r\n", b"\n"))
             for attribute, loaded in unlike_file(sys.modules.get(name), content):
@@ -101,7 +108,7 @@ class Sources:
                 self._hashed[self.unlike_file[-1]] = digest(loaded.encode())
         for imported in _imports(content, name if path.stem == "__init__" else name.rpartition(".")[0]):
             package = imported.partition(".")[0]
-            if (is_own_module(imported) and _file_of(imported)) if hashed else package == "tab_models":
+            if (self._is_own(imported) and file_of(imported)) if hashed else package == "tab_models":
                 self._add_module(imported, hashed)
             elif hashed:
                 self.libraries.add(package)
@@ -126,7 +133,7 @@ class Sources:
         for operation, name in named_operations(function.__code__):
             if operation in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
                 self._add_global(name, function.__globals__[name])
-            elif operation == "IMPORT_NAME" and _file_of(name) and is_own_module(name):
+            elif operation == "IMPORT_NAME" and file_of(name) and self._is_own(name):
                 self._add_module(name, hashed=True)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # a cell that is still empty
@@ -143,39 +150,8 @@ class Sources:
             self._add(value)
 
     def _copy_library_file(self, module: str) -> None:
-        if path := _file_of(module):
+        if path := file_of(module):
             self.files.setdefault(_stored_name(module, path), path.read_bytes())
-
-
-def is_own_module(name: str | None) -> bool:
-    """Tell the user's code from ours, from Python's and from installed packages."""
-    package = (name or "").partition(".")[0]
-    if not name or package in _OUR_PACKAGES or package in sys.stdlib_module_names:
-        return False
-    file = getattr(sys.modules.get(name), "__file__", None) or _file_of(name) or _file_of(package)
-    return name == "__main__" or not file or _is_own_file(Path(file))
-
-
-@lru_cache(maxsize=1024)
-def _is_own_file(path: Path) -> bool:
-    ours = [Path(__file__).parents[3] / package for package in _OUR_PACKAGES]
-    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return not installed and not any(path.is_relative_to(top) for top in (Path(sysconfig.get_path("stdlib")), *ours))
-
-
-def _file_of(module: str) -> Path | None:
-    """Find a module's source without importing it."""
-    file = getattr(sys.modules.get(module), "__file__", None)
-    if (parent := sys.modules.get(module.rpartition(".")[0])) and file is None and "__path__" not in vars(parent):
-        return None  # a name from a module, such as a class
-    if file is None and module != "__main__":
-        search_path = None
-        for part in module.split("."):
-            spec = PathFinder.find_spec(part, search_path)
-            if spec is None:
-                return None
-            file, search_path = spec.origin, list(spec.submodule_search_locations or [])
-    return Path(file) if file and file.endswith(".py") and Path(file).is_file() else None
 
 
 def _stored_name(module: str, path: Path) -> str:

@@ -1,7 +1,7 @@
 """Which stored results under an algorithm's name do not belong to what is about to run."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -16,6 +16,8 @@ from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.origin import Origin, algorithm_differences, differences, foreign_differences
 
 _MAX_REASONS = 4
+_OTHER_CODE = "other code"
+_OF_THE_MODEL = ("other parameters", _OTHER_CODE, "another kind of device")  # as against those of one task
 
 
 class Wanted(NamedTuple):
@@ -32,7 +34,6 @@ class Wanted(NamedTuple):
 class Drift:
     stale: set[ResultKey] = field(default_factory=set)
     reasons: dict[str, list[str]] = field(default_factory=dict)  # each difference, with the tasks that have it
-    n_other_code: int = 0  # results that are not stale, but came from another version of the user's source
     n_unverified: int = 0  # results of another tool, which say nothing of their origin
     val_metrics: set[str] = field(default_factory=set)  # of stale results that were validated by another one
 
@@ -40,7 +41,12 @@ class Drift:
         reasons = [f"{reason}{_on(tasks)}" for reason, tasks in self.reasons.items()]
         more = f"; and {len(reasons) - _MAX_REASONS} more" if len(reasons) > _MAX_REASONS else ""
         remedy = "Use another name, or --rerun (in Python, rerun=True) to replace them."
-        if len(self.val_metrics) == 1:
+        if [reason.partition(" (")[0] for reason in self.reasons] == [_OTHER_CODE]:
+            remedy = (
+                "Give --rerun (in Python, rerun=True) to replace them, --keep-results (keep_results=True) if the edit "
+                "changes no result, or use another name."
+            )
+        elif len(self.val_metrics) == 1:
             (metric,) = self.val_metrics
             remedy = (
                 f"Give --val-metric {metric} (in Python, val_metric={metric!r}) to go on as they were made, "
@@ -55,20 +61,27 @@ def find_drift(
     elsewhere: Mapping[Series, str],
     stored: AlgResults,
     foreign_config: Mapping[str, Any],
+    codes: Collection[str | None],
 ) -> Drift:
-    """Compare parameters with every result of the name, rows with those on the same task, and protocols by series.
+    """Compare the model with every result of the name, rows with those on the same task, and protocols by series.
 
-    `elsewhere` has the digests of ABX features on tasks that are not wanted now.
+    `elsewhere` has the digests of ABX features on tasks that are not wanted now. `codes` are the source hashes
+    that count as the present code.
     """
-    algorithm, source_hash = canonical(record["algorithm"]), canonical(record["source_hash"])
+    algorithm, device = canonical(record["algorithm"]), record["device"]
     by_task = {series.task: own for series, own in wanted.items()}
     foreign_changes = foreign_differences(foreign_config, json.loads(algorithm))
     algorithm_changes, changes = cache(algorithm_differences), cache(differences)
 
+    def is_as_asked(origin: Origin | None, asked: Wanted) -> bool:
+        if origin is None or origin.code not in codes or origin.device_kind != device:
+            return False
+        return (origin.algorithm, origin.protocol, origin.data) == (algorithm, asked.protocol, asked.rows)
+
     drift = Drift()
     for series, results in stored.done.items():
         own = wanted.get(series)
-        if own and all(o and o[:4] == (algorithm, own.protocol, own.rows, source_hash) for _, o, _ in results.shapes):
+        if own and all(is_as_asked(origin, own) for _, origin, _ in results.shapes):
             continue
         task, on_task = series.task, by_task.get(series.task)
         for split, result in results.rows():
@@ -77,6 +90,8 @@ def find_drift(
                 asked_for = own.protocol if own else elsewhere.get(series, origin.protocol)
                 found = {
                     "other parameters": algorithm_changes(origin.algorithm, algorithm),
+                    _OTHER_CODE: [] if origin.code in codes else ["its source has changed"],
+                    "another kind of device": _device_changes(origin, device),
                     "other features" if is_abx else "another protocol": changes(origin.protocol, asked_for),
                     "other data": changes(origin.data, on_task.rows) if on_task else [],
                 }
@@ -95,11 +110,10 @@ def find_drift(
                 if lines:
                     drift.stale.add(ResultKey(series, split))
                     tasks = drift.reasons.setdefault(f"{what} ({', '.join(lines)})", [])
-                    if what != "other parameters" and str(task) not in tasks:
+                    if what not in _OF_THE_MODEL and str(task) not in tasks:
                         tasks.append(str(task))
             if not any(found.values()):
                 drift.n_unverified += origin is None
-                drift.n_other_code += origin is not None and origin.source_hash != source_hash
     return drift
 
 
@@ -110,8 +124,14 @@ def _differs_only_in_val_metric(found: Mapping[str, list[str]]) -> bool:
 
 def origin_differences(origin: Origin, record: Mapping[str, Any]) -> list[str]:
     changes = algorithm_differences(origin.algorithm, canonical(record["algorithm"]))
+    changes += [] if origin.code == record["source_hash"] else ["its source has changed"]
+    changes += _device_changes(origin, record["device"])
     changes += differences(origin.protocol, canonical(record["protocol"]))
     return changes + differences(origin.data, canonical(record["data"]))
+
+
+def _device_changes(origin: Origin, device: str) -> list[str]:
+    return [] if origin.device_kind == device else [f"{origin.device_kind} -> {device}"]
 
 
 def _on(tasks: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription
 from tab_bench.errors import ConfigDriftError, DamagedFileError, about, count, warn
-from tab_bench.fileio.atomic import write_file
+from tab_bench.fileio.atomic import remove_folder, write_file
 from tab_bench.fileio.packed import canonical
 from tab_bench.fileio.reading import stamp
 from tab_bench.run.algorithms.algs import Algorithm
@@ -19,11 +19,13 @@ from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.jobs import Job, Recipe
 from tab_bench.run.kinds.combining import Combining
 from tab_bench.run.planning.drift import Wanted, find_drift
+from tab_bench.run.planning.kept_code import KeptCode
 from tab_bench.run.planning.member_checks import Members
+from tab_bench.store import same_code
 from tab_bench.store.alg_folder import read_config, read_tags, stale_times, write_tags
 from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import ResultKey, Series
-from tab_bench.store.origin import algorithm_differences, differences
+from tab_bench.store.origin import algorithm_differences, code_digest, differences
 from tab_bench.store.set_aside import SetAside
 from tab_bench.store.state.failures import Failure, failure_path, read_failures
 from tab_bench.store.state.reruns import Rerun
@@ -52,7 +54,7 @@ class AlgPlan:
         self.extra_files: dict[str, bytes] = {}
         self._index, self._paths = index, index.paths
         self._series: dict[Series, _Sorted] = {}
-        self._stale: set[ResultKey] = set()
+        self._to_set_aside: set[ResultKey] = set()  # stale results, and those that a rerun replaces
         self._stored = index.scan(name)
         self._failures = read_failures(self._paths, name)
         self._troubled = {key.series for key in (*self._failures, *self._stored.unfinished)}
@@ -60,7 +62,10 @@ class AlgPlan:
         self._summariser = Summariser(index, name)
         self._cache_files: dict[Path, bytes] = {}
         self._record = algorithm.record
-        self._rerun: Rerun | None = None
+        origins = {origin for results in self._stored.done.values() for _, origin, _ in results.shapes if origin}
+        self._kept = KeptCode(self._paths.alg(name), algorithm, {origin.code for origin in origins})
+        self._rerun = Rerun(self._paths, name, Recipe.code_of(self._record), origins)
+        self._is_rerun = False
 
     @property
     def n_jobs(self) -> int:
@@ -69,6 +74,14 @@ class AlgPlan:
     @property
     def n_skipped(self) -> int:
         return sum(len(own.splits) - len(own.jobs) - len(own.failed) for own in self._series.values())
+
+    @property
+    def n_to_set_aside(self) -> int:
+        return len(self._to_set_aside)
+
+    def code_digests(self) -> set[str]:
+        """Return `Recipe.code_of` for each version of the code that counts as the present one."""
+        return {code_digest(canonical(self.algorithm.identity), code) for code in self._kept.codes}
 
     def jobs(self) -> Iterator[Job]:
         """Within a series, jobs that have really failed before come last, so that a retry reaches the paused ones."""
@@ -90,8 +103,12 @@ class AlgPlan:
     def require_same(self, algorithm: Algorithm) -> None:
         if changes := algorithm_differences(canonical(self.algorithm.identity), canonical(algorithm.identity)):
             raise ConfigDriftError(f"{self.name} was already added with other parameters ({', '.join(changes)}).")
+        if (self.algorithm.code.digest, self.algorithm.kind.device) != (algorithm.code.digest, algorithm.kind.device):
+            raise ConfigDriftError(f"{self.name} was already added with other code, or for another kind of device.")
 
-    def add(self, tasks: Sequence[Wanted], config: RunConfig, limits: Limits, *, rerun: bool, retry: bool) -> None:
+    def add(
+        self, tasks: Sequence[Wanted], config: RunConfig, limits: Limits, *, rerun: bool, retry: bool, keep: bool
+    ) -> None:
         by_series = {Series(self.name, w.info.task_desc, w.setup.n_cv, w.setup.split_type): w for w in tasks}
         for series in by_series.keys() & self._series.keys():
             if changes := differences(self._series[series].wanted.protocol, by_series[series].protocol):
@@ -103,52 +120,45 @@ class AlgPlan:
             and (info := self._index.task_info(series.task))
             and (protocol := self.algorithm.kind.protocol_now(self._paths, info, config))
         }
-        if rerun:
-            self._rerun = self._rerun or Rerun(self._paths, self.name, Recipe.code_of(self._record))
-        drift = find_drift(self._record, by_series, elsewhere, self._stored, self._foreign_config)
-        if drift.stale - self._stale and not rerun:
+        self._is_rerun |= rerun
+        if keep:
+            self._kept.keep_all()
+        drift = find_drift(self._record, by_series, elsewhere, self._stored, self._foreign_config, self._kept.codes)
+        if drift.stale - self._to_set_aside and not rerun:
             raise drift.error(self.name)
-        self._stale |= drift.stale
+        self._to_set_aside |= drift.stale
         self._troubled |= {key.series for key in drift.stale}
         for series, wanted in by_series.items():
             self._add_series(series, wanted, config, limits, rerun, retry)
-        if drift.n_other_code and not rerun:
-            warn(
-                f"{self.name}: its source has changed, so {count(drift.n_other_code, 'finished result')} came from "
-                "other code. They are kept; --rerun replaces them."
-            )
         if drift.n_unverified and not rerun:
             warn(
                 f"{self.name}: {count(drift.n_unverified, 'stored result')} from pytabkit count as done, but are "
                 "unverified: they do not say which model and split fractions made them."
             )
 
-    def apply(self) -> None:
-        """Set stale results aside, and write `algs/<name>`."""
-        paths, aside, has_jobs = self._paths, SetAside(self._paths), self.n_jobs > 0
+    def record_kept_code(self) -> None:
+        self._kept.record()
+
+    def apply(self, aside: SetAside) -> None:
+        """Set aside what is replaced, and write `algs/<name>`."""
+        paths, has_jobs = self._paths, self.n_jobs > 0
         keep_config = bool(self._foreign_config) and any(
-            result.origin is None and key not in self._stale and not self.job_for(key)
+            result.origin is None and key not in self._to_set_aside and not self.job_for(key)
             for key, result in self._stored.items()
         )
-        stale = [key for key in self._stale if self._is_as_planned(key)]  # another runner may have been here first
-        if has_jobs and (stale or (self._foreign_config and not keep_config)) and paths.alg(self.name).exists():
+        self.record_kept_code()
+        if self._is_rerun:
+            aside = self._begin_rerun(aside)
+        if has_jobs and self._foreign_config and not keep_config:
             aside.copy(paths.alg(self.name))
-        # Summaries go first: one that outlived its results would be read in their place.
-        for series in {key.series for key in stale}:
-            aside.move(paths.summary_alg_task(series.task, self.name, series.n_cv))
-        for key in stale:
-            aside.move(key.folder(paths))
-        if stale:
-            warn(f"{self.name}: moved {count(len(stale), 'stale result')} to {aside.folder}.")
+        self._set_results_aside(aside)
         with suppress(OSError):  # a cache is no reason to refuse a read-only store
             for path, content in self._cache_files.items():
                 write_file(path, content)
-        if self._rerun and not self._rerun.is_under_way:
-            for job in self.jobs():
-                shutil.rmtree(job.scratch, ignore_errors=True)
-            self._rerun.begin()
-        for folder in stale_times(paths, self.name, self.algorithm.identity) if has_jobs else ():
-            aside.move(folder)
+        if has_jobs and any(folder.exists() for folder in paths.all_times_alg(self.name)):
+            codes = {*self._kept.codes, self.algorithm.first_release_hash()}
+            for folder in list(stale_times(paths, self.name, self.algorithm.identity, codes)):
+                aside.move(folder)
         code = Recipe.code_of(self._record)
         for key, failure in self._failures.items():
             if failure.terms and failure.terms.code != code:
@@ -166,7 +176,7 @@ class AlgPlan:
     def complete(self) -> None:
         """Every job has been tried."""
         note_run(self._paths, self.name, dict.fromkeys(self._series, ()))
-        if self._rerun:
+        if self._is_rerun or self.n_jobs:
             self._rerun.end()
 
     def summarise(self, series: Series) -> None:
@@ -174,7 +184,9 @@ class AlgPlan:
 
     def finish(self) -> None:
         """Write the summaries, and say if the results now come from several library versions."""
-        changed = {series for series, own in self._series.items() if own.jobs} | {key.series for key in self._stale}
+        changed = {series for series, own in self._series.items() if own.jobs} | {
+            key.series for key in self._to_set_aside
+        }
         self._summariser.refresh_all(self._series.keys() - changed, self._stored)
         versions = set()
         for series in changed:
@@ -183,6 +195,43 @@ class AlgPlan:
         self._summariser.report()
         if versions:
             self._warn_of_versions(versions)
+
+    def _begin_rerun(self, new: SetAside) -> SetAside:
+        aside = self._rerun.aside() or new
+        remaining = (key for key in self._to_set_aside if aside.place_of(key.folder(self._paths)).exists())
+        if any(map(self._is_as_planned, remaining)):  # the rerun replaces its own results, as under another protocol
+            aside = new
+        if not self._rerun.is_under_way:
+            for job in self.jobs():
+                shutil.rmtree(job.scratch, ignore_errors=True)
+        self._rerun.begin(aside)
+        return aside
+
+    def _set_results_aside(self, aside: SetAside) -> None:
+        """All go before the first job, so that no old result can pass for a new one, however the run ends."""
+        paths, folder = self._paths, self._paths.alg(self.name)
+        keys = sorted(filter(self._is_as_planned, self._to_set_aside))  # another runner may have been here first
+        if not keys:
+            return
+        aside.mark_as_latest(self.name)
+        if folder.exists():
+            aside.copy(folder)
+        else:
+            aside.place_of(folder).mkdir(parents=True, exist_ok=True)  # `algs restore` looks for it
+        # Summaries go first: one that outlived its results would be read in their place.
+        for series in {key.series for key in keys}:
+            summary = paths.summary_alg_task(series.task, self.name, series.n_cv)
+            (SetAside(paths) if aside.place_of(summary).exists() else aside).move(summary)
+        for key in keys:
+            if self._is_as_planned(key):
+                aside.move(key.folder(paths))
+        if len(keys) == sum(map(len, self._stored.done.values())):
+            with suppress(FileNotFoundError):  # the declarations have left with the results that they were about
+                remove_folder(folder / same_code.FOLDER)
+        warn(
+            f"{self.name}: moved {count(len(keys), 'result')} to {aside.folder}. "
+            "`tab-bench algs restore` brings them back."
+        )
 
     def _add_series(
         self, series: Series, wanted: Wanted, config: RunConfig, limits: Limits, rerun: bool, retry: bool
@@ -198,15 +247,19 @@ class AlgPlan:
         outdated = self._outdated(series, results, limits) if results else set()
         if not (rerun or is_derived or outdated) and series not in self._troubled and done.issuperset(splits):
             return
-        recipe = self.algorithm.recipe(series, self._paths, wanted.info, wanted.setup, wanted.data, config, limits)
+        number = self._rerun.number if rerun or self._rerun.is_under_way else None
+        recipe = self.algorithm.recipe(
+            series, self._paths, wanted.info, wanted.setup, wanted.data, config, limits, number
+        )
         for split in splits:
             if split in own.jobs:
                 continue
             key = ResultKey(series, split)
             own.failed.pop(split, None)
-            is_done, failure = split in done and key not in self._stale, self._failures.get(key)
-            is_wanted_again = rerun and not (self._rerun and self._rerun.has_replaced(key))
-            is_wanted_again = is_wanted_again or split in outdated or self._members.will_change(recipe, key)
+            if rerun and results and split in done and not self._rerun.has_made(results[split].origin):
+                self._to_set_aside.add(key)
+            is_done, failure = split in done and key not in self._to_set_aside, self._failures.get(key)
+            is_wanted_again = split in outdated or self._members.will_change(recipe, key)
             if is_done and not is_wanted_again and not (failure and failure.was_rerun):
                 continue
             if failure and not (rerun or retry or is_derived) and failure.holds_under(recipe.terms):
@@ -241,7 +294,7 @@ class AlgPlan:
         old = {
             result.origin.versions
             for key, result in self._stored.items()
-            if result.origin and key not in self._stale and not self.job_for(key)
+            if result.origin and key not in self._to_set_aside and not self.job_for(key)
         }
         changes = {line for before in old for after in versions - old for line in differences(before, after)}
         if changes := {line for line in changes if "(not set)" not in line}:

@@ -1,5 +1,6 @@
 """Describing, tagging, renaming and removing an algorithm, with all that a store keeps under its name."""
 
+import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,11 +11,12 @@ from tab_bench.errors import DamagedFileError, InputError, unknown
 from tab_bench.fileio.packed import plain
 from tab_bench.store.alg_folder import list_names, read_config, read_identity, read_tags, write_tags
 from tab_bench.store.index import ResultIndex
-from tab_bench.store.pending import move_alg, places_of
+from tab_bench.store.pending import move_alg, places_of, remove_without_note
 from tab_bench.store.state.failures import read_failures
 from tab_bench.store.state.runners import Runner, require_idle
 
 _BOOKKEEPING = ("alg_name", "pred_params_name", "wrapper_class_name")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def require_alg(paths: Paths, alg: str) -> None:
@@ -60,9 +62,16 @@ def rename_alg(paths: Paths, old: str, new: str) -> None:
 
 
 def remove_algs(paths: Paths, algs: Sequence[str]) -> None:
-    with changing(paths, *algs):
+    try:
+        with changing(paths, *algs):
+            for alg in algs:
+                move_alg(paths, alg, None)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        require_idle(paths, *algs)
         for alg in algs:
-            move_alg(paths, alg, None)
+            remove_without_note(paths, alg)
 
 
 def count_results(paths: Paths, alg: str) -> int:

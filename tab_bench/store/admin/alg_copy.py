@@ -14,10 +14,12 @@ from tab_bench.fileio.atomic import copy_files, staged_folder, write_file
 from tab_bench.fileio.packed import canonical
 from tab_bench.store.admin.alg_admin import changing
 from tab_bench.store.alg_folder import list_algs, read_config, read_identity
-from tab_bench.store.index import ResultIndex
+from tab_bench.store.index import AlgResults, ResultIndex
 from tab_bench.store.keys import ResultKey, Series
+from tab_bench.store.mixing import model_mixture, origins_of
 from tab_bench.store.origin import algorithm_differences, differences
 from tab_bench.store.pending import name_in_config
+from tab_bench.store.same_code import SameCode, copy_declarations
 from tab_bench.store.state.runners import require_idle
 from tab_bench.store.stored import StoredResult
 from tab_bench.store.summaries import Summariser
@@ -33,6 +35,7 @@ class AlgCopy:
         require_idle(target.paths, name)
         self._require_same_algorithm()
         found, self._present = source.scan_with_summaries(alg), target.scan(name)
+        self._require_same_model(found)
         self._tasks = sorted({series.task for series in found.done})
         for task in self._tasks:
             self._require_same_data(task)
@@ -52,6 +55,7 @@ class AlgCopy:
                 with staged_folder(target.alg(self.name)) as folder:
                     copy_files(source.alg(self._alg), folder)
                     name_in_config(folder, self.name)
+            copy_declarations(source.alg(self._alg), target.alg(self.name))
             for series in {key.series for key in self._keys}:  # a summary may stand in for its results
                 if not source.results_alg_task(series.task, self._alg, series.n_cv).exists():
                     folders = (p.summary_alg_task(series.task, n, series.n_cv) for p, n in self._sides())
@@ -85,6 +89,15 @@ class AlgCopy:
         if changes:
             raise ConfigDriftError(
                 f"{target.base()} has another {self.name} ({', '.join(changes)}). Give the copy a name with --as."
+            )
+
+    def _require_same_model(self, found: AlgResults) -> None:
+        origins = origins_of(result for _, result in (*found.items(), *self._present.items()))
+        mixture = model_mixture(origins, SameCode(*(paths.alg(name) for paths, name in self._sides())))
+        if self._present.done and mixture:
+            raise ConfigDriftError(
+                f"{self.name} in {self._target.paths.base()} would have results {mixture}. "
+                "Give the copy a name with --as."
             )
 
     def _require_same_data(self, task: TaskDescription) -> None:

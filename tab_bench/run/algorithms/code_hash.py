@@ -1,0 +1,209 @@
+"""One digest of the user's code that a model can reach, which comments and formatting leave as it is."""
+
+import dataclasses
+import enum
+import inspect
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from tab_bench.fileio.packed import canonical, digest
+from tab_bench.run.algorithms.bytecode import behaviour
+from tab_bench.run.algorithms.named_modules import LOADERS
+from tab_bench.run.algorithms.outline import parse_bare, syntax_digest
+from tab_bench.run.algorithms.ownership import is_own_module
+from tab_bench.run.algorithms.reach import Reach
+from tab_bench.run.algorithms.uses import uses_of
+from tab_models.alg_interfaces.estimator_parts import declared_params
+
+_LONGEST_NAME = 250  # a longer string names no module or file
+
+# Fits in this process may change a script's globals, such as a cache. By each one's name and digest after a run, this
+# holds the digest that it had before.
+_before_fits: dict[tuple[str, str], str] = {}
+
+
+class CodeHash:
+    """Modules are read from their files. Scripts and notebooks do more than define things, so their objects are read.
+
+    `code` has the model's classes and functions, `state` its attributes that are no arguments, and `params` its
+    parameters, which may name modules to load.
+    """
+
+    def __init__(self, code: Iterable[Any], state: Mapping[str, str], params: Any = None) -> None:
+        self._code = list(code)
+        self._reach = Reach()
+        self._variables: dict[str, str] = {}
+        self._seen: dict[int, Any] = {}  # holds each object, so that no other one gets its id
+        self._definitions: list[Any] = []
+        for item in self._code:
+            self._describe(item)
+        self._note_texts([params, [text.strip("'\"") for text in state.values()]])
+        variables = {name: _before_fits.get((name, value), value) for name, value in self._variables.items()}
+        parts = [dict(state), sorted(map(canonical, self._definitions)), variables, self._reach.described()]
+        self.digest = digest(canonical(parts).encode()) if any(parts) else None
+        self.loaded_by_name = sorted(self._reach.loaded_by_name)
+
+    def excuse_fits(self) -> None:
+        """Call this after a run: what the model has done to the script's globals meanwhile is no edit."""
+        if not self._variables:
+            return
+        for name, after in CodeHash(self._code, {})._variables.items():
+            before = self._variables.get(name, after)
+            if before != after:
+                _before_fits[name, after] = _before_fits.get((name, before), before)
+
+    def _describe(self, value: Any) -> Any:
+        """Return plain data for a value, and take in the user's code that it holds."""
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, enum.Enum):
+            return [self._describe(type(value)), value.name, self._describe(value.value)]
+        if value is None or isinstance(value, int | float | complex | str | bytes | range):
+            self._note_texts(value)
+            return repr(value)
+        if inspect.ismodule(value):
+            self._reach.add(value.__name__.split("."))
+            return value.__name__
+        if isinstance(value, type) or inspect.isroutine(value) or isinstance(value, np.ufunc):
+            return self._describe_code(value)
+        if id(value) in self._seen:
+            return "(itself)"
+        self._seen[id(value)] = value
+        described = self._describe_object(value)
+        del self._seen[id(value)]
+        return described
+
+    def _describe_object(self, value: Any) -> Any:
+        if isinstance(value, partial):
+            return self._describe([value.func, value.args, value.keywords])
+        if isinstance(value, dict):
+            return sorted(([self._describe(key), self._describe(item)] for key, item in value.items()), key=canonical)
+        if isinstance(value, set | frozenset):
+            return sorted(map(self._describe, value), key=canonical)
+        if isinstance(value, list | tuple):
+            return [self._describe(item) for item in value]
+        if isinstance(value, np.ndarray) or type(value).__name__ in ("DataFrame", "Series"):
+            return _array_digest(np.asarray(value))
+        if dataclasses.is_dataclass(value):
+            fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+            return [self._describe(type(value)), self._describe(fields)]
+        wrapped = inspect.getattr_static(value, "__wrapped__", None)  # as by `functools.cache`
+        return [self._describe(type(value)), self._describe(wrapped), self._describe(declared_params(value))]
+
+    def _describe_code(self, code: Any) -> Any:
+        if inspect.ismethod(code):
+            return [self._describe(code.__func__), self._describe(code.__self__)]
+        module = getattr(code, "__module__", None) or ""
+        name = getattr(code, "__qualname__", None) or getattr(code, "__name__", "")
+        if not is_own_module(module):
+            return f"{module.partition('.')[0]}:{name}"  # libraries move things between private modules
+        if id(code) not in self._seen:
+            self._seen[id(code)] = code
+            top_name = name.partition(".")[0]
+            if self._reach.defines(module, top_name) and "<locals>" not in name:
+                self._reach.add([*module.split("."), top_name])
+            elif isinstance(code, type):
+                self._add_class(code)
+            else:
+                self._add_function(code)
+        return _code_digest(code.__code__) if name.endswith("<lambda>") and inspect.isfunction(code) else name
+
+    def _add_class(self, cls: type) -> None:
+        members = {}
+        for name, member in vars(cls).items():
+            if isinstance(member, property):
+                members[name] = self._describe([member.fget, member.fset])
+                continue
+            function = getattr(member, "__func__", getattr(member, "func", member))
+            if inspect.isfunction(function):
+                if is_own_module(function.__module__) and not _is_generated(function):
+                    members[name] = self._describe(member if isinstance(member, partial) else function)
+            elif not name.startswith(("__", "_abc_", "_sklearn_")) and not _is_library_descriptor(member):
+                self._add_variable(f"{cls.__qualname__}.{name}", member)
+        self._definitions.append([cls.__qualname__, self._describe(cls.__bases__), members])
+
+    def _add_function(self, function: Any) -> None:
+        wrapped = getattr(function, "__wrapped__", None)
+        if wrapped is not None and id(wrapped) not in self._seen:
+            self._seen[id(wrapped)] = wrapped
+            self._add_function(wrapped)
+        if not inspect.isfunction(function) or not is_own_module(function.__globals__.get("__name__", "__main__")):
+            return
+        code = function.__code__
+        defaults = self._describe([function.__defaults__, function.__kwdefaults__])
+        self._definitions.append([function.__qualname__, _code_digest(code), defaults])
+        uses, package = uses_of(code), function.__globals__.get("__package__") or ""
+        self._reach.add_uses(uses, package, Path(code.co_filename).parent)
+        for dotted in sorted(uses.globals):
+            if dotted[0] in function.__globals__:
+                self._add_global(function, dotted)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # a cell that is still empty
+                self._add_variable(f"{function.__qualname__}.{name}", cell.cell_contents)
+
+    def _add_global(self, function: FunctionType, dotted: Sequence[str]) -> None:
+        """Of a module, or of an object such as a script's arguments, only the attribute that is used counts."""
+        name, attributes = dotted[0], list(dotted[1:])
+        value = function.__globals__[name]
+        if inspect.ismodule(value):
+            self._reach.add([*value.__name__.split("."), *attributes])
+            self._variables[name] = value.__name__
+            return
+        if inspect.isroutine(value) and getattr(value, "__name__", None) in LOADERS:
+            self._reach.add_loader("", Path(function.__code__.co_filename).parent)
+        while attributes and not callable(value) and attributes[0] in getattr(value, "__dict__", ()):
+            name, value = f"{name}.{attributes[0]}", vars(value)[attributes.pop(0)]
+        self._add_variable(name, value)
+
+    def _add_variable(self, name: str, value: Any) -> None:
+        described = digest(canonical(self._describe(value)).encode())
+        while self._variables.setdefault(name, described) != described:  # two closures may share a name
+            name += "'"
+
+    def _note_texts(self, value: Any) -> None:
+        if isinstance(value, str) and len(value) <= _LONGEST_NAME:
+            self._reach.texts.add(value)
+        elif isinstance(value, dict | list):
+            for item in value.values() if isinstance(value, dict) else value:
+                self._note_texts(item)
+
+
+@lru_cache(maxsize=1024)  # the first reading stands, since the script may be edited while it runs
+def _code_digest(code: CodeType) -> str:
+    """Prefer the source, which is the same under each version of Python. A lambda's would be its whole line."""
+    if code.co_name != "<lambda>":
+        with suppress(OSError, SyntaxError):
+            return syntax_digest(_first_definition(inspect.getsource(code)))
+    return digest(repr(behaviour(code)).encode())
+
+
+def _first_definition(source: str) -> Any:
+    """A method cannot be dedented, since a comment or string in it may begin at the margin."""
+    if not source[:1].isspace():
+        return parse_bare(source).body[0]
+    block: Any = parse_bare(f"if True:\n{source}").body[0]
+    return block.body[0]
+
+
+def _array_digest(array: np.ndarray) -> str:
+    if array.dtype == object:
+        return digest(re.sub(r" at 0x[0-9a-f]+", "", repr(array.tolist())).encode())
+    return f"{array.shape} {digest(array.tobytes())}"
+
+
+def _is_generated(function: FunctionType) -> bool:
+    """Each version of Python writes a dataclass's methods in its own way."""
+    return "__create_fn__" in inspect.unwrap(function).__code__.co_qualname
+
+
+def _is_library_descriptor(member: Any) -> bool:
+    """scikit-learn adds these to each subclass, and other ones in each version."""
+    is_descriptor = hasattr(type(member), "__get__") and not callable(member)
+    return is_descriptor and not is_own_module(type(member).__module__)
