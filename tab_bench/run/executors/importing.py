@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tab_bench.run.algorithms.sources import is_own_module
+from tab_bench.run.algorithms.ownership import is_own_module
 from tab_bench.run.executors.orders import Importing, Imports
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from tab_bench.run.algorithms.sources import is_own_module
+from tab_bench.run.algorithms.ownership import is_own_module
 from tab_bench.run.config import Limits
 from tab_bench.run.jobs import Ending, Job
 
