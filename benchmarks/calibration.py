@@ -160,7 +160,7 @@ def _record(truth: Truth, *, equal: Comparison, unequal: Comparison, board: Lead
         "learner": learner,
         "target": cases[0][1] if len(cases) == 1 else "all",
         "compare": equal.verdict != "undecided",
-        "leaderboard": " is better than " in board.verdict,
+        "leaderboard": " is better than " in board.verdict or " is worse than " in board.verdict,
         "race": race != "undecided",
         "errors": np.mean([row.low <= truth[*_case(row.task), row.alg] <= row.high for row in board.by_task]),
     }

@@ -118,7 +118,7 @@ def test_large_numbers_that_a_stored_table_has_merged_are_no_labels(bench):
 def test_tables_in_memory_may_be_mappings_or_have_numbered_columns(bench):
     x, y = np.arange(24.0).reshape(12, 2), np.arange(12) % 3
     for table, on in ((pd.DataFrame(np.c_[y, x]), 0), ({"y": y, "x": x[:, 0]}, "y")):
-        assert tab_bench.import_abx(table, on, name="t", store=bench.store).get_n_classes() == 3
+        assert tab_bench.import_abx(table, on, name=f"by-{on}", store=bench.store).get_n_classes() == 3
     for table in ((x, y), {"y": y, "x": x}, abx.Task({"y": y}, "y")):
         with pytest.raises(InputError):
             tab_bench.import_abx(table, "y", name="t", store=bench.store)

@@ -153,11 +153,11 @@ def test_a_gpu_job_sees_one_device_and_a_job_that_fits_nowhere_fails_at_once(pla
         "{model: 'models:Does', params: {code: \"print(repr(os.environ['CUDA_VISIBLE_DEVICES']), ctx.device)\"}",
     )
     bench.write("models.py", MODELS)
-    algs = f"{{cpu: {show}}}, gpu: {show}, device: cuda}}, wide: {show}, limits: {{threads: 5000}}}}}}"
+    algs = f"{{cpu: {show}}}, gpu: {show}, device: cuda}}, wide: {show}, limits: {{threads: 4000}}}}}}"
     report = place.run(bench.write("spec.yaml", f"algs: {algs}"), "--splits", "1", code=1)
     assert (bench.result("cpu") / "log.txt").read_text() == "'' cpu\n"
     assert (bench.result("gpu") / "log.txt").read_text() in ("'0' cuda\n", "'1' cuda\n")
-    assert [(f["alg"], f["message"].split(", but")[0]) for f in report["failed"]] == [("wide", "it needs 5,000 cores")]
+    assert [(f["alg"], f["message"].split(", but")[0]) for f in report["failed"]] == [("wide", "it needs 4,000 cores")]
 
 
 @on_ray

@@ -80,10 +80,12 @@ def test_the_part_and_the_models_choose_the_stored_value(original):
 
 def test_one_task_is_tested_over_its_splits_with_a_correction(original):
     found = tab_bench.compare("linear", "constant", original.store, tasks="regression")
-    logs = np.log(errors_of(original, "linear") + 0.01) - np.log(errors_of(original, "constant") + 0.01)
-    t = logs.mean() / np.sqrt((1 / 4 + 0.2 / 0.8) * logs.var(ddof=1))
+    differences = errors_of(original, "linear") - errors_of(original, "constant")
+    t = differences.mean() / np.sqrt((1 / 4 + 0.2 / 0.8) * differences.var(ddof=1))
     assert (found.verdict, found.p_value) == ("better", pytest.approx(2 * stats.t.sf(abs(t), 3)))
-    assert "allow no test" in str(tab_bench.compare("linear", "constant", original.store, tasks="binary", n_splits=1))
+    assert "There is no verdict on new rows" in str(
+        tab_bench.compare("linear", "constant", original.store, tasks="binary", n_splits=1)
+    )
 
 
 def test_a_job_that_failed_is_a_loss_under_every_policy(filled):
@@ -137,7 +139,10 @@ def test_exported_scores_serve_in_another_store_without_a_rerun(filled):
     filled.cli("export", "scores", "--out", "scores.csv.gz")
     assert "\n'=1+1,custom/binary,0," in gzip.decompress((filled.folder / "scores.csv.gz").read_bytes()).decode()
     here = filled.json("leaderboard")
-    assert filled.json("leaderboard", "--from", "scores.csv.gz") == here
+    exported = filled.json("leaderboard", "--from", "scores.csv.gz")
+    for row in here["algs"]:
+        row["accuracy"] = None  # the file holds only the ranked errors
+    assert exported == here | {"split_type": None}
     for folder in ("results", "result_summaries", "algs"):
         shutil.rmtree(filled.store / folder)
     filled.run("knn", "knn", tasks=["binary", "regression"], config=RunConfig(5))
@@ -194,7 +199,7 @@ def test_names_in_a_csv_stay_as_they_are_and_a_frame_names_its_row(bench):
     board = tab_bench.leaderboard(results=bench.write("r.csv", "method,task,split,error\nNA,007,0,1\n1.0,007,0,2"))
     assert [row.name for row in board.algs] == ["NA", "1.0"]
     frame = pd.DataFrame({"method": "a", "task": [1, 2], "split": 0, "error": [1, -2]}, index=[7, 9])
-    with pytest.raises(tab_bench.InputError, match="row 9: the error -2 is negative"):
+    with pytest.raises(tab_bench.InputError, match="row 9: the error -2 is the only negative one"):
         tab_bench.leaderboard(results=frame)
 
 

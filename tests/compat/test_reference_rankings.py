@@ -44,6 +44,8 @@ def test_every_measure_equals_tabarenas(name, key):
             continue
         tolerance = 1e-10 if "elo" not in measure else 1 if name == "never_wins" else 1e-4
         values = found[measure].where(np.isfinite)
+        if measure in ("improvability+", "improvability-"):  # an interval without width is none
+            values = values.fillna(0)
         np.testing.assert_allclose(values, np.array(expected, float), atol=tolerance, err_msg=measure)
 
 

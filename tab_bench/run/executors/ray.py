@@ -55,7 +55,8 @@ class RayExecutor:
             shipment = ray_node.Shipment(
                 __version__, runner.id, str(runner.file), dict(modules), _own_import_path(), os.getcwd()
             )
-            with closing(_RayPool(ray, runner, ray.put(shipment))) as pool:
+            # It travels with each job. Nodes poll the owner of a `ray.put`, and Ray can hang at exit on such a poll.
+            with closing(_RayPool(ray, runner, shipment)) as pool:
                 yield pool
 
     @contextmanager
@@ -106,7 +107,7 @@ class _Cluster:
 
 
 class _RayPool(_Cluster):
-    def __init__(self, ray: Any, runner: Runner, shipment: Any) -> None:
+    def __init__(self, ray: Any, runner: Runner, shipment: ray_node.Shipment) -> None:
         super().__init__(ray)
         self._runner, self._shipment = runner, shipment
         self._checked: set[str] = set()
