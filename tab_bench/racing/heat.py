@@ -14,7 +14,7 @@ from tab_bench.racing.rules import Budget, Rules
 from tab_bench.tables import json_ready
 
 # Haybittle and Peto's rule: looks before the end are so strict that the last one can have all of alpha.
-_EARLY_SHARE_OF_ALPHA = 0.1
+_EARLY_SHARE_OF_ALPHA = 0.05
 _LOOK_SPACING = 0.05  # each look comes this share of the cells after the last, so that looking stays cheap
 
 

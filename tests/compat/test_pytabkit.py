@@ -34,10 +34,10 @@ def pytabkit(tmp_path_factory):
         yield run
 
 
-def add(bench, kinds, frame=table):
+def add(bench, kinds, frame=table, **splits):
     for kind in kinds:
         rows = frame(kind, 400).assign(site=range(400), part=["train", "train", "train", "test"] * 100)
-        splits = {"group": "site", "split_column": "part"}
+        rows = rows.drop(columns=list({"site", "part"} - {*splits.values()}))
         tab_bench.import_table(rows, "y", name=kind, collection="all", store=bench.store, **splits)
 
 
@@ -45,15 +45,22 @@ def add(bench, kinds, frame=table):
     ("kinds", "config", "metric"),
     [
         (["binary", "multiclass"], RunConfig(2, split_type="default-split", save_y_pred=True), "cross_entropy"),
-        (["binary", "multiclass"], RunConfig(2, n_cv=3, n_refit=1, save_y_pred=True), "class_error"),
-        (["regression"], RunConfig(2, n_cv=3, n_refit=1, save_y_pred=True, y_pred_format="msgpack"), "nrmse"),
+        (["binary", "multiclass"], RunConfig(2, 3, 1, use_default_split=False, save_y_pred=True), "class_error"),
+        (
+            ["regression"],
+            RunConfig(2, 3, 1, use_default_split=False, save_y_pred=True, y_pred_format="msgpack"),
+            "nrmse",
+        ),
     ],
 )
 def test_pytabkit_reads_our_store(bench, pytabkit, kinds, config, metric):
-    add(bench, kinds)
+    # Beside given test rows, groups would choose the validation rows, which pytabkit could then not recompute.
+    splits = {"group": "site"} if config.split_type == "random-split" else {"split_column": "part"}
+    add(bench, kinds, **splits)
+    other_split = "group-split" if "group" in splits else "random-split"
     for name, params in {"rf": {"n_estimators": 10}, "lgbm": {"n_estimators": 20}}.items():
         bench.run(name, name, params, config=config)
-        bench.run(name, name, params, config=replace(config, split_type="group-split"))
+        bench.run(name, name, params, config=replace(config, split_type=other_split, use_default_split=None))
     flags = ["--split-type", config.split_type, "--n-cv", str(config.n_cv), "--metric", metric, "--check-results"]
     report = json.loads(pytabkit(SHARED / "peers/read_with_pytabkit.py", bench.store, "all", *flags))
     assert report["problems"] == []
