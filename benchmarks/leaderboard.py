@@ -40,7 +40,7 @@ with tempfile.TemporaryDirectory() as store:
     tables = np.random.default_rng(0).normal(size=(N_TASKS, 200, 10))
     tasks = {f"t{i}": (x, x[:, 0] + x[:, 1] > 0) for i, x in enumerate(tables)}
     algs = {f"alg{i}": AlgWrapper.of(Noisy(0.1 * i)) for i in range(N_ALGS)}
-    tab_bench.benchmark(algs, tasks, n_splits=N_SPLITS, store=store)
+    tab_bench.benchmark(algs, tasks, n_splits=N_SPLITS, store=store, workers=0)
     shutil.rmtree(f"{store}/cache")
     read: Command = [sys.executable, "-c", READ_FILES, f"{store}/results", "metrics.yaml"]
     rank: Command = [TAB_BENCH, "leaderboard", "--store", store]

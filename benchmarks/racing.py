@@ -17,7 +17,7 @@ from tab_bench.racing.order import COST_POWER
 from tab_bench.tables import text_table
 
 DATA = Path(__file__).parents[2] / "shared/data"
-N_ORDERS, N_REPLAYS, MARGIN = 1000, 30, 0.2
+N_ORDERS, N_REPLAYS, MARGIN = 4000, 30, 0.2
 PLAIN = Rule([Gambler(1 / 7, stake) for stake in (0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.95)], raises_stakes=False)
 RULES = {"ours": (RULE, COST_POWER), "plain betting": (PLAIN, 0)}
 
