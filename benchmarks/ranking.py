@@ -75,7 +75,7 @@ with tempfile.TemporaryDirectory() as folder:
         np.testing.assert_allclose(runs[0][0][2], runs[0][1][2], atol=0.11)  # it rounds to one decimal
         ours, theirs = (np.median([run[side][:2] for run in runs], axis=0) for side in (0, 1))
         rows += [(case, ours[0], theirs[0], "s", target), ("  peak memory", ours[1], theirs[1], "MiB", None)]
-    for shape in [(100, 1000, 10)]:
+    for shape in ((100, 1000, 10), (1000, 100, 10)):
         path = write_results(Path(folder, "million.csv"), shape)
         ranked = [run_measured([TAB_BENCH, "leaderboard", "--from", path])[:2] for _ in range(3)]
         seconds, memory = (statistics.median(own) for own in zip(*ranked, strict=True))
