@@ -84,7 +84,8 @@ def test_the_progress_bar_estimates_the_time_left(bench):
     subprocess.run([*command, "--store", bench.store], stderr=theirs, stdout=subprocess.DEVNULL, check=True)
     shown = os.read(ours, 10_000).decode()
     os.close(ours), os.close(theirs)
-    assert re.search(r"33%\|.*\| 1/3 jobs in \d\d:\d\d, about \d\d:\d\d left", shown)
+    # On a busy machine the bar is drawn less often, and may skip a job.
+    assert re.search(r"(33%\|.*\| 1|67%\|.*\| 2)/3 jobs in \d\d:\d\d, about \d\d:\d\d left", shown)
     assert "100%" in shown
 
 

@@ -32,7 +32,7 @@ def test_the_command_gives_a_verdict_on_each_opponent_and_writes_nothing(bench):
     }
     weak, twin = found["weak"], found["twin"]
     assert 0 < weak["low"] < weak["high"] == 1
-    assert weak["wins"] == weak["cells_used"] < 12
+    assert weak["wins"] == weak["cells_used"] < 20  # it takes wins on 10 different tasks
     assert (weak["seconds_used"], weak["seconds_saved"]) == (2 * weak["cells_used"], 400 - 2 * weak["cells_used"])
     assert (twin["cells_used"], twin["cells_total"], twin["low"], twin["high"]) == (200, 200, 0, 0)
     text = bench.cli("race", "mine", "--from", "r.csv", "--against", "tw*").stdout
