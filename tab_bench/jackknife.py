@@ -78,11 +78,6 @@ def t_quantile(confidence: float, dof: int) -> float:
     return math.sqrt(dof) * math.tan(low)
 
 
-def t_p_value(mean: float, error: float, dof: int) -> float:
-    """Return the two-sided p-value of a mean with this standard error."""
-    return max(0, 1 - _t_mass(math.atan2(abs(mean), error * math.sqrt(dof)), dof))
-
-
 def _t_mass(angle: float, dof: int) -> float:
     """Return P(|T| < sqrt(dof) tan(angle)), by the finite series for whole degrees of freedom."""
     cosine, total = math.cos(angle), 0.0

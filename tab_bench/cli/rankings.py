@@ -167,7 +167,8 @@ def leaderboard(args: Namespace) -> Reply:
     board = rank_selection(store_of(args), selection_of(args))
     if args.reference not in (None, *board.grid.names):
         raise unknown("reference", args.reference, board.grid.names)
-    value, parts = board.to_dict(), [str(board)]
+    value = board.to_dict() if args.json else {}  # it has an interval for each algorithm and task, which takes time
+    parts = [str(board)]
     for what in dict.fromkeys(args.show or ()):
         value[what.replace("-", "_")], text = _tests(board) if what == "tests" else _frame(board, what, args.reference)
         parts.append(text)

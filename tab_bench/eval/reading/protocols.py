@@ -9,13 +9,14 @@ from typing import Any
 from tab_bench.data.common import SplitType
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.fileio.packed import canonical
+from tab_bench.run.config import RunConfig
 from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import Series
 from tab_bench.store.origin import Origin, differences
 from tab_bench.store.stored import StoredResult
 from tab_models.data.splits import Splitter
 
-_USUAL = {"trainval_fraction": 0.8, "train_fraction": 0.75}
+_USUAL = {"trainval_fraction": RunConfig.trainval_fraction, "train_fraction": RunConfig.train_fraction}
 _SIZES = (*_USUAL, "max_trainval_samples", "max_test_samples", "validation_guide", "time_origins")
 
 

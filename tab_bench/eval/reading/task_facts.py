@@ -12,10 +12,9 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import some
 from tab_bench.eval.reading.selection import TaskFacts
+from tab_bench.run.config import RunConfig
 from tab_models.data.guided_splits import TEST, TRAIN
 
-_USUAL_TRAINVAL_FRACTION = 0.8  # pytabkit does not store the one that it used
-_USUAL_TRAIN_FRACTION = 0.75
 _MOST_SPLITS_BY_ROWS = 2  # so few say too little about their own spread
 _IGNORED = {
     SplitType.DEFAULT: "the given test rows, and trains on them",
@@ -43,7 +42,7 @@ def stored_facts(paths: Paths, info: TaskInfo, metric: str, split_type: str, pro
     n_trainval, n_test = _split_sizes(paths, info, split_type, protocol)
     # A flexible model's luck with a few large groups outweighs that of the test rows. So for groups the ratio is to
     # the training rows alone, which is Nadeau and Bengio's own, and more cautious.
-    n_learned = n_trainval * (_USUAL_TRAIN_FRACTION if split_type == SplitType.GROUP else 1)
+    n_learned = n_trainval * (RunConfig.train_fraction if split_type == SplitType.GROUP else 1)
     is_drawn = split_type not in (SplitType.DEFAULT, SplitType.TIME)
     leaks = [found.message for found in read_findings(paths.tasks_task(info.task_desc)) if found.check == "leak"]
     ignores_split = split_type == SplitType.RANDOM and info.default_split_type != SplitType.RANDOM
@@ -81,7 +80,8 @@ def _split_sizes(paths: Paths, info: TaskInfo, split_type: str, protocol: Mappin
     if split_type == SplitType.OFFICIAL:
         first = info.load_task(paths, with_names=False).ds.guides[split_type][0]
         return int(np.count_nonzero(first == TRAIN)), int(np.count_nonzero(first == TEST))
-    n_trainval = protocol.get("trainval_fraction", _USUAL_TRAINVAL_FRACTION) * n_rows
+    # pytabkit does not store the fraction that it used.
+    n_trainval = protocol.get("trainval_fraction", RunConfig.trainval_fraction) * n_rows
     if split_type == SplitType.GROUP:  # at least one group is tested
         n_trainval = min(n_trainval, n_rows - n_rows / info.guides[split_type]["n"])
     elif split_type == SplitType.RANDOM:
