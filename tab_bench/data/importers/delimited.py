@@ -1,7 +1,6 @@
 """CSV, aligned text and Excel sheets as a DataFrame."""
 
 import re
-import warnings
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -14,12 +13,12 @@ import pandas as pd
 
 from tab_bench.data.importers.cells import TextColumn, finish_numbers
 from tab_bench.data.importers.options import Columns, ReadOptions
+from tab_bench.data.importers.parsing import ONLY_SEPARATORS, are_empty, parse_cells, require_target
 from tab_bench.errors import InputError, about, count, some, warn
 from tab_bench.fileio import excel
 from tab_bench.fileio.text import DelimitedText, find_column
 from tab_bench.fileio.unpacking import ending_of
 
-_ONLY_SEPARATORS = r"[,;|\s]*"
 _WORDS, _TOTAL = re.compile(r"[^\W\d]{2}"), re.compile(r"(?i)^\s*(grand )?(totals?|sum|average|mean):?\s*$")
 _LEAST_COLUMNS_WITH_A_MARK = 3
 
@@ -31,7 +30,7 @@ def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions
         with about(path) if tables else nullcontext():
             key = columns.target if options.header else None
             tables.append(table := DelimitedText.read(path, key, options.separator, options.sheet, options.encoding))
-            _require_target(table, str(columns.target), options)
+            require_target(table, str(columns.target), options)
             if not table.sample:
                 raise InputError("the table has no rows.")
     header = tables[0].header
@@ -52,7 +51,7 @@ def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions
         frame, texts, dropped = _cells(tables, options, as_text, as_written)
     kept, n_empty = [], 0
     for j, cells in frame.items():
-        name = header[j] if j < len(header) and not re.fullmatch(_ONLY_SEPARATORS, header[j]) else ""
+        name = header[j] if j < len(header) and not re.fullmatch(ONLY_SEPARATORS, header[j]) else ""
         with about(f"column {name or j!r}"):
             if j in as_written:
                 cells = cells.str.strip()
@@ -74,39 +73,27 @@ def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions
             n_empty += 1
     if not kept:
         raise InputError("the table has no values.")
-    frame = _without_rows(frame := pd.concat(kept, axis=1), _are_empty(frame))
+    frame = _without_rows(frame := pd.concat(kept, axis=1), are_empty(frame))
     if options.na_values is None:
         _look_for_numbers_as_marks(frame)
     frame.attrs["dropped"] = dropped + [f"{count(n_empty, 'empty column')} without a name"] * bool(n_empty)
     return frame
 
 
-def _require_target(table: DelimitedText, target: str, options: ReadOptions) -> None:
-    numbers = pd.to_numeric(pd.Series(table.header).str.replace(",", "."), errors="coerce")
-    may_be_data, hint = options.header and numbers.notna().mean() > 0.5, "If the first row is data, give --no-header."
-    try:
-        found = find_column(target, table.header)
-    except InputError as error:
-        raise InputError(f"{error} {hint}" if may_be_data else str(error)) from None
-    is_in_order = (numbers.dropna().diff().dropna() > 0).all() and (numbers.dropna() % 1 == 0).all()
-    if may_be_data and not is_in_order and np.isfinite(numbers[table.header.index(found)]):
-        raise InputError(f"the first row holds numbers, not names. {hint}")
-
-
 def _cells(
     tables: Sequence[DelimitedText], options: ReadOptions, as_text: Collection[int], as_written: Collection[int]
 ) -> tuple[pd.DataFrame, dict[int, TextColumn], list[str]]:
     """Return the cells by column number, a closer look at those that pandas leaves as text, and what is dropped."""
-    header, frame = tables[0].header, _parse(tables, options, as_text, as_written)
+    header, frame = tables[0].header, parse_cells(tables, options, as_text, as_written)
     # pandas settles the type for some rows at a time, and would turn a category `007` into 7 in some of them.
     if mixed := [
         j for j, cells in frame.items() if j not in as_text and pd.api.types.infer_dtype(cells)[:5] == "mixed"
     ]:
-        frame = _parse(tables, options, {*as_text, *mixed}, as_written)
+        frame = parse_cells(tables, options, {*as_text, *mixed}, as_written)
     text_columns = [j for j, cells in frame.items() if not pd.api.types.is_numeric_dtype(cells)]
     for j in text_columns:
-        if j >= len(header) or re.fullmatch(_ONLY_SEPARATORS, header[j]):
-            frame[j] = frame[j].mask(frame[j].astype(str).str.fullmatch(_ONLY_SEPARATORS))
+        if j >= len(header) or re.fullmatch(ONLY_SEPARATORS, header[j]):
+            frame[j] = frame[j].mask(frame[j].astype(str).str.fullmatch(ONLY_SEPARATORS))
     first = next((j for j, cells in frame.items() if cells.notna().any()), 0)
     is_heading = np.zeros(len(frame), bool)
     if first in text_columns and first < len(header) and options.header:
@@ -122,50 +109,6 @@ def _cells(
     return frame, texts, [f"{count(n_headings, 'row')} with a title, a note or the header"] * bool(n_headings)
 
 
-def _parse(
-    tables: Sequence[DelimitedText], options: ReadOptions, as_text: Collection[int], as_written: Collection[int]
-) -> pd.DataFrame:
-    parts = []
-    for table in tables:
-        places = _places(table.header, tables[0].header)
-        names = [*places, *range(len(places), max(map(len, table.sample)))]
-        clashes = options.decimal == table.separator
-        body, n_above = table.body()
-        try:
-            with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-                part = pd.read_csv(
-                    body,
-                    skiprows=n_above,
-                    compression=None,
-                    sep=table.separator,
-                    names=names,
-                    dtype=object if clashes else dict.fromkeys(as_text, object) or None,
-                    decimal="." if clashes else options.decimal or ".",
-                    na_values={j: [""] if j in as_written else ["", *options.marks] for j in names},
-                    keep_default_na=False,
-                    skipinitialspace=table.source.may_be_padded,  # it takes a third longer
-                )
-        except UnicodeDecodeError as error:
-            raise InputError(table.source.why_unreadable) from error
-        except pd.errors.ParserError as error:
-            cause = str(error).rpartition("error: ")[2].strip()
-            raise InputError(
-                f"the rows do not form a table: {cause}{', counting from below the header' * (not n_above)}."
-            ) from error
-        parts.append(_without_short_ending(part, table))
-    return parts[0] if len(parts) == 1 else pd.concat(parts, keys=range(len(parts)))
-
-
-def _places(header: list[str], first: list[str]) -> list[int]:
-    """Return where each column of a further file lies in the first one."""
-    own, known = ([name.casefold() for name in names] for names in (header, first))
-    if own == known:
-        return list(range(len(own)))
-    if sorted(own) != sorted(known) or len({*own}) < len(own):
-        raise InputError(f"the files have other columns: {some(sorted({*header} ^ {*first}) or header)}.")
-    return [known.index(name) for name in own]
-
-
 def _are_headings(frame: pd.DataFrame, header: list[str]) -> np.ndarray:
     """Find rows that repeat the header; titles and notes, whose words no other row has; and totals at the end."""
     codes, words = pd.factorize(frame.iloc[:, 0])
@@ -173,36 +116,10 @@ def _are_headings(frame: pd.DataFrame, header: list[str]) -> np.ndarray:
     for row in np.flatnonzero(found):
         found[row] = [str(cell).strip(" \ufeff") for cell in frame.iloc[row, : len(header)].fillna("")] == header
     is_unique = np.append(np.bincount(codes[codes >= 0]) == 1, False)[codes]
-    is_alone = _are_empty(frame.iloc[:, 1:]) & (len(header) > 2)
+    is_alone = are_empty(frame.iloc[:, 1:]) & (len(header) > 2)
     for row in np.flatnonzero(is_unique & (is_alone | (np.arange(len(frame)) >= len(frame) - 3))):
         found[row] |= bool((_WORDS if is_alone[row] else _TOTAL).search(str(words[codes[row]])))
     return found
-
-
-def _without_short_ending(part: pd.DataFrame, table: DelimitedText) -> pd.DataFrame:
-    """pandas fills short rows with gaps. At the end of an even table they are notes, or the file is cut."""
-    width = max((j + 1 for j, name in enumerate(table.header) if not re.fullmatch(_ONLY_SEPARATORS, name)), default=1)
-    if not part.iloc[:, width - 1].isna().any() or table.n_separators() == len(part) * (len(table.header) - 1):
-        return part
-    rows = [(line, len(cells)) for line, cells in table.rows() if line > table.n_lines_above]
-    n_even = max((i + 1 for i, (_, length) in enumerate(rows) if length >= width), default=0)
-    if not n_even or any(1 < length < width for _, length in rows[:n_even]):
-        short = [str(line) for line, length in rows if 1 < length < width]
-        warn(f"these lines have fewer cells than the header, so their last ones are missing: {some(short)}.")
-    elif n_even < len(rows) and (width == 2 or any(length > 1 for _, length in rows[n_even:])):
-        warn(
-            f"dropped the rows from line {rows[n_even][0]} on, which are too short. Are they notes, or is the file cut?"
-        )
-        return part.iloc[: np.flatnonzero(~_are_empty(part))[n_even - len(rows)]]
-    return part
-
-
-def _are_empty(frame: pd.DataFrame) -> np.ndarray:
-    is_empty = np.ones(len(frame), bool)
-    for _, cells in frame.items():
-        if not (is_empty := is_empty & cells.isna().to_numpy()).any():
-            break
-    return is_empty
 
 
 def _without_rows(frame: pd.DataFrame, is_dropped: np.ndarray) -> pd.DataFrame:
