@@ -20,10 +20,16 @@ class DictDataset:
 
     `x_cont` is (rows, n_cont) float32 with NaN for missing. `x_cat` is (rows, n_cat) int32 with 0 for missing.
     `y` is (rows, 1): int32 classes from 0, or float32 targets. Data given to `predict` has no `y`.
+    `weights` is (rows,) float64, or None if all rows count alike.
     """
 
     def __init__(
-        self, tensors: Mapping[str, Any], tensor_infos: Mapping[str, TensorInfo], *, names: ColumnNames | None = None
+        self,
+        tensors: Mapping[str, Any],
+        tensor_infos: Mapping[str, TensorInfo],
+        *,
+        names: ColumnNames | None = None,
+        weights: np.ndarray | None = None,
     ) -> None:
         self.tensor_infos = {"x_cont": TensorInfo(), "x_cat": TensorInfo(), **tensor_infos}
         self.n_samples = len(next(iter(tensors.values())))
@@ -36,6 +42,7 @@ class DictDataset:
             y = np.asarray(tensors["y"], dtype=np.int32 if self.get_n_classes() else np.float32)
             self.tensors["y"] = y[:, None] if y.ndim == 1 else y
         self.names = names
+        self.weights = weights
         self.guides: dict[str, np.ndarray] = {}  # for splits; the rows that a model gets have none
 
     def __len__(self) -> int:
@@ -66,7 +73,8 @@ class DictDataset:
     def take(self, rows: np.ndarray) -> DictDataset:
         """Return a copy of the given rows."""
         tensors = {key: array[rows] for key, array in self.tensors.items()}
-        return DictDataset(tensors, self.tensor_infos, names=self.names)
+        weights = None if self.weights is None else self.weights[rows]
+        return DictDataset(tensors, self.tensor_infos, names=self.names, weights=weights)
 
     def without_labels(self) -> DictDataset:
         return DictDataset({"x_cont": self.x_cont, "x_cat": self.x_cat}, self.tensor_infos, names=self.names)
