@@ -13,8 +13,8 @@ from tab_bench.abx.items import MISSING, Column, Items, Spans, Texts
 from tab_bench.abx.kernels import KERNELS
 from tab_bench.errors import InputError, about
 from tab_bench.fileio import excel
-from tab_bench.fileio.decoding import TextFile, read_text
-from tab_bench.fileio.text import DelimitedText, json_lines, lines_of
+from tab_bench.fileio.decoding import TextFile, lines_of, read_text
+from tab_bench.fileio.text import DelimitedText, json_lines
 from tab_bench.fileio.unpacking import without_compression
 
 SPAN_COLUMNS = ("file", "onset", "offset")
@@ -58,8 +58,8 @@ def has_spans(source: Any) -> bool:
     ending = without_compression(Path(source)).suffix.lower()
     if ending in (".item", ".parquet", ".pq", ".arff", *excel.ENDINGS):
         return ending == ".item"
-    with about(source):
-        lines = next(TextFile(Path(source)).blocks(), "")[:100_000].casefold().splitlines()
+    with about(source), TextFile(Path(source)).open() as text:
+        lines = text.read(100_000).casefold().splitlines()
     return any({"onset", "offset"} <= set(re.findall(r"\w+", line)) for line in lines)
 
 
@@ -88,7 +88,7 @@ def _from_text(path: Path, text: str, header_at: int | None, key_column: str) ->
             raise InputError(f"line {line} has {widths[uneven[0]]} fields, but the header has {width}.")
         separator = "\t"
     table = DelimitedText.read(path, key_column, separator)
-    names = [name for name in table.header if name]
+    names = [name for name in table.written_header if name]
     records = list(table.records(names))
     return _Table(
         names, [Texts.of([row[name] for _, row in records]) for name in names], np.array([n for n, _ in records])
@@ -108,7 +108,7 @@ def _fields(content: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _from_json_lines(text: str) -> _Table:
-    records = dict(json_lines(lines_of([text]), parse_float=str))
+    records = dict(json_lines(lines_of(text), parse_float=str))
     header = list(dict.fromkeys(name for record in records.values() for name in record))
     columns = [Texts.of([_text(record.get(name)) for record in records.values()]) for name in header]
     return _Table(header, columns, np.array(list(records)))

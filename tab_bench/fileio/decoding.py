@@ -2,80 +2,103 @@
 
 import codecs
 import io
-from collections.abc import Iterator
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
-from tab_bench.errors import InputError
-from tab_bench.fileio.unpacking import BLOCK_BYTES, byte_blocks, is_packed, unpacked
+from tab_bench.errors import InputError, warn
+from tab_bench.fileio.unpacking import byte_blocks, is_packed, unpacked
 
-MAX_LINE_BYTES = 64 * 10**6
-LARGE_BYTES = 2**21
-_ASCII = bytes(range(128))
+_MAX_LINE_BYTES = 64 * 10**6
+_GUESSED_BLOCKS = 128  # 32 MB
 # With other code pages on offer, symbols such as ° and € are taken for their letters.
 _GUESSED = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
-_NOT_TEXT = (
-    "this is not text in UTF-8, UTF-16 or Windows-1252, or it holds a NUL. Save it in UTF-8, or give a packed file its "
-    "ending. `import file` also takes --encoding."
-)
-_MIXED_ENCODINGS = "parts of it are in UTF-8, and others are not. Save all of it in UTF-8."
+_UTF8 = ("utf-8", "utf-8-sig")
+_GARBLED = re.compile(rb"[\x80-\xff]{3}|\xc3[\x80-\xbf]")  # no word of a Western language looks so in Windows-1252
+_WAY_OUT = "Save all of it in UTF-8, or name its --encoding, which `import file` takes."
+_NOT_TEXT = f"this is not text in UTF-8, UTF-16 or Windows-1252, or it holds a NUL. {_WAY_OUT}"
 
 
 class TextFile:
-    """One quick pass over the bytes checks the limits, and finds what the readers must know beforehand."""
+    """Text that is known to decode, and to be within our limits."""
 
-    def __init__(self, path: Path, encoding: str | None = None) -> None:
-        self.path, is_pipe = path, path.exists() and not (path.is_file() or path.is_dir())
-        self._kept = b"".join(byte_blocks(path)) if is_pipe else None  # a pipe can be read only once
-        is_large = path.is_file() and not is_packed(path) and path.stat().st_size >= LARGE_BYTES
-        sample, last, line_bytes, has_nul, self.may_be_padded = b"", b"", 0, False, not is_large
-        for block in byte_blocks(path) if self._kept is None else [self._kept]:
-            line_bytes = 0 if b"\n" in block or b"\r" in block else line_bytes + len(block)
-            if line_bytes > MAX_LINE_BYTES:
-                raise InputError(f"a line is longer than {MAX_LINE_BYTES // 10**6} MB, which is the limit.")
-            if len(sample) < LARGE_BYTES and (sample or not block.isascii()):
-                sample += block if sample else block.lstrip(_ASCII)  # ASCII fits all, so it tells nothing
-            has_nul = has_nul or b"\0" in block
-            self.may_be_padded = self.may_be_padded or (b" " in block and _is_padded(last[-1:] + block))
-            last = block
-        self._codec = codecs.lookup(encoding or (_guessed(sample) if sample else "utf-8")).name
-        is_utf8 = self._codec in ("utf-8", "utf-8-sig")
-        self.is_plain = is_large and is_utf8 and not has_nul  # a library can read it as it is
-        self.why_unreadable = _MIXED_ENCODINGS if is_utf8 else _NOT_TEXT
-        if encoding:
-            self.why_unreadable = f"this is not text in {encoding}. Give another --encoding, or none."
-            self.may_be_padded |= not is_utf8  # a space may be another byte
-
-    def blocks(self) -> Iterator[str]:
-        """Yield the text in whole lines, some at a time."""
-        content = unpacked(self.path) if self._kept is None else io.BytesIO(self._kept)
+    def __init__(self, path: Path, encoding: str | None = None, content: bytes | None = None) -> None:
+        """`content` stands in for the file."""
+        is_pipe = path.exists() and not (path.is_file() or path.is_dir())  # it can be read only once
+        self.path = path
+        self._kept = [content] if content is not None else list(byte_blocks(path)) if is_pipe else None
+        self._codec = codecs.lookup(encoding or self._guess_encoding()).name
+        self.is_plain = self._kept is None and not is_packed(path) and self._codec in _UTF8  # pandas can open it
+        self.may_be_padded = not self.is_plain
         try:
-            with content as file, io.TextIOWrapper(file, self._codec, newline="") as text:
-                block = (text.read(BLOCK_BYTES) + text.readline()).removeprefix("\ufeff")
-                while block:
-                    if "\0" in block:
-                        raise InputError(_NOT_TEXT)
-                    yield block
-                    block = text.read(BLOCK_BYTES) + text.readline()
+            self._check()
         except UnicodeError as error:
-            raise InputError(self.why_unreadable) from error
+            if encoding:
+                raise InputError(f"this is not text in {encoding}. Give another --encoding, or none.") from error
+            mixed = f"parts of it are in UTF-8, and others are not. {_WAY_OUT}"
+            raise InputError(mixed if self._codec in _UTF8 else _NOT_TEXT) from error
+
+    @contextmanager
+    def open(self) -> Iterator[TextIO]:
+        with open(self.path, "rb") if self._kept is None else io.BytesIO(b"".join(self._kept)) as raw:
+            content = unpacked(raw, self.path) if self._kept is None else raw
+            text = io.TextIOWrapper(content, self._codec, newline="")
+            if text.read(1) != "\ufeff":
+                text.seek(0)
+            yield text
+
+    def lines(self) -> Iterator[str]:
+        with self.open() as text:
+            yield from text
+
+    def _blocks(self) -> Iterable[bytes]:
+        return byte_blocks(self.path) if self._kept is None else self._kept
+
+    def _guess_encoding(self) -> str:
+        start = b"".join(itertools.islice(self._blocks(), _GUESSED_BLOCKS))
+        if start.isascii():
+            return "utf-8"
+        import chardet
+
+        start = start.lstrip(bytes(range(128)))  # or a first column called BMI would make the file a bitmap
+        encoding = chardet.detect(start, include_encodings=_GUESSED)["encoding"]
+        if encoding is None:
+            raise InputError(f"{_NOT_TEXT} A packed file needs its ending.")
+        if encoding == "Windows-1252" and _GARBLED.search(start):
+            warn(f"{self.path} is read as Windows-1252, and its text looks garbled. {_WAY_OUT}")
+        return encoding
+
+    def _check(self) -> None:
+        decoder = codecs.getincrementaldecoder(self._codec)()
+        line_bytes, last_byte = 0, b"\n"
+        for block in self._blocks():
+            line_bytes = 0 if b"\n" in block or b"\r" in block else line_bytes + len(block)
+            if line_bytes > _MAX_LINE_BYTES:
+                raise InputError(f"a line is longer than {_MAX_LINE_BYTES // 10**6} MB, which is the limit.")
+            if "\0" in decoder.decode(block):  # pandas would end the cell there
+                raise InputError(_NOT_TEXT)
+            self.may_be_padded = self.may_be_padded or (b" " in block and _is_padded(last_byte + block))
+            last_byte = block[-1:]
+        decoder.decode(b"", final=True)
 
 
 def read_text(path: Path) -> str:
-    return "".join(TextFile(path).blocks())
+    with TextFile(path).open() as text:
+        return text.read()
 
 
-def _guessed(sample: bytes) -> str:
-    import chardet
-
-    encoding = chardet.detect(sample, include_encodings=_GUESSED, max_bytes=LARGE_BYTES)["encoding"]
-    if encoding is None:
-        raise InputError(_NOT_TEXT)
-    return encoding
+def lines_of(text: str) -> list[str]:
+    """`str.splitlines` also splits at characters that a cell may hold."""
+    return re.split(r"\r\n?|\n", text)
 
 
 def _is_padded(block: bytes) -> bool:
-    """Tell whether a space follows anything but a letter or a digit."""
+    """Tell whether a space follows anything but a letter or a digit. To skip padding takes pandas a third longer."""
     import numpy as np
 
     codes = np.frombuffer(block, np.uint8)
-    return not (b"a" + codes[np.flatnonzero(codes[1:] == ord(" "))].tobytes()).isalnum()
+    before_spaces = codes[np.flatnonzero(codes[1:] == ord(" "))]
+    return not (b"a" + before_spaces.tobytes()).isalnum()

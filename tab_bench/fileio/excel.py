@@ -1,69 +1,78 @@
-"""A sheet of an Excel workbook, as CSV."""
+"""A sheet of a workbook, as text with tabs."""
 
 import io
-import itertools
-import warnings
+import json
+import subprocess
+import sys
+import tempfile
 import zipfile
-from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from tab_bench.errors import InputError, some, unknown
-from tab_bench.fileio.aligned import as_csv
-from tab_bench.fileio.unpacking import check_size, read_bytes
+from tab_bench.fileio.headers import has_name
+from tab_bench.fileio.unpacking import check_size, read_bytes, reading
 
-ENDINGS = (".xlsx", ".xlsm", ".xls")
-_HEADER_ROWS, _MAX_CELLS = 100, 10**8
+ENDINGS = (".xlsx", ".xlsm", ".xls", ".ods")
+_READER = Path(__file__).with_name("sheet_reader.py")
+_HEADER_ROWS = 100
+_LEAST_MEMORY, _MEMORY_PER_BYTE = 10**9, 20
+_TOO_LARGE = (
+    "a sheet spans more cells than the limit. Does a stray cell lie far from the table? "
+    "Delete it, choose another --sheet, or save the table as CSV."
+)
 
 
 def sheet_as_csv(path: Path, sheet: str | None, key_column: str | None) -> str:
     """Without a name, take the one sheet that has `key_column`. Formulas give their stored values, and never run."""
-    import openpyxl
-
-    content = read_bytes(path)
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError("this workbook has the format of Excel 2003, or a password. Save it as a plain .xlsx.")
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            check_size(sum(member.file_size for member in archive.infolist()), len(content))
-        with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which play no part
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
-            rows = list(_rows(_chosen({own.title: own for own in book.worksheets}, sheet, key_column)))
-        _check_cells(len(rows) * (width := max(map(len, [[], *rows]))))
-        return as_csv([*row, *[None] * (width - len(row))] for row in rows)
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # openpyxl passes on whatever its parsers raise
-        raise InputError(f"cut, damaged or not an Excel workbook ({error}).") from error
-
-
-def _chosen(sheets: dict[str, Any], name: str | None, key_column: str | None) -> Any:
-    if name is not None:
-        if name not in sheets:
-            raise unknown("sheet", name, sheets)
-        return sheets[name]
-    tops = {
-        title: {str(cell).strip().casefold() for row in itertools.islice(_rows(own), _HEADER_ROWS) for cell in row}
-        for title, own in sheets.items()
-    }
-    filled = [title for title, cells in tops.items() if cells] or list(sheets)[:1]
-    fitting = [title for title in filled if key_column is None or key_column.strip().casefold() in tops[title]]
+    with reading("a workbook"):
+        sheets = _read_sheets(read_bytes(path), sheet)
+    if sheet is not None:
+        if sheet not in sheets:
+            raise unknown("sheet", sheet, sheets)
+        return sheets[sheet]
+    filled = {name: text for name, text in sheets.items() if text.strip()}
+    fitting = [name for name, text in filled.items() if key_column is None or _has_column(text, key_column)]
     if len(fitting) > 1:
         raise InputError(f"the sheets {some(fitting)} could each hold the table. Choose one with --sheet.")
-    return sheets[(fitting or filled)[0]]
+    return filled[fitting[0]] if fitting else next(iter(filled.values()), "")
 
 
-def _rows(sheet: Any) -> Iterator[list[Any]]:
-    sheet.reset_dimensions()  # programs often state them wrongly
-    n_cells = 0
-    for row in sheet.iter_rows(values_only=True):
-        _check_cells(n_cells := n_cells + len(row) + 1)
-        cells = list(row)
-        while cells and cells[-1] is None:
-            cells.pop()
-        yield cells
+def _has_column(text: str, name: str) -> bool:
+    lines = text.split("\n", _HEADER_ROWS)[:_HEADER_ROWS]
+    return any(has_name([cell.strip('"\r') for cell in line.split("\t")], name) for line in lines)
 
 
-def _check_cells(n: int) -> None:
-    if n > _MAX_CELLS:
-        raise InputError(f"the sheet has over {_MAX_CELLS:,} cells, which is the limit. Save it as CSV.")
+def _read_sheets(content: bytes, sheet: str | None) -> dict[str, str]:
+    n_bytes = len(content)
+    if content.startswith(b"PK"):
+        n_bytes = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
+        check_size(n_bytes, len(content))
+    command = [sys.executable, "-P", str(_READER), *([] if sheet is None else [sheet])]
+    with tempfile.TemporaryFile() as copy:
+        copy.write(content)
+        copy.seek(0)
+        with subprocess.Popen(command, stdin=copy, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as reader:
+            try:
+                output, errors = _wait_for(reader, _LEAST_MEMORY + _MEMORY_PER_BYTE * n_bytes)
+            finally:
+                reader.kill()
+    if b"PasswordError" in errors:
+        raise InputError("this workbook has a password. Save it without one.")
+    if b"limit exceeded" in errors or b"memory allocation" in errors:
+        raise InputError(_TOO_LARGE)
+    if reader.returncode:
+        raise ValueError(errors.decode(errors="replace").strip().rpartition("\n")[2].partition(": ")[2])
+    return json.loads(output)
+
+
+def _wait_for(reader: subprocess.Popen[bytes], most_memory: int) -> tuple[bytes, bytes]:
+    """Calamine fills the whole rectangle around a sheet's cells, so a tiny file can ask for gigabytes."""
+    import psutil
+
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            return reader.communicate(timeout=0.05)
+        with suppress(psutil.Error):  # it has just ended
+            if psutil.Process(reader.pid).memory_info().rss > most_memory:
+                raise InputError(_TOO_LARGE)

@@ -4,8 +4,6 @@ import bz2
 import gzip
 import lzma
 import zipfile
-import zlib
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +14,7 @@ from tab_bench.errors import InputError, unknown
 MAX_BYTES = 20 * 10**9
 MAX_COLUMNS, MAX_CELLS, MAX_DEPTH = 200_000, 2 * 10**9, 20
 _MAX_RATIO, _BYTES_AT_ANY_RATIO = 200, 500 * 10**6
-BLOCK_BYTES = 2**18  # stays in the CPU's cache
+_BLOCK_BYTES = 2**18  # stays in the CPU's cache
 
 
 def _open_zip(file: IO[bytes]) -> IO[bytes]:
@@ -27,13 +25,8 @@ def _open_zip(file: IO[bytes]) -> IO[bytes]:
     return archive.open(names[0])
 
 
-_OPENERS: dict[str, Callable[[IO[bytes]], Any]] = {
-    ".gz": gzip.open,
-    ".gzip": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zip": _open_zip,
-}
+_OPENERS: dict[str, Callable[[IO[bytes]], Any]]
+_OPENERS = {".gz": gzip.open, ".gzip": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _open_zip}
 
 
 def is_packed(path: Path) -> bool:
@@ -47,8 +40,8 @@ def without_compression(path: Path) -> Path:
 def ending_of(path: Path) -> str:
     """Return `.csv` for `a.CSV.gz`, and for `a.zip` the ending of the file in it."""
     if path.suffix.lower() == ".zip" and path.is_file():
-        with unpacked(path) as file:
-            return Path(file.name).suffix.lower()
+        with open(path, "rb") as raw, reading("a .zip file"):
+            return Path(_open_zip(raw).name).suffix.lower()
     return without_compression(path).suffix.lower()
 
 
@@ -62,14 +55,10 @@ def require_file(path: Path) -> None:
 
 def check_size(n_bytes: int, packed_bytes: int) -> None:
     if n_bytes > MAX_BYTES:
-        raise InputError(
-            f"it holds more than {MAX_BYTES // 10**9} GB, which is the limit. Import a sample of its rows."
-        )
+        raise InputError(f"it holds more than the limit of {MAX_BYTES // 10**9} GB. Import a sample of its rows.")
     if n_bytes > max(_BYTES_AT_ANY_RATIO, _MAX_RATIO * packed_bytes):
-        raise InputError(
-            f"it unpacks to over {_BYTES_AT_ANY_RATIO // 10**6} MB and {_MAX_RATIO} times its size, "
-            "which is the limit. If that is meant, unpack it yourself."
-        )
+        limit = f"{_BYTES_AT_ANY_RATIO // 10**6} MB and {_MAX_RATIO} times its size"
+        raise InputError(f"it unpacks to over {limit}, which is the limit. If that is meant, unpack it yourself.")
 
 
 def check_shape(n_rows: int, n_columns: int) -> None:
@@ -80,40 +69,32 @@ def check_shape(n_rows: int, n_columns: int) -> None:
 
 
 @contextmanager
-def unpacked(path: Path) -> Iterator[IO[bytes]]:
-    require_file(path)
-    with open(path, "rb") as raw, _content(raw, path) as file:
-        yield file
-
-
-@contextmanager
-def _content(raw: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
+def reading(kind: str) -> Iterator[None]:
+    """A library may raise anything on a damaged file."""
     try:
-        yield opener(raw) if (opener := _OPENERS.get(path.suffix.lower())) else raw
-    except (OSError, EOFError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        raise InputError(f"cut, damaged or not a {path.suffix} file ({error}).") from error
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"cut, damaged or not {kind} ({' '.join(str(error).split())[:200]}).") from error
+
+
+def unpacked(raw: IO[bytes], path: Path) -> IO[bytes]:
+    return _OPENERS[path.suffix.lower()](raw) if is_packed(path) else raw
 
 
 def byte_blocks(path: Path) -> Iterator[bytes]:
-    """Yield the content, until it passes a limit."""
+    """Yield the unpacked content, until it passes a limit."""
     require_file(path)
     n_bytes, size = 0, path.stat().st_size
     check_size(size, size)
-    with open(path, "rb") as raw, _content(raw, path) as file:
-        while block := file.read(BLOCK_BYTES):
+    with open(path, "rb") as raw, reading(f"a {path.suffix} file"):
+        file = unpacked(raw, path)
+        for block in iter(lambda: file.read(_BLOCK_BYTES), b""):
             n_bytes += len(block)
             check_size(n_bytes, raw.tell() if raw.seekable() else n_bytes)
             yield block
 
 
-def check_file(path: Path) -> None:
-    """Unpack without keeping anything, so that a file past the limits is refused before it fills the memory."""
-    require_file(path)
-    check_size(size := path.stat().st_size, size)
-    deque(byte_blocks(path) if is_packed(path) else (), maxlen=0)
-
-
 def read_bytes(path: Path) -> bytes:
-    check_file(path)
-    with unpacked(path) as file:
-        return file.read()
+    return b"".join(byte_blocks(path))

@@ -6,7 +6,7 @@ import tomllib
 
 from helpers import ROOT
 
-BROUGHT_BY = {"sklearn": "scikit-learn", "yaml": "pyyaml"}
+BROUGHT_BY = {"python_calamine": "python-calamine", "sklearn": "scikit-learn", "yaml": "pyyaml"}
 OURS = ("tab_bench", "tab_models")
 
 

@@ -114,7 +114,7 @@ def test_numeric_overrides_the_guess(bench):
         ("jsonl", '{"a":' + "[" * 10**5, "nested too deeply"),
         ("jsonl", '{"a": [1], "label": 0}\n{"a": [2], "label": 1}', "hold lists"),
         ("xlsx", workbook(a=sheet_rows())[:-30], "cut, damaged"),
-        ("xls", b"\xd0\xcf\x11\xe0", r"Save it as a plain \.xlsx"),
+        ("xls", b"\xd0\xcf\x11\xe0", "cut, damaged or not a workbook"),
         ("csv", ",".join(["label", *"x" * 200_000]) + "\n" + "1," * 200_000 + "1\n", "the limit is 200,000"),
     ],
     ids=lambda value: value if len(value) < 40 and isinstance(value, str) else "",
@@ -217,7 +217,7 @@ def test_an_option_that_contradicts_the_cells_is_refused(bench, cell, options):
     ("content", "message"),
     [
         ("label,x,z\na,1,2\nb,3\nb,4,5\n", "fewer cells than the header, so their last ones are missing: 3"),
-        ("label,x,z\na,1,2\nb,4,5\nb,3", "from line 4 on"),
+        ("label,x,z\na,1,2\nb,4,5\nb,3", r"too short: line 4 \('b 3'\)"),
         ("label\tlist\tx\na\t1,0\t2.037\nb\t2,1\t3.111\n", "'2.037' is read as thousands"),
         ("label,x\na,2024-01-15 13:05 Mars\nb,2024-01-16 13:05 Mars\n", "looks like dates"),
         ("label,x\n" + "a,0\nb,1\n" * 20 + "a,oops\n", "'oops' make it categorical"),

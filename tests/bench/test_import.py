@@ -183,7 +183,7 @@ def test_the_task_type_is_guessed(bench, y, n_classes):
         ("x,lable\n1,a\n2,b\n", "nearest is 'lable'"),
         ("x,label\n1,a\n2,a\n", "one class"),
         ("label\na\nb\n", "no column besides the target"),
-        ("x,label,label\n1,a,a\n2,b,b\n", "2 columns are called 'label'"),
+        ("x,Label,LABEL\n1,a,a\n2,b,b\n", "2 columns are called 'label'"),
         ("x,label\n1,a\n2,b,c\n3,a\n", "row 2 has more cells"),
         ('x,label\n1,a\n2,"b\n3,a\n', "do not form a table"),
         ("x,y,z\n1,a,0\n2,Label,1\n3,b,0\n4,a,1\n", "unknown column 'label'"),

@@ -12,8 +12,8 @@ from tab_bench.abx.features.folders import Folder, from_named_arrays, is_array_f
 from tab_bench.abx.features.recording import Recording, Source, as_frames
 from tab_bench.abx.items import Items
 from tab_bench.errors import InputError, about, count, unknown
-from tab_bench.fileio.decoding import read_text
-from tab_bench.fileio.text import json_lines, lines_of
+from tab_bench.fileio.decoding import lines_of, read_text
+from tab_bench.fileio.text import json_lines
 from tab_bench.fileio.unpacking import without_compression
 
 _UNIT_ENDINGS = (".jsonl", ".ndjson", ".units", ".txt", ".tsv")
@@ -130,7 +130,7 @@ class _Units(_Arrays):
 
 def _json_units(text: str) -> Sequence[tuple[int, str, Any]]:
     rows = []
-    for number, record in json_lines(lines_of([text])):
+    for number, record in json_lines(lines_of(text)):
         key = next((key for key in _NAME_KEYS if key in record), None)
         if key is None or "units" not in record:
             raise InputError(f"line {number} needs the keys `audio` and `units`, but has {', '.join(record)}.")

@@ -1,105 +1,136 @@
-"""ARFF, dense and sparse. SciPy's reader cannot do strings or sparse rows, and liac-arff cannot do dates."""
+"""ARFF, dense and sparse. We part the values, and pandas parses them.
 
+SciPy's reader lacks strings, sparse rows, non-ASCII levels and the quoted '?'. liac-arff lacks dates, tabs and weights.
+"""
+
+import csv
+import io
 import itertools
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from tab_bench.errors import InputError, about
 from tab_bench.fileio.decoding import TextFile
-from tab_bench.fileio.text import Stream, lines_of
+from tab_bench.fileio.headers import distinct_names
 from tab_bench.fileio.unpacking import check_shape
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _VALUE = re.compile(rf"""\s*({_QUOTED}|[^,\t%]*[^,%\s]|(?=,))\s*(?:,|%.*|$|(?<=\t))""")
-_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
-_ENTRY = re.compile(rf"(\d{{1,9}})\s+({_QUOTED}|[^,}}]*[^,}}\s])")
+_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\{{|\w*)(.*)", re.IGNORECASE)
+_SPARSE_ENTRY = re.compile(rf"(\d{{1,9}})\s+({_QUOTED}|[^,}}]*[^,}}\s])")
 _WEIGHT = re.compile(r",\s*\{\s*[-+.\deE]+\s*\}$")
 _NEEDS_CARE = re.compile(r"""['"%{\t]""")
+_SEPARATOR = "\x1f"
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+_KINDS = {"{": "nominal", "string": "string", "date": "date"} | dict.fromkeys(("numeric", "real", "integer"), "numeric")
 _JAVA_FIELDS = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d", "d": "%d"}
-_JAVA_FIELDS |= {
-    "HH": "%H",
-    "H": "%H",
-    "hh": "%I",
-    "mm": "%M",
-    "ss": "%S",
-    "SSS": "%f",
-    "a": "%p",
-    "EEE": "%a",
-    "Z": "%z",
-    "XXX": "%z",
-}
+_JAVA_FIELDS |= {"HH": "%H", "H": "%H", "hh": "%I", "mm": "%M", "ss": "%S", "SSS": "%f", "a": "%p"}
+_JAVA_FIELDS |= {"EEE": "%a", "Z": "%z", "XXX": "%z"}
 
 
 class _Attribute(NamedTuple):
     name: str
-    kind: str  # numeric, nominal, string or date
-    levels: list[str]
-    pattern: str = ""
+    kind: str
+    details: list[str]  # its levels or its pattern of dates, with their quotes
+
+    @property
+    def default(self) -> str:
+        """What a sparse row means where it has no value."""
+        return self.details[0] if self.kind == "nominal" and self.details else "''" if self.kind == "string" else "0"
 
 
 def read_arff(path: Path, encoding: str | None = None) -> pd.DataFrame:
     """Nominal attributes keep their declared order. Weights of rows are ignored."""
     lines = _lines(path, encoding)
-    return _frame(lines, _header(lines))
+    attributes = _read_header(lines)
+    return _frame(list(lines), attributes)
 
 
 def read_arff_blocks(path: Path, n_rows: int) -> Iterator[pd.DataFrame]:
-    """Like `read_arff`, with only so many rows in memory at a time."""
-    lines = _lines(path, None)
-    attributes = _header(lines)
+    """Like `read_arff` for UTF-8, with only so many rows in memory at a time."""
+    lines = _lines(path, "utf-8")
+    attributes = _read_header(lines)
     for first in lines:
-        yield _frame(itertools.chain([first], itertools.islice(lines, n_rows - 1)), attributes)
+        yield _frame([first, *itertools.islice(lines, n_rows - 1)], attributes)
 
 
 def _lines(path: Path, encoding: str | None) -> Iterator[str]:
-    stripped = (line.strip() for line in lines_of(TextFile(path, encoding).blocks()))
+    stripped = (line.replace(_SEPARATOR, " ").strip() for line in TextFile(path, encoding).lines())
     return (line for line in stripped if line and not line.startswith("%"))
 
 
-def _frame(lines: Iterator[str], attributes: list[_Attribute]) -> pd.DataFrame:
-    if (first := next(lines, None)) is None:
-        raise InputError("the table has no rows.")
-    cells = (_sparse if first.startswith("{") else _dense)(itertools.chain([first], lines), attributes)
-    columns = []
-    for attribute, own in zip(attributes, cells, strict=True):
-        with about(f"column {attribute.name!r}"):
-            columns.append(_typed(own, attribute).rename(attribute.name))
-    return pd.concat(columns, axis=1)
-
-
-def _header(lines: Iterator[str]) -> list[_Attribute]:
+def _read_header(lines: Iterator[str]) -> list[_Attribute]:
     attributes: list[_Attribute] = []
     for line in lines:
         if line.lower().startswith("@data") and attributes:
             return attributes
-        if match := _ATTRIBUTE.fullmatch(line):
-            attributes.append(_attribute(_unquoted(match[1]), match[2]))
-            check_shape(1, len(attributes))
-        elif not line.lower().startswith("@relation"):
+        if line.lower().startswith("@relation"):
+            continue
+        match = _ATTRIBUTE.fullmatch(line)
+        if not match:
             raise InputError(f"this is not ARFF: its header has the line {line[:60]!r}.")
+        name, kind, rest = _unquoted(match[1]), match[2].lower(), match[3]
+        if kind not in _KINDS:
+            raise InputError(f"the attribute {name!r} has the type {kind!r}, which is no column of a table.")
+        details = _VALUE.findall(rest.rpartition("}")[0] if kind == "{" else rest.partition("%")[0])
+        attributes.append(_Attribute(name, _KINDS[kind], details))
+        check_shape(1, len(attributes))
     raise InputError("this is not ARFF, or it is cut: it has no @data.")
 
 
-def _attribute(name: str, declared: str) -> _Attribute:
-    if declared.startswith("{"):
-        return _Attribute(name, "nominal", list(dict.fromkeys(_values(declared[1:].rpartition("}")[0]))))
-    kind, rest = re.split(r"\s+|$|(?=[%\[])", declared, maxsplit=1)
-    if kind.lower() in ("numeric", "real", "integer", "string"):
-        return _Attribute(name, "string" if kind.lower() == "string" else "numeric", [])
-    if kind.lower() == "date":
-        return _Attribute(name, "date", [], next(iter(_values(rest)), ""))
-    raise InputError(f"the attribute {name!r} has the type {kind!r}, which is no column of a table.")
+def _frame(lines: list[str], attributes: list[_Attribute]) -> pd.DataFrame:
+    """Values reach pandas with their quotes, so that only a bare ? is missing."""
+    if not lines:
+        raise InputError("the table has no rows.")
+    check_shape(len(lines), len(attributes))
+    defaults = [attribute.default for attribute in attributes]
+    text = io.BytesIO()
+    for number, line in enumerate(lines, start=1):
+        try:
+            row = _sparse_row(line, defaults) if line.startswith("{") else _dense_row(line, len(attributes))
+        except InputError as error:
+            raise InputError(f"data row {number} {error}") from None
+        text.write(f"{row}\n".encode())
+    lines.clear()  # frees their memory
+    text.seek(0)
+    as_text = {j: object for j, attribute in enumerate(attributes) if attribute.kind != "numeric"}
+    options = {"sep": _SEPARATOR, "quoting": csv.QUOTE_NONE, "skipinitialspace": True, "keep_default_na": False}
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        cells = pd.read_csv(text, names=range(len(attributes)), dtype=as_text, na_values=["?", ""], **options)
+    columns = {}
+    for j, name in enumerate(distinct_names([attribute.name for attribute in attributes])):
+        with about(f"column {name!r}"):
+            columns[name] = _typed(cells[j], attributes[j])
+    return pd.DataFrame(columns, copy=False)
 
 
-def _values(line: str) -> list[str]:
-    return [_unquoted(value) for value in _VALUE.findall(line)]
+def _dense_row(line: str, width: int) -> str:
+    if not _NEEDS_CARE.search(line) and line.count(",") == width - 1:
+        return line.replace(",", _SEPARATOR)
+    line = _WEIGHT.sub("", line)
+    values = _VALUE.findall(line)
+    if len(values) == 1 < width:
+        values = re.findall(rf"{_QUOTED}|\S+", line)
+    if len(values) != width:
+        raise InputError(f"has {len(values):,} values, but there are {width:,} attributes.")
+    return _SEPARATOR.join(values)
+
+
+def _sparse_row(line: str, defaults: list[str]) -> str:
+    inside, brace, _ = _WEIGHT.sub("", line)[1:].rpartition("}")
+    if not brace or _SPARSE_ENTRY.sub("", inside).strip(", \t"):
+        raise InputError("is cut, or has an entry that is no `position value`.")
+    values = defaults.copy()
+    for position, value in _SPARSE_ENTRY.findall(inside):
+        if int(position) >= len(values):
+            raise InputError(f"has a value for attribute {position}, which is not declared.")
+        values[int(position)] = value
+    return _SEPARATOR.join(values)
 
 
 def _unquoted(value: str) -> str:
@@ -108,72 +139,30 @@ def _unquoted(value: str) -> str:
     return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), value[1:-1])
 
 
-def _dense(lines: Iterable[str], attributes: list[_Attribute]) -> list[pd.Series]:
-    """Rows without quotes are CSV already, and the others are rewritten as that."""
-    width = len(attributes)
-
-    def as_csv(number: int, line: str) -> str:
-        if not _NEEDS_CARE.search(line) and line.count(",") == width - 1:
-            return line
-        values = _values(line := _WEIGHT.sub("", line))
-        if len(values) == 1 < width:
-            values = [_unquoted(value) for value in re.findall(rf"{_QUOTED}|\S+", line)]
-        if len(values) != width:
-            raise InputError(f"data row {number} has {len(values):,} values, but there are {width:,} attributes.")
-        return ",".join('"' + value.replace('"', '""') + '"' for value in values)
-
-    rows = itertools.starmap(as_csv, enumerate(lines, 1))
-    blocks = iter(lambda: "".join(f"{row}\n" for row in itertools.islice(rows, 1000)), "")
-    as_text = {j: object for j, own in enumerate(attributes) if own.kind != "numeric"}
-    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-        frame = pd.read_csv(
-            Stream(blocks), header=None, dtype=as_text, na_values=["?"], keep_default_na=False, skipinitialspace=True
-        )
-    return [cells for _, cells in frame.items()]
-
-
-def _sparse(lines: Iterable[str], attributes: list[_Attribute]) -> Iterator[pd.Series]:
-    """A cell that is left out is 0, or the first level."""
-    entries: list[tuple[list[int], list[str]]] = [([], []) for _ in attributes]
-    n_rows = 0
-    for line in lines:
-        check_shape(n_rows + 1, len(attributes))
-        if not (line := _WEIGHT.sub("", line)).startswith("{") or "}" not in line:
-            raise InputError(f"data row {n_rows + 1} is cut, or not sparse like the first.")
-        if _ENTRY.sub("", inside := line[1 : line.rindex("}")]).strip(", \t"):
-            raise InputError(f"data row {n_rows + 1} has an entry that is no `position value`.")
-        for position, value in _ENTRY.findall(inside):
-            if int(position) >= len(attributes):
-                raise InputError(f"data row {n_rows + 1} has a value for attribute {position}, which is not declared.")
-            entries[int(position)][0].append(n_rows)
-            entries[int(position)][1].append(value)
-        n_rows += 1
-    for attribute, (rows, values) in zip(attributes, entries, strict=True):
-        cells = np.full(
-            n_rows, attribute.levels[0] if attribute.levels else "" if attribute.kind == "string" else 0, object
-        )
-        cells[rows] = [None if value == "?" else _unquoted(value) for value in values]
-        yield pd.Series(cells, dtype=object)
-
-
 def _typed(cells: pd.Series, attribute: _Attribute) -> pd.Series:
-    if attribute.kind == "string" or (attribute.kind == "numeric" and cells.dtype.kind in "if"):
+    if attribute.kind == "numeric" and cells.dtype.kind in "if":
         return cells
     codes, distinct = pd.factorize(cells)
-    known = {*attribute.levels}
-    texts = pd.Series([own if own in known else str(own).strip() for own in distinct], dtype=object)
-    typed: Any
+    written = pd.Series([str(value).strip() for value in distinct], dtype=object)
+    texts = written[written != "?"].map(_unquoted).astype(object)
     if attribute.kind == "nominal":
-        typed = texts.where(texts.isin(known)).astype(pd.CategoricalDtype(attribute.levels))
+        levels = list(dict.fromkeys(map(_unquoted, attribute.details)))
+        texts = texts.where(texts.isin(levels), texts.str.strip())
+        typed = texts.where(texts.isin(levels)).astype(pd.CategoricalDtype(levels))
     elif attribute.kind == "date":
-        typed = pd.to_datetime(texts, format=_strptime_pattern(attribute.pattern), errors="coerce", utc=True)
+        typed = _as_dates(texts, _unquoted(attribute.details[0]) if attribute.details else "")
     else:
-        typed = pd.to_numeric(texts, errors="coerce")
-    if len(strays := texts[typed.isna() & ~texts.isin(["?", "", "NaN", "nan"])]):
+        typed = pd.to_numeric(texts, errors="coerce") if attribute.kind == "numeric" else texts
+    strays = texts[typed.isna() & ~texts.isin(["?", "", "NaN", "nan"])]
+    if len(strays):
         raise InputError(f"it is declared as {attribute.kind}, but holds {strays.iloc[0]!r}, which does not fit that.")
     return typed.reindex(codes).reset_index(drop=True)
 
 
-def _strptime_pattern(java: str) -> str:
-    parts = re.findall(r"('[^']*'|([a-zA-Z])\2*|.)", java)
-    return "".join(_JAVA_FIELDS.get(part, part.strip("'").replace("%", "%%")) for part, _ in parts) or "ISO8601"
+def _as_dates(texts: pd.Series, java_pattern: str) -> pd.Series:
+    parts = [match[0] for match in re.finditer(r"'[^']*'|([a-zA-Z])\1*|.", java_pattern)]
+    pattern = "".join(_JAVA_FIELDS.get(part, part.strip("'").replace("%", "%%")) for part in parts)
+    try:
+        return pd.to_datetime(texts, format=pattern or "ISO8601", errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise InputError(f"we cannot read dates of the pattern {java_pattern!r}.") from error

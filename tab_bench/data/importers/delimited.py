@@ -13,7 +13,7 @@ import pandas as pd
 
 from tab_bench.data.importers.cells import TextColumn, finish_numbers
 from tab_bench.data.importers.options import Columns, ReadOptions
-from tab_bench.data.importers.parsing import ONLY_SEPARATORS, are_empty, parse_cells, require_target
+from tab_bench.data.importers.parsing import ONLY_SEPARATORS, are_empty, left_out, parse_cells, require_target
 from tab_bench.errors import InputError, about, count, some, warn
 from tab_bench.fileio import excel
 from tab_bench.fileio.text import DelimitedText, find_column
@@ -76,6 +76,7 @@ def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions
     frame = _without_rows(frame := pd.concat(kept, axis=1), are_empty(frame))
     if options.na_values is None:
         _look_for_numbers_as_marks(frame)
+    dropped = [note for table in tables for note in left_out(table)] + dropped
     frame.attrs["dropped"] = dropped + [f"{count(n_empty, 'empty column')} without a name"] * bool(n_empty)
     return frame
 
@@ -84,7 +85,7 @@ def _cells(
     tables: Sequence[DelimitedText], options: ReadOptions, as_text: Collection[int], as_written: Collection[int]
 ) -> tuple[pd.DataFrame, dict[int, TextColumn], list[str]]:
     """Return the cells by column number, a closer look at those that pandas leaves as text, and what is dropped."""
-    header, frame = tables[0].header, parse_cells(tables, options, as_text, as_written)
+    header, frame = tables[0].written_header, parse_cells(tables, options, as_text, as_written)
     # pandas settles the type for some rows at a time, and would turn a category `007` into 7 in some of them.
     if mixed := [
         j for j, cells in frame.items() if j not in as_text and pd.api.types.infer_dtype(cells)[:5] == "mixed"

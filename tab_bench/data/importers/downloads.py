@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -21,8 +22,10 @@ from tab_bench.errors import InputError, whole_number
 from tab_bench.fileio.unpacking import MAX_BYTES
 
 _T = TypeVar("_T")
+_HEADERS = {"User-Agent": f"tab_bench/{__version__}"}
 _BUSY = (408, 429, 500, 502, 503, 504)
 _OVERLOADED = "107"  # the only one of OpenML's own errors that passes
+_ERROR_FIELD = re.compile(r'[":](code|message|detail|additional_information)(?:":\s*"?([^"}]*)|>([^<]+)<)')
 _MOST_JSON_BYTES, _LONGEST_WAIT, _LEAST_BYTES_A_SECOND = 200 * 10**6, 60, 1000
 
 
@@ -34,11 +37,11 @@ class Reply(NamedTuple):
 
 
 class _PassingError(Exception):
-    """Worth another try, perhaps after so many seconds."""
+    """Worth another try. The response may say when."""
 
-    def __init__(self, message: str, wait: float = 0) -> None:
+    def __init__(self, message: str, response: urllib3.BaseHTTPResponse | None = None) -> None:
         super().__init__(message)
-        self.wait = wait
+        self.response = response
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Server:
     def __post_init__(self) -> None:
         if not re.match(r"https?://[^/\s]", self.address):
             raise InputError(
-                f"a server is named by its scheme, host and port, as in https://host:443, not {self.address!r}."
+                f"a server is named by its scheme, host and port (https://host:443), not {self.address!r}."
             )
         if not 0 < self.timeout < 10**6:
             raise InputError(f"the timeout must be a number of seconds above 0, not {self.timeout}.")
@@ -64,7 +67,8 @@ class Server:
 
     def fetch(self, url: str, read: Callable[[Reply], _T], label: str = "", most_bytes: int = MAX_BYTES) -> _T:
         """Download into a temporary file, and return what `read` makes of it. If that refuses it, try again."""
-        attempt = 0
+        # On an adapter, Retry would see only the status, and not a cut body, a wrong checksum or OpenML's codes.
+        retry = urllib3.Retry(self.retries, backoff_factor=1, backoff_max=_LONGEST_WAIT, retry_after_max=_LONGEST_WAIT)
         while True:
             try:
                 with tempfile.TemporaryDirectory(prefix="tab-bench-") as folder:
@@ -74,39 +78,18 @@ class Server:
                     except InputError as error:
                         raise _PassingError(str(error).rstrip(".")) from error
             except _PassingError as error:
-                if attempt == self.retries or error.wait > _LONGEST_WAIT:
-                    raise InputError(
-                        f"{url}: {error} (gave up after {attempt + 1} of {self.retries + 1} tries)."
-                    ) from error
-                time.sleep(max(error.wait, min(2**attempt / 2, _LONGEST_WAIT)))
-                attempt += 1
+                if not retry.total:
+                    raise InputError(f"{url}: {error} (gave up after try {self.retries + 1}).") from error
+                retry = retry.increment()
+                with suppress(urllib3.exceptions.InvalidHeader):  # an unreadable Retry-After
+                    retry.sleep(error.response)
 
     def _download(self, url: str, path: Path, label: str, most_bytes: int) -> Reply:
-        headers, md5 = {"User-Agent": f"tab_bench/{__version__}"}, hashlib.md5(usedforsecurity=False)
         try:
-            with (
-                requests.get(url, headers=headers, timeout=self.timeout, stream=True) as response,
-                open(path, "wb") as file,
-            ):
+            with requests.get(url, headers=_HEADERS, timeout=self.timeout, stream=True) as response:
                 if response.status_code != 200:
                     raise _refusal(url, response)
-                size = response.headers.get("Content-Length", "")
-                total, start = int(size) if size.isdecimal() else None, time.monotonic()
-                if (total or 0) > most_bytes:
-                    raise _too_large(url, most_bytes)
-                with tqdm(
-                    desc=label, total=total, unit="B", unit_scale=True, delay=2, mininterval=_pace(), leave=False
-                ) as bar:
-                    while block := response.raw.read1(2**20, decode_content=True):
-                        file.write(block)
-                        md5.update(block)
-                        bar.update(response.raw.tell() - bar.n)
-                        if file.tell() > most_bytes:
-                            raise _too_large(url, most_bytes)
-                        if time.monotonic() - start > 3 * self.timeout + file.tell() / _LEAST_BYTES_A_SECOND:
-                            raise _PassingError("the reply only trickles")
-                is_whole = total is not None or bool(response.raw.chunked)
-                return Reply(path, md5.hexdigest(), response.headers.get("ETag", "").strip('"'), is_whole)
+                return self._save(response, path, label, most_bytes)
         except (requests.Timeout, urllib3.exceptions.TimeoutError) as error:
             raise _PassingError(f"no answer for {self.timeout:g} s") from error
         except requests.exceptions.SSLError as error:
@@ -118,18 +101,27 @@ class Server:
         except requests.RequestException as error:
             raise InputError(f"{url}: {error}") from error
 
+    def _save(self, response: requests.Response, path: Path, label: str, most_bytes: int) -> Reply:
+        body, md5, start = response.raw, hashlib.md5(usedforsecurity=False), time.monotonic()
+        size = body.length_remaining  # None without a Content-Length
+        pace = 0.1 if sys.stderr.isatty() else 15
+        bar = tqdm(desc=label, total=size, unit="B", unit_scale=True, delay=2, mininterval=pace, leave=False)
+        with bar, open(path, "wb") as file:
+            for block in iter(lambda: body.read1(2**20, decode_content=True), b""):
+                file.write(block)
+                md5.update(block)
+                bar.update(body.tell() - bar.n)
+                if max(size or 0, file.tell()) > most_bytes:
+                    raise InputError(f"{response.url}: the reply is over the limit of {most_bytes // 10**6:,} MB.")
+                if time.monotonic() - start > 3 * self.timeout + file.tell() / _LEAST_BYTES_A_SECOND:
+                    raise _PassingError("the reply only trickles")
+        etag = response.headers.get("ETag", "").strip('"')
+        return Reply(path, md5.hexdigest(), etag, is_whole=size is not None or bool(body.chunked))
+
 
 def listed(value: Any) -> list[Any]:
     """In JSON that was made from XML, an element that occurs once is no list."""
     return value if isinstance(value, list) else [] if value in (None, "") else [value]
-
-
-def _pace() -> float:
-    return 0.1 if sys.stderr.isatty() else 15
-
-
-def _too_large(url: str, most_bytes: int) -> InputError:
-    return InputError(f"{url}: the reply is larger than {most_bytes // 10**6:,} MB, which is the limit.")
 
 
 def _json_object(reply: Reply) -> dict[str, Any]:
@@ -137,26 +129,17 @@ def _json_object(reply: Reply) -> dict[str, Any]:
     try:
         return {**json.loads(content)}
     except (ValueError, TypeError, RecursionError):
-        raise InputError(f"the reply is not JSON: {_words(content)!r}") from None
+        words = re.sub(r"<[^<>]*>", " ", content[:2000].decode(errors="replace")).split()
+        raise InputError(f"the reply is not JSON: {' '.join(words)[:100]!r}") from None
 
 
 def _refusal(url: str, response: requests.Response) -> Exception:
     """Errors come as JSON in two styles, as XML, or as a page."""
-    body = response.raw.read(2**16, decode_content=True)
-    found = {
-        key.decode(): (in_json or in_xml).decode(errors="replace")
-        for key, in_json, in_xml in re.findall(
-            rb'[":](code|message|detail|additional_information)(?:":\s*"?([^"}]*)|>([^<]+)<)', body
-        )
-    }
-    code, status = found.pop("code", "").strip(" ,"), response.status_code
-    said = " ".join(own.strip() for own in found.values())[:300].rstrip(".")
+    body = response.raw.read(2**16, decode_content=True).decode(errors="replace")
+    fields = {key: (in_json or in_xml).strip() for key, in_json, in_xml in _ERROR_FIELD.findall(body)}
+    code, status = fields.pop("code", "").strip(" ,"), response.status_code
+    said = " ".join(fields.values())[:300].rstrip(".")
     message = f"{said} (code {code})" if code and said else f"HTTP {status} {said or response.reason}".strip()
     if status in _BUSY or code == _OVERLOADED or (status == 412 and not code):
-        wait = response.headers.get("Retry-After", "")
-        return _PassingError(message, int(wait) if wait.isdecimal() else 0)
+        return _PassingError(message, response.raw)
     return InputError(f"{url}: {message}.")
-
-
-def _words(content: bytes) -> str:
-    return " ".join(re.sub(r"<[^<>]*>", " ", content[:2000].decode(errors="replace")).split())[:100]

@@ -9,7 +9,7 @@ from tab_bench.data.importers.arff import read_arff
 from tab_bench.data.importers.cells import mend_typed_frame
 from tab_bench.data.importers.delimited import read_delimited
 from tab_bench.data.importers.options import Columns, ReadOptions
-from tab_bench.data.importers.typed_files import read_json_lines, read_parquet
+from tab_bench.data.importers.typed_files import read_json, read_parquet
 from tab_bench.errors import InputError, about, some
 from tab_bench.fileio import excel
 from tab_bench.fileio.unpacking import ending_of, without_compression
@@ -17,7 +17,7 @@ from tab_bench.fileio.unpacking import ending_of, without_compression
 _PARQUET = (".parquet", ".pq")
 _TYPED_READERS: dict[str, Callable[[Path, str | None], pd.DataFrame]] = {
     **dict.fromkeys(_PARQUET, lambda path, _: read_parquet(path)),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json_lines),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json),
     **dict.fromkeys((".arff", ".sparse_arff"), read_arff),
 }
 

@@ -57,7 +57,8 @@ class Description:
 def suite_tasks(server: Server, suite: int | str) -> list[int]:
     study = server.json(f"{_API}/study/{quote(str(suite), safe='')}")
     with understanding("suite"):
-        if not (ids := [int(own) for own in listed((study["study"].get("tasks") or {}).get("task_id"))]):
+        ids = list(map(int, listed((study["study"].get("tasks") or {}).get("task_id"))))
+        if not ids:
             raise InputError(f"the suite {suite} has no tasks.")
         return ids
 
@@ -66,12 +67,13 @@ def problem(server: Server, task_id: int) -> Problem:
     reply = server.json(f"{_API}/task/{task_id}")
     with understanding("task"):
         task = reply["task"]
-        if (task_type := _TASK_TYPES.get(str(task["task_type_id"]))) is None:
+        task_type = _TASK_TYPES.get(str(task["task_type_id"]))
+        if task_type is None:
             raise InputError(f"its type is {task.get('task_type')}, and not classification or regression.")
-        inputs = {own["name"]: own for own in listed(task["input"])}
+        inputs = {entry["name"]: entry for entry in listed(task["input"])}
         data = inputs["source_data"]["data_set"]
         procedure = inputs.get("estimation_procedure", {}).get("estimation_procedure") or {}
-        counts = {own["name"]: own.get("value") for own in listed(procedure.get("parameter"))}
+        counts = {entry["name"]: entry.get("value") for entry in listed(procedure.get("parameter"))}
         n_splits = int(counts.get("number_repeats") or 1) * int(counts.get("number_folds") or 0)
         splits_url = procedure.get("data_splits_url") or None
         return Problem(int(data["data_set_id"]), data.get("target_feature") or None, task_type, splits_url, n_splits)
@@ -80,23 +82,24 @@ def problem(server: Server, task_id: int) -> Problem:
 def description(server: Server, dataset_id: int) -> Description:
     reply = server.json(f"{_API}/data/{dataset_id}")
     with understanding("description"):
-        own = reply["data_set_description"]
+        fields = reply["data_set_description"]
 
         def names(*keys: str) -> list[str]:
-            cells = [str(cell) for key in keys for cell in listed(own.get(key))]
-            return [name for cell in cells for part in cell.split(",") if (name := part.strip(' "'))]
+            joined = ",".join(str(cell) for key in keys for cell in listed(fields.get(key)))
+            return [name.strip(' "') for name in joined.split(",") if name.strip(' "')]
 
-        doubts = [f"OpenML lists it as {own['status']}."] if own.get("status", "active") != "active" else []
+        doubts = [f"OpenML lists it as {fields['status']}."] if fields.get("status", "active") != "active" else []
         return Description(
-            str(own["name"]),
-            str(own.get("version", "")),
-            str(own.get("licence") or "not stated"),
+            str(fields["name"]),
+            str(fields.get("version", "")),
+            str(fields.get("licence") or "not stated"),
             names("default_target_attribute"),
             names("row_id_attribute", "ignore_attribute"),
-            arff_url=own.get("url") or None,
-            md5=str(own.get("md5_checksum") or ""),
-            parquet_url=own.get("parquet_url") or None,
-            doubts=doubts + [f"OpenML reports the error {str(own.get('error'))[:200]!r}."] * bool(own.get("error")),
+            arff_url=fields.get("url") or None,
+            md5=str(fields.get("md5_checksum") or ""),
+            parquet_url=fields.get("parquet_url") or None,
+            doubts=doubts
+            + [f"OpenML reports the error {str(fields.get('error'))[:200]!r}."] * bool(fields.get("error")),
         )
 
 
@@ -104,14 +107,12 @@ def features(server: Server, dataset_id: int) -> tuple[dict[str, Feature], list[
     """Return each column's type, and the columns to ignore."""
     reply = server.json(f"{_API}/data/features/{dataset_id}")
     with understanding("list of columns"):
-        found = listed(reply["data_features"]["feature"])
-        flagged = [
-            own for own in found if "true" in (str(own.get(k)).lower() for k in ("is_ignore", "is_row_identifier"))
-        ]
-        kinds = {
-            own["name"]: Feature(own["data_type"], list(map(str, listed(own.get("nominal_value"))))) for own in found
-        }
-        return kinds, [own["name"] for own in flagged]
+        kinds, ignored = {}, []
+        for column in listed(reply["data_features"]["feature"]):
+            kinds[column["name"]] = Feature(column["data_type"], list(map(str, listed(column.get("nominal_value")))))
+            if any(str(column.get(flag)).lower() == "true" for flag in ("is_ignore", "is_row_identifier")):
+                ignored.append(column["name"])
+        return kinds, ignored
 
 
 def table(server: Server, about_it: Description, dataset_id: int) -> tuple[pd.DataFrame, list[str]]:
@@ -125,34 +126,33 @@ def table(server: Server, about_it: Description, dataset_id: int) -> tuple[pd.Da
             raise
         warn(f"{about_it.name}: {error} The types come from the ARFF header.")
         kinds, ignored, ways = {}, [], ways[1:]
-    errors = []
+    ignored, errors = [*about_it.ignored, *ignored], []
     for url, read in ways:
         try:
             if url:
                 frame = _with_trimmed_names(server.fetch(url, read, about_it.name), kinds)
-                if lacking := [
-                    name for name in kinds if name not in frame and name not in [*ignored, *about_it.ignored]
-                ]:
+                lacking = [name for name in kinds if name not in frame and name not in ignored]
+                if lacking:
                     raise InputError(f"{url} lacks the columns {some(lacking)}.")
-                return _typed(frame, kinds), [*about_it.ignored, *ignored]
+                return _typed(frame, kinds), ignored
         except InputError as error:
             errors.append(str(error))
     raise InputError(" ".join(errors) or "its description names no file.")
 
 
-def official_splits(server: Server, own: Problem, n_rows: int) -> np.ndarray:
+def official_splits(server: Server, task: Problem, n_rows: int) -> np.ndarray:
     """Return (splits, rows), with the folds of the first repeat first. Nothing but its shape shows that it is whole."""
 
     def read(reply: Reply) -> np.ndarray:
         parts, sizes = _read_splits(reply.path, n_rows)
         is_holdout = len(sizes) == 1
-        if len(sizes) < (own.n_splits or 1) or set(sizes) != {n_rows if is_holdout else sizes[0]}:
+        if len(sizes) < (task.n_splits or 1) or set(sizes) != {n_rows if is_holdout else sizes[0]}:
             raise InputError("the file of splits is cut")
         if not all((parts == part).any(axis=1).all() for part in (TRAIN, TEST)):
             raise InputError("a split has no training rows or no test rows")
         return parts
 
-    return server.fetch(str(own.splits_url), read, "splits")
+    return server.fetch(str(task.splits_url), read, "splits")
 
 
 def _read_splits(path: Path, n_rows: int) -> tuple[np.ndarray, list[int]]:
@@ -204,20 +204,20 @@ def _parquet(reply: Reply) -> pd.DataFrame:
 def _typed(frame: pd.DataFrame, kinds: dict[str, Feature]) -> pd.DataFrame:
     """Parquet loses categories whose levels look like numbers or truth values."""
     for name, (kind, levels) in kinds.items():
-        if name not in frame or isinstance((cells := frame[name]).dtype, pd.CategoricalDtype):
+        cells = frame.get(name)
+        if cells is None or isinstance(cells.dtype, pd.CategoricalDtype):
             continue
         with about(f"column {name!r}"), understanding("column"):
             if kind == "nominal":
-                found, places = (
-                    pd.Categorical(cells),
-                    {level.strip("'\" ").lower(): i for i, level in enumerate(levels)},
-                )
-                order = sorted(
-                    found.categories, key=lambda own: places.get(str(own).lower().removesuffix(".0"), len(places))
-                )
-                frame[name] = found.reorder_categories(order)
+                frame[name] = _in_declared_order(pd.Categorical(cells), levels)
             elif kind == "numeric":
                 frame[name] = pd.to_numeric(cells)
             elif kind == "date" and not pd.api.types.is_numeric_dtype(cells):
                 frame[name] = pd.to_datetime(cells, format="mixed", utc=True)
     return frame
+
+
+def _in_declared_order(cells: pd.Categorical, levels: list[str]) -> pd.Categorical:
+    places = {level.strip("'\" ").lower(): i for i, level in enumerate(levels)}
+    order = sorted(cells.categories, key=lambda level: places.get(str(level).lower().removesuffix(".0"), len(places)))
+    return cells.reorder_categories(order)

@@ -193,36 +193,31 @@ def _whole(number: float) -> int | None:
 
 def _read(path: Path) -> _Rows:
     table = DelimitedText.read(path, "method")
-    numeric = {j for name, j in _positions(table.header).items() if name in _NUMBERS}
+    numeric = {j for name, j in _positions(table.written_header).items() if name in _NUMBERS}
     if not table.sample:
         raise InputError("it has no rows.")
-    width = max(map(len, [table.header, *table.sample])) + 1
-
-    body, n_above = table.body()
+    width = max(map(len, [table.written_header, *table.sample])) + 1
 
     def lines() -> Any:
         return (line for line, _ in table.records(_REQUIRED))
 
     try:
-        frame = pd.read_csv(
-            body,
-            skiprows=n_above,
-            compression=None,
-            sep=table.separator,
-            names=range(width),
+        frame = table.read_csv(
+            range(width),
             dtype={j: "category" for j in range(width) if j not in numeric},
             na_values={j: _NO_NUMBER if j in numeric else [""] for j in range(width)},
-            keep_default_na=False,
-            skipinitialspace=True,
             low_memory=False,
         ).dropna(how="all")
-        if frame.iloc[:, len(table.header) :].notna().any(axis=None):
-            raise pd.errors.ParserError("a row has more cells than the header")
-    except pd.errors.ParserError as error:
+        if frame.iloc[:, len(table.written_header) :].notna().any(axis=None):
+            raise InputError("a row has more cells than the header.")
+    except InputError:
         max(lines())  # the slow reader names the line
-        raise InputError(f"the rows do not form a table: {str(error).rpartition('error: ')[2].strip()}.") from error
+        raise
     return _Rows(
-        frame, table.header, lambda row: f"line {next(itertools.islice(lines(), row, None))}", table.separator != ","
+        frame,
+        table.written_header,
+        lambda row: f"line {next(itertools.islice(lines(), row, None))}",
+        table.separator != ",",
     )
 
 
