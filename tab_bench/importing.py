@@ -36,7 +36,8 @@ def import_table(
 
     These options are the command's: `task_type`, `categorical`, `numeric`, `drop`; for splits `group`, `time`,
     `split_column`, `test_value`, and the file `test`; and `encoding`, `header`, `separator`, `sheet`, `decimal`,
-    `date_order`, `na_values`. If other rows have the name, `replace` sets those aside; else the import is refused.
+    `date_order`, `first_year`, `na_values`. If other rows have the name, `replace` sets those aside; else the import
+    is refused.
     """
     from tab_bench.data.importers.roles import Roles, task_from_memory
     from tab_bench.data.importers.saving import save_tasks

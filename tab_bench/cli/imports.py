@@ -71,6 +71,7 @@ def add_commands(parser: Parser) -> None:
         add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the one with the target)")
         add("--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark: a point or a comma")
         add("--date-order", choices=_DATE_ORDERS, help="how to read 01/02/2024")
+        add("--first-year", type=int, metavar="YEAR", help="the earliest year that two digits can mean, such as 1930")
         add(
             "--na-values",
             nargs="+",

@@ -102,7 +102,7 @@ def _split_new(
     is_path = isinstance(table, str | os.PathLike)
     with about(origin := str(table if is_path else desc)):
         if is_path:
-            frame, _ = read_tables([Path(table)], Columns(on, drop, verbatim=[on, *others]), ReadOptions())
+            frame = read_tables([Path(table)], Columns(on, drop, verbatim=[on, *others]), ReadOptions()).frame
         elif isinstance(table, Mapping) and len({np.shape(column) for column in table.values()}) > 1:
             raise InputError("its columns differ in length, or one has several dimensions.")
         else:

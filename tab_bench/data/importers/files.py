@@ -1,18 +1,22 @@
 """A user's files as one DataFrame, whatever their format."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from tab_bench.data.importers.arff import read_arff
-from tab_bench.data.importers.cells import mend_typed_frame
+from tab_bench.data.importers.cells import SourceTable, read_typed
 from tab_bench.data.importers.delimited import read_delimited
 from tab_bench.data.importers.options import Columns, ReadOptions
 from tab_bench.data.importers.typed_files import read_json, read_parquet
 from tab_bench.errors import InputError, about, some
 from tab_bench.fileio import excel
+from tab_bench.fileio.headers import distinct_names
 from tab_bench.fileio.unpacking import ending_of, without_compression
+
+__all__ = ["SourceTable", "read_tables", "table_from_memory", "table_name"]
 
 _PARQUET = (".parquet", ".pq")
 _TYPED_READERS: dict[str, Callable[[Path, str | None], pd.DataFrame]] = {
@@ -27,8 +31,14 @@ def table_name(path: Path) -> str:
     return without_compression(path).stem
 
 
-def read_tables(paths: Sequence[Path], columns: Columns, options: ReadOptions) -> tuple[pd.DataFrame, list[int]]:
-    """Return the rows of all files, read in one way, and how many each has. `attrs["dropped"]` lists the rest."""
+def table_from_memory(frame: pd.DataFrame, columns: Columns, options: ReadOptions) -> SourceTable:
+    """The table keeps its own types, and the readings say what its text means."""
+    frame = frame.set_axis(distinct_names(list(map(str, frame.columns))), axis=1).set_axis(pd.RangeIndex(len(frame)))
+    return SourceTable(frame, read_typed(frame, columns, options))
+
+
+def read_tables(paths: Sequence[Path], columns: Columns, options: ReadOptions) -> SourceTable:
+    """Return the rows of a file, and below them those of its test file, all read in one way."""
     readers = {_TYPED_READERS.get(ending_of(path)) for path in paths}
     if len(readers) > 1:
         raise InputError(f"{paths[-1]} has another format. Save both files in the same one.")
@@ -37,18 +47,14 @@ def read_tables(paths: Sequence[Path], columns: Columns, options: ReadOptions) -
     options.warn_of_idle(paths[0], is_text=is_text, is_delimited=is_text and read is None, is_workbook=n_workbooks > 0)
     try:
         if read is None:
-            frame = read_delimited(paths, columns, options)
-        else:
-            parts = [read(paths[0], options.encoding)]
-            for path in paths[1:]:
-                with about(path):
-                    parts.append(_like(read(path, options.encoding), parts[0]))
-            frame = mend_typed_frame(_joined(parts), columns, options)
+            return read_delimited(paths, columns, options)
+        parts = [read(paths[0], options.encoding)]
+        for path in paths[1:]:
+            with about(path):
+                parts.append(_like(read(path, options.encoding), parts[0]))
+        return replace(table_from_memory(_joined(parts), columns, options), n_test=sum(map(len, parts[1:])))
     except MemoryError:
         raise InputError("the table does not fit into the memory that is left. Import a sample of its rows.") from None
-    if len(paths) == 1:
-        return frame, [len(frame)]
-    return frame.reset_index(drop=True), [int((frame.index.get_level_values(0) == i).sum()) for i in range(len(paths))]
 
 
 def _like(part: pd.DataFrame, first: pd.DataFrame) -> pd.DataFrame:
@@ -64,4 +70,4 @@ def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
         levels = dict.fromkeys(level for part in parts for level in part[name].astype("category").cat.categories)
         for part in parts:
             part[name] = part[name].astype(object).astype(pd.CategoricalDtype(list(levels)))
-    return pd.concat(parts, keys=range(len(parts)))
+    return pd.concat(parts, ignore_index=True)

@@ -1,6 +1,6 @@
 """From features and a target to a task: column kinds, category codes and class numbers."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -10,9 +10,9 @@ from pandas.api import types
 
 from tab_bench.data.arrays import describe_guides
 from tab_bench.data.common import SplitType
-from tab_bench.data.importers.cells import UNDECLARED
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, ValidationGuide
 from tab_bench.errors import InputError, about, count, unknown, warn
+from tab_bench.fileio.headers import distinct_names
 from tab_bench.fileio.packed import plain
 from tab_bench.fileio.unpacking import check_shape
 from tab_models.data.data import ColumnNames, DictDataset, TaskType, TensorInfo
@@ -63,7 +63,7 @@ def task_from_xy(
         warn(f"{desc}: dropped {count(n_dropped, 'row')} without a target.")
         features = features[has_target]
 
-    columns = _distinct_names(features.columns)
+    columns = distinct_names(list(map(str, features.columns)))
     numbers: dict[str, np.ndarray] = {}
     codes: dict[str, np.ndarray] = {}
     categories, dtypes, dates = [], {}, []
@@ -231,7 +231,7 @@ def _plain_dtype(column: pd.Series, is_number: bool) -> str | None:
 
 
 def _is_declared(column: pd.Series) -> bool:
-    return isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.name != UNDECLARED
+    return isinstance(column.dtype, pd.CategoricalDtype)
 
 
 def _as_codes(column: pd.Series) -> tuple[np.ndarray, list[Level]]:
@@ -277,15 +277,3 @@ def _side_by_side(columns: dict[str, np.ndarray], n_rows: int, dtype: type) -> n
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(copy, range(0, n_rows if columns else 0, _BLOCK_ROWS)))
     return array
-
-
-def _distinct_names(columns: Collection[Any]) -> list[str]:
-    """Return the names as text, with `.1`, `.2`, ... after each repeat."""
-    taken, names = set(map(str, columns)), dict[str, None]()
-    for column in columns:
-        name, repeat = str(column), 0
-        while name in names or (repeat and name in taken):
-            repeat += 1
-            name = f"{column}.{repeat}"
-        names[name] = None
-    return list(names)

@@ -4,10 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tab_bench.data.common import as_list
-from tab_bench.errors import InputError, unknown, warn
+from tab_bench.errors import InputError, unknown, warn, whole_number
+from tab_models.reading.marks import DATE_ORDERS, MISSING_MARKS, numbers_among
 
-MISSING_MARKS = ("?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
-DATE_ORDERS = ("dmy", "mdy", "ymd")
 _SEPARATORS = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
@@ -21,6 +20,7 @@ class ReadOptions:
     sheet: str | None = None
     decimal: str | None = None
     date_order: str | None = None
+    first_year: int | None = None
     na_values: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
@@ -36,6 +36,8 @@ class ReadOptions:
         for name, choices in (("decimal", (".", ",")), ("date_order", DATE_ORDERS)):
             if getattr(self, name) not in (None, *choices):
                 raise unknown(name, getattr(self, name), choices)
+        if self.first_year is not None:
+            object.__setattr__(self, "first_year", whole_number("--first-year", self.first_year, 1700, 2100))
         if self.na_values is not None:
             marks = [self.na_values] if isinstance(self.na_values, int | float) else as_list(self.na_values)
             object.__setattr__(self, "na_values", tuple(map(str, marks)))
@@ -54,15 +56,14 @@ class ReadOptions:
             warn(f"{subject}: {flag} has no effect on this kind of table.")
 
     @property
-    def marks(self) -> Sequence[str]:
-        """What stands for a missing value, besides an empty cell. Numbers add to the marks; text replaces them."""
-        given = self.na_values or ()
-        return (*MISSING_MARKS, *given) if len(self.missing_numbers) == len(given) else given
+    def names_missing_words(self) -> bool:
+        return len(numbers_among(self.na_values or ())) < len(self.na_values or ())
 
     @property
-    def missing_numbers(self) -> list[float]:
-        marks = [mark.replace(",", ".") for mark in self.na_values or ()]
-        return [float(mark) for mark in marks if mark.lstrip("+-").replace(".", "", 1).isdecimal()]
+    def marks(self) -> tuple[str, ...]:
+        """What stands for a missing value, besides an empty cell. Numbers add to the marks; words replace them."""
+        usual = ("?",) if self.names_missing_words else MISSING_MARKS
+        return tuple(dict.fromkeys([*usual, *(self.na_values or ())]))
 
 
 @dataclass(frozen=True)

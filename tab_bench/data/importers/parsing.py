@@ -46,7 +46,7 @@ def parse_cells(
         marks_clash = options.decimal == table.separator
         part = table.read_csv(
             names,
-            dtype=object if marks_clash else dict.fromkeys(as_text, object) or None,
+            dtype=str if marks_clash else dict.fromkeys(as_text, str) or None,
             decimal="." if marks_clash else options.decimal or ".",
             na_values={j: [""] if j in as_written else ["", *options.marks] for j in names},
         )

@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from tab_bench.data.common import SplitType, as_list
-from tab_bench.data.importers.cells import mend_typed_column, mend_typed_frame
+from tab_bench.data.importers.cells import hints_for
+from tab_bench.data.importers.files import SourceTable, table_from_memory
 from tab_bench.data.importers.frame import TASK_TYPES, as_frame, as_numbers, as_series, task_from_xy
 from tab_bench.data.importers.options import Columns, ReadOptions
 from tab_bench.data.tasks import Task, TaskDescription
 from tab_bench.errors import InputError, about, count, some, warn
 from tab_bench.fileio.text import find_column
 from tab_models.data.data import TaskType
+from tab_models.reading.rules import choose_reading
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,12 +61,26 @@ def task_from_memory(
     roles, options, is_name = roles or Roles(), options or ReadOptions(), isinstance(target, str | int)
     options.warn_of_idle(desc)
     with about(desc):
-        frame = mend_typed_frame(as_frame(table), roles.columns(str(target) if is_name else None), options)
+        frame = as_frame(table)
+        source = table_from_memory(frame, roles.columns(str(target) if is_name else None), options)
+        source.frame.index = frame.index  # X and y may share it
         if not is_name and not roles.has_classes:
-            series = mend_typed_column("y", as_series(target), options)
+            series = as_series(target)
+            series = choose_reading(series, hints_for(options, is_typed=True, is_numeric=False)).read(series)
             by_position = not isinstance(target, pd.Series | pd.DataFrame) and len(series) == len(frame)
             target = series.set_axis(frame.index) if by_position else series
-        return task_from_frame(desc, frame, target, roles)
+        return task_from_table(desc, source, target, roles)
+
+
+def task_from_table(desc: TaskDescription, table: SourceTable, target: Any, roles: Roles) -> Task:
+    frame = table.frame.copy(deep=False)
+    unused = {find_column(name, list(frame)) for name in roles.drop if name != roles.time}
+    for name, reading in table.readings.items():
+        if frame[name].dtype.kind in "Ob" and (name not in unused or reading.kind != "category"):
+            with about(f"column {name!r}"):
+                frame[name] = reading.read(frame[name])
+    frame.attrs["dropped"] = table.dropped
+    return task_from_frame(desc, frame, target, roles, table.n_test)
 
 
 def task_from_frame(desc: TaskDescription, frame: pd.DataFrame, target: Any, roles: Roles, n_test: int = 0) -> Task:

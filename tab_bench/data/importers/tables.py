@@ -10,7 +10,7 @@ from pathlib import Path
 from tab_bench.data.arrays import read_arrays, write_arrays
 from tab_bench.data.importers.files import read_tables, table_name
 from tab_bench.data.importers.options import ReadOptions
-from tab_bench.data.importers.roles import Roles, task_from_frame
+from tab_bench.data.importers.roles import Roles, task_from_table
 from tab_bench.data.tasks import Task, TaskDescription
 from tab_bench.errors import InputError, about
 from tab_bench.fileio.text import DelimitedText
@@ -28,8 +28,8 @@ def task_from_file(
     if test and roles.split_column:
         raise InputError("--test and --split-column both give the test rows. Use one of them.")
     with about(path):
-        frame, sizes = read_tables([path, test] if test else [path], roles.columns(str(target)), options)
-        return task_from_frame(desc, frame, target, roles, sum(sizes[1:]))
+        table = read_tables([path, test] if test else [path], roles.columns(str(target)), options)
+        return task_from_table(desc, table, target, roles)
 
 
 @contextmanager

@@ -14,12 +14,13 @@ import pandas as pd
 from tab_bench.data.importers.batch import Batch, Imported, understanding
 from tab_bench.data.importers.downloads import Reply, Server, listed
 from tab_bench.data.importers.files import read_tables
-from tab_bench.data.importers.options import MISSING_MARKS, ReadOptions
-from tab_bench.data.importers.roles import Roles, task_from_frame
+from tab_bench.data.importers.options import ReadOptions
+from tab_bench.data.importers.roles import Roles, task_from_table
 from tab_bench.data.tasks import Task
 from tab_bench.errors import InputError, count, some, warn, whole_number
 from tab_bench.fileio.atomic import staged_folder
 from tab_bench.fileio.text import DelimitedText, find_column
+from tab_models.reading.marks import MISSING_MARKS
 
 ADDRESS = "https://archive.ics.uci.edu"
 _LICENCE = "CC BY 4.0"  # the repository's own, which its API does not repeat
@@ -111,7 +112,7 @@ def _without_stray_dots(labels: pd.Series, subject: object) -> pd.Series:
     if not plain:
         return labels
     warn(f"{subject}: the labels {some(list(map(repr, plain)))} count as those without the dot.")
-    return labels.astype(object).replace(plain)
+    return labels.replace(plain)
 
 
 def _task(
@@ -134,9 +135,9 @@ def _task(
         drop=[name for name in header if name in others - {target}],
     )
     options = ReadOptions(separator=",", decimal=".", date_order=date_order, na_values=[*MISSING_MARKS, *symbols])
-    frame, _ = read_tables([path], roles.columns(target), options)
-    frame[target] = _without_stray_dots(frame[target], desc)
-    task = task_from_frame(desc, frame, target, roles)
+    table = read_tables([path], roles.columns(target), options)
+    table.frame[target] = _without_stray_dots(table.frame[target], desc)
+    task = task_from_table(desc, table, target, roles)
     credit = {
         "citation": f"{server.address}/dataset/{marks['uci_id']}",
         "version": str(about_it.get("last_updated") or "not stated"),
