@@ -30,15 +30,23 @@ def weighted_mean(weights: Mapping[str, int], load: Callable[[str], np.ndarray],
     return logits_of_mean(mean, ((weight / total, load(name)) for name, weight in weights.items()))
 
 
-def greedy_weights(members: Sequence[np.ndarray], y: np.ndarray, metric: str, task_type: str, steps: int) -> list[int]:
+def greedy_weights(
+    members: Sequence[np.ndarray],
+    y: np.ndarray,
+    metric: str,
+    task_type: str,
+    steps: int,
+    row_weights: np.ndarray | None = None,
+) -> list[int]:
     """Each step adds the member that helps most, the first on a tie. The earliest best step gives the weights."""
     total, weights = np.zeros_like(members[0]), [0] * len(members)
     best, least = weights, np.inf
     for step in range(1, steps + 1):
         means = (as_predictions((total + member) / np.float32(step), task_type) for member in members)
-        errors = np.array([score(mean, y, [metric], task_type)[metric] for mean in means])
+        errors = np.array([score(mean, y, [metric], task_type, weights=row_weights)[metric] for mean in means])
         errors[np.isnan(errors)] = np.inf
-        total += members[chosen := int(errors.argmin())]
+        chosen = int(errors.argmin())
+        total += members[chosen]
         weights[chosen] += 1
         if errors[chosen] < least or step == 1:
             best, least = weights.copy(), errors[chosen]

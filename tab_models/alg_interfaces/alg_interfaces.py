@@ -85,6 +85,10 @@ class AlgInterface:
         """Tell whether the model can do this type of task. Other tasks are left out, with a warning."""
         return True
 
+    def takes_weights(self, task_type: str) -> bool:
+        """Tell whether `fit` uses `train.weights`. If not, a run on a task with weights warns."""
+        return False
+
     def check(self, task_types: Collection[str]) -> None:
         """Raise `InputError` for parameters that cannot work. Called once, before any job starts."""
 

@@ -28,7 +28,8 @@ class Curve:
         self._first_best = 0
 
     def error(self, outputs: np.ndarray) -> float:
-        return score(as_columns(outputs, self.val), self.val.y, [self.metric], self.val.task_type)[self.metric]
+        val = self.val
+        return score(as_columns(outputs, val), val.y, [self.metric], val.task_type, weights=val.weights)[self.metric]
 
     def add(self, error: float) -> bool:
         """Record one iteration, and tell whether training should stop."""
@@ -65,6 +66,9 @@ class Booster(BuiltinModel):
     uses_validation = True
     reserved: ClassVar[Collection[str]]  # parameters that the benchmark sets
     class_objectives: ClassVar[tuple[str, ...]]  # how the objectives start whose outputs are read as logits
+
+    def takes_weights(self, task_type: str) -> bool:
+        return True
 
     def synonyms(self) -> Iterable[Sequence[str]]:
         """Return the library's parameters, each with all its spellings."""
@@ -105,9 +109,11 @@ class Booster(BuiltinModel):
         for name, value in params.items():
             if isinstance(value, str) and any(isinstance(preset.get(name), int | float) for preset in presets):
                 raise InputError(f"{name} must be a number, got {value!r}.")
-        if objective := params.get("objective", params.get("loss_function")):
+        objective = params.get("objective", params.get("loss_function"))
+        if objective:
             fits = TaskType.CLASSIFICATION if str(objective).startswith(self.class_objectives) else TaskType.REGRESSION
-            if others := set(task_types) - {fits}:
+            others = set(task_types) - {fits}
+            if others:
                 raise InputError(f"the objective {objective!r} does not fit {others.pop()} tasks.")
         n_trees = params.get(N_TREES, 1)
         if not isinstance(n_trees, int | np.integer) or n_trees < 1:
@@ -127,9 +133,9 @@ class Booster(BuiltinModel):
         merged: dict[str, Any] = {"sub_fit_params": [fold and [{N_TREES: fold[N_TREES]}] for fold in per_fold]}
         if folds:
             merged |= {**folds[0]["chosen"], N_TREES: folds[0][N_TREES]}
-        if curves := [fold["curve"] for fold in folds if fold["curve"]]:
-            shortest = min(map(len, curves))
-            merged[N_TREES] = last_minimum(np.mean([curve[:shortest] for curve in curves], axis=0))
+        curves = [fold["curve"] for fold in folds if fold["curve"]]
+        if curves:
+            merged[N_TREES] = last_minimum(mean_curve(curves))
         return merged
 
     def _all_presets(self) -> list[Mapping[str, Any]]:
@@ -154,6 +160,12 @@ class _FittedTrees:
 
     def predict(self, x: DictDataset) -> np.ndarray:
         return as_columns(self._trees.outputs(self._encoder(x), self._best), x)
+
+
+def mean_curve(curves: Sequence[Sequence[float]]) -> np.ndarray:
+    """Average the folds' curves, as far as all of them reach."""
+    shortest = min(map(len, curves))
+    return np.mean([curve[:shortest] for curve in curves], axis=0)
 
 
 def last_minimum(errors: np.ndarray) -> int:

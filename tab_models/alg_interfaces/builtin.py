@@ -1,14 +1,17 @@
 """What the built-in models share, and the simplest of them."""
 
+import copy
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
+from tab_models.alg_interfaces.absent_classes import PresentClasses
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, Fitted
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.errors import InputError
+from tab_models.metrics import weighting
 
 TASK_TYPES = (TaskType.CLASSIFICATION, TaskType.REGRESSION)
 
@@ -31,6 +34,19 @@ class BuiltinModel(AlgInterface):
         return dict(self.params)
 
     def fit(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
+        if train.weights is None:
+            return self._fit_rows(train, val, ctx)
+        if not self.takes_weights(train.task_type):
+            return self._fit_rows(_with_weights(train, None), val, ctx)
+        if not train.weights.any():
+            raise InputError("all training rows have the weight 0.")
+        train = _counted_rows(train)
+        classes = PresentClasses(train, np.arange(len(train)))
+        val = classes.narrow(_counted_rows(val)) if val else None
+        fitted = self._fit_rows(classes.narrow(train), val or None, ctx)
+        return _WithAbsentClasses(fitted, classes) if classes.n_outputs < train.get_n_classes() else fitted
+
+    def _fit_rows(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
         numbers = train.x_cont
         same_numbers = (numbers == numbers[0]) | (np.isnan(numbers) & np.isnan(numbers[0]))
         is_featureless = same_numbers.all() and (train.x_cat == train.x_cat[0]).all()
@@ -39,7 +55,35 @@ class BuiltinModel(AlgInterface):
         return self.fit_library(train, val, ctx)
 
     def fit_library(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
+        """Any weights in `train` are above 0 and have a mean of 1, so their unit does not change a penalty."""
         raise NotImplementedError
+
+
+def _counted_rows(ds: DictDataset) -> DictDataset:
+    """Drop the rows of weight 0, which would still move bins and scales, and give the others a mean weight of 1."""
+    weights = weighting.relative(ds.weights)
+    if ds.weights is not None and not ds.weights.all():
+        ds = ds.take(np.flatnonzero(ds.weights))
+    return _with_weights(ds, weights)
+
+
+def _with_weights(ds: DictDataset, weights: np.ndarray | None) -> DictDataset:
+    ds = copy.copy(ds)
+    ds.weights = weights
+    return ds
+
+
+class _WithAbsentClasses:
+    """A model that has not seen the classes whose training rows all have the weight 0."""
+
+    def __init__(self, fitted: Fitted, classes: PresentClasses) -> None:
+        self._fitted, self._classes = fitted, classes
+        self.fit_params = getattr(fitted, "fit_params", None)
+        self.earlier_seconds = getattr(fitted, "earlier_seconds", 0)
+
+    def predict(self, x: DictDataset) -> np.ndarray:
+        narrowed = self._classes.narrow(x.without_labels())
+        return self._classes.widen(self._fitted.predict(narrowed))
 
 
 def require_gpu_support(model: AlgInterface) -> None:
@@ -49,6 +93,9 @@ def require_gpu_support(model: AlgInterface) -> None:
 
 class Constant(BuiltinModel):
     """Predicts the class frequencies, or the mean, of the training rows."""
+
+    def takes_weights(self, task_type: str) -> bool:
+        return True
 
     def check(self, task_types: Collection[str]) -> None:
         if self.params:
@@ -61,7 +108,11 @@ class Constant(BuiltinModel):
 class _Prior:
     def __init__(self, train: DictDataset) -> None:
         y = train.y[:, 0]
-        self._row = np.log(np.bincount(y) / len(y)) if train.get_n_classes() else y.mean(dtype=np.float64)
+        self._row: np.ndarray | float
+        if train.get_n_classes():
+            self._row = np.log(weighting.shares(y, train.get_n_classes(), train.weights))
+        else:
+            self._row = y.mean(dtype=np.float64) if train.weights is None else weighting.mean(y, train.weights)
 
     def predict(self, x: DictDataset) -> np.ndarray:
         return np.tile(self._row, (len(x), 1))

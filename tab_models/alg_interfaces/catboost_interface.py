@@ -43,7 +43,7 @@ _SYNONYMS = [
     ("min_data_in_leaf", "min_child_samples"),
     ("loss_function", "objective"),
 ]
-_WEIGHTS = {"class_weights", "auto_class_weights", "scale_pos_weight"}  # these would weigh its metrics too
+_CLASS_WEIGHTS = {"class_weights", "auto_class_weights", "scale_pos_weight"}  # these would weigh its metrics too
 # Each of these implies a model_shrink_rate.
 _SHRINKING = ("langevin", "diffusion_temperature", "posterior_sampling", "monotone_constraints")
 _LOG_LINKS = ("Poisson", "Tweedie", "LogLinQuantile")  # these fit the target's logarithm
@@ -116,9 +116,9 @@ class CatBoost(Booster):
             params.pop("subsample", None)
         if "subsample" in params and _has_bayesian_default(params):  # which takes no subsample
             params.setdefault("bootstrap_type", "Bernoulli")
-        val = pool(encoder(curve.val), curve.val.y[:, 0]) if curve else None
+        val = pool(encoder(curve.val), curve.val.y[:, 0], curve.val.weights) if curve else None
         # Beside another loss, it refuses some metrics, and applies the rest to untransformed outputs.
-        is_plain = params["loss_function"] == usual_loss and not _WEIGHTS & params.keys()
+        is_plain = params["loss_function"] == usual_loss and not _CLASS_WEIGHTS & params.keys()
         native = _native_metric(curve.metric, n_classes) if curve and is_plain else None
         if curve and native:
             params |= {"eval_metric": native, "use_best_model": False}
@@ -127,7 +127,8 @@ class CatBoost(Booster):
             # It picks a lower rate unless it may cut the model at the best tree. The minimum keeps it from cutting.
             params |= {"use_best_model": True, "best_model_min_trees": training.n_trees}
         model = catboost.CatBoost(params)
-        model.fit(pool(encoder(train), train.y[:, 0]), eval_set=val if native or _picks_rate(params) else None)
+        train_pool = pool(encoder(train), train.y[:, 0], train.weights)
+        model.fit(train_pool, eval_set=val if native or _picks_rate(params) else None)
 
         kind = "Exponent" if str(params["loss_function"]).startswith(_LOG_LINKS) else "RawFormulaVal"
         if curve:
@@ -149,12 +150,14 @@ def _has_bayesian_default(params: Mapping[str, Any]) -> bool:
     return params.get("task_type") == "GPU" or str(params["loss_function"]).startswith("MultiClass")
 
 
-def _pool(codes: list[int], threads: int, x: np.ndarray, y: np.ndarray | None = None) -> Any:
+def _pool(
+    codes: list[int], threads: int, x: np.ndarray, y: np.ndarray | None = None, weights: np.ndarray | None = None
+) -> Any:
     import catboost
     import pandas as pd
 
     frame = pd.DataFrame(x).astype(dict.fromkeys(codes, np.int32))  # it refuses categories held as floats
-    return catboost.Pool(frame, y, cat_features=codes, thread_count=threads)
+    return catboost.Pool(frame, y, weight=weights, cat_features=codes, thread_count=threads)
 
 
 def _outputs_after(model: Any, pool: Any, kind: str, threads: int, x: np.ndarray, n_trees: int) -> np.ndarray:

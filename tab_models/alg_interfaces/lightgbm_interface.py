@@ -45,7 +45,8 @@ class LightGBM(Booster):
 
     def check(self, task_types: Collection[str]) -> None:
         super().check(task_types)
-        if (objective := self.overrides().get("objective")) in ("cross_entropy_lambda", "xentlambda"):
+        objective = self.overrides().get("objective")
+        if objective in ("cross_entropy_lambda", "xentlambda"):
             raise InputError(f"the objective {objective!r} predicts no probabilities. Use cross_entropy.")
 
     def can_cut(self, params: Mapping[str, Any]) -> bool:
@@ -72,27 +73,27 @@ class LightGBM(Booster):
             **{name: training.seed + offset for offset, name in enumerate(_SEEDS, start=1)},
             **training.params,
         }
-        if "goss" in (
-            _word(params, "boosting"),
-            _word(params, "data_sample_strategy"),
-        ):  # it samples rows in its own way
-            params["bagging_freq"] = 0
+        if "goss" in (_word(params, "boosting"), _word(params, "data_sample_strategy")):
+            params["bagging_freq"] = 0  # it samples rows in its own way
         rows = lightgbm.Dataset(
-            encoder(train), train.y[:, 0], categorical_feature=encoder.categorical_columns, params=params
+            encoder(train),
+            train.y[:, 0],
+            weight=train.weights,
+            categorical_feature=encoder.categorical_columns,
+            params=params,
         )
         booster = lightgbm.Booster(params, rows)
 
         def val_error(curve: Curve) -> float:
-            ours = (
-                None
-                if native
-                else lambda predictions, _: ("error", curve.error(_outputs(predictions, n_classes)), False)
-            )
-            error = booster.eval_valid(ours)[0][2]
+            def our_metric(predictions: np.ndarray, _rows: Any) -> tuple[str, float, bool]:
+                return "error", curve.error(_outputs(predictions, n_classes)), False
+
+            error = booster.eval_valid(None if native else our_metric)[0][2]
             return float(np.float32(error)) if curve.metric == "cross_entropy" else error  # rounded as ours is
 
         if curve:
-            booster.add_valid(rows.create_valid(encoder(curve.val), curve.val.y[:, 0], params=params), "val")
+            val = curve.val
+            booster.add_valid(rows.create_valid(encoder(val), val.y[:, 0], weight=val.weights, params=params), "val")
         n_trees_after = []  # an iteration that finds no split adds no tree
         for _ in range(training.n_trees):
             booster.update()

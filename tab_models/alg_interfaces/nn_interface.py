@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from tab_models.alg_interfaces.alg_interfaces import FitContext, FitParams, Fitted
-from tab_models.alg_interfaces.boosting import last_minimum
+from tab_models.alg_interfaces.boosting import last_minimum, mean_curve
 from tab_models.alg_interfaces.builtin import TASK_TYPES, BuiltinModel
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.errors import InputError, unknown
@@ -55,6 +55,9 @@ class NeuralModel(BuiltinModel):
     uses_validation = can_use_gpu = True
     libraries: ClassVar[tuple[str, ...]] = ("torch", "tab_models.nn.training")
 
+    def takes_weights(self, task_type: str) -> bool:
+        return True
+
     def build(
         self, params: Mapping[str, Any], train: DictDataset, generator: torch.Generator
     ) -> tuple[Network, Inputs]:
@@ -92,11 +95,13 @@ class NeuralModel(BuiltinModel):
         return model
 
     def merge_fit_params(self, per_fold: Sequence[FitParams | None]) -> FitParams:
-        if not (folds := [fold for fold in per_fold if fold]):
+        folds = [fold for fold in per_fold if fold]
+        if not folds:
             return {}
         metric, epoch = folds[0]["val_metric"], folds[0]["stop_epoch"]
-        if len(curves := [fold["curve"] for fold in folds if fold["curve"]]) > 1:
-            epoch = last_minimum(np.mean([curve[: min(map(len, curves))] for curve in curves], axis=0))
+        curves = [fold["curve"] for fold in folds if fold["curve"]]
+        if len(curves) > 1:
+            epoch = last_minimum(mean_curve(curves))
         each = [fold and fold["stop_epoch"] for fold in per_fold]
         return {"stop_epoch": {metric: epoch}, "best_indiv_stop_epochs": {metric: each}}
 

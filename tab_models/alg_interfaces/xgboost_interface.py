@@ -86,7 +86,9 @@ class XGBoost(Booster):
 
         matrix = partial(_matrix, encoder.categorical_columns, threads)
         # The booster keeps running predictions for the matrices named here, so each validation costs one tree.
-        matrices = [matrix(encoder(rows), rows.y[:, 0]) for rows in ([train, curve.val] if curve else [train])]
+        matrices = [matrix(encoder(train), train.y[:, 0], train.weights)]
+        if curve:
+            matrices.append(matrix(encoder(curve.val), curve.val.y[:, 0]))
         booster = xgboost.Booster(params, matrices)
         if training.ctx.device == "cuda" or params["device"] != "cpu":
             _require_gpu(booster)
@@ -104,11 +106,13 @@ def _require_gpu(booster: Any) -> None:
         raise InputError("a GPU was asked for, but XGBoost would train on the CPU. Check the driver and the device.")
 
 
-def _matrix(codes: Collection[int], threads: int, x: np.ndarray, y: np.ndarray | None = None) -> Any:
+def _matrix(
+    codes: Collection[int], threads: int, x: np.ndarray, y: np.ndarray | None = None, weights: np.ndarray | None = None
+) -> Any:
     import xgboost
 
     types = np.where(np.isin(np.arange(x.shape[1]), list(codes)), "c", "q").tolist()
-    return xgboost.DMatrix(x, y, feature_types=types, enable_categorical=True, nthread=threads)
+    return xgboost.DMatrix(x, y, weight=weights, feature_types=types, enable_categorical=True, nthread=threads)
 
 
 def _outputs_after(outputs: Any, matrix: Any, can_cut: bool, x: np.ndarray, n_trees: int) -> np.ndarray:

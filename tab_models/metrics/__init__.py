@@ -1,5 +1,6 @@
 """Error measures by name. Lower is always better, and every value is rounded to float32, as pytabkit stores it."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from functools import cache, partial
@@ -9,7 +10,7 @@ import numpy as np
 
 from tab_models.data.schema import TaskType
 from tab_models.errors import unknown
-from tab_models.metrics import classification, regression
+from tab_models.metrics import classification, regression, weighting
 from tab_models.outputs import MARGINS, PROBABILITIES
 
 NEED_TWO_CLASSES = frozenset(classification.TWO_CLASS_METRICS)  # these are NaN on rows of one class
@@ -54,26 +55,41 @@ def defined_val_metric(metric: str, labels_by_fold: Iterable[np.ndarray]) -> str
 
 
 def score(
-    predictions: np.ndarray, y: np.ndarray, names: Iterable[str], task_type: str, *, output: str = PROBABILITIES
+    predictions: np.ndarray,
+    y: np.ndarray,
+    names: Iterable[str],
+    task_type: str,
+    *,
+    output: str = PROBABILITIES,
+    weights: np.ndarray | None = None,
 ) -> dict[str, float]:
     """Score (rows, outputs) logits or values against (rows, 1) labels. An undefined metric is NaN or infinite.
 
     With `output="margins"`, the multiclass AUCs also tell apart rows whose probabilities round to 0 or 1.
+    Of the (rows,) `weights`, only the proportions matter, and a row of weight 0 is left out.
     """
+    metrics = {name: _metric(name, task_type) for name in names}
     predictions = np.asarray(predictions, dtype=np.float32)
+    if weights is not None:
+        if not weights.any():
+            return dict.fromkeys(metrics, math.nan)
+        predictions, y = weighting.counted(predictions, weights), weighting.counted(y, weights)
+        weights = weighting.relative(weights)
     scored: object
     if task_type == TaskType.CLASSIFICATION:
-        scored = classification.Scored(predictions, y[:, 0], are_margins=output == MARGINS)
+        scored = classification.Scored(predictions, y[:, 0], weights, are_margins=output == MARGINS)
     else:
-        scored = regression.Scored(predictions, y)
-    values = {}
+        scored = regression.Scored(predictions, y, weights)
     with np.errstate(all="ignore"):
-        for name in names:
-            metric = _find(name, task_type)
-            if metric is None:
-                raise unknown(f"{task_type} metric", name, [n for n in metric_names() if _find(n, task_type)])
-            values[name] = float(np.float32(metric(scored)))
-    return values
+        return {name: float(np.float32(metric(scored))) for name, metric in metrics.items()}
+
+
+def _metric(name: str, task_type: str) -> Callable[[Any], float]:
+    metric = _find(name, task_type)
+    if metric is None:
+        fitting = [other for other in metric_names() if _find(other, task_type)]
+        raise unknown(f"{task_type} metric", name, fitting)
+    return metric
 
 
 @cache

@@ -5,9 +5,13 @@ from functools import cached_property, partial, reduce
 
 import numpy as np
 
+from tab_models.metrics import weighting
+from tab_models.metrics.weighting import Weights, of_rows, weighted
+
 TINY = 1e-30  # added to a probability before its logarithm is stored
 
 LEAST_LOGIT = -70.0  # below it, adding TINY hides a probability
+_ROUNDING = 1e-12  # of sums of weights
 _SATURATED_MARGIN = 10  # beyond it, float32 probabilities near 1 start to tie
 
 # Vote shares fall exactly on these edges, so they are computed as torch computes them, to the last bit.
@@ -17,8 +21,8 @@ _ECE_EDGES = np.array([b * _STEP if b < 8 else 1 - (15 - b) * _STEP for b in ran
 
 def softmax(logits: np.ndarray) -> np.ndarray:
     """Return probabilities along the last axis, in the precision of `logits`."""
-    weights = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64).astype(logits.dtype)
-    return weights * (1 / weights.sum(axis=-1, keepdims=True))
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64).astype(logits.dtype)
+    return odds * (1 / odds.sum(axis=-1, keepdims=True))
 
 
 def to_logits(probabilities: np.ndarray) -> np.ndarray:
@@ -45,14 +49,22 @@ def logits_of_mean(mean: np.ndarray, members: Iterable[tuple[float, np.ndarray]]
 
 
 class Scored:
-    """Logits (rows, classes) with their labels (rows,), and whatever several metrics derive from them."""
+    """Logits (rows, classes) with their labels (rows,) and any weights, all above 0, and what metrics share."""
 
-    def __init__(self, logits: np.ndarray, y: np.ndarray, are_margins: bool = False) -> None:
+    def __init__(self, logits: np.ndarray, y: np.ndarray, weights: Weights = None, are_margins: bool = False) -> None:
         finite = np.isfinite(logits)
         if not finite.all():  # pytabkit's repair. Our runs fail instead, so this only rescores its results.
-            logits = to_logits(softmax(np.where(finite, logits, logits[finite].min() - 100 if finite.any() else 0)))
+            lowest = logits[finite].min() - 100 if finite.any() else 0
+            logits = to_logits(softmax(np.where(finite, logits, lowest)))
         self.logits, self.y = logits.astype(np.float32, copy=False), y
         self.rows, self._are_margins = np.arange(len(y)), are_margins
+        self.weights, self.total_weight = weights, weighting.total(weights, len(y))
+
+    def mean(self, values: np.ndarray) -> float:
+        return weighting.mean(values, self.weights)
+
+    def weight_where(self, is_chosen: np.ndarray) -> float:
+        return int(np.count_nonzero(is_chosen)) if self.weights is None else self.weights[is_chosen].sum()
 
     @cached_property
     def log_p(self) -> np.ndarray:
@@ -69,16 +81,17 @@ class Scored:
 
     @cached_property
     def counts(self) -> np.ndarray:
-        return np.bincount(self.y, minlength=self.logits.shape[1]).astype(np.float64)
+        """The weight of each class."""
+        return np.bincount(self.y, self.weights, minlength=self.logits.shape[1]).astype(np.float64)
 
     @cached_property
     def shares(self) -> np.ndarray:
-        return self.counts[self.counts > 0] / len(self.y)
+        return self.counts[self.counts > 0] / self.total_weight
 
     @cached_property
     def _without_absent(self) -> "Scored":
         seen = self.counts > 0
-        return Scored(self.logits[:, seen], (np.cumsum(seen) - 1)[self.y], self._are_margins)
+        return Scored(self.logits[:, seen], (np.cumsum(seen) - 1)[self.y], self.weights, self._are_margins)
 
     @property
     def present(self) -> "Scored":
@@ -93,8 +106,8 @@ class Scored:
     @cached_property
     def pair_wins(self) -> np.ndarray:
         if self.logits.shape[1] > 2:
-            return _pair_wins(self._log_odds() if self._are_margins else self.p, self.y)
-        return _binary_wins(self.binary_scores(), self.y)
+            return _pair_wins(self._log_odds() if self._are_margins else self.p, self.y, self.weights)
+        return _binary_wins(self.binary_scores(), self.y, self.weights)
 
     def _log_odds(self) -> np.ndarray:
         """Return numbers that order the rows as each class's probability does, but that never saturate."""
@@ -112,26 +125,42 @@ class Scored:
         return np.where(np.abs(margins) < _SATURATED_MARGIN, self.p[:, 1], margins)
 
     def row_losses(self) -> dict[str, np.ndarray]:
-        """Return each row's share in the metrics that are plain means over rows."""
+        """Return each row's loss in the metrics that are plain means over rows."""
         return {"cross_entropy": _log_losses(self), "brier": _squared_errors(self), "class_error": _mistakes(self)}
 
 
-def _wins(positives: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Count, for each of `others`, the positives that score higher. A tie counts half."""
-    ranked = np.sort(positives)
-    return len(ranked) - (ranked.searchsorted(others, "left") + ranked.searchsorted(others, "right")) / 2
+def weight_above(scores: np.ndarray, thresholds: np.ndarray, weights: Weights) -> np.ndarray:
+    """Return, for each threshold, the weight of the rows that score higher. A tie counts half."""
+    if weights is None:
+        ranked = np.sort(scores)
+        return len(ranked) - (ranked.searchsorted(thresholds, "left") + ranked.searchsorted(thresholds, "right")) / 2
+    order = np.argsort(scores)
+    ranked = scores[order]
+    weight_from = np.append(np.cumsum(weights[order][::-1])[::-1], 0)
+    with_ties = weight_from[ranked.searchsorted(thresholds, "left")]
+    without_ties = weight_from[ranked.searchsorted(thresholds, "right")]
+    return (with_ties + without_ties) / 2
 
 
-def _binary_wins(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return (1 - np.eye(2)) * _wins(scores[y == 1], scores[y == 0]).sum()
+def _binary_wins(scores: np.ndarray, y: np.ndarray, weights: Weights) -> np.ndarray:
+    is_positive, is_negative = y == 1, y == 0
+    above = weight_above(scores[is_positive], scores[is_negative], of_rows(weights, is_positive))
+    return (1 - np.eye(2)) * weighted(above, of_rows(weights, is_negative)).sum()
 
 
-def _pair_wins(p: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Entry (a, b) counts the pairs of a row of class a and one of class b in which p[:, a] favours the first."""
+def _pair_wins(p: np.ndarray, y: np.ndarray, weights: Weights) -> np.ndarray:
+    """Entry (a, b) counts the pairs of a row of class a and one of class b in which p[:, a] favours the first.
+
+    A pair counts by the product of its weights.
+    """
     n_classes = p.shape[1]
     if n_classes == 2:  # both directions use the second column, since the first may round differently
-        return _binary_wins(p[:, 1], y)
-    wins = np.array([np.bincount(y, _wins(p[y == a, a], p[:, a])) for a in range(n_classes)])
+        return _binary_wins(p[:, 1], y, weights)
+    wins = np.empty((n_classes, n_classes))
+    for a in range(n_classes):
+        in_class = y == a
+        above = weight_above(p[in_class, a], p[:, a], of_rows(weights, in_class))
+        wins[a] = np.bincount(y, weighted(above, weights))
     np.fill_diagonal(wins, 0)
     return wins
 
@@ -151,20 +180,30 @@ def _squared_errors(s: Scored) -> np.ndarray:
 
 
 def _balanced_error(s: Scored) -> float:
-    return (np.bincount(s.y, _mistakes(s)) / s.counts).mean()
+    return (np.bincount(s.y, weighted(_mistakes(s), s.weights)) / s.counts).mean()
 
 
 def _mcc_error(s: Scored) -> float:
-    n, predicted = len(s.y), np.bincount(s.predicted, minlength=len(s.counts)).astype(np.float64)
-    spread = np.sqrt((n * n - predicted @ predicted) * (n * n - s.counts @ s.counts))
-    return 1 - ((s.predicted == s.y).sum() * float(n) - predicted @ s.counts) / spread if spread else 1.0
+    predicted = np.bincount(s.predicted, s.weights, minlength=len(s.counts)).astype(np.float64)
+    covariance = s.weight_where(s.predicted == s.y) * float(s.total_weight) - predicted @ s.counts
+    spread = np.sqrt(_unlike_pairs(predicted) * _unlike_pairs(s.counts))
+    return 1 - covariance / spread if spread else 1.0
+
+
+def _unlike_pairs(counts: np.ndarray) -> float:
+    """Count the ordered pairs of rows from two different classes. One class gives exactly 0."""
+    return counts @ (counts.sum() - counts)
 
 
 def _ece(s: Scored) -> float:
     p = s.clipped_p
-    confidence, outcome = (p[:, 1], s.y) if p.shape[1] == 2 else (p.max(axis=1), p.argmax(axis=1) == s.y)
+    if p.shape[1] == 2:
+        confidence, outcome = p[:, 1], s.y
+    else:
+        confidence, outcome = p.max(axis=1), p.argmax(axis=1) == s.y
     bins = _ECE_EDGES.searchsorted(confidence, "right")
-    return np.abs(np.bincount(bins, confidence.astype(np.float64) - outcome)).sum() / len(s.y)
+    gaps = weighted(confidence.astype(np.float64) - outcome, s.weights)
+    return np.abs(np.bincount(bins, gaps)).sum() / s.total_weight
 
 
 def _ovr_error(wins: np.ndarray, counts: np.ndarray) -> float:
@@ -176,43 +215,55 @@ def _ovo_error(s: Scored) -> float:
     return 1 - (s.pair_wins / np.outer(s.counts, s.counts)).sum() / (n_classes * (n_classes - 1))
 
 
+def _clipped_ovr_error(s: Scored) -> float:
+    return _ovr_error(_pair_wins(s.clipped_p, s.y, s.weights), s.counts)
+
+
 def _mu_error(s: Scored) -> float:
-    by_class = [s.p[s.y == a] for a in range(len(s.counts))]
-    aucs = [
-        _wins(first[:, a] - first[:, b], second[:, a] - second[:, b]).mean() / len(first)
-        for a, first in enumerate(by_class)
-        for b, second in enumerate(by_class[:a])
-    ]
+    classes = range(len(s.counts))
+    p = [s.p[s.y == a] for a in classes]
+    weights = [of_rows(s.weights, s.y == a) for a in classes]
+    aucs = []
+    for a in classes:
+        for b in range(a):
+            above = weight_above(p[a][:, a] - p[a][:, b], p[b][:, a] - p[b][:, b], weights[a])
+            aucs.append(weighting.mean(above, weights[b]) / s.counts[a])
     return 1 - sum(aucs) / max(len(aucs), 1)
 
 
 def _cos_loss(s: Scored) -> float:
     logits = s.logits.astype(np.float64)
-    return (1 - logits[s.rows, s.y] / (np.linalg.norm(logits, axis=1) + 1e-3)).mean()
+    return s.mean(1 - logits[s.rows, s.y] / (np.linalg.norm(logits, axis=1) + 1e-3))
 
 
 def _given_two_classes(metric: Callable[[Scored], float], s: Scored) -> float:
     return metric(s) if len(s.shares) > 1 else np.nan
 
 
+def _on_present_classes(metric: Callable[[Scored], float], s: Scored) -> float:
+    error = metric(s.present)
+    # Weights that are summed in two orders leave a trace of rounding, which would part two perfect models.
+    return 0.0 if s.weights is not None and error < _ROUNDING else error
+
+
 # On rows of one class, these would divide by zero, or drop all other classes and leave nothing to get wrong.
 TWO_CLASS_METRICS: dict[str, Callable[[Scored], float]] = {
-    "n_cross_entropy": lambda s: _log_losses(s).mean() / abs(s.shares @ np.log(s.shares)),
-    "n_brier": lambda s: _squared_errors(s).mean() / (1 - s.shares @ s.shares),
-    "1-balanced_accuracy": lambda s: _balanced_error(s.present),
-    "1-mcc": lambda s: _mcc_error(s.present),
-    "ece": lambda s: _ece(s.present),
-    "1-auc_ovr": lambda s: _ovr_error(s.present.pair_wins, s.present.counts),
-    "1-auc_ovo": lambda s: _ovo_error(s.present),
-    "1-auc_mu": lambda s: _mu_error(s.present),
-    "1-auc_ovr_alt": lambda s: _ovr_error(_pair_wins(s.present.clipped_p, s.present.y), s.present.counts),
+    "n_cross_entropy": lambda s: s.mean(_log_losses(s)) / abs(s.shares @ np.log(s.shares)),
+    "n_brier": lambda s: s.mean(_squared_errors(s)) / (1 - s.shares @ s.shares),
+    "1-balanced_accuracy": partial(_on_present_classes, _balanced_error),
+    "1-mcc": partial(_on_present_classes, _mcc_error),
+    "ece": partial(_on_present_classes, _ece),
+    "1-auc_ovr": partial(_on_present_classes, lambda s: _ovr_error(s.pair_wins, s.counts)),
+    "1-auc_ovo": partial(_on_present_classes, _ovo_error),
+    "1-auc_mu": partial(_on_present_classes, _mu_error),
+    "1-auc_ovr_alt": partial(_on_present_classes, _clipped_ovr_error),
 }
 
 METRICS: dict[str, Callable[[Scored], float]] = {
-    "class_error": lambda s: np.count_nonzero(_mistakes(s)) / len(s.y),
-    "cross_entropy": lambda s: _log_losses(s).mean(),
-    "ce_unif": lambda s: -s.log_p.mean() if s.p.all() else np.inf,
-    "brier": lambda s: _squared_errors(s).mean(),
+    "class_error": lambda s: s.weight_where(_mistakes(s)) / s.total_weight,
+    "cross_entropy": lambda s: s.mean(_log_losses(s)),
+    "ce_unif": lambda s: -s.mean(s.log_p) if s.p.all() else np.inf,
+    "brier": lambda s: s.mean(_squared_errors(s)),
     **{name: partial(_given_two_classes, metric) for name, metric in TWO_CLASS_METRICS.items()},
     "cos_loss": _cos_loss,
 }

@@ -8,6 +8,7 @@ from tab_models.data.data import DictDataset, TaskType
 from tab_models.data.splits import Fold
 from tab_models.metrics import score
 from tab_models.metrics.classification import logits_of_mean, softmax
+from tab_models.metrics.weighting import of_rows
 from tab_models.outputs import PROBABILITIES
 
 Scores = dict[str, dict[str, dict[str, dict[str, float]]]]  # [part][n_models][start_idx][metric]
@@ -44,6 +45,6 @@ def score_folds(
     """Score (models, all rows, outputs) predictions, one model for each fold."""
     scores: Scores = {}
     for (part, n_models, start_idx), predicted, rows in scored_parts(predictions, folds, test, ds.task_type):
-        values = score(predicted, ds.y[rows], metrics, ds.task_type, output=output)
+        values = score(predicted, ds.y[rows], metrics, ds.task_type, output=output, weights=of_rows(ds.weights, rows))
         scores.setdefault(part, {}).setdefault(n_models, {})[start_idx] = values
     return scores

@@ -3,7 +3,8 @@
 import numpy as np
 
 from tab_models.data.schema import TaskType
-from tab_models.metrics import classification, regression, score
+from tab_models.metrics import classification, regression, score, weighting
+from tab_models.metrics.weighting import Weights, of_rows
 
 
 def block_influences(
@@ -15,52 +16,69 @@ def block_influences(
     output: str,
     blocks: np.ndarray,
     n_blocks: int,
+    weights: Weights = None,
 ) -> np.ndarray:
     """Return what each block adds to the error, beyond its share of it. `blocks` has a number for each row."""
+    predictions, y, blocks = (weighting.counted(values, weights) for values in (predictions, y, blocks))
+    weights = weighting.relative(weights)
     with np.errstate(all="ignore"):
-        by_row = _row_influences(predictions, y, metric, task_type)
+        by_row = _row_influences(predictions, y, metric, task_type, weights)
     if by_row is not None:
-        return np.bincount(blocks, by_row, n_blocks) / len(y)
+        return np.bincount(blocks, weighting.weighted(by_row, weights), n_blocks) / len(y)
 
     def error_on(rows: np.ndarray) -> float:
-        return score(predictions[rows], y[rows], [metric], task_type, output=output)[metric] if rows.any() else np.nan
+        if not rows.any():
+            return np.nan
+        errors = score(predictions[rows], y[rows], [metric], task_type, output=output, weights=of_rows(weights, rows))
+        return errors[metric]
 
     # Any metric can be scored without each block in turn, but that takes as many times longer.
     error, influences = error_on(np.ones(len(y), bool)), np.zeros(n_blocks)
     for block in np.unique(blocks):
         rest = blocks != block
-        influences[block] = (error - error_on(rest)) * rest.mean()
+        influences[block] = (error - error_on(rest)) * weighting.mean(rest, weights)
     return influences
 
 
-def _row_influences(predictions: np.ndarray, y: np.ndarray, metric: str, task_type: str) -> np.ndarray | None:
-    """Return None for a metric without a formula."""
+def _row_influences(
+    predictions: np.ndarray, y: np.ndarray, metric: str, task_type: str, weights: Weights
+) -> np.ndarray | None:
+    """Return each row's influence for a weight of 1, or None for a metric without a formula."""
     if task_type == TaskType.REGRESSION:
         losses = regression.Scored(predictions, y).row_losses()
         if metric in ("rmse", "nrmse"):
-            return _of_root_mean_square(losses["rmse"], y[:, 0].astype(np.float64), is_normalised=metric == "nrmse")
+            targets = y[:, 0].astype(np.float64)
+            return _of_root_mean_square(losses["rmse"], targets, weights, is_normalised=metric == "nrmse")
     else:
         scored = classification.Scored(predictions, y[:, 0])
         if metric == "1-auc_ovr" and predictions.shape[1] == 2:
-            return _of_auc(scored.binary_scores(), y[:, 0] == 1)
+            return _of_auc(scored.binary_scores(), y[:, 0] == 1, weights)
         losses = scored.row_losses()
-    return losses[metric] - losses[metric].mean() if metric in losses else None
+    if metric not in losses:
+        return None
+    return losses[metric] - weighting.mean(losses[metric], weights)
 
 
-def _of_root_mean_square(squares: np.ndarray, y: np.ndarray, *, is_normalised: bool) -> np.ndarray:
+def _of_root_mean_square(squares: np.ndarray, y: np.ndarray, weights: Weights, *, is_normalised: bool) -> np.ndarray:
     if not squares.any():
         return squares
-    rmse, relative_squares = np.sqrt(squares.mean()), squares / squares.mean()
+    mean_square = weighting.mean(squares, weights)
+    rmse, relative_squares = np.sqrt(mean_square), squares / mean_square
     if not is_normalised:
         return rmse / 2 * (relative_squares - 1)
-    return rmse / y.std() / 2 * (relative_squares - np.square(y - y.mean()) / y.var())
+    variance = weighting.variance(y, weights)
+    relative_deviations = np.square(y - weighting.mean(y, weights)) / variance
+    return rmse / np.sqrt(variance) / 2 * (relative_squares - relative_deviations)
 
 
-def _of_auc(scores: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
+def _of_auc(scores: np.ndarray, is_positive: np.ndarray, weights: Weights) -> np.ndarray:
     """DeLong's terms: the share of the other class that each row is wrongly ordered with. A tie counts half."""
     influences = np.empty(len(scores))
-    for in_class, sign in ((is_positive, -1), (~is_positive, 1)):
-        ours, others = sign * scores[in_class], np.sort(sign * scores[~in_class])
-        wrong = (others.searchsorted(ours, "left") + others.searchsorted(ours, "right")) / (2 * len(others))
-        influences[in_class] = (wrong - wrong.mean()) * np.divide(len(scores), len(ours) - 1)
+    row_weights = np.ones(len(scores)) if weights is None else weights
+    for in_class, sign in ((is_positive, 1), (~is_positive, -1)):
+        ours, others = sign * scores[in_class], sign * scores[~in_class]
+        wrong = classification.weight_above(others, ours, of_rows(weights, ~in_class)) / row_weights[~in_class].sum()
+        rest_of_class = row_weights[in_class].sum() - row_weights[in_class]
+        above_mean = wrong - weighting.mean(wrong, of_rows(weights, in_class))
+        influences[in_class] = above_mean * (len(scores) / rest_of_class)
     return influences

@@ -7,8 +7,20 @@ from torch import Tensor, nn
 
 from tab_models.nn.operations import Dropout
 
-Rows = tuple[Tensor, Tensor, Tensor]  # values, codes, and either classes or a column of standardised targets
 _ROWS_AT_ONCE = {"cpu": 1024, "cuda": 65536}  # of all members together; on a CPU, few enough for its cache
+
+
+class Rows(NamedTuple):
+    """The training rows."""
+
+    values: Tensor
+    codes: Tensor
+    y: Tensor  # classes, or a column of standardised targets
+    weights: Tensor | None = None  # with a mean of 1
+
+    def take(self, numbers: Tensor) -> "Rows":
+        values, codes, y = (part.index_select(0, numbers) for part in (self.values, self.codes, self.y))
+        return Rows(values, codes, y, None if self.weights is None else self.weights[numbers])
 
 
 class Rates(NamedTuple):
@@ -43,14 +55,21 @@ class Network(nn.Module):
 
     def find_gradient(self, rows: Rows, batch: Tensor, dropout: Dropout) -> None:
         """Give the parameters the gradient of the mean loss. `batch` has each member's row numbers."""
-        for own in batch.split(self.rows_at_once(batch.device), dim=1):
-            values, codes, y = (part.index_select(0, own.flatten()) for part in rows)
-            outputs = self(values.unflatten(0, own.shape), codes.unflatten(0, own.shape), dropout).flatten(0, 1)
-            if y.is_floating_point():
-                loss = nn.functional.mse_loss(outputs, y, reduction="sum")
-            else:
-                loss = nn.functional.cross_entropy(outputs, y, reduction="sum", label_smoothing=self.label_smoothing)
-            (loss / batch.numel()).backward()
+        for numbers in batch.split(self.rows_at_once(batch.device), dim=1):
+            part = rows.take(numbers.flatten())
+            values, codes = part.values.unflatten(0, numbers.shape), part.codes.unflatten(0, numbers.shape)
+            outputs = self(values, codes, dropout).flatten(0, 1)
+            # Dividing by the batch's own weight instead would let a heavy row count for less than it should.
+            (self._total_loss(outputs, part) / batch.numel()).backward()
+
+    def _total_loss(self, outputs: Tensor, rows: Rows) -> Tensor:
+        reduction = "sum" if rows.weights is None else "none"
+        if rows.y.is_floating_point():
+            loss = nn.functional.mse_loss(outputs, rows.y, reduction=reduction)
+        else:
+            smoothing = self.label_smoothing
+            loss = nn.functional.cross_entropy(outputs, rows.y, reduction=reduction, label_smoothing=smoothing)
+        return loss if rows.weights is None else (loss.flatten() * rows.weights).sum()
 
     def groups(self) -> list[Group]:
         return [Group(list(self.parameters()))]

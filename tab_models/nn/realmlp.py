@@ -131,8 +131,10 @@ class RealMLP(Network):
     def find_gradient(self, rows: Rows, batch: Tensor, dropout: Dropout) -> None:
         if not batch.is_cpu:
             return super().find_gradient(rows, batch, dropout)
-        values, codes, y = (part.numpy()[batch.numpy()[0]] for part in rows)
-        return write_gradient(self, values, codes, y, dropout)
+        numbers = batch.numpy()[0]
+        values, codes, y = (part.numpy()[numbers] for part in (rows.values, rows.codes, rows.y))
+        weights = None if rows.weights is None else rows.weights.numpy()[numbers]
+        return write_gradient(self, values, codes, y, weights, dropout)
 
     def groups(self) -> list[Group]:
         layers = [module for module in self.modules() if isinstance(module, Layer)]

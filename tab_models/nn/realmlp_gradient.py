@@ -24,7 +24,14 @@ _Pass = tuple[np.ndarray, Callable[[np.ndarray], Any]]
 
 @torch.no_grad()
 @np.errstate(all="ignore")  # a network may diverge
-def write_gradient(network: RealMLP, values: np.ndarray, codes: np.ndarray, y: np.ndarray, dropout: Dropout) -> None:
+def write_gradient(
+    network: RealMLP,
+    values: np.ndarray,
+    codes: np.ndarray,
+    y: np.ndarray,
+    row_weights: np.ndarray | None,
+    dropout: Dropout,
+) -> None:
     """Set the parameters' `grad`, which must be zero, to that of the mean loss on these rows."""
     passes = [_embed(network, values, codes)]
     if network.scale is not None:
@@ -34,6 +41,8 @@ def write_gradient(network: RealMLP, values: np.ndarray, codes: np.ndarray, y: n
         passes.append(_activate(network.act, mix, dropout, passes[-1][0]))
     passes.append(_layer(network.head, passes[-1][0]))
     gradient = _of_loss(passes[-1][0], y, network.label_smoothing)
+    if row_weights is not None:
+        gradient *= row_weights[:, None]
     for _, back in reversed(passes):
         gradient = back(gradient)
 
@@ -64,10 +73,12 @@ def _activate(name: str, mixing: torch.Tensor | None, dropout: Dropout, x: np.nd
     arguments = ACTIVATIONS.index(name), x, mix, *dropout.draw()
 
     def back(gradient: np.ndarray) -> np.ndarray:
-        KERNELS.call("activations.backward", *arguments, (gradient, of_x := np.empty_like(x), of_mix))
+        of_x = np.empty_like(x)
+        KERNELS.call("activations.backward", *arguments, (gradient, of_x, of_mix))
         return of_x
 
-    KERNELS.call("activations.forward", *arguments, out := np.empty_like(x))
+    out = np.empty_like(x)
+    KERNELS.call("activations.forward", *arguments, out)
     return out, back
 
 
@@ -89,8 +100,8 @@ def _embed(network: RealMLP, values: np.ndarray, codes: np.ndarray) -> _Pass:
         parts.append(_embed_numbers(network.numbers, values[:, : network.n_numbers]))
 
     def back(gradient: np.ndarray) -> None:
-        for out, own_back in parts:
-            own_back(gradient[:, : out.shape[1]])
+        for out, back_of_part in parts:
+            back_of_part(gradient[:, : out.shape[1]])
             gradient = gradient[:, out.shape[1] :]
 
     return np.concatenate([*(out for out, _ in parts), values[:, network.first_kept :]], axis=1), back
@@ -129,7 +140,8 @@ def _embed_numbers(embedding: NumberEmbedding, numbers: np.ndarray) -> _Pass:
 
 def _arrays(parameter: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
     """The views are kept with the gradient, and go with it. Making them anew would take longer than their use."""
-    kept = vars(gradient := parameter.grad)
+    gradient = parameter.grad
+    kept = vars(gradient)
     if "views" not in kept:
         assert gradient is not None
         kept["views"] = parameter.detach().numpy(), gradient.detach().numpy()

@@ -38,7 +38,7 @@ class TabM(Network):
         signs = 2.0 * torch.randint(2, (k, 1, len(widths)), generator=generator) - 1
         scales = [signs.repeat_interleave(torch.tensor(widths), dim=2)]
         scales += [torch.ones(k, 1, width) for _ in range(params["n_blocks"] - 1)]
-        self.layers = nn.ModuleList(SharedLayer(own, width, generator) for own in scales)
+        self.layers = nn.ModuleList(SharedLayer(input_scales, width, generator) for input_scales in scales)
         self.head_weight = nn.Parameter(uniform(width**-0.5, k, width, n_outputs, generator=generator))
         self.head_bias = nn.Parameter(uniform(width**-0.5, k, 1, n_outputs, generator=generator))
 

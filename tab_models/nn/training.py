@@ -14,11 +14,11 @@ from torch import Tensor
 from tab_models.alg_interfaces.alg_interfaces import FitContext
 from tab_models.alg_interfaces.scratch import scratch_path
 from tab_models.data.data import DictDataset
-from tab_models.metrics import score
+from tab_models.metrics import score, weighting
 from tab_models.nn import kernels
 from tab_models.nn.checkpoints import Checkpoints
 from tab_models.nn.inputs import Inputs
-from tab_models.nn.network import Network
+from tab_models.nn.network import Network, Rows
 from tab_models.nn.operations import Dropout
 from tab_models.nn.optimizer import FlatAdam
 
@@ -32,7 +32,8 @@ class FittedNetwork:
     def __init__(self, network: Network, inputs: Inputs, train: DictDataset, clamps: bool, ctx: FitContext) -> None:
         self.network, self._inputs, self._threads = network.to(ctx.device), inputs, ctx.threads
         self.device, self.is_classifier, y = ctx.device, bool(train.get_n_classes()), train.y.astype(np.float64)
-        self._mean, self._std = y.mean(), y.std() or 1.0
+        self._mean = weighting.mean(y, train.weights)
+        self._std = np.sqrt(weighting.variance(y, train.weights)) or 1.0
         self._range = (y.min(), y.max()) if clamps else (-np.inf, np.inf)
         self.fit_params: dict[str, Any] = {}
         self.earlier_seconds = 0.0
@@ -41,9 +42,10 @@ class FittedNetwork:
         values, codes = self._inputs(ds)
         return torch.from_numpy(values).to(self.device), torch.from_numpy(codes).to(self.device)
 
-    def targets(self, ds: DictDataset) -> Tensor:
+    def training_rows(self, ds: DictDataset) -> Rows:
         y = ds.y[:, 0].astype(np.int64) if self.is_classifier else ((ds.y - self._mean) / self._std).astype(np.float32)
-        return torch.from_numpy(y).to(self.device)
+        weights = None if ds.weights is None else torch.tensor(ds.weights, dtype=torch.float32, device=self.device)
+        return Rows(*self.tensors(ds), torch.from_numpy(y).to(self.device), weights)
 
     def predict(self, x: DictDataset) -> np.ndarray:
         with torch_settings(self._threads):
@@ -52,8 +54,8 @@ class FittedNetwork:
     @torch.no_grad()
     def outputs(self, values: Tensor, codes: Tensor) -> np.ndarray:
         parts, n_rows = [], self.network.rows_at_once(values.device)
-        for own in zip(values.split(n_rows), codes.split(n_rows), strict=True):
-            outputs = self.network(own[0][None], own[1][None])
+        for some_values, some_codes in zip(values.split(n_rows), codes.split(n_rows), strict=True):
+            outputs = self.network(some_values[None], some_codes[None])
             parts.append(outputs.log_softmax(-1).logsumexp(0) if self.is_classifier else outputs.mean(0))
         joined = torch.cat(parts).cpu().numpy()
         if self.is_classifier:
@@ -68,7 +70,7 @@ class Training:
         self, model: FittedNetwork, train: DictDataset, batch_size: int, n_epochs: int, ctx: FitContext
     ) -> None:
         self._model, self._network, self._ctx, self._n_epochs = model, model.network, ctx, n_epochs
-        self._rows = (*model.tensors(train), model.targets(train))
+        self._rows = model.training_rows(train)
         self._batch_size = min(batch_size, len(train))
         self._n_steps = (math.floor if model.network.drops_partial_batch else math.ceil)(len(train) / self._batch_size)
         self._optimizer = FlatAdam(model.network.groups(), model.network.betas)
@@ -87,7 +89,8 @@ class Training:
             is_whole, error = self._train_epoch(), 0.0
             if val and val_tensors:
                 metric = self._ctx.val_metric
-                error = score(model.outputs(*val_tensors), val.y, [metric], val.task_type)[metric]
+                outputs = model.outputs(*val_tensors)
+                error = score(outputs, val.y, [metric], val.task_type, weights=val.weights)[metric]
             self._end_epoch(error, is_judged=val is not None)
             if is_whole and (checkpoints.is_due() or (checkpoints.exists and self._is_over())):
                 checkpoints.save(self._state())
@@ -101,7 +104,7 @@ class Training:
 
     def _train_epoch(self) -> bool:
         """Tell whether there was time for all of it."""
-        epoch, network, y = len(self._errors), self._network, self._rows[-1]
+        epoch, network, y = len(self._errors), self._network, self._rows.y
         seed = int(np.random.SeedSequence([self._ctx.seed, epoch]).generate_state(1)[0])
         generator, start = torch.Generator(y.device).manual_seed(seed), time.perf_counter()
         orders = [torch.randperm(len(y), generator=generator, device=y.device) for _ in range(network.n_members)]

@@ -13,7 +13,7 @@ from tab_models.data.data import DictDataset, TensorInfo
 from tab_models.gpus import visible_gpus
 from tab_models.nn.inputs import RobustInputs
 from tab_models.nn.kernels import KERNELS
-from tab_models.nn.network import Group, Network, Rates
+from tab_models.nn.network import Group, Network, Rates, Rows
 from tab_models.nn.operations import ACTIVATIONS, Dropout, activate, activate_in_torch, waves
 from tab_models.nn.optimizer import FlatAdam, step_in_torch
 from tab_models.registry import BUILTIN_MODELS
@@ -152,11 +152,12 @@ def test_compiled_waves_equal_torchs():
     torch.testing.assert_close(torch.no_grad()(waves)(x, frequencies, phases), waves(x, frequencies, phases))
 
 
+@pytest.mark.parametrize("row_weights", [None, torch.linspace(0, 2, 60)], ids=["alike", "weighted"])
 @pytest.mark.parametrize("task_type", ["classification", "regression"])
 @pytest.mark.parametrize(
     ("name", "embedding"), [("realmlp", "pbld"), ("realmlp", "pl"), ("realmlp", "plr"), ("realmlp-s", "none")]
 )
-def test_realmlps_gradient_on_a_cpu_equals_autograds(name, embedding, task_type):
+def test_realmlps_gradient_on_a_cpu_equals_autograds(name, embedding, task_type, row_weights):
     rng, is_class, model = np.random.default_rng(0), task_type == "classification", BUILTIN_MODELS[name]({})
     y = rng.integers(3, size=60) if is_class else rng.normal(size=(60, 1)).astype(np.float32)
     infos = {"x_cont": TensorInfo([3]), "x_cat": TensorInfo(cat_sizes=[4, 12, 20])}
@@ -168,7 +169,7 @@ def test_realmlps_gradient_on_a_cpu_equals_autograds(name, embedding, task_type)
     network, inputs = model.build(params, ds, generator := torch.Generator().manual_seed(0))
     weights = FlatAdam(network.groups(), network.betas).weights
     weights += 0.2 * torch.randn(len(weights), generator=generator)
-    rows, found = (*map(torch.from_numpy, inputs(ds)), torch.from_numpy(y)), []
+    rows, found = Rows(*map(torch.from_numpy, inputs(ds)), torch.from_numpy(y), row_weights), []
     for way in (type(network), Network):
         network.zero_grad(set_to_none=False)
         way.find_gradient(network, rows, torch.arange(9, 50)[None], Dropout(0.2, generator.manual_seed(1)))

@@ -1,7 +1,7 @@
 """Do a result's predictions give its stored metrics?"""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +9,10 @@ import numpy as np
 from tab_bench.store.metrics_file import ValueKey
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.data.splits import Split
-from tab_models.metrics import NEED_TWO_CLASSES, score, task_type_of
+from tab_models.metrics import NEED_TWO_CLASSES, score, task_type_of, weighting
 from tab_models.metrics.classification import LEAST_LOGIT, softmax, to_logits
 from tab_models.metrics.folds import scored_parts
+from tab_models.metrics.weighting import Weights
 
 _RELATIVE, _ABSOLUTE = 2e-4, 2e-6
 _NEAR_TIE = 1e-6
@@ -36,6 +37,29 @@ class Mismatch(NamedTuple):
         return f"{'/'.join(self.key)} is stored as {self.stored:.6g}, but the predictions give {self.computed:.6g}"
 
 
+class _Part(NamedTuple):
+    """The rows that one block of stored values is about, without those of weight 0."""
+
+    predicted: np.ndarray
+    y: np.ndarray
+    weights: Weights
+    task_type: str
+
+    @classmethod
+    def of(cls, predicted: np.ndarray, ds: DictDataset, rows: np.ndarray) -> "_Part":
+        weights = weighting.of_rows(ds.weights, rows)
+        if weights is None or not weights.any():
+            return cls(predicted, ds.y[rows], weights, ds.task_type)
+        is_counted = weights > 0
+        return cls(predicted[is_counted], ds.y[rows[is_counted]], weights[is_counted], ds.task_type)
+
+    def errors(self, metrics: Iterable[str]) -> dict[str, float]:
+        return score(self.predicted, self.y, metrics, self.task_type, weights=self.weights)
+
+    def error_with(self, predicted: np.ndarray, metric: str) -> float:
+        return self._replace(predicted=predicted).errors([metric])[metric]
+
+
 def mismatches(
     values: Mapping[ValueKey, float], predictions: Mapping[str, np.ndarray], ds: DictDataset, split: Split
 ) -> Iterator[Mismatch]:
@@ -48,39 +72,41 @@ def mismatches(
         for block, predicted, rows in parts:
             if block[1] != "1" and not np.isfinite(predicted).all():
                 continue  # how pytabkit bags NaN is not specified
-            y = ds.y[rows]
+            part = _Part.of(predicted, ds, rows)
             held = [metric for metric in metrics if (mode, *block, metric) in values]
             is_bag_of_classifiers = block[1] != "1" and ds.get_n_classes() > 0
-            for metric, computed in score(predicted, y, held, ds.task_type).items():
+            for metric, computed in part.errors(held).items():
                 key = (mode, *block, metric)
-                if _agrees(metric, values[key], computed, predicted, y, ds.task_type):
+                if _agrees(metric, values[key], computed, part):
                     continue
-                if is_bag_of_classifiers and _agrees_with_floor(metric, values[key], predicted, y):
+                if is_bag_of_classifiers and _agrees_with_floor(metric, values[key], part):
                     continue
                 yield Mismatch(key, values[key], computed)
 
 
-def _agrees(metric: str, stored: float, computed: float, predicted: np.ndarray, y: np.ndarray, task_type: str) -> bool:
+def _agrees(metric: str, stored: float, computed: float, part: _Part) -> bool:
     if stored == computed or (math.isnan(stored) and math.isnan(computed)):
         return True
     if math.isclose(stored, computed, rel_tol=_RELATIVE, abs_tol=_ABSOLUTE):
         return True
-    if metric in NEED_TWO_CLASSES and (y == y[0]).all():
+    if metric in NEED_TWO_CLASSES and (part.y == part.y[0]).all():
         return stored == _ON_ONE_CLASS.get(metric)
-    find_slack = _classification_slack if task_type == TaskType.CLASSIFICATION else _regression_slack
-    slack = find_slack(metric, predicted, y)
+    if part.weights is not None and not part.weights.any():  # no metric is defined
+        return False
+    find_slack = _classification_slack if part.task_type == TaskType.CLASSIFICATION else _regression_slack
+    slack = find_slack(metric, part)
     return not slack < math.inf or abs(stored - computed) <= slack + _ABSOLUTE
 
 
-def _agrees_with_floor(metric: str, stored: float, bag: np.ndarray, y: np.ndarray) -> bool:
+def _agrees_with_floor(metric: str, stored: float, bag: _Part) -> bool:
     """pytabkit's bags, and our earlier ones, add a tiny probability even where that hides the true one."""
-    floored = np.where(bag < LEAST_LOGIT, to_logits(np.exp(bag)), bag)
-    computed = score(floored, y, [metric], TaskType.CLASSIFICATION)[metric]
-    return _agrees(metric, stored, computed, floored, y, TaskType.CLASSIFICATION)
+    floored = np.where(bag.predicted < LEAST_LOGIT, to_logits(np.exp(bag.predicted)), bag.predicted)
+    return _agrees(metric, stored, bag.error_with(floored, metric), bag._replace(predicted=floored))
 
 
-def _classification_slack(metric: str, logits: np.ndarray, y: np.ndarray) -> float:
+def _classification_slack(metric: str, part: _Part) -> float:
     """Return how far the last bits of these predictions can move a metric. Most metrics they cannot move."""
+    logits, y = part.predicted, part.y
     if metric == "ce_unif":  # infinite or coarse once a probability underflows
         return math.inf if not np.ptp(logits, axis=1).max() < 85 else 0
     if metric != "class_error":  # the other metrics below see only the classes that occur
@@ -89,7 +115,7 @@ def _classification_slack(metric: str, logits: np.ndarray, y: np.ndarray) -> flo
     with np.errstate(all="ignore"):
         p = softmax(logits)
     best = np.sort(p, axis=1)[:, -2:]
-    undecided = np.mean(np.diff(best) < _NEAR_TIE) if p.shape[1] > 1 else 0.0
+    undecided = weighting.mean(np.diff(best) < _NEAR_TIE, part.weights) if p.shape[1] > 1 else 0.0
     if metric == "class_error":
         return float(undecided)
     if metric in ("1-balanced_accuracy", "1-mcc"):
@@ -97,19 +123,21 @@ def _classification_slack(metric: str, logits: np.ndarray, y: np.ndarray) -> flo
     if metric == "ece":  # a vote share on the edge of a bin may fall into either
         confidence, outcome = (p[:, 1], y[:, 0]) if p.shape[1] == 2 else (best[:, -1], p.argmax(axis=1) == y[:, 0])
         on_edge = np.abs(15 * confidence - np.rint(15 * confidence)) < 15 * _NEAR_TIE
-        return max(_LOOSE, 2 * (np.mean(on_edge * np.abs(confidence - outcome)) + undecided * (p.shape[1] > 2)))
+        movable = weighting.mean(on_edge * np.abs(confidence - outcome), part.weights)
+        return max(_LOOSE, 2 * (movable + undecided * (p.shape[1] > 2)))
     if metric.startswith("1-auc"):  # at most, all near ties break for the right class, or all against it
         nudge = 2 * _NEAR_TIE * np.eye(p.shape[1])[y[:, 0]]
-        low, high = (score(np.log(p + 0.1 + sign * nudge), y, [metric], "classification")[metric] for sign in (1, -1))
+        low, high = (part._replace(y=y).error_with(np.log(p + 0.1 + sign * nudge), metric) for sign in (1, -1))
         return max(_LOOSE, high - low)
     return 0
 
 
-def _regression_slack(metric: str, predicted: np.ndarray, y: np.ndarray) -> float:
+def _regression_slack(metric: str, part: _Part) -> float:
     """Return how far a metric moves if each value is off by a few float32 steps, as when targets are far from 0."""
+    y = part.y
     step = 4 * np.spacing(np.abs(y).max())
     if np.ptp(y) <= step and metric.startswith("n"):  # divides by rounding noise
         return math.inf
-    value, *shifted = (score(predicted + shift, y, [metric], "regression")[metric] for shift in (0, -step, step))
-    scale = step / max(y.std(), step)
+    value, *shifted = (part.error_with(part.predicted + shift, metric) for shift in (0, -step, step))
+    scale = step / max(np.sqrt(weighting.variance(y, part.weights)), step)
     return max(abs(other - value) for other in shifted) + (scale * (1 + abs(value)) if metric.startswith("n") else step)

@@ -28,12 +28,12 @@ from tab_bench.store.result_manager import ResultManager
 from tab_bench.store.stored import StoredResult
 from tab_bench.store.summaries import Summariser
 from tab_models.data.guided_splits import splitter_from
-from tab_models.metrics import check_metric, score, task_type_of
+from tab_models.metrics import check_metric, score, task_type_of, weighting
 from tab_models.metrics.classification import softmax
 from tab_models.metrics.folds import scored_parts
 from tab_models.outputs import PROBABILITIES
 
-OwnMetric = Callable[[np.ndarray, np.ndarray], Any]
+OwnMetric = Callable[..., Any]  # f(y_true, y_pred), and with `sample_weight=` on a task that has row weights
 
 
 @dataclass
@@ -41,6 +41,15 @@ class Rescored:
     changed: int = 0
     unchanged: int = 0
     left_out: Counter[str] = field(default_factory=Counter)  # by reason
+
+    def add(self, outcome: bool | str) -> None:
+        """Count a result that has changed or not, or was left out for a reason."""
+        if isinstance(outcome, str):
+            self.left_out[outcome] += 1
+        elif outcome:
+            self.changed += 1
+        else:
+            self.unchanged += 1
 
 
 def add_metrics(
@@ -51,16 +60,7 @@ def add_metrics(
 ) -> Rescored:
     """A built-in metric, given with None, is added where it fits and is missing. A user's own is computed anew."""
     for name, function in metrics.items():
-        if function is None:
-            check_metric(name)
-        elif (
-            task_type_of(name)
-            or name == ONE_MINUS_R2
-            or not name.strip()
-            or set(name) & set("=,")
-            or not callable(function)
-        ):
-            raise InputError(f"{name!r} must be a new name without = or a comma, and stand for a function.")
+        _check_name(name, function)
     index, report, names = ResultIndex(paths), Rescored(), select_names("algorithm", algs, list_algs(paths))
     chosen, found = select_tasks(paths, tasks), {alg: index.scan(alg).done for alg in names}
     with_results = {series.task for done in found.values() for series in done}
@@ -72,23 +72,30 @@ def add_metrics(
             warn(f"{name} fits none of these tasks, so it is not added.")
     with changing(paths, *names):
         for desc in chosen:
-            series = [own for done in found.values() for own in done if own.task == desc]
-            if not series or (info := desc.load_info(paths)).task_type == ABX:
+            on_task = [series for done in found.values() for series in done if series.task == desc]
+            if not on_task:
+                continue
+            info = desc.load_info(paths)
+            if info.task_type == ABX:
                 continue
             task = info.load_task(paths, with_names=False)
-            for own in series:
-                results = found[own.alg][own]
+            for series in on_task:
+                results = found[series.alg][series]
                 stale = index.on_other_rows(desc, results)
                 for split, result in results.items():
-                    outcome = (
-                        "stale" if split in stale else _rescore(paths, ResultKey(own, split), result, task, metrics)
-                    )
-                    if isinstance(outcome, str):
-                        report.left_out[outcome] += 1
-                    report.changed += outcome is True
-                    report.unchanged += outcome is False
-                Summariser(index, own.alg).refresh(desc, own.n_cv)
+                    key = ResultKey(series, split)
+                    report.add("stale" if split in stale else _rescore(paths, key, result, task, metrics))
+                Summariser(index, series.alg).refresh(desc, series.n_cv)
     return report
+
+
+def _check_name(name: str, function: OwnMetric | None) -> None:
+    if function is None:
+        check_metric(name)
+        return
+    is_taken = task_type_of(name) or name == ONE_MINUS_R2
+    if is_taken or not name.strip() or set(name) & set("=,") or not callable(function):
+        raise InputError(f"{name!r} must be a new name without = or a comma, and stand for a function.")
 
 
 def _rescore(
@@ -101,9 +108,9 @@ def _rescore(
         return False
     result = ResultManager.load(folder, load_other=False)
     predictions = {mode: getattr(result, f"y_preds_{mode}") for mode in result.metrics_dict}
-    if any(own is None for own in predictions.values()):
+    if any(y_preds is None for y_preds in predictions.values()):
         return "without predictions"
-    predictions = {mode: own.astype(np.float32) for mode, own in predictions.items()}
+    predictions = {mode: y_preds.astype(np.float32) for mode, y_preds in predictions.items()}
     with reading(folder / RECORD_FILE):
         record = json.loads((folder / RECORD_FILE).read_bytes()) if stored.origin else None
         splitter = (
@@ -112,20 +119,23 @@ def _rescore(
             else default_splitter(task.task_info, key.series.split_type, key.series.n_cv)
         )
     split = replace(splitter, n_refit=len(predictions.get("refit", ()))).split(ds, key.split)
-    is_shaped = all(own.shape[1] == len(ds) for own in predictions.values())
+    is_shaped = all(y_preds.shape[1] == len(ds) for y_preds in predictions.values())
     if stored.edited or not is_shaped or any(mismatches(stored.values(), predictions, ds, split)):
         return "whose predictions do not give their stored metrics, as under other split fractions"
     output = stored.origin.output if stored.origin else PROBABILITIES
     for mode, y_preds in predictions.items():
         folds = split.folds if mode == "cv" else split.refits
         for (part, n_models, start), predicted, rows in scored_parts(y_preds, folds, split.test, ds.task_type):
-            if (block := result.metrics_dict[mode][part].get(n_models, {}).get(start)) is not None:
-                builtin = [name for name, function in wanted.items() if not function]
-                block |= score(predicted, ds.y[rows], builtin, ds.task_type, output=output)
-                own = {n: _own_value(n, f, predicted, task, rows) for n, f in wanted.items() if f}
-                if part == "train" and start == "0" and mode == "cv":  # the first block decides which ones apply
-                    wanted = {name: f for name, f in wanted.items() if own.get(name, 0) is not None}
-                block |= {name: np.nan if value is None else value for name, value in own.items() if name in wanted}
+            block = result.metrics_dict[mode][part].get(n_models, {}).get(start)
+            if block is None:
+                continue
+            builtin = [name for name, function in wanted.items() if not function]
+            weights = weighting.of_rows(ds.weights, rows)
+            block |= score(predicted, ds.y[rows], builtin, ds.task_type, output=output, weights=weights)
+            custom = {name: _custom_value(name, f, predicted, task, rows) for name, f in wanted.items() if f}
+            if part == "train" and start == "0" and mode == "cv":  # the first block decides which ones apply
+                wanted = {name: f for name, f in wanted.items() if custom.get(name, 0) is not None}
+            block |= {name: np.nan if value is None else value for name, value in custom.items() if name in wanted}
     if not wanted:
         return False
     if record:  # selections and ensembles know their members by the other metrics
@@ -133,15 +143,24 @@ def _rescore(
     return _replace_metrics(folder, record, dump_yaml(plain(result.metrics_dict)), stored.digest)
 
 
-def _own_value(name: str, function: OwnMetric, predicted: np.ndarray, task: Task, rows: np.ndarray) -> float | None:
-    y_pred = softmax(predicted.astype(np.float64)) if task.ds.get_n_classes() else predicted[:, 0].astype(np.float64)
+def _custom_value(name: str, function: OwnMetric, predicted: np.ndarray, task: Task, rows: np.ndarray) -> float | None:
+    ds, options = task.ds, {}
+    gets = "It gets labels with probabilities, or targets with values."
+    if ds.weights is not None:
+        is_counted = ds.weights[rows] > 0
+        if not is_counted.any():
+            return np.nan
+        predicted, rows = predicted[is_counted], rows[is_counted]
+        options["sample_weight"] = ds.weights[rows]
+        gets += " This task has row weights, so it must also take sample_weight."
+    y_pred = softmax(predicted.astype(np.float64)) if ds.get_n_classes() else predicted[:, 0].astype(np.float64)
     try:
-        value = function(task.ds.y[rows, 0], y_pred)
+        value = function(ds.y[rows, 0], y_pred, **options)
         return None if value is None else float(value)
     except Exception as error:
         raise InputError(
             f"the metric {name} failed on {task.task_info.task_desc} ({type(error).__name__}: {error}). "
-            "It gets labels with probabilities, or targets with values. Return None for a task that it does not fit."
+            f"{gets} Return None for a task that it does not fit."
         ) from error
 
 

@@ -24,7 +24,7 @@ from tab_bench.store.result_manager import read_predictions
 from tab_bench.store.stored import StoredResult
 from tab_models.data.data import DictDataset
 from tab_models.data.guided_splits import splitter_from
-from tab_models.metrics import score, task_type_of
+from tab_models.metrics import score, task_type_of, weighting
 from tab_models.metrics.folds import average
 from tab_models.metrics.influence import block_influences
 from tab_models.outputs import PROBABILITIES
@@ -63,12 +63,15 @@ class RowBlocks:
         models = predictions[: variant.n_models, rows].astype(np.float32)
         predicted = models[0] if len(models) == 1 else average(models, self._ds.task_type)
         y, blocks, task_type = self._ds.y[rows], self._blocks[rows], self._ds.task_type
+        weights = weighting.of_rows(self._ds.weights, rows)
         output = result.origin.output if result.origin else PROBABILITIES
-        recomputed = score(predicted, y, [metric], task_type, output=output)[metric]
+        recomputed = score(predicted, y, [metric], task_type, output=output, weights=weights)[metric]
         if not np.isclose(recomputed, errors.error, rtol=_SAME_ERROR):
             return None
-        influences = block_influences(predicted, y, metric, task_type, output=output, blocks=blocks, n_blocks=_N_BLOCKS)
-        return Blocks(np.bincount(blocks, minlength=_N_BLOCKS) / len(rows), influences)
+        influences = block_influences(
+            predicted, y, metric, task_type, output=output, blocks=blocks, n_blocks=_N_BLOCKS, weights=weights
+        )
+        return Blocks(weighting.shares(blocks, _N_BLOCKS, weights), influences)
 
     @cached_property
     def _ds(self) -> DictDataset:
@@ -92,7 +95,8 @@ class RowBlocks:
     def _rows_of(self, folder: Path, split: int) -> np.ndarray:
         """The results that are ranked together share their test rows."""
         if split not in self._test_rows:
-            if (path := folder / RECORD_FILE).exists():
+            path = folder / RECORD_FILE
+            if path.exists():
                 with reading(path):
                     splitter = splitter_from(json.loads(path.read_bytes())["splitter"])
             else:

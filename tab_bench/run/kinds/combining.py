@@ -21,13 +21,15 @@ from tab_bench.run.jobs import BlockedError, Job
 from tab_bench.run.kinds.tabular import split_setup, table_obstacle
 from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import ResultKey
+from tab_bench.store.mixing import origins_of
 from tab_bench.store.result_manager import ResultManager, read_other, read_predictions
 from tab_bench.store.stored import StoredResult, inputs_digest, read_result
 from tab_models.data.data import DictDataset
-from tab_models.data.splits import Split
+from tab_models.data.splits import Fold, Split
 from tab_models.ensembling import as_averaged, greedy_weights, weighted_mean
 from tab_models.metrics import NEED_TWO_CLASSES, score
 from tab_models.metrics.folds import score_folds
+from tab_models.metrics.weighting import counted, of_rows
 from tab_models.outputs import LABELS, MARGINS, PROBABILITIES, weakest
 
 # Log loss would judge the scale of margins, and charge 69 for each wrong label.
@@ -64,7 +66,8 @@ class Combining(JobKind):
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
         recipe, start, index = job.recipe, time.perf_counter(), ResultIndex(job.recipe.paths, use_cache=False)
         found = {key.series.alg: _usable_result(index, key) for key in self.inputs(job.key)}
-        if not (present := {name: result for name, result in found.items() if result}):
+        present = {name: result for name, result in found.items() if result}
+        if not present:
             raise BlockedError(f"all of its {len(found)} members failed on this split")
         members = _Members(job, present, table)
         if isinstance(self.rule, Ensemble):
@@ -78,7 +81,8 @@ class Combining(JobKind):
         result.other_dict["cv"]["fit_time_s"] += time.perf_counter() - start
         if not recipe.config.save_y_pred:
             result.y_preds_cv = result.y_preds_refit = None
-        limits = [limit for own in present.values() if own.origin and (limit := own.origin.time_limit)]
+        origins = origins_of(present.values())
+        limits = [origin.time_limit for origin in origins if origin.time_limit]
         record: dict[str, Any] = {
             "members": self.members,
             "inputs": inputs_digest(found.values()),
@@ -139,13 +143,14 @@ class _Members:
     def averaged(self, order: Sequence[str], steps: int) -> tuple[ResultManager, str]:
         """Return the ensemble's result and output. It gives probabilities if a member that it uses does."""
         ds, split = self._rows
-        y_val = ds.y[np.concatenate([fold.val for fold in split.folds])]
+        val_rows = np.concatenate([fold.val for fold in split.folds])
+        y_val, row_weights = ds.y[val_rows], of_rows(ds.weights, val_rows)
         on_val = [as_averaged(np.concatenate(self._on_val(name)), ds.task_type) for name in self._results]
         best_case = _output_of_mean(self._outputs.values())
         metric = self._fair_metric(best_case)
-        if metric in NEED_TWO_CLASSES and len(np.unique(y_val)) < 2:
+        if metric in NEED_TWO_CLASSES and len(np.unique(counted(y_val, row_weights))) < 2:
             metric = self._always_defined_metric(best_case)
-        counts = greedy_weights(on_val, y_val, metric, ds.task_type, steps)
+        counts = greedy_weights(on_val, y_val, metric, ds.task_type, steps, row_weights)
         weights = {name: count for name, count in zip(self._results, counts, strict=True) if count}
         output = _output_of_mean([self._outputs[name] for name in weights])
         result, metrics = ResultManager(), self._config.metrics_for(self._job.recipe.info)
@@ -170,12 +175,13 @@ class _Members:
 
     def _on_val(self, name: str) -> list[np.ndarray]:
         ds, split = self._rows
-        by_fold = [own[fold.val] for own, fold in zip(self._predictions(name, "cv"), split.folds, strict=True)]
+        y_preds = self._predictions(name, "cv")
+        by_fold = [predicted[fold.val] for predicted, fold in zip(y_preds, split.folds, strict=True)]
         # pytabkit does not store its split fractions, and under others these rows could be training or test rows.
         metric = "cross_entropy" if ds.get_n_classes() else "rmse"
         stored = self._results[name].values().get(("cv", "val", "1", "0", metric))
         if self._results[name].origin is None and stored is not None:
-            computed = score(by_fold[0], ds.y[split.folds[0].val], [metric], ds.task_type)[metric]
+            computed = self._error(by_fold[0], split.folds[0], metric)
             if not math.isclose(stored, computed, rel_tol=1e-3, abs_tol=1e-5):
                 raise ValueError(f"{name} was validated on other rows. Give the protocol that it was run with")
         return by_fold
@@ -198,14 +204,21 @@ class _Members:
             return [values[key] for key in keys]
         if read_predictions(self._folder(name), "cv") is None:
             raise ValueError(f"{name} keeps no {metric} and no predictions. Run it with save_y_pred (and --rerun)")
-        ds, split = self._rows
+        _, split = self._rows
         return [
-            score(predicted, ds.y[fold.val], [metric], ds.task_type, output=self._outputs[name])[metric]
+            self._error(predicted, fold, metric, self._outputs[name])
             for predicted, fold in zip(self._on_val(name), split.folds, strict=True)
         ]
 
+    def _error(self, on_val: np.ndarray, fold: Fold, metric: str, output: str = PROBABILITIES) -> float:
+        ds, _ = self._rows
+        assert fold.val is not None
+        weights = of_rows(ds.weights, fold.val)
+        return score(on_val, ds.y[fold.val], [metric], ds.task_type, output=output, weights=weights)[metric]
+
     def _predictions(self, name: str, mode: str) -> np.ndarray:
-        if (y_preds := read_predictions(self._folder(name), mode)) is None:
+        y_preds = read_predictions(self._folder(name), mode)
+        if y_preds is None:
             raise ValueError(f"{name} keeps no predictions")
         return y_preds
 
