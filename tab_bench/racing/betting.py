@@ -50,7 +50,7 @@ class ConfidenceSequence:
         self._left, self._seen, self._sums = np.array([*sizes.values()]), np.zeros(len(sizes)), np.zeros(len(sizes))
         self._weights, self._rates = 1 / (len(sizes) * self._left), np.array([order.rates[task] for task in sizes])
         self._margin, self._goal, self._raises_stakes = margin, 2 / alpha, rule.raises_stakes
-        capital, self._stakes, knows_tasks = (np.array(own, float) for own in zip(*rule.gamblers, strict=True))
+        capital, self._stakes, knows_tasks = (np.array(column, float) for column in zip(*rule.gamblers, strict=True))
         self._trust = _SIDES[:, None] * knows_tasks  # (sides, gamblers)
         ends = np.array([_NEAR_ZERO, margin or _NEAR_ZERO, *np.arange(1, _STEPS + 1) / _STEPS])
         self._means = np.union1d(-ends, ends)

@@ -54,7 +54,7 @@ def enter(
     config = spec.run_config()
     keys = {name: _stored_keys(stored, name, infos, config) for name in (alg, *opponents) if name not in spec.algs}
     wanted: set[Cell] = {(task, split) for task, info in infos.items() for split in _splits(paths, info, config)}
-    for name in [name for name, own in keys.items() if wanted - own.keys() or (rerun and name == alg)]:
+    for name in [name for name, by_cell in keys.items() if wanted - by_cell.keys() or (rerun and name == alg)]:
         if _is_plain_builtin(stored, name):
             spec = replace(spec, algs={**spec.algs, name: AlgSpec(AlgWrapper(name))})
             del keys[name]
@@ -88,8 +88,9 @@ def _names(spec: Spec, alg: str, against: Sequence[str], stored: Sequence[str]) 
     known = list(dict.fromkeys([*spec.algs, *stored]))
     if alg not in known:
         raise unknown("algorithm", alg, [*known, *BUILTIN_MODELS])
-    others = select_names("algorithm", named, known) if named else [own for own in known if not search_of(own)]
-    if not (opponents := [name for name in others if name != alg]):
+    others = select_names("algorithm", named, known) if named else [name for name in known if not search_of(name)]
+    opponents = [name for name in others if name != alg]
+    if not opponents:
         raise InputError(f"{alg} needs an opponent other than itself. Name one with --against.")
     return spec, alg, opponents
 
@@ -201,20 +202,21 @@ def _fit_to_race(
     """Return the opponents that remain, and warnings. Holes from an earlier race are no benchmark to race on."""
     kept, warnings = [], []
     for name in (alg, *opponents):
-        own, first = keys[name], config.min_split_idx
-        if not own:
+        by_cell, first = keys[name], config.min_split_idx
+        if not by_cell:
             problem = f"{name} has no result with these tasks, folds and split type. {_HOW_TO_RUN}"
         elif mixed.get(name):
             problem = f"{name} has results {mixed[name]}. Run it with --rerun."
-        elif any(split != first and (task, int(split) - 1) not in own for task, split in own):
+        elif any(split != first and (task, int(split) - 1) not in by_cell for task, split in by_cell):
             problem = f"{name} has holes in its results. {_HOW_TO_RUN}"
-        elif not own.keys() & keys[alg].keys():
+        elif not by_cell.keys() & keys[alg].keys():
             problem = f"{name} shares no cell with {alg}."
         elif name in unequal:
             problem = f"{name} and {alg} cannot race as equals: {name} ran {unequal[name]}."
         else:
             kept.append(name)
-            if lacking := (wanted if name == alg else keys[alg].keys()) - own.keys():
+            lacking = (wanted if name == alg else keys[alg].keys()) - by_cell.keys()
+            if lacking:
                 tasks, remedy = some(sorted({task for task, _ in lacking})), f" {_HOW_TO_RUN}" * (name not in runnable)
                 warnings.append(
                     f"{name} lacks {count(len(lacking), 'cell')} of {tasks}, and races on the rest.{remedy}"

@@ -42,9 +42,10 @@ class RaceFeed:
     def more(self) -> list[Job]:
         """Return the jobs of the next cell that lacks any. It may lie far ahead of what has been counted."""
         for cell in self._cells:
-            names = [own.opponent for own in self._heats if own.next_cell and cell in self._in_budget[own.opponent]]
+            names = [heat.opponent for heat in self._heats if heat.next_cell and cell in self._in_budget[heat.opponent]]
             names += [self._entrants.challenger] * bool(names)
-            if jobs := [job for name in names for job in self._with_inputs(self._entrants.keys[name][cell])]:
+            jobs = [job for name in names for job in self._with_inputs(self._entrants.keys[name][cell])]
+            if jobs:
                 return jobs
         return []
 
@@ -65,7 +66,8 @@ class RaceFeed:
                 heat.stop()
 
     def _with_inputs(self, key: ResultKey) -> Iterator[Job]:
-        if (job := self._undone.get(key)) and key not in self._given:
+        job = self._undone.get(key)
+        if job and key not in self._given:
             self._given.add(key)
             for other in job.recipe.kind.inputs(key):
                 yield from self._with_inputs(other)

@@ -64,7 +64,7 @@ def race_live(
     first = caveats(facts, sorted(facts))
     race = Race(
         alg=alg,
-        verdicts=[own.summary(alg, sum(rest[cell] for cell in own.cells[len(own.counted) :])) for own in heats],
+        verdicts=[heat.summary(alg, sum(rest[cell] for cell in heat.cells[len(heat.counted) :])) for heat in heats],
         rules=rules,
         caveats=first,
         warnings=[*first, *repeats, *entrants.warnings, *_doubts(stored, used)],
@@ -79,8 +79,8 @@ def race_live(
 
 
 def _counted_keys(entrants: Entrants, heat: Heat) -> list[tuple[ResultKey, ResultKey]]:
-    own, other = entrants.keys[entrants.challenger], entrants.keys[heat.opponent]
-    return [(own[cell], other[cell]) for cell in heat.cells[: len(heat.counted)]]
+    ours, other = entrants.keys[entrants.challenger], entrants.keys[heat.opponent]
+    return [(ours[cell], other[cell]) for cell in heat.cells[: len(heat.counted)]]
 
 
 def _recorded_cells(entrants: Entrants, heat: Heat) -> Iterator[RecordedCell]:
@@ -101,7 +101,8 @@ def _undone(entrants: Entrants, stored: StoredResults, retry: bool) -> dict[Resu
     """A failure stands, as in a run. A paused job was never tried, and whether it is depends on the order of a run."""
     undone = {}
     for job in entrants.manager.pending():
-        stored.forget(key := job.key)
+        key = job.key
+        stored.forget(key)
         failure = stored.failures(key.series.alg).get(key)
         stands = failure and failure.holds_under(job.recipe.terms) and not failure.cause.paused
         if not stands or retry or job.recipe.kind.inputs(key):
@@ -116,8 +117,8 @@ def _plan(entrants: Entrants, rules: Rules) -> RacePlan:
     order = draw(cells, {task: table_size(info) for task, info in entrants.infos.items()}, rules.seed)
     algorithms = {name: entrants.manager.algorithm(name) for name in entrants.runnable}
     entries = {
-        name: Entry(algorithm_fingerprint(own.identity), sorted({task for task, _ in keys[name]}))
-        for name, own in algorithms.items()
+        name: Entry(algorithm_fingerprint(algorithm.identity), sorted({task for task, _ in keys[name]}))
+        for name, algorithm in algorithms.items()
     }
     split_types = {task: config.split_type_for(entrants.infos[task]) for task, _ in cells}
     distinct_types = set(split_types.values())
@@ -143,7 +144,7 @@ def _repeats(paths: Paths, alg: str, plan: RacePlan, same_codes: set[str]) -> It
             seeds.add(other.rules["seed"])
     if seeds:
         yield (
-            f"{alg} was also raced with another seed ({some([str(own) for own in sorted(seeds)])}). "
+            f"{alg} was also raced with another seed ({some([str(number) for number in sorted(seeds)])}). "
             "Choosing among seeds voids the guarantee."
         )
     if was_edited:
@@ -156,14 +157,18 @@ def _repeats(paths: Paths, alg: str, plan: RacePlan, same_codes: set[str]) -> It
 def _doubts(stored: StoredResults, keys: Sequence[ResultKey]) -> list[str]:
     origins, cut_short = Origins(), set[str]()
     for key in keys:
-        if result := stored.done(key.series.alg).get(key):
+        result = stored.done(key.series.alg).get(key)
+        if result:
             origins.add(key.series.alg, [result])
             cut_short |= {key.relative()} if result.origin and result.origin.time_limit else set()
     return origins.warnings() + [f"{count(len(cut_short), 'fit')} stopped early at a time limit."] * bool(cut_short)
 
 
 def _expected_seconds(key: ResultKey, undone: Mapping[ResultKey, Job], stored: StoredResults, costs: Costs) -> float:
-    if (job := undone.get(key)) is None:
-        return 0 if math.isnan(seconds := stored.seconds(key)) else seconds
+    job = undone.get(key)
+    if job is None:
+        seconds = stored.seconds(key)
+        return 0 if math.isnan(seconds) else seconds
     members = sum(_expected_seconds(other, undone, stored, costs) for other in job.recipe.kind.inputs(key))
-    return members + (math.nan if (own := costs.needs(job.recipe).seconds) is None else own)
+    expected = costs.needs(job.recipe).seconds
+    return members + (math.nan if expected is None else expected)

@@ -56,7 +56,10 @@ class Verdict:
         return self.winner or f"none: {self.verdict}"
 
     def row(self) -> list[str]:
-        times = ["-" if math.isnan(own) else format_seconds(own) for own in (self.seconds_used, self.seconds_saved)]
+        times = [
+            "-" if math.isnan(seconds) else format_seconds(seconds)
+            for seconds in (self.seconds_used, self.seconds_saved)
+        ]
         record, cells = f"{self.wins}-{self.ties}-{self.losses}", f"{self.cells_used:,} of {self.cells_total:,}"
         return [self.against, self.outcome, interval_text(self.low, self.high), record, cells, *times]
 
@@ -121,13 +124,13 @@ class Race:
         return self.rules.guarantee
 
     def __getitem__(self, opponent: str) -> Verdict:
-        return {own.against: own for own in self.verdicts}[opponent]
+        return {verdict.against: verdict for verdict in self.verdicts}[opponent]
 
     def to_list(self) -> list[dict[str, Any]]:
         shared = {"alg": self.alg, "jobs_run": self.jobs_run, "jobs_saved": self.jobs_saved}
         shared |= {name: getattr(self.rules, name) for name in ("score", "alpha", "family_wise", "margin", "seed")}
         shared |= {"guarantee": self.guarantee, "warnings": self.warnings}
-        return json_ready([own.to_dict() | shared for own in self.verdicts])
+        return json_ready([verdict.to_dict() | shared for verdict in self.verdicts])
 
     def __repr__(self) -> str:
         above = [*self._first(), f"The race of {self.alg}"]
@@ -141,7 +144,7 @@ class Race:
         return [f"Warning: {caveat}" for caveat in self.caveats]
 
     def _rows(self) -> list[Sequence[str]]:
-        return [HEADER, *(own.row() for own in self.verdicts)]
+        return [HEADER, *(verdict.row() for verdict in self.verdicts)]
 
     def _notes(self) -> list[str]:
         margin = f" Within {self.rules.margin:g} of 0 is equivalent." if self.rules.margin else ""
@@ -156,7 +159,8 @@ class Race:
             self.guarantee,
             *(remark for verdict in self.verdicts for remark in verdict.remarks()),
         ]
-        if n_failures := max(own.failures for own in self.verdicts):
+        n_failures = max(verdict.failures for verdict in self.verdicts)
+        if n_failures:
             notes.append(f"{self.alg} failed on {count(n_failures, 'cell')}. A failure is a loss.")
         if self.jobs_run or self.jobs_saved:
             notes.append(

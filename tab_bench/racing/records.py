@@ -62,15 +62,16 @@ def write_outcome(folder: Path, race: Race, counted: Mapping[str, Sequence[Recor
 
 def read_outcome(folder: Path) -> tuple[float, list[tuple[Recorded, list[RecordedCell]]]]:
     plan = read_plan(folder)
-    with reading(path := folder / OUTCOME_FILE):
+    path = folder / OUTCOME_FILE
+    with reading(path):
         content, rules = json.loads(path.read_bytes()), Rules(**plan.rules)
-        verdicts, warnings = [Verdict(**own) for own in content["verdicts"]], list(map(str, content["warnings"]))
+        verdicts, warnings = [Verdict(**entry) for entry in content["verdicts"]], list(map(str, content["warnings"]))
         return float(content["time"]), [
             (
-                Recorded(folder.parent.name, own, rules, warnings),
-                [RecordedCell(*row) for row in content["counted"][own.against]],
+                Recorded(folder.parent.name, verdict, rules, warnings),
+                [RecordedCell(*row) for row in content["counted"][verdict.against]],
             )
-            for own in verdicts
+            for verdict in verdicts
         ]
 
 

@@ -43,7 +43,8 @@ def replay(
         raise InputError(f"a budget of time needs the fit times of {alg}, in a column `fit_s`.")
     verdicts, apart = [], []
     for name in opponents:
-        if not len(shared := np.flatnonzero(is_there[alg] & is_there[name])):
+        shared = np.flatnonzero(is_there[alg] & is_there[name])
+        if not len(shared):
             apart.append(name)
             continue
         cells = [scores.cells[j] for j in shared]
@@ -58,7 +59,8 @@ def replay(
         raise InputError(f"{alg} shares no split with {some(apart)}.")
     warnings = scores.warnings + [f"Left out {some(apart)}, with which {alg} shares no split."] * bool(apart)
     anyone = np.any([*is_there.values()], axis=0)
-    if partial := [name for name, row in rows.items() if (~is_there[name] & anyone).any() or row["imputed"].any()]:
+    partial = [name for name, row in rows.items() if (~is_there[name] & anyone).any() or row["imputed"].any()]
+    if partial:
         warnings.append(
             f"Results of {some(partial)} are absent or imputed, and each pair races on the cells that both have. "
             "If those crashed, this may flatter them."

@@ -29,8 +29,11 @@ class StoredResults:
         if alg not in self._done:
             self._done[alg] = {}
             for series, results in self._index.scan_with_summaries(alg).done.items():
-                stale = stale_splits(self._index, series, rows := dict(results.rows()))
-                self._done[alg] |= {ResultKey(series, split): own for split, own in rows.items() if split not in stale}
+                rows = dict(results.rows())
+                stale = stale_splits(self._index, series, rows)
+                self._done[alg] |= {
+                    ResultKey(series, split): result for split, result in rows.items() if split not in stale
+                }
         return self._done[alg]
 
     def failures(self, alg: str) -> dict[ResultKey, Failure]:
@@ -48,7 +51,8 @@ class StoredResults:
         """Say why these results are not those of one model, if they are not."""
         by_series: dict[Series, dict[int, StoredResult]] = {}
         for key in keys:
-            if result := self.result(key):
+            result = self.result(key)
+            if result:
                 by_series.setdefault(key.series, {})[key.split] = result
         return next(iter(mixed_series(self._index, alg, by_series).values()), None)
 
@@ -63,9 +67,11 @@ class StoredResults:
 
     def error(self, key: ResultKey, metric: str) -> float:
         """Return NaN where there is no result."""
-        if (result := self.result(key)) is None:
+        result = self.result(key)
+        if result is None:
             return math.nan
-        if (errors := TEST_ERROR.errors(result, metric)) is None:
+        errors = TEST_ERROR.errors(result, metric)
+        if errors is None:
             raise InputError(f"the result {key.relative()} holds no {metric}. Add it with `tab-bench rescore`.")
         return errors.error
 

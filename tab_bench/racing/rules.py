@@ -70,15 +70,15 @@ class Rules:
         """The best score of a cell."""
         return 1 if self.score == "wins" else self.clip or DEFAULT_CLIP
 
-    def score_of(self, own: float, other: float) -> float:
+    def score_of(self, ours: float, other: float) -> float:
         """Score two errors, from -1 to 1. NaN is a failure, which loses to every result."""
-        if math.isnan(own) or math.isnan(other):
-            return math.isnan(other) - math.isnan(own)
-        if are_tied(own, other):
+        if math.isnan(ours) or math.isnan(other):
+            return math.isnan(other) - math.isnan(ours)
+        if are_tied(ours, other):
             return 0
-        if self.score == "wins" or not (0 < own < math.inf and 0 < other < math.inf):
-            return (own < other) - (own > other)
-        return max(-1, min(1, (math.log(other) - math.log(own)) / self.bound))
+        if self.score == "wins" or not (0 < ours < math.inf and 0 < other < math.inf):
+            return (ours < other) - (ours > other)
+        return max(-1, min(1, (math.log(other) - math.log(ours)) / self.bound))
 
     @property
     def meaning(self) -> str:

@@ -65,7 +65,8 @@ class RobustInputs:
         numbers, flags, codes = self._columns(ds)
         parts = [numbers, flags]
         for j in np.flatnonzero(~self._is_embedded):
-            signs = {1: [-1, 1], 2: [0, 1, -1]}.get(n_levels := self._columns.n_levels[j])
+            n_levels = self._columns.n_levels[j]
+            signs = {1: [-1, 1], 2: [0, 1, -1]}.get(n_levels)
             parts.append(np.array(signs)[codes[:, [j]]] if signs else _one_hot(codes[:, j], n_levels))
         return np.hstack(parts, dtype=np.float32), codes[:, self._is_embedded], numbers.shape[1]
 

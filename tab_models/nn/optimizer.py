@@ -22,9 +22,9 @@ class FlatAdam:
         self._groups, self._betas, start = groups, betas, 0
         self._ends = np.cumsum([sum(parameter.numel() for parameter in group.parameters) for group in groups])
         for parameter in parameters:
-            own, start = slice(start, start + parameter.numel()), start + parameter.numel()
-            parameter.data = self.weights[own].view(parameter.shape).copy_(parameter.detach())
-            parameter.grad = gradient[own].view(parameter.shape)
+            span, start = slice(start, start + parameter.numel()), start + parameter.numel()
+            parameter.data = self.weights[span].view(parameter.shape).copy_(parameter.detach())
+            parameter.grad = gradient[span].view(parameter.shape)
 
     def step(self, number: int, rates: Rates) -> None:
         """Take step `number`, counted from 1, and clear the gradient."""
@@ -51,6 +51,6 @@ def step_in_torch(state: torch.Tensor, ends: np.ndarray, shared: np.ndarray, by_
     square.lerp_(gradient.square_(), 1 - beta2)
     torch.sqrt(square, out=gradient).add_(epsilon)
     groups = state.tensor_split(ends[:-1].tolist(), dim=1)
-    for (weights, own_mean, _, divisor), (kept, rate) in zip(groups, by_group.tolist(), strict=True):
-        weights.mul_(kept).addcdiv_(own_mean, divisor, value=-rate)
+    for (weights, group_mean, _, divisor), (kept, rate) in zip(groups, by_group.tolist(), strict=True):
+        weights.mul_(kept).addcdiv_(group_mean, divisor, value=-rate)
     gradient.zero_()

@@ -64,7 +64,8 @@ def check_alg(paths: Paths, alg: str) -> str | None:
 
 def check_record(folder: Path, key: ResultKey, identity: str | None) -> Splitter | GuidedSplitter | None:
     """Check a result of ours against its `run.json`, and return the splitter that it was made with, if any."""
-    with reading(path := folder / RECORD_FILE):
+    path = folder / RECORD_FILE
+    with reading(path):
         record = json.loads(path.read_bytes())
         if record["key"] != key.to_dict():
             raise DamagedFileError(path, f"it belongs to another result: {json.dumps(record['key'])}")
@@ -74,7 +75,8 @@ def check_record(folder: Path, key: ResultKey, identity: str | None) -> Splitter
         splitter = None if CELLS_FILE in recorded else splitter_from(record["splitter"])
     for name in (METRICS_FILE, OTHER_FILE, CELLS_FILE, *PREDICTION_FILES.values()):
         if name in recorded or (folder / name).exists():
-            with reading(path := folder / name):
+            path = folder / name
+            with reading(path):
                 earlier = record.get("earlier_metrics") if name == METRICS_FILE else None  # `rescore` may be under way
                 if _digests(path).isdisjoint((recorded.get(name), earlier)):
                     raise DamagedFileError(path, "this is not the file that the job wrote: it was changed or swapped")
@@ -103,16 +105,19 @@ def check_cells(folder: Path, result: StoredResult, settings: Mapping[str, Any])
     """Average an ABX result's cells again."""
     from tab_bench.abx.cell_table import Averaging, CellTable
 
-    with reading(path := folder / CELLS_FILE):
+    path = folder / CELLS_FILE
+    with reading(path):
         table = CellTable.from_csv(path.read_bytes(), settings["on"], settings["by"], settings["across"])
         computed = Averaging(table, settings["levels"], settings["weighted"]).mean()
-    if not math.isclose(stored := result.values().get(ABX_KEY, math.nan), computed, abs_tol=1e-9):
+    stored = result.values().get(ABX_KEY, math.nan)
+    if not math.isclose(stored, computed, abs_tol=1e-9):
         raise DamagedFileError(folder / METRICS_FILE, f"it holds {stored:.6g}, but the cells give {computed:.6g}")
 
 
 def check_copy_of_other(folder: Path, other: Mapping[str, Any]) -> None:
     """pytabkit writes `other.yaml` beside `other.msgpack.gz`. Their fit times show whether they belong together."""
-    if (path := folder / "other.yaml").exists():
+    path = folder / "other.yaml"
+    if path.exists():
         with reading(path):
             times = [(content.get("cv") or {}).get("fit_time_s") for content in (read_yaml(path), other)]
         if None not in times and times[0] != times[1]:

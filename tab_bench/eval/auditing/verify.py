@@ -107,7 +107,8 @@ class _Verifier:
                 repairs[key] = problem
 
     def _note_leftovers(self) -> None:
-        if runners := live_runners(self._paths):
+        runners = live_runners(self._paths)
+        if runners:
             self._verdict.remarks.append(
                 f"leftovers were not looked for, since {next(iter(runners.values()))} is at work"
             )
@@ -159,8 +160,8 @@ class _Verifier:
                 with self._checking(repairs.results, key), self._unless_replaced(key, result):
                     self._check_result(key, result, identity)
                     sound.add(key)
-        for series, own in results.done.items():
-            protocols = sorted({origin.protocol for _, origin, _ in own.shapes if origin})
+        for series, splits in results.done.items():
+            protocols = sorted({origin.protocol for _, origin, _ in splits.shapes if origin})
             if protocols[1:] and self._is_chosen(series.task) and not was_running:
                 changes = ", ".join(differences(*protocols[:2]))
                 mixed = f"its splits come from different protocols ({changes}). Run it with --rerun."
@@ -170,7 +171,10 @@ class _Verifier:
             return
         # A summary can hold only the splits before the first gap.
         unlisted = {
-            ResultKey(series, i) for series, own in results.done.items() for i, split in enumerate(own) if i == split
+            ResultKey(series, i)
+            for series, splits in results.done.items()
+            for i, split in enumerate(splits)
+            if i == split
         }
         unlisted &= sound
         for task, n_cv, _ in fold_folders(f"{self._paths.result_summaries() / alg}/"):
@@ -192,7 +196,8 @@ class _Verifier:
     @contextmanager
     def _unless_replaced(self, key: ResultKey, listed: StoredResult) -> Iterator[None]:
         """Files of two results seem not to belong together if a runner replaces the folder while it is read."""
-        before = stamp(folder := key.folder(self._paths))
+        folder = key.folder(self._paths)
+        before = stamp(folder)
         try:
             yield
         except DamagedFileError:
@@ -207,7 +212,8 @@ class _Verifier:
             raise DamagedFileError(path, "it lists no result")
         for split_type, splits in summary.items():
             for split, listed in splits.items():
-                keys.add(key := ResultKey(series._replace(split_type=split_type), split))
+                key = ResultKey(series._replace(split_type=split_type), split)
+                keys.add(key)
                 if key in sound:
                     file_checks.check_summary_entry(
                         path, listed, results.done[key.series][split], key.folder(self._paths)
@@ -248,7 +254,8 @@ class _Verifier:
         n_models = {"cv": series.n_cv, "refit": len({k[3] for k in values if k[0] == "refit"})}
         for mode, y_preds in predictions.items():
             outputs = (ds.get_n_classes(),) if ds.get_n_classes() else y_preds.shape[2:3] or (1,)
-            if y_preds.shape != (expected := (n_models[mode], len(ds), *outputs)):
+            expected = (n_models[mode], len(ds), *outputs)
+            if y_preds.shape != expected:
                 path = folder / (PREDICTION_FILES[mode] if (folder / PREDICTION_FILES[mode]).exists() else OTHER_FILE)
                 raise DamagedFileError(path, f"the predictions have shape {y_preds.shape}, not {expected}")
             predictions[mode] = y_preds.astype(np.float32)

@@ -23,8 +23,11 @@ class Speakers:
         # A speaker whom several tasks share leaves them all at once.
         self._left_out = np.array(
             [
-                [[own.get(unit, error) for unit in self.units] for own, error in zip(row, own_errors, strict=True)]
-                for row, own_errors in zip(without, errors, strict=True)
+                [
+                    [by_unit.get(unit, error) for unit in self.units]
+                    for by_unit, error in zip(row, row_errors, strict=True)
+                ]
+                for row, row_errors in zip(without, errors, strict=True)
             ]
         )
 
@@ -66,8 +69,8 @@ class Speakers:
         rounds = np.empty((stats.BOOTSTRAP_ROUNDS, *self._errors.shape))
         positions = {unit: i for i, unit in enumerate(self.units)}
         for cell, names in enumerate(self._names):
-            own, n = self._left_out[:, cell, [positions[name] for name in names]], len(names)
+            left_out, n = self._left_out[:, cell, [positions[name] for name in names]], len(names)
             shares = np.random.default_rng(0).multinomial(n, np.full(n, 1 / n), len(rounds)) / n
-            influence = (n - 1) * (own.mean(axis=1, keepdims=True) - own)
+            influence = (n - 1) * (left_out.mean(axis=1, keepdims=True) - left_out)
             rounds[:, :, cell] = self._errors[:, cell] + (shares[:, None, :] * influence).sum(axis=2)
         return rounds

@@ -110,13 +110,13 @@ class Comparison:
         mark = Remarks(self.grid).task_mark
         return [["Where they differ most", self.a, self.b, "Winner", "Lower by"]] + [
             [
-                own.task + mark(own.task) + " †" * own.filled,
-                f"{own.failed_a} failed" if own.failed_a else shown(own.error_a),
-                f"{own.failed_b} failed" if own.failed_b else shown(own.error_b),
-                self.a if own.advantage > 0 else self.b if own.advantage else "tie",
-                "-" if own.failed_a or own.failed_b else shown(abs(own.advantage), ".1%"),
+                on_task.task + mark(on_task.task) + " †" * on_task.filled,
+                f"{on_task.failed_a} failed" if on_task.failed_a else shown(on_task.error_a),
+                f"{on_task.failed_b} failed" if on_task.failed_b else shown(on_task.error_b),
+                self.a if on_task.advantage > 0 else self.b if on_task.advantage else "tie",
+                "-" if on_task.failed_a or on_task.failed_b else shown(abs(on_task.advantage), ".1%"),
             ]
-            for own in self.tasks[:_MOST_TASKS_SHOWN]
+            for on_task in self.tasks[:_MOST_TASKS_SHOWN]
         ]
 
     def _repr_html_(self) -> str:
@@ -144,7 +144,8 @@ def compare_selection(paths: Paths, selection: Selection, a: str, b: str) -> Com
         raise unknown("baseline", selection.baseline, scores.names)
     if not needs_others:
         scores, selection = scores.only([a, b]), replace(selection, baseline=None)
-    if (grid := make_grid(scores, selection)).incomplete and selection.missing == "apart":
+    grid = make_grid(scores, selection)
+    if grid.incomplete and selection.missing == "apart":
         grid = make_grid(scores, replace(selection, missing="pairs"))  # with one set apart, nothing would be left
     for name in {a, b} & grid.incomplete.keys():
         raise InputError(f"{name} cannot be compared ({grid.incomplete[name]}).")
@@ -163,10 +164,12 @@ def check_pair(a: str, b: str, names: list[str]) -> None:
 
 def compare(grid: Grid, a: str, b: str) -> Comparison:
     grid = replace(grid.only([a, b]), incomplete={})
-    if not (shared := grid.shared()).scores.cells:
+    shared = grid.shared()
+    if not shared.scores.cells:
         raise InputError(f"{a} and {b} have no split in common.")
     notes = list(grid.scores.notes)
-    if n_lacking := len(grid.scores.cells) - len(shared.scores.cells):
+    n_lacking = len(grid.scores.cells) - len(shared.scores.cells)
+    if n_lacking:
         notes.append(f"Left out {count(n_lacking, 'split')} that one of them lacks.")
     grid, i, j = shared, grid.names.index(a), grid.names.index(b)
     (duel,), remarks = duels(grid, [i], j), Remarks(grid)
@@ -209,6 +212,6 @@ def _task_gaps(grid: Grid, i: int, j: int) -> list[TaskGap]:
     shares = np.where(np.isfinite(outcomes), advantage(errors[i], errors[j]) * (outcomes != 0), -np.sign(outcomes))
     filled = grid.by_task(grid.filled).max(axis=0) > 0
     failed = np.add.reduceat(grid.scores.results["failed"].astype(int), grid.starts, axis=1)
-    columns = (own.tolist() for own in (errors[i], errors[j], shares, filled, failed[i], failed[j]))
+    columns = (column.tolist() for column in (errors[i], errors[j], shares, filled, failed[i], failed[j]))
     gaps = [TaskGap(*row) for row in zip(grid.tasks, *columns, strict=True) if not math.isnan(row[3])]
     return sorted(gaps, key=lambda gap: -abs(gap.advantage))

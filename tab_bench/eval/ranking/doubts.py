@@ -23,7 +23,8 @@ def ranking_warnings(grid: Grid, contests: Contests, leader: str, duels: Mapping
         warnings += _hinges(grid, contests, grid.names.index(leader))
     if grid.scope == ELSEWHERE and len(duels) > 1:
         rates = dict(zip(grid.names, contests.win_rates(), strict=True))
-        if extreme := [name for name in (leader, *duels) if min(rates[name], 1 - rates[name]) < 1e-9]:
+        extreme = [name for name in (leader, *duels) if min(rates[name], 1 - rates[name]) < 1e-9]
+        if extreme:
             warnings.append(f"Elo is arbitrary for what always or never wins, so it has no interval: {some(extreme)}.")
     if not contests.are_connected():
         warnings.append("Some algorithms share no split with the rest, so their ratings cannot be compared.")

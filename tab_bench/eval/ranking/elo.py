@@ -97,7 +97,7 @@ class Contests:
         if self._present is None:
             return draws.sum(axis=1, dtype=float)[:, None, None]
         weights = (self._cell_weights * counts[self._unit_of] for counts in draws)
-        games = np.array([(self._present * own) @ self._present.T for own in weights])
+        games = np.array([(self._present * cell_weights) @ self._present.T for cell_weights in weights])
         _diagonals(games)[:] = 0
         return games
 
@@ -120,7 +120,8 @@ def _fit(totals: np.ndarray, games: np.ndarray, start: np.ndarray, inverse: np.n
     fitted = np.repeat(start, len(totals), axis=0)
     rounds, sizes = np.arange(len(totals)), np.full(len(totals), 2.0)
     for _ in range(500):
-        chances = _chances(strengths := fitted[rounds])
+        strengths = fitted[rounds]
+        chances = _chances(strengths)
         gradient = totals - np.einsum("rij,rij->ri", games, chances) - 2 * _RIDGE * strengths
         gradient[np.abs(gradient).max(axis=1) <= 1e-14 * totals.max(axis=1)] = 0  # only rounding is left
         steps = None if inverse is None else (inverse @ gradient[..., None])[..., 0]
@@ -128,7 +129,8 @@ def _fit(totals: np.ndarray, games: np.ndarray, start: np.ndarray, inverse: np.n
             inverse = np.linalg.inv(_curvature(chances, games))
             steps = _shortened((inverse @ gradient[..., None])[..., 0], strengths, totals, games)
         fitted[rounds] += steps
-        goes_on = (sizes := np.abs(steps).max(axis=1)) >= 1e-8
+        sizes = np.abs(steps).max(axis=1)
+        goes_on = sizes >= 1e-8
         if not goes_on.any():
             break
         if not goes_on.all():

@@ -75,14 +75,14 @@ class Leaderboard:
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `--json` prints, with None for an undefined number."""
-        values = {own.name: getattr(self, own.name) for own in fields(self) if own.name != "grid"}
+        values = {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.name != "grid"}
         values |= {"algs": list(map(vars, self.algs)), "by_task": [error._asdict() for error in self.by_task]}
         return json_ready(values | {"incomplete": list(self.incomplete), "incomplete_reasons": self.incomplete})
 
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
 
-        columns = [own.name for own in fields(AbxStanding if self.metric == ABX_METRIC else Standing)]
+        columns = [entry.name for entry in fields(AbxStanding if self.metric == ABX_METRIC else Standing)]
         return pd.DataFrame(map(vars, self.algs), columns=columns).set_index("name")
 
     def to_latex(self) -> str:
@@ -98,7 +98,8 @@ class Leaderboard:
             raise unknown("set of measures", of, _MEASURES)
         grid = self._whole("these measures need", 1)
         names = [row.name for row in self.algs if row.name in grid.names]
-        if (reference := reference or grid.selection.baseline or names[0]) not in names:
+        reference = reference or grid.selection.baseline or names[0]
+        if reference not in names:
             raise unknown("reference", reference, names, where="among the algorithms with every result")
         columns = _MEASURES[of](grid, grid.names.index(reference))
         return pd.DataFrame(columns, pd.Index(grid.names, name="name")).loc[names]
@@ -123,12 +124,14 @@ class Leaderboard:
         """Return pytabkit's greedy portfolio, with the log of its shifted geometric mean error after each addition."""
         import pandas as pd
 
-        if not (steps := measures.greedy_portfolio(self._whole("a portfolio needs", 1))):
+        steps = measures.greedy_portfolio(self._whole("a portfolio needs", 1))
+        if not steps:
             raise InputError("a portfolio is chosen by validation errors, and no algorithm has them all.")
         return pd.DataFrame(steps).set_index("added")
 
     def _whole(self, subject: str, least: int) -> Grid:
-        if len((grid := self.grid.whole()).names) < least:
+        grid = self.grid.whole()
+        if len(grid.names) < least:
             raise InputError(f"{subject} at least {count(least, 'algorithm')} with every result. See --missing.")
         return grid
 
@@ -144,7 +147,8 @@ class Leaderboard:
     def _repr_html_(self) -> str:
         remarks = Remarks(self.grid)
         below = [*remarks.all(self.notes, self.warnings), *self._verdict_lines()]
-        if by_task := self._task_rows():
+        by_task = self._task_rows()
+        if by_task:
             return html_table(by_task, [], remarks.first()) + html_table(self.rows(), below)
         return html_table(self.rows(), below, remarks.first())
 

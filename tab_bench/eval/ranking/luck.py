@@ -30,7 +30,8 @@ def task_luck(grid: Grid, task: int, algs: np.ndarray, is_used: np.ndarray) -> L
     facts, start = grid.scores.tasks[grid.tasks[task]], grid.starts[task]
     columns = slice(start, start + grid.sizes[task])
     errors = np.where(is_used, grid.errors[algs, columns], np.nan)
-    if (blocks := _blocks(grid, columns, algs, is_used, needs_all=facts.test_ratio is not None)) is not None:
+    blocks = _blocks(grid, columns, algs, is_used, needs_all=facts.test_ratio is not None)
+    if blocks is not None:
         return _by_blocks(errors, blocks)
     if facts.test_ratio is None:
         return Luck(np.full((len(algs), 1), np.nan), np.full(len(algs), np.nan))

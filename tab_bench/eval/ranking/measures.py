@@ -63,9 +63,9 @@ def pytabkit_measures(grid: Grid, reference: int) -> Columns:
         ),
     }
     return {
-        name + ending: finish(own)
+        name + ending: finish(figure)
         for name, (values, finish) in measures.items()
-        for ending, own in _with_intervals(grid, values.astype(float)).items()
+        for ending, figure in _with_intervals(grid, values.astype(float)).items()
     }
 
 
@@ -79,7 +79,7 @@ def greedy_portfolio(grid: Grid) -> list[dict[str, object]]:
         added = left.pop(int(grid.by_task(np.minimum(least, val[left])).mean(axis=1).argmin()))
         chosen = np.where((val[added] < least) | np.isnan(chosen), grid.log_errors[added], chosen)
         least = np.minimum(least, val[added])
-        score = {f"value{ending}": float(own) for ending, own in _with_intervals(grid, chosen).items()}
+        score = {f"value{ending}": float(figure) for ending, figure in _with_intervals(grid, chosen).items()}
         steps.append({"added": grid.names[added], **score})
     return steps
 

@@ -48,7 +48,7 @@ class Pairs:
 def win_rate_matrix(grid: Grid) -> np.ndarray:
     """Return how often each row beats each column, on the splits that both have, with ties as half."""
     weights, is_present = np.repeat(grid.weights / grid.sizes, grid.sizes), ~np.isnan(grid.order)
-    wins = np.array([(own < grid.order) @ weights for own in grid.order])
+    wins = np.array([(errors < grid.order) @ weights for errors in grid.order])
     with np.errstate(invalid="ignore"):
         rates = 0.5 + (wins - wins.T) / (2 * (is_present * weights) @ is_present.T)
     np.fill_diagonal(rates, np.nan)

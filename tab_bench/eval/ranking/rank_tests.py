@@ -37,7 +37,7 @@ class RankTests:
         first, second = np.triu_indices(m, 1)
         gaps, gap_of = np.unique(np.abs(self.mean_rank[first] - self.mean_rank[second]).round(12), return_inverse=True)
         by_first = [Pairs(self._grid.by_split, np.arange(i + 1, m), i).wilcoxon() for i in range(m - 1)]
-        statistics, _, p_values = (np.concatenate(own).tolist() for own in zip(*by_first, strict=True))
+        statistics, _, p_values = (np.concatenate(parts).tolist() for parts in zip(*by_first, strict=True))
         columns = {
             "first": [names[i] for i in first],
             "second": [names[i] for i in second],

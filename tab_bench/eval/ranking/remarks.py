@@ -46,8 +46,8 @@ class Remarks:
     def scope(self) -> str:
         grid, metric, selection = self._grid, self._grid.scores.metric, self._grid.selection
         if not isinstance(metric, str):
-            kinds = {own: [kind for kind in metric if metric[kind] == own] for own in metric.values()}
-            metric = ", ".join(f"{own} ({', '.join(named)})" for own, named in kinds.items())
+            kinds = {name: [kind for kind in metric if metric[kind] == name] for name in metric.values()}
+            metric = ", ".join(f"{name} ({', '.join(named)})" for name, named in kinds.items())
         if selection.part != "test":
             is_refit = selection.models == "refit" and selection.part == "train"
             metric += " of single refitted models" if is_refit else " of the folds' models" * (selection.n_folds > 1)

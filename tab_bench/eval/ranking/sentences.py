@@ -31,7 +31,8 @@ def pair_sentence(a: str, b: str, verdict: str, place: str) -> str:
 
 def about_pair(grid: Grid, a: str, b: str, duel: Duel, question: str) -> str:
     answer, place = duel.answer(question), _where_in(grid, question)
-    if reason := _why_untold(grid, question, has_test=answer.test is not None):
+    reason = _why_untold(grid, question, has_test=answer.test is not None)
+    if reason:
         return f"There is no verdict {place}: {reason}."
     return f"{pair_sentence(a, b, answer.verdict, place)}: {p_text(answer.p_value)} in {answer.test}."
 
@@ -42,7 +43,8 @@ def about_leader(grid: Grid, leader: str, duels: Mapping[str, Duel], question: s
         return f"Only {leader} is ranked, so there is nothing to compare it with."
     answers, place = {name: duel.answer(question) for name, duel in duels.items()}, _where_in(grid, question)
     is_lead = question == grid.scope
-    if reason := _why_untold(grid, question, has_test=any(answer.test for answer in answers.values())):
+    reason = _why_untold(grid, question, has_test=any(answer.test for answer in answers.values()))
+    if reason:
         start = f"{leader} ranks first, but there" if is_lead else "There"
         return f"{start} is no verdict {place}: {reason}."
     beaten = [name for name, answer in answers.items() if answer.verdict == WORSE]

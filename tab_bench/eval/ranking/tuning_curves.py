@@ -15,7 +15,8 @@ def searches(names: Iterable[str]) -> dict[str, list[str]]:
     """Return the steps of each search."""
     found: dict[str, list[str]] = {}
     for name in sorted(names, key=lambda name: (len(name), name)):  # step 2 precedes step 10
-        if search := search_of(name):
+        search = search_of(name)
+        if search:
             found.setdefault(search, []).append(name)
     return dict(sorted(found.items()))
 

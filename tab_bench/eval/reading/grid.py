@@ -106,8 +106,8 @@ class Grid:
         is_known = ~np.isnan(seconds)
         if is_known.all(axis=1).any():
             usual = np.median(seconds[is_known.all(axis=1)], axis=0).clip(min=1e-9)
-            for own, known in zip(seconds, is_known, strict=True):
-                own[~known] = usual[~known] * (np.median(own[known] / usual[known]) if known.any() else np.nan)
+            for of_alg, known in zip(seconds, is_known, strict=True):
+                of_alg[~known] = usual[~known] * (np.median(of_alg[known] / usual[known]) if known.any() else np.nan)
         return np.median(seconds, axis=1)
 
     def by_task(self, values: np.ndarray) -> np.ndarray:
@@ -169,7 +169,9 @@ class Grid:
             by_split = self.unaveraged.shared()
             return _averaged(by_split) if by_split.scores.cells else by_split
         keep = ~np.isnan(self.errors).any(axis=0)
-        scores = self.scores.only(cells=[cell for cell, own in zip(self.scores.cells, keep, strict=True) if own])
+        scores = self.scores.only(
+            cells=[cell for cell, is_kept in zip(self.scores.cells, keep, strict=True) if is_kept]
+        )
         return replace(
             self, scores=scores, errors=self.errors[:, keep], order=self.order[:, keep], filled=self.filled[:, keep]
         )
@@ -190,7 +192,8 @@ def make_grid(scores: Scores, selection: Selection) -> Grid:
     # A metric can be undefined through the labels alone, as the AUC is on test rows of one class.
     defined = np.isfinite(_errors(scores, policy)).any(axis=0)
     tried = (scores.results["failed"] | ~np.isnan(scores.results["error"])).any(axis=0)  # by those who were chosen
-    if defined.any() and (n := int((tried & ~defined).sum())):
+    n = int((tried & ~defined).sum())
+    if defined.any() and n:
         notes.append(f"Left out {count(n, 'split')} on which all failed, or the metric is undefined for all.")
     scores = scores.only(cells=[cell for cell, keep in zip(scores.cells, defined, strict=True) if keep])
     lacking = np.isnan(_errors(scores, policy))
@@ -212,12 +215,13 @@ def make_grid(scores: Scores, selection: Selection) -> Grid:
     absent = np.isnan(_errors(scores, policy)) & ~scores.results["failed"]
     if absent.any() or scores.results["imputed"].any():
         flattered = [
-            name for name, own in zip(scores.names, absent | scores.results["imputed"], strict=True) if own.any()
+            name for name, is_gap in zip(scores.names, absent | scores.results["imputed"], strict=True) if is_gap.any()
         ]
         warnings.append(f"Results of {some(flattered)} are absent or imputed. If those crashed, this may flatter them.")
     if policy == "common" and absent.any():
-        cut = {task for (task, _), own in zip(scores.cells, absent.any(axis=0), strict=True) if own}
-        if not (common := {task for task, _ in scores.cells} - cut):
+        cut = {task for (task, _), has_gap in zip(scores.cells, absent.any(axis=0), strict=True) if has_gap}
+        common = {task for task, _ in scores.cells} - cut
+        if not common:
             raise InputError("no task has all results of all these algorithms. Choose fewer, or use --missing pairs.")
         notes.append(f"Left out {count(len(cut), 'task')} on which some result is absent: {some(sorted(cut))}.")
         scores = scores.on_tasks(common)
@@ -256,7 +260,8 @@ def _filled(scores: Scores, selection: Selection) -> tuple[np.ndarray, np.ndarra
     errors = np.where(failed, worst, found)
     if selection.missing == "baseline":
         source = errors[scores.names.index(str(selection.baseline))]
-        if n := int(np.isnan(source).sum()):
+        n = int(np.isnan(source).sum())
+        if n:
             raise InputError(f"the baseline {selection.baseline} lacks {count(n, 'result')} itself. Choose another.")
         errors = np.where(np.isnan(errors), source, errors)
     elif selection.missing == "worst":
@@ -271,8 +276,12 @@ def _averaged(grid: Grid) -> Grid:
     without: dict[str, dict[Cell, ErrorsWithout]] = {}
     for name, by_cell in grid.scores.errors_without.items():
         for task in grid.tasks:
-            seeds = [own for cell, own in by_cell.items() if cell[0] == task]
-            means = {unit: float(np.mean([own.get(unit, np.nan) for own in seeds])) for own in seeds for unit in own}
+            seeds = [by_unit for cell, by_unit in by_cell.items() if cell[0] == task]
+            means = {
+                unit: float(np.mean([by_unit.get(unit, np.nan) for by_unit in seeds]))
+                for by_unit in seeds
+                for unit in by_unit
+            }
             without.setdefault(name, {})[task, "mean"] = means
     scores = replace(grid.scores, cells=scores.cells, results=scores.results, errors_without=without)
     errors, order, filled = map(grid.by_task_where_known, (grid.errors, grid.order, grid.filled))

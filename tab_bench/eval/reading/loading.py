@@ -47,7 +47,11 @@ def _with_stored(published: Scores, index: ResultIndex, selection: Selection, wi
     from tab_models.metrics import task_type_of
 
     theirs = _published_names(index.paths.require(), published)
-    known = {own.kind: own.metric for own in published.tasks.values() if own.kind in KINDS and own.metric != "error"}
+    known = {
+        facts.kind: facts.metric
+        for facts in published.tasks.values()
+        if facts.kind in KINDS and facts.metric != "error"
+    }
     ours = Selection(
         tasks=list(theirs),
         algs=selection.with_algs,
@@ -73,7 +77,8 @@ def _with_stored(published: Scores, index: ResultIndex, selection: Selection, wi
     }
     scores.provenance = replace(stored.provenance, times=f"as published, and {stored.provenance.times}")
     scores.provenance.machines[UNKNOWN_MACHINE] |= set(published.names)
-    if n_others := len(published.tasks) - len(scores.tasks):
+    n_others = len(published.tasks) - len(scores.tasks)
+    if n_others:
         scores.notes.append(f"Left out {count(n_others, 'published task')} without results of {some(stored.names)}.")
     scores.warnings.append(
         f"Equal splits could not be checked: {some(stored.names)} ran here, and the others are published results. "
@@ -86,7 +91,8 @@ def _published_names(paths: Paths, published: Scores) -> dict[str, str]:
     """Map stored tasks to published ones, by `source/name` or by the name alone."""
     names: dict[str, list[str]] = {}
     for task in list_tasks(paths):
-        if name := next((own for own in (str(task), task.task_name) if own in published.tasks), None):
+        name = next((spelling for spelling in (str(task), task.task_name) if spelling in published.tasks), None)
+        if name:
             names.setdefault(name, []).append(str(task))
     for name, tasks in names.items():
         if len(tasks) > 1:

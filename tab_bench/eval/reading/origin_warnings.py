@@ -25,9 +25,11 @@ class Origins:
         if self._edited:
             edited = some(sorted(self._edited))
             found.append(f"Results of {edited} were changed after they were written. Run `tab-bench verify`.")
-        if foreign := [alg for alg, own in origins.items() if None in own]:
+        foreign = [alg for alg, of_alg in origins.items() if None in of_alg]
+        if foreign:
             found.append(f"Unverified, since pytabkit does not store which split fractions it used: {some(foreign)}.")
-        if stale := [alg for alg, n in self.stale.items() if n]:
+        stale = [alg for alg, n in self.stale.items() if n]
+        if stale:
             found.append(
                 f"Left out {count(sum(self.stale.values()), 'stale result')} of {some(stale)}. Run them again."
             )

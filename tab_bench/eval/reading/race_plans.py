@@ -46,16 +46,19 @@ class RacePlan:
 
     def store(self, paths: Paths, alg: str) -> "RacePlan":
         """Return the plan that was stored first for this question."""
-        if not (folder := self.folder(paths, alg)).exists():
+        folder = self.folder(paths, alg)
+        if not folder.exists():
             paths.prepare_for_writing()
             write_folder(folder, {PLAN_FILE: json.dumps(asdict(self)).encode()})
-        if sorted((stored := read_plan(folder)).order) != sorted(self.order):
+        stored = read_plan(folder)
+        if sorted(stored.order) != sorted(self.order):
             raise DamagedFileError(folder / PLAN_FILE, "it lists other cells than its race has")
         return stored
 
 
 def read_plan(folder: Path) -> RacePlan:
-    with reading(path := folder / PLAN_FILE):
+    path = folder / PLAN_FILE
+    with reading(path):
         content = json.loads(path.read_bytes())
         rates = {str(task): float(rate) for task, rate in content["rates"].items()}
         if not all(rates[task] > 0 for task, _ in content["order"]):
@@ -67,7 +70,7 @@ def read_plan(folder: Path) -> RacePlan:
             n_cv=int(content["n_cv"]),
             split_type=_split_type(content["split_type"]),
             challenger=content["challenger"] and Entry(*content["challenger"]),
-            opponents={name: own and Entry(*own) for name, own in content["opponents"].items()},
+            opponents={name: entry and Entry(*entry) for name, entry in content["opponents"].items()},
             rates=rates,
             order=[(str(task), int(split)) for task, split in content["order"]],
         )

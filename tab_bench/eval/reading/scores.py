@@ -85,7 +85,7 @@ class Scores:
     @property
     def metric(self) -> str | dict[str, str]:
         """A name, or a name for each kind of task."""
-        used = sorted({(own.kind, own.metric) for own in self.tasks.values()})
+        used = sorted({(facts.kind, facts.metric) for facts in self.tasks.values()})
         if len({metric for _, metric in used}) == 1:
             return used[0][1]
         return dict(used) if used and len(dict(used)) == len(used) else "error"
@@ -111,7 +111,8 @@ class Scores:
 
     def joined(self, other: "Scores") -> "Scores":
         """Add other algorithms, on the cells that these have."""
-        if both := sorted({*self.names} & {*other.names}):
+        both = sorted({*self.names} & {*other.names})
+        if both:
             raise InputError(f"two algorithms would be called {both[0]!r}. Rename one, or leave it out.")
         other = other.only(cells=self.cells)
         whole = Scores.empty(self.names + other.names, self.cells, self.tasks)

@@ -71,7 +71,8 @@ class Selection:
         for name in ("tasks", "task_types", "algs", "without", "tags", "with_algs"):
             object.__setattr__(self, name, as_list(getattr(self, name)))
         for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in list(choices):
+            value = getattr(self, name)
+            if value not in list(choices):
                 raise unknown(f"value of {name}", value, choices)
         for name in ("n_folds", "n_splits", *_SIZES):
             if getattr(self, name) is not None:
@@ -90,7 +91,7 @@ class Selection:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Selection":
-        known = [own.name for own in fields(cls)]
+        known = [option.name for option in fields(cls)]
         for name in options:
             if name not in known:
                 raise unknown("option", name, known)
@@ -99,10 +100,11 @@ class Selection:
     def stored_algs(self, paths: Paths) -> list[str]:
         """Return the algorithms that `algs` and `tags` choose."""
         names = select_names("algorithm", self.algs, list_algs(paths))
-        if not (wanted := as_list(self.tags)):
+        wanted = as_list(self.tags)
+        if not wanted:
             return names
         tags = {name: read_tags(paths, name) for name in names}
-        known = sorted({tag for own in tags.values() for tag in own})
+        known = sorted({tag for of_alg in tags.values() for tag in of_alg})
         for tag in wanted:
             if tag not in known:
                 raise unknown("tag", tag, known)
@@ -121,18 +123,18 @@ class Selection:
     def fitting_tasks(self, facts: Mapping[str, TaskFacts]) -> list[str]:
         """Return the tasks of the chosen types and sizes."""
         kinds = {*as_list(self.task_types)}
-        known = sorted({*KINDS, "classification", "abx", *(own.kind for own in facts.values() if own.kind)})
+        known = sorted({*KINDS, "classification", "abx", *(of_task.kind for of_task in facts.values() if of_task.kind)})
         for kind in kinds - set(known):
             raise unknown("task type", kind, known)
-        if kinds and not any(own.kind for own in facts.values()):
+        if kinds and not any(of_task.kind for of_task in facts.values()):
             raise InputError("the results do not tell the task types. Add a column `task_type`.")
         kinds |= set(KINDS[:2]) if "classification" in kinds else set()
         fitting = [
             task
-            for task, own in facts.items()
-            if (not kinds or own.kind in kinds)
-            and _within(own.n_rows, self.min_rows, self.max_rows, task, "n_samples")
-            and _within(own.n_features, self.min_features, self.max_features, task, "n_features")
+            for task, of_task in facts.items()
+            if (not kinds or of_task.kind in kinds)
+            and _within(of_task.n_rows, self.min_rows, self.max_rows, task, "n_samples")
+            and _within(of_task.n_features, self.min_features, self.max_features, task, "n_features")
         ]
         if not fitting:
             raise InputError("no task has the chosen type and size.")

@@ -65,10 +65,12 @@ def load_store_scores(index: ResultIndex, selection: Selection, with_times: bool
 
     reader = _Reader(index, selection, infos, split_types, with_times)
     scores = reader.read(stored, failures, noted, metric if done else None)
-    if idle := [str(task) for task in tasks if task not in split_types]:
+    idle = [str(task) for task in tasks if task not in split_types]
+    if idle:
         scores.notes.append(f"Left out {count(len(idle), 'task')} without results: {some(idle)}.")
     with_results = {series.task for series in done if reader.is_chosen(series)}
-    if unusable := sorted(str(task) for task in with_results if str(task) not in reader.usable_tasks):
+    unusable = sorted(str(task) for task in with_results if str(task) not in reader.usable_tasks)
+    if unusable:
         scores.notes.append(
             f"Left out {count(len(unusable), 'task')} with only stale or unusable results: {some(unusable)}."
         )
@@ -92,7 +94,7 @@ def _unraced(
     if not planned:
         return {}
     names, limit, present = set(map(str, tasks)), selection.n_splits or math.inf, set(scores.cells)
-    lacking = {alg: sum(t in names and int(i) < limit for t, i in own - present) for alg, own in planned.items()}
+    lacking = {alg: sum(t in names and int(i) < limit for t, i in cells - present) for alg, cells in planned.items()}
     rows = {name: name.rpartition(" [")[0] if selection.models == "all" else name for name in scores.names}
     return {name: lacking[alg] for name, alg in rows.items() if lacking.get(alg)}
 
@@ -151,7 +153,8 @@ class _Reader:
         scores = details.with_rows(rows)
         present = set(scores.cells)
         for alg, cells in not_run.items():
-            if n_unseen := len(cells - present):
+            n_unseen = len(cells - present)
+            if n_unseen:
                 scores.not_run |= {variant.name: n_unseen for variant in variants[alg]}
         if self._selection.part == "test":
             self._read_blocks(scores, variants)
@@ -275,7 +278,8 @@ class _Reader:
                 for variant in variants[alg]:
                     blocks: dict[Cell, Blocks] = scores.blocks.setdefault(variant.name, {})
                     for split, result in found.get(series, {}).items():
-                        if read := reader.read(ResultKey(series, split), result, variant, facts.metric):
+                        read = reader.read(ResultKey(series, split), result, variant, facts.metric)
+                        if read:
                             blocks[str(task), split] = read
 
     def _read_times(self, scores: Scores) -> None:
@@ -304,13 +308,14 @@ def _one_family(
     worked_on = set(tasks) & set().union(*tried.values())
     is_abx = bool(worked_on & abx) and (metric == ABX_METRIC or worked_on <= abx)
     kept = [task for task in tasks if (task in abx) == is_abx]
-    idle = {alg for alg, own in tried.items() if own and own.isdisjoint(kept)}
+    idle = {alg for alg, its_tasks in tried.items() if its_tasks and its_tasks.isdisjoint(kept)}
     algs = [alg for alg in stored if alg not in idle or is_abx == any(task.is_abx(paths) for task in tried[alg])]
     return kept, algs, not is_abx and bool(worked_on & abx)
 
 
 def errors_without(paths: Paths, key: ResultKey, info: AbxTaskInfo) -> ErrorsWithout:
-    if not (path := key.folder(paths) / OTHER_FILE).exists():  # only its summary is left
+    path = key.folder(paths) / OTHER_FILE
+    if not path.exists():  # only its summary is left
         return {}
     with reading(path):
         errors = read_packed(path)["cv"]["errors_without"]
@@ -352,6 +357,7 @@ def _split_types(
             preferred = [SplitType.RANDOM, *sorted(types)]
         else:  # a random split ignores all that the import declared, so it comes last
             preferred = [info.default_split_type, SplitType.TIME, SplitType.GROUP, *sorted(types)]
-        if found := [split_type for split_type in preferred if split_type in types]:
+        found = [split_type for split_type in preferred if split_type in types]
+        if found:
             chosen[task] = found[0]
     return chosen

@@ -64,7 +64,8 @@ def caveats(facts: Mapping[str, TaskFacts], tasks: Iterable[str]) -> list[str]:
     """Return why the errors on these tasks may be far too low. Every output says that first."""
     found, tasks = [], list(tasks)
     for split_type, ignored in _IGNORED.items():
-        if ignoring := [task for task in tasks if facts[task].ignored_split == split_type]:
+        ignoring = [task for task in tasks if facts[task].ignored_split == split_type]
+        if ignoring:
             found.append(
                 f"The random split of {some(ignoring)} ignores {ignored}. So these errors may be far too low. "
                 f"Run and rank the {split_type}."

@@ -89,7 +89,7 @@ def variants_of(alg: str, results: Iterable[StoredResult], selection: Selection)
         mode, n_models = {"bag": ("cv", None), "single": ("cv", 1), "refit": ("refit", None)}[selection.models]
         return [Variant(alg, mode, n_models, selection.part)]
     layouts = {id(result.layout): result.layout for result in results}.values()
-    sizes = {"cv": selection.n_folds, "refit": max((_n_models(own, "refit") for own in layouts), default=0)}
+    sizes = {"cv": selection.n_folds, "refit": max((_n_models(layout, "refit") for layout in layouts), default=0)}
     return [
         Variant(f"{alg} [{word}-{n}]", mode, n, selection.part)
         for mode, word in (("cv", "bag"), ("refit", "ens"))
