@@ -19,7 +19,7 @@ class Cells:
     """`texts` has the cells that are not missing, stripped and in one Unicode form. Its index numbers `distinct`."""
 
     def __init__(self, column: pd.Series, missing: Collection[str]) -> None:
-        self.column = column
+        self.column, self.missing = column, tuple(missing)
         try:
             self._codes, self.distinct = pd.factorize(column)
         except (TypeError, NotImplementedError) as error:

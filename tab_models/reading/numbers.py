@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tab_models.reading.cells import matches
+from tab_models.reading.cells import Cells, matches
 
 EXACT_IN_FLOAT64 = 2**53
 _MOST_CODES = 20
@@ -25,6 +25,23 @@ _AMOUNT = (
     rf"(?P<after>\)?(?: ?[{_LETTER}][{_LETTER}/.]*[23]?(?: ft)?)?\)?)"
 )
 _THOUSANDS = {".": "[, ']", ",": "[. ']"}  # by decimal mark
+
+
+def find_amounts(texts: pd.Series) -> tuple[pd.DataFrame, list[str]]:
+    """Return the texts that are numbers or amounts, and the decimal marks under which most of them are."""
+    amounts = _without_codes(split_amounts(texts))
+    if matches(texts, r"\(\d\d?\)").all():  # the items of a list
+        amounts = amounts[:0]
+    by_mark = {mark: fitting(amounts, mark) for mark in ".,"}
+    best = max(by_mark.values(), key=len)
+    return best, [mark for mark, found in by_mark.items() if len(found) == len(best)]
+
+
+def needs_decimal_comma(cells: Cells) -> bool:
+    if not matches(cells.texts, r".*\d,\d.*|,\d+").any():
+        return False
+    amounts, marks = find_amounts(cells.values)
+    return marks == [","] and len(amounts) == len(cells.values)
 
 
 def split_amounts(texts: pd.Series) -> pd.DataFrame:
@@ -63,9 +80,9 @@ def usual_unit(amounts: pd.DataFrame) -> str:
     return str(units.mode()[0]) if len(units) else ""
 
 
-def without_codes(amounts: pd.DataFrame) -> pd.DataFrame:
+def _without_codes(amounts: pd.DataFrame) -> pd.DataFrame:
     """Leave out cells such as 3a or 4WD. A unit that we do not know counts only if it is the only one."""
-    units = set(amounts["unit"].unique()) - {""}
+    units = set(amounts["unit"].unique()) - {"", "th"}
     known = {unit for unit in units if _KNOWN_UNIT.fullmatch(unit)}
     has_fractions = matches(amounts["digits"], r".*[.,]\d+").any()
     if known or has_fractions or len(amounts) > _MOST_CODES:

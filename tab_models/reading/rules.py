@@ -139,7 +139,7 @@ def choose_for_cells(cells: Cells, hints: Hints) -> Reading:
         return Reading("number", missing) if cells.texts.empty and not hints.is_typed else category
     if not hints.is_typed and matches(cells.values, "(?i)true|false").all():
         return Reading("truth", missing)
-    amounts, marks = _amounts(cells)
+    amounts, marks = numbers.find_amounts(cells.values)
     if len(amounts) == len(cells.values):
         return _as_numbers(cells, amounts, marks, hints) or category
     if not hints.is_typed:
@@ -151,19 +151,6 @@ def choose_for_cells(cells: Cells, hints: Hints) -> Reading:
             "categorical. Mend them, or name the column as categorical."
         )
     return times or category
-
-
-def needs_decimal_comma(cells: Cells) -> bool:
-    amounts, marks = _amounts(cells)
-    return marks == [","] and len(amounts) == len(cells.values) and bool(matches(amounts["digits"], ".*,.*").any())
-
-
-def _amounts(cells: Cells) -> tuple[pd.DataFrame, list[str]]:
-    """Return the cells that are numbers or amounts, and the decimal marks under which most cells are."""
-    amounts = numbers.without_codes(numbers.split_amounts(cells.values))
-    by_mark = {mark: numbers.fitting(amounts, mark) for mark in ".,"}
-    best = max(by_mark.values(), key=len)
-    return best, [mark for mark, fitting in by_mark.items() if len(fitting) == len(best)]
 
 
 def _as_numbers(cells: Cells, amounts: pd.DataFrame, marks: list[str], hints: Hints) -> Reading | None:
@@ -181,7 +168,7 @@ def _as_numbers(cells: Cells, amounts: pd.DataFrame, marks: list[str], hints: Hi
 
 
 def _as_numeric(cells: Cells, hints: Hints) -> Reading:
-    amounts, marks = _amounts(cells)
+    amounts, marks = numbers.find_amounts(cells.values)
     unit = numbers.usual_unit(amounts)
     # A stray word is missing, as the user asked. Amounts in a second unit are no strays.
     if unit:

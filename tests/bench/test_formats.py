@@ -172,7 +172,7 @@ def test_a_dry_run_says_what_it_understood_and_stores_nothing(bench):
         "Numeric: größe",
         "Dates and times, in days: day",
         "Categorical: city (2 levels)",
-        "Dropped: 1 row with a title, a note or the header, the column x, 1 row without a target",
+        "Dropped: a note in data row 6 ('Source: us'), the column x, 1 row without a target",
     ]
     assert not bench.store.exists()
 

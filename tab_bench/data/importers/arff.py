@@ -18,6 +18,7 @@ from tab_bench.errors import InputError, about
 from tab_bench.fileio.decoding import TextFile
 from tab_bench.fileio.headers import distinct_names
 from tab_bench.fileio.unpacking import check_shape
+from tab_models.reading.dates import in_their_century
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _VALUE = re.compile(rf"""\s*({_QUOTED}|[^,\t%]*[^,%\s]|(?=,))\s*(?:,|%.*|$|(?<=\t))""")
@@ -44,11 +45,16 @@ class _Attribute(NamedTuple):
         return self.details[0] if self.kind == "nominal" and self.details else "''" if self.kind == "string" else "0"
 
 
-def read_arff(path: Path, encoding: str | None = None) -> pd.DataFrame:
+def read_arff(path: Path, encoding: str | None = None, first_year: int | None = None) -> pd.DataFrame:
     """Nominal attributes keep their declared order. Weights of rows are ignored."""
     lines = _lines(path, encoding)
     attributes = _read_header(lines)
-    return _frame(list(lines), attributes)
+    frame = _frame(list(lines), attributes)
+    for name, attribute in zip(frame.columns, attributes, strict=True):
+        if attribute.kind == "date" and re.search(r"(?<!y)yy(?!y)", "".join(attribute.details)):
+            with about(f"column {name!r}"):
+                frame[name] = in_their_century(frame[name], first_year)
+    return frame
 
 
 def read_arff_blocks(path: Path, n_rows: int) -> Iterator[pd.DataFrame]:

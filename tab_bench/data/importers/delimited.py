@@ -1,5 +1,6 @@
-"""CSV, aligned text and Excel sheets as a DataFrame."""
+"""CSV, aligned text and sheets of workbooks, as a table with true types."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,28 +12,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tab_bench.data.importers.cells import (
-    SourceTable,
-    found,
-    hints_for,
-    read_classes,
-    read_labels,
-    read_parsed,
-    read_text,
-)
+from tab_bench.data.importers import cells as reader
+from tab_bench.data.importers.cells import SourceTable
+from tab_bench.data.importers.na_codes import may_be_places, na_is_a_place
 from tab_bench.data.importers.options import Columns, ReadOptions
-from tab_bench.data.importers.parsing import ONLY_SEPARATORS, are_empty, left_out, parse_cells, require_target
+from tab_bench.data.importers.parsing import ONLY_SEPARATORS, left_out, parse_cells, require_target
+from tab_bench.data.importers.stray_rows import without_stray_rows
 from tab_bench.errors import InputError, about, count, some, warn
 from tab_bench.fileio import excel
 from tab_bench.fileio.headers import distinct_names
 from tab_bench.fileio.text import DelimitedText, find_column
 from tab_bench.fileio.unpacking import ending_of
 from tab_models.reading.cells import Cells
-from tab_models.reading.numbers import EXACT_IN_FLOAT64
-from tab_models.reading.rules import Reading, needs_decimal_comma
+from tab_models.reading.numbers import EXACT_IN_FLOAT64, needs_decimal_comma
+from tab_models.reading.rules import Reading
 
-_WORDS, _TOTAL = re.compile(r"[^\W\d]{2}"), re.compile(r"(?i)^\s*(grand )?(totals?|sum|average|mean):?\s*$")
 _LEAST_COLUMNS_WITH_A_MARK = 3
+_ROWS_SEARCHED_FOR_NA = 10_000
 
 
 def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions) -> SourceTable:
@@ -40,41 +36,32 @@ def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions
     header = tables[0].header
     target = header.index(find_column(str(columns.target), header))
     labels, verbatim, numeric = (
-        {header.index(name) for name in found(names, header)}
+        {header.index(find_column(name, header)) for name in names}
         for names in (columns.as_labels, columns.verbatim, columns.numeric)
     )
-    frame, texts, dropped = _cells(tables, options, labels, verbatim)
+    parse = partial(_Parsed, tables, labels=labels, verbatim=verbatim, target=target)
+    parsed, usual_decimal = parse(options), None
     # One column that is numeric only with decimal commas settles how the whole file reads 1.200.
-    usual_decimal = None
-    if options.decimal is None and ending_of(paths[0]) not in excel.ENDINGS:
-        with_commas = [j for j in texts.keys() - labels - verbatim if needs_decimal_comma(texts[j])]
-        if with_commas:
-            if tables[0].separator == ",":
-                name = texts[min(with_commas)].column.name
-                warn(f"column {name!r} is read with decimal commas. If it holds lists, name it as categorical.")
-            usual_decimal = ","
-            frame, texts, dropped = _cells(tables, replace(options, decimal=","), labels, verbatim)
-    names, kept, readings = _names(frame, header, options), {}, {}
-    for j, name in names.items():
-        hints = hints_for(options, is_typed=False, is_numeric=j in numeric, usual_decimal=usual_decimal)
+    if options.decimal is None and ending_of(paths[0]) not in excel.ENDINGS and parsed.has_decimal_commas():
+        parsed, usual_decimal = parse(replace(options, decimal=",")), ","
+    kept, readings = {}, {}
+    for j, name in parsed.names.items():
+        hints = reader.hints_for(options, is_typed=False, is_numeric=j in numeric, usual_decimal=usual_decimal)
         with about(f"column {name!r}"):
             if j in verbatim:
-                kept[name], readings[name] = frame[j].str.strip(), Reading("category")
-            elif j in labels:
-                kept[name], readings[name] = (read_classes if j == target else read_labels)(texts[j], hints)
+                kept[name], readings[name] = parsed.frame[j].str.strip(), Reading("category")
+            elif j in parsed.texts:
+                read = (
+                    reader.read_text if j not in labels else reader.read_classes if j == target else reader.read_labels
+                )
+                marks = parsed.texts[j].missing
+                kept[name], readings[name] = read(parsed.texts[j], replace(hints, missing=marks, missing_levels=marks))
             else:
-                kept[name], readings[name] = read_text(texts[j], hints) if j in texts else read_parsed(frame[j], hints)
-    dropped = [note for table in tables for note in left_out(table)] + dropped
-    if len(names) < frame.shape[1]:
-        dropped.append(f"{count(frame.shape[1] - len(names), 'empty column')} without a name")
+                kept[name], readings[name] = reader.read_parsed(parsed.frame[j], hints)
     frame = pd.DataFrame(kept, copy=False)
     if options.na_values is None:
         _look_for_numbers_as_marks(frame)
-    if len(tables) == 1:
-        return SourceTable(frame, readings, 0, dropped)
-    files, rows = (frame.index.get_level_values(level).to_numpy() for level in (0, 1))
-    n_first = rows[files == 0].max(initial=-1) + 1
-    return SourceTable(frame.set_axis(rows + n_first * files), readings, int(files.sum()), dropped)
+    return SourceTable(frame, readings, parsed.n_test, parsed.dropped)
 
 
 def _find_tables(paths: Sequence[Path], target: str, options: ReadOptions) -> list[DelimitedText]:
@@ -90,102 +77,116 @@ def _find_tables(paths: Sequence[Path], target: str, options: ReadOptions) -> li
     return tables
 
 
-def _names(frame: pd.DataFrame, header: list[str], options: ReadOptions) -> dict[int, str]:
-    """Return the names by column number, without the empty columns that have no name."""
-    names = {}
-    for j, cells in frame.items():
-        name = _name(header, j)
-        if j >= len(header) and cells.notna().any():
-            raise InputError(f"data row {cells.notna().argmax() + 1} has more cells than the header.")
-        if (name and options.header) or cells.notna().any():
-            names[j] = name or f"unnamed_{j}"
-    if not names:
-        raise InputError("the table has no values.")
-    return dict(zip(names, distinct_names(list(names.values())), strict=True))
+class _Parsed:
+    """The rows of data as pandas parses them, and a closer look at what it leaves as text. Columns go by number."""
 
+    def __init__(
+        self, tables: Sequence[DelimitedText], options: ReadOptions, labels: set[int], verbatim: set[int], target: int
+    ) -> None:
+        self._tables, self._options, self._labels = tables, options, labels | verbatim
+        frame, places = self._parse(verbatim)
+        self.frame, self.n_test, self.dropped = self._rows_of_data(frame)
+        self.names = self._names()
+        if len(self.names) < frame.shape[1]:
+            self.dropped.append(f"{count(frame.shape[1] - len(self.names), 'empty column')} without a name")
+        columns = {j: self.frame[j].rename(name) for j, name in self.names.items() if self.frame[j].dtype.kind == "O"}
+        marks = [
+            self._marks_among_places(column, places, j in labels - {target}) if j in places else options.marks
+            for j, column in columns.items()
+        ]
+        with ThreadPoolExecutor(2) as pool:
+            self.texts = dict(zip(columns, pool.map(Cells, columns.values(), marks), strict=True))
+        for cells in self.texts.values():
+            _look_for_open_quotes(cells, tables[0].separator, frame.shape[1])
 
-def _name(header: list[str], j: int) -> str:
-    return header[j] if j < len(header) and not re.fullmatch(ONLY_SEPARATORS, header[j]) else ""
+    def has_decimal_commas(self) -> bool:
+        names = [
+            self.names[j] for j, cells in self.texts.items() if j not in self._labels and needs_decimal_comma(cells)
+        ]
+        if names and self._tables[0].separator == ",":
+            warn(f"column {names[0]!r} is read with decimal commas. If it holds lists, name it as categorical.")
+        return bool(names)
 
+    def _parse(self, verbatim: set[int]) -> tuple[pd.DataFrame, set[int]]:
+        """Return all rows, and the columns in which NA is kept for now, since it may be a place."""
+        tables, options = self._tables, self._options
+        first_rows = [] if options.names_missing_words else tables[0].sample
+        places = {j for j, cells in enumerate(itertools.zip_longest(*first_rows)) if may_be_places(cells)} - verbatim
+        frame = parse_cells(tables, options, self._labels | places, verbatim | places)
+        spoilt = {j for j, cells in frame.items() if j not in self._labels and _may_be_spoilt(cells)}
+        with_gaps = [j for j, cells in frame.items() if first_rows and cells.dtype.kind == "O" and cells.hasnans]
+        late_places = {j for j in with_gaps if may_be_places(frame[j].dropna()[:1000].unique())} - places - verbatim
+        if spoilt or late_places:
+            places |= late_places
+            frame = parse_cells(tables, options, self._labels | places | spoilt, verbatim | places)
+        for j, cells in frame.items():
+            if cells.dtype.kind == "O" and not self._name(j):
+                frame[j] = cells.mask(cells.astype(str).str.fullmatch(ONLY_SEPARATORS))
+        return frame, places
 
-def _cells(
-    tables: Sequence[DelimitedText], options: ReadOptions, labels: set[int], verbatim: set[int]
-) -> tuple[pd.DataFrame, dict[int, Cells], list[str]]:
-    """Return the cells by column number, a closer look at those that pandas leaves as text, and what is dropped."""
-    header, as_text = tables[0].written_header, labels | verbatim
-    frame = parse_cells(tables, options, as_text, verbatim)
-    spoilt = {j for j, cells in frame.items() if j not in as_text and _may_be_spoilt(cells)}
-    if spoilt:
-        frame = parse_cells(tables, options, as_text | spoilt, verbatim)
-    text_columns = [j for j, cells in frame.items() if not pd.api.types.is_numeric_dtype(cells)]
-    for j in text_columns:
-        if not _name(header, j):
-            frame[j] = frame[j].mask(frame[j].astype(str).str.fullmatch(ONLY_SEPARATORS))
-    first = next((j for j, cells in frame.items() if cells.notna().any()), 0)
-    is_heading = np.zeros(len(frame), bool)
-    if first in text_columns and first < len(header) and options.header:
-        is_heading = _are_headings(frame.iloc[:, first:], header[first:])
-    frame = _without_rows(frame, is_heading | are_empty(frame))
-    with ThreadPoolExecutor(2) as pool:
-        named = [frame[j].rename(_name(header, j)) for j in text_columns]
-        texts = dict(zip(text_columns, pool.map(partial(Cells, missing=options.marks), named), strict=True))
-    for cells in texts.values():
-        with_breaks = cells.texts[cells.texts.str.contains("\n", regex=False)]
-        if any(_holds_a_row(cell, tables[0].separator, frame.shape[1]) for cell in with_breaks):
-            warn(f"a cell of column {cells.column.name!r} spans what look like whole rows. Is a quote left open?")
-    n_headings = int(is_heading.sum())
-    return frame, texts, [f"{count(n_headings, 'row')} with a title, a note or the header"] * bool(n_headings)
+    def _rows_of_data(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, int, list[str]]:
+        """Return the rows of all files under one index, how many are from the test file, and what is dropped."""
+        header = self._tables[0].written_header if self._options.header else []
+        parts, dropped, n_before = [], [], 0
+        for i, table in enumerate(self._tables):
+            rows = frame if len(self._tables) == 1 else frame.loc[i]
+            part, notes = without_stray_rows(rows, header, self._options.decimal or ".")
+            dropped += [note + " of the test file" * (i > 0) for note in left_out(table) + notes]
+            parts.append(part.set_axis(part.index + n_before))
+            n_before += len(rows)
+        return pd.concat(parts) if len(parts) > 1 else parts[0], sum(map(len, parts[1:])), dropped
+
+    def _names(self) -> dict[int, str]:
+        """Return the names by column number, without the empty columns that have no name."""
+        names = {}
+        for j, cells in self.frame.items():
+            if j >= len(self._tables[0].header) and cells.notna().any():
+                raise InputError(f"data row {cells.first_valid_index() + 1} has more cells than the header.")
+            if (self._name(j) and self._options.header) or cells.notna().any():
+                names[j] = self._name(j) or f"unnamed_{j}"
+        if not names:
+            raise InputError("the table has no values.")
+        return dict(zip(names, distinct_names(list(names.values())), strict=True))
+
+    def _name(self, j: int) -> str:
+        header = self._tables[0].header
+        return header[j] if j < len(header) and not re.fullmatch(ONLY_SEPARATORS, header[j]) else ""
+
+    def _marks_among_places(self, column: pd.Series, places: set[int], is_never_refused: bool) -> tuple[str, ...]:
+        def marks_gaps_elsewhere() -> bool:
+            rows = itertools.islice(self._tables[0].rows(), _ROWS_SEARCHED_FOR_NA)
+            return any(cell == "NA" and j not in places for _, cells in rows for j, cell in enumerate(cells))
+
+        try:
+            with about(f"column {column.name!r}"):
+                keeps_na = na_is_a_place(column, marks_gaps_elsewhere)
+        except InputError:
+            if not is_never_refused:
+                raise
+            keeps_na = True  # as it is written
+        return tuple(mark for mark in self._options.marks if mark != "NA" or not keeps_na)
 
 
 def _may_be_spoilt(cells: pd.Series) -> bool:
     """pandas rounds long whole numbers beside a gap. It also types some rows at a time, so `007` may be 7 in some."""
     if cells.dtype.kind == "f":
-        values = cells.to_numpy()
-        return bool(
-            EXACT_IN_FLOAT64 <= max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) < np.inf
-        )
+        largest = max(np.fmax.reduce(cells.to_numpy(), initial=0), -np.fmin.reduce(cells.to_numpy(), initial=0))
+        return bool(EXACT_IN_FLOAT64 <= largest < np.inf)
     return cells.dtype == object and pd.api.types.infer_dtype(cells) not in ("string", "boolean")
 
 
-def _are_headings(frame: pd.DataFrame, header: list[str]) -> np.ndarray:
-    """Find rows that repeat the header; titles and notes, whose words no other row has; and totals at the end."""
-    codes, words = pd.factorize(frame.iloc[:, 0])
-    found = np.append(words.astype(str).str.strip(" \ufeff") == header[0], False)[codes]
-    for row in np.flatnonzero(found):
-        found[row] = [str(cell).strip(" \ufeff") for cell in frame.iloc[row, : len(header)].fillna("")] == header
-    is_unique = np.append(np.bincount(codes[codes >= 0]) == 1, False)[codes]
-    is_alone = are_empty(frame.iloc[:, 1:]) & (len(header) > 2)
-    for row in np.flatnonzero(is_unique & (is_alone | (np.arange(len(frame)) >= len(frame) - 3))):
-        found[row] |= bool((_WORDS if is_alone[row] else _TOTAL).search(str(words[codes[row]])))
-    return found
-
-
-def _without_rows(frame: pd.DataFrame, is_dropped: np.ndarray) -> pd.DataFrame:
-    """Whole numbers whose only gaps were in those rows are int64 again."""
-    if not is_dropped.any():
-        return frame
-    had_gaps = frame[is_dropped].isna().any()
-    frame = frame[~is_dropped]
-    for j in frame.columns[had_gaps]:
-        if frame[j].dtype.kind == "f" and (frame[j] % 1 == 0).all():
-            frame[j] = frame[j].astype(np.int64)
-    return frame
-
-
-def _holds_a_row(cell: str, separator: str, width: int) -> bool:
-    return "\n" in cell and cell.count(separator) == cell.count("\n") * (width - 1)
+def _look_for_open_quotes(cells: Cells, separator: str, width: int) -> None:
+    with_breaks = cells.texts[cells.texts.str.contains("\n", regex=False)]
+    if any(text.count(separator) == text.count("\n") * (width - 1) for text in with_breaks):
+        warn(f"a cell of column {cells.column.name!r} spans what look like whole rows. Is a quote left open?")
 
 
 def _look_for_numbers_as_marks(frame: pd.DataFrame) -> None:
     """A round negative number far below all others, such as -200 or -999, may stand for a missing value."""
     suspects: dict[int, list[str]] = {}
     for name, cells in frame.items():
-        if (
-            cells.dtype in (np.int64, np.float64)
-            and len(cells)
-            and (least := np.fmin.reduce(cells.to_numpy())) <= -9
-            and re.fullmatch(r"-(9+|\d0+)(\.0)?", str(least))
-        ):
+        least = np.fmin.reduce(cells.to_numpy(), initial=0) if cells.dtype in (np.int64, np.float64) else 0
+        if least <= -9 and re.fullmatch(r"-(9+|\d0+)(\.0)?", str(least)):
             others = cells[cells > least]
             if (cells == least).sum() > 1 and others.nunique() > 2 and others.min() > least / 3:
                 suspects.setdefault(int(least), []).append(str(name))

@@ -19,10 +19,12 @@ from tab_bench.fileio.unpacking import ending_of, without_compression
 __all__ = ["SourceTable", "read_tables", "table_from_memory", "table_name"]
 
 _PARQUET = (".parquet", ".pq")
-_TYPED_READERS: dict[str, Callable[[Path, str | None], pd.DataFrame]] = {
+_TYPED_READERS: dict[str, Callable[[Path, ReadOptions], pd.DataFrame]] = {
     **dict.fromkeys(_PARQUET, lambda path, _: read_parquet(path)),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json),
-    **dict.fromkeys((".arff", ".sparse_arff"), read_arff),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), lambda path, options: read_json(path, options.encoding)),
+    **dict.fromkeys(
+        (".arff", ".sparse_arff"), lambda path, options: read_arff(path, options.encoding, options.first_year)
+    ),
 }
 
 
@@ -33,7 +35,9 @@ def table_name(path: Path) -> str:
 
 def table_from_memory(frame: pd.DataFrame, columns: Columns, options: ReadOptions) -> SourceTable:
     """The table keeps its own types, and the readings say what its text means."""
-    frame = frame.set_axis(distinct_names(list(map(str, frame.columns))), axis=1).set_axis(pd.RangeIndex(len(frame)))
+    names = pd.Index(distinct_names(list(map(str, frame.columns))))
+    names = names.where(~names.duplicated(), [f"unnamed_{j}" for j in range(len(names))])  # blank ones may repeat
+    frame = frame.set_axis(names, axis=1).set_axis(pd.RangeIndex(len(frame)))
     return SourceTable(frame, read_typed(frame, columns, options))
 
 
@@ -48,10 +52,10 @@ def read_tables(paths: Sequence[Path], columns: Columns, options: ReadOptions) -
     try:
         if read is None:
             return read_delimited(paths, columns, options)
-        parts = [read(paths[0], options.encoding)]
+        parts = [read(paths[0], options)]
         for path in paths[1:]:
             with about(path):
-                parts.append(_like(read(path, options.encoding), parts[0]))
+                parts.append(_like(read(path, options), parts[0]))
         return replace(table_from_memory(_joined(parts), columns, options), n_test=sum(map(len, parts[1:])))
     except MemoryError:
         raise InputError("the table does not fit into the memory that is left. Import a sample of its rows.") from None

@@ -134,7 +134,10 @@ def _task(
         categorical=[name for name in header if name in coded],
         drop=[name for name in header if name in others - {target}],
     )
-    options = ReadOptions(separator=",", decimal=".", date_order=date_order, na_values=[*MISSING_MARKS, *symbols])
+    # Naming the usual marks would say that NA is always missing, also among the codes of countries.
+    are_usual = set(symbols) <= set(MISSING_MARKS) - {"NA"}
+    missing = [] if are_usual else [*MISSING_MARKS, *symbols]
+    options = ReadOptions(separator=",", decimal=".", date_order=date_order, na_values=missing)
     table = read_tables([path], roles.columns(target), options)
     table.frame[target] = _without_stray_dots(table.frame[target], desc)
     task = task_from_table(desc, table, target, roles)
