@@ -57,12 +57,10 @@ def _read_sheets(content: bytes, sheet: str | None) -> dict[str, str]:
                 output, errors = _wait_for(reader, _LEAST_MEMORY + _MEMORY_PER_BYTE * n_bytes)
             finally:
                 reader.kill()
-    if b"PasswordError" in errors:
-        raise InputError("this workbook has a password. Save it without one.")
     if b"limit exceeded" in errors or b"memory allocation" in errors:
         raise InputError(_TOO_LARGE)
     if reader.returncode:
-        raise ValueError(errors.decode(errors="replace").strip().rpartition("\n")[2].partition(": ")[2])
+        raise InputError("cut, damaged or not a workbook, or it has a password. If it is text, name it .csv.")
     return json.loads(output)
 
 

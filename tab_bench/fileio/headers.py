@@ -54,10 +54,11 @@ def find_first_data(rows: Rows) -> int:
 
 def have_row_names(header: Sequence[str], rows: Rows) -> bool:
     """R's `write.table` starts each row with a name that no other has, and leaves that column out of the header."""
-    if not all(header) or any(len(row) != len(header) + 1 for row in rows):
+    n_names = sum(map(bool, header))  # each line may end with a separator
+    if not all(header[:n_names]) or any(len(row) != len(header) + 1 for row in rows):
         return False
     names = {row[0] for row in rows if row[0] and not re.fullmatch(r"-?\d+[.,]\d{2,}", row[0])}  # those are measured
-    return len(names) == len(rows) > 1 and any(row[-1].strip(",;|") for row in rows)
+    return len(names) == len(rows) > 1 and any(row[n_names].strip(",;|") for row in rows)
 
 
 def _may_be_title(row: Sequence[str], width: int) -> bool:

@@ -90,7 +90,8 @@ class DelimitedText:
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Yield each row that is not empty, with its line number."""
         for line, _, cells in _rows(self.source.lines(), self.separator):
-            yield line, cells[1:] if self.has_row_names and line > self.n_lines_above else cells
+            has_row_name = self.has_row_names and line > self.n_lines_above and len(cells) > 1
+            yield line, cells[1:] if has_row_name else cells
 
     def records(self, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[tuple[int, dict[str, str]]]:
         """Yield each row's line number, and its cells under the given names. An absent optional cell is empty."""

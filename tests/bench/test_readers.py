@@ -80,6 +80,16 @@ def test_rs_table_may_have_no_quotes(bench, separator):
     assert_is_the_clean_table(load_text(bench, FROM_R.replace("first ", "").replace('"', "").replace("_", separator)))
 
 
+def test_rs_lines_may_end_with_a_separator(bench):
+    assert_is_the_clean_table(load_text(bench, FROM_R.replace("\n", "_\n").replace("_", "\t")))
+
+
+def test_a_note_below_rs_table_is_named_and_no_row_name(bench):
+    content = "x\tz\tlabel\n" + "".join(f"r{i}\t{i % 7}\t{i % 5}\t{i % 2}\n" for i in range(200))
+    with pytest.warns(TabBenchWarning, match=r"line 202 \('Source: us'\)"):
+        assert len(load_text(bench, content + "Source: us\n")) == 200
+
+
 def test_rs_text_may_hold_commas_and_quotes(bench):
     ds = load_text(bench, '"who" "label"\n"1" "Lee, \\"Al\\" B" "a"\n"2" "Ng, Bo" "b"\n"3" "Ng, Bo" "a"\n')
     assert ds.names.categories == [['Lee, "Al" B', "Ng, Bo"]]
@@ -140,8 +150,9 @@ def test_only_arffs_bare_question_mark_is_missing(bench, rows):
         ("[[1, 2], [3, 4]]", "item 1 of the array is no JSON object"),
         ("[" * 10**5, "not a JSON array"),
         ('{"x": {"0": 1, "1": 2}, "label": {"0": 0, "1": 1}}', "one JSON object"),
+        (f'{{\n"data": {ARRAY}}}', "one JSON object"),
     ],
-    ids=["cut", "lists", "deep", "columns"],
+    ids=["cut", "lists", "deep", "columns", "wrapped"],
 )
 def test_json_of_another_shape_names_the_cause(bench, content, message):
     with pytest.raises(InputError, match=message):

@@ -77,7 +77,7 @@ def _without_short_ending(part: pd.DataFrame, table: DelimitedText) -> pd.DataFr
             ending, last_full_line = [], line
         elif line > table.n_lines_above:
             ending.append((line, cells))
-            short_lines += [line] if len(cells) > 1 else []  # a lone cell may be a title
+            short_lines += [line] if len(cells) > 1 or table.has_row_names else []  # else it may be a title
     if not last_full_line or (short_lines and short_lines[0] < last_full_line):
         lines = some(list(map(str, short_lines)))
         warn(f"these lines have fewer cells than the header, so their last ones are missing: {lines}.")

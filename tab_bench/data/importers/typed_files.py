@@ -13,6 +13,8 @@ from tab_bench.fileio.decoding import TextFile
 from tab_bench.fileio.text import json_lines
 from tab_bench.fileio.unpacking import MAX_DEPTH, check_shape, read_bytes, reading, require_file
 
+_ONE_OBJECT = 'it starts with one JSON object. Save an array with an object for each row (orient="records").'
+
 
 def read_parquet(path: Path) -> pd.DataFrame:
     import pyarrow.parquet
@@ -33,7 +35,10 @@ def read_parquet(path: Path) -> pd.DataFrame:
 def read_json(path: Path, encoding: str | None = None) -> pd.DataFrame:
     """Read an array of objects, or one object on each line. The keys of nested objects are joined with dots."""
     file = TextFile(path, encoding)
-    is_array = next(filter(None, map(str.strip, file.lines())), "").startswith("[")
+    first_line = next(filter(None, map(str.strip, file.lines())), "")
+    if first_line == "{":
+        raise InputError(_ONE_OBJECT)
+    is_array = first_line.startswith("[")
     records = _array(file) if is_array else (record for _, record in json_lines(file.lines(), parse_int=_whole_number))
     rows, names = [], dict[str, Any]()
     for record in records:
@@ -43,7 +48,7 @@ def read_json(path: Path, encoding: str | None = None) -> pd.DataFrame:
     if not names:
         raise InputError("the table has no rows.")
     if len(rows) == 1 and not is_array:
-        raise InputError('it holds one JSON object. Save an array with an object for each row (orient="records").')
+        raise InputError(_ONE_OBJECT)
     return pd.DataFrame(rows, columns=list(names))
 
 
