@@ -6,7 +6,15 @@ if TYPE_CHECKING:
     from tab_bench import abx as abx
     from tab_bench.api import benchmark, compare, leaderboard, race, report, rescore
     from tab_bench.errors import ConfigDriftError, InputError, TabBenchWarning
-    from tab_bench.importing import check_data, import_abx, import_openml, import_suite, import_table, import_uci
+    from tab_bench.importing import (
+        check_data,
+        import_abx,
+        import_openml,
+        import_suite,
+        import_table,
+        import_uci,
+        load_table,
+    )
     from tab_bench.run.algorithms.algs import AlgWrapper
     from tab_bench.run.algorithms.search import Search
     from tab_bench.run.derived import Ensemble, Select
@@ -16,7 +24,7 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "tab_bench.api": "benchmark compare leaderboard race report rescore",
     "tab_bench.errors": "ConfigDriftError InputError TabBenchWarning",
-    "tab_bench.importing": "check_data import_abx import_openml import_suite import_table import_uci",
+    "tab_bench.importing": "check_data import_abx import_openml import_suite import_table import_uci load_table",
     "tab_bench.run.algorithms.algs": "AlgWrapper",
     "tab_bench.run.derived": "Ensemble Select",
     "tab_bench.run.algorithms.search": "Search",
@@ -42,6 +50,7 @@ __all__ = [
     "import_table",
     "import_uci",
     "leaderboard",
+    "load_table",
     "race",
     "report",
     "rescore",

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.common import Names, TaskSource, as_list
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths, Store, as_paths
-from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, select_tasks
+from tab_bench.data.tasks import Task, TaskDescription, rows_identity, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, about, unknown
 from tab_bench.eval.ranking.comparison import Comparison, compare_selection
 from tab_bench.eval.ranking.leaderboard import Leaderboard, rank_selection
@@ -76,7 +76,7 @@ def benchmark(
     if not descs:
         raise InputError("there is no task to run. Give some as in tasks={'churn': (X, y)}.")
     spec = _spec(wrappers, None if new_tasks else tasks, n_splits, n_folds, split_type, val_metric, limits)
-    expected = [Task(_unchanged_info(paths, task, rerun) or task.task_info, task.ds) for task in new_tasks]
+    expected = [_as_it_will_be_stored(paths, task, rerun) for task in new_tasks]
     manager = spec.storing(metric).plan(
         paths, rerun=wrappers if rerun else (), retry=retry, keep_results=keep_results, new_tasks=expected
     )
@@ -264,7 +264,8 @@ def _only_task_type(wrappers: Mapping[str, AlgWrapper], limits: Limits) -> str |
 
 
 def _task_from_pair(name: str, pair: Any, task_type: str | None) -> Task:
-    from tab_bench.data.importers.roles import Roles, task_from_memory
+    from tab_bench.data.importers.in_memory import task_from_memory
+    from tab_bench.data.importers.roles import Roles
 
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"the task {name!r} must be (X, y) or (DataFrame, 'target column').")
@@ -273,16 +274,20 @@ def _task_from_pair(name: str, pair: Any, task_type: str | None) -> Task:
     return task_from_memory(desc, pair[0], pair[1], Roles(task_type=task_type))
 
 
-def _unchanged_info(paths: Paths, task: Task, rerun: bool) -> TaskInfo | None:
-    """Return the stored task's info if it has these rows. Other rows take its name only with `rerun`."""
-    desc = task.task_info.task_desc
+def _as_it_will_be_stored(paths: Paths, task: Task, rerun: bool) -> Task:
+    """The same rows keep the stored task's splits. Other rows take its name only with `rerun`."""
+    from tab_bench.data.replacing import Stored, look_up
+
+    info, desc = task.task_info, task.task_info.task_desc
     if not desc.exists_task(paths):
-        return None
+        return task
     stored = desc.load_info(paths)
-    changes = differences(canonical(stored.data_identity(paths)), canonical(task.data_identity()))
-    if changes and not rerun:
+    if look_up(paths, info, task.ds) is not Stored.OTHER_ROWS:
+        return Task(replace(stored, tensor_infos=info.tensor_infos), task.ds)
+    if not rerun:
+        old, new = (canonical(rows_identity(paths, side)) for side in (stored, info.with_digests_of(task.ds)))
         raise ConfigDriftError(
-            f"{desc} is stored with other data ({', '.join(changes)}). "
+            f"{desc} is stored with other data ({', '.join(differences(old, new))}). "
             "Use another name, or rerun=True to replace them and set the old task aside."
         )
-    return None if changes else stored
+    return task

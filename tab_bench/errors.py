@@ -1,12 +1,11 @@
 """The errors and warnings that users see. The command line prints each as one line."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from numbers import Integral
 from os import PathLike
 from typing import Any
 
-from tab_models.errors import InputError, TabBenchWarning, unknown, warn
+from tab_models.errors import InputError, TabBenchWarning, about, unknown, warn
 
 __all__ = [
     "ConfigDriftError",
@@ -25,9 +24,13 @@ __all__ = [
 class ConfigDriftError(InputError):
     """Stored results under this name came from other parameters, another protocol or other rows."""
 
+    names_its_subject = True
+
 
 class DamagedFileError(InputError):
     """A file is missing, cut, or does not hold what it should."""
+
+    names_its_subject = True
 
     def __init__(self, path: str | PathLike[str], problem: str) -> None:
         super().__init__(path, problem)
@@ -35,17 +38,6 @@ class DamagedFileError(InputError):
 
     def __str__(self) -> str:
         return f"{self.path}: {self.problem}"
-
-
-@contextmanager
-def about(subject: object) -> Iterator[None]:
-    """Put `subject` in front of the message of an `InputError`."""
-    try:
-        yield
-    except (ConfigDriftError, DamagedFileError):  # these name their subject already
-        raise
-    except InputError as error:
-        raise InputError(f"{subject}: {error}") from error.__cause__
 
 
 def count(n: int, noun: str) -> str:

@@ -1,4 +1,4 @@
-"""The Python calls that bring data into a store. pandas is loaded only when one is used."""
+"""The Python calls that bring data into a store, and out again. pandas is loaded only when one is used."""
 
 import os
 from collections.abc import Collection, Iterable
@@ -10,10 +10,12 @@ from tab_bench.data.common import ABX, Names, TaskSource, as_list
 from tab_bench.data.findings import Finding
 from tab_bench.data.importers.options import ReadOptions
 from tab_bench.data.paths import Store, as_paths
-from tab_bench.data.tasks import TaskDescription, TaskInfo
-from tab_bench.errors import InputError, unknown, whole_number
+from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
+from tab_bench.errors import InputError, count, unknown, whole_number
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tab_bench.data.importers.batch import Imported
 
 Ids = int | Iterable[int]
@@ -34,12 +36,13 @@ def import_table(
 ) -> TaskInfo:
     """Store a file or DataFrame with the name of its target column, or `X` with `y`, as the task `source/name`.
 
-    These options are the command's: `task_type`, `categorical`, `numeric`, `drop`; for splits `group`, `time`,
-    `split_column`, `test_value`, and the file `test`; and `encoding`, `header`, `separator`, `sheet`, `decimal`,
-    `date_order`, `first_year`, `na_values`. If other rows have the name, `replace` sets those aside; else the import
-    is refused.
+    These options are the command's: `task_type`, `categorical`, `numeric`, `text`, `drop`, `weight`; for splits
+    `group`, `time`, `split_column`, `test_value`, and the file `test`; and `encoding`, `header`, `separator`, `sheet`,
+    `decimal`, `date_order`, `first_year`, `na_values`. If other rows have the name, `replace` sets those aside; else
+    the import is refused.
     """
-    from tab_bench.data.importers.roles import Roles, task_from_memory
+    from tab_bench.data.importers.in_memory import task_from_memory
+    from tab_bench.data.importers.roles import Roles
     from tab_bench.data.importers.saving import save_tasks
     from tab_bench.data.importers.tables import task_from_file
 
@@ -58,6 +61,30 @@ def import_table(
         task = task_from_memory(TaskDescription(source, name), table, target, roles, reading)
     save_tasks(paths, [task], collection, replace=replace)
     return task.task_info.task_desc.load_info(paths)
+
+
+def load_table(task: str, store: Store = None) -> "pd.DataFrame":
+    """Return a task's table as it was imported: its features, its target, and its columns of groups, times and weights.
+
+    The rows are in the task's order, which `export splits` counts. The index is each row's place in the source.
+    A task that was stored without its table has it rebuilt from the arrays.
+    """
+    paths = as_paths(store).require()
+    desc, *others = select_tasks(paths, str(task))
+    if others:
+        raise InputError(f"{task!r} names {count(1 + len(others), 'task')}. Choose one.")
+    info = desc.load_info(paths)
+    info.data_identity(paths, check=True)
+    ds = info.load_task(paths).ds
+    if ds.table is not None:
+        return ds.table.whole()
+    frame, names = ds.to_df(), ds.column_names
+    if info.task_type != ABX:
+        y = ds.y[:, 0]
+        frame[names.target] = (
+            [names.labels[code] for code in y] if names.labels else y.astype(float) + names.target_offset
+        )
+    return frame
 
 
 def import_openml(

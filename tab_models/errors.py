@@ -2,7 +2,8 @@
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 EXTRAS = {"lightgbm": "gbdt", "xgboost": "gbdt", "catboost": "gbdt", "torch": "nn", "ray": "ray"}
 _OUR_FRAMES = ("tab_bench", "tab_models", "contextlib")
@@ -11,6 +12,8 @@ _OUR_FRAMES = ("tab_bench", "tab_models", "contextlib")
 class InputError(ValueError):
     """Bad input. The message is one line that names the cause and the way out."""
 
+    names_its_subject = False
+
 
 class PredictionError(ValueError):
     """A model returned something that cannot be scored."""
@@ -18,6 +21,17 @@ class PredictionError(ValueError):
 
 class TabBenchWarning(UserWarning):
     """Something that does not stop the work, but that a reader of the results should know."""
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Put `subject` in front of the message of an `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        if error.names_its_subject:
+            raise
+        raise InputError(f"{subject}: {error}") from error.__cause__
 
 
 def warn(message: str) -> None:

@@ -1,28 +1,37 @@
 """Any built-in model as a scikit-learn estimator, so that the winner of a benchmark can be used."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, Fitted, checked_predictions, global_seed
+from tab_models.alg_interfaces.alg_interfaces import (
+    AlgInterface,
+    FitContext,
+    Fitted,
+    checked_predictions,
+    fit_model,
+    global_seed,
+)
 from tab_models.alg_interfaces.builtin import Constant, require_gpu_support
 from tab_models.data.data import DictDataset
-from tab_models.data.frames import FrameEncoder, as_frame
-from tab_models.data.schema import ColumnNames, Level
-from tab_models.errors import InputError
+from tab_models.data.frames import encode_like, encode_table, with_target
+from tab_models.data.schema import Level
+from tab_models.data.table import Table
+from tab_models.errors import InputError, about
 from tab_models.gpus import visible_gpus
 from tab_models.metrics import DEFAULT_VAL_METRICS, check_metric, defined_val_metric, task_type_of
 from tab_models.metrics.classification import softmax
+from tab_models.reading.rules import Reading, choose_reading
 from tab_models.registry import make_model
 
 _HOLDOUT_PARTS = 5
-_MAX_MEAN_IN_STDS = 1000  # models get float32 targets, which would lose the differences between larger ones
+_TARGET = "(target)"
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -46,12 +55,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.model, self.params, self.n_folds, self.val_metric = model, params, n_folds, val_metric
         self.device, self.n_jobs, self.random_state = device, n_jobs, random_state
 
-    def _fit(self, x: Any, y: np.ndarray, labels: list[Level]) -> None:
+    def _fit(self, x: pd.DataFrame, y: np.ndarray, labels: list[Level]) -> None:
         from joblib import effective_n_jobs
 
-        self._encoder, self._n_classes = FrameEncoder(x), len(labels)
-        ds, model = self._encoder(x, len(labels), y), make_model(self.model, self.params or {})
-        ds.names = replace(ColumnNames.numbered(ds.tensor_infos), labels=labels)  # a class_weight goes by them
+        ds = with_target(_finite(encode_table(x, _readings(x))), y, labels, _TARGET)
+        self._names, self._n_classes = ds.column_names, len(labels)
+        model = make_model(self.model, self.params or {})
+        if model.takes_table:  # it finds its targets there
+            ds.table = Table.of(x.assign(**{_TARGET: y}))
         metric = self.val_metric or DEFAULT_VAL_METRICS[ds.task_type]
         self._check_options(model, metric, ds.task_type)
         model = Constant() if len(labels) == 1 else model
@@ -64,7 +75,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             ctx = FitContext(val_metric=metric, seed=seed, threads=threads, device=self.device)
             val = ds.take(np.flatnonzero(is_val)) if is_val.any() else None
             with global_seed(seed):
-                self.models_.append(model.fit(ds.take(np.flatnonzero(~is_val)), val, ctx))
+                self.models_.append(fit_model(model, ds.take(np.flatnonzero(~is_val)), val, ctx))
 
     def _check_options(self, model: AlgInterface, metric: str, task_type: str) -> None:
         check_metric(metric)
@@ -92,14 +103,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         parts[np.bincount(classes)[classes] == 1] = -1
         return [parts == fold for fold in range(self.n_folds)]
 
-    def _checked_x(self, x: Any, y: Any = "no_validation", *, reset: bool) -> Any:
-        frame = as_frame(x)
+    def _checked_x(self, x: Any, y: Any = "no_validation", *, reset: bool) -> pd.DataFrame:
+        """Return the features under names that are distinct text, and the same at fitting and predicting."""
+        frame = _as_frame(x)
         validate_data(self, x if hasattr(x, "columns") else frame.to_numpy(), y, reset=reset, skip_check_array=True)
-        return frame
+        if not reset:
+            return frame.set_axis(self._names.columns, axis=1)
+        names = frame.columns.map(str)
+        return frame.set_axis(names if names.is_unique else list(map(str, range(len(names)))), axis=1)
 
     def _outputs(self, x: Any) -> np.ndarray:
         check_is_fitted(self, "models_")
-        ds = self._encoder(self._checked_x(x, reset=False), self._n_classes)
+        ds = _finite(encode_like(self._checked_x(x, reset=False), self._names))
         outputs = [checked_predictions(model.predict(ds), len(ds), self._n_classes or 1) for model in self.models_]
         return np.array(outputs, np.float64)
 
@@ -141,9 +156,30 @@ class TabRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         frame = self._checked_x(X, y, reset=True)
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
         check_consistent_length(frame, y)
-        self._offset = y.mean() if abs(y.mean()) > _MAX_MEAN_IN_STDS * y.std() else 0.0
-        self._fit(frame, y - self._offset, [])
+        self._fit(frame, y, [])
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._outputs(X).mean(axis=0)[:, 0] + self._offset
+        return self._outputs(X).mean(axis=0)[:, 0] + self._names.target_offset
+
+
+def _as_frame(x: Any) -> pd.DataFrame:
+    if isinstance(x, pd.DataFrame) and x.size:
+        return x
+    if hasattr(x, "to_pandas"):
+        return x.to_pandas()
+    return pd.DataFrame(check_array(x, ensure_all_finite="allow-nan", dtype="numeric"))
+
+
+def _readings(frame: pd.DataFrame) -> dict[str, Reading]:
+    readings = {}
+    for name, column in frame.items():
+        with about(f"column {name!r}"):
+            readings[name] = choose_reading(column)
+    return readings
+
+
+def _finite(ds: DictDataset) -> DictDataset:
+    if np.isinf(ds.x_cont).any():
+        raise ValueError("X contains infinity, or a value too large for float32.")
+    return ds

@@ -42,6 +42,8 @@ def add_commands(parser: Parser) -> None:
     file.add_names("--drop", "columns to leave out", "COL")
     file.add_names("--categorical", "columns of numbers that are codes", "COL")
     file.add_names("--numeric", "columns of numbers, in which any other cell is missing", "COL")
+    file.add_names("--text", "columns of free text, besides those with many different phrases", "COL")
+    file.add_argument("--weight", metavar="COL", help="how much each row counts, in the metrics and in fitting")
     add = file.add_argument_group("the task's split (of several: the test rows, then time, then groups)").add_argument
     add("--test", type=Path, metavar="PATH", help="a file with the test rows of the default-split")
     add("--split-column", metavar="COL", help="a column that marks the test rows, in place of --test")
@@ -52,7 +54,8 @@ def add_commands(parser: Parser) -> None:
         "index",
         import_index,
         "Store the tables that a CSV lists.\nIt needs the columns name, file, target and task_type. It may have "
-        "categorical, numeric, drop,\ntest, split_column, test_value, group, time, source, version and licence. "
+        "categorical, numeric, text,\n"
+        "drop, weight, test, split_column, test_value, group, time, source, version and licence.\n"
         "Files are found relative to it.",
         "tab-bench import index tables/index.csv --collection mine",
     )

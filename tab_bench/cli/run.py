@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from tab_bench.cli.fonts import temporary_font_cache
 from tab_bench.cli.parser import Parser, Reply, at_least, store_of
 from tab_bench.cli.status import describe_failures
-from tab_bench.errors import count
-from tab_bench.tables import number_ranges, text_table
+from tab_bench.errors import count, some
+from tab_bench.tables import number_ranges, printable, text_table
 from tab_bench.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
@@ -158,13 +158,13 @@ def run(args: Namespace) -> Reply:
 
 def _forecast_reply(forecast: Forecast, found: RunReport, n_set_aside: int) -> Reply:
     rows, lines = [["Algorithm", "Task", "Splits", "Threads", "GPU", "Memory", "Time each"]], []
-    for series, splits, needs, obstacle in forecast.planned:
+    for series, splits, needs, obstacle, _ in forecast.planned:
         each = "cannot run" if obstacle else "?" if needs.seconds is None else format_seconds(needs.seconds)
         costs = [str(needs.threads), f"{needs.gpu:.2g}" if needs.gpu else "-", format_bytes(needs.n_bytes), each]
         rows.append([series.alg, str(series.task), number_ranges(splits), *costs])
         lines += [f"{series.alg} cannot run: {obstacle}."] if obstacle else []
     jobs = [job for own in forecast.planned for job in own.to_dicts()]
-    lines = [text_table(rows, n_left=3), "", *dict.fromkeys(lines)] if jobs else []
+    lines = [text_table(rows, n_left=3), "", *_inputs(forecast), *dict.fromkeys(lines)] if jobs else []
     lines.append(
         f"{count(len(jobs), 'job')} to run, {found.skipped:,} already done, {len(found.failed):,} failed before."
     )
@@ -181,6 +181,14 @@ def _forecast_reply(forecast: Forecast, found: RunReport, n_set_aside: int) -> R
     seconds = None if forecast.n_unknown else forecast.seconds
     planned = {"pending": len(jobs), "set_aside": n_set_aside, "expected_seconds": seconds, "jobs": jobs}
     return Reply({**found.to_dict(), **planned}, "\n".join(lines))
+
+
+def _inputs(forecast: Forecast) -> list[str]:
+    tasks: dict[tuple[str, str], list[str]] = {}
+    for planned in forecast.planned:
+        if planned.input:
+            tasks.setdefault((planned.series.alg, planned.input), []).append(str(planned.series.task))
+    return [printable(f"On {some(names)}, {alg} gets {given}.") for (alg, given), names in tasks.items()]
 
 
 def times(args: Namespace) -> Reply:

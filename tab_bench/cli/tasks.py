@@ -105,13 +105,14 @@ def understood(task: Task) -> list[str]:
     names = task.ds.names
     if names is None:
         return []
-    dates, labels = {*names.dates}, some(list(map(str, names.labels)), _MOST_NAMES)
+    labels = some(list(map(str, names.labels)), _MOST_NAMES)
+    levels = {name: count(len(found), "level") for name, found in zip(names.x_cat, names.categories, strict=True)}
     kinds = {
-        "Numeric": [name for name in names.x_cont if name not in dates],
-        "Dates and times, in days": names.dates,
-        "Categorical": [
-            f"{n} ({count(len(own), 'level')})" for n, own in zip(names.x_cat, names.categories, strict=True)
-        ],
+        "Numeric": [name for name in names.x_cont if name not in names.dates],
+        "Dates and times": names.dates,
+        "Categorical": [f"{name} ({levels[name]})" for name in names.x_cat if name not in names.texts],
+        "Free text": names.texts,
+        "Row weights": [names.weight] if names.weight else [],
         "Dropped": task.dropped,
         "Split": [_split_text(task.task_info)],
         "With --split-type also": sorted({*task.task_info.split_types} - {task.task_info.default_split_type}),

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.common import ABX
+from tab_bench.data.names_file import write_names
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import ABX_INFO_FILE, NAMES_FILE, Task, TaskDescription, TaskInfo
+from tab_bench.data.tasks import ABX_INFO_FILE, Task, TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import pack, read_packed
 from tab_bench.fileio.reading import reading
-from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
-from tab_models.data.schema import ColumnNames, TensorInfo
+from tab_bench.fileio.yaml_files import read_yaml
+from tab_models.data.schema import TensorInfo
 
 if TYPE_CHECKING:
     from tab_bench import abx
@@ -116,7 +117,7 @@ class AbxTaskInfo(TaskInfo):
             write_file(folder / ITEMS_FILE, pack(items_to_plain(task.items)))
             if ds:
                 write_arrays(folder, ds)
-                write_file(folder / NAMES_FILE, dump_yaml(asdict(ds.names or ColumnNames.numbered(ds.tensor_infos))))
+                write_names(folder, ds.column_names, has_table=False)
             self._write(folder)
 
     def _files(self) -> dict[str, dict[str, Any]]:

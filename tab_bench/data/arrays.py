@@ -1,7 +1,7 @@
-"""A task's three arrays: on disk, checked against their description, and digested."""
+"""A task's arrays: on disk, checked against their description, and digested."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,15 @@ import numpy as np
 from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import synced_file
 from tab_bench.fileio.reading import reading
-from tab_models.data.data import ColumnNames, DictDataset, TensorInfo
+from tab_models.data.data import DictDataset, TensorInfo
 
-ARRAY_NAMES = ("x_cont", "x_cat", "y")
+ARRAY_NAMES = ("x_cont", "x_cat", "y")  # pytabkit's
+OPTIONAL_ARRAYS = ("weights", "local_times")
 _CHUNK_CELLS = 2**18
 
 
 def write_arrays(folder: Path, ds: DictDataset) -> None:
-    for name, array in {**{name: ds.tensors[name] for name in ARRAY_NAMES}, **ds.guides}.items():
+    for name, array in (_arrays_of(ds) | ds.guides).items():
         with synced_file(folder / f"{name}.npy") as file:
             np.save(file, array, allow_pickle=False)
 
@@ -26,28 +27,29 @@ def read_arrays(
     folder: Path,
     n_samples: int,
     tensor_infos: Mapping[str, TensorInfo],
-    names: ColumnNames | None,
+    *,
     guides: Iterable[str] = (),
+    optional: Collection[str] = (),
 ) -> DictDataset:
     """Map the arrays into memory, read-only, so that processes share them and no model can change them."""
-    tensors = {}
-    for name in ARRAY_NAMES:
+
+    def mapped(name: str, kinds: str, fits: Callable[[tuple[int, ...]], bool], expected: object) -> np.ndarray:
         path = folder / f"{name}.npy"
         with reading(path):
-            tensors[name] = array = np.lib.format.open_memmap(path, mode="r")
-        declared = (n_samples, tensor_infos[name].get_n_features())
-        if array.shape != declared or array.dtype.kind not in "biuf":
-            raise DamagedFileError(path, f"holds {array.dtype} of shape {array.shape}, but the task has {declared}")
-    ds = DictDataset(tensors, tensor_infos, names=names)
+            array = np.lib.format.open_memmap(path, mode="r")
+        if not fits(array.shape) or array.dtype.kind not in kinds:
+            raise DamagedFileError(path, f"holds {array.dtype} of shape {array.shape}, but the task has {expected}")
+        return array
+
+    shapes = {name: (n_samples, tensor_infos[name].get_n_features()) for name in ARRAY_NAMES}
+    ds = DictDataset({name: mapped(name, "biuf", shape.__eq__, shape) for name, shape in shapes.items()}, tensor_infos)
     for tensor in ds.tensors.values():
         tensor.flags.writeable = False
+    rows = f"{n_samples} rows"
+    for name in set(OPTIONAL_ARRAYS).intersection(optional):
+        setattr(ds, name, np.asarray(mapped(name, "f", lambda shape: shape[:1] == (n_samples,), rows)))
     for name in guides:
-        with reading(path := folder / f"{name}.npy"):
-            ds.guides[name] = guide = np.lib.format.open_memmap(path, mode="r")
-        if guide.shape[-1:] != (n_samples,) or guide.dtype.kind != "i":
-            raise DamagedFileError(
-                path, f"holds {guide.dtype} of shape {guide.shape}, but the task has {n_samples} rows"
-            )
+        ds.guides[name] = mapped(name, "i", lambda shape: shape[-1:] == (n_samples,), rows)
     return ds
 
 
@@ -67,14 +69,13 @@ def check_array(ds: DictDataset, name: str) -> None:
 def array_digests(ds: DictDataset) -> dict[str, str]:
     """Digest the values, so that neither the order in memory nor the kind of NaN matters."""
     digests = {}
-    for name in ARRAY_NAMES:
-        array = ds.tensors[name]
-        hasher = hashlib.sha256(f"{array.shape} {ds.tensor_infos[name].cat_sizes}".encode())
+    for name, array in _arrays_of(ds).items():
+        cat_sizes = ds.tensor_infos[name].cat_sizes if name in ARRAY_NAMES else ()
+        hasher = hashlib.sha256(f"{array.shape} {cat_sizes}".encode())
         for chunk in _chunks(array):
-            has_gaps = chunk.dtype.kind == "f" and (gaps := np.isnan(chunk)).any()
-            hasher.update(
-                np.ascontiguousarray(np.where(gaps, np.float32("nan"), chunk) if has_gaps else chunk).ravel().data
-            )
+            if chunk.dtype.kind == "f" and np.isnan(chunk).any():
+                chunk = np.where(np.isnan(chunk), np.float32("nan"), chunk)
+            hasher.update(np.ascontiguousarray(chunk).ravel().data)
         digests[name] = hasher.hexdigest()[:32]
     return digests
 
@@ -95,6 +96,11 @@ def count_missing(ds: DictDataset) -> int:
     return int(numbers + ds.x_cat.size - np.count_nonzero(ds.x_cat))
 
 
+def _arrays_of(ds: DictDataset) -> dict[str, np.ndarray]:
+    optional = {name: getattr(ds, name) for name in OPTIONAL_ARRAYS if getattr(ds, name) is not None}
+    return {name: ds.tensors[name] for name in ARRAY_NAMES} | optional
+
+
 def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
-    step = max(1, _CHUNK_CELLS // max(1, array.shape[1]))
+    step = max(1, _CHUNK_CELLS // max(1, array[:1].size))
     return (array[start : start + step] for start in range(0, len(array), step))

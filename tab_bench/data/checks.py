@@ -87,9 +87,9 @@ def _ids(ds: DictDataset, names: ColumnNames) -> Iterator[Finding]:
         if is_a_range or is_ascending or ((distinct > 0.3 or values.min() > _LAST_EXACT) and _ID_NAME.search(name)):
             yield Finding("id", [name], f"column {name!r} looks like a row number or an ID. Drop it with --drop.")
     for name, levels in zip(names.x_cat, names.categories, strict=True):
-        if len(levels) > max(_LEAST_ROWS - 1, n * (0.3 if _ID_NAME.search(name) else 0.5)):
+        if name not in names.texts and len(levels) > max(_LEAST_ROWS - 1, n * (0.3 if _ID_NAME.search(name) else 0.5)):
             message = f"column {name!r} has {len(levels):,} different values in {n:,} rows, like an ID or free text."
-            yield Finding("id", [name], f"{message} Drop it with --drop.")
+            yield Finding("id", [name], f"{message} Drop it with --drop, or name it with --text.")
 
 
 def _leaks(ds: DictDataset, names: ColumnNames) -> Iterator[Finding]:

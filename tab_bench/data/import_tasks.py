@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tab_bench.data.importers.frame import as_frame, as_series, task_from_xy
+from tab_bench.data.importers.in_memory import as_frame, as_series, task_from_declared_types
 from tab_bench.data.tasks import Task, TaskDescription
 from tab_bench.errors import InputError, about
 
@@ -45,7 +45,7 @@ class PandasTask:
 
     def get_task(self, task_desc: TaskDescription) -> Task:
         with about(task_desc):
-            task = task_from_xy(task_desc, self.x_df, self.y_df, self.task_type, self.cat_indicator)
+            task = task_from_declared_types(task_desc, self.x_df, self.y_df, self.task_type, self.cat_indicator)
         task.task_info.more_info_dict = {**(task.task_info.more_info_dict or {}), **self.more_info}
         return task
 

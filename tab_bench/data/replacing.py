@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tab_bench.data.arrays import ARRAY_NAMES, array_digests, describe_guides
+from tab_bench.data.arrays import ARRAY_NAMES, describe_guides
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import TaskInfo
+from tab_bench.data.tasks import TaskInfo, rows_identity
 from tab_bench.errors import DamagedFileError, InputError, warn
 from tab_bench.fileio.atomic import staged_folder
 from tab_bench.fileio.reading import reading
@@ -25,6 +25,8 @@ class Stored(Enum):
 
     NOTHING = auto()
     SAME_ROWS = auto()
+    LACKS_TABLE = auto()  # the same arrays, to which the new task adds its table
+    OTHER_FORM = auto()  # the same rows, which models would get in another form
     OTHER_SPLITS = auto()  # the same rows, with a split that the new task does not keep
     DAMAGED = auto()  # nothing that can still be read differs from the new task
     OTHER_ROWS = auto()
@@ -36,10 +38,10 @@ def look_up(paths: Paths, info: TaskInfo, ds: DictDataset | None) -> Stored:
     if not desc.exists_task(paths) and not any(folder.glob("*")):
         return Stored.NOTHING
     if ds is not None:
-        info = dataclasses.replace(info, array_digests=array_digests(ds), guides=describe_guides(ds))
+        info = dataclasses.replace(info.with_digests_of(ds), guides=describe_guides(ds))
     with suppress(DamagedFileError):
         if desc.exists_task(paths):
-            return _compare(paths, desc.load_info(paths), info)
+            return _compare(paths, desc.load_info(paths), info, ds)
     return Stored.OTHER_ROWS if ds is not None and _has_other_arrays(folder, ds) else Stored.DAMAGED
 
 
@@ -62,10 +64,11 @@ def staged_task(paths: Paths, info: TaskInfo, ds: DictDataset | None, replace: b
     desc = info.task_desc
     stored = look_up(paths, info, ds)
     require_consent(info, stored, replace)
-    keeps_old = stored not in (Stored.NOTHING, Stored.SAME_ROWS)
+    changes_input = stored not in (Stored.NOTHING, Stored.SAME_ROWS)
+    keeps_old = changes_input and stored is not Stored.LACKS_TABLE
     paths.prepare_for_writing()
     with ExitStack() as stack:
-        if keeps_old:
+        if changes_input:
             stack.enter_context(holding_alone(paths, desc))
         # pytabkit takes every entry of a source's folder for a task, so the staging folder lies one level higher.
         staging = staged_folder(paths.tasks_task(desc), replace=stored is not Stored.NOTHING, stage_in=paths.tasks())
@@ -79,17 +82,52 @@ def staged_task(paths: Paths, info: TaskInfo, ds: DictDataset | None, replace: b
         raise InputError(f"another import has just stored other data as {desc}. Choose another name.")
     if stored is Stored.OTHER_ROWS:
         warn(f"{desc} now has other data, so its results are stale until `run --rerun`. The old task is in {place}.")
+    elif stored is Stored.OTHER_FORM:
+        warn(f"{desc} is now read otherwise, so results whose input has changed are stale. The old task is in {place}.")
     elif stored is Stored.OTHER_SPLITS:
         warn(f"{desc} now has other splits. The old task is in {place}.")
 
 
-def _compare(paths: Paths, old: TaskInfo, new: TaskInfo) -> Stored:
-    if not old.has_sizes_of(new) or old.data_identity(paths) != new.data_identity(paths):
+def _compare(paths: Paths, old: TaskInfo, new: TaskInfo, ds: DictDataset | None) -> Stored:
+    if not old.has_sizes_of(new) or rows_identity(paths, old) != rows_identity(paths, new):
+        adds_table = new.table_digests and not old.table_digests and not new.has_weights
+        if ds and adds_table and old.array_digests and _is_same_source(old.load_task(paths).ds, ds):
+            return Stored.OTHER_FORM
         return Stored.OTHER_ROWS
     keeps_guides = all(new.guides.get(split_type) == guide for split_type, guide in old.guides.items())
     keeps_test_rows = old.default_split_idx in (None, new.default_split_idx)
     keeps_cap = old.max_n_trainval in (None, new.max_n_trainval)
-    return Stored.SAME_ROWS if keeps_guides and keeps_test_rows and keeps_cap else Stored.OTHER_SPLITS
+    keeps_splits = keeps_guides and keeps_test_rows and keeps_cap
+    if old.table_digests and old.data_identity(paths) != new.data_identity(paths):
+        return Stored.OTHER_FORM
+    if not keeps_splits:
+        return Stored.OTHER_SPLITS
+    return Stored.LACKS_TABLE if new.table_digests and not old.table_digests else Stored.SAME_ROWS
+
+
+def _is_same_source(old: DictDataset, new: DictDataset) -> bool:
+    """Tell whether arrays that were imported without their table came from this one.
+
+    Those had no offsets, took amounts for categories, and lacked some levels, such as NA.
+    """
+    before, now = old.column_names, new.column_names
+    if (len(old), before.columns, before.target, before.labels) != (len(new), now.columns, now.target, now.labels):
+        return False
+    if not _are_close(old.y, new.y.astype(np.float64) + now.target_offset):
+        return False
+    old_frame, new_frame = old.to_df(), new.changed(table=None).to_df()
+    for name in before.x_cont:
+        if name not in now.x_cont or not _are_close(old_frame[name].to_numpy(float), new_frame[name].to_numpy(float)):
+            return False
+    for name in before.x_cat:
+        # Rows that had one level must still have one value.
+        if (new_frame[name].groupby(old_frame[name], observed=True).nunique() > 1).any():
+            return False
+    return True
+
+
+def _are_close(rounded: np.ndarray, exact: np.ndarray) -> bool:
+    return np.allclose(rounded, exact, rtol=np.finfo(np.float32).eps, atol=0, equal_nan=True)
 
 
 def _has_other_arrays(folder: Path, ds: DictDataset) -> bool:

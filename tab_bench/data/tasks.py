@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.common import SplitType, as_list, check_name, matching
 from tab_bench.data.findings import Finding, read_findings, write_findings
+from tab_bench.data.names_file import NAMES_FILE, read_names, write_names
 from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, SUMMARY_FILE, Paths
 from tab_bench.errors import DamagedFileError, InputError, about, unknown, warn
 from tab_bench.fileio.atomic import finish_replacement, waiting_replacements, write_file
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 # pytabkit's code uses the first and its format page the second. The first wins: pytabkit rewrites only that one.
 INFO_FILES = ("info.yaml", "task_info.yaml")
 ABX_INFO_FILE = "abx_task.yaml"
-NAMES_FILE = "names.yaml"
+_DERIVED_INPUTS = ("table", "texts", "local_times")
 _parsed = lru_cache(maxsize=1024)(parse_yaml)  # a command looks at a task several times
 
 
@@ -104,6 +105,9 @@ class TaskInfo:
     declares_test_rows: bool = field(default=False, kw_only=True, repr=False)
     validation_guide: ValidationGuide | None = field(default=None, kw_only=True, repr=False)
     array_digests: dict[str, str] | None = field(default=None, kw_only=True, compare=False, repr=False)
+    # Of the table's values, and of its file. A task that came as arrays has neither.
+    table_digests: dict[str, str] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
+    table_file_digest: str | None = field(default=None, kw_only=True, compare=False, repr=False)
     # pytabkit's results name no data. When the rows are replaced, this maps each result's digest to the old rows'.
     earlier_results: dict[str, str] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
 
@@ -129,6 +133,10 @@ class TaskInfo:
             if split_type in self.guides:
                 return split_type
         return SplitType.RANDOM
+
+    @property
+    def has_weights(self) -> bool:
+        return "weights" in (self.array_digests or {})
 
     def get_n_classes(self) -> int:
         return self.tensor_infos["y"].cat_sizes[0]
@@ -180,6 +188,8 @@ class TaskInfo:
                 declares_test_rows=_declares_test_rows(stored, path.parent),
                 validation_guide=_validation_guide(stored),
                 array_digests=copy.copy(stored.get("array_digests")),
+                table_digests=dict(stored.get("table_digests", {})),
+                table_file_digest=stored.get("table_file_digest"),
                 earlier_results=dict(stored.get("earlier_results", {})),
             )
 
@@ -187,39 +197,68 @@ class TaskInfo:
         paths.prepare_for_writing()
         self._write(paths.tasks_task(self.task_desc))
 
+    def load_names(self, paths: Paths) -> ColumnNames | None:
+        """Return None for a task that came without names."""
+        folder = paths.tasks_task(self.task_desc)
+        if not self.table_digests and not (folder / NAMES_FILE).exists():
+            return None
+        with reading(folder / NAMES_FILE):
+            names = read_names(folder)
+            if names.fits(self.tensor_infos):
+                # pytabkit drops our keys when it rewrites a task, and then the table does not count.
+                return names if self.table_digests else dataclasses.replace(names, timestamps=[], texts=[])
+            if self.array_digests:
+                raise InputError("the names do not fit the task's columns")
+        return None  # pytabkit has put another table here
+
     def load_task(self, paths: Paths, *, with_names: bool = True) -> Task:
+        """Without names, the task also comes without its table."""
         from tab_bench.data.arrays import read_arrays
+        from tab_bench.data.table_file import open_table
 
         folder = paths.tasks_task(self.task_desc)
-        names = None
-        if with_names and (folder / NAMES_FILE).exists():
-            with reading(folder / NAMES_FILE):
-                names = ColumnNames(**read_yaml(folder / NAMES_FILE))
-                if not names.fits(self.tensor_infos):
-                    if self.array_digests:
-                        raise InputError("the names do not fit the task's columns")
-                    names = None  # pytabkit has put another table here
-        return Task(self, read_arrays(folder, self.n_samples, self.tensor_infos, names, self.guides))
+        names = self.load_names(paths) if with_names else None
+        ds = read_arrays(
+            folder, self.n_samples, self.tensor_infos, guides=self.guides, optional=self.array_digests or ()
+        )
+        ds.names = names
+        if names and self.table_digests:
+            ds.table = open_table(folder)
+        return Task(self, ds)
 
     def data_identity(self, paths: Paths, *, check: bool = False) -> dict[str, Any]:
-        """Return what tells these rows from any others. With `check`, the arrays must agree with what was imported."""
-        digests = self.array_digests
-        if check or not digests:
-            from tab_bench.data.arrays import array_digests, check_array, describe_guides
+        """Return what tells these rows from any others. With `check`, the files must agree with what was imported."""
+        digests = self._checked_digests(paths) if check or not self.array_digests else self.array_digests
+        return {"n_samples": self.n_samples, **digests, **self.table_digests}
 
-            ds = self.load_task(paths, with_names=False).ds
-            digests = array_digests(ds)
-            for name, found in digests.items():
-                path = paths.tasks_task(self.task_desc) / f"{name}.npy"
-                if self.array_digests and self.array_digests.get(name) != found:
-                    raise DamagedFileError(path, "its values have changed since the import. Import the table again.")
-                with reading(path):
-                    check_array(ds, name)
-            for name, own in describe_guides(ds).items():
-                if own != self.guides[name]:
-                    path = paths.tasks_task(self.task_desc) / f"{name}.npy"
-                    raise DamagedFileError(path, "its values have changed since the import. Import the table again.")
-        return {"n_samples": self.n_samples, **digests}
+    def with_digests_of(self, ds: DictDataset) -> TaskInfo:
+        from concurrent.futures import ThreadPoolExecutor
+
+        from tab_bench.data.arrays import array_digests
+        from tab_bench.data.table_file import table_digests
+
+        with ThreadPoolExecutor(1) as pool:
+            of_table = pool.submit(table_digests, ds)
+            return dataclasses.replace(self, array_digests=array_digests(ds), table_digests=of_table.result())
+
+    def _checked_digests(self, paths: Paths) -> dict[str, str]:
+        from tab_bench.data.arrays import ARRAY_NAMES, array_digests, check_array, describe_guides
+        from tab_bench.data.table_file import TABLE_FILE, file_digest
+
+        folder, ds = paths.tasks_task(self.task_desc), self.load_task(paths, with_names=False).ds
+        digests = array_digests(ds)
+        expected = self.array_digests or digests
+        changed = [f"{name}.npy" for name in digests if expected.get(name) != digests[name]]
+        changed += [f"{name}.npy" for name, guide in describe_guides(ds).items() if guide != self.guides[name]]
+        if self.table_file_digest and file_digest(folder) != self.table_file_digest:
+            changed.append(TABLE_FILE)
+        if changed:
+            message = "its values have changed since the import. Import the table again."
+            raise DamagedFileError(folder / changed[0], message)
+        for name in ARRAY_NAMES:
+            with reading(folder / f"{name}.npy"):
+                check_array(ds, name)
+        return digests
 
     def _write(self, folder: Path) -> None:
         for name, content in self._files().items():
@@ -238,8 +277,8 @@ class TaskInfo:
             content["declares_test_rows"] = self.declares_test_rows
         if self.validation_guide is not None:
             content["validation_guide"] = asdict(self.validation_guide)
-        ours = {"array_digests": self.array_digests, "earlier_results": self.earlier_results, "guides": self.guides}
-        return dict.fromkeys(INFO_FILES, content | {key: value for key, value in ours.items() if value})
+        ours = ("array_digests", "table_digests", "table_file_digest", "earlier_results", "guides")
+        return dict.fromkeys(INFO_FILES, content | {key: getattr(self, key) for key in ours if getattr(self, key)})
 
 
 @dataclass
@@ -251,35 +290,37 @@ class Task:
     dropped: list[str] = field(default_factory=list, kw_only=True)  # what its import left out
     findings: list[Finding] | None = field(default=None, kw_only=True)  # of the data checks, if they ran
 
-    def data_identity(self) -> dict[str, Any]:
-        from tab_bench.data.arrays import array_digests
-
-        return {"n_samples": len(self.ds), **array_digests(self.ds)}
-
     def save(self, paths: Paths, *, replace: bool = False) -> None:
         """Write the task as a whole. If other rows have its name, `replace` sets those aside; else it is refused."""
         from concurrent.futures import ThreadPoolExecutor
 
-        from tab_bench.data.arrays import ARRAY_NAMES, array_digests, check_array, describe_guides, write_arrays
+        from tab_bench.data.arrays import ARRAY_NAMES, check_array, describe_guides, write_arrays
         from tab_bench.data.replacing import staged_task
 
         with about(self.task_info.task_desc):
             for name in ARRAY_NAMES:
                 check_array(self.ds, name)
-        with staged_task(paths, self.task_info, self.ds, replace) as folder:
-            earlier = _earlier_results(paths, self.task_info)
-            with ThreadPoolExecutor(1) as pool:
-                digests = pool.submit(array_digests, self.ds)
-                write_arrays(folder, self.ds)
-            info = dataclasses.replace(self.task_info, guides=describe_guides(self.ds), array_digests=digests.result())
-            current = digest(canonical(info.data_identity(paths)).encode())
+        with staged_task(paths, self.task_info, self.ds, replace) as folder, ThreadPoolExecutor(1) as pool:
+            table_file_digest = pool.submit(self._write_table, folder)
+            write_arrays(folder, self.ds)
+            info = self.task_info.with_digests_of(self.ds)
+            info.guides, info.table_file_digest = describe_guides(self.ds), table_file_digest.result()
+            earlier, current = _earlier_results(paths, self.task_info), _rows_digest(paths, info)
             info.earlier_results = {result: rows for result, rows in earlier.items() if rows != current}
             if self.ds.names:
-                write_file(folder / NAMES_FILE, dump_yaml(asdict(self.ds.names)))
+                write_names(folder, self.ds.names, has_table=self.ds.table is not None)
             if self.findings:
                 write_findings(folder, self.findings)
             info._write(folder)
         self.task_info = info
+
+    def _write_table(self, folder: Path) -> str | None:
+        from tab_bench.data.table_file import file_digest, write_table
+
+        if self.ds.table is None:
+            return None
+        write_table(folder, self.ds.table.whole())
+        return file_digest(folder)
 
 
 @dataclass
@@ -403,6 +444,15 @@ def _validation_guide(stored: Mapping[str, Any]) -> ValidationGuide | None:
     return ValidationGuide(entry["split_type"], int(entry["n_units"]))
 
 
+def rows_identity(paths: Paths, info: TaskInfo) -> dict[str, Any]:
+    """Return the part of a task's identity that says which rows it has, whatever models derive from them."""
+    return {key: value for key, value in info.data_identity(paths).items() if key not in _DERIVED_INPUTS}
+
+
+def _rows_digest(paths: Paths, info: TaskInfo) -> str:
+    return digest(canonical(rows_identity(paths, info)).encode())
+
+
 def _earlier_results(paths: Paths, new: TaskInfo) -> dict[str, str]:
     """Tie the results that name no data to the rows that the task has now, before those are replaced."""
     desc, old = new.task_desc, None
@@ -410,7 +460,7 @@ def _earlier_results(paths: Paths, new: TaskInfo) -> dict[str, str]:
         return {}
     try:
         old = desc.load_info(paths)
-        rows = digest(canonical(old.data_identity(paths)).encode())
+        rows = _rows_digest(paths, old)
     except DamagedFileError:  # the old rows are gone; if the sizes agree, this import brings them back
         if old is None or old.has_sizes_of(new):
             return old.earlier_results if old else {}

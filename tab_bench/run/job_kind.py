@@ -52,6 +52,14 @@ class JobKind:
     def check(self, infos: Sequence[TaskInfo]) -> None:
         """Raise `InputError` for parameters that cannot work on these tasks."""
 
+    def remarks(self, infos: Sequence[TaskInfo]) -> list[str]:
+        """Return what the user should know before the algorithm runs on these tasks."""
+        return []
+
+    def describe_input(self, paths: Paths, info: TaskInfo) -> str | None:
+        """Say what a user's estimator gets from a task, in words that follow "gets"."""
+        return None
+
     def usable_tasks(self, paths: Paths, name: str, infos: Sequence[TaskInfo], config: RunConfig) -> list[TaskInfo]:
         """Leave out the tasks that lack the split type or that the model cannot do. One must remain."""
         if not infos:
@@ -66,6 +74,8 @@ class JobKind:
         for text in described:
             warn(f"{name}: left out {text}.")
         self.check(kept)
+        for remark in self.remarks(kept):
+            warn(f"{name}: {remark}")
         config.warn_of_idle_settings(infos)
         return kept
 

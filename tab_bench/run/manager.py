@@ -114,10 +114,11 @@ class TabBenchJobManager:
 
     def expect_task(self, task: Task) -> TaskInfo:
         """Let `add_jobs` plan for a task that the caller stores only if the plan succeeds, and before `run_jobs`."""
-        self._data[task.task_info.task_desc] = identity = task.data_identity()
-        self._checked.add(task.task_info.task_desc)
-        self._expected.add(task.task_info.task_desc)
-        return replace(task.task_info, array_digests={name: identity[name] for name in task.ds.tensors})
+        info = task.task_info.with_digests_of(task.ds)
+        self._data[info.task_desc] = info.data_identity(self.paths)
+        self._checked.add(info.task_desc)
+        self._expected.add(info.task_desc)
+        return info
 
     def pending(self) -> list[Job]:
         """Return the jobs that `run_jobs` would run."""
@@ -275,6 +276,7 @@ class TabBenchJobManager:
         if not stored.has_sizes_of(info) or (ABX in (info.task_type, stored.task_type) and stored != info):
             raise InputError(f"{info.task_desc} was imported again since its TaskInfo was loaded. Load that anew.")
         info.array_digests, info.earlier_results = stored.array_digests, stored.earlier_results
+        info.table_digests, info.table_file_digest = stored.table_digests, stored.table_file_digest
         if info.task_desc not in self._data:
             self._data[info.task_desc] = stored.data_identity(self.paths)
         return self._data[info.task_desc]

@@ -54,7 +54,7 @@ class ResultIndex:
         self._usable: dict[Series, Mapping[int, StoredResult]] = {}
         self._member_lists: dict[str, list[str] | None] = {}
         self._infos: dict[TaskDescription, TaskInfo | None] = {}
-        self._data: dict[TaskDescription, str | None] = {}
+        self._data: dict[TaskDescription, str] = {}
 
     def scan(self, alg: str) -> AlgResults:
         """Look at the algorithm's result folders as they are now."""
@@ -126,13 +126,14 @@ class ResultIndex:
         """Return the splits whose results came from other rows than the task has now."""
         if (info := self.task_info(task)) is None:
             return set()
-        if task not in self._data and any(result.origin for result in splits.values()):
+        origins = {result.origin for result in splits.values() if result.origin}
+        if origins and task not in self._data:
             self._data[task] = canonical(info.data_identity(self.paths))
-        data, earlier = self._data.get(task), info.earlier_results
+        stale_origins = {origin for origin in origins if origin.data_changes(self._data[task])}
         return {
-            i
-            for i, result in splits.items()
-            if (result.origin.data != data if result.origin else result.digest in earlier)
+            split
+            for split, result in splits.items()
+            if (result.origin in stale_origins if result.origin else result.digest in info.earlier_results)
         }
 
     def save_cache(self) -> None:

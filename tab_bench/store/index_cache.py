@@ -11,7 +11,7 @@ import msgpack
 from tab_bench.store.origin import Origin
 from tab_bench.store.stored import SeriesResults
 
-_VERSION = 5
+_VERSION = 6
 
 
 class Entry(NamedTuple):

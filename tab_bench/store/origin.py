@@ -25,6 +25,7 @@ class Origin(NamedTuple):
     device: str
     rerun: str  # see `rerun_number`
     added_metrics: str  # those that came from `rescore`
+    refusal: str  # the error of an estimator that could not take the table, and so got numbers
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Origin":
@@ -57,9 +58,29 @@ class Origin(NamedTuple):
         recorded = json.loads(self.classifier_output)
         return recorded if recorded in OUTPUTS else PROBABILITIES
 
+    def data_changes(self, data: str) -> list[str]:
+        """Return how a task's present identity differs from that of the input that the result came from."""
+        if self.data == data:
+            return []
+        # A result from before the table was added holds unless it is an estimator's, which would now get the table.
+        # Among users' models, only an `AlgInterface` validates.
+        is_estimator = reads_table(json.loads(self.algorithm)) and "val_metric" not in json.loads(self.protocol)
+        if not is_estimator and "table" not in json.loads(self.data):
+            data = canonical(without_table(json.loads(data)))
+        return differences(self.data, data)
+
     @property
     def member_names(self) -> list[str]:
         return [] if self.members == "null" else list(map(str, json.loads(self.members)))
+
+
+def reads_table(identity: Mapping[str, Any]) -> bool:
+    """Tell whether an algorithm can see a task's table: any that is named as `module:Class`."""
+    return ":" in identity["model"]
+
+
+def without_table(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in data.items() if key != "table"}
 
 
 def fingerprints(record: Mapping[str, Any]) -> dict[str, str]:

@@ -21,12 +21,11 @@ class PresentClasses:
         """Return `ds` with the new class numbers, and without the labelled rows of absent classes."""
         if self._seen.all():
             return ds
-        tensors = ds.tensors
-        if "y" in tensors:
-            kept = ds.take(np.flatnonzero(self._seen[ds.y[:, 0]]))
-            tensors = {**kept.tensors, "y": (np.cumsum(self._seen) - 1)[kept.y]}
+        if "y" in ds.tensors:
+            ds = ds.take(np.flatnonzero(self._seen[ds.y[:, 0]]))
+            ds.tensors["y"] = (np.cumsum(self._seen) - 1).astype(np.int32)[ds.y]
         names = ds.names and replace(ds.names, labels=[ds.names.labels[c] for c in np.flatnonzero(self._seen)])
-        return DictDataset(tensors, {**ds.tensor_infos, "y": TensorInfo(cat_sizes=[self.n_outputs])}, names=names)
+        return ds.changed(tensor_infos={**ds.tensor_infos, "y": TensorInfo(cat_sizes=[self.n_outputs])}, names=names)
 
     def widen(self, logits: np.ndarray) -> np.ndarray:
         """Add a column for each absent class, with the probability 1 / (training rows + classes)."""

@@ -15,6 +15,7 @@ from tab_models.alg_interfaces.absent_classes import PresentClasses
 from tab_models.alg_interfaces.deadline import Deadline
 from tab_models.alg_interfaces.scratch import scratch_folder, scratch_in
 from tab_models.data.data import DictDataset
+from tab_models.data.features import DerivedFeatures
 from tab_models.data.splits import Fold, Split
 from tab_models.errors import PredictionError
 from tab_models.metrics import defined_val_metric
@@ -68,6 +69,7 @@ class Evaluation:
     fit_time_s: float
     eval_time_s: float
     output: str  # the weakest that any of its models gave
+    refusal: str | None = None  # the error of an estimator that could not take the table, and so got numbers
 
 
 class AlgInterface:
@@ -76,6 +78,7 @@ class AlgInterface:
     version: ClassVar[int] = 1  # raise it when the same parameters start to give other results
     uses_validation: ClassVar[bool] = True  # if not, results stay valid under another validation metric
     libraries: ClassVar[tuple[str, ...]] = ()  # imported before the clock starts; their versions are stored
+    takes_table: ClassVar[bool] = False  # it reads `to_df()` alone, so no features are derived from timestamps or text
 
     def fit(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
         """Train on one fold. `val` is None on a refit. Every class, numbered from 0, occurs in `train`."""
@@ -102,6 +105,8 @@ class AlgInterface:
     ) -> dict[str, Evaluation]:
         """Fit and score one split, giving `cv` and perhaps `refit`. No other method of a model holds test labels."""
         ctx = with_defined_val_metric(ctx, ds, split.folds)
+        if self.takes_table and ds.table:
+            ds.table.load()
         results = {"cv": _evaluate(self, ds, split.folds, split.test, metrics, ctx, scratch and scratch / "cv")}
         if split.refits:
             ctx = replace(ctx, fit_params=results["cv"].fit_params)
@@ -109,6 +114,26 @@ class AlgInterface:
                 self, ds, split.refits, split.test, metrics, ctx, scratch and scratch / "refit"
             )
         return results
+
+
+def fit_model(model: AlgInterface, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
+    """Fit on the given features, and on those that timestamps and free text give."""
+    val = val if val else None  # absent classes may have left no row
+    if model.takes_table or not DerivedFeatures.apply_to(train):
+        return model.fit(train, val, ctx)
+    derive = DerivedFeatures(train, ctx.seed)
+    return _FittedOnDerived(model.fit(derive(train), val and derive(val), ctx), derive)
+
+
+class _FittedOnDerived:
+    def __init__(self, fitted: Fitted, derive: DerivedFeatures) -> None:
+        self._fitted, self._derive = fitted, derive
+        for name in ("fit_params", "earlier_seconds", "classifier_output"):
+            if hasattr(fitted, name):
+                setattr(self, name, getattr(fitted, name))
+
+    def predict(self, x: DictDataset) -> np.ndarray:
+        return self._fitted.predict(self._derive(x))
 
 
 def with_defined_val_metric(ctx: FitContext, ds: DictDataset, folds: Sequence[Fold]) -> FitContext:
@@ -128,7 +153,7 @@ def _evaluate(
 ) -> Evaluation:
     start, fit_time_s, earlier_s, fit_params = time.perf_counter(), 0.0, 0.0, []
     predictions = np.empty((len(folds), len(ds), ds.get_n_classes() or 1), dtype=np.float32)
-    outputs = []
+    outputs, refusal = [], None
     for j, fold in enumerate(folds):
         if ctx.deadline:
             ctx.deadline.begin_fit()
@@ -136,13 +161,14 @@ def _evaluate(
             predictions[j], fitted, seconds = _fit_and_predict(model, ds, fold, replace(ctx, seed=fold.seed))
         fit_params.append(getattr(fitted, "fit_params", None))
         outputs.append(getattr(fitted, "classifier_output", PROBABILITIES))
+        refusal = refusal or getattr(fitted, "refusal", None)
         fit_time_s, earlier_s = fit_time_s + seconds, earlier_s + getattr(fitted, "earlier_seconds", 0)
         del fitted
     output = weakest(outputs)
     scores = score_folds(predictions, ds, folds, test, metrics, output)
     eval_time_s = time.perf_counter() - start - fit_time_s
     merged = model.merge_fit_params(fit_params)
-    return Evaluation(scores, predictions, merged, fit_time_s + earlier_s, eval_time_s, output)
+    return Evaluation(scores, predictions, merged, fit_time_s + earlier_s, eval_time_s, output, refusal)
 
 
 def _fit_and_predict(
@@ -155,7 +181,7 @@ def _fit_and_predict(
     train = classes.narrow(ds.take(fold.train))
     val = None if fold.val is None else classes.narrow(ds.take(fold.val))
     start = time.perf_counter()
-    fitted = model.fit(train, val if val else None, ctx)
+    fitted = fit_model(model, train, val, ctx)
     seconds = time.perf_counter() - start
     del train, val
     predictions = checked_predictions(fitted.predict(classes.narrow(ds.without_labels())), len(ds), classes.n_outputs)

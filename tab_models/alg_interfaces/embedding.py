@@ -5,8 +5,10 @@ from typing import Any, Final
 import numpy as np
 
 from tab_models.alg_interfaces.alg_interfaces import global_seed
-from tab_models.alg_interfaces.estimator_interface import check_values, configure, wants_frame
+from tab_models.alg_interfaces.estimator_inputs import wants_frame
+from tab_models.alg_interfaces.estimator_interface import check_values
 from tab_models.alg_interfaces.estimator_parts import estimator_type, parts, steps, tags, unfitted_copy
+from tab_models.alg_interfaces.estimator_settings import configure
 from tab_models.data.data import DictDataset
 from tab_models.data.preprocessing import Encoder
 from tab_models.errors import InputError
@@ -42,8 +44,7 @@ def embed(transformer: Any, input: str, ds: DictDataset, seed: int, threads: int
         imputes = any(type(part).__name__.endswith("Imputer") for part in parts(transformer))
         numbers: Final = "raw" if imputes else "filled"
         x = Encoder(ds, categories="one-hot", numbers=numbers, dtype=np.float64)(ds)
-    for position, part in enumerate(parts(transformer)):
-        configure(part, seed + position, threads, [])
+    configure(transformer, seed, threads)
     with global_seed(seed):
         if hasattr(transformer, "fit_transform"):
             rows = transformer.fit_transform(x)

@@ -115,6 +115,14 @@ def estimator_type(estimator: Any) -> str | None:
     return declared.estimator_type if declared else getattr(estimator, "_estimator_type", None)
 
 
+def library_of(part: Any) -> str:
+    return type(part).__module__.partition(".")[0]
+
+
+def is_search(part: Any) -> bool:
+    return library_of(part) == "sklearn" and type(part).__name__.endswith("SearchCV")
+
+
 def is_catboost(part: Any) -> bool:
     """Its estimators take any of its parameters, and list only those that were set."""
     return any(base.__module__ == "catboost.core" for base in type(part).__mro__)

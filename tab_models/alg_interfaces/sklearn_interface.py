@@ -8,12 +8,11 @@ import numpy as np
 
 from tab_models.alg_interfaces.alg_interfaces import FitContext, Fitted
 from tab_models.alg_interfaces.builtin import TASK_TYPES, BuiltinModel
-from tab_models.alg_interfaces.estimator_interface import (
-    THREAD_PARAMS,
-    FittedEstimator,
-    check_values,
-)
+from tab_models.alg_interfaces.estimator_arguments import WEIGHTS, keyword_for
+from tab_models.alg_interfaces.estimator_interface import check_values
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults
+from tab_models.alg_interfaces.estimator_settings import THREAD_PARAMS
+from tab_models.alg_interfaces.fitted_estimator import FittedEstimator
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.data.preprocessing import Encoder
 from tab_models.errors import unknown, warn
@@ -54,10 +53,15 @@ class SklearnModel(BuiltinModel):
         for task_type in task_types:
             check_values(self._estimator(task_type))
 
+    def takes_weights(self, task_type: str) -> bool:
+        return keyword_for(self._estimator(task_type), WEIGHTS) is not None
+
     def fit_library(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
         estimator, encoder = self._estimator(train.task_type), self.encoder(train, ctx)
         self.adapt(estimator, train, encoder)
-        return FittedEstimator(estimator, encoder, train, ctx)
+        # With a mean of 1, the unit of the weights does not change what a penalty means.
+        weights = None if train.weights is None else train.weights / train.weights.mean()
+        return FittedEstimator(estimator, encoder, train, ctx, weights=weights)
 
     def _class(self, task_type: str) -> type:
         return getattr(importlib.import_module(self.libraries[0]), self.class_names[TASK_TYPES.index(task_type)])

@@ -4,7 +4,13 @@ import time
 from dataclasses import replace
 
 from tab_models.alg_interfaces.absent_classes import PresentClasses
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, global_seed, with_defined_val_metric
+from tab_models.alg_interfaces.alg_interfaces import (
+    AlgInterface,
+    FitContext,
+    fit_model,
+    global_seed,
+    with_defined_val_metric,
+)
 from tab_models.data.data import DictDataset
 from tab_models.data.splits import Split
 
@@ -18,9 +24,11 @@ def time_model(model: AlgInterface, ds: DictDataset, split: Split, ctx: FitConte
     classes = PresentClasses(ds, fold.train)
     train, val = classes.narrow(ds.take(fold.train)), None if fold.val is None else classes.narrow(ds.take(fold.val))
     test = classes.narrow(ds.take(split.test).without_labels())
+    if model.takes_table and ds.table:
+        ds.table.load()
     with global_seed(fold.seed):
         start = time.perf_counter()
-        fitted = model.fit(train, val if val else None, replace(ctx, seed=fold.seed))
+        fitted = fit_model(model, train, val, replace(ctx, seed=fold.seed))
         middle = time.perf_counter()
         for _ in range(N_PREDICTIONS):
             fitted.predict(test)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tab_models.data.schema import ColumnNames, TaskType, TensorInfo
+from tab_models.data.table import Table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +23,8 @@ class DictDataset:
     `x_cont` is (rows, n_cont) float32 with NaN for missing. `x_cat` is (rows, n_cat) int32 with 0 for missing.
     `y` is (rows, 1): int32 classes from 0, or float32 targets. Data given to `predict` has no `y`.
     `weights` is (rows,) float64, or None if all rows count alike.
+    `local_times` is (rows, timestamps) float64: seconds since 1970 on the local clock, or None without timestamps.
+    `table` has the rows as they were imported, or is None for a task that came as arrays.
     """
 
     def __init__(
@@ -30,6 +34,8 @@ class DictDataset:
         *,
         names: ColumnNames | None = None,
         weights: np.ndarray | None = None,
+        local_times: np.ndarray | None = None,
+        table: Table | None = None,
     ) -> None:
         self.tensor_infos = {"x_cont": TensorInfo(), "x_cat": TensorInfo(), **tensor_infos}
         self.n_samples = len(next(iter(tensors.values())))
@@ -43,6 +49,8 @@ class DictDataset:
             self.tensors["y"] = y[:, None] if y.ndim == 1 else y
         self.names = names
         self.weights = weights
+        self.local_times = local_times
+        self.table = table
         self.guides: dict[str, np.ndarray] = {}  # for splits; the rows that a model gets have none
 
     def __len__(self) -> int:
@@ -66,6 +74,11 @@ class DictDataset:
     def task_type(self) -> str:
         return TaskType.CLASSIFICATION if self.get_n_classes() else TaskType.REGRESSION
 
+    @property
+    def column_names(self) -> ColumnNames:
+        """`names`, or stand-ins for data that came without any."""
+        return self.names or ColumnNames.numbered(self.tensor_infos)
+
     def get_n_classes(self) -> int:
         """Return the number of classes, or 0 for regression."""
         return self.tensor_infos["y"].cat_sizes[0]
@@ -73,18 +86,33 @@ class DictDataset:
     def take(self, rows: np.ndarray) -> DictDataset:
         """Return a copy of the given rows."""
         tensors = {key: array[rows] for key, array in self.tensors.items()}
-        weights = None if self.weights is None else self.weights[rows]
-        return DictDataset(tensors, self.tensor_infos, names=self.names, weights=weights)
+        return self.changed(
+            tensors=tensors,
+            n_samples=len(tensors["x_cont"]),
+            weights=None if self.weights is None else self.weights[rows],
+            local_times=None if self.local_times is None else self.local_times[rows],
+            table=self.table and self.table.take(rows),
+        )
 
     def without_labels(self) -> DictDataset:
-        return DictDataset({"x_cont": self.x_cont, "x_cat": self.x_cat}, self.tensor_infos, names=self.names)
+        return self.changed(tensors={"x_cont": self.x_cont, "x_cat": self.x_cat}, weights=None)
+
+    def changed(self, **attributes: Any) -> DictDataset:
+        """Return the same data set with other values for these attributes, and without guides."""
+        ds = copy.copy(self)
+        vars(ds).update(guides={}, **attributes)
+        return ds
 
     def to_df(self) -> pd.DataFrame:
-        """Return the features with the names, order and dtypes that the source table had."""
+        """Return the features as they were imported. A task without its table has them rebuilt from the arrays."""
         import pandas as pd
 
-        names = self.names or ColumnNames.numbered(self.tensor_infos)
-        columns: dict[str, Any] = dict(zip(names.x_cont, self.x_cont.T.astype(np.float64), strict=True))
+        names = self.column_names
+        if self.table is not None:
+            return self.table.columns(names.columns)
+        columns: dict[str, Any] = {}
+        for name, values in zip(names.x_cont, self.x_cont.T, strict=True):
+            columns[name] = values.astype(np.float64) + names.offsets.get(name, 0)
         for name, codes, levels in zip(names.x_cat, self.x_cat.T, names.categories, strict=True):
             columns[name] = pd.Categorical.from_codes(codes - 1, levels)
         for name, dtype in names.dtypes.items():

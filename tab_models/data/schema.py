@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import prod
+from typing import Any
 
 Level = str | int | float | bool
 
@@ -12,6 +13,14 @@ class TaskType:
 
     CLASSIFICATION = "classification"
     REGRESSION = "regression"
+
+
+class Content:
+    """What a table's features may hold besides plain numbers. Not every estimator takes these."""
+
+    GAPS = "gaps"  # among numbers
+    CATEGORIES = "categories"  # a column of dtype `category`
+    OTHER = "other"  # text, timestamps, or infinity
 
 
 class TensorInfo:
@@ -55,7 +64,16 @@ class ColumnNames:
     target: str
     labels: list[Level]  # empty for regression
     dtypes: dict[str, str]  # `int`, `bool` or `text` for the columns that were not floats or declared categories
-    dates: list[str] = field(default_factory=list)  # the numeric columns that hold days
+    dates: list[str] = field(default_factory=list)  # the numeric columns that hold days: timestamps and durations
+    timestamps: list[str] = field(default_factory=list)  # the columns of `local_times`
+    texts: list[str] = field(default_factory=list)  # the categorical columns that hold free text
+    offsets: dict[str, float] = field(default_factory=dict)  # taken off these columns, which float32 would flatten
+    target_offset: float = 0  # the same for `y`
+    readings: dict[str, dict[str, Any]] = field(default_factory=dict)  # how each column's cells were read
+    contents: list[str] = field(default_factory=list)  # the `Content`s of the table's features
+    group: str | None = None  # the table's columns that are no features
+    weight: str | None = None
+    was_array: bool = False  # the features came without names
 
     @classmethod
     def numbered(cls, tensor_infos: dict[str, TensorInfo]) -> "ColumnNames":

@@ -97,7 +97,7 @@ def test_nested_objects_become_columns_and_times_of_day_numbers(bench):
 def test_numeric_overrides_the_guess(bench):
     content = "x,code,label\nn.d.,20240101,a\n" + "".join(f"{i},20240102,b\n" for i in range(30))
     ds = load_text(bench, content, numeric=["x", "code"])
-    np.testing.assert_array_equal(ds.x_cont[:2], np.float32([[np.nan, 20240101], [0, 20240102]]))
+    np.testing.assert_array_equal(ds.to_df()[:2], [[np.nan, 20240101], [0, 20240102]])
 
 
 @pytest.mark.parametrize(
@@ -170,9 +170,9 @@ def test_a_dry_run_says_what_it_understood_and_stores_nothing(bench):
     assert text.splitlines()[4:9] == [
         "Target: label, with the classes no, yes",
         "Numeric: größe",
-        "Dates and times, in days: day",
+        "Dates and times: day",
         "Categorical: city (2 levels)",
-        "Dropped: a note in data row 6 ('Source: us'), the column x, 1 row without a target",
+        "Dropped: a note in data row 6 ('Source: us'), the column x, 1 row without a target (data row 5)",
     ]
     assert not bench.store.exists()
 

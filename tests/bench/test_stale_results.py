@@ -9,7 +9,7 @@ from scipy.stats import loguniform
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss, make_scorer
+from sklearn.metrics import accuracy_score, log_loss, make_scorer
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -308,7 +308,7 @@ def test_another_library_version_warns(bench, monkeypatch):
 def test_a_search_is_the_same_algorithm_after_it_has_run(bench):
     bench.add()
     search = RandomizedSearchCV(
-        LogisticRegression(), {"C": loguniform(0.1, 1)}, n_iter=1, cv=2, scoring=make_scorer(log_loss)
+        LogisticRegression(), {"C": loguniform(0.1, 1)}, n_iter=1, cv=2, scoring=make_scorer(accuracy_score)
     )
     assert [bench.run("search", search).done for _ in range(2)] == [2, 0]
 

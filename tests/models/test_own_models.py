@@ -194,7 +194,7 @@ def test_seed_and_threads_are_set_but_a_chosen_seed_stays(bench):
 
 def test_missing_numbers_are_filled_only_for_those_who_need_it(bench):
     bench.add()
-    bench.run("plain", Spy())
+    bench.run("plain", AlgWrapper.of(Spy(), input="array"))
     assert not np.isnan(SEEN[-1][1]).any()
     bench.run("own imputer", make_pipeline(SimpleImputer(strategy="constant", fill_value=-99), Spy()))
     assert (SEEN[-1][1] == -99).any()
@@ -206,9 +206,9 @@ def test_the_dataframe_has_the_original_names_order_dtypes_and_values(bench):
     tab_bench.import_table(frame, "y", name="t", store=bench.store)
     bench.run("frame", AlgWrapper.of(Spy(), input="dataframe"), config=RunConfig(1))
     rows = bench.json("export", "splits", "custom/t", "--split", "0", "--folds", "1")["folds"][0]["train"]
-    expected = frame.iloc[rows].reset_index(drop=True)
-    pd.testing.assert_frame_equal(SEEN[0][1], expected.drop(columns="y"), atol=1e-6)
-    assert SEEN[0][2].tolist() == (expected["y"] == "yes").tolist()
+    expected = frame.iloc[rows]
+    pd.testing.assert_frame_equal(SEEN[0][1], expected.drop(columns="y"), check_exact=True)
+    assert SEEN[0][2].tolist() == (expected["y"] == "yes").tolist()  # it has no classes_
 
 
 def test_a_selector_by_dtype_finds_its_columns_or_fails_the_job(bench):

@@ -41,7 +41,7 @@ NAMES = {
     "tab_bench.run.results": "ResultManager:add_results,save,load save_summaries",
     "tab_bench.run.task_execution.results": "ResultManager save_summaries",
     "tab_models.alg_interfaces.alg_interfaces": "FitContext:is_out_of_time "
-    "AlgInterface:fit,accepts,check,merge_fit_params,version,libraries,uses_validation",
+    "AlgInterface:fit,accepts,takes_weights,check,merge_fit_params,version,libraries,uses_validation",
     "tab_models.estimators": "TabClassifier:fit,predict,predict_proba TabRegressor:fit,predict",
     "tab_models.data.preprocessing": "Encoder",
     "tab_models.metrics": "score",

@@ -15,6 +15,7 @@ PAGES = {
 }
 SHOWN_BY_PYTHON = {
     "README.md": "on new rows",
+    "docs/data.md": "colour",
     "docs/models.md": "on new rows",
     "docs/python.md": "on new rows",
     "docs/tuning.md": "blend",

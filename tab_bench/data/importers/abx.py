@@ -20,7 +20,7 @@ from tab_bench.data.tasks import Task, TaskDescription, add_to_collection, requi
 from tab_bench.errors import InputError, about
 from tab_bench.fileio.text import find_column
 from tab_bench.fileio.unpacking import without_compression
-from tab_models.data.data import ColumnNames, DictDataset, TensorInfo
+from tab_models.data.data import DictDataset, TensorInfo
 
 _LABEL_OPTIONS = ("by", "across", "all_different")
 _EXACT_IN_FLOAT32 = 2**24
@@ -93,9 +93,9 @@ def _split_new(
     import pandas as pd
 
     from tab_bench.data.importers.files import read_tables
-    from tab_bench.data.importers.frame import as_frame
+    from tab_bench.data.importers.in_memory import as_frame, task_from_memory
     from tab_bench.data.importers.options import Columns, ReadOptions
-    from tab_bench.data.importers.roles import Roles, task_from_memory
+    from tab_bench.data.importers.roles import Roles
 
     if not isinstance(on, str):
         raise InputError("these are no items with onsets and offsets, but a table. Name one label with --on (on=).")
@@ -113,7 +113,8 @@ def _split_new(
     if (features := frame.drop(columns=[*labels, *dropped])).empty:
         return items, None
     # A table needs a target, which nothing reads here.
-    return items, task_from_memory(desc, features, np.arange(len(frame)), Roles(task_type="regression")).ds
+    task = task_from_memory(desc, features, np.arange(len(frame)), Roles(task_type="regression"))
+    return items, task.ds.changed(table=None, local_times=None)
 
 
 def _split_stored(
@@ -121,7 +122,7 @@ def _split_stored(
 ) -> tuple[str, Items, DictDataset | None]:
     """Return the `on` column, the label columns as items, and the table without them, so that none is embedded."""
     ds, origin = table.ds, str(table.task_info.task_desc)
-    names, frame = ds.names or ColumnNames.numbered(ds.tensor_infos), ds.to_df()
+    names, frame = ds.column_names, ds.to_df()
     with about(origin):
         on, *labels = (find_column(str(name), [*names.columns, names.target]) for name in (on or names.target, *others))
         left_out = {on, *labels, *(find_column(str(name), names.columns) for name in drop)}
@@ -130,7 +131,7 @@ def _split_stored(
             raise InputError(f"the target of {origin} is a quantity. ABX needs labels: name a categorical column.")
         frame[names.target] = np.array(names.labels, object)[ds.y[:, 0]]
     for name in {on, *labels} & {*names.x_cont}:
-        if frame[name].abs().max() >= _EXACT_IN_FLOAT32:
+        if ds.table is None and frame[name].abs().max() >= _EXACT_IN_FLOAT32:
             raise InputError(
                 f"{origin} holds {name!r} as float32, which merges numbers this large. "
                 f"Import the table with --categorical {name}."

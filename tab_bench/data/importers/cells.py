@@ -24,6 +24,11 @@ class SourceTable:
     readings: dict[str, Reading]  # by column name
     n_test: int = 0  # so many of the last rows come from a test file
     dropped: list[str] = field(default_factory=list)
+    was_array: bool = False  # the columns came without names
+
+    def values_of(self, name: str) -> pd.Series:
+        """Return what a column's cells stand for."""
+        return self.readings[name].read(self.frame[name])
 
 
 def hints_for(options: ReadOptions, *, is_typed: bool, is_numeric: bool, usual_decimal: str | None = None) -> Hints:

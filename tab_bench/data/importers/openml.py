@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tab_bench.data.common import SplitType
 from tab_bench.data.import_tasks import PandasTask
 from tab_bench.data.importers import openml_api
 from tab_bench.data.importers.batch import Batch, Imported, LeftOut
 from tab_bench.data.importers.downloads import Server
-from tab_bench.data.importers.frame import task_from_xy
+from tab_bench.data.importers.in_memory import task_from_declared_types
 from tab_bench.data.importers.openml_api import Problem
 from tab_bench.data.tasks import Task
 from tab_bench.errors import InputError, count, some, warn, whole_number
@@ -93,13 +92,13 @@ def _fetch(batch: Batch, server: Server, own: Problem, marks: dict[str, Any], st
     unused = {*ignored, *(about_it.targets if own.task_type is None and target in about_it.targets else ())} - {target}
     x, y = frame.loc[:, ~frame.columns.isin([*unused, target])], frame[target]
     task_type = own.task_type or ("regression" if y.dtype.kind in "iufM" else "classification")
-    guides = {SplitType.OFFICIAL: openml_api.official_splits(server, own, len(frame))} if own.splits_url else {}
+    splits = openml_api.official_splits(server, own, len(frame)) if own.splits_url else None
     notes = [f"the column {name}" for name in frame.columns if name in unused]
     if steps:
         x, y = _after(steps, about_it.name, x, y, task_type)
-        guides = {name: parts[:, x.index] for name, parts in guides.items()}
+        splits = None if splits is None else splits[:, x.index]
         notes += [f"{count(len(frame) - len(x), 'row')} by the suite's rules"] * (len(x) < len(frame))
-    task = task_from_xy(desc, x, y, task_type, guides=guides, trusts_classes=True)
+    task = task_from_declared_types(desc, x, y, task_type, official_splits=splits, trusts_classes=True)
     info, task.dropped = task.task_info, notes + task.dropped
     width = task.ds.x_cont.shape[1] + sum(1 if n == 3 else n - 1 for n in info.tensor_infos["x_cat"].cat_sizes)
     if steps and width > (steps.max_one_hot_width or width):

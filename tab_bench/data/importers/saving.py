@@ -4,13 +4,20 @@ import dataclasses
 from collections.abc import Sequence
 from contextlib import suppress
 
+from tab_bench.data.arrays import describe_guides
 from tab_bench.data.checks import Checker
 from tab_bench.data.common import SplitType
 from tab_bench.data.findings import Finding, write_findings
+from tab_bench.data.importers.declared_splits import choose_validation_guide
+from tab_bench.data.names_file import as_stored
 from tab_bench.data.paths import Paths
 from tab_bench.data.replacing import Stored, look_up, require_consent, require_unused
 from tab_bench.data.tasks import Task, TaskCollection, TaskInfo, add_to_collection, require_own_source, select_tasks
 from tab_bench.errors import DamagedFileError, warn
+from tab_models.data.data import DictDataset
+from tab_models.data.table import Table
+
+_NEW_INPUT = (Stored.LACKS_TABLE, Stored.OTHER_FORM)
 
 
 def require_room(paths: Paths, source: str, collection: str | None) -> None:
@@ -66,19 +73,17 @@ def _save_task(paths: Paths, task: Task, stored: Stored, replace: bool) -> None:
     desc = task.task_info.task_desc
     if stored is not Stored.OTHER_ROWS and desc.exists_task(paths):
         with suppress(DamagedFileError):
-            if _inherit(paths, task, desc.load_info(paths)):
+            if _inherit(paths, task, desc.load_info(paths)) and stored not in _NEW_INPUT:
                 return
     task.save(paths, replace=replace)
 
 
 def _inherit(paths: Paths, task: Task, old: TaskInfo) -> bool:
     """The same rows keep their splits, cap and credits, unless new ones are given. Tell whether nothing is new."""
-    from tab_bench.data.arrays import describe_guides
-    from tab_bench.data.importers.frame import choose_validation_guide
-
     new = task.task_info
     task.task_info = dataclasses.replace(
         old,
+        tensor_infos=new.tensor_infos,
         default_split_idx=new.default_split_idx or old.default_split_idx,
         declares_test_rows=new.declares_test_rows or old.declares_test_rows,
         validation_guide=new.validation_guide,
@@ -88,11 +93,34 @@ def _inherit(paths: Paths, task: Task, old: TaskInfo) -> bool:
     with suppress(DamagedFileError):
         old.data_identity(paths, check=True)
         stored = old.load_task(paths).ds
+        _keep_columns_of_splits(task.ds, stored)
         task.ds.guides = stored.guides | task.ds.guides
         if new.default_split_type == SplitType.RANDOM:  # this import declares no split
             task.task_info.validation_guide = old.validation_guide
         else:
             task.task_info.validation_guide = choose_validation_guide(task.task_info, task.ds)
         old.task_desc.check_descriptions(paths)
-        return (task.task_info, task.ds.names, describe_guides(task.ds)) == (old, stored.names, old.guides)
+        is_described_alike = (task.task_info, describe_guides(task.ds)) == (old, old.guides)
+        return is_described_alike and _have_same_names_and_places(task.ds, stored)
     return False
+
+
+def _keep_columns_of_splits(new: DictDataset, stored: DictDataset) -> None:
+    """A split that is kept also keeps its column in the table."""
+    if not (new.table and stored.table) or stored.guides.keys() <= new.guides.keys():
+        return
+    table, old_table = new.table.whole(), stored.table.whole()
+    old_names = stored.column_names
+    lacking = set(old_table) - {*table.columns, *old_names.columns, old_names.target, old_names.weight}
+    table = table.assign(**{name: old_table[name].array for name in sorted(lacking)})
+    new.table = Table.of(table[old_table.columns] if set(table) == set(old_table) else table)
+    if new.column_names.group is None and old_names.group in lacking:
+        new.names = dataclasses.replace(new.column_names, group=old_names.group)
+
+
+def _have_same_names_and_places(new: DictDataset, stored: DictDataset) -> bool:
+    if not (new.table and stored.table):
+        return new.names == stored.names and new.table is stored.table
+    target = [new.column_names.target]
+    has_same_names = as_stored(new.column_names, has_table=True) == as_stored(stored.column_names, has_table=True)
+    return has_same_names and new.table.columns(target).index.equals(stored.table.columns(target).index)

@@ -7,17 +7,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from tab_bench.data.arrays import read_arrays, write_arrays
+from tab_bench.data.arrays import OPTIONAL_ARRAYS, read_arrays, write_arrays
 from tab_bench.data.importers.files import read_tables, table_name
+from tab_bench.data.importers.frame import task_from_table
 from tab_bench.data.importers.options import ReadOptions
-from tab_bench.data.importers.roles import Roles, task_from_table
+from tab_bench.data.importers.roles import Roles
+from tab_bench.data.table_file import open_table, write_table
 from tab_bench.data.tasks import Task, TaskDescription
 from tab_bench.errors import InputError, about
 from tab_bench.fileio.text import DelimitedText
+from tab_models.data.data import DictDataset
 
 _REQUIRED = ("name", "file", "target", "task_type")
-_LISTS = ("categorical", "integer_coded_categoricals", "numeric", "drop")
-_SPLITS = ("group", "time", "split_column", "test_value")
+_LISTS = ("categorical", "integer_coded_categoricals", "numeric", "text", "drop")
+_SINGLES = ("weight", "group", "time", "split_column", "test_value")
 _CREDITS = {"source": "citation", "version": "version", "licence": "licence"}  # in a task, `source` is part of its name
 
 
@@ -36,7 +39,7 @@ def task_from_file(
 def tasks_from_index(index: Path, source: str, options: ReadOptions) -> Iterator[list[Task]]:
     """Read every table that `index` lists. Their arrays wait on disk, so memory holds one table at a time."""
     with about(index):
-        records = DelimitedText.read(index, "file").records(_REQUIRED, [*_LISTS, *_SPLITS, *_CREDITS, "test"])
+        records = DelimitedText.read(index, "file").records(_REQUIRED, [*_LISTS, *_SINGLES, *_CREDITS, "test"])
         if not (rows := [(line, row) for line, row in records if row["task_type"].lower() != "task_type"]):
             raise InputError("it lists no table.")
     tasks: dict[TaskDescription, Task] = {}
@@ -52,11 +55,19 @@ def tasks_from_index(index: Path, source: str, options: ReadOptions) -> Iterator
             info.more_info_dict = (info.more_info_dict or {}) | {
                 _CREDITS[key]: row[key] for key in _CREDITS if row[key]
             }
-            folder.mkdir()
-            write_arrays(folder, task.ds)
-            waiting_rows = read_arrays(folder, info.n_samples, info.tensor_infos, task.ds.names, task.ds.guides)
-            tasks[info.task_desc] = replace(task, ds=waiting_rows)
+            tasks[info.task_desc] = replace(task, ds=_put_on_disk(task.ds, folder))
         yield list(tasks.values())
+
+
+def _put_on_disk(ds: DictDataset, folder: Path) -> DictDataset:
+    assert ds.table is not None
+    folder.mkdir()
+    write_arrays(folder, ds)
+    write_table(folder, ds.table.whole())
+    optional = [name for name in OPTIONAL_ARRAYS if getattr(ds, name) is not None]
+    mapped = read_arrays(folder, len(ds), ds.tensor_infos, guides=ds.guides, optional=optional)
+    mapped.names, mapped.table = ds.names, replace(open_table(folder), remembers=False)
+    return mapped
 
 
 def _roles(row: dict[str, str]) -> Roles:
@@ -65,6 +76,7 @@ def _roles(row: dict[str, str]) -> Roles:
         task_type=row["task_type"].lower() or None,
         categorical=lists["categorical"] + lists["integer_coded_categoricals"],
         numeric=lists["numeric"],
+        text=lists["text"],
         drop=lists["drop"],
-        **{key: row[key] or None for key in _SPLITS},
+        **{key: row[key] or None for key in _SINGLES},
     )

@@ -14,8 +14,9 @@ import pandas as pd
 from tab_bench.data.importers.batch import Batch, Imported, understanding
 from tab_bench.data.importers.downloads import Reply, Server, listed
 from tab_bench.data.importers.files import read_tables
+from tab_bench.data.importers.frame import task_from_table
 from tab_bench.data.importers.options import ReadOptions
-from tab_bench.data.importers.roles import Roles, task_from_table
+from tab_bench.data.importers.roles import Roles
 from tab_bench.data.tasks import Task
 from tab_bench.errors import InputError, count, some, warn, whole_number
 from tab_bench.fileio.atomic import staged_folder

@@ -63,7 +63,8 @@ class Provenance:
             for task in infos:
                 folders = [top / str(task) for top in paths.all_times_alg(alg)]
                 times = {own: read_times(own) for own in folders if (own / TIMES_FILE).exists() and own not in stale}
-                found = [folder for folder, own in times.items() if not own.origin or own.origin.data == rows_of(task)]
+                origins = {folder: measured.origin for folder, measured in times.items()}
+                found = [folder for folder, made in origins.items() if not (made and made.data_changes(rows_of(task)))]
                 if not found:
                     return None
                 seconds[alg, str(task)] = times[found[0]].fit_time

@@ -26,10 +26,10 @@ from tab_bench.run.kinds.combining import Combining
 from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.store.alg_folder import IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE
 from tab_bench.store.keys import Series
-from tab_bench.store.origin import algorithm_fingerprint
+from tab_bench.store.origin import algorithm_fingerprint, reads_table, without_table
 from tab_models.alg_interfaces.builtin import require_gpu_support
 from tab_models.alg_interfaces.embedding import only_transforms
-from tab_models.alg_interfaces.estimator_interface import INPUTS
+from tab_models.alg_interfaces.estimator_inputs import INPUTS
 from tab_models.alg_interfaces.estimator_parts import declared_params, parts
 from tab_models.registry import as_model, instantiate
 
@@ -138,6 +138,7 @@ class Algorithm:
         limits: Limits,
         rerun: int | None = None,
     ) -> Recipe:
+        data = data if reads_table(self.identity) else without_table(data)
         record = {**self.record, "protocol": setup.protocol, "data": data}
         if rerun is not None:
             record["rerun"] = rerun

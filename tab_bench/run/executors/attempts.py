@@ -15,7 +15,7 @@ from typing import Any
 
 from tab_bench.data.paths import RECORD_FILE
 from tab_bench.fileio.atomic import write_folder
-from tab_bench.fileio.packed import canonical, digest
+from tab_bench.fileio.packed import digest
 from tab_bench.machine.files import look_again
 from tab_bench.machine.forks import ending_stray_forks
 from tab_bench.run.executors.environment import hardware, versions
@@ -95,11 +95,12 @@ class JobRunner:
 
     def _dataset(self, recipe: Recipe) -> DictDataset:
         folder = recipe.paths.tasks_task(recipe.series.task)
-        stamp = (folder, folder.stat().st_ino, canonical(recipe.record["data"]))
+        stamp = (folder, folder.stat().st_ino, recipe.info.array_digests, recipe.info.table_digests)
         if self._loaded is None or self._loaded[0] != stamp:
             self._loaded = None
             ds = recipe.info.load_task(recipe.paths).ds
-            if recipe.series.task.load_info(recipe.paths).array_digests != recipe.info.array_digests:
+            stored = recipe.series.task.load_info(recipe.paths)
+            if (stored.array_digests, stored.table_digests) != (recipe.info.array_digests, recipe.info.table_digests):
                 raise RuntimeError(f"{recipe.series.task} was imported again after this job was planned")
             self._loaded = stamp, ds
         return self._loaded[1]

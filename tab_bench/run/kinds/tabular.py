@@ -7,13 +7,15 @@ from typing import Any
 from tab_bench.data.common import ABX, SplitType
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import InputError
+from tab_bench.errors import InputError, some
 from tab_bench.run.config import RunConfig
 from tab_bench.run.job_kind import JobKind, Setup
 from tab_bench.run.jobs import Job
 from tab_bench.store.result_manager import ResultManager
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext
 from tab_models.alg_interfaces.deadline import Deadline
+from tab_models.alg_interfaces.estimator_inputs import describe_offers
+from tab_models.alg_interfaces.estimator_interface import EstimatorInterface
 from tab_models.data.data import DictDataset
 from tab_models.outputs import weakest
 
@@ -41,6 +43,21 @@ class Fitting(JobKind):
     def check(self, infos: Sequence[TaskInfo]) -> None:
         self.model.check({info.task_type for info in infos})
 
+    def remarks(self, infos: Sequence[TaskInfo]) -> list[str]:
+        weighted = [info for info in infos if info.has_weights]
+        unweighted = [str(info.task_desc) for info in weighted if not self.model.takes_weights(info.task_type)]
+        if not unweighted:
+            return []
+        return [
+            f"it cannot take row weights, so on {some(unweighted)} it is fitted without them, but scored with them."
+        ]
+
+    def describe_input(self, paths: Paths, info: TaskInfo) -> str | None:
+        if not isinstance(self.model, EstimatorInterface):
+            return None
+        offers = self.model.offers(info.load_names(paths) if info.table_digests else None)
+        return describe_offers(offers, is_classification=bool(info.get_n_classes()))
+
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
         return split_setup(paths, info, config, self.model.uses_validation)
 
@@ -54,13 +71,14 @@ class Fitting(JobKind):
             ds, split, metrics, replace(self.context(job), deadline=deadline), job.own_scratch
         )
         for mode, evaluation in evaluations.items():
-            values = {name: value for name, value in vars(evaluation).items() if name != "output"}
+            values = {name: value for name, value in vars(evaluation).items() if name not in ("output", "refusal")}
             result.add_results(mode == "cv", values | ({} if config.save_y_pred else {"y_preds": None}))
         outputs = [evaluation.output for evaluation in evaluations.values()]
         return result.to_files(config.y_pred_format), {
             "splitter": asdict(splitter),
             "cut_at": seconds if deadline and deadline.was_reached else None,
             "classifier_output": weakest(outputs) if ds.get_n_classes() else None,
+            "refusal": evaluations["cv"].refusal,
         }
 
     def context(self, job: Job) -> FitContext:

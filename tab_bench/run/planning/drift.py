@@ -76,7 +76,8 @@ def find_drift(
     def is_as_asked(origin: Origin | None, asked: Wanted) -> bool:
         if origin is None or origin.code not in codes or origin.device_kind != device:
             return False
-        return (origin.algorithm, origin.protocol, origin.data) == (algorithm, asked.protocol, asked.rows)
+        is_same_job = (origin.algorithm, origin.protocol) == (algorithm, asked.protocol)
+        return is_same_job and not origin.data_changes(asked.rows)
 
     drift = Drift()
     for series, results in stored.done.items():
@@ -93,7 +94,7 @@ def find_drift(
                     _OTHER_CODE: [] if origin.code in codes else ["its source has changed"],
                     "another kind of device": _device_changes(origin, device),
                     "other features" if is_abx else "another protocol": changes(origin.protocol, asked_for),
-                    "other data": changes(origin.data, on_task.rows) if on_task else [],
+                    "other data": origin.data_changes(on_task.rows) if on_task else [],
                 }
                 if _differs_only_in_val_metric(found):
                     drift.val_metrics.add(json.loads(origin.protocol)["val_metric"])
@@ -127,7 +128,7 @@ def origin_differences(origin: Origin, record: Mapping[str, Any]) -> list[str]:
     changes += [] if origin.code == record["source_hash"] else ["its source has changed"]
     changes += _device_changes(origin, record["device"])
     changes += differences(origin.protocol, canonical(record["protocol"]))
-    return changes + differences(origin.data, canonical(record["data"]))
+    return changes + origin.data_changes(canonical(record["data"]))
 
 
 def _device_changes(origin: Origin, device: str) -> list[str]:

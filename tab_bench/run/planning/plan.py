@@ -1,8 +1,9 @@
 """What one algorithm still has to do. Planning only reads; `apply` makes the first change to the store."""
 
+import json
 import math
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription
-from tab_bench.errors import ConfigDriftError, DamagedFileError, about, count, warn
+from tab_bench.errors import ConfigDriftError, DamagedFileError, about, count, some, warn
 from tab_bench.fileio.atomic import remove_folder, write_file
 from tab_bench.fileio.packed import canonical
 from tab_bench.fileio.reading import stamp
@@ -25,7 +26,7 @@ from tab_bench.store import same_code
 from tab_bench.store.alg_folder import read_config, read_tags, stale_times, write_tags
 from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import ResultKey, Series
-from tab_bench.store.origin import algorithm_differences, code_digest, differences
+from tab_bench.store.origin import Origin, algorithm_differences, code_digest, differences
 from tab_bench.store.set_aside import SetAside
 from tab_bench.store.state.failures import Failure, failure_path, read_failures
 from tab_bench.store.state.reruns import Rerun
@@ -188,13 +189,14 @@ class AlgPlan:
             key.series for key in self._to_set_aside
         }
         self._summariser.refresh_all(self._series.keys() - changed, self._stored)
-        versions = set()
+        origins: dict[Series, set[Origin]] = {}
         for series in changed:
             results = self._summariser.refresh(series.task, series.n_cv).done.get(series)
-            versions |= {origin.versions for _, origin, _ in (results.shapes if results else ()) if origin}
+            origins[series] = {origin for _, origin, _ in (results.shapes if results else ()) if origin}
         self._summariser.report()
-        if versions:
-            self._warn_of_versions(versions)
+        if any(origins.values()):
+            self._warn_of_versions({origin.versions for found in origins.values() for origin in found})
+        self._warn_of_refusals(origins)
 
     def _begin_rerun(self, new: SetAside) -> SetAside:
         aside = self._rerun.aside() or new
@@ -289,6 +291,19 @@ class AlgPlan:
             found = read_result(str(key.folder(self._paths)), key.series.n_cv)
             return found == self._stored.done[key.series][key.split]
         return False
+
+    def _warn_of_refusals(self, origins: Mapping[Series, set[Origin]]) -> None:
+        refusals = {
+            str(series.task): json.loads(origin.refusal)
+            for series in sorted(origins)
+            for origin in sorted(origins[series])
+            if origin.refusal != "null"
+        }
+        if refusals:
+            error = next(iter(refusals.values()))
+            warn(
+                f"{self.name}: it got encoded numbers on {some(list(refusals))}, since it refused the table ({error})."
+            )
 
     def _warn_of_versions(self, versions: set[str]) -> None:
         old = {

@@ -18,12 +18,15 @@ class Planned(NamedTuple):
     splits: list[int]
     needs: Needs
     obstacle: str | None
+    input: str | None  # what a user's estimator gets
 
     def to_dicts(self) -> list[dict[str, Any]]:
         (alg, task, n_cv, split_type), needs = self.series, self.needs
         where = {"alg": alg, "task": str(task), "n_cv": n_cv, "split_type": split_type}
         costs = {"threads": needs.threads, "gpu": needs.gpu, "bytes": int(needs.n_bytes), "seconds": needs.seconds}
-        return [{**where, "split": split, **costs, "obstacle": self.obstacle} for split in self.splits]
+        return [
+            {**where, "split": split, **costs, "obstacle": self.obstacle, "input": self.input} for split in self.splits
+        ]
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,8 @@ class Forecast:
         planned = []
         for recipe, own in splits.items():
             cause = machines.obstacle(needs := costs.needs(recipe))
-            planned.append(Planned(recipe.series, sorted(own), needs, cause.message if cause else None))
+            given = recipe.kind.describe_input(recipe.paths, recipe.info)
+            planned.append(Planned(recipe.series, sorted(own), needs, cause.message if cause else None, given))
         possible = [(own.needs, len(own.splits)) for own in planned if not own.obstacle]
         seconds = seconds_for([(needs, n) for needs, n in possible if needs.seconds is not None], machines.parallelism)
         return cls(planned, seconds or 0.0, sum(n for needs, n in possible if needs.seconds is None))
