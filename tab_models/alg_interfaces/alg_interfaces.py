@@ -21,6 +21,7 @@ from tab_models.errors import PredictionError
 from tab_models.metrics import defined_val_metric
 from tab_models.metrics.classification import TINY
 from tab_models.metrics.folds import Scores, score_folds
+from tab_models.metrics.weighting import counted, of_rows
 from tab_models.outputs import PROBABILITIES, weakest
 
 FitParams = Mapping[str, Any]
@@ -138,7 +139,11 @@ class _FittedOnDerived:
 
 def with_defined_val_metric(ctx: FitContext, ds: DictDataset, folds: Sequence[Fold]) -> FitContext:
     """All folds get one metric, since their curves are averaged. A model sees only the classes that it trains on."""
-    labels = (np.intersect1d(ds.y[fold.train], ds.y[fold.val]) for fold in folds if fold.val is not None)
+
+    def labels_of(rows: np.ndarray) -> np.ndarray:
+        return counted(ds.y[rows], of_rows(ds.weights, rows))
+
+    labels = (np.intersect1d(labels_of(fold.train), labels_of(fold.val)) for fold in folds if fold.val is not None)
     return replace(ctx, val_metric=defined_val_metric(ctx.val_metric, labels))
 
 

@@ -31,7 +31,7 @@ class TaskFacts(NamedTuple):
     n_categorical: int | None = None
     n_classes: int | None = None
     split_type: str = ""
-    n_test: float | None = None  # about how many rows a split tests
+    n_test: float | None = None  # about how many rows a split tests; with weights, how many equal rows those are worth
     test_ratio: float | None = None  # of test rows to the others, where the splits are drawn at random
     n_groups: int | None = None  # that the splits are drawn from
     ignored_split: str = ""  # the split type that its import declared, if random splits are ranked instead

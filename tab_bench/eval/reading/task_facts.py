@@ -14,6 +14,7 @@ from tab_bench.errors import some
 from tab_bench.eval.reading.selection import TaskFacts
 from tab_bench.run.config import RunConfig
 from tab_models.data.guided_splits import TEST, TRAIN
+from tab_models.metrics.weighting import effective_share
 
 _MOST_SPLITS_BY_ROWS = 2  # so few say too little about their own spread
 _IGNORED = {
@@ -47,7 +48,7 @@ def stored_facts(paths: Paths, info: TaskInfo, metric: str, split_type: str, pro
     leaks = [found.message for found in read_findings(paths.tasks_task(info.task_desc)) if found.check == "leak"]
     ignores_split = split_type == SplitType.RANDOM and info.default_split_type != SplitType.RANDOM
     return facts._replace(
-        n_test=n_test,
+        n_test=n_test * _effective_share(paths, info),
         test_ratio=n_test / n_learned if is_drawn else None,
         n_groups=info.guides[split_type]["n"] if split_type == SplitType.GROUP else None,
         ignored_split=info.default_split_type if ignores_split else "",
@@ -71,6 +72,13 @@ def caveats(facts: Mapping[str, TaskFacts], tasks: Iterable[str]) -> list[str]:
                 f"Run and rank the {split_type}."
             )
     return found + [f"{task} has a leak: {facts[task].leak}" for task in tasks if facts[task].leak]
+
+
+def _effective_share(paths: Paths, info: TaskInfo) -> float:
+    """Uneven weights leave an error as unsure as a smaller share of equal rows would."""
+    if not info.has_weights:
+        return 1
+    return effective_share(info.load_task(paths, with_names=False).ds.weights)
 
 
 def _split_sizes(paths: Paths, info: TaskInfo, split_type: str, protocol: Mapping[str, Any]) -> tuple[float, float]:
