@@ -1,6 +1,5 @@
 """What the built-in models share, and the simplest of them."""
 
-import copy
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -37,7 +36,7 @@ class BuiltinModel(AlgInterface):
         if train.weights is None:
             return self._fit_rows(train, val, ctx)
         if not self.takes_weights(train.task_type):
-            return self._fit_rows(_with_weights(train, None), val, ctx)
+            return self._fit_rows(train.changed(weights=None), val, ctx)
         if not train.weights.any():
             raise InputError("all training rows have the weight 0.")
         train = _counted_rows(train)
@@ -64,13 +63,7 @@ def _counted_rows(ds: DictDataset) -> DictDataset:
     weights = weighting.relative(ds.weights)
     if ds.weights is not None and not ds.weights.all():
         ds = ds.take(np.flatnonzero(ds.weights))
-    return _with_weights(ds, weights)
-
-
-def _with_weights(ds: DictDataset, weights: np.ndarray | None) -> DictDataset:
-    ds = copy.copy(ds)
-    ds.weights = weights
-    return ds
+    return ds.changed(weights=weights)
 
 
 class _WithAbsentClasses:

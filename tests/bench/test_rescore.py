@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers import table
 from run_helpers import copy_of, metrics
 
 import tab_bench
@@ -45,6 +46,15 @@ def test_a_users_own_metric_can_be_ranked_by(bench):
     assert "new name" in bench.refused("rescore", "--metric", "rmse=mine:misses")
     with pytest.raises(InputError, match="the metric broken failed on custom/r"):
         tab_bench.rescore({"broken": lambda y, p: np.max(p, axis=1).mean()}, bench.store)
+
+
+def test_a_users_own_metric_gets_targets_far_from_0_as_they_are(bench):
+    frame = table("regression")
+    tab_bench.import_table(frame.assign(y=frame["y"] + 1.7e9), "y", name="t", store=bench.store)
+    bench.run("a", "linear")
+    tab_bench.rescore({"target": lambda y, _: y.mean(), "value": lambda _, values: values.mean()}, bench.store)
+    stored = ResultManager.load(bench.result("a")).metrics_dict["cv"]["test"]["1"]["0"]
+    assert [stored["target"], stored["value"]] == pytest.approx([1.7e9] * 2)
 
 
 def test_pytabkits_results_can_be_rescored(reference):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from helpers import table
 from sklearn import metrics as sk
+from sklearn.dummy import DummyRegressor
 
 import tab_bench
 from tab_bench import InputError
@@ -110,6 +111,15 @@ def test_the_interval_on_given_test_rows_is_as_wide_as_the_weights_make_it(bench
     shares = frame["w"][1000:] / frame["w"][1000:].sum()
     standard_error = np.sqrt((1 - 2 / np.pi) * np.square(shares).sum())  # three times that of equal rows
     assert row.high - row.low == pytest.approx(4 * standard_error, rel=0.3)
+
+
+def test_a_race_is_judged_by_the_weighted_errors(bench):
+    y = (np.arange(400) % 4 == 0).astype(float)
+    frame = pd.DataFrame({"x": np.arange(400) % 7, "y": y, "w": 1 + 29 * y})
+    tab_bench.import_table(frame, "y", name="t", weight="w", task_type="regression", store=bench.store)
+    algs = {name: DummyRegressor(strategy="constant", constant=value) for name, value in (("zero", 0), ("one", 1))}
+    tab_bench.benchmark(algs, store=bench.store, workers=0, progress=False)
+    assert tab_bench.race("one", "zero", store=bench.store, workers=0, progress=False)["zero"].verdict == "better"
 
 
 def test_a_validation_metric_gives_way_if_one_class_has_all_the_weight():

@@ -18,7 +18,7 @@ def small(name, **params):
     net = {"n_epochs": 40, "batch_size": 256}
     realmlp = {**net, "hidden_sizes": [32], "lr": 0.2, "ls_eps": 0}
     nets = {"tabm": {**net, "tabm_k": 2, "d_block": 16, "lr": 0.01}, "realmlp": realmlp, "realmlp-s": realmlp}
-    return make_model(name, {"constant": {}, **nets}.get(name, {"n_estimators": 80}) | params)
+    return make_model(name, {"constant": {}, "linear": {}, **nets}.get(name, {"n_estimators": 80}) | params)
 
 
 def rows(x, y, n_classes, weights):
@@ -91,7 +91,7 @@ def test_neither_the_unit_of_the_weights_nor_rows_of_weight_0_change_a_model(nam
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("name", ["constant", *BOOSTERS, "realmlp"])
+@pytest.mark.parametrize("name", ["constant", "linear", "rf", *BOOSTERS, "realmlp"])
 def test_a_class_without_weight_is_absent(name, n_classes):
     ds = noisy(n_classes, 300, seed=0)
     ds.weights[ds.y[:, 0] == 0] = 0

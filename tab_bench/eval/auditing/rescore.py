@@ -27,6 +27,7 @@ from tab_bench.store.keys import ResultKey
 from tab_bench.store.result_manager import ResultManager
 from tab_bench.store.stored import StoredResult
 from tab_bench.store.summaries import Summariser
+from tab_models.data.data import DictDataset
 from tab_models.data.guided_splits import splitter_from
 from tab_models.metrics import check_metric, score, task_type_of, weighting
 from tab_models.metrics.classification import softmax
@@ -78,7 +79,7 @@ def add_metrics(
             info = desc.load_info(paths)
             if info.task_type == ABX:
                 continue
-            task = info.load_task(paths, with_names=False)
+            task = info.load_task(paths, with_names=any(metrics.values()))  # a user's metric needs the target's offset
             for series in on_task:
                 results = found[series.alg][series]
                 stale = index.on_other_rows(desc, results)
@@ -153,15 +154,23 @@ def _custom_value(name: str, function: OwnMetric, predicted: np.ndarray, task: T
         predicted, rows = predicted[is_counted], rows[is_counted]
         options["sample_weight"] = ds.weights[rows]
         gets += " This task has row weights, so it must also take sample_weight."
-    y_pred = softmax(predicted.astype(np.float64)) if ds.get_n_classes() else predicted[:, 0].astype(np.float64)
+    y_true, y_pred = _as_imported(ds, ds.y[rows, 0], predicted.astype(np.float64))
     try:
-        value = function(ds.y[rows, 0], y_pred, **options)
+        value = function(y_true, y_pred, **options)
         return None if value is None else float(value)
     except Exception as error:
         raise InputError(
             f"the metric {name} failed on {task.task_info.task_desc} ({type(error).__name__}: {error}). "
             f"{gets} Return None for a task that it does not fit."
         ) from error
+
+
+def _as_imported(ds: DictDataset, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return class numbers with probabilities, or targets with values. An import may have taken an offset off those."""
+    if ds.get_n_classes():
+        return y, softmax(predicted)
+    offset = ds.column_names.target_offset
+    return y.astype(np.float64) + offset, predicted[:, 0] + offset
 
 
 def _replace_metrics(folder: Path, record: dict[str, Any] | None, content: bytes, old_digest: str) -> bool:
