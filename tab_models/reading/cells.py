@@ -22,10 +22,12 @@ class Cells:
         self.column, self.missing = column, tuple(missing)
         try:
             self._codes, self.distinct = pd.factorize(column)
+            is_text = pd.api.types.infer_dtype(self.distinct) == "string"
+            written = pd.Series(self.distinct if is_text else [str(cell) for cell in self.distinct], dtype=TEXT)
+        except UnicodeError as error:
+            raise InputError("a cell holds half of a character, which is no valid text.") from error
         except (TypeError, NotImplementedError) as error:
             raise InputError("its cells hold lists or other collections. Drop it, or flatten it.") from error
-        is_text = pd.api.types.infer_dtype(self.distinct) == "string"
-        written = pd.Series(self.distinct if is_text else [str(cell) for cell in self.distinct], dtype=TEXT)
         texts = _normalised(written.str.strip(), "NFC")
         self.texts = texts[~texts.isin(["", *missing])]
         self.is_tidy = is_text and self.texts.equals(written)

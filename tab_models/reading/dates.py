@@ -100,7 +100,8 @@ class Dates:
         else:
             days = self._parse_days(order, first_year).take(self._codes).set_axis(self._texts.index)
             codes, times = pd.factorize(self._times.mask(self._times == "", "00:00"))
-            moments = days + _parse_times(pd.Series(times)).reindex(codes).set_axis(days.index)
+            since_midnight = _parse_times(pd.Series(times)).dt.as_unit("us")
+            moments = days + since_midnight.reindex(codes).set_axis(days.index)
         has_zone = matches(self._times, f".*{_ZONE}")
         if zone is None:
             return moments[~has_zone].dropna()
@@ -109,7 +110,7 @@ class Dates:
 
     def _parse_days(self, order: str | None, first_year: int | None) -> pd.Series:
         spelled = [_as_iso(_parts(day, order), first_year) for day in self._days]
-        return pd.to_datetime(pd.Series(spelled, dtype=object), format="%Y-%m-%d", errors="coerce")
+        return pd.to_datetime(pd.Series(spelled, dtype=object), format="%Y-%m-%d", errors="coerce").dt.as_unit("us")
 
     def _example(self, is_such_a_day: pd.Series) -> str:
         return str(self._texts[is_such_a_day.to_numpy()[self._codes]].iloc[0])

@@ -54,7 +54,7 @@ class Reading:
         if held == self.kind or (held, self.kind) == ("truth", "number"):
             return self._read_typed(column)
         if held == "number" and self.kind == "date":  # such as 20240131, which a gap turns into a float
-            column = column.convert_dtypes()
+            column = column.astype(str).str.removesuffix(".0").where(column.notna())
         if self.kind == "number" and self.decimal == "," and column.dtype == object:
             column = column.map(lambda cell: str(cell).replace(".", ",") if isinstance(cell, float) else cell, "ignore")
         return self.read_cells(Cells(column, self.missing))
@@ -87,11 +87,9 @@ class Reading:
             return self._in_zone(_as_datetimes(column))
         if self.kind == "duration":
             return pd.to_timedelta(column)
-        if column.dtype == object and self.kind == "truth":
-            return numbers.with_plain_dtype(column.astype("boolean"))
         if column.dtype == object:
-            column = column.where(column.notna(), np.nan).infer_objects()
-            column = column.astype(np.float64) if column.dtype == object else column
+            dtype = "boolean" if self.kind == "truth" else "Int64" if _are_int64(column) else "float64"
+            column = numbers.with_plain_dtype(column.where(column.notna(), np.nan).astype(dtype))
         return numbers.without_marks(column, numbers_among(self.missing))
 
     def _in_zone(self, dates: pd.Series) -> pd.Series:
@@ -123,6 +121,8 @@ def choose_reading(column: pd.Series, hints: Hints | None = None) -> Reading:
     hints, held = hints or Hints(), types.infer_dtype(column, skipna=True)
     if _KINDS.get(held) == "date":
         return Reading("date", tuple(hints.missing), date_order=hints.date_order, zone=_zone_of(column))
+    if held == "integer" and column.dtype == object and not _are_int64(column):
+        return Reading("category", tuple(hints.missing_levels))  # float64 would round them together
     if held in _KINDS:
         return Reading(_KINDS[held], tuple(hints.missing), hints.decimal or ".")
     if held == "categorical" and not hints.is_numeric:
@@ -202,9 +202,10 @@ def _decimal(cells: Cells, amounts: pd.DataFrame, marks: list[str], unit: str, h
     if hints.decimal is not None or len(marks) == 1:
         return hints.decimal or marks[0]
     # What is left are numbers such as 1,200 and 1.200.
-    if matches(with_mark, r"[-+(]*([$£¥₹].*|€.*,.*)|\(.*,.*").any() and hints.usual_decimal is None:
-        return "."  # only English writes amounts so
-    if hints.usual_decimal is not None:
+    is_english = matches(with_mark, r"[-+(]*([$£¥₹].*|€.*,.*)|\(.*,.*").any()
+    if is_english and hints.usual_decimal != ",":
+        return "."
+    if hints.usual_decimal is not None and not is_english:
         if hints.usual_decimal == "," and "." in example:
             warn(f"column {cells.column.name!r}: {example!r} is read as thousands, since the file has decimal commas.")
         return hints.usual_decimal
@@ -260,9 +261,13 @@ def _declared_levels(cells: Cells) -> pd.Series:
     return pd.Series(merged, column.index, name=column.name)
 
 
+def _are_int64(column: pd.Series) -> bool:
+    return types.infer_dtype(column, skipna=True) == "integer" and column.dropna().abs().max() < 2**63
+
+
 def _as_datetimes(column: pd.Series) -> pd.Series:
-    if isinstance(column.dtype, pd.PeriodDtype):
-        return column.dt.start_time
+    if types.infer_dtype(column, skipna=True) == "period":
+        return column.map(lambda period: period.start_time, "ignore").astype("datetime64[us]")
     if isinstance(column.dtype, pd.ArrowDtype):
         column = column.astype(object)
     if column.dtype != object:

@@ -98,6 +98,7 @@ def test_a_real_last_row_called_total_is_kept(read, word, cells):
         "Figures are rounded, so sums may differ, slightly\n",
         ",,Source: us\n",
         "Draft,,\nDraft,,\n",
+        "-----,,\n",
     ],
 )
 def test_totals_and_notes_are_dropped_and_named(read, ending):
@@ -121,6 +122,10 @@ def test_a_footnote_is_no_class_in_a_table_of_two_columns(read, note):
 @pytest.mark.parametrize("row", ["Star Wars: A New Hope,3,1.5", "*NSYNC,5,2.5", "Bank of New York,,2.5"])
 def test_a_last_row_with_an_odd_name_is_data(read, row):
     assert len(read(f"{FIRMS}{row}\n").frame) == 5
+
+
+def test_free_text_may_begin_like_a_note(read):
+    assert len(read("review,y\nit did not work,1\nI would buy it again,5\nNote: it runs small,4\n").frame) == 3
 
 
 def test_many_dropped_rows_are_given_as_ranges(read):
@@ -155,7 +160,12 @@ def test_na_among_other_words_or_numbers_is_missing(read, cells):
 
 @pytest.mark.parametrize(
     "columns",
-    [{"country": ["DE", "NA", "FR"], "n": [1, 2, "NA"]}, {"x": ["SI", "NA", "NO"]}, {"x": ["EU", "NA", "Other"]}],
+    [
+        {"country": ["DE", "NA", "FR"], "n": [1, 2, "NA"]},
+        {"x": ["SI", "NA", "NO"]},
+        {"x": ["EU", "NA", "Other"]},
+        {"continent": ["AS", "NA", "Other"]},
+    ],
 )
 def test_na_that_could_be_either_is_refused_until_it_is_named(read, columns):
     content = csv(**columns, y=[1, 2, 3])

@@ -87,6 +87,12 @@ def test_codes_stay_categories(cells):
     assert read(cells).tolist() == cells
 
 
+@pytest.mark.parametrize("start", [10**17, 10**30])
+def test_long_python_integers_stay_apart(start):
+    column = pd.Series([start + 1, start + 2, None], dtype=object)
+    assert choose_reading(column).read(column)[:2].tolist() == [start + 1, start + 2]
+
+
 def test_a_later_batch_follows_the_first():
     days = remembered(["31/01/55", "01/02/70", "15/06/84"])
     assert days.read(pd.Series(["03/04/85", "03/04/54"])).tolist() == list(pd.to_datetime(["1985-04-03", "1954-04-03"]))

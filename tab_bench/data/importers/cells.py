@@ -1,6 +1,6 @@
 """The columns of a table, read as the user's options and the columns' roles say."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -44,15 +44,12 @@ def hints_for(options: ReadOptions, *, is_typed: bool, is_numeric: bool, usual_d
     )
 
 
-def found(names: Collection[str], header: Sequence[str]) -> set[str]:
-    return {find_column(str(name), header) for name in names}
-
-
 def read_typed(frame: pd.DataFrame, columns: Columns, options: ReadOptions) -> dict[str, Reading]:
     """Choose the readings of a table with types of its own. `frame` changes only where the user asked for that."""
     header, readings = list(frame.columns), {}
     labels, verbatim, numeric = (
-        found(names, header) for names in (columns.as_labels, columns.verbatim, columns.numeric)
+        {find_column(str(name), header) for name in names}
+        for names in (columns.as_labels, columns.verbatim, columns.numeric)
     )
     for name in header:
         column, hints = frame[name], hints_for(options, is_typed=True, is_numeric=name in numeric)
@@ -74,7 +71,7 @@ def read_typed(frame: pd.DataFrame, columns: Columns, options: ReadOptions) -> d
 def _without_marks(column: pd.Series, marks: Sequence[str]) -> pd.Series:
     if column.dtype.kind != "O":
         return without_marks(column, numbers_among(marks))
-    return column.mask(column.isin([*marks, *numbers_among(marks)]))
+    return column.mask(column.astype(object).isin([*marks, *numbers_among(marks)]))
 
 
 def read_parsed(column: pd.Series, hints: Hints) -> tuple[pd.Series, Reading]:

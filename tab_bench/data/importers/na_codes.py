@@ -18,13 +18,13 @@ _SECOND_LETTERS = (
     "V:ACEGINU W:FS X:K Y:ET Z:AMW"
 )
 _COUNTRIES = {group[0] + letter for group in _SECOND_LETTERS.split() for letter in group[2:]}
-_NAMES_COUNTRIES = re.compile(r"(?i)countr|nation|iso|land|pays|pa[ií]s|geo|origin|market")
+_NAMES_PLACES = re.compile(r"(?i)countr|[ck]ontinent|(?<![a-z])(nation|iso|land|pays|pa[ií]s|geo)")
 _MOST_BY_CHANCE = 7  # so many other codes, such as genotypes or US states, may all be countries too
 
 
 def may_be_places(cells: Iterable[object]) -> bool:
     codes = _codes(cells)
-    return _are_countries(codes) or bool(codes & _SALES_REGIONS) or set() < codes <= _REGIONS
+    return bool(codes & _SALES_REGIONS) or len(codes & (_COUNTRIES | _REGIONS)) >= len(codes) / 2 > 0
 
 
 def na_is_a_place(column: pd.Series, marks_gaps_elsewhere: Callable[[], bool]) -> bool:
@@ -35,9 +35,10 @@ def na_is_a_place(column: pd.Series, marks_gaps_elsewhere: Callable[[], bool]) -
         return False
     if codes <= _REGIONS:
         return True
-    are_surely_countries = _are_countries(codes) and (
-        len(codes) > _MOST_BY_CHANCE or bool(_NAMES_COUNTRIES.search(str(column.name)))
-    )
+    is_named_so = bool(_NAMES_PLACES.search(str(column.name)))
+    if not (is_named_so or _are_countries(codes) or codes & _SALES_REGIONS):
+        return False
+    are_surely_countries = _are_countries(codes) and (is_named_so or len(codes) > _MOST_BY_CHANCE)
     if not n_na:  # only later batches depend on the answer
         return are_surely_countries
     if are_surely_countries:

@@ -13,6 +13,7 @@ from tab_models.reading.numbers import find_amounts, parse_numbers
 _LAST_ROWS = 10  # totals, and notes of several cells, are looked for only there
 _MOST_QUOTED, _MOST_RANGES = 5, 100
 _WORD = re.compile(r"[^\W\d]{2}")
+_RULE = re.compile(r"[\W_]{3,}")
 _SUMMARY = re.compile(r"(?i)(grand )?(totals?|sum|average|avg\.?|mean):?")
 _NAMED_NOTE = re.compile(r"(?i)\W*((foot)?notes?|(data )?sources?|n\.?b\.?|remarks?|quelle|fuente)( \d+)? ?:")
 _MARKED_NOTE = re.compile(r"[*†‡©¹²³]|# |[(\[]?\w[)\]] ")
@@ -74,7 +75,7 @@ def _lone_notes(frame: pd.DataFrame, n_filled: np.ndarray) -> list[int]:
         for row, text in (lone.drop_duplicates(keep=False) if is_narrow else lone).items():
             has_words = _WORD.search(text) and not re.match(r"\W*\d[\d.,]* ?\S+$", text)  # 12 kg is a value
             is_note = has_words and (not is_narrow or row > last_full_row or " " in text.strip())
-            if is_note or _MARKED_NOTE.match(text):
+            if is_note or _MARKED_NOTE.match(text) or _RULE.fullmatch(text):
                 notes.append(row)
     return notes
 
@@ -99,6 +100,8 @@ def _is_a_note(above: pd.DataFrame, is_data: np.ndarray, cells: pd.Series, label
     texts = [_text(cell) for cell in cells]
     if any(_NAMED_NOTE.match(label) or _MARKED_NOTE.match(label) for label in labels):
         return False
+    if len(cells) == above.shape[1] and len(labels) and labels.str.count(" ").median() > 2:  # free text may begin so
+        return False
     if _NAMED_NOTE.match(texts[0]):
         return True
     columns = [above[j][is_data].dropna() for j in cells.index] if all(map(_WORD.search, texts)) else []
@@ -112,7 +115,7 @@ def _sums_up(rows: pd.DataFrame, decimal: str) -> bool:
     """Tell whether the last row has the sums, or the means, of the others."""
     agreements = []
     for _, column in rows.items():
-        numbers = _numbers(column, decimal)
+        numbers = _numbers(column, decimal).replace([-np.inf, np.inf], np.nan)
         above, last = numbers.iloc[:-1].dropna(), numbers.iloc[-1]
         if np.isnan(last) or column.iloc[:-1].isna().all():
             continue
