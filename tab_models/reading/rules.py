@@ -26,6 +26,7 @@ _KINDS = {  # by what `infer_dtype` finds
     "boolean": "truth",
 }
 _TRUTH = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
+_MAY_BE_A_VALUE = rf"(?s)\W*({numbers.CURRENCY})?\W*\d.*|.*\d\d.*"  # any date has two digits in a row
 _NOUNS = {"number": "number", "truth": "truth value", "date": "date", "duration": "time of day or duration"}
 _WAYS_OUT = "Mend those cells, name them with --na-values, or list the column under {}--categorical or --drop."
 
@@ -139,6 +140,8 @@ def choose_for_cells(cells: Cells, hints: Hints) -> Reading:
         return Reading("number", missing) if cells.texts.empty and not hints.is_typed else category
     if not hints.is_typed and matches(cells.values, "(?i)true|false").all():
         return Reading("truth", missing)
+    if not matches(cells.values, _MAY_BE_A_VALUE).any():  # spares a wide table of words the closer look
+        return category
     amounts, marks = numbers.find_amounts(cells.values)
     if len(amounts) == len(cells.values):
         return _as_numbers(cells, amounts, marks, hints) or category
