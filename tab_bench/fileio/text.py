@@ -116,7 +116,7 @@ class DelimitedText:
         """Call `pandas.read_csv` on the rows of data."""
         import pandas as pd
 
-        options |= {"sep": self.separator, "skipinitialspace": self.source.may_be_padded, "keep_default_na": False}
+        options |= {"sep": self.separator, "skipinitialspace": True, "keep_default_na": False}
         options["names"] = ["row name", *names] if self.has_row_names else names
         with self.source.open() as text, warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             above = itertools.islice(text, self.n_lines_above)

@@ -169,6 +169,8 @@ def _as_dates(texts: pd.Series, java_pattern: str) -> pd.Series:
     parts = [match[0] for match in re.finditer(r"'[^']*'|([a-zA-Z])\1*|.", java_pattern)]
     pattern = "".join(_JAVA_FIELDS.get(part, part.strip("'").replace("%", "%%")) for part in parts)
     try:
-        return pd.to_datetime(texts, format=pattern or "ISO8601", errors="coerce", utc=True)
+        dates = pd.to_datetime(texts, format=pattern or "ISO8601", errors="coerce", utc=True)
     except (ValueError, re.error) as error:
         raise InputError(f"we cannot read dates of the pattern {java_pattern!r}.") from error
+    has_zones = "%z" in pattern or (not pattern and texts.str.contains(r":\d\d(?:\.\d+)?[-+Z]").any())
+    return dates if has_zones else dates.dt.tz_localize(None)
