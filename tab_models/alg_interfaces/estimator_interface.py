@@ -149,7 +149,7 @@ def _original_targets(train: DictDataset, *, as_series: bool) -> Any:
     column = train.table.columns([names.target])[names.target]
     if names.labels:
         values = np.array(names.labels)[train.y[:, 0]]
-    elif column.dtype.kind in "iuf" and names.readings.get(names.target, {}).get("kind") != "date":
+    elif column.dtype.kind in "iuf":
         values = column.to_numpy(np.float64, copy=True)
     else:
         values = train.y[:, 0].astype(np.float64) + names.target_offset

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def encode_table(
         timestamps=[name for name, column in numeric.items() if column.dtype.kind == "M"],
         texts=[name for name in levels if name in texts or name in guessed_texts],
         offsets={name: offset for name, offset in offsets.items() if offset},
-        readings={name: asdict(readings[name]) for name in columns},
+        readings={name: dict(vars(readings[name])) for name in columns},
     )
     ds = _encode(frame, columns, names)
     ds.names = replace(names, contents=_contents(frame, ds))

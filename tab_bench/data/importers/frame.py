@@ -80,14 +80,16 @@ def _table_to_keep(source: SourceTable, names: list[str], rows: np.ndarray, code
     table = source.frame[names]
     if not np.array_equal(rows, np.arange(len(table))):
         table = table.take(rows)
-    columns = {}
-    for name, column in table.items():
-        if name in codes and column.dtype.kind in "biuf":
-            column = as_categorical(source.readings[name].read(column))
-            column = column.cat.rename_categories(pd.Index(column.cat.categories.tolist()))
+    changed = {}
+    for name, dtype in table.dtypes.items():
         with about(f"column {name!r}"):
-            columns[name] = storable(column)
-    return pd.DataFrame(columns, copy=False)
+            if name in codes and dtype.kind in "biuf":
+                column = as_categorical(source.readings[name].read(table[name]))
+                changed[name] = storable(column.cat.rename_categories(pd.Index(column.cat.categories.tolist())))
+            elif dtype.kind == "O" or isinstance(dtype, pd.SparseDtype):
+                changed[name] = storable(table[name])
+    unchanged = table.drop(columns=list(changed))
+    return pd.concat([unchanged, pd.DataFrame(changed, table.index, copy=False)], axis=1)[names]
 
 
 def _weights(column: pd.Series) -> np.ndarray:
