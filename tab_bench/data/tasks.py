@@ -138,6 +138,10 @@ class TaskInfo:
     def has_weights(self) -> bool:
         return "weights" in (self.array_digests or {})
 
+    def disowns(self, result_digest: str) -> bool:
+        """Tell whether a result of pytabkit's is stale: it came from earlier rows, or ignores the weights."""
+        return self.has_weights or result_digest in self.earlier_results
+
     def get_n_classes(self) -> int:
         return self.tensor_infos["y"].cat_sizes[0]
 

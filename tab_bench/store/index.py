@@ -133,7 +133,7 @@ class ResultIndex:
         return {
             split
             for split, result in splits.items()
-            if (result.origin in stale_origins if result.origin else result.digest in info.earlier_results)
+            if (result.origin in stale_origins if result.origin else info.disowns(result.digest))
         }
 
     def save_cache(self) -> None:

@@ -59,9 +59,7 @@ class SklearnModel(BuiltinModel):
     def fit_library(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
         estimator, encoder = self._estimator(train.task_type), self.encoder(train, ctx)
         self.adapt(estimator, train, encoder)
-        # With a mean of 1, the unit of the weights does not change what a penalty means.
-        weights = None if train.weights is None else train.weights / train.weights.mean()
-        return FittedEstimator(estimator, encoder, train, ctx, weights=weights)
+        return FittedEstimator(estimator, encoder, train, ctx, weights=train.weights)
 
     def _class(self, task_type: str) -> type:
         return getattr(importlib.import_module(self.libraries[0]), self.class_names[TASK_TYPES.index(task_type)])

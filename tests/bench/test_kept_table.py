@@ -217,3 +217,14 @@ def test_benchmark_adds_the_table_and_keeps_the_results_of_built_in_models(bench
     tab_bench.benchmark(algs, {"t": (frame, y)}, n_splits=2, store=bench.store, workers=0, progress=False)
     assert json.dumps(bench.record("linear")) == before
     assert tab_bench.load_table("t", bench.store)["a"].tolist() == RANDOM[1].tolist()
+
+
+def test_results_of_pytabkit_do_not_count_on_a_task_with_weights(bench):
+    tab_bench.import_table(table().assign(w=[1, 2] * 60), "y", name="t", weight="w", store=bench.store)
+    for name in ("linear", "constant", "knn"):
+        bench.run(name, name)
+    for record in bench.store.glob("results/knn/**/run.json"):
+        record.unlink()
+    assert {row["name"] for row in bench.json("leaderboard")["algs"]} == {"linear", "constant"}
+    with pytest.raises(ConfigDriftError, match="row weights"):
+        bench.run("knn", "knn")

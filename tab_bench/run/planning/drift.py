@@ -101,11 +101,11 @@ def find_drift(
             else:
                 refits = {"n_refit": len({value_key[3] for value_key in result.layout if value_key[0] == "refit"})}
                 asked = {"n_refit": own.setup.protocol.get("n_refit", 0)} if own else refits
-                is_earlier = on_task and result.digest in on_task.info.earlier_results
+                is_earlier = on_task and on_task.info.disowns(result.digest)
                 found = {
                     "other parameters": foreign_changes,
                     "another protocol": changes(canonical(refits), canonical(asked)),
-                    "other data": ["the task was imported again"] if is_earlier else [],
+                    "other data": ["the task was imported again, or has row weights"] if is_earlier else [],
                 }
             for what, lines in found.items():
                 if lines:
