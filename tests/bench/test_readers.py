@@ -178,7 +178,8 @@ def test_titles_are_named_by_line_and_words(bench, separator):
 def test_rows_keep_the_places_that_pandas_gives_them(bench):
     path = bench.write("t.csv", 'A title\nx,label\n1,a\n\n,\n2,"b\nb"\n3,c\n\nSource: us\n,\nNA\n')
     with pytest.warns(TabBenchWarning, match=r"line 10 \('Source: us'\), line 12 \('NA'\)"):
-        cells = parse_cells([DelimitedText.read(path, "label")], ReadOptions(), (), ())
+        cells, (n_short,) = parse_cells([DelimitedText.read(path, "label")], ReadOptions(), (), ())
+    cells = cells[:-n_short]
     assert cells[1].dropna().to_dict() == {0: "a", 2: "b\nb", 3: "c"}
     assert cells.index.tolist() == pd.read_csv(path, skiprows=1).index[:4].tolist()
 

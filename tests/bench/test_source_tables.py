@@ -56,6 +56,11 @@ def test_the_rows_of_a_test_file_count_on(read):
     assert ["test file" in note for note in table.dropped] == [False, True]
 
 
+def test_a_short_last_row_is_named_and_keeps_its_place(read):
+    table = read(FIRMS + "Ember,3\n", "firm,staff,y\nFjord,4,2.5\n")
+    assert (table.frame.index.tolist(), table.dropped) == ([0, 1, 2, 3, 5], ["a short row in data row 5 ('Ember 3')"])
+
+
 def test_a_typed_table_changes_only_as_asked():
     given = pd.DataFrame([["31/01/2024", "$5", "1", -9, "x "], ["01/02/2024", "$6", "n.d.", 2, "-9"]], index=["a", "b"])
     given.columns = ["day", "x", "x", 3, "word"]

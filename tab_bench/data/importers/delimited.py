@@ -112,13 +112,13 @@ class _Parsed:
         tables, options = self._tables, self._options
         first_rows = [] if options.names_missing_words else tables[0].sample
         places = {j for j, cells in enumerate(itertools.zip_longest(*first_rows)) if may_be_places(cells)} - verbatim
-        frame = parse_cells(tables, options, self._labels | places, verbatim | places)
+        frame, self._n_short = parse_cells(tables, options, self._labels | places, verbatim | places)
         spoilt = {j for j, cells in frame.items() if j not in self._labels and _may_be_spoilt(cells)}
         with_gaps = [j for j, cells in frame.items() if first_rows and cells.dtype.kind == "O" and cells.hasnans]
         late_places = {j for j in with_gaps if may_be_places(frame[j].dropna()[:1000].unique())} - places - verbatim
         if spoilt or late_places:
             places |= late_places
-            frame = parse_cells(tables, options, self._labels | places | spoilt, verbatim | places)
+            frame, _ = parse_cells(tables, options, self._labels | places | spoilt, verbatim | places)
         for j, cells in frame.items():
             if cells.dtype.kind == "O" and not self._name(j):
                 frame[j] = cells.mask(cells.astype(str).str.fullmatch(ONLY_SEPARATORS))
@@ -130,7 +130,7 @@ class _Parsed:
         parts, dropped, n_before = [], [], 0
         for i, table in enumerate(self._tables):
             rows = frame if len(self._tables) == 1 else frame.loc[i]
-            part, notes = without_stray_rows(rows, header, self._options.decimal or ".")
+            part, notes = without_stray_rows(rows, header, self._options.decimal or ".", self._n_short[i])
             dropped += [note + " of the test file" * (i > 0) for note in left_out(table) + notes]
             parts.append(part.set_axis(part.index + n_before))
             n_before += len(rows)

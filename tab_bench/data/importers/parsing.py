@@ -37,9 +37,12 @@ def left_out(table: DelimitedText) -> list[str]:
 
 def parse_cells(
     tables: Sequence[DelimitedText], options: ReadOptions, as_text: Collection[int], as_written: Collection[int]
-) -> pd.DataFrame:
-    """The columns are numbered as in the first file. The index is each row's place among the data rows of its file."""
-    parts = []
+) -> tuple[pd.DataFrame, list[int]]:
+    """Return the rows, and how many at the end of each file are too short to be data.
+
+    The columns are numbered as in the first file. The index is each row's place among the data rows of its file.
+    """
+    parts, n_short = [], []
     for table in tables:
         places = _places(table.header, tables[0].header)
         names = [*places, *range(len(places), max(map(len, table.sample)))]
@@ -50,8 +53,9 @@ def parse_cells(
             decimal="." if marks_clash else options.decimal or ".",
             na_values={j: [""] if j in as_written else ["", *options.marks] for j in names},
         )
-        parts.append(_without_short_ending(part, table))
-    return parts[0] if len(parts) == 1 else pd.concat(parts, keys=range(len(parts)))
+        parts.append(part)
+        n_short.append(_count_short_ending(part, table))
+    return parts[0] if len(parts) == 1 else pd.concat(parts, keys=range(len(parts))), n_short
 
 
 def _places(header: list[str], first_header: list[str]) -> list[int]:
@@ -65,11 +69,11 @@ def _places(header: list[str], first_header: list[str]) -> list[int]:
     return [known.index(name) for name in names]
 
 
-def _without_short_ending(part: pd.DataFrame, table: DelimitedText) -> pd.DataFrame:
+def _count_short_ending(part: pd.DataFrame, table: DelimitedText) -> int:
     """pandas fills short rows with gaps. At the end of an even table they are notes, or the file is cut."""
     width = max((j + 1 for j, name in enumerate(table.header) if not re.fullmatch(ONLY_SEPARATORS, name)), default=1)
     if not part.iloc[:, width - 1].isna().any() or table.is_even(len(part)):
-        return part
+        return 0
     ending: list[tuple[int, list[str]]] = []  # the rows after the last full one
     short_lines, last_full_line = [], 0
     for line, cells in table.rows():
@@ -84,20 +88,10 @@ def _without_short_ending(part: pd.DataFrame, table: DelimitedText) -> pd.DataFr
     elif ending and (width == 2 or short_lines):
         named = some([_name_row(line, cells) for line, cells in ending], most=20)
         warn(f"dropped the last rows, which are too short: {named}. Are they notes, or is the file cut?")
-        n_dropped = len(replace(table, n_lines_above=ending[0][0] - 1).read_csv(part.columns))
-        return part.iloc[: len(part) - n_dropped]
-    return part
+        return len(replace(table, n_lines_above=ending[0][0] - 1).read_csv(part.columns))
+    return 0
 
 
 def _name_row(line: int, cells: Sequence[str]) -> str:
     words = " ".join(" ".join(cells).split())
     return f"line {line} ({words if len(words) <= 40 else words[:37] + '...'!r})"
-
-
-def are_empty(frame: pd.DataFrame) -> np.ndarray:
-    is_empty = np.ones(len(frame), bool)
-    for _, cells in frame.items():
-        is_empty &= cells.isna().to_numpy()
-        if not is_empty.any():
-            break
-    return is_empty

@@ -19,10 +19,13 @@ _NAMED_NOTE = re.compile(r"(?i)\W*((foot)?notes?|(data )?sources?|n\.?b\.?|remar
 _MARKED_NOTE = re.compile(r"[*†‡©¹²³]|# |[(\[]?\w[)\]] ")
 
 
-def without_stray_rows(frame: pd.DataFrame, header: Sequence[str], decimal: str) -> tuple[pd.DataFrame, list[str]]:
-    """Return the rows of data, and name the others. `header` is empty for a file without one."""
+def without_stray_rows(
+    frame: pd.DataFrame, header: Sequence[str], decimal: str, n_short: int
+) -> tuple[pd.DataFrame, list[str]]:
+    """Return the rows of data, and name the others. `header` may be empty. The last `n_short` rows lack cells."""
     n_filled = _count_filled(frame)
-    kinds = dict.fromkeys(np.flatnonzero(n_filled == 0).tolist(), "empty row")  # by position
+    kinds = dict.fromkeys(range(len(frame) - n_short, len(frame)), "short row")  # by position
+    kinds |= dict.fromkeys(np.flatnonzero(n_filled == 0).tolist(), "empty row")
     kinds |= dict.fromkeys(_lone_notes(frame, n_filled), "note")
     kinds |= dict.fromkeys(_repeats_of_the_header(frame, header), "repeated header")
     is_data = np.ones(len(frame), bool)
