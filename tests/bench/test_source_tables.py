@@ -79,8 +79,8 @@ def test_a_typed_table_changes_only_as_asked():
 
 
 def test_a_target_of_amounts_is_a_regression_target(bench):
-    ds = load_text(bench, csv(x=range(30), label=[f"${n:,}" for n in range(990, 1020)]))
-    assert (ds.get_n_classes(), ds.y[:, 0].tolist()) == (0, list(range(990, 1020)))
+    ds = load_text(bench, csv(x=range(4), label=["$1,878", "$5", "$12", "$5"]))
+    assert (ds.get_n_classes(), ds.y[:, 0].tolist()) == (0, [1878, 5, 12, 5])
 
 
 @pytest.mark.parametrize("word", ["Total", "Average", "Mean", "Sum"])

@@ -46,6 +46,8 @@ def task_from_table(
 
     with about(f"the target {target!r}"):
         task_type = roles.task_type or (TaskType.CLASSIFICATION if target in roles.categorical else None)
+        if task_type is None and source.readings[target].unit:  # amounts, however few
+            task_type = TaskType.REGRESSION
         y = encode_target(desc, source.values_of(target), task_type, trusts_classes=trusts_classes)
     guides = guides_of(source, roles)
     if official_splits is not None:
