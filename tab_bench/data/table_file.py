@@ -108,7 +108,7 @@ def _digest(frame: pd.DataFrame) -> str:
             positions, distinct = column.factorize()
             values = positions.astype(np.int32)
             hasher.update("\0".join(map(str, column.cat.categories if is_declared else ())).encode())
-            hasher.update("\0".join(map(str, distinct.tolist())).encode())
+            hasher.update("\0".join(distinct.astype(str).tolist()).encode())
         hasher.update(np.ascontiguousarray(values).data)
     return hasher.hexdigest()[:32]
 

@@ -22,12 +22,12 @@ def as_categorical(column: pd.Series) -> pd.Series:
             positions, distinct = pd.factorize(column)
         except (TypeError, NotImplementedError) as error:
             raise InputError("its cells hold lists or other collections. Drop it, or flatten it.") from error
-    found = pd.Index([as_level(value) for value in distinct.tolist()], dtype=object)
-    levels = found[~found.isin(_NO_LEVELS)].unique()
-    if not isinstance(column.dtype, pd.CategoricalDtype):
-        levels = _sorted(levels)
-    codes = np.append(levels.get_indexer(found), -1)[positions]
-    return pd.Series(pd.Categorical.from_codes(codes, levels, validate=False), column.index, name=column.name)
+    is_text = isinstance(distinct.dtype, pd.StringDtype)  # then a million levels need no Python object each
+    found = distinct if is_text else pd.Index([as_level(value) for value in distinct.tolist()], dtype=object)
+    numbers, levels = pd.factorize(found.where(~found.isin([""] if is_text else _NO_LEVELS)))
+    order = np.arange(len(levels)) if isinstance(column.dtype, pd.CategoricalDtype) else _order_of(levels)
+    codes = np.append(np.argsort(order), -1)[np.append(numbers, -1)][positions]
+    return pd.Series(pd.Categorical.from_codes(codes, levels[order], validate=False), column.index, name=column.name)
 
 
 def levels_of(column: pd.Series) -> list[Level]:
@@ -40,7 +40,10 @@ def levels_of(column: pd.Series) -> list[Level]:
 
 def codes_among(column: pd.Series, levels: Sequence[Level]) -> np.ndarray:
     """Return each row's place among `levels`, from 1, with 0 for a gap or a new category."""
-    known, found = pd.Index(levels, dtype=object), column.cat.categories
+    found = column.cat.categories
+    if found.tolist() == levels:
+        return column.cat.codes.to_numpy(np.int32) + 1
+    known, found = pd.Index(levels, dtype=object), found.astype(object)
     places = known.get_indexer(found)
     is_new = (places < 0) & found.isin(levels_of(column))
     if is_new.any():
@@ -56,12 +59,13 @@ def as_level(value: Any) -> Level:
     return value if type(value) in (str, int, bool) else str(value)
 
 
-def _sorted(levels: pd.Index) -> pd.Index:
-    levels = levels[levels.astype(str).argsort()]
+def _order_of(levels: pd.Index) -> np.ndarray:
+    by_text = levels.astype(str).argsort()
     try:
-        return levels[np.argsort(pd.to_numeric(levels), kind="stable")]
+        pd.to_numeric(levels[:1])  # usually fails, and spares converting all
+        return by_text[np.argsort(pd.to_numeric(levels[by_text]), kind="stable")]
     except (ValueError, TypeError):
-        return levels
+        return by_text
 
 
 def _places_by_value(found: pd.Index, known: pd.Index) -> list[int]:

@@ -70,7 +70,7 @@ def test_a_file_gives_true_types_and_each_rows_place(bench):
     assert list(kept) == ["when", "price", "site", "part", "w", "y"]
     assert kept.index.tolist() == [2, 5, 6, 7, 8, 10, 11, 0, 1]  # the test rows are last
     assert kept["price"].tolist() == [1100 + i for i in kept.index]
-    assert kept["site"].astype(int).tolist() == [i % 4 for i in kept.index]
+    assert kept["site"].tolist() == [i % 4 for i in kept.index]
     assert kept["when"].dt.hour.tolist() == [i % 10 for i in kept.index]
     assert (reply["n_cont"], reply["n_cat"]) == (2, 0)
     assert any("4-5" in note and "10" in note for note in reply["dropped"])

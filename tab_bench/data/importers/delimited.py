@@ -49,7 +49,7 @@ def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions
         hints = reader.hints_for(options, is_typed=False, is_numeric=j in numeric, usual_decimal=usual_decimal)
         with about(f"column {name!r}"):
             if j in verbatim:
-                kept[name], readings[name] = parsed.frame[j].str.strip(), Reading("category")
+                kept[name], readings[name] = _whole_numbers_or_text(parsed.frame[j].str.strip()), Reading("category")
             elif j in parsed.texts:
                 read = (
                     reader.read_text if j not in labels else reader.read_classes if j == target else reader.read_labels
@@ -62,6 +62,11 @@ def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions
     if options.na_values is None:
         _look_for_numbers_as_marks(frame)
     return SourceTable(frame, readings, parsed.n_test, parsed.dropped)
+
+
+def _whole_numbers_or_text(cells: pd.Series) -> pd.Series:
+    """Keys such as 7 are numbers, unless that would lose anything, as for 007."""
+    return cells.astype(np.int64) if cells.str.fullmatch(r"0|-?[1-9]\d{0,17}", na=False).all() else cells
 
 
 def _find_tables(paths: Sequence[Path], target: str, options: ReadOptions) -> list[DelimitedText]:
