@@ -44,10 +44,15 @@ def write_table(folder: Path, frame: pd.DataFrame) -> None:
     import pyarrow.parquet
 
     table = pyarrow.Table.from_pandas(frame)
-    table = table.replace_schema_metadata({**table.schema.metadata, _DTYPES_KEY: json.dumps(_fragile_dtypes(frame))})
+    # Columns that cannot have gaps are written a quarter faster.
+    fields = [
+        field.with_nullable(column.null_count > 0) for field, column in zip(table.schema, table.columns, strict=True)
+    ]
+    metadata = {**table.schema.metadata, _DTYPES_KEY: json.dumps(_fragile_dtypes(frame))}
+    table = pyarrow.Table.from_arrays(table.columns, schema=pyarrow.schema(fields, metadata))
     texts = [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
     with synced_file(folder / TABLE_FILE) as file:
-        pyarrow.parquet.write_table(table, file, use_dictionary=texts, write_statistics=False)
+        pyarrow.parquet.write_table(table, file, use_dictionary=texts, write_statistics=False, write_batch_size=2**16)
 
 
 def storable(column: pd.Series) -> pd.Series:

@@ -28,6 +28,7 @@ class TextFile:
         is_pipe = path.exists() and not (path.is_file() or path.is_dir())  # it can be read only once
         self.path, self._given_encoding = path, encoding
         self._content = b"".join(byte_blocks(path)) if is_pipe and content is None else content
+        self.has_padded_quotes = False
         sample, has_nul = self._check_limits()
         self._codec = codecs.lookup(encoding or _guess_encoding(path, sample)).name
         if has_nul and not self._codec.startswith(("utf-16", "utf-32")):  # pandas would end the cell there
@@ -54,7 +55,7 @@ class TextFile:
 
     def _check_limits(self) -> tuple[bytes, bool]:
         """Return the first bytes that are not ASCII, which alone tell the encoding, and whether any byte is NUL."""
-        sample, line_bytes, has_nul = b"", 0, False
+        sample, line_bytes, has_nul, last_byte = b"", 0, False, b""
         for block in byte_blocks(self.path) if self._content is None else [self._content]:
             line_bytes = 0 if b"\n" in block or b"\r" in block else line_bytes + len(block)
             if line_bytes > _MAX_LINE_BYTES:
@@ -62,6 +63,8 @@ class TextFile:
             if len(sample) < _SAMPLE_BYTES and not block.isascii():
                 sample += block
             has_nul = has_nul or b"\0" in block
+            self.has_padded_quotes |= b'"' in block and b' "' in last_byte + block
+            last_byte = block[-1:]
         return sample.lstrip(_ASCII), has_nul
 
 

@@ -116,12 +116,14 @@ class DelimitedText:
         """Call `pandas.read_csv` on the rows of data."""
         import pandas as pd
 
-        options |= {"sep": self.separator, "skipinitialspace": True, "keep_default_na": False}
+        options |= {"sep": self.separator, "keep_default_na": False}
         options["names"] = ["row name", *names] if self.has_row_names else names
         with self.source.open() as text, warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             above = itertools.islice(text, self.n_lines_above)
             n_odd_lines = sum(not line.endswith("\n") or line.count('"') % 2 for line in above)  # pandas would miscount
             is_direct = self.source.is_plain and not n_odd_lines and self.source.path.stat().st_size > _SAMPLE_CHARS
+            # Skipping blanks takes pandas a third longer. Cells are stripped later, but a quote needs it now.
+            options["skipinitialspace"] = not is_direct or self.source.has_padded_quotes
             try:
                 if is_direct:  # pandas reads a path on all cores
                     frame = pd.read_csv(self.source.path, skiprows=self.n_lines_above, compression=None, **options)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -75,12 +76,14 @@ def with_target(ds: DictDataset, y: np.ndarray, labels: Sequence[Level], name: s
 
 
 def _read(frame: pd.DataFrame, readings: Mapping[str, Reading]) -> dict[str, pd.Series]:
-    columns = {}
-    for name, cells in frame.items():
+    def read(name: str) -> pd.Series:
         with about(f"column {name!r}"):
-            values = readings[name].read(cells)
-            columns[name] = as_categorical(values) if readings[name].kind == "category" else values
-    return columns
+            values = readings[name].read(cells[name])
+            return as_categorical(values) if readings[name].kind == "category" else values
+
+    cells = dict(frame.items())
+    with ThreadPoolExecutor(2) as pool:
+        return dict(zip(cells, pool.map(read, cells), strict=True))
 
 
 def _encode(frame: pd.DataFrame, columns: Mapping[str, pd.Series], names: ColumnNames) -> DictDataset:
