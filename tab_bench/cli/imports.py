@@ -30,7 +30,7 @@ def add_commands(parser: Parser) -> None:
         "path",
         type=Path,
         metavar="PATH",
-        help="CSV, TSV, aligned text, .xlsx, .arff, .parquet or .jsonl; also as .gz, .bz2, .xz or .zip",
+        help="CSV, TSV, aligned text, .xlsx, .xls, .ods, .arff, .parquet or .json; also as .gz, .bz2, .xz or .zip",
     )
     file.add_argument("--target", required=True, metavar="COL", help="the column to predict")
     file.add_argument("--name", help="the task's name (default: the file's name without its endings)")
