@@ -85,7 +85,7 @@ def benchmark(
 
         save_tasks(paths, new_tasks, replace=rerun)
     manager.run_jobs(executor, progress=progress)
-    n_folds = 1 if all(desc.is_abx(paths) for desc in descs) else n_folds  # ABX has no folds
+    n_folds = n_folds if any(desc.task_kind(paths).has_splits for desc in descs) else 1
     protocol = {"n_folds": n_folds, "n_splits": n_splits, "split_type": split_type}
     return leaderboard(paths, tasks=list(map(str, descs)), algs=wrappers, metric=metric, baseline=baseline, **protocol)
 

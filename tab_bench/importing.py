@@ -79,7 +79,7 @@ def load_table(task: str, store: Store = None) -> "pd.DataFrame":
     if ds.table is not None:
         return ds.table.whole()
     frame, names = ds.to_df(), ds.column_names
-    if info.task_type != ABX:
+    if info.task_kind.has_splits:
         y = ds.y[:, 0]
         frame[names.target] = (
             [names.labels[code] for code in y] if names.labels else y.astype(float) + names.target_offset

@@ -40,7 +40,7 @@ class Checker:
         self._columns: dict[int, dict[str, Counter[int]]] = defaultdict(dict)
         for desc in list_tasks(paths):
             with suppress(DamagedFileError):
-                if not desc.is_abx(paths):
+                if desc.task_kind(paths).has_splits:
                     self._unread[(info := desc.load_info(paths)).n_samples].append(info)
 
     def check(self, task: Task) -> list[Finding]:

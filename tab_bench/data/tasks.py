@@ -15,6 +15,7 @@ from tab_bench.data.common import SplitType, as_list, check_name, matching
 from tab_bench.data.findings import Finding, read_findings, write_findings
 from tab_bench.data.names_file import NAMES_FILE, read_names, write_names
 from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, SUMMARY_FILE, Paths
+from tab_bench.data.task_kinds import TaskKind, kind_named, task_kinds
 from tab_bench.errors import DamagedFileError, InputError, about, unknown, warn
 from tab_bench.fileio.atomic import finish_replacement, waiting_replacements, write_file
 from tab_bench.fileio.packed import canonical, digest, plain, with_unix_lines
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 
 # pytabkit's code uses the first and its format page the second. The first wins: pytabkit rewrites only that one.
 INFO_FILES = ("info.yaml", "task_info.yaml")
-ABX_INFO_FILE = "abx_task.yaml"
 _DERIVED_INPUTS = ("table", "texts", "local_times")
 _parsed = lru_cache(maxsize=1024)(parse_yaml)  # a command looks at a task several times
 
@@ -63,8 +63,11 @@ class TaskDescription:
     def exists_task(self, paths: Paths) -> bool:
         return _info_file(paths, self) is not None
 
-    def is_abx(self, paths: Paths) -> bool:
-        return (paths.tasks_task(self) / ABX_INFO_FILE).exists()
+    def task_kind(self, paths: Paths) -> TaskKind:
+        """A task that is absent counts as a table."""
+        tables, *others = task_kinds()
+        folder = paths.tasks_task(self)
+        return next((kind for kind in others if (folder / kind.info_files[0]).exists()), tables)
 
     def load_info(self, paths: Paths) -> TaskInfo:
         return TaskInfo.load(paths, self)
@@ -75,7 +78,7 @@ class TaskDescription:
     def check_descriptions(self, paths: Paths) -> None:
         """Raise `DamagedFileError` for an info file or the findings, even if loading the task would not read them."""
         folder = paths.tasks_task(self)
-        for path in filter(Path.exists, (folder / name for name in (*INFO_FILES, ABX_INFO_FILE))):
+        for path in filter(Path.exists, (folder / name for name in info_file_names())):
             with reading(path):
                 if (described := TaskDescription.from_dict(read_yaml(path)["task_desc"])) != self:
                     raise DamagedFileError(path, f"it describes another task, {described}")
@@ -110,6 +113,10 @@ class TaskInfo:
     table_file_digest: str | None = field(default=None, kw_only=True, compare=False, repr=False)
     # pytabkit's results name no data. When the rows are replaced, this maps each result's digest to the old rows'.
     earlier_results: dict[str, str] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
+
+    @property
+    def task_kind(self) -> TaskKind:
+        return kind_named("table")
 
     @property
     def task_type(self) -> str:
@@ -163,12 +170,14 @@ class TaskInfo:
 
     @classmethod
     def load(cls, paths: Paths, task_desc: TaskDescription) -> TaskInfo:
-        if (path := _info_file(paths, task_desc)) is None:
+        if not task_desc.exists_task(paths):
             raise unknown("task", str(task_desc), list_tasks(paths))
-        if path.name == ABX_INFO_FILE:
-            from tab_bench.data.abx_tasks import AbxTaskInfo
+        return task_desc.task_kind(paths).load_info(paths, task_desc)
 
-            return AbxTaskInfo.load(paths, task_desc)
+    @classmethod
+    def read(cls, paths: Paths, task_desc: TaskDescription) -> TaskInfo:
+        """Read the info file of a table."""
+        path = _info_file(paths, task_desc) or paths.tasks_task(task_desc) / INFO_FILES[0]
         with reading(path):
             stored = _parsed(path.read_bytes())
             tensor_infos = {name: TensorInfo(**stored["tensor_infos"][name]) for name in ("x_cont", "x_cat", "y")}
@@ -369,7 +378,7 @@ def finish_imports(paths: Paths) -> None:
     for new in waiting_replacements(paths.tasks()):
         try:
             with reading(new):
-                described = next(new / name for name in (*INFO_FILES, ABX_INFO_FILE) if (new / name).is_file())
+                described = next(new / name for name in info_file_names() if (new / name).is_file())
                 desc = TaskDescription.from_dict(read_yaml(described)["task_desc"])
         except DamagedFileError:  # another process has just moved it
             continue
@@ -386,14 +395,20 @@ def list_tasks(paths: Paths) -> list[TaskDescription]:
     return [desc for desc in descs if desc.exists_task(paths)]
 
 
-def require_own_source(paths: Paths, source: str, *, is_abx: bool) -> None:
-    """pytabkit fails on a source that has an ABX task, so those never share one with tables."""
-    for desc in (TaskDescription(source, name) for name in subfolders(paths.task_source(source))):
-        if desc.is_abx(paths) != is_abx and desc.exists_task(paths):
+def require_source_of(kind: TaskKind, paths: Paths, source: str) -> None:
+    """pytabkit fails on a source that has any task but tables, so kinds never share one."""
+    for name in subfolders(paths.task_source(source)):
+        desc = TaskDescription(source, name)
+        found = desc.task_kind(paths)
+        if found is not kind and desc.exists_task(paths):
             raise InputError(
-                f"the source {source!r} has the {'table' if is_abx else 'ABX task'} {desc.task_name}. ABX tasks and "
-                "tables cannot share one, for pytabkit's sake. Name another with --source (source=)."
+                f"the source {source!r} has the {found.title} task {name}, so for pytabkit's sake it takes no "
+                f"{kind.title} task. Name another with --source (source=)."
             )
+
+
+def info_file_names() -> list[str]:
+    return [name for kind in task_kinds() for name in kind.info_files]
 
 
 def list_collections(paths: Paths) -> list[str]:
@@ -428,7 +443,7 @@ def _info_file(paths: Paths, desc: TaskDescription) -> Path | None:
     folder = paths.tasks_task(desc)
     if not folder.exists():
         finish_imports(paths)
-    return next((folder / name for name in (*INFO_FILES, ABX_INFO_FILE) if (folder / name).is_file()), None)
+    return next((folder / name for name in info_file_names() if (folder / name).is_file()), None)
 
 
 def _declares_test_rows(stored: Mapping[str, Any], folder: Path) -> bool:

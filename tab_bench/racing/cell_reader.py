@@ -4,14 +4,12 @@ import json
 from collections import Counter
 from functools import cache
 
-from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.eval.reading.metric_defaults import default_metric
 from tab_bench.eval.reading.row_blocks import RowBlocks
 from tab_bench.eval.reading.scores import Cell
 from tab_bench.eval.reading.selection import TaskFacts
-from tab_bench.eval.reading.store_scores import errors_without
 from tab_bench.eval.reading.task_facts import is_judged_by_rows, stored_facts
 from tab_bench.racing.entrants import Entrants
 from tab_bench.racing.evidence import Counted, Result
@@ -55,8 +53,8 @@ class CellReader:
 
     def _result(self, key: ResultKey, task: str, facts: TaskFacts) -> Result:
         info, error = self._entrants.infos[task], self._stored.error(key, facts.metric)
-        if isinstance(info, AbxTaskInfo):
-            return Result(error, errors_without=errors_without(self._stored.paths, key, info))
+        if not info.task_kind.has_splits:
+            return Result(error, errors_without=info.task_kind.errors_without(info, key.folder(self._stored.paths)))
         result = self._stored.result(key)
         if result is None or not is_judged_by_rows(facts, self._n_splits[task]):
             return Result(error)

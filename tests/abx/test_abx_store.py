@@ -208,7 +208,7 @@ def test_abx_and_supervised_errors_are_never_pooled(layers):
         )
     assert "--metric abx_error" in str(tab_bench.leaderboard(layers.store))
     assert "no rows to split" in layers.refused("export", "splits", "abx/data")
-    assert "cannot share one" in layers.refused("import", "abx", "study/data.item", *ROLES, "--source", "custom")
+    assert "takes no ABX task" in layers.refused("import", "abx", "study/data.item", *ROLES, "--source", "custom")
 
 
 def test_a_table_ranks_transformers_that_see_no_label(bench):

@@ -13,13 +13,13 @@ from tab_bench.abx.items import Column, Items, Texts
 from tab_bench.abx.result import resampled_column
 from tab_bench.abx.scoring import task_cells
 from tab_bench.abx.task import task_from_options
-from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import ABX, as_list
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import Task, TaskDescription, add_to_collection, require_own_source, select_tasks
+from tab_bench.data.tasks import Task, TaskDescription, add_to_collection, require_source_of, select_tasks
 from tab_bench.errors import InputError, about
 from tab_bench.fileio.text import find_column
 from tab_bench.fileio.unpacking import without_compression
+from tab_bench.kinds.abx import KIND, AbxTaskInfo
 from tab_models.data.data import DictDataset, TensorInfo
 
 _LABEL_OPTIONS = ("by", "across", "all_different")
@@ -52,7 +52,7 @@ def import_abx(
     is_stored = is_path and not Path(items).exists() and paths.exists() and not _has_file_ending(items)
     stem = Path(items).name if is_stored else without_compression(Path(items)).stem if is_path else name
     desc, ds = TaskDescription(source, str(stem if name is None else name)), None
-    require_own_source(paths, source, is_abx=True)
+    require_source_of(KIND, paths, source)
     if collection is not None:
         paths.task_collection(collection)
     for option in ("on", *_LABEL_OPTIONS):  # a DataFrame's columns may be numbers

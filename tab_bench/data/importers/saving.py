@@ -12,7 +12,8 @@ from tab_bench.data.importers.declared_splits import choose_validation_guide
 from tab_bench.data.names_file import as_stored
 from tab_bench.data.paths import Paths
 from tab_bench.data.replacing import Stored, look_up, require_consent, require_unused
-from tab_bench.data.tasks import Task, TaskCollection, TaskInfo, add_to_collection, require_own_source, select_tasks
+from tab_bench.data.task_kinds import kind_named
+from tab_bench.data.tasks import Task, TaskCollection, TaskInfo, add_to_collection, require_source_of, select_tasks
 from tab_bench.errors import DamagedFileError, warn
 from tab_models.data.data import DictDataset
 from tab_models.data.table import Table
@@ -24,7 +25,7 @@ def require_room(paths: Paths, source: str, collection: str | None) -> None:
     """Refuse what would stop an import half-way."""
     if collection is not None and paths.task_collection(collection).exists():
         TaskCollection.from_name(collection, paths)
-    require_own_source(paths, source, is_abx=False)
+    require_source_of(kind_named("table"), paths, source)
 
 
 def save_tasks(
@@ -58,7 +59,7 @@ def check_stored(paths: Paths, patterns: Sequence[str], n_folds: int) -> dict[st
     """Check stored tables again, and keep the findings with them if the store can be written."""
     checker, found = Checker(paths, n_folds), {}
     for desc in select_tasks(paths, patterns):
-        if desc.is_abx(paths):
+        if not desc.task_kind(paths).has_splits:
             continue
         if not desc.has_arrays(paths):
             warn(f"{desc} has no arrays to check.")

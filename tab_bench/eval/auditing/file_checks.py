@@ -1,12 +1,10 @@
 """Checks of one task, algorithm, result or summary against the files around it. Each raises `DamagedFileError`."""
 
 import json
-import math
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tab_bench.data.common import ABX
 from tab_bench.data.paths import CELLS_FILE, CONFIG_FILE, METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE, Paths
 from tab_bench.data.tasks import INFO_FILES, TaskCollection, TaskDescription
 from tab_bench.errors import DamagedFileError
@@ -15,7 +13,6 @@ from tab_bench.fileio.reading import reading
 from tab_bench.fileio.yaml_files import read_yaml
 from tab_bench.store.alg_folder import IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE, read_config, read_identity, read_tags
 from tab_bench.store.keys import ResultKey
-from tab_bench.store.metrics_file import ABX_KEY
 from tab_bench.store.origin import algorithm_differences
 from tab_bench.store.stored import StoredResult
 from tab_models.data.guided_splits import GuidedSplitter, splitter_from
@@ -32,7 +29,7 @@ def check_task(paths: Paths, desc: TaskDescription) -> bool:
     info = desc.load_info(paths)
     if info.array_digests or desc.has_arrays(paths):
         info.load_task(paths)
-    elif info.task_type != ABX:
+    elif info.task_kind.has_splits:
         return False
     info.data_identity(paths, check=True)
     return True
@@ -99,19 +96,6 @@ def check_contents(folder: Path, result: StoredResult, task_type: str | None, pr
     for mode in sorted({key[0] for key in result.layout} & PREDICTION_FILES.keys()) if predicted_modes else ():
         if mode not in predicted_modes:
             raise DamagedFileError(folder / PREDICTION_FILES[mode], "the file is missing")
-
-
-def check_cells(folder: Path, result: StoredResult, settings: Mapping[str, Any]) -> None:
-    """Average an ABX result's cells again."""
-    from tab_bench.abx.cell_table import Averaging, CellTable
-
-    path = folder / CELLS_FILE
-    with reading(path):
-        table = CellTable.from_csv(path.read_bytes(), settings["on"], settings["by"], settings["across"])
-        computed = Averaging(table, settings["levels"], settings["weighted"]).mean()
-    stored = result.values().get(ABX_KEY, math.nan)
-    if not math.isclose(stored, computed, abs_tol=1e-9):
-        raise DamagedFileError(folder / METRICS_FILE, f"it holds {stored:.6g}, but the cells give {computed:.6g}")
 
 
 def check_copy_of_other(folder: Path, other: Mapping[str, Any]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tab_bench.data.common import ABX, select_names
+from tab_bench.data.common import select_names
 from tab_bench.data.metric_choice import ONE_MINUS_R2
 from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, Paths
 from tab_bench.data.tasks import Task, select_tasks
@@ -65,7 +65,8 @@ def add_metrics(
     index, report, names = ResultIndex(paths), Rescored(), select_names("algorithm", algs, list_algs(paths))
     chosen, found = select_tasks(paths, tasks), {alg: index.scan(alg).done for alg in names}
     with_results = {series.task for done in found.values() for series in done}
-    task_types = {desc.load_info(paths).task_type for desc in chosen if desc in with_results} - {ABX}
+    chosen = [desc for desc in chosen if desc in with_results and desc.task_kind(paths).has_splits]
+    task_types = {desc.load_info(paths).task_type for desc in chosen}
     if not task_types:
         raise InputError("there are no results on tables to rescore. See `tab-bench status`.")
     for name, function in metrics.items():
@@ -74,11 +75,7 @@ def add_metrics(
     with changing(paths, *names):
         for desc in chosen:
             on_task = [series for done in found.values() for series in done if series.task == desc]
-            if not on_task:
-                continue
             info = desc.load_info(paths)
-            if info.task_type == ABX:
-                continue
             task = info.load_task(paths, with_names=any(metrics.values()))  # a user's metric needs the target's offset
             for series in on_task:
                 results = found[series.alg][series]

@@ -1,6 +1,7 @@
 """Checking every file of a store, and recomputing metrics from stored predictions."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import SplitType, select_names
 from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, SUMMARY_FILE, TIMES_FILE, Paths
 from tab_bench.data.tasks import Task, TaskDescription, finish_imports, list_collections, select_tasks
@@ -236,8 +236,9 @@ class _Verifier:
         file_checks.check_contents(folder, result, info.task_type if info else None, predictions)
         if info is None:
             self._notes["not recomputed, since the task's arrays are absent or damaged"] += 1
-        elif isinstance(info, AbxTaskInfo):
-            file_checks.check_cells(folder, result, info.settings)
+        elif not info.task_kind.has_splits:
+            error = result.values().get(("cv", "test", "1", "0", str(info.task_kind.metric)), math.nan)
+            info.task_kind.check_result(info, folder, error)
             self._verdict.recomputed += 1
         elif predictions:
             self._recompute(key, result.values(), predictions, self._load_task(task), splitter)

@@ -6,10 +6,10 @@ from typing import Any
 
 from tab_bench.abx.cell_table import CellTable
 from tab_bench.abx.result import Result, pairs_over_seeds
-from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.paths import CELLS_FILE, Paths
 from tab_bench.data.tasks import TaskDescription
 from tab_bench.fileio.reading import reading
+from tab_bench.kinds.abx import AbxTaskInfo
 
 
 def stored_result(paths: Paths, alg: str, task: str) -> Result | None:

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from tab_bench.data.common import ABX_METRIC
+from tab_bench.data.task_kinds import ErrorsWithout
 from tab_bench.errors import InputError, count, some, unknown
 from tab_bench.eval.reading.rounding import tied, tolerance
-from tab_bench.eval.reading.scores import Cell, ErrorsWithout, Scores
+from tab_bench.eval.reading.scores import Cell, Scores
 from tab_bench.eval.reading.selection import Selection
 
 GEOMEAN_SHIFT = 0.01

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tab_bench.data.task_kinds import ErrorsWithout
 from tab_bench.errors import InputError
 from tab_bench.eval.reading.provenance import Provenance
 from tab_bench.eval.reading.selection import TaskFacts
 
 Cell = tuple[str, int | str]  # a task and one of its splits
-ErrorsWithout = dict[tuple[str, str], float]  # an ABX error without each (column, value), such as one speaker
 
 # A result has `failed` if it was tried and gave no error, and is `imputed` if its source made it up.
 RESULT = np.dtype(

@@ -5,12 +5,10 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from tab_bench.abx.representation import SPEAKER_COLUMNS
-from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import ABX, ABX_METRIC, SplitType
 from tab_bench.data.findings import read_findings
 from tab_bench.data.metric_choice import MetricOption
-from tab_bench.data.paths import OTHER_FILE, Paths
+from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, some
 from tab_bench.eval.reading.metric_defaults import choose_metrics
@@ -19,12 +17,10 @@ from tab_bench.eval.reading.protocols import other_rows, prevailing_sizes, split
 from tab_bench.eval.reading.provenance import Provenance
 from tab_bench.eval.reading.race_plans import planned_cells
 from tab_bench.eval.reading.row_blocks import RowBlocks
-from tab_bench.eval.reading.scores import FAILED, Blocks, Cell, ErrorsWithout, Scores, is_named_ensemble
+from tab_bench.eval.reading.scores import FAILED, Blocks, Cell, Scores, is_named_ensemble
 from tab_bench.eval.reading.selection import Selection
 from tab_bench.eval.reading.task_facts import is_judged_by_rows, sizes_of, stored_facts
 from tab_bench.eval.reading.variants import Variant, variants_of
-from tab_bench.fileio.packed import read_packed
-from tab_bench.fileio.reading import reading
 from tab_bench.store.index import AlgResults, ResultIndex
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.mixing import mixed_series
@@ -262,8 +258,10 @@ class _Reader:
                     cut_short[task] += 1
                 if origin.member_names if origin else is_named_ensemble(alg):
                     details.combined.add(variant.name)
-                if isinstance(info, AbxTaskInfo):
-                    details.errors_without.setdefault(variant.name, {})[task, split] = errors_without(paths, key, info)
+                if not info.task_kind.has_splits:
+                    details.errors_without.setdefault(variant.name, {})[task, split] = info.task_kind.errors_without(
+                        info, key.folder(paths)
+                    )
         return row
 
     def _read_blocks(self, scores: Scores, variants: Mapping[str, list[Variant]]) -> None:
@@ -300,7 +298,7 @@ def _one_family(
     metric: MetricOption,
 ) -> tuple[list[TaskDescription], list[str], bool]:
     """Return the tasks and algorithms to rank, and whether that leaves out ABX results, which are never pooled."""
-    abx = {task for task in tasks if task.is_abx(paths)}
+    abx = {task for task in tasks if not task.task_kind(paths).has_splits}
     tried = {
         alg: {series.task for series in results.done} | ({key.series.task for key in failures[alg]} & {*tasks})
         for alg, results in stored.items()
@@ -309,18 +307,12 @@ def _one_family(
     is_abx = bool(worked_on & abx) and (metric == ABX_METRIC or worked_on <= abx)
     kept = [task for task in tasks if (task in abx) == is_abx]
     idle = {alg for alg, its_tasks in tried.items() if its_tasks and its_tasks.isdisjoint(kept)}
-    algs = [alg for alg in stored if alg not in idle or is_abx == any(task.is_abx(paths) for task in tried[alg])]
+    algs = [
+        alg
+        for alg in stored
+        if alg not in idle or is_abx == any(not task.task_kind(paths).has_splits for task in tried[alg])
+    ]
     return kept, algs, not is_abx and bool(worked_on & abx)
-
-
-def errors_without(paths: Paths, key: ResultKey, info: AbxTaskInfo) -> ErrorsWithout:
-    path = key.folder(paths) / OTHER_FILE
-    if not path.exists():  # only its summary is left
-        return {}
-    with reading(path):
-        errors = read_packed(path)["cv"]["errors_without"]
-        column = "speaker" if str(info.resample).casefold() in SPEAKER_COLUMNS else str(info.resample)
-        return {(column, str(value)): float(error) for value, error in errors.items()}
 
 
 def _require_results(done: Sequence[Series], selection: Selection) -> None:

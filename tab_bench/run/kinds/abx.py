@@ -18,12 +18,12 @@ from tab_bench.abx.features.slicing import parse_frequency
 from tab_bench.abx.features.sources import open_source, require_files
 from tab_bench.abx.representation import Representation
 from tab_bench.abx.result import cells_csv, errors_without_each
-from tab_bench.data.abx_tasks import AbxTaskInfo
 from tab_bench.data.common import ABX_METRIC, SplitType
 from tab_bench.data.paths import CELLS_FILE, Paths
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError, about, count
 from tab_bench.fileio.packed import canonical, digest
+from tab_bench.kinds.abx import AbxTaskInfo
 from tab_bench.run.config import RunConfig
 from tab_bench.run.job_kind import JobKind, Setup
 from tab_bench.run.jobs import Job

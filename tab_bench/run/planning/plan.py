@@ -117,7 +117,7 @@ class AlgPlan:
         elsewhere = {
             series: canonical(protocol)
             for series in self._stored.done.keys() - by_series.keys()
-            if series.task.is_abx(self._paths)
+            if not series.task.task_kind(self._paths).has_splits
             and (info := self._index.task_info(series.task))
             and (protocol := self.algorithm.kind.protocol_now(self._paths, info, config))
         }

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import ABX_INFO_FILE, INFO_FILES, TaskDescription
+from tab_bench.data.tasks import TaskDescription, info_file_names
 from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.atomic import remove_folder, staged_name
 from tab_bench.fileio.reading import reading
@@ -64,7 +64,7 @@ def clear(paths: Paths, leftover: Leftover, aside: SetAside) -> None:
 def _target_of(paths: Paths, staging: Path) -> Path | None:
     if staging.parent != paths.tasks():
         return staging.with_name(staged_name(staging.name) or "")
-    for name in (*INFO_FILES, ABX_INFO_FILE):  # a task is staged above its source's folder
+    for name in info_file_names():  # a task is staged above its source's folder
         with suppress(DamagedFileError), reading(file := staging / "old" / name):
             return paths.tasks_task(TaskDescription.from_dict(read_yaml(file)["task_desc"]))
     return None

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tab_bench.data.common import ABX
+from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.data.names_file import write_names
-from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import ABX_INFO_FILE, Task, TaskDescription, TaskInfo
+from tab_bench.data.paths import CELLS_FILE, METRICS_FILE, OTHER_FILE, Paths
+from tab_bench.data.task_kinds import ErrorsWithout, TaskKind
+from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import pack, read_packed
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from tab_bench import abx
     from tab_models.data.data import DictDataset
 
+ABX_INFO_FILE = "abx_task.yaml"
 ITEMS_FILE = "items.msgpack.gz"
 # All that a stored file may pass to `abx.Task`. Its constraints are code, so they are not among these.
 _SETTINGS = ("on", "by", "across", "levels", "weighted", "max_size_group", "max_x_across", "all_different")
@@ -34,6 +38,10 @@ class AbxTaskInfo(TaskInfo):
     n_on_values: int
     has_files: bool  # if not, its features are one array with a row for each item
     items_digest: str = field(repr=False)
+
+    @property
+    def task_kind(self) -> TaskKind:
+        return KIND
 
     @property
     def task_type(self) -> str:
@@ -124,6 +132,44 @@ class AbxTaskInfo(TaskInfo):
         own = ("n_samples", "array_digests", "settings", "resample", "n_on_values", "has_files", "items_digest")
         content = {"task_desc": self.task_desc.to_dict(), **{name: getattr(self, name) for name in own}}
         return {ABX_INFO_FILE: content | {"tensor_infos": {k: info.to_dict() for k, info in self.tensor_infos.items()}}}
+
+
+class AbxKind(TaskKind):
+    name = ABX
+    title = "ABX"
+    info_files = (ABX_INFO_FILE,)
+    metric = ABX_METRIC
+    units = "speakers"
+
+    def load_info(self, paths: Paths, desc: TaskDescription) -> TaskInfo:
+        return AbxTaskInfo.load(paths, desc)
+
+    def errors_without(self, info: TaskInfo, folder: Path) -> ErrorsWithout:
+        from tab_bench.abx.representation import SPEAKER_COLUMNS
+
+        assert isinstance(info, AbxTaskInfo)
+        path = folder / OTHER_FILE
+        if not path.exists():  # only its summary is left
+            return {}
+        with reading(path):
+            errors = read_packed(path)["cv"]["errors_without"]
+            column = "speaker" if str(info.resample).casefold() in SPEAKER_COLUMNS else str(info.resample)
+            return {(column, str(value)): float(error) for value, error in errors.items()}
+
+    def check_result(self, info: TaskInfo, folder: Path, error: float) -> None:
+        """Average the result's cells again."""
+        from tab_bench.abx.cell_table import Averaging, CellTable
+
+        assert isinstance(info, AbxTaskInfo)
+        path, settings = folder / CELLS_FILE, info.settings
+        with reading(path):
+            table = CellTable.from_csv(path.read_bytes(), settings["on"], settings["by"], settings["across"])
+            computed = Averaging(table, settings["levels"], settings["weighted"]).mean()
+        if not math.isclose(error, computed, abs_tol=1e-9):
+            raise DamagedFileError(folder / METRICS_FILE, f"it holds {error:.6g}, but the cells give {computed:.6g}")
+
+
+KIND = AbxKind()
 
 
 def _items_digest(task: abx.Task) -> str:

@@ -1,0 +1,60 @@
+"""What a kind of task must say about itself. No other code asks which kind a task is."""
+
+from __future__ import annotations
+
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tab_bench.data.paths import Paths
+
+if TYPE_CHECKING:
+    from tab_bench.data.tasks import TaskDescription, TaskInfo
+
+ErrorsWithout = dict[tuple[str, str], float]  # an error without each (column, value), such as one speaker
+
+_BUILT_IN = ("tab_bench.kinds.tabular", "tab_bench.kinds.abx")
+_registered: dict[str, TaskKind] = {}
+
+
+class TaskKind:
+    """Subclass this and `register` an instance. Results of different kinds are ranked apart."""
+
+    name: str
+    title: str  # as in "ABX tasks"
+    info_files: tuple[str, ...]  # a task's folder has one of these, and the first wins
+    # With splits, models learn from some rows and are tested on others, and users choose folds, splits and metrics.
+    # Without, a result scores all items once for each seed.
+    has_splits: bool = False
+    metric: str | None = None  # the only one, for a kind without splits
+    units: str = "items"  # what intervals resample
+
+    def load_info(self, paths: Paths, desc: TaskDescription) -> TaskInfo:
+        raise NotImplementedError
+
+    def errors_without(self, info: TaskInfo, folder: Path) -> ErrorsWithout:
+        """Return a result's error without each of its units, from which intervals are made. There may be none."""
+        return {}
+
+    def check_result(self, info: TaskInfo, folder: Path, error: float) -> None:
+        """Raise `DamagedFileError` if a result's other files do not give its stored `error`."""
+
+
+def register(kind: TaskKind) -> None:
+    _registered[kind.name] = kind
+
+
+def task_kinds() -> list[TaskKind]:
+    """Return the built-in kinds, and then any others."""
+    built_in = [importlib.import_module(module).KIND for module in _BUILT_IN]
+    return [*built_in, *_registered.values()]
+
+
+def kind_named(name: str) -> TaskKind:
+    return next(kind for kind in task_kinds() if kind.name == name)
+
+
+def kind_of_metric(metric: object) -> TaskKind:
+    """Return the kind whose only metric this is. Any other metric, or choice of metrics, is for tables."""
+    tables, *others = task_kinds()
+    return next((kind for kind in others if kind.metric == metric), tables)

@@ -1,0 +1,1 @@
+"""The kinds of task that come with tab_bench: tables and ABX items."""

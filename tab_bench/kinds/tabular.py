@@ -1,0 +1,19 @@
+"""Tables, from which models learn a target."""
+
+from tab_bench.data.paths import Paths
+from tab_bench.data.task_kinds import TaskKind
+from tab_bench.data.tasks import INFO_FILES, TaskDescription, TaskInfo
+
+
+class TabularKind(TaskKind):
+    name = "table"
+    title = "tabular"
+    info_files = INFO_FILES
+    has_splits = True
+    units = "rows"
+
+    def load_info(self, paths: Paths, desc: TaskDescription) -> TaskInfo:
+        return TaskInfo.read(paths, desc)
+
+
+KIND = TabularKind()
