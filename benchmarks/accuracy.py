@@ -15,10 +15,10 @@ import numpy as np
 from scipy.stats import t as student
 from timing import Command, print_machine
 
-from tab_bench.data.importers.options import ReadOptions
-from tab_bench.data.importers.tables import tasks_from_index
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskCollection, TaskInfo
+from tab_bench.importers.options import ReadOptions
+from tab_bench.importers.tables import tasks_from_index
 from tab_bench.run.results import ResultManager
 from tab_bench.run.task_execution import AlgWrapper, RunConfig, TabBenchJobManager
 from tab_bench.tables import text_table

@@ -24,13 +24,13 @@ import tab_bench
 from tab_bench.data.common import SplitType
 from tab_bench.data.metric_choice import RANKING_METRICS
 from tab_bench.data.paths import Paths
-from tab_bench.eval.ranking.comparison import Comparison, compare
-from tab_bench.eval.ranking.leaderboard import Leaderboard, rank
-from tab_bench.eval.reading.scores import Scores
-from tab_bench.eval.reading.selection import Selection
 from tab_bench.racing.replay import replay
 from tab_bench.racing.rules import Rules
+from tab_bench.ranking.comparison import Comparison, compare
+from tab_bench.ranking.leaderboard import Leaderboard, rank
 from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig
+from tab_bench.scores.scores import Scores
+from tab_bench.scores.selection import Selection
 from tab_models.alg_interfaces.alg_interfaces import FitContext
 from tab_models.metrics import score
 

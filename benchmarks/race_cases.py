@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from tab_bench.eval.reading.published import load_published
-from tab_bench.eval.reading.scores import Scores
-from tab_bench.eval.reading.selection import Selection
 from tab_bench.racing.betting import RULE, Rule
 from tab_bench.racing.order import COST_POWER, draw
 from tab_bench.racing.replay import replay
 from tab_bench.racing.rules import Rules
+from tab_bench.scores.published import load_published
+from tab_bench.scores.scores import Scores
+from tab_bench.scores.selection import Selection
 
 Task = tuple[list[float], float]  # the challenger's log ratios, with ±inf for failures, and the cost of a cell
 

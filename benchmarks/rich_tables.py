@@ -14,7 +14,7 @@ from skrub import tabular_pipeline
 
 import tab_bench
 from tab_bench.data.paths import Paths
-from tab_bench.eval.export import split_rows
+from tab_bench.reporting.export import split_rows
 from tab_bench.run.config import RunConfig
 
 FOLDER = Path(__file__).parents[2] / "shared/data/rich"

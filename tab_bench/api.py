@@ -11,22 +11,22 @@ from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths, Store, as_paths
 from tab_bench.data.tasks import Task, TaskDescription, rows_identity, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, about, unknown
-from tab_bench.eval.ranking.comparison import Comparison, compare_selection
-from tab_bench.eval.ranking.leaderboard import Leaderboard, rank_selection
-from tab_bench.eval.reading.selection import Selection
 from tab_bench.fileio.packed import canonical
+from tab_bench.ranking.comparison import Comparison, compare_selection
+from tab_bench.ranking.leaderboard import Leaderboard, rank_selection
 from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper
 from tab_bench.run.algorithms.search import steps_of
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits
 from tab_bench.run.executors.choice import choose_executor
 from tab_bench.run.executors.model_modules import importing_model
 from tab_bench.run.kinds.tabular import Fitting
+from tab_bench.scores.selection import Selection
 from tab_bench.spec import AlgSpec, Spec
 from tab_bench.store.origin import differences
 from tab_models.alg_interfaces.builtin import TASK_TYPES
 
 if TYPE_CHECKING:
-    from tab_bench.eval.auditing.rescore import Rescored
+    from tab_bench.auditing.rescore import Rescored
     from tab_bench.racing.outcome import Race
     from tab_bench.reporting.report import Report
 
@@ -81,7 +81,7 @@ def benchmark(
         paths, rerun=wrappers if rerun else (), retry=retry, keep_results=keep_results, new_tasks=expected
     )
     if new_tasks:
-        from tab_bench.data.importers.saving import save_tasks
+        from tab_bench.importers.saving import save_tasks
 
         save_tasks(paths, new_tasks, replace=rerun)
     manager.run_jobs(executor, progress=progress)
@@ -204,7 +204,7 @@ def rescore(
 
     `metrics` lists built-in names, or maps names to functions `f(y_true, y_pred)`, for which lower is better.
     """
-    from tab_bench.eval.auditing.rescore import add_metrics
+    from tab_bench.auditing.rescore import add_metrics
 
     named = metrics if isinstance(metrics, Mapping) else dict.fromkeys(as_list(metrics))
     return add_metrics(as_paths(store).require(), named, tasks, algs)
@@ -264,8 +264,8 @@ def _only_task_type(wrappers: Mapping[str, AlgWrapper], limits: Limits) -> str |
 
 
 def _task_from_pair(name: str, pair: Any, task_type: str | None) -> Task:
-    from tab_bench.data.importers.in_memory import task_from_memory
-    from tab_bench.data.importers.roles import Roles
+    from tab_bench.importers.in_memory import task_from_memory
+    from tab_bench.importers.roles import Roles
 
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"the task {name!r} must be (X, y) or (DataFrame, 'target column').")

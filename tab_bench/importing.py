@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.common import ABX, Names, TaskSource, as_list
 from tab_bench.data.findings import Finding
-from tab_bench.data.importers.options import ReadOptions
 from tab_bench.data.paths import Store, as_paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, unknown, whole_number
+from tab_bench.importers.options import ReadOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tab_bench.data.importers.batch import Imported
+    from tab_bench.importers.batch import Imported
 
 Ids = int | Iterable[int]
 _ABX_OPTIONS = ("speaker", "context", "levels", "weighted", "max_size_group", "max_x_across", "all_different")
@@ -41,10 +41,10 @@ def import_table(
     `decimal`, `date_order`, `first_year`, `na_values`. If other rows have the name, `replace` sets those aside; else
     the import is refused.
     """
-    from tab_bench.data.importers.in_memory import task_from_memory
-    from tab_bench.data.importers.roles import Roles
-    from tab_bench.data.importers.saving import save_tasks
-    from tab_bench.data.importers.tables import task_from_file
+    from tab_bench.importers.in_memory import task_from_memory
+    from tab_bench.importers.roles import Roles
+    from tab_bench.importers.saving import save_tasks
+    from tab_bench.importers.tables import task_from_file
 
     of_reading, of_roles = ([own.name for own in fields(kind)] for kind in (ReadOptions, Roles))
     for option in options.keys() - {*of_reading, *of_roles}:
@@ -100,9 +100,9 @@ def import_openml(
     replace: bool = False,
 ) -> "Imported":
     """Store an OpenML suite, tasks or data sets. The result has `tasks`, and `failed` with the reasons."""
-    from tab_bench.data.importers import openml, openml_api
-    from tab_bench.data.importers.batch import Batch
-    from tab_bench.data.importers.downloads import Server
+    from tab_bench.importers import openml, openml_api
+    from tab_bench.importers.batch import Batch
+    from tab_bench.importers.downloads import Server
 
     batch = Batch(as_paths(store), source, collection, replace=replace)
     suites = [] if suite is None else [suite]
@@ -123,9 +123,9 @@ def import_uci(
     replace: bool = False,
 ) -> "Imported":
     """Store data sets of the UCI repository. The result has `tasks`, and `failed` with the reasons."""
-    from tab_bench.data.importers import uci
-    from tab_bench.data.importers.batch import Batch
-    from tab_bench.data.importers.downloads import Server
+    from tab_bench.importers import uci
+    from tab_bench.importers.batch import Batch
+    from tab_bench.importers.downloads import Server
 
     batch = Batch(as_paths(store), source, collection, replace=replace)
     return uci.import_uci(batch, Server(server or uci.ADDRESS), _listed(ids), target, task_type, date_order)
@@ -133,10 +133,10 @@ def import_uci(
 
 def import_suite(name: str, *, store: Store = None, server: str | None = None, replace: bool = False) -> "Imported":
     """Store a known suite, such as `openml-cc18` or `meta-test-class`, as the collection of that name."""
-    from tab_bench.data.importers import openml, openml_api
-    from tab_bench.data.importers.batch import Batch
-    from tab_bench.data.importers.downloads import Server
-    from tab_bench.data.importers.suites import SUITES
+    from tab_bench.importers import openml, openml_api
+    from tab_bench.importers.batch import Batch
+    from tab_bench.importers.downloads import Server
+    from tab_bench.importers.suites import SUITES
 
     if (suite := SUITES.get(name := name.lower())) is None:
         raise unknown("suite", name, SUITES)
@@ -149,7 +149,7 @@ def import_suite(name: str, *, store: Store = None, server: str | None = None, r
 
 def check_data(store: Store = None, *, tasks: Names = None, n_folds: int = 5) -> dict[str, list[Finding]]:
     """Run the data checks on stored tasks, and return the findings by task."""
-    from tab_bench.data.importers.saving import check_stored
+    from tab_bench.importers.saving import check_stored
 
     return check_stored(as_paths(store).require(), as_list(tasks), whole_number("n_folds", n_folds, 1))
 
@@ -173,7 +173,7 @@ def import_abx(
 
     `items` is an item file or DataFrame, a table whose other columns transformers will embed, or a stored table's name.
     """
-    from tab_bench.data.importers import abx
+    from tab_bench.kinds import abx_import as abx
 
     for option in options.keys() - {*_ABX_OPTIONS, "constraints", "seed"}:  # those two have their own message
         raise unknown("option", option, _ABX_OPTIONS)

@@ -15,9 +15,9 @@ from tab_bench.errors import count
 from tab_bench.tables import printable
 
 if TYPE_CHECKING:
-    from tab_bench.data.importers.batch import Batch, Imported
-    from tab_bench.data.importers.downloads import Server
     from tab_bench.data.tasks import Task
+    from tab_bench.importers.batch import Batch, Imported
+    from tab_bench.importers.downloads import Server
 
 _TASK_TYPES, _DATE_ORDERS = ("classification", "regression"), ("dmy", "mdy", "ymd")
 
@@ -151,10 +151,10 @@ def _add_downloads(importing: Parser) -> tuple[Parser, Parser]:
 
 
 def import_file(args: Namespace) -> Reply:
-    from tab_bench.data.importers.options import ReadOptions
-    from tab_bench.data.importers.roles import Roles
-    from tab_bench.data.importers.saving import save_tasks
-    from tab_bench.data.importers.tables import task_from_file
+    from tab_bench.importers.options import ReadOptions
+    from tab_bench.importers.roles import Roles
+    from tab_bench.importers.saving import save_tasks
+    from tab_bench.importers.tables import task_from_file
 
     paths, roles, options = store_of(args), _made_from(args, Roles), _made_from(args, ReadOptions)
     task = task_from_file(args.path, args.target, args.source, args.name, roles, options, args.test)
@@ -164,9 +164,9 @@ def import_file(args: Namespace) -> Reply:
 
 
 def import_index(args: Namespace) -> Reply:
-    from tab_bench.data.importers.options import ReadOptions
-    from tab_bench.data.importers.saving import save_tasks
-    from tab_bench.data.importers.tables import tasks_from_index
+    from tab_bench.importers.options import ReadOptions
+    from tab_bench.importers.saving import save_tasks
+    from tab_bench.importers.tables import tasks_from_index
 
     paths = store_of(args)
     with tasks_from_index(args.path, args.source, _made_from(args, ReadOptions)) as tasks:
@@ -176,21 +176,21 @@ def import_index(args: Namespace) -> Reply:
 
 
 def import_openml(args: Namespace) -> Reply:
-    from tab_bench.data.importers import openml, openml_api
+    from tab_bench.importers import openml, openml_api
 
     ids: Any = {"suites": args.suite or (), "task_ids": args.task or (), "dataset_ids": args.dataset or ()}
     return _download(args, openml_api.ADDRESS, partial(openml.import_openml, **ids, target=args.target))
 
 
 def import_uci(args: Namespace) -> Reply:
-    from tab_bench.data.importers import uci
+    from tab_bench.importers import uci
 
     choices = args.ids, args.target, args.task_type, args.date_order
     return _download(args, uci.ADDRESS, lambda batch, server: uci.import_uci(batch, server, *choices))
 
 
 def import_abx(args: Namespace) -> Reply:
-    from tab_bench.data.importers import abx
+    from tab_bench.kinds import abx_import as abx
 
     paths = store_of(args)
     where = {name: getattr(args, name) for name in ("name", "source", "collection", "resample", "replace")}
@@ -200,8 +200,8 @@ def import_abx(args: Namespace) -> Reply:
 
 
 def _download(args: Namespace, address: str, fetch: Callable[[Batch, Server], Imported]) -> Reply:
-    from tab_bench.data.importers.batch import Batch
-    from tab_bench.data.importers.downloads import Server
+    from tab_bench.importers.batch import Batch
+    from tab_bench.importers.downloads import Server
 
     described: list[tuple[dict[str, Any], list[str]]] = []
 

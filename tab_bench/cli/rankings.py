@@ -9,8 +9,8 @@ from tab_bench.errors import InputError, unknown
 from tab_bench.tables import json_ready, shown, text_table
 
 if TYPE_CHECKING:
-    from tab_bench.eval.ranking.leaderboard import Leaderboard
-    from tab_bench.eval.reading.selection import Selection
+    from tab_bench.ranking.leaderboard import Leaderboard
+    from tab_bench.scores.selection import Selection
 
 _EXTRAS = ("tabarena", "pytabkit", "win-rates", "tests", "portfolio")
 
@@ -150,7 +150,7 @@ def add_selection(command: Parser) -> None:
 def selection_of(args: Namespace) -> "Selection":
     from dataclasses import fields
 
-    from tab_bench.eval.reading.selection import Selection
+    from tab_bench.scores.selection import Selection
 
     options = {own.name: getattr(args, own.name) for own in fields(Selection) if own.name != "best_of"}
     if len(metrics := args.metric or []) > 1 and not all("=" in own for own in metrics):
@@ -162,7 +162,7 @@ def selection_of(args: Namespace) -> "Selection":
 
 
 def leaderboard(args: Namespace) -> Reply:
-    from tab_bench.eval.ranking.leaderboard import rank_selection
+    from tab_bench.ranking.leaderboard import rank_selection
 
     board = rank_selection(store_of(args), selection_of(args))
     if args.reference not in (None, *board.grid.names):
@@ -196,7 +196,7 @@ def _tests(board: "Leaderboard") -> tuple[Any, str]:
 
 
 def compare(args: Namespace) -> Reply:
-    from tab_bench.eval.ranking.comparison import compare_selection
+    from tab_bench.ranking.comparison import compare_selection
 
     comparison = compare_selection(store_of(args), selection_of(args), args.a, args.b)
     return Reply(comparison.to_dict(), str(comparison))

@@ -91,15 +91,15 @@ def add_commands(parser: Parser) -> None:
 
 
 def export_scores(args: Namespace) -> Reply:
-    from tab_bench.eval import export
+    from tab_bench.reporting import export
 
     n_rows = export.export_scores(store_of(args), selection_of(args), args.out)
     return Reply({"out": str(args.out), "n_rows": n_rows}, f"Wrote {count(n_rows, 'row')} to {args.out}.")
 
 
 def export_results(args: Namespace) -> Reply:
-    from tab_bench.eval import export
-    from tab_bench.eval.reading.selection import Selection
+    from tab_bench.reporting import export
+    from tab_bench.scores.selection import Selection
 
     n_values = export.export_results(
         store_of(args).require(), Selection(tasks=args.tasks, algs=args.algs, tags=args.tag), args.out
@@ -109,7 +109,7 @@ def export_results(args: Namespace) -> Reply:
 
 def export_splits(args: Namespace) -> Reply:
     from tab_bench.data.tasks import select_tasks
-    from tab_bench.eval.export import split_rows
+    from tab_bench.reporting.export import split_rows
     from tab_bench.run.config import RunConfig
 
     paths = store_of(args).require()
@@ -135,7 +135,7 @@ def export_splits(args: Namespace) -> Reply:
 
 
 def rescore(args: Namespace) -> Reply:
-    from tab_bench.eval.auditing.rescore import add_metrics
+    from tab_bench.auditing.rescore import add_metrics
     from tab_models.registry import import_named
 
     metrics: dict[str, Any] = {}
@@ -153,9 +153,9 @@ def rescore(args: Namespace) -> Reply:
 
 
 def verify(args: Namespace) -> Reply:
+    from tab_bench.auditing.repair import repair
+    from tab_bench.auditing.verify import verify as verify_store
     from tab_bench.data.remedies import remedy
-    from tab_bench.eval.auditing.repair import repair
-    from tab_bench.eval.auditing.verify import verify as verify_store
 
     paths = store_of(args).require()
     verdict = (repair if args.fix else verify_store)(paths, args.tasks, args.algs)

@@ -8,15 +8,15 @@ from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, count, some, unknown
-from tab_bench.eval.reading.protocols import other_rows, split_sizes
-from tab_bench.eval.reading.race_plans import RacePlan, read_plans
-from tab_bench.eval.reading.scores import Cell
 from tab_bench.fileio.packed import canonical
 from tab_bench.racing.results import StoredResults
 from tab_bench.run.algorithms.algs import AlgWrapper
 from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig
 from tab_bench.run.derived import search_of
 from tab_bench.run.manager import TabBenchJobManager
+from tab_bench.scores.protocols import other_rows, split_sizes
+from tab_bench.scores.race_plans import RacePlan, read_plans
+from tab_bench.scores.scores import Cell
 from tab_bench.spec import AlgSpec, Spec
 from tab_bench.store.alg_folder import list_algs, read_fingerprint
 from tab_bench.store.keys import ResultKey

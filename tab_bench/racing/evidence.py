@@ -10,10 +10,10 @@ from scipy import special
 
 from tab_bench.data.common import SplitType
 from tab_bench.data.task_kinds import ErrorsWithout
-from tab_bench.eval.ranking.verdicts import BETTER, Answer, Duel, duels
-from tab_bench.eval.reading.grid import HERE, filled_grid, scope_for
-from tab_bench.eval.reading.scores import Blocks, Cell, Scores
-from tab_bench.eval.reading.selection import Selection, TaskFacts
+from tab_bench.ranking.verdicts import BETTER, Answer, Duel, duels
+from tab_bench.scores.grid import HERE, filled_grid, scope_for
+from tab_bench.scores.scores import Blocks, Cell, Scores
+from tab_bench.scores.selection import Selection, TaskFacts
 
 _HOPE = 0.99  # a race gives up if even this quantile of what is left would decide nothing
 _NAMES = ("challenger", "opponent")

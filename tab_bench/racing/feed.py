@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from tab_bench.eval.reading.scores import Cell
 from tab_bench.racing.cell_reader import CellReader
 from tab_bench.racing.display import Display
 from tab_bench.racing.entrants import Entrants
@@ -11,6 +10,7 @@ from tab_bench.racing.heat import Heat
 from tab_bench.racing.results import StoredResults
 from tab_bench.racing.rules import Budget
 from tab_bench.run.jobs import Job
+from tab_bench.scores.scores import Cell
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.state.failures import is_a_loss, read_failure
 

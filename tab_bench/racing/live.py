@@ -7,9 +7,6 @@ from dataclasses import asdict
 
 from tab_bench.data.paths import Paths
 from tab_bench.errors import count, some, warn
-from tab_bench.eval.reading.origin_warnings import Origins
-from tab_bench.eval.reading.race_plans import Entry, RacePlan, read_plans
-from tab_bench.eval.reading.task_facts import caveats
 from tab_bench.racing.cell_reader import CellReader
 from tab_bench.racing.display import Display
 from tab_bench.racing.entrants import Entrants, enter
@@ -23,6 +20,9 @@ from tab_bench.racing.rules import Rules
 from tab_bench.run.executors.base import Executor
 from tab_bench.run.jobs import Job, Recipe, RunReport
 from tab_bench.run.scheduling.costs import Costs, table_size
+from tab_bench.scores.origin_warnings import Origins
+from tab_bench.scores.race_plans import Entry, RacePlan, read_plans
+from tab_bench.scores.task_facts import caveats
 from tab_bench.spec import Spec
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.origin import algorithm_fingerprint

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from tab_bench.eval.reading.scores import Cell
+from tab_bench.scores.scores import Cell
 
 COST_POWER = 0.1  # more makes the rare dear cells weigh so much that the bets must shrink
 

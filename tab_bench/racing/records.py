@@ -11,12 +11,12 @@ from typing import NamedTuple
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription
 from tab_bench.errors import DamagedFileError, InputError
-from tab_bench.eval.reading.race_plans import race_folders, read_plan
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.reading import reading
 from tab_bench.racing.outcome import Race, Verdict
 from tab_bench.racing.results import StoredResults
 from tab_bench.racing.rules import Rules
+from tab_bench.scores.race_plans import race_folders, read_plan
 from tab_bench.store.keys import ResultKey, Series
 
 OUTCOME_FILE = "outcome.json"

@@ -7,15 +7,15 @@ import numpy as np
 
 from tab_bench.data.common import Names, select_names
 from tab_bench.errors import InputError, some, unknown
-from tab_bench.eval.reading.published import load_published
-from tab_bench.eval.reading.scores import Cell, Scores
-from tab_bench.eval.reading.selection import Selection
 from tab_bench.racing.betting import RULE, Rule
 from tab_bench.racing.evidence import Counted, Result
 from tab_bench.racing.heat import Heat
 from tab_bench.racing.order import COST_POWER, draw
 from tab_bench.racing.outcome import Race
 from tab_bench.racing.rules import Budget, Rules
+from tab_bench.scores.published import load_published
+from tab_bench.scores.scores import Cell, Scores
+from tab_bench.scores.selection import Selection
 
 _LEAST_SECONDS = 1e-3
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError
-from tab_bench.eval.reading.protocols import stale_splits
-from tab_bench.eval.reading.provenance import Provenance
-from tab_bench.eval.reading.variants import Variant
+from tab_bench.scores.protocols import stale_splits
+from tab_bench.scores.provenance import Provenance
+from tab_bench.scores.variants import Variant
 from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.mixing import mixed_series

@@ -1,1 +1,1 @@
-"""Draws what `eval` computes: plots, tables and one page."""
+"""Draws what `ranking` computes: plots, tables and one page."""

@@ -8,13 +8,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
-from tab_bench.eval.ranking.comparison import Comparison
-from tab_bench.eval.ranking.leaderboard import Leaderboard
-from tab_bench.eval.ranking.remarks import Remarks
-from tab_bench.eval.reading.grid import GEOMEAN_SHIFT, Grid
+from tab_bench.ranking.comparison import Comparison
+from tab_bench.ranking.leaderboard import Leaderboard
+from tab_bench.ranking.remarks import Remarks
 from tab_bench.reporting import canvas
 from tab_bench.reporting.canvas import BLUE, COLOURS, GREY, MARKERS, ORANGE, SMALL, NothingToDraw, Plot
 from tab_bench.reporting.ranking_plots import MOST_ROWS
+from tab_bench.scores.grid import GEOMEAN_SHIFT, Grid
 
 _MOST_NAMED, _LEAST_SECONDS = 16, 1e-3
 

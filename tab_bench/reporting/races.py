@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib import ticker
 
-from tab_bench.eval.reading.grid import ELSEWHERE, HERE
 from tab_bench.racing.outcome import HEADER, Verdict
 from tab_bench.racing.records import Recorded
 from tab_bench.reporting import canvas
 from tab_bench.reporting.canvas import BLUE, GREEN, GREY, ORANGE, SMALL, Plot
 from tab_bench.reporting.tables import Table
+from tab_bench.scores.grid import ELSEWHERE, HERE
 
 MOST_OPPONENTS = 10  # in one plot
 _COLOURS = {"better": BLUE, "worse": ORANGE, "equivalent": GREEN}

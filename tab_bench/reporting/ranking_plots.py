@@ -11,14 +11,14 @@ from matplotlib.figure import Figure
 
 from tab_bench.abx.heat_map import confusion_matrix
 from tab_bench.abx.result import Result, errors_by_pair
-from tab_bench.eval.ranking import sentences
-from tab_bench.eval.ranking.leaderboard import Leaderboard
-from tab_bench.eval.ranking.remarks import Remarks
-from tab_bench.eval.ranking.standings import AbxStanding, Standing
-from tab_bench.eval.ranking.verdicts import WORSE, duels
-from tab_bench.eval.reading.grid import HERE, Grid
+from tab_bench.ranking import sentences
+from tab_bench.ranking.leaderboard import Leaderboard
+from tab_bench.ranking.remarks import Remarks
+from tab_bench.ranking.standings import AbxStanding, Standing
+from tab_bench.ranking.verdicts import WORSE, duels
 from tab_bench.reporting import canvas
 from tab_bench.reporting.canvas import BLUE, GREY, ORANGE, SMALL, NothingToDraw, Plot
+from tab_bench.scores.grid import HERE, Grid
 
 MOST_ROWS = 75  # what a page holds
 _MOST_LABELS = 20

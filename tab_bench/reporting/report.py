@@ -13,19 +13,19 @@ from typing import Any
 from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, count, some, unknown
-from tab_bench.eval.export import csv_text, write_scores
-from tab_bench.eval.ranking.comparison import check_pair
-from tab_bench.eval.ranking.leaderboard import Leaderboard, rank
-from tab_bench.eval.ranking.remarks import Remarks
-from tab_bench.eval.ranking.tuning_curves import searches
-from tab_bench.eval.reading.loading import load_scores
-from tab_bench.eval.reading.scores import Scores
-from tab_bench.eval.reading.selection import Selection
 from tab_bench.fileio.file_sets import replace_files
 from tab_bench.latex import latex_table
+from tab_bench.ranking.comparison import check_pair
+from tab_bench.ranking.leaderboard import Leaderboard, rank
+from tab_bench.ranking.remarks import Remarks
+from tab_bench.ranking.tuning_curves import searches
 from tab_bench.reporting.canvas import drawing
 from tab_bench.reporting.documents import latex_document, page
+from tab_bench.reporting.export import csv_text, write_scores
 from tab_bench.reporting.sections import Section, abx_section, add_races, table_section
+from tab_bench.scores.loading import load_scores
+from tab_bench.scores.scores import Scores
+from tab_bench.scores.selection import Selection
 from tab_bench.store.index import ResultIndex
 from tab_bench.tables import markdown_table, printable
 

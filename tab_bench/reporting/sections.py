@@ -8,16 +8,16 @@ from typing import Any
 
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError
-from tab_bench.eval.ranking.comparison import compare
-from tab_bench.eval.ranking.leaderboard import Leaderboard
-from tab_bench.eval.ranking.remarks import Remarks
-from tab_bench.eval.ranking.tuning_curves import tuning_curves
-from tab_bench.eval.reading.abx_confusions import stored_result
-from tab_bench.eval.reading.scores import Scores
 from tab_bench.racing.records import latest_verdicts
+from tab_bench.ranking.comparison import compare
+from tab_bench.ranking.leaderboard import Leaderboard
+from tab_bench.ranking.remarks import Remarks
+from tab_bench.ranking.tuning_curves import tuning_curves
 from tab_bench.reporting import plots, races, ranking_plots, tables
 from tab_bench.reporting.canvas import NothingToDraw, Plot
 from tab_bench.reporting.tables import Table
+from tab_bench.scores.abx_confusions import stored_result
+from tab_bench.scores.scores import Scores
 
 _MOST_HEAT_MAPS = 12
 

@@ -17,7 +17,7 @@ from sklearn.random_projection import GaussianRandomProjection
 
 import tab_bench
 from tab_bench import InputError, abx
-from tab_bench.eval.reading.abx_confusions import stored_result
+from tab_bench.scores.abx_confusions import stored_result
 
 ROLES = ("--on", "phone", "--across", "speaker")
 LAYERS = {"good": 2, "fair": 1, "twin": 1, "poor": 0}

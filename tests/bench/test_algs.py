@@ -9,7 +9,7 @@ from run_helpers import copy_of, metrics
 from warm_python import run_program
 
 import tab_bench
-from tab_bench.eval.auditing.verify import verify
+from tab_bench.auditing.verify import verify
 from tab_bench.run.task_execution import RunConfig
 
 # Ends a command just before its n-th change to a name on the disk.

@@ -13,9 +13,9 @@ from helpers import Bench, table
 
 import tab_bench
 from tab_bench.errors import ConfigDriftError, InputError
-from tab_bench.eval.reading.loading import load_scores
-from tab_bench.eval.reading.selection import Selection
 from tab_bench.run.task_execution import RunConfig
+from tab_bench.scores.loading import load_scores
+from tab_bench.scores.selection import Selection
 from tab_bench.store.admin.alg_admin import remove_algs
 from tab_bench.store.admin.alg_copy import AlgCopy
 from tab_bench.store.admin.alg_restore import restore_alg

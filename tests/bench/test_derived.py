@@ -10,9 +10,9 @@ from run_helpers import MODELS, copy_of
 
 import tab_bench
 from tab_bench import AlgWrapper, Ensemble, Search, Select
+from tab_bench.auditing.verify import verify
 from tab_bench.data.tasks import select_tasks
 from tab_bench.errors import TabBenchWarning
-from tab_bench.eval.auditing.verify import verify
 from tab_bench.run.algorithms.search import steps_of
 from tab_bench.run.results import ResultManager
 from tab_bench.run.task_execution import RunConfig, run_alg_selection

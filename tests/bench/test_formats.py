@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_import import CLEAN, assert_is_the_clean_table, load, load_text
 
-from tab_bench.data.importers.arff import read_arff
 from tab_bench.errors import InputError, TabBenchWarning
+from tab_bench.importers.arff import read_arff
 
 HEADER = """% A comment
 @RELATION sales

@@ -7,7 +7,7 @@ from helpers import snapshot
 from run_helpers import metrics
 
 import tab_bench
-from tab_bench.eval.auditing.verify import verify
+from tab_bench.auditing.verify import verify
 from tab_bench.run.task_execution import RunConfig
 
 CONFIG = RunConfig(3, save_y_pred=True)

@@ -7,7 +7,7 @@ from run_helpers import copy_of, metrics
 
 import tab_bench
 from tab_bench import InputError
-from tab_bench.eval.auditing.verify import verify
+from tab_bench.auditing.verify import verify
 from tab_bench.run.results import ResultManager
 from tab_bench.run.task_execution import RunConfig
 from tab_models.metrics import default_metrics

@@ -14,7 +14,7 @@ from test_algs import DIES
 from warm_python import run_program
 
 import tab_bench
-from tab_bench.eval.auditing.verify import verify
+from tab_bench.auditing.verify import verify
 from tab_bench.run.task_execution import RunConfig
 from tab_bench.store.admin.alg_restore import restore_alg
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 from sklearn.neighbors import KNeighborsClassifier
 
-from tab_bench.eval.auditing.verify import verify
+from tab_bench.auditing.verify import verify
 from tab_bench.fileio.packed import pack, read_packed
 from tab_bench.run.task_execution import RunConfig
 

@@ -9,8 +9,8 @@ from sklearn.dummy import DummyRegressor
 
 import tab_bench
 from tab_bench import InputError
+from tab_bench.auditing.verify import verify
 from tab_bench.data.tasks import TaskDescription
-from tab_bench.eval.auditing.verify import verify
 from tab_bench.run.results import ResultManager
 from tab_bench.run.task_execution import RunConfig
 from tab_models.alg_interfaces.alg_interfaces import FitContext, with_defined_val_metric

@@ -9,10 +9,10 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from fake_servers import serving
 
-from tab_bench.data.importers.batch import Batch
-from tab_bench.data.importers.downloads import Server
-from tab_bench.data.importers.openml import Steps, import_openml
 from tab_bench.data.paths import Paths
+from tab_bench.importers.batch import Batch
+from tab_bench.importers.downloads import Server
+from tab_bench.importers.openml import Steps, import_openml
 
 store, python, replay = sys.argv[1:]
 task_ids = [3, 59, 1882, 900561, 900062, 940945, 942585]

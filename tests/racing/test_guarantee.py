@@ -9,10 +9,10 @@ import race_cases
 from helpers import SHARED, needs_shared
 
 import tab_bench
-from tab_bench.eval.reading.published import load_published
-from tab_bench.eval.reading.selection import Selection
 from tab_bench.racing.betting import ConfidenceSequence
 from tab_bench.racing.order import Order, draw
+from tab_bench.scores.published import load_published
+from tab_bench.scores.selection import Selection
 
 N_ORDERS = 200
 TIES = race_cases.ties(2)

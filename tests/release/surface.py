@@ -16,9 +16,9 @@ from sample_store import RACE, READINGS, with_first_defaults
 import tab_bench
 from tab_bench.cli import abxpy
 from tab_bench.cli.main import build_parser
-from tab_bench.data.importers.options import ReadOptions
-from tab_bench.data.importers.roles import Roles
-from tab_bench.eval.reading.selection import Selection
+from tab_bench.importers.options import ReadOptions
+from tab_bench.importers.roles import Roles
+from tab_bench.scores.selection import Selection
 
 PROMISED = Path(__file__).with_name("public_api.txt")
 _FOLDERS = "base algs tasks task_collections results result_summaries eval plots tmp uci_download resources times"

@@ -210,7 +210,7 @@ def _resolved(wrapper: AlgWrapper) -> tuple[JobKind, Description, int]:
         raise InputError("params are for a model or transformer, and features take none.")
     if wrapper.input not in INPUTS:
         raise unknown("input", wrapper.input, INPUTS)
-    from tab_bench.run.kinds.abx import Scoring  # loads LLVM
+    from tab_bench.kinds.abx_scoring import Scoring  # loads LLVM
 
     scoring = Scoring.of(replace(given, device=_device(wrapper.device or given.device)), wrapper.input)
     description = Description(scoring.described, {})

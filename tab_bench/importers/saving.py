@@ -1,0 +1,127 @@
+"""The last step of every import: the data checks, and the store."""
+
+import dataclasses
+from collections.abc import Sequence
+from contextlib import suppress
+
+from tab_bench.data.arrays import describe_guides
+from tab_bench.data.common import SplitType
+from tab_bench.data.findings import Finding, write_findings
+from tab_bench.data.names_file import as_stored
+from tab_bench.data.paths import Paths
+from tab_bench.data.replacing import Stored, look_up, require_consent, require_unused
+from tab_bench.data.task_kinds import kind_named
+from tab_bench.data.tasks import Task, TaskCollection, TaskInfo, add_to_collection, require_source_of, select_tasks
+from tab_bench.errors import DamagedFileError, warn
+from tab_bench.importers.checks import Checker
+from tab_bench.importers.declared_splits import choose_validation_guide
+from tab_models.data.data import DictDataset
+from tab_models.data.table import Table
+
+_NEW_INPUT = (Stored.LACKS_TABLE, Stored.OTHER_FORM)
+
+
+def require_room(paths: Paths, source: str, collection: str | None) -> None:
+    """Refuse what would stop an import half-way."""
+    if collection is not None and paths.task_collection(collection).exists():
+        TaskCollection.from_name(collection, paths)
+    require_source_of(kind_named("table"), paths, source)
+
+
+def save_tasks(
+    paths: Paths, tasks: Sequence[Task], collection: str | None = None, dry_run: bool = False, replace: bool = False
+) -> None:
+    """Check the tasks, store those that differ from what is there, and add all of them to `collection`."""
+    for source in {task.task_info.task_desc.task_source for task in tasks}:
+        require_room(paths, source, collection)
+    stored = [look_up(paths, task.task_info, task.ds) for task in tasks]
+    for task, found in zip(tasks, stored, strict=True):
+        require_consent(task.task_info, found, replace)
+    replaced = [task for task, found in zip(tasks, stored, strict=True) if found is Stored.OTHER_ROWS]
+    checker = Checker(paths)
+    for task in tasks:
+        task.findings = checker.check(task)
+    if dry_run:
+        for task in replaced:
+            warn(f"{task.task_info.task_desc} has other data. It would be set aside, and its results would be stale.")
+    else:
+        for task in replaced:  # before the first is stored
+            require_unused(paths, task.task_info)
+        for task, found in zip(tasks, stored, strict=True):
+            _save_task(paths, task, found, replace)
+        add_to_collection(paths, collection, [task.task_info.task_desc for task in tasks])
+    for task in tasks:
+        for finding in task.findings or ():
+            warn(f"{task.task_info.task_desc}: {finding.message}")
+
+
+def check_stored(paths: Paths, patterns: Sequence[str], n_folds: int) -> dict[str, list[Finding]]:
+    """Check stored tables again, and keep the findings with them if the store can be written."""
+    checker, found = Checker(paths, n_folds), {}
+    for desc in select_tasks(paths, patterns):
+        if not desc.task_kind(paths).has_splits:
+            continue
+        if not desc.has_arrays(paths):
+            warn(f"{desc} has no arrays to check.")
+            continue
+        found[str(desc)] = checker.check(desc.load_task(paths))
+        with suppress(OSError):
+            write_findings(paths.tasks_task(desc), found[str(desc)])
+    return found
+
+
+def _save_task(paths: Paths, task: Task, stored: Stored, replace: bool) -> None:
+    desc = task.task_info.task_desc
+    if stored is not Stored.OTHER_ROWS and desc.exists_task(paths):
+        with suppress(DamagedFileError):
+            if _inherit(paths, task, desc.load_info(paths)) and stored not in _NEW_INPUT:
+                return
+    task.save(paths, replace=replace)
+
+
+def _inherit(paths: Paths, task: Task, old: TaskInfo) -> bool:
+    """The same rows keep their splits, cap and credits, unless new ones are given. Tell whether nothing is new."""
+    new = task.task_info
+    task.task_info = dataclasses.replace(
+        old,
+        tensor_infos=new.tensor_infos,
+        default_split_idx=new.default_split_idx or old.default_split_idx,
+        declares_test_rows=new.declares_test_rows or old.declares_test_rows,
+        validation_guide=new.validation_guide,
+        max_n_trainval=new.max_n_trainval or old.max_n_trainval,
+        more_info_dict=(old.more_info_dict or {}) | (new.more_info_dict or {}),
+    )
+    with suppress(DamagedFileError):
+        old.data_identity(paths, check=True)
+        stored = old.load_task(paths).ds
+        _keep_columns_of_splits(task.ds, stored)
+        task.ds.guides = stored.guides | task.ds.guides
+        if new.default_split_type == SplitType.RANDOM:  # this import declares no split
+            task.task_info.validation_guide = old.validation_guide
+        else:
+            task.task_info.validation_guide = choose_validation_guide(task.task_info, task.ds)
+        old.task_desc.check_descriptions(paths)
+        is_described_alike = (task.task_info, describe_guides(task.ds)) == (old, old.guides)
+        return is_described_alike and _have_same_names_and_places(task.ds, stored)
+    return False
+
+
+def _keep_columns_of_splits(new: DictDataset, stored: DictDataset) -> None:
+    """A split that is kept also keeps its column in the table."""
+    if not (new.table and stored.table) or stored.guides.keys() <= new.guides.keys():
+        return
+    table, old_table = new.table.whole(), stored.table.whole()
+    old_names = stored.column_names
+    lacking = set(old_table) - {*table.columns, *old_names.columns, old_names.target, old_names.weight}
+    table = table.assign(**{name: old_table[name].array for name in sorted(lacking)})
+    new.table = Table.of(table[old_table.columns] if set(table) == set(old_table) else table)
+    if new.column_names.group is None and old_names.group in lacking:
+        new.names = dataclasses.replace(new.column_names, group=old_names.group)
+
+
+def _have_same_names_and_places(new: DictDataset, stored: DictDataset) -> bool:
+    if not (new.table and stored.table):
+        return new.names == stored.names and new.table is stored.table
+    target = [new.column_names.target]
+    has_same_names = as_stored(new.column_names, has_table=True) == as_stored(stored.column_names, has_table=True)
+    return has_same_names and new.table.columns(target).index.equals(stored.table.columns(target).index)
