@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tab_bench import abx
-from tab_bench.tables import text_table
+from tab_bench.formatting.tables import text_table
 
 N_PHONES, N_TAKES, DIM = 5, 4, 6
 ESTIMATES = ("Error rate", "Noisier", "Slightly noisier", "Evenly noisy")

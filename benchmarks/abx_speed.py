@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from timing import TAB_BENCH, Command, print_machine, run_measured
 
-from tab_bench.tables import text_table
+from tab_bench.formatting.tables import text_table
 
 SHARED = Path(__file__).parents[2] / "shared"
 WORKLOADS = {  # the options of make_workload.py, and the speaker and context conditions

@@ -17,11 +17,11 @@ from timing import Command, print_machine
 
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskCollection, TaskInfo
+from tab_bench.formatting.tables import text_table
 from tab_bench.importers.options import ReadOptions
 from tab_bench.importers.tables import tasks_from_index
 from tab_bench.run.results import ResultManager
 from tab_bench.run.task_execution import AlgWrapper, RunConfig, TabBenchJobManager
-from tab_bench.tables import text_table
 
 ROOT = Path(__file__).absolute().parents[1]
 SHARED = ROOT.parent / "shared"

@@ -17,7 +17,7 @@ from timing import print_machine
 
 import tab_bench
 from tab_bench import AlgWrapper, abx
-from tab_bench.tables import text_table
+from tab_bench.formatting.tables import text_table
 
 DEVICES = ("cpu", "cuda")
 WORKLOADS = {  # items, dimensions, and the speaker condition

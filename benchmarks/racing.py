@@ -10,11 +10,11 @@ from timing import print_machine
 
 import tab_bench
 from tab_bench.cli.main import main
+from tab_bench.formatting.tables import text_table
 from tab_bench.racing.betting import RULE, Gambler, Rule
 from tab_bench.racing.order import COST_POWER
 from tab_bench.scores.published import load_published
 from tab_bench.scores.selection import Selection
-from tab_bench.tables import text_table
 
 DATA = Path(__file__).parents[2] / "shared/data"
 N_ORDERS, N_REPLAYS, MARGIN = 4000, 30, 0.2

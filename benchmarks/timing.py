@@ -8,8 +8,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tab_bench.formatting.tables import text_table
 from tab_bench.run.executors.environment import hardware
-from tab_bench.tables import text_table
 
 Command = Sequence[str | Path]
 

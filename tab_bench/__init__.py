@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tab_bench.run.algorithms.algs import AlgWrapper
     from tab_bench.run.algorithms.search import Search
     from tab_bench.run.derived import Ensemble, Select
-    from tab_models.alg_interfaces.scratch import scratch_folder
+    from tab_models.alg_interfaces.alg_interfaces import scratch_folder
     from tab_models.checks import AlgCheckError, check_alg
 
 _NAMES_BY_MODULE = {
@@ -28,7 +28,7 @@ _NAMES_BY_MODULE = {
     "tab_bench.run.algorithms.algs": "AlgWrapper",
     "tab_bench.run.derived": "Ensemble Select",
     "tab_bench.run.algorithms.search": "Search",
-    "tab_models.alg_interfaces.scratch": "scratch_folder",
+    "tab_models.alg_interfaces.alg_interfaces": "scratch_folder",
     "tab_models.checks": "AlgCheckError check_alg",
 }
 __all__ = [

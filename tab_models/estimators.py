@@ -19,10 +19,9 @@ from tab_models.alg_interfaces.alg_interfaces import (
     global_seed,
 )
 from tab_models.alg_interfaces.builtin import Constant, require_gpu_support
-from tab_models.data.data import DictDataset
+from tab_models.data.data import DictDataset, Table
 from tab_models.data.frames import encode_like, encode_table, with_target
 from tab_models.data.schema import Level
-from tab_models.data.table import Table
 from tab_models.errors import InputError, about
 from tab_models.gpus import visible_gpus
 from tab_models.metrics import DEFAULT_VAL_METRICS, check_metric, defined_val_metric, task_type_of

@@ -17,8 +17,7 @@ from tab_models.alg_interfaces import (
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface
 from tab_models.alg_interfaces.boosting import Booster
 from tab_models.alg_interfaces.builtin import BuiltinModel, Constant
-from tab_models.alg_interfaces.estimator_inputs import INPUTS
-from tab_models.alg_interfaces.estimator_interface import EstimatorInterface
+from tab_models.alg_interfaces.estimator_interface import INPUTS, EstimatorInterface
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults, estimator_type
 from tab_models.errors import EXTRAS, InputError, missing_extra, unknown
 

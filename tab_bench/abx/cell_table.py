@@ -10,7 +10,7 @@ from tab_bench.abx.coding import combine, ordered, representatives
 from tab_bench.abx.items import Column
 from tab_bench.abx.text_tables import table_chunks
 from tab_bench.errors import InputError
-from tab_bench.tables import from_spreadsheet
+from tab_bench.formatting.tables import from_spreadsheet
 
 Levels = Iterable[str | Iterable[str]] | None
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tab_bench.errors import InputError, warn
 from tab_bench.fileio.atomic import staged_file
-from tab_bench.tables import printable, shortened
+from tab_bench.formatting.tables import printable, shortened
 
 MAX_LABELS = 80
 _MAX_LABELS_WITH_NUMBERS = 15

@@ -9,7 +9,7 @@ import numpy as np
 from tab_bench.abx.items import Column
 from tab_bench.abx.outputs import PathLike
 from tab_bench.fileio.atomic import staged_file
-from tab_bench.tables import spreadsheet_text
+from tab_bench.formatting.tables import spreadsheet_text
 
 _ROWS = 1 << 16
 # Labels such as SAMPA's @ and @U or the noise mark +NSN+ compute nothing in a spreadsheet, and scripts look for them.

@@ -28,11 +28,11 @@ from tab_bench.store.result_manager import ResultManager
 from tab_bench.store.stored import StoredResult
 from tab_bench.store.summaries import Summariser
 from tab_models.data.data import DictDataset
-from tab_models.data.guided_splits import splitter_from
+from tab_models.data.schema import PROBABILITIES
+from tab_models.data.splits import splitter_from
+from tab_models.ensembling import scored_parts
 from tab_models.metrics import check_metric, score, task_type_of, weighting
 from tab_models.metrics.classification import softmax
-from tab_models.metrics.folds import scored_parts
-from tab_models.outputs import PROBABILITIES
 
 OwnMetric = Callable[..., Any]  # f(y_true, y_pred), and with `sample_weight=` on a task that has row weights
 

@@ -1,10 +1,11 @@
 """Checking every file of a store, and recomputing metrics from stored predictions."""
 
 import itertools
+import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -12,28 +13,57 @@ from typing import Any
 
 import numpy as np
 
-from tab_bench.auditing import file_checks
-from tab_bench.auditing.find_splits import RowMeans, SizeSearch
-from tab_bench.auditing.recomputing import mismatches
+from tab_bench.auditing.recomputing import RowMeans, SizeSearch, mismatches
 from tab_bench.data.common import SplitType, select_names
-from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, SUMMARY_FILE, TIMES_FILE, Paths
-from tab_bench.data.tasks import Task, TaskDescription, finish_imports, list_collections, select_tasks
+from tab_bench.data.paths import (
+    CELLS_FILE,
+    CONFIG_FILE,
+    METRICS_FILE,
+    OTHER_FILE,
+    PREDICTION_FILES,
+    RECORD_FILE,
+    SUMMARY_FILE,
+    TIMES_FILE,
+    Paths,
+)
+from tab_bench.data.tasks import (
+    INFO_FILES,
+    Task,
+    TaskCollection,
+    TaskDescription,
+    finish_imports,
+    list_collections,
+    select_tasks,
+)
 from tab_bench.errors import DamagedFileError, count
-from tab_bench.fileio.reading import stamp, subfolders
+from tab_bench.fileio.packed import digest, with_unix_lines
+from tab_bench.fileio.reading import reading, stamp, subfolders
+from tab_bench.fileio.yaml_files import read_yaml
 from tab_bench.scores.protocols import default_splitter
 from tab_bench.scores.race_plans import race_folders, read_plan
-from tab_bench.store.admin.leftovers import find_leftovers
-from tab_bench.store.alg_folder import list_algs, list_names
+from tab_bench.store.admin.leftovers import clear, find_leftovers
+from tab_bench.store.alg_folder import (
+    IDENTITY_FILE,
+    TAGS_FILE,
+    WRAPPER_FILE,
+    list_algs,
+    list_names,
+    read_config,
+    read_identity,
+    read_tags,
+)
 from tab_bench.store.index import AlgResults, ResultIndex, fold_folders
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.metrics_file import ValueKey
-from tab_bench.store.origin import differences
+from tab_bench.store.origin import algorithm_differences, differences
 from tab_bench.store.result_manager import ResultManager
-from tab_bench.store.state.runners import live_runners
+from tab_bench.store.set_aside import SetAside
+from tab_bench.store.state.runners import live_runners, require_idle
 from tab_bench.store.stored import StoredResult, read_result, read_summary
 from tab_bench.store.stored_times import read_times
-from tab_models.data.guided_splits import GuidedSplitter
-from tab_models.data.splits import Splitter
+from tab_bench.store.summaries import Summariser
+from tab_models.data.splits import GuidedSplitter, Splitter, splitter_from
+from tab_models.metrics import task_type_of
 
 Fold = tuple[str, TaskDescription, int]  # what one summary covers: an algorithm, a task and a number of folds
 
@@ -132,18 +162,18 @@ class _Verifier:
         ]
         for desc in filter(self._is_chosen, descs):
             with self._checking():
-                if file_checks.check_task(paths, desc):
+                if check_task(paths, desc):
                     self._sound_tasks.add(desc)
         for name in list_collections(paths) if self._chosen is None else ():
             with self._checking():
-                file_checks.check_collection(paths, name)
+                check_collection(paths, name)
         strays = (path for path in paths.tasks().glob("[!.]*/*") if path.is_file())
         self._verdict.remarks += [f"{path} is no task, and pytabkit fails on it" for path in strays]
 
     def _check_alg(self, alg: str) -> None:
         identity = None
         with self._checking():
-            identity = file_checks.check_alg(self._paths, alg)
+            identity = check_alg(self._paths, alg)
         was_running, repairs = self._is_running(alg), self._verdict.repairs
         results, sound = self._index.scan(alg), set()
         for key, problem in results.unfinished.items():
@@ -215,25 +245,23 @@ class _Verifier:
                 key = ResultKey(series._replace(split_type=split_type), split)
                 keys.add(key)
                 if key in sound:
-                    file_checks.check_summary_entry(
-                        path, listed, results.done[key.series][split], key.folder(self._paths)
-                    )
+                    check_summary_entry(path, listed, results.done[key.series][split], key.folder(self._paths))
                 elif not key.folder(self._paths).exists():
                     self._notes["in a summary, but without a folder"] += 1
         return keys
 
     def _check_result(self, key: ResultKey, result: StoredResult, identity: str | None) -> None:
         folder, task = key.folder(self._paths), key.series.task
-        splitter = file_checks.check_record(folder, key, identity) if result.origin else None
+        splitter = check_record(folder, key, identity) if result.origin else None
         loaded = ResultManager.load(folder)
-        file_checks.check_copy_of_other(folder, loaded.other_dict)
+        check_copy_of_other(folder, loaded.other_dict)
         predictions = {mode: p for mode in PREDICTION_FILES if (p := getattr(loaded, f"y_preds_{mode}")) is not None}
         info = self._index.task_info(task) if task in self._sound_tasks else None
         if info and self._index.on_other_rows(task, {key.split: result}):
             raise DamagedFileError(folder, f"stale: it came from other rows than {task} has now. Run it with --rerun.")
         if info and self._index.stale_splits(key.series, {key.split: result}):
             self._notes["stale, since a member has changed. The next `run` renews that"] += 1
-        file_checks.check_contents(folder, result, info.task_type if info else None, predictions)
+        check_contents(folder, result, info.task_type if info else None, predictions)
         if info is None:
             self._notes["not recomputed, since the task's arrays are absent or damaged"] += 1
         elif not info.task_kind.has_splits:
@@ -308,3 +336,135 @@ class _Verifier:
             self._notes["not confirmed: its metrics cannot tell other split fractions from damage"] += 1
             return True
         return False
+
+
+def repair(paths: Paths, tasks: Iterable[str] | None, algs: Iterable[str] | None) -> Verdict:
+    """Return the verdict on the repaired store. Damaged tasks and algorithm folders remain problems."""
+    aside, fixed = SetAside(paths), []
+    # Leftovers go first: one may hold a folder that is missing from its place.
+    for leftover in [] if live_runners(paths) else list(find_leftovers(paths)):
+        clear(paths, leftover, aside)
+        fixed.append({"path": str(leftover.path), "action": f"cleared a leftover {leftover.kind}"})
+    verdict = verify(paths, tasks, algs)
+    repairs = verdict.repairs
+    untrue = {*repairs.summaries, *(key.series[:3] for key in repairs.results)}
+    folds = sorted(untrue | repairs.outdated)
+    require_idle(paths, *{alg for alg, _, _ in folds})
+    for alg, task, n_cv in untrue:  # before the results: a summary that outlived them would stand in for them
+        aside.move(paths.summary_alg_task(task, alg, n_cv))
+    for key, problem in repairs.results.items():
+        aside.move(key.folder(paths))
+        fixed.append({"path": problem.path, "action": f"set the result aside ({problem.problem.rstrip('.')})"})
+    for folder, problem in repairs.times.items():
+        aside.move(folder)
+        fixed.append({"path": problem.path, "action": f"set the times aside ({problem.problem})"})
+    index = ResultIndex(paths, use_cache=False)
+    for alg, task, n_cv in folds:
+        Summariser(index, alg).refresh(task, n_cv)
+        folder = paths.summary_alg_task(task, alg, n_cv)
+        fixed.append(
+            {"path": str(folder), "action": "rebuilt the summary" if folder.exists() else "set the summary aside"}
+        )
+        with suppress(FileNotFoundError):
+            paths.alg_cache(alg).unlink()
+    solved = {*repairs.results.values(), *repairs.summaries.values(), *repairs.times.values()}
+    verdict.problems = [problem for problem in verdict.problems if problem not in solved]
+    verdict.fixed, repairs.outdated = fixed, set()
+    verdict.remarks += [f"what was set aside is in {aside.folder}"] if aside.folder.exists() else []
+    verdict.remarks += [f"the next `run` repeats {count(len(repairs.results), 'job')}"] if repairs.results else []
+    return verdict
+
+
+def check_task(paths: Paths, desc: TaskDescription) -> bool:
+    """Tell whether the task has its arrays. A store that is published for its summaries may leave them out."""
+    folder = paths.tasks_task(desc)
+    if not desc.exists_task(paths):
+        raise DamagedFileError(folder / INFO_FILES[0], "the file is missing")
+    desc.check_descriptions(paths)
+    info = desc.load_info(paths)
+    if info.array_digests or desc.has_arrays(paths):
+        info.load_task(paths)
+    elif info.task_kind.has_splits:
+        return False
+    info.data_identity(paths, check=True)
+    return True
+
+
+def check_collection(paths: Paths, name: str) -> None:
+    for desc in TaskCollection.from_name(name, paths).task_descs:
+        if not paths.tasks_task(desc).exists():
+            raise DamagedFileError(paths.task_collection(name), f"it lists {desc}, which is not in the store")
+
+
+def check_alg(paths: Paths, alg: str) -> str | None:
+    """Return the identity that the algorithm's results should have, if we wrote its folder."""
+    folder = paths.alg(alg)
+    is_ours = (folder / IDENTITY_FILE).exists()
+    has_source = is_ours and "sub_algs" not in read_config(paths, alg)  # a selection or ensemble has none of its own
+    for name in (TAGS_FILE, CONFIG_FILE, *["src"] * has_source):
+        if not (folder / name).exists():
+            raise DamagedFileError(folder / name, "it is missing")
+    read_tags(paths, alg)
+    owner = str(read_config(paths, alg).get("alg_name", alg))
+    # pytabkit may add a suffix to the name, and a folder that was renamed by hand keeps its old one.
+    if not alg.startswith(owner) and owner in (path.name for path in paths.algs().iterdir()):
+        raise DamagedFileError(folder / CONFIG_FILE, f"it belongs to the algorithm {owner}")
+    if (folder / WRAPPER_FILE).exists() and not (folder / WRAPPER_FILE).read_bytes().endswith(b"."):
+        raise DamagedFileError(folder / WRAPPER_FILE, "the file is cut")  # every pickle ends in a full stop
+    return json.dumps(read_identity(paths, alg)) if is_ours else None
+
+
+def check_record(folder: Path, key: ResultKey, identity: str | None) -> Splitter | GuidedSplitter | None:
+    """Check a result of ours against its `run.json`, and return the splitter that it was made with, if any."""
+    path = folder / RECORD_FILE
+    with reading(path):
+        record = json.loads(path.read_bytes())
+        if record["key"] != key.to_dict():
+            raise DamagedFileError(path, f"it belongs to another result: {json.dumps(record['key'])}")
+        if identity and (changes := algorithm_differences(identity, json.dumps(record["algorithm"]))):
+            raise DamagedFileError(path, f"it belongs to another algorithm ({', '.join(changes)})")
+        recorded = {**record["files"]}
+        splitter = None if CELLS_FILE in recorded else splitter_from(record["splitter"])
+    for name in (METRICS_FILE, OTHER_FILE, CELLS_FILE, *PREDICTION_FILES.values()):
+        if name in recorded or (folder / name).exists():
+            path = folder / name
+            with reading(path):
+                earlier = record.get("earlier_metrics") if name == METRICS_FILE else None  # `rescore` may be under way
+                if _digests(path).isdisjoint((recorded.get(name), earlier)):
+                    raise DamagedFileError(path, "this is not the file that the job wrote: it was changed or swapped")
+    return splitter
+
+
+def _digests(path: Path) -> set[str]:
+    """Return the file's digest, and for text also the one that it had before git changed its line ends."""
+    content = path.read_bytes()
+    if path.name in (METRICS_FILE, CELLS_FILE):
+        return {digest(content), digest(with_unix_lines(content))}
+    return {digest(content)}
+
+
+def check_contents(folder: Path, result: StoredResult, task_type: str | None, predicted_modes: Collection[str]) -> None:
+    """Check what can be seen without rescoring, whoever wrote the result."""
+    for metric in sorted({key[4] for key in result.layout}) if task_type else ():
+        if task_type_of(metric) not in (None, task_type):
+            raise DamagedFileError(folder / METRICS_FILE, f"it holds {metric}, which is no metric for {task_type}")
+    for mode in sorted({key[0] for key in result.layout} & PREDICTION_FILES.keys()) if predicted_modes else ():
+        if mode not in predicted_modes:
+            raise DamagedFileError(folder / PREDICTION_FILES[mode], "the file is missing")
+
+
+def check_copy_of_other(folder: Path, other: Mapping[str, Any]) -> None:
+    """pytabkit writes `other.yaml` beside `other.msgpack.gz`. Their fit times show whether they belong together."""
+    path = folder / "other.yaml"
+    if path.exists():
+        with reading(path):
+            times = [(content.get("cv") or {}).get("fit_time_s") for content in (read_yaml(path), other)]
+        if None not in times and times[0] != times[1]:
+            raise DamagedFileError(folder / OTHER_FILE, "it disagrees with other.yaml. Was one of them swapped?")
+
+
+def check_summary_entry(path: Path, listed: StoredResult, result: StoredResult, folder: Path) -> None:
+    stored = result.values()
+    for key, value in listed.values().items():
+        if repr(stored.get(key)) != repr(value):
+            raise DamagedFileError(path, f"{'/'.join(key)} differs from that in {folder}")

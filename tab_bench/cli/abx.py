@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tab_bench.cli.parser import Parser, Reply, at_least, fraction
 from tab_bench.errors import InputError, count
-from tab_bench.tables import json_ready, printable, text_table
+from tab_bench.formatting.tables import json_ready, printable, text_table
 
 if TYPE_CHECKING:
     from tab_bench.abx import Result

@@ -6,7 +6,7 @@ from pathlib import Path
 from tab_bench.cli.parser import Parser, Reply, at_least
 from tab_bench.cli.program import run_program
 from tab_bench.errors import InputError
-from tab_bench.tables import printable
+from tab_bench.formatting.tables import printable
 
 _TASK_HELP = "the file that abx-task wrote"
 

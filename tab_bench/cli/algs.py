@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tab_bench.cli.parser import Parser, Reply, store_of
 from tab_bench.errors import InputError, count, unknown
-from tab_bench.tables import number_ranges, printable, text_table
+from tab_bench.formatting.tables import number_ranges, printable, text_table
 
 if TYPE_CHECKING:
     from tab_bench.data.paths import Paths
@@ -124,7 +124,7 @@ def rename(args: Namespace) -> Reply:
 
 def copy(args: Namespace) -> Reply:
     from tab_bench.data.paths import Paths
-    from tab_bench.store.admin.alg_copy import AlgCopy
+    from tab_bench.store.admin.alg_admin import AlgCopy
     from tab_bench.store.index import ResultIndex
 
     paths, names = _chosen(args, args.names)
@@ -141,7 +141,7 @@ def copy(args: Namespace) -> Reply:
 
 
 def restore(args: Namespace) -> Reply:
-    from tab_bench.store.admin.alg_restore import restore_alg
+    from tab_bench.store.admin.alg_admin import restore_alg
 
     done = restore_alg(store_of(args).require(), args.alg)
     text = f"{done.alg}: restored {count(done.restored, 'result')}, and set {done.set_aside:,} aside."

@@ -12,7 +12,7 @@ from tab_bench.cli.abx import add_task_options, roles_text, task_options
 from tab_bench.cli.parser import Parser, Reply, at_least, store_of
 from tab_bench.cli.tasks import task_row, task_table, understood
 from tab_bench.errors import count
-from tab_bench.tables import printable
+from tab_bench.formatting.tables import printable
 
 if TYPE_CHECKING:
     from tab_bench.data.tasks import Task

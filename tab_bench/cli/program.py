@@ -15,9 +15,9 @@ from typing import Any
 from tab_bench.cli.parser import Parser, store_of
 from tab_bench.errors import DamagedFileError, InputError, TabBenchWarning
 from tab_bench.fileio.streams import STDOUT, descriptor_named, stdout_diverted
+from tab_bench.formatting.tables import printable
 from tab_bench.machine.signals import STOP_SIGNALS
 from tab_bench.machine.streams import escape_unwritable_text, flush_c_streams
-from tab_bench.tables import printable
 
 BAD_INPUT, INTERRUPTED = 2, 130
 _CLEAR_SCREEN = "\x1b[H\x1b[J"

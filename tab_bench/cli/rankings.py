@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tab_bench.cli.parser import Parser, Reply, at_least, store_of
 from tab_bench.errors import InputError, unknown
-from tab_bench.tables import json_ready, shown, text_table
+from tab_bench.formatting.tables import json_ready, shown, text_table
 
 if TYPE_CHECKING:
     from tab_bench.ranking.leaderboard import Leaderboard

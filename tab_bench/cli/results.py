@@ -9,7 +9,7 @@ from tab_bench.cli.parser import Parser, Reply, at_least, store_of
 from tab_bench.cli.rankings import add_selection, selection_of
 from tab_bench.cli.run import SPLIT_TYPE_HELP
 from tab_bench.errors import InputError, count
-from tab_bench.tables import printable
+from tab_bench.formatting.tables import printable
 
 
 def add_commands(parser: Parser) -> None:
@@ -153,7 +153,7 @@ def rescore(args: Namespace) -> Reply:
 
 
 def verify(args: Namespace) -> Reply:
-    from tab_bench.auditing.repair import repair
+    from tab_bench.auditing.verify import repair
     from tab_bench.auditing.verify import verify as verify_store
     from tab_bench.data.remedies import remedy
 

@@ -10,7 +10,7 @@ from tab_bench.cli.fonts import temporary_font_cache
 from tab_bench.cli.parser import Parser, Reply, at_least, store_of
 from tab_bench.cli.status import describe_failures
 from tab_bench.errors import count, some
-from tab_bench.tables import number_ranges, printable, text_table
+from tab_bench.formatting.tables import number_ranges, printable, text_table
 from tab_bench.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:

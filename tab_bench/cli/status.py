@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tab_bench.cli.parser import Parser, Reply, store_of
 from tab_bench.errors import InputError, count
-from tab_bench.tables import printable, text_table
+from tab_bench.formatting.tables import printable, text_table
 from tab_bench.units import format_bytes, format_seconds, parse_seconds
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tab_bench.cli.parser import Parser, Reply, at_least, store_of
 from tab_bench.data.common import ABX, SplitType
 from tab_bench.errors import count, some, warn
-from tab_bench.tables import printable, text_table
+from tab_bench.formatting.tables import printable, text_table
 
 if TYPE_CHECKING:
     from tab_bench.data.findings import Finding

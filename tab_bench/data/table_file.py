@@ -13,8 +13,7 @@ import numpy as np
 from tab_bench.errors import InputError
 from tab_bench.fileio.atomic import synced_file
 from tab_bench.fileio.reading import reading
-from tab_models.data.data import DictDataset
-from tab_models.data.table import Table
+from tab_models.data.data import DictDataset, Table
 
 if TYPE_CHECKING:
     import pandas as pd

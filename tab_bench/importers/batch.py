@@ -12,8 +12,8 @@ from tab_bench.data.findings import read_findings
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, add_to_collection, list_tasks
 from tab_bench.errors import InputError, count, warn
+from tab_bench.formatting.tables import printable
 from tab_bench.importers.saving import require_room, save_tasks
-from tab_bench.tables import printable
 
 
 @dataclass

@@ -12,7 +12,7 @@ from tab_bench.errors import InputError, about, count, some
 from tab_bench.importers.cells import SourceTable
 from tab_bench.importers.roles import Roles
 from tab_models.data.data import DictDataset
-from tab_models.data.numbers import as_numbers
+from tab_models.data.frames import as_numbers
 
 
 def guides_of(source: SourceTable, roles: Roles) -> dict[str, np.ndarray]:

@@ -12,16 +12,13 @@ from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, some, warn
 from tab_bench.fileio.text import find_column
 from tab_bench.fileio.unpacking import check_shape
+from tab_bench.formatting.tables import number_ranges
 from tab_bench.importers.cells import SourceTable
 from tab_bench.importers.declared_splits import add_splits, guides_of
 from tab_bench.importers.roles import Roles
 from tab_bench.importers.targets import encode_target
-from tab_bench.tables import number_ranges
-from tab_models.data.data import DictDataset, TaskType
-from tab_models.data.frames import encode_table, with_target
-from tab_models.data.levels import as_categorical
-from tab_models.data.numbers import as_numbers
-from tab_models.data.table import Table
+from tab_models.data.data import DictDataset, Table, TaskType
+from tab_models.data.frames import as_categorical, as_numbers, encode_table, with_target
 
 
 def task_from_table(

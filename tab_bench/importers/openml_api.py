@@ -18,7 +18,7 @@ from tab_bench.importers.arff import read_arff, read_arff_blocks
 from tab_bench.importers.batch import understanding
 from tab_bench.importers.downloads import Reply, Server, listed
 from tab_bench.importers.typed_files import read_parquet
-from tab_models.data.guided_splits import TEST, TRAIN
+from tab_models.data.splits import TEST, TRAIN
 
 ADDRESS = "https://www.openml.org"
 _API = "/api/v1/json"

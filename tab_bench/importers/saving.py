@@ -15,8 +15,7 @@ from tab_bench.data.tasks import Task, TaskCollection, TaskInfo, add_to_collecti
 from tab_bench.errors import DamagedFileError, warn
 from tab_bench.importers.checks import Checker
 from tab_bench.importers.declared_splits import choose_validation_guide
-from tab_models.data.data import DictDataset
-from tab_models.data.table import Table
+from tab_models.data.data import DictDataset, Table
 
 _NEW_INPUT = (Stored.LACKS_TABLE, Stored.OTHER_FORM)
 

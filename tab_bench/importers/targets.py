@@ -9,8 +9,7 @@ from tab_bench.data.tasks import TaskDescription
 from tab_bench.errors import InputError, unknown, warn
 from tab_bench.importers.roles import TASK_TYPES
 from tab_models.data.data import TaskType
-from tab_models.data.levels import as_categorical, codes_among, levels_of
-from tab_models.data.numbers import as_numbers
+from tab_models.data.frames import as_categorical, as_numbers, codes_among, levels_of
 from tab_models.data.schema import Level
 
 MAX_GUESSED_CLASSES = 20

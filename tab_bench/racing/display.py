@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from tqdm import tqdm
 
+from tab_bench.formatting.tables import shortened
 from tab_bench.racing.heat import Heat
 from tab_bench.racing.outcome import interval_text
-from tab_bench.tables import shortened
 
 _LOG_LINE_SECONDS = 10
 _ENDINGS = {"better": "is beaten", "worse": "wins", "equivalent": "is equivalent"}  # each line names the opponent

@@ -3,6 +3,7 @@
 import math
 
 from tab_bench.data.common import ABX
+from tab_bench.formatting.tables import json_ready
 from tab_bench.racing.betting import RULE, ConfidenceSequence, Rule
 from tab_bench.racing.evidence import Counted, Evidence
 from tab_bench.racing.order import Order
@@ -11,7 +12,6 @@ from tab_bench.racing.rules import Budget, Rules
 from tab_bench.ranking.verdicts import BETTER, UNDECIDED, WORSE
 from tab_bench.scores.grid import HERE
 from tab_bench.scores.scores import Cell
-from tab_bench.tables import json_ready
 
 # Haybittle and Peto's rule: looks before the end are so strict that the last one can have all of alpha.
 _EARLY_SHARE_OF_ALPHA = 0.05

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tab_bench.errors import count
+from tab_bench.formatting.tables import html_table, json_ready, printable, text_table
 from tab_bench.racing.rules import Rules
 from tab_bench.ranking import sentences
 from tab_bench.ranking.verdicts import BETTER, FEWEST_TO_TELL, UNDECIDED, WORSE
 from tab_bench.scores.grid import ELSEWHERE, HERE
 from tab_bench.scores.selection import TaskFacts
 from tab_bench.store.state.failures import Failure
-from tab_bench.tables import html_table, json_ready, printable, text_table
 from tab_bench.units import format_seconds
 
 EQUIVALENT = "equivalent"

@@ -9,6 +9,7 @@ import numpy as np
 from tab_bench.data.common import ABX_METRIC
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, count, unknown
+from tab_bench.formatting.tables import html_table, json_ready, printable, shown, text_table
 from tab_bench.ranking import sentences
 from tab_bench.ranking.measures import advantage
 from tab_bench.ranking.pairs import Pairs
@@ -18,7 +19,6 @@ from tab_bench.scores.grid import Grid, make_grid
 from tab_bench.scores.loading import load_scores
 from tab_bench.scores.selection import Selection
 from tab_bench.store.index import ResultIndex
-from tab_bench.tables import html_table, json_ready, printable, shown, text_table
 from tab_bench.units import format_seconds
 
 _MOST_TASKS_SHOWN = 5

@@ -12,8 +12,9 @@ import numpy as np
 from tab_bench.data.common import ABX_METRIC
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, count, unknown
+from tab_bench.formatting.latex import latex_table
+from tab_bench.formatting.tables import html_table, json_ready, printable, text_table
 from tab_bench.jackknife import FEW_UNITS
-from tab_bench.latex import latex_table
 from tab_bench.ranking import measures, sentences, stats
 from tab_bench.ranking.abx_intervals import Speakers
 from tab_bench.ranking.doubts import ranking_warnings
@@ -29,7 +30,6 @@ from tab_bench.scores.rounding import tied
 from tab_bench.scores.scores import Scores
 from tab_bench.scores.selection import Selection
 from tab_bench.store.index import ResultIndex
-from tab_bench.tables import html_table, json_ready, printable, text_table
 
 if TYPE_CHECKING:
     import pandas as pd

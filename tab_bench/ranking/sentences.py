@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from tab_bench.data.common import ABX_METRIC
 from tab_bench.errors import count
+from tab_bench.formatting.tables import shown
 from tab_bench.ranking.verdicts import BETTER, FEWEST_TO_TELL, WORSE, Answer, Duel
 from tab_bench.scores.grid import ELSEWHERE, HERE, Grid
-from tab_bench.tables import shown
 
 _MOST_NAMED = 4
 

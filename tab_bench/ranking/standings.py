@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tab_bench.data.common import ABX_METRIC
+from tab_bench.formatting.tables import shown, shown_interval
 from tab_bench.ranking.remarks import Remarks
 from tab_bench.scores.grid import ELSEWHERE, Grid
-from tab_bench.tables import shown, shown_interval
 
 Rows = list[list[str]]
 Columns = dict[str, Callable[[Any], str]]  # the text of a line under each heading

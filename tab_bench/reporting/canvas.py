@@ -18,7 +18,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
 from tab_bench.errors import warn
-from tab_bench.tables import printable, shortened
+from tab_bench.formatting.tables import printable, shortened
 
 WIDTH, SIZE, SMALL = 3.3, 8, 7  # inches, and points
 # Okabe and Ito's colours, which colour-blind readers can tell apart

@@ -10,13 +10,13 @@ import jinja2
 
 from tab_bench import __version__
 from tab_bench.errors import count, some
-from tab_bench.latex import escape
+from tab_bench.formatting.latex import escape
+from tab_bench.formatting.tables import printable
 from tab_bench.reporting.canvas import Plot
 from tab_bench.reporting.sections import Section
 from tab_bench.reporting.tables import Table
 from tab_bench.scores.scores import Scores
 from tab_bench.store.state.failures import by_cause
-from tab_bench.tables import printable
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage{booktabs,graphicx,longtable}

@@ -18,6 +18,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, warn
 from tab_bench.fileio.atomic import staged_file
+from tab_bench.formatting.tables import spreadsheet_text
 from tab_bench.run.config import RunConfig
 from tab_bench.scores.grid import Grid, make_grid
 from tab_bench.scores.loading import load_scores
@@ -28,7 +29,6 @@ from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import Series
 from tab_bench.store.mixing import mixed_series
 from tab_bench.store.stored import StoredResult
-from tab_bench.tables import spreadsheet_text
 
 COLUMNS = ("alg", "task", "n_cv", "split_type", "split", "mode", "part", "n_models", "start_idx", "metric", "value")
 _SCORE_COLUMNS: tuple[str, ...] = ("method", "task", "split", "error", "fit_s", "val_error", "imputed")

@@ -14,7 +14,8 @@ from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, count, some, unknown
 from tab_bench.fileio.file_sets import replace_files
-from tab_bench.latex import latex_table
+from tab_bench.formatting.latex import latex_table
+from tab_bench.formatting.tables import markdown_table, printable
 from tab_bench.ranking.comparison import check_pair
 from tab_bench.ranking.leaderboard import Leaderboard, rank
 from tab_bench.ranking.remarks import Remarks
@@ -27,7 +28,6 @@ from tab_bench.scores.loading import load_scores
 from tab_bench.scores.scores import Scores
 from tab_bench.scores.selection import Selection
 from tab_bench.store.index import ResultIndex
-from tab_bench.tables import markdown_table, printable
 
 _PAGE, _FILE_LIST = "index.html", ".files.json"
 _MOST_KINDS = 6

@@ -9,6 +9,7 @@ import numpy as np
 
 from tab_bench.abx.result import Result
 from tab_bench.data.common import ABX_METRIC
+from tab_bench.formatting.tables import shown
 from tab_bench.ranking import sentences
 from tab_bench.ranking.leaderboard import Leaderboard
 from tab_bench.ranking.remarks import Remarks
@@ -16,7 +17,6 @@ from tab_bench.ranking.standings import task_rows
 from tab_bench.ranking.verdicts import UNDECIDED, duels
 from tab_bench.reporting.canvas import NothingToDraw
 from tab_bench.reporting.ranking_plots import MOST_ROWS
-from tab_bench.tables import shown
 
 _MOST_CONFUSIONS = 10
 

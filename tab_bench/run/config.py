@@ -19,9 +19,8 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo, ValidationGuide
 from tab_bench.errors import InputError, count, unknown, warn, whole_number
 from tab_bench.units import parse_bytes, parse_seconds
-from tab_models.data.guided_splits import GuidedSplitter
 from tab_models.data.schema import TaskType
-from tab_models.data.splits import Splitter
+from tab_models.data.splits import GuidedSplitter, Splitter
 from tab_models.metrics import DEFAULT_VAL_METRICS, check_metric, default_metrics
 
 DEFAULT_N_SPLITS = 10

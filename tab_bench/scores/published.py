@@ -14,10 +14,10 @@ import pandas as pd
 from tab_bench.data.common import select_names
 from tab_bench.errors import InputError, about, some, unknown
 from tab_bench.fileio.text import DelimitedText, find_column
+from tab_bench.formatting.tables import from_spreadsheet
 from tab_bench.scores.rounding import Digits
 from tab_bench.scores.scores import Scores, is_named_ensemble
 from tab_bench.scores.selection import Selection, TaskFacts
-from tab_bench.tables import from_spreadsheet
 
 _REQUIRED = ("method", "task", "split", "error")
 _NUMBERS = ("error", "val_error", "fit_s", "n_samples", "n_features", "test_share")

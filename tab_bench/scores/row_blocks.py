@@ -23,11 +23,11 @@ from tab_bench.store.keys import ResultKey
 from tab_bench.store.result_manager import read_predictions
 from tab_bench.store.stored import StoredResult
 from tab_models.data.data import DictDataset
-from tab_models.data.guided_splits import splitter_from
+from tab_models.data.schema import PROBABILITIES
+from tab_models.data.splits import splitter_from
+from tab_models.ensembling import average
 from tab_models.metrics import score, task_type_of, weighting
-from tab_models.metrics.folds import average
 from tab_models.metrics.influence import block_influences
-from tab_models.outputs import PROBABILITIES
 
 _N_BLOCKS = 40
 _N_PERIODS = 20  # of the whole table, of which ten time splits test twelve

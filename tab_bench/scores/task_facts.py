@@ -13,7 +13,7 @@ from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import some
 from tab_bench.run.config import RunConfig
 from tab_bench.scores.selection import TaskFacts
-from tab_models.data.guided_splits import TEST, TRAIN
+from tab_models.data.splits import TEST, TRAIN
 from tab_models.metrics.weighting import effective_share
 
 _MOST_SPLITS_BY_ROWS = 2  # so few say too little about their own spread

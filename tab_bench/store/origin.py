@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tab_bench.fileio.packed import canonical, digest
-from tab_models.outputs import OUTPUTS, PROBABILITIES
+from tab_models.data.schema import OUTPUTS, PROBABILITIES
 
 _ABSENT: Any = object()
 

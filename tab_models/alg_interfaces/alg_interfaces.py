@@ -11,18 +11,35 @@ from typing import Any, ClassVar, Protocol, final
 
 import numpy as np
 
-from tab_models.alg_interfaces.absent_classes import PresentClasses
-from tab_models.alg_interfaces.deadline import Deadline
-from tab_models.alg_interfaces.scratch import scratch_folder, scratch_in
-from tab_models.data.data import DictDataset
-from tab_models.data.features import DerivedFeatures
+from tab_models.data.data import DictDataset, TensorInfo
+from tab_models.data.preprocessing import DerivedFeatures
+from tab_models.data.schema import PROBABILITIES, weakest
 from tab_models.data.splits import Fold, Split
+from tab_models.ensembling import Scores, score_folds
 from tab_models.errors import PredictionError
 from tab_models.metrics import defined_val_metric
 from tab_models.metrics.classification import TINY
-from tab_models.metrics.folds import Scores, score_folds
 from tab_models.metrics.weighting import counted, of_rows
-from tab_models.outputs import PROBABILITIES, weakest
+
+_SHARE_FOR_FITS = 0.9  # the rest is for scoring and storing
+
+
+class Deadline:
+    """Each fit gets an equal share of what is left when it begins."""
+
+    def __init__(self, seconds: float, n_fits: int) -> None:
+        self._end = self._own_end = time.monotonic() + _SHARE_FOR_FITS * seconds
+        self._n_fits, self.was_reached = n_fits, False
+
+    def begin_fit(self) -> None:
+        now = time.monotonic()
+        self._own_end, self._n_fits = now + (self._end - now) / self._n_fits, self._n_fits - 1
+
+    def is_within(self, seconds: float) -> bool:
+        is_near = time.monotonic() + seconds > self._own_end
+        self.was_reached |= is_near
+        return is_near
+
 
 FitParams = Mapping[str, Any]
 
@@ -223,3 +240,81 @@ def global_seed(seed: int) -> Iterator[None]:
     finally:
         random.setstate(states[0])
         np.random.set_state(states[1])
+
+
+class PresentClasses:
+    """Renumbers the classes that occur in `train_rows` from 0, and maps predictions back. Regression passes through."""
+
+    def __init__(self, ds: DictDataset, train_rows: np.ndarray) -> None:
+        self._n_train = len(train_rows)
+        self._seen = np.ones(1, dtype=bool)
+        if ds.get_n_classes():
+            self._seen = np.bincount(ds.y[train_rows, 0], minlength=ds.get_n_classes()) > 0
+        self.n_outputs = int(self._seen.sum())
+
+    def narrow(self, ds: DictDataset) -> DictDataset:
+        """Return `ds` with the new class numbers, and without the labelled rows of absent classes."""
+        if self._seen.all():
+            return ds
+        if "y" in ds.tensors:
+            ds = ds.take(np.flatnonzero(self._seen[ds.y[:, 0]]))
+            ds.tensors["y"] = (np.cumsum(self._seen) - 1).astype(np.int32)[ds.y]
+        names = ds.names and replace(ds.names, labels=[ds.names.labels[c] for c in np.flatnonzero(self._seen)])
+        return ds.changed(tensor_infos={**ds.tensor_infos, "y": TensorInfo(cat_sizes=[self.n_outputs])}, names=names)
+
+    def widen(self, logits: np.ndarray) -> np.ndarray:
+        """Add a column for each absent class, with the probability 1 / (training rows + classes)."""
+        if self._seen.all():
+            return logits
+        share = 1 / (self._n_train + len(self._seen))
+        n_absent = len(self._seen) - self.n_outputs
+        absent = np.logaddexp.reduce(logits, axis=1, keepdims=True) + np.log(share / (1 - n_absent * share))
+        widened = np.repeat(absent, len(self._seen), axis=1)
+        widened[:, self._seen] = logits
+        return widened
+
+
+_current: list[Path | None] = [None]
+
+
+def scratch_path() -> Path | None:
+    """Like `scratch_folder`, without making it. Outside a job there is none."""
+    return _current[-1]
+
+
+def scratch_folder() -> Path:
+    """Return this fit's folder. It survives a kill, a crash or a limit, and goes once the job's result is stored."""
+    if (folder := _current[-1]) is None:
+        raise RuntimeError("only a fit that tab_bench runs has a scratch folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def scratch_in(folder: Path | None) -> Iterator[None]:
+    _current.append(folder)
+    try:
+        yield
+    finally:
+        _current.pop()
+
+
+N_PREDICTIONS = 20
+
+
+def time_model(model: AlgInterface, ds: DictDataset, split: Split, ctx: FitContext) -> tuple[float, float]:
+    """Return the seconds of one fit on the first fold, and the mean of 20 predictions of the test rows."""
+    fold = split.folds[0]
+    ctx = with_defined_val_metric(ctx, ds, [fold])
+    classes = PresentClasses(ds, fold.train)
+    train, val = classes.narrow(ds.take(fold.train)), None if fold.val is None else classes.narrow(ds.take(fold.val))
+    test = classes.narrow(ds.take(split.test).without_labels())
+    if model.takes_table and ds.table:
+        ds.table.load()
+    with global_seed(fold.seed):
+        start = time.perf_counter()
+        fitted = fit_model(model, train, val, replace(ctx, seed=fold.seed))
+        middle = time.perf_counter()
+        for _ in range(N_PREDICTIONS):
+            fitted.predict(test)
+        return middle - start, (time.perf_counter() - middle) / N_PREDICTIONS

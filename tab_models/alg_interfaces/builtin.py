@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tab_models.alg_interfaces.absent_classes import PresentClasses
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, Fitted
+from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, Fitted, PresentClasses
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.errors import InputError
 from tab_models.metrics import weighting

@@ -1,20 +1,27 @@
 """One fit of a scikit-learn estimator, and its predictions as logits or values."""
 
-from collections.abc import Callable, Mapping, Sequence
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tab_models.alg_interfaces.alg_interfaces import FitContext
-from tab_models.alg_interfaces.estimator_arguments import fit_arguments
-from tab_models.alg_interfaces.estimator_parts import held_estimators, is_search
-from tab_models.alg_interfaces.estimator_settings import configure
+from tab_models.alg_interfaces.estimator_parts import (
+    constructor_defaults,
+    declared_params,
+    held_estimators,
+    is_catboost,
+    is_search,
+    library_of,
+    parts,
+    takes_any_argument,
+)
 from tab_models.data.data import DictDataset
-from tab_models.data.schema import Level
-from tab_models.errors import PredictionError
+from tab_models.data.schema import LABELS, MARGINS, PROBABILITIES, Level
+from tab_models.errors import InputError, PredictionError
 from tab_models.metrics.classification import to_logits
-from tab_models.outputs import LABELS, MARGINS, PROBABILITIES
 
 _SUM_TOLERANCE = 0.02  # allows for probabilities in 16 bits
 
@@ -131,3 +138,156 @@ def _scores_pairs(fitted: Any) -> bool:
     """One-against-one scores are for pairs of classes. A search sets that only on the copy that it has fitted."""
     scorer = getattr(fitted, "best_estimator_", fitted)
     return any(getattr(part, "decision_function_shape", "") == "ovo" for part in held_estimators(scorer))
+
+
+SEED_PARAMS = ("random_state", "random_seed", "seed")
+THREAD_PARAMS = ("n_jobs", "thread_count", "num_threads", "num_thread", "n_threads", "nthreads", "nthread")
+_CATBOOST_PARAMS = ("random_state", "thread_count", "allow_writing_files")
+_GENERATORS: dict[type, Callable[[int], Any]] = {
+    np.random.Generator: np.random.default_rng,
+    np.random.RandomState: np.random.RandomState,
+    random.Random: random.Random,
+}
+
+
+def configure(
+    estimator: Any, seed: int, threads: int, labels: Sequence[Level] = (), classes: Sequence[Level] = ()
+) -> None:
+    """Give each part its threads, and a seed unless the user chose one.
+
+    `labels` are the user's, and `classes` what `y` holds for them: the same, or their numbers.
+    """
+    for position, part in enumerate(parts(estimator)):
+        declared = declared_params(part)
+        current = getattr(part, "__dict__", {}) if declared is None else declared
+        defaults = _settable(part, current, declared or {})
+        changes = _seed(part, current, defaults, seed + position) | _threads(part, defaults, threads)
+        changes |= _class_weights(current, labels, classes)
+        if "allow_writing_files" in defaults and current.get("allow_writing_files") is None:
+            changes["allow_writing_files"] = False  # CatBoost would write into the current folder
+        if declared is not None and hasattr(part, "set_params"):
+            part.set_params(**changes)
+        else:
+            for name, value in changes.items():
+                object.__setattr__(part, name, value)
+
+
+def _settable(part: Any, current: Mapping[str, Any], declared: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the parameters that a part has, with their defaults."""
+    defaults = constructor_defaults(type(part))
+    if takes_any_argument(type(part)):  # it may not pass its base's arguments on
+        defaults = {name: value for name, value in defaults.items() if name in current}
+    # A synonym that came through **kwargs would win against the named parameter.
+    unnamed = [*declared, *(_CATBOOST_PARAMS if is_catboost(part) else ())]
+    return {**dict.fromkeys(unnamed), **defaults}
+
+
+def _seed(part: Any, current: Mapping[str, Any], defaults: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    names = [name for name in SEED_PARAMS if name in defaults]
+    is_chosen = any(current.get(name) is not None and current[name] != defaults[name] for name in names)
+    if not names or is_chosen:
+        return {}
+    for name, value in getattr(part, "__dict__", {}).items():  # the constructor may have used the seed already
+        if type(value) in _GENERATORS:
+            vars(part)[name] = _GENERATORS[type(value)](seed)
+    return {names[0]: seed}
+
+
+def _threads(part: Any, defaults: Mapping[str, Any], threads: int) -> dict[str, Any]:
+    names = [name for name in THREAD_PARAMS if name in defaults]
+    if not names:
+        return {}
+    # Only the innermost parts run in parallel, so that the counts do not multiply.
+    _, *inner_parts = parts(part)
+    if any(name in THREAD_PARAMS for inner in inner_parts for name in constructor_defaults(type(inner))):
+        threads = 1
+    if type(part).__name__ == "LogisticRegression":  # its n_jobs has no effect, and is deprecated
+        threads = 1
+    # To scikit-learn, None is one thread, and some of its estimators warn about any other value.
+    return dict.fromkeys(names, None if threads == 1 and library_of(part) == "sklearn" else threads)
+
+
+def _class_weights(current: Mapping[str, Any], labels: Sequence[Level], classes: Sequence[Level]) -> dict[str, Any]:
+    """Weights may go by label, or else by class number."""
+    changes = {}
+    for name in ("class_weight", "class_weights"):
+        weights = current.get(name)
+        for keys in (labels, range(len(labels))):
+            if isinstance(weights, dict) and all(key in keys for key in weights):
+                class_of = dict(zip(keys, classes, strict=True))
+                changes[name] = {class_of[key]: weight for key, weight in weights.items()}
+                break
+    return changes
+
+
+WEIGHTS, GROUPS = "sample_weight", "groups"
+
+
+def fit_arguments(estimator: Any, train: DictDataset, weights: np.ndarray | None) -> dict[str, Any]:
+    """Return the keywords for `estimator.fit`. An inner cross-validation that needs groups is given its folds."""
+    arguments = {}
+    weights_keyword = keyword_for(estimator, WEIGHTS) if weights is not None else None
+    if weights_keyword:
+        arguments[weights_keyword] = weights
+    if train.table is None:
+        return arguments
+    group = train.column_names.group
+    groups = train.table.columns([group])[group].to_numpy() if group else None
+    for part in _fitted_on_all_rows(estimator):
+        if _needs_groups(getattr(part, "cv", None)):
+            if groups is None:
+                raise InputError(f"{type(part.cv).__name__} needs groups. Import the table with --group.")
+            part.cv = list(part.cv.split(train.x_cont, train.y[:, 0], groups))
+    groups_keyword = keyword_for(estimator, GROUPS) if groups is not None else None
+    if groups_keyword:
+        arguments[groups_keyword] = groups
+    return arguments
+
+
+def keyword_for(estimator: Any, argument: str) -> str | None:
+    """Return the keyword of `fit` under which `argument` reaches the model inside, or None if that cannot take it."""
+    from sklearn import get_config
+    from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
+    from sklearn.utils.validation import has_fit_parameter
+
+    if get_config()["enable_metadata_routing"] and isinstance(get_routing_for_object(estimator), MetadataRouter):
+        return argument if get_routing_for_object(estimator).consumes("fit", [argument]) else None
+    if library_of(estimator) != "sklearn":
+        return argument if has_fit_parameter(estimator, argument) else None
+    if hasattr(estimator, "steps"):
+        name, last = estimator.steps[-1]
+        keyword = keyword_for(last, argument)
+        return keyword and f"{name}__{keyword}"
+    if is_search(estimator):
+        return keyword_for(estimator.estimator, argument)
+    if getattr(estimator, "regressor", None) is not None:
+        return keyword_for(estimator.regressor, argument)
+    if argument != WEIGHTS:
+        return None
+    members = _members(estimator)
+    if all(keyword_for(member, argument) == argument for member in members):
+        return argument if hasattr(estimator, "estimators") or has_fit_parameter(estimator, argument) else None
+    return None
+
+
+def _members(estimator: Any) -> list[Any]:
+    """Return the models inside a vote, a stack or a calibration. Those pass weights on under no other keyword."""
+    if type(estimator).__name__ == "CalibratedClassifierCV" and estimator.estimator is not None:
+        return [estimator.estimator]
+    return [member for _, member in getattr(estimator, "estimators", []) if member != "drop"]
+
+
+def _fitted_on_all_rows(estimator: Any) -> Iterator[Any]:
+    yield estimator
+    if library_of(estimator) != "sklearn" or hasattr(estimator, "cv"):
+        return
+    named = getattr(estimator, "steps", None) or getattr(estimator, "estimators", [])
+    for inner in (*(part for _, part in named), getattr(estimator, "regressor", None)):
+        if hasattr(inner, "fit"):
+            yield from _fitted_on_all_rows(inner)
+
+
+def _needs_groups(splitter: Any) -> bool:
+    if not hasattr(splitter, "get_metadata_routing"):
+        return False
+    return bool(splitter.get_metadata_routing().consumes("split", [GROUPS]))

@@ -8,11 +8,9 @@ import numpy as np
 
 from tab_models.alg_interfaces.alg_interfaces import FitContext, Fitted
 from tab_models.alg_interfaces.builtin import TASK_TYPES, BuiltinModel
-from tab_models.alg_interfaces.estimator_arguments import WEIGHTS, keyword_for
 from tab_models.alg_interfaces.estimator_interface import check_values
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults
-from tab_models.alg_interfaces.estimator_settings import THREAD_PARAMS
-from tab_models.alg_interfaces.fitted_estimator import FittedEstimator
+from tab_models.alg_interfaces.fitted_estimator import THREAD_PARAMS, WEIGHTS, FittedEstimator, keyword_for
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.data.preprocessing import Encoder
 from tab_models.errors import unknown, warn

@@ -10,12 +10,9 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from tab_models.data.data import DictDataset, TensorInfo
-from tab_models.data.levels import as_categorical, codes_among, levels_of
-from tab_models.data.numbers import as_numbers, local_seconds, offset_of, side_by_side
+from tab_models.data.data import DictDataset, Table, TensorInfo
 from tab_models.data.schema import ColumnNames, Content, Level
-from tab_models.data.table import Table
-from tab_models.errors import about
+from tab_models.errors import InputError, about
 from tab_models.reading.rules import Reading
 
 _MOST_PLAIN_LEVELS = 40  # of a column of phrases that is taken for categories alone
@@ -142,3 +139,166 @@ def _contents(frame: pd.DataFrame, ds: DictDataset) -> list[str]:
     if not np.isfinite(ds.x_cont).all():
         contents.add(Content.OTHER if np.isinf(ds.x_cont).any() else Content.GAPS)
     return sorted(contents)
+
+
+_NO_LEVELS = ("", np.inf, -np.inf)
+_LAST_EXACT = 2**53
+
+
+def as_categorical(column: pd.Series) -> pd.Series:
+    """Return a Categorical of plain values. A declared order is kept; else they sort as numbers, or else as text."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        positions, distinct = column.cat.codes.to_numpy(), column.cat.categories
+    else:
+        try:
+            positions, distinct = pd.factorize(column)
+        except (TypeError, NotImplementedError) as error:
+            raise InputError("its cells hold lists or other collections. Drop it, or flatten it.") from error
+    is_text = isinstance(distinct.dtype, pd.StringDtype)  # then a million levels need no Python object each
+    found = distinct if is_text else pd.Index([as_level(value) for value in distinct.tolist()], dtype=object)
+    numbers, levels = pd.factorize(found.where(~found.isin([""] if is_text else _NO_LEVELS)))
+    order = np.arange(len(levels)) if isinstance(column.dtype, pd.CategoricalDtype) else _order_of(levels)
+    codes = np.append(np.argsort(order), -1)[np.append(numbers, -1)][positions]
+    return pd.Series(pd.Categorical.from_codes(codes, levels[order], validate=False), column.index, name=column.name)
+
+
+def levels_of(column: pd.Series) -> list[Level]:
+    """Return the categories that some row has."""
+    categories = column.cat.categories
+    is_used = np.zeros(len(categories) + 1, bool)  # the last is for gaps
+    is_used[column.cat.codes.to_numpy()] = True
+    return categories[is_used[:-1]].tolist()
+
+
+def codes_among(column: pd.Series, levels: Sequence[Level]) -> np.ndarray:
+    """Return each row's place among `levels`, from 1, with 0 for a gap or a new category."""
+    found = column.cat.categories
+    if found.tolist() == levels:
+        return column.cat.codes.to_numpy(np.int32) + 1
+    known, found = pd.Index(levels, dtype=object), found.astype(object)
+    places = known.get_indexer(found)
+    is_new = (places < 0) & found.isin(levels_of(column))
+    if is_new.any():
+        places[is_new] = _places_by_value(found[is_new], known)
+    return np.append(places + 1, 0).astype(np.int32)[column.cat.codes.to_numpy()]
+
+
+def as_level(value: Any) -> Level:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return int(value) if value.is_integer() and abs(value) < _LAST_EXACT else value
+    return value if type(value) in (str, int, bool) else str(value)
+
+
+def _order_of(levels: pd.Index) -> np.ndarray:
+    by_text = levels.astype(str).argsort()
+    try:
+        pd.to_numeric(levels[:1])  # usually fails, and spares converting all
+        return by_text[np.argsort(pd.to_numeric(levels[by_text]), kind="stable")]
+    except (ValueError, TypeError):
+        return by_text
+
+
+def _places_by_value(found: pd.Index, known: pd.Index) -> list[int]:
+    """Match levels that come back in another type, as the postcode `01007` does from a batch that has only digits."""
+    places: dict[tuple[bool, Any], list[int]] = {}
+    for place, level in enumerate(known):
+        places.setdefault((isinstance(level, str), _value_of(level)), []).append(place)
+    if (_are_words(known) and _are_numbers(found)) or (_are_numbers(known) and _are_words(found)):
+        raise InputError(f"it holds values such as {found[0]!r}, but in training it had such as {known[0]!r}.")
+    matched = []
+    for level in found:
+        candidates = places.get((not isinstance(level, str), _value_of(level)), [])
+        if len(candidates) > 1:
+            first, second = known[candidates[:2]]
+            raise InputError(f"{level!r} could be {first!r} or {second!r}. Give the column as text, as in training.")
+        matched.append(candidates[0] if candidates else -1)
+    return matched
+
+
+def _are_words(levels: pd.Index) -> bool:
+    return len(levels) > 0 and all(isinstance(_value_of(level), str) for level in levels)
+
+
+def _are_numbers(levels: pd.Index) -> bool:
+    return len(levels) > 0 and not any(isinstance(level, str) for level in levels)
+
+
+def _value_of(level: Level) -> Any:
+    if not isinstance(level, str):
+        return level
+    for convert in (int, float):
+        try:
+            return convert(level)
+        except ValueError:
+            continue
+    return {"true": True, "false": False}.get(level.lower(), level)
+
+
+_EPOCH = pd.Timestamp("1970-01-01").as_unit("s")
+_BLOCK_ROWS = 3000
+_SAMPLE_ROWS = 10_000
+# How many times their spread the values lie from 0. When far, float32 leaves under 4 digits for their differences.
+_FAR, _SOMEWHAT_FAR = 1000, 10
+_MERGED_SHARE = 0.01
+
+
+def as_numbers(column: pd.Series) -> np.ndarray:
+    """Return int64 or float64 values, with timestamps as days since 1970 in UTC, and durations in days."""
+    if types.is_datetime64_any_dtype(column):
+        column = (column.dt.tz_convert(None) if column.dt.tz else column) - _EPOCH
+    if types.is_timedelta64_dtype(column):
+        column = column / pd.Timedelta(days=1).as_unit("s")
+    if types.is_complex_dtype(column):
+        raise InputError("it holds complex numbers. Drop it, or split it in two.")
+    if column.dtype.kind == "i" and not column.hasnans:
+        return column.to_numpy(np.int64)
+    if column.dtype == np.float64:  # spares a copy
+        return column.to_numpy()
+    return column.to_numpy(np.float64, na_value=np.nan)
+
+
+def local_seconds(timestamps: pd.Series) -> np.ndarray:
+    """Return the seconds since 1970 on the clock of the timestamps' own zone, which is what their hour means."""
+    elapsed = timestamps.dt.tz_localize(None) - _EPOCH
+    return (elapsed / pd.Timedelta(seconds=1).as_unit("s")).to_numpy(np.float64, na_value=np.nan)
+
+
+def offset_of(values: np.ndarray, *, is_target: bool = False) -> float:
+    """Return the median if float32 would flatten the values with it, and else 0.
+
+    A feature that float32 holds exactly needs no offset. A target does, since its predictions lie between its values.
+    """
+    sample = _finite(values[:: 1 + len(values) // _SAMPLE_ROWS])
+    if not len(sample):
+        return 0
+    least, low, median, high, most = np.quantile(sample, [0, 0.25, 0.5, 0.75, 1], method="lower").tolist()
+    spread = high - low or most - least
+    if not spread or abs(median) <= _SOMEWHAT_FAR * spread:
+        return 0
+    values = _finite(values)
+    with np.errstate(over="ignore"):
+        rounded = values.astype(np.float32)
+    if abs(median) > _FAR * spread:
+        return median if is_target or (rounded != values).any() else 0
+    n_distinct = len(np.unique(values))
+    return median if n_distinct - len(np.unique(rounded)) > _MERGED_SHARE * n_distinct else 0
+
+
+def side_by_side(columns: Sequence[np.ndarray], n_rows: int, dtype: type) -> np.ndarray:
+    """Return (rows, columns). Copying blocks of rows keeps the writes in the CPU's cache."""
+    array: np.ndarray = np.empty((n_rows, len(columns)), dtype)
+
+    def copy(start: int) -> None:
+        rows = slice(start, start + _BLOCK_ROWS)
+        with np.errstate(over="ignore"):
+            array[rows] = np.array([column[rows] for column in columns], dtype).T
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(copy, range(0, n_rows if columns else 0, _BLOCK_ROWS)))
+    return array
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return values[np.isfinite(values)]

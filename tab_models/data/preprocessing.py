@@ -1,10 +1,18 @@
 """Turning a data set into one matrix. Every statistic comes from the rows given to the constructor."""
 
-from typing import Literal
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from tab_models.data.data import DictDataset
+from tab_models.data.data import DictDataset, TensorInfo
+
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 MAX_ONE_HOT_LEVELS = 100
 
@@ -83,3 +91,122 @@ def _code_table(codes: np.ndarray, size: int, limit: int | None, rng: np.random.
     table = np.zeros(len(counts), dtype=np.int64)
     table[kept if rng is None else rng.permutation(kept)] = np.arange(1, len(kept) + 1)
     return table
+
+
+TEXT_DIMENSIONS = 30
+_MOST_TEXTS_TO_FIT = 20_000
+_TEXTS_AT_ONCE = 10_000
+_SECONDS_A_DAY = 86_400
+_EPOCH_WEEKDAY = 3  # 1970 began on a Thursday
+
+
+class _Column(NamedTuple):
+    name: str
+    values: np.ndarray
+    n_levels: int = 0  # of a category, whose values count from 0
+
+
+class DerivedFeatures:
+    """Adds each timestamp's hour, weekday and season, and numbers for each free text, after a data set's columns."""
+
+    def __init__(self, train: DictDataset, seed: int) -> None:
+        names = train.column_names
+        self._varying = {column.name for column in _calendar(train) if _varies(column.values)}
+        self._texts = {name: _TextEncoder(cells, seed) for name, cells in _texts(train)}
+        # A text that rarely repeats is of no use as a category.
+        self._kept = [
+            j
+            for j, name in enumerate(names.x_cat)
+            if name not in self._texts or len(np.unique(train.x_cat[:, j])) <= len(train) / 2
+        ]
+
+    @staticmethod
+    def apply_to(ds: DictDataset) -> bool:
+        return ds.local_times is not None or bool(ds.names and ds.names.texts)
+
+    def __call__(self, ds: DictDataset) -> DictDataset:
+        added = [column for column in _calendar(ds) if column.name in self._varying]
+        for name, cells in _texts(ds):
+            added += [_Column(f"{name} ({i})", values) for i, values in enumerate(self._texts[name](cells).T)]
+        numbers = [column for column in added if not column.n_levels]
+        categories = [column for column in added if column.n_levels]
+
+        x_cont = np.column_stack([ds.x_cont, *(column.values.astype(ds.x_cont.dtype) for column in numbers)])
+        codes = [np.nan_to_num(column.values + 1).astype(np.int32) for column in categories]
+        x_cat = np.column_stack([ds.x_cat[:, self._kept], *codes])
+
+        old = ds.column_names
+        names = replace(
+            old,
+            x_cont=old.x_cont + [column.name for column in numbers],
+            x_cat=[old.x_cat[j] for j in self._kept] + [column.name for column in categories],
+            categories=[old.categories[j] for j in self._kept] + [list(range(c.n_levels)) for c in categories],
+            timestamps=[],
+            texts=[],
+        )
+        infos = {
+            "x_cont": TensorInfo([len(names.x_cont)]),
+            "x_cat": TensorInfo(cat_sizes=[len(levels) + 1 for levels in names.categories]),
+        }
+        tensors = ds.tensors | {"x_cont": x_cont, "x_cat": x_cat}
+        return ds.changed(tensors=tensors, tensor_infos=ds.tensor_infos | infos, names=names, local_times=None)
+
+
+def _calendar(ds: DictDataset) -> Iterator[_Column]:
+    """Each cycle is a number, which trees cut into spans, and a category, which lets a linear model bend."""
+    if ds.local_times is None:
+        return
+    for name, seconds in zip(ds.column_names.timestamps, ds.local_times.T, strict=True):
+        days, time_of_day = np.divmod(seconds, _SECONDS_A_DAY)
+        hour = time_of_day / 3600
+        weekday = (days + _EPOCH_WEEKDAY) % 7
+        dates = np.nan_to_num(days).astype(np.int64).astype("datetime64[D]")
+        day_of_year = days - dates.astype("datetime64[Y]").astype("datetime64[D]").astype(np.int64)
+        month = np.where(np.isnan(days), np.nan, dates.astype("datetime64[M]").astype(np.int64) % 12)
+        yield _Column(f"{name} (time of day)", hour)
+        yield _Column(f"{name} (day of week)", weekday)
+        yield _Column(f"{name} (day of year)", day_of_year)
+        yield _Column(f"{name} (hour)", np.floor(hour), n_levels=24)
+        yield _Column(f"{name} (weekday)", weekday, n_levels=7)
+        yield _Column(f"{name} (month)", month, n_levels=12)
+
+
+def _varies(values: np.ndarray) -> bool:
+    return bool(np.fmax.reduce(values) > np.fmin.reduce(values))
+
+
+def _texts(ds: DictDataset) -> list[tuple[str, pd.Series]]:
+    names = ds.column_names.texts
+    return list(ds.table.columns(names).items()) if names and ds.table else []
+
+
+class _TextEncoder:
+    """Latent semantic analysis: the main directions of the TF-IDF of groups of 3 and 4 letters."""
+
+    def __init__(self, cells: pd.Series, seed: int) -> None:
+        from sklearn.decomposition import TruncatedSVD
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
+        _, texts = _distinct(cells)
+        if len(texts) > _MOST_TEXTS_TO_FIT:
+            texts = np.random.default_rng(seed).choice(texts, _MOST_TEXTS_TO_FIT, replace=False)
+        self._tfidf = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 4), strip_accents="unicode", dtype=np.float32)
+        self._svd = None
+        if sum(bool(text.strip()) for text in texts) > 1:
+            counts = self._tfidf.fit_transform(texts)
+            if min(counts.shape) > 1:
+                self._svd = TruncatedSVD(min(TEXT_DIMENSIONS, *counts.shape), random_state=seed).fit(counts)
+
+    def __call__(self, cells: pd.Series) -> np.ndarray:
+        """Return (rows, dimensions). A gap counts as empty text."""
+        if self._svd is None:
+            return np.empty((len(cells), 0))
+        positions, texts = _distinct(cells)
+        batches = (texts[start : start + _TEXTS_AT_ONCE] for start in range(0, len(texts), _TEXTS_AT_ONCE))
+        return np.concatenate([self._svd.transform(self._tfidf.transform(batch)) for batch in batches])[positions]
+
+
+def _distinct(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Return each cell's position among the different texts, and those. The last is the empty text, for gaps."""
+    positions, texts = cells.factorize()
+    return positions, np.array([*map(str, texts), ""], dtype=object)

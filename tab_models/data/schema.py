@@ -90,3 +90,13 @@ class ColumnNames:
             and tuple(len(levels) + 1 for levels in self.categories) == tensor_infos["x_cat"].cat_sizes
             and len(self.labels) == tensor_infos["y"].cat_sizes[0]
         )
+
+
+PROBABILITIES = "probabilities"
+MARGINS = "margins"  # from decision_function: they order the rows, on a scale of their own
+LABELS = "labels"  # from predict alone
+OUTPUTS = (PROBABILITIES, MARGINS, LABELS)  # each tells less than the one before
+
+
+def weakest(outputs: Iterable[str]) -> str:
+    return max(outputs, key=OUTPUTS.index, default=PROBABILITIES)

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tab_models.data.schema import TaskType
+from tab_models.data.schema import MARGINS, PROBABILITIES, TaskType
 from tab_models.errors import unknown
 from tab_models.metrics import classification, regression, weighting
-from tab_models.outputs import MARGINS, PROBABILITIES
 
 NEED_TWO_CLASSES = frozenset(classification.TWO_CLASS_METRICS)  # these are NaN on rows of one class
 DEFAULT_VAL_METRICS = {TaskType.CLASSIFICATION: "cross_entropy", TaskType.REGRESSION: "rmse"}

@@ -11,8 +11,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from tab_models.alg_interfaces.alg_interfaces import FitContext
-from tab_models.alg_interfaces.scratch import scratch_path
+from tab_models.alg_interfaces.alg_interfaces import FitContext, scratch_path
 from tab_models.data.data import DictDataset
 from tab_models.metrics import score, weighting
 from tab_models.nn import kernels

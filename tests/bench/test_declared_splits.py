@@ -15,7 +15,7 @@ from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import ConfigDriftError, TabBenchWarning
 from tab_bench.run.task_execution import RunConfig
 from tab_bench.scores.race_plans import read_plans
-from tab_models.data.guided_splits import GuidedSplitter
+from tab_models.data.splits import GuidedSplitter
 
 HELD_OUT = {"split_column": "part"}
 

@@ -9,7 +9,7 @@ import pytest
 from fake_servers import API, Handler, add_openml, add_uci, rows, serving
 
 import tab_bench
-from tab_models.data.guided_splits import TEST, TRAIN
+from tab_models.data.splits import TEST, TRAIN
 
 
 @pytest.fixture

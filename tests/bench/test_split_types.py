@@ -13,7 +13,7 @@ from tab_bench.data.tasks import TaskDescription
 from tab_bench.errors import ConfigDriftError
 from tab_bench.run.task_execution import RunConfig
 from tab_models.data.data import DictDataset, TensorInfo
-from tab_models.data.guided_splits import GuidedSplitter
+from tab_models.data.splits import GuidedSplitter
 
 
 @given(st.lists(st.integers(1, 40), min_size=6, max_size=30), st.integers(1, 4), st.integers(0, 12), st.booleans())

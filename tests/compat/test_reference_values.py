@@ -9,12 +9,11 @@ from helpers import SHARED, needs_shared, shared_json
 
 from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.run.task_execution import RunConfig
-from tab_models.alg_interfaces.absent_classes import PresentClasses
+from tab_models.alg_interfaces.alg_interfaces import PresentClasses
 from tab_models.data.data import DictDataset, TensorInfo
-from tab_models.data.splits import Fold, combine_seeds
-from tab_models.data.torch_order import argsort, randperm
+from tab_models.data.splits import Fold, argsort, combine_seeds, randperm
+from tab_models.ensembling import score_folds
 from tab_models.metrics import NEED_TWO_CLASSES, default_metrics, score
-from tab_models.metrics.folds import score_folds
 
 pytestmark = needs_shared
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
+from tab_models.ensembling import average
 from tab_models.errors import InputError
 from tab_models.metrics import NEED_TWO_CLASSES, classification, score
-from tab_models.metrics.folds import average
 
 
 @given(st.integers(0, 1000), st.integers(2, 5))

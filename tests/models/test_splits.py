@@ -4,9 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tab_models.data.data import DictDataset, TensorInfo
-from tab_models.data.guided_splits import GROUP, TIME, GuidedSplitter
-from tab_models.data.splits import Splitter
-from tab_models.data.torch_order import argsort, randperm
+from tab_models.data.splits import GROUP, TIME, GuidedSplitter, Splitter, argsort, randperm
 
 
 def dataset(n, n_classes):

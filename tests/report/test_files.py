@@ -14,7 +14,7 @@ from helpers import ROOT, snapshot
 from result_tables import HOSTILE, graded, results_of
 
 import tab_bench
-from tab_bench.latex import latex_table
+from tab_bench.formatting.latex import latex_table
 from tab_bench.ranking.tuning_curves import tuning_curves
 
 needs_poppler = pytest.mark.skipif(not shutil.which("pdftotext"), reason="poppler's pdftotext is absent")

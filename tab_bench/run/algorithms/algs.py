@@ -28,8 +28,7 @@ from tab_bench.store.alg_folder import IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE
 from tab_bench.store.keys import Series
 from tab_bench.store.origin import algorithm_fingerprint, reads_table, without_table
 from tab_models.alg_interfaces.builtin import require_gpu_support
-from tab_models.alg_interfaces.embedding import only_transforms
-from tab_models.alg_interfaces.estimator_inputs import INPUTS
+from tab_models.alg_interfaces.estimator_interface import INPUTS, only_transforms
 from tab_models.alg_interfaces.estimator_parts import declared_params, parts
 from tab_models.registry import as_model, instantiate
 

@@ -17,7 +17,7 @@ from tab_bench.run.algorithms.ownership import is_outside_environment, is_own_mo
 from tab_models.alg_interfaces.builtin import BuiltinModel
 from tab_models.alg_interfaces.estimator_interface import EstimatorInterface
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults, declared_params, takes_any_argument
-from tab_models.alg_interfaces.estimator_settings import THREAD_PARAMS
+from tab_models.alg_interfaces.fitted_estimator import THREAD_PARAMS
 from tab_models.registry import BUILTIN_MODELS
 
 _WITHOUT_EFFECT = {*THREAD_PARAMS, "verbose", "verbosity", "silent", "device"}

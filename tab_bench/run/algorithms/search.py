@@ -9,8 +9,7 @@ from tab_bench.run.algorithms.algs import AlgWrapper
 from tab_bench.run.derived import step_name
 from tab_models.alg_interfaces.boosting import Booster
 from tab_models.registry import instantiate
-from tab_models.sampling import draw
-from tab_models.search_spaces import SPACES, Space
+from tab_models.search_spaces import SPACES, Space, draw
 
 MAX_STEPS = 10_000
 

@@ -25,12 +25,11 @@ from tab_bench.store.mixing import origins_of
 from tab_bench.store.result_manager import ResultManager, read_other, read_predictions
 from tab_bench.store.stored import StoredResult, inputs_digest, read_result
 from tab_models.data.data import DictDataset
+from tab_models.data.schema import LABELS, MARGINS, PROBABILITIES, weakest
 from tab_models.data.splits import Fold, Split
-from tab_models.ensembling import as_averaged, greedy_weights, weighted_mean
+from tab_models.ensembling import as_averaged, greedy_weights, score_folds, weighted_mean
 from tab_models.metrics import NEED_TWO_CLASSES, score
-from tab_models.metrics.folds import score_folds
 from tab_models.metrics.weighting import counted, of_rows
-from tab_models.outputs import LABELS, MARGINS, PROBABILITIES, weakest
 
 # Log loss would judge the scale of margins, and charge 69 for each wrong label.
 _IN_PLACE_OF_LOG_LOSS = {PROBABILITIES: "cross_entropy", MARGINS: "1-auc_ovr", LABELS: "1-balanced_accuracy"}

@@ -12,12 +12,10 @@ from tab_bench.run.config import RunConfig
 from tab_bench.run.job_kind import JobKind, Setup
 from tab_bench.run.jobs import Job
 from tab_bench.store.result_manager import ResultManager
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext
-from tab_models.alg_interfaces.deadline import Deadline
-from tab_models.alg_interfaces.estimator_inputs import describe_offers
-from tab_models.alg_interfaces.estimator_interface import EstimatorInterface
+from tab_models.alg_interfaces.alg_interfaces import AlgInterface, Deadline, FitContext
+from tab_models.alg_interfaces.estimator_interface import EstimatorInterface, describe_offers
 from tab_models.data.data import DictDataset
-from tab_models.outputs import weakest
+from tab_models.data.schema import weakest
 
 
 @dataclass(frozen=True)

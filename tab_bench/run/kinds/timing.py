@@ -13,8 +13,7 @@ from tab_bench.data.paths import TIMES_FILE
 from tab_bench.fileio.yaml_files import dump_yaml
 from tab_bench.run.jobs import Job
 from tab_bench.run.kinds.tabular import Fitting
-from tab_models.alg_interfaces.scratch import scratch_in
-from tab_models.alg_interfaces.timing import time_model
+from tab_models.alg_interfaces.alg_interfaces import scratch_in, time_model
 from tab_models.data.data import DictDataset
 
 _MOST_SECONDS_TO_REPEAT = 60

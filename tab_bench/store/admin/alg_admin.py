@@ -1,19 +1,39 @@
 """Describing, tagging, renaming and removing an algorithm, with all that a store keeps under its name."""
 
 import errno
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from tab_bench.data.common import check_name
 from tab_bench.data.paths import Paths
-from tab_bench.errors import DamagedFileError, InputError, unknown
-from tab_bench.fileio.packed import plain
-from tab_bench.store.alg_folder import list_names, read_config, read_identity, read_tags, write_tags
-from tab_bench.store.index import ResultIndex
-from tab_bench.store.pending import move_alg, places_of, remove_without_note
+from tab_bench.data.tasks import TaskDescription, TaskInfo
+from tab_bench.errors import ConfigDriftError, DamagedFileError, InputError, count, unknown, warn
+from tab_bench.fileio.atomic import copy_files, staged_folder, write_file
+from tab_bench.fileio.packed import canonical, plain
+from tab_bench.store.alg_folder import (
+    TAGS_FILE,
+    list_algs,
+    list_names,
+    read_config,
+    read_identity,
+    read_tags,
+    write_tags,
+)
+from tab_bench.store.index import AlgResults, ResultIndex
+from tab_bench.store.keys import ResultKey, Series
+from tab_bench.store.mixing import model_mixture, origins_of, protocol_mixture
+from tab_bench.store.origin import algorithm_differences, code_digest, differences
+from tab_bench.store.pending import move_alg, name_in_config, places_of, remove_without_note, swap_folders
+from tab_bench.store.same_code import SameCode, copy_declarations
+from tab_bench.store.set_aside import SetAside
 from tab_bench.store.state.failures import read_failures
 from tab_bench.store.state.runners import Runner, require_idle
+from tab_bench.store.stored import StoredResult
+from tab_bench.store.summaries import Summariser
+from tab_bench.store.swaps import Swap
 
 _BOOKKEEPING = ("alg_name", "pred_params_name", "wrapper_class_name")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -86,3 +106,229 @@ def changing(paths: Paths, *algs: str) -> Iterator[None]:
     require_idle(paths, *algs)
     with Runner(paths, dict.fromkeys(algs, "being changed")):
         yield
+
+
+class AlgCopy:
+    """Making one checks everything, and `apply` writes. Results that the target has already stay as they are."""
+
+    def __init__(self, source: ResultIndex, alg: str, target: ResultIndex, name: str) -> None:
+        self._source, self._alg, self._target, self.name = source, alg, target, check_name("an algorithm", name)
+        if source.paths.alg(alg).resolve() == target.paths.alg(name).resolve():
+            raise InputError("name another store with --to, or another name with --as.")
+        require_idle(target.paths, name)
+        self._require_same_algorithm()
+        found, self._present = source.scan_with_summaries(alg), target.scan(name)
+        self._require_same_model(found)
+        self._tasks = sorted({series.task for series in found.done})
+        for task in self._tasks:
+            self._require_same_data(task)
+        self._series = list(found.done)
+        self._keys = [key for series, own in found.done.items() for key in self._copyable(series, own)]
+        if n_left := sum(map(len, found.done.values())) - len(self._keys) + len(found.unfinished):
+            warn(f"{alg}: left out {count(n_left, 'result')} that {'is' if n_left == 1 else 'are'} stale or damaged.")
+
+    def apply(self) -> dict[str, Any]:
+        source, target, n_results = self._source.paths, self._target.paths, 0
+        target.prepare_for_writing()
+        with changing(target, self.name):
+            tasks = [task for task in self._tasks if task.exists_task(source) and not task.exists_task(target)]
+            for task in tasks:
+                _copy(source.tasks_task(task), target.tasks_task(task), stage_in=target.tasks())
+            if source.alg(self._alg).exists() and not target.alg(self.name).exists():
+                with staged_folder(target.alg(self.name)) as folder:
+                    copy_files(source.alg(self._alg), folder)
+                    name_in_config(folder, self.name)
+            copy_declarations(source.alg(self._alg), target.alg(self.name))
+            for series in {key.series for key in self._keys}:  # a summary may stand in for its results
+                if not source.results_alg_task(series.task, self._alg, series.n_cv).exists():
+                    folders = (p.summary_alg_task(series.task, n, series.n_cv) for p, n in self._sides())
+                    _copy(*folders)
+            for key in self._keys:
+                there = key._replace(series=key.series._replace(alg=self.name))
+                if key.folder(source).exists() and not self._present.is_done(there):
+                    _copy(key.folder(source), there.folder(target), replace=there in self._present.unfinished)
+                    n_results += 1
+            summariser = Summariser(self._target, self.name)
+            for series in self._series:
+                summariser.refresh(series.task, series.n_cv)
+            summariser.report()
+            self._copy_costs_and_times()
+        return {"old": self._alg, "new": self.name, "n_results": n_results, "tasks": list(map(str, tasks))}
+
+    def _sides(self) -> list[tuple[Paths, str]]:
+        return [(self._source.paths, self._alg), (self._target.paths, self.name)]
+
+    def _require_same_algorithm(self) -> None:
+        target = self._target.paths
+        if self.name not in list_algs(target):
+            return
+        ours, theirs = (read_identity(*side) for side in self._sides())
+        if bool(ours) != bool(theirs):
+            changes = ["another tool wrote one of the two"]
+        elif ours:
+            changes = algorithm_differences(canonical(theirs), canonical(ours))
+        else:
+            changes = differences(*(_settings(*side) for side in reversed(self._sides())))
+        if changes:
+            raise ConfigDriftError(
+                f"{target.base()} has another {self.name} ({', '.join(changes)}). Give the copy a name with --as."
+            )
+
+    def _require_same_model(self, found: AlgResults) -> None:
+        origins = origins_of(result for _, result in (*found.items(), *self._present.items()))
+        mixture = model_mixture(origins, SameCode(*(paths.alg(name) for paths, name in self._sides())))
+        if self._present.done and mixture:
+            raise ConfigDriftError(
+                f"{self.name} in {self._target.paths.base()} would have results {mixture}. "
+                "Give the copy a name with --as."
+            )
+
+    def _require_same_data(self, task: TaskDescription) -> None:
+        ours, theirs = self._source.task_info(task), self._target.task_info(task)
+        if ours is None or theirs is None:
+            return
+        here, there = _data_of(ours, self._source.paths), _data_of(theirs, self._target.paths)
+        shared = [canonical({key: side[key] for key in here.keys() & there.keys()}) for side in (there, here)]
+        if changes := differences(*shared):
+            parts = ", ".join(change.partition(":")[0] for change in changes)
+            raise ConfigDriftError(
+                f"{self._target.paths.base()} has other data under the name {task} ({parts} differ)."
+            )
+
+    def _copyable(self, series: Series, results: Mapping[int, StoredResult]) -> Iterator[ResultKey]:
+        present: Mapping[int, StoredResult] = self._present.done.get(series._replace(alg=self.name), {})
+        stale = self._source.stale_splits(series, results)
+        fresh = {split: result for split, result in results.items() if split not in stale}
+        if self._source.task_info(series.task) is None and self._target.on_other_rows(series.task, fresh):
+            raise ConfigDriftError(f"{self._target.paths.base()} has other data under the name {series.task}.")
+        protocols = sorted({r.origin.protocol for r in (*fresh.values(), *present.values()) if r.origin})
+        if present and len(protocols) > 1:
+            raise ConfigDriftError(
+                f"{self._target.paths.base()} has results of {self.name} on {series.task} from another protocol "
+                f"({', '.join(differences(*protocols[:2]))}). Give the copy a name with --as."
+            )
+        return (ResultKey(series, split) for split in fresh)
+
+    def _copy_costs_and_times(self) -> None:
+        costs, their_costs = (paths.alg_costs(name) for paths, name in self._sides())
+        if costs.exists() and not their_costs.exists():
+            write_file(their_costs, costs.read_bytes())
+        for times, their_times in zip(*(paths.all_times_alg(name) for paths, name in self._sides()), strict=True):
+            for folder in times.glob("[!.]*/[!.]*"):
+                if TaskDescription(folder.parent.name, folder.name) in self._tasks:
+                    _copy(folder, their_times / folder.relative_to(times))
+
+
+def _copy(folder: Path, target: Path, *, replace: bool = False, stage_in: Path | None = None) -> None:
+    if replace or not target.exists():
+        with staged_folder(target, replace=replace, stage_in=stage_in) as staged:
+            copy_files(folder, staged)
+
+
+def _settings(paths: Paths, alg: str) -> str:
+    return json.dumps({key: value for key, value in read_config(paths, alg).items() if key != "alg_name"}, default=str)
+
+
+def _data_of(info: TaskInfo, paths: Paths) -> dict[str, Any]:
+    """A store that is published for its summaries has no arrays, and then only the sizes can be compared."""
+    columns = {name: tensor.to_dict() for name, tensor in info.tensor_infos.items()}
+    data = {"task_type": info.task_type, "n_samples": info.n_samples, "columns": columns}
+    with suppress(DamagedFileError):
+        data |= info.data_identity(paths)
+    return data | {"default_split_idx": info.default_split_idx, "max_n_trainval": info.max_n_trainval, **info.guides}
+
+
+class Restored(NamedTuple):
+    alg: str
+    restored: int
+    set_aside: int
+
+
+def restore_alg(paths: Paths, alg: str) -> Restored:
+    check_name("an algorithm", alg)
+    names = list_names(paths)
+    if _last_set_aside(paths, alg) is None and alg not in names:
+        raise unknown("algorithm", alg, names)
+    _require_set_aside(paths, alg)
+    with changing(paths, alg):
+        source, earlier = _require_set_aside(paths, alg)  # again, now that nothing else can change it
+        present = ResultIndex(paths, use_cache=False).scan(alg)
+        incoming = [key for key, _ in earlier.items()]
+        outgoing = _in_the_way(present, earlier, SameCode(paths.alg(alg), source.place_of(paths.alg(alg))))
+        _carry_over(paths, alg, source)
+        folds = sorted({(key.series.task, key.series.n_cv) for key in (*incoming, *outgoing)})
+        times = list(_times_in(paths, alg, source))
+        # Summaries leave first: one that outlived its results would be read in their place.
+        leaving = [paths.summary_alg_task(task, alg, n_cv) for task, n_cv in folds]
+        leaving += [*(key.folder(paths) for key in outgoing), *times, paths.alg(alg)]
+        arriving = [paths.alg(alg), *times, *(key.folder(paths) for key in incoming)]
+
+        target = SetAside(paths)
+        target.mark_as_latest(alg)
+        swap = Swap(
+            alg=alg,
+            source=source.folder.name,
+            target=target.folder.name,
+            incoming=[source.relative(folder) for folder in arriving],
+            outgoing=[target.relative(folder) for folder in leaving if folder.exists()],
+            failures=list(_outdated_failures(paths, alg, earlier)),
+        )
+        swap_folders(paths, swap)
+        summariser = Summariser(ResultIndex(paths, use_cache=False), alg)
+        for task, n_cv in folds:
+            summariser.refresh(task, n_cv)
+    return Restored(alg, len(incoming), len(outgoing))
+
+
+def _require_set_aside(paths: Paths, alg: str) -> tuple[SetAside, AlgResults]:
+    found = _last_set_aside(paths, alg)
+    if found is None:
+        raise InputError(f"no results of {alg} have been set aside by --rerun, so there is nothing to restore.")
+    return found
+
+
+def _last_set_aside(paths: Paths, alg: str) -> tuple[SetAside, AlgResults] | None:
+    """What `verify --fix` has set aside is damaged, and comes without the algorithm's folder."""
+    oldest_first = sorted(SetAside.all_in(paths), key=lambda aside: aside.order(alg))
+    for aside in reversed(oldest_first):
+        if aside.place_of(paths.alg(alg)).is_dir():
+            results = ResultIndex(Paths(aside.folder), use_cache=False).scan(alg)
+            if results.done:
+                return aside, results
+    return None
+
+
+def _in_the_way(present: AlgResults, earlier: AlgResults, same_code: SameCode) -> list[ResultKey]:
+    """Return the results that have the place of an earlier one, or that could not be ranked with those."""
+    by_series = {series: origins_of(splits.values()) for series, splits in earlier.done.items()}
+    origins = set().union(*by_series.values())
+    later = origins_of(result for _, result in present.items())
+    other_models = {origin for origin in later if not origins or model_mixture({*origins, origin}, same_code)}
+    keys = [key for key in present.unfinished if earlier.is_done(key)]
+    for key, result in present.items():
+        has_other_protocol = protocol_mixture(by_series.get(key.series, set()) | origins_of([result]))
+        if earlier.is_done(key) or result.origin in other_models or has_other_protocol:
+            keys.append(key)
+    return keys
+
+
+def _carry_over(paths: Paths, alg: str, source: SetAside) -> None:
+    """Tags belong to the name, and declarations to results that may stay."""
+    copy_declarations(paths.alg(alg), source.place_of(paths.alg(alg)))
+    if (paths.alg(alg) / TAGS_FILE).exists():
+        write_tags(Paths(source.folder), alg, read_tags(paths, alg))
+
+
+def _times_in(paths: Paths, alg: str, source: SetAside) -> Iterator[Path]:
+    for folder in paths.all_times_alg(alg):
+        place = source.place_of(folder)
+        yield from (folder / task.relative_to(place) for task in sorted(place.glob("[!.]*/[!.]*")))
+
+
+def _outdated_failures(paths: Paths, alg: str, earlier: AlgResults) -> Iterator[str]:
+    """Failures of the model that leaves must not count against the one that comes back."""
+    origins = origins_of(result for _, result in earlier.items())
+    codes = {code_digest(origin.algorithm, origin.code) for origin in origins}
+    for key, failure in read_failures(paths, alg).items():
+        if earlier.is_done(key) or failure.terms is None or failure.terms.code not in codes:
+            yield f"{key.relative().removeprefix(f'{alg}/')}.json"

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from tab_bench.tables import Places, Rows, printable
+from tab_bench.formatting.tables import Places, Rows, printable
 
 _LINE = 345  # points, in the class article, which is narrower than most journals' pages
 _PADDING, _MOST_HEADING, _MOST_LINES = 6, 70, 40

@@ -1,0 +1,1 @@
+"""Numbers and tables as text, Markdown, HTML or LaTeX. What a user has named stays text in each."""
