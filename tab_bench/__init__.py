@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tab_bench import abx as abx
-    from tab_bench.api import benchmark, compare, leaderboard, race, report, rescore
-    from tab_bench.errors import ConfigDriftError, InputError, TabBenchWarning
-    from tab_bench.importing import (
+    from tab_bench.api.benchmarking import benchmark, compare, leaderboard, race, report, rescore
+    from tab_bench.api.importing import (
         check_data,
         import_abx,
         import_openml,
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
         import_uci,
         load_table,
     )
+    from tab_bench.errors import ConfigDriftError, InputError, TabBenchWarning
     from tab_bench.run.algorithms.algs import AlgWrapper
     from tab_bench.run.algorithms.search import Search
     from tab_bench.run.derived import Ensemble, Select
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from tab_models.checks import AlgCheckError, check_alg
 
 _NAMES_BY_MODULE = {
-    "tab_bench.api": "benchmark compare leaderboard race report rescore",
+    "tab_bench.api.benchmarking": "benchmark compare leaderboard race report rescore",
     "tab_bench.errors": "ConfigDriftError InputError TabBenchWarning",
-    "tab_bench.importing": "check_data import_abx import_openml import_suite import_table import_uci load_table",
+    "tab_bench.api.importing": "check_data import_abx import_openml import_suite import_table import_uci load_table",
     "tab_bench.run.algorithms.algs": "AlgWrapper",
     "tab_bench.run.derived": "Ensemble Select",
     "tab_bench.run.algorithms.search": "Search",

@@ -24,7 +24,7 @@ SHARED = ROOT.parent / "shared"
 REFERENCE_STORE = SHARED / "spec/store/reference_store"
 
 _WITHOUT_WORKERS = """
-from tab_bench import api
+from tab_bench.api import benchmarking as api
 from tab_bench.run import manager
 from tab_bench.run.executors import choice
 api.choose_executor = manager.choose_executor = lambda *_: choice.choose_executor(0)

@@ -3,8 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
+from tab_bench.cli.main import run_program
 from tab_bench.cli.parser import Parser, Reply, at_least
-from tab_bench.cli.program import run_program
 from tab_bench.errors import InputError
 from tab_bench.tables import printable
 

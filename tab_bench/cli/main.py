@@ -1,11 +1,25 @@
 """The program `tab-bench`."""
 
-from collections.abc import Sequence
+import gc
+import os
+import signal
+import sys
+import time
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
 from tab_bench import __version__
-from tab_bench.cli import abx, algs, imports, race, rankings, results, run, status, tasks
-from tab_bench.cli.parser import Parser
-from tab_bench.cli.program import run_program
+from tab_bench.cli import abx, algs, rankings, results, run, status, tasks
+from tab_bench.cli.parser import Parser, store_of
+from tab_bench.errors import DamagedFileError, InputError, TabBenchWarning
+from tab_bench.fileio.streams import STDOUT, descriptor_named, stdout_diverted
+from tab_bench.machine.signals import STOP_SIGNALS
+from tab_bench.machine.streams import escape_unwritable_text, flush_c_streams
+from tab_bench.tables import printable
 
 
 def build_parser() -> Parser:
@@ -17,10 +31,105 @@ def build_parser() -> Parser:
         "exit codes: 0 all is well; 1 jobs failed or verify found problems; 2 bad input; 130 interrupted",
     )
     parser.add_argument("--version", action="version", version=f"tab-bench {__version__}")
-    for module in (imports, tasks, run, race, status, rankings, results, algs, abx):
+    for module in (tasks, run, status, rankings, results, algs, abx):
         module.add_commands(parser)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     return run_program(build_parser(), argv)
+
+
+BAD_INPUT, INTERRUPTED = 2, 130
+_CLEAR_SCREEN = "\x1b[H\x1b[J"
+
+
+def run_program(parser: Parser, argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(50_000)  # at the default, imports and large listings spend a tenth of their time on collecting
+    escape_unwritable_text()
+    uses_store, is_watching = True, False
+    try:
+        args = parser.parse((sys.argv[1:] if argv is None else argv) or ["--help"])
+        uses_store = args.uses_store
+        writes_stdout = _writes_stdout(args)
+        while True:
+            with stdout_diverted(), _reporting(), _with_remedy(args):
+                reply = args.handler(args)
+            if args.json:
+                import json
+
+                print(json.dumps(reply.value, allow_nan=False), flush=True)
+            elif writes_stdout:
+                print(reply.text, file=sys.stderr, flush=True)
+            else:
+                print(_CLEAR_SCREEN * bool(reply.again and sys.stdout.isatty()) + reply.text, flush=True)
+            if not (is_watching := bool(reply.again)):
+                return reply.exit_code
+            time.sleep(reply.again)
+    except InputError as error:
+        _say("error", str(error))
+        return BAD_INPUT
+    except BrokenPipeError:  # as in `tab-bench tasks | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        _say("error", f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        kept = "finished work is kept, and the same command goes on from there."
+        if not is_watching:
+            _say("interrupted", kept if uses_store else "no file is left half-written.")
+        return INTERRUPTED
+    finally:
+        gc.freeze()  # spares the collection at exit
+
+
+def _writes_stdout(args: Namespace) -> bool:
+    """Tell whether an output file is standard output, which then gets nothing else."""
+    paths = [value for value in vars(args).values() if isinstance(value, Path) and descriptor_named(value) == STDOUT]
+    if len(paths) + args.json > 1:
+        other = "--json" if args.json else "another output"
+        raise InputError(f"{paths[0]} and {other} would both write to standard output. Give one of them.")
+    return bool(paths)
+
+
+def _say(kind: str, message: str) -> None:
+    with suppress(OSError):  # the terminal has gone
+        print(f"{kind}: {printable(' '.join(message.splitlines()))}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _with_remedy(args: Namespace) -> Iterator[None]:
+    try:
+        yield
+    except DamagedFileError as error:
+        from tab_bench.data.remedies import remedy
+
+        if args.uses_store and (advice := remedy(store_of(args), error)):
+            raise InputError(f"{error}. {advice}") from error
+        raise
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
+    """While a command works, show each warning once. At its end, flush what a model or its C library has printed."""
+    said = set[str]()  # Python forgets what it has shown whenever a library changes the filters
+
+    def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        if (text := str(message)) not in said:
+            said.add(text)
+            _say("warning" if category is TabBenchWarning else category.__name__, text)
+
+    stops = [number for number in STOP_SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
+    for number in stops:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show
+            warnings.simplefilter("default", TabBenchWarning)
+            yield
+    finally:
+        for number in stops:
+            signal.signal(number, signal.SIG_DFL)
+        sys.stdout.flush()
+        flush_c_streams()

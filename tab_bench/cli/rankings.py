@@ -1,6 +1,10 @@
 """The commands `leaderboard`, `compare` and `report`, and the options with which they choose results."""
 
+import os
+import tempfile
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +15,7 @@ from tab_bench.tables import json_ready, shown, text_table
 if TYPE_CHECKING:
     from tab_bench.ranking.leaderboard import Leaderboard
     from tab_bench.scores.selection import Selection
+
 
 _EXTRAS = ("tabarena", "pytabkit", "win-rates", "tests", "portfolio")
 
@@ -203,7 +208,6 @@ def compare(args: Namespace) -> Reply:
 
 
 def report(args: Namespace) -> Reply:
-    from tab_bench.cli.fonts import temporary_font_cache
 
     selection = selection_of(args)
     with temporary_font_cache():
@@ -211,3 +215,11 @@ def report(args: Namespace) -> Reply:
 
         written = write_report(store_of(args), selection, args.out, args.pair or (), args.reference)
     return Reply(written.to_dict(), str(written))
+
+
+@contextmanager
+def temporary_font_cache() -> Iterator[None]:
+    """Enter before matplotlib is imported. For commands only: a script's own plots need the user's settings."""
+    with tempfile.TemporaryDirectory(prefix="tab-bench-") as folder:
+        os.environ |= {"MPLCONFIGDIR": folder, "MPL_IGNORE_SYSTEM_FONTS": "1"}  # the plots use only its own fonts
+        yield

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tab_bench.cli.fonts import temporary_font_cache
-from tab_bench.cli.parser import Parser, Reply, at_least, store_of
+from tab_bench.cli.parser import Parser, Reply, at_least, fraction, store_of
+from tab_bench.cli.rankings import temporary_font_cache
 from tab_bench.cli.status import describe_failures
-from tab_bench.errors import count, some
+from tab_bench.errors import InputError, count, some
 from tab_bench.tables import number_ranges, printable, text_table
 from tab_bench.units import format_bytes, format_seconds
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from tab_bench.run.jobs import RunReport
     from tab_bench.run.scheduling.forecast import Forecast
     from tab_bench.spec import Spec
+
 
 SPLIT_TYPE_HELP = (
     "random-split, default-split, official-split, group-split or time-split "
@@ -59,6 +61,7 @@ def add_commands(parser: Parser) -> None:
     )
     add_workers(command)
     add_workers(demo_command, with_ray=False)
+    _add_race(parser)
 
 
 def add_protocol(group: Any, default_splits: str) -> None:
@@ -210,7 +213,7 @@ def times(args: Namespace) -> Reply:
 def demo(args: Namespace) -> Reply:
     from sklearn import datasets
 
-    from tab_bench.api import benchmark, report
+    from tab_bench.api.benchmarking import benchmark, report
 
     tasks = {}
     for name in _DEMO_SETS:
@@ -224,3 +227,75 @@ def demo(args: Namespace) -> Reply:
         written = report(tasks=list(tasks), algs=_DEMO_MODELS, **options)
     text = f"Wrote plots and tables. Open {written.page}\n\n{board}"
     return Reply(board.to_dict() | {"page": str(written.page)}, text, 1 if board.incomplete else 0)
+
+
+_FOR_JOBS = "spec folds refit split_type predictions val_metric threads time_limit memory_limit metric"
+_FOR_JOBS += " ray workers retry rerun keep_results"
+
+
+def _add_race(parser: Parser) -> None:
+    command = parser.command(
+        "race",
+        race,
+        "Tell whether one algorithm is better than others, from as few jobs as that takes.\n"
+        "It runs the benchmark's cells (one split of one task) in a random order, and stops once the verdict is sure.",
+        "tab-bench race mine=my_models:Net --against lgbm xgb\ntab-bench race mine --spec bench.yaml --margin 0.1\n"
+        "tab-bench race TabM --from published.csv",
+    )
+    command.add_argument(
+        "alg", metavar="ALG", help="a name from the spec or the store, a built-in model, or NAME=module:Class"
+    )
+    command.add_names("--against", "opponents, named in the same ways or by globs (default: all others)", "ALG")
+    command.add_argument("--spec", type=Path, metavar="FILE", help="a YAML file that describes the benchmark")
+    command.add_tasks()
+    add = command.add_argument_group("the verdict").add_argument
+    add("--alpha", type=fraction, default=0.05, help="the most chance that a verdict is wrong (default: 0.05)")
+    add("--family-wise", action="store_true", help="let alpha hold for all the verdicts together")
+    add("--margin", type=float, default=0, help="a mean score this near to 0 is `equivalent`, such as 0.1 (default: 0)")
+    add("--score", default="wins", help="wins (default): 1, 0 or -1 for each cell; or log-ratio of the errors")
+    add("--clip", type=float, help="the largest log ratio that counts (default: 0.2)")
+    add("--metric", help="a name, or TYPE=NAME,... (default: 1-auc_ovr, cross_entropy and nrmse)")
+    add("--budget", help="end as `undecided` after so many cells, such a share or so long: 50, 10%% or 2h")
+    add("--seed", type=at_least(0), default=0, help="of the order; trying several voids the guarantee (default: 0)")
+    jobs = command.add_argument_group("the jobs, as for `run`")
+    add_protocol(jobs, "without a spec, as many as were run or raced before, else 10")
+    add_job_options(jobs)
+    add_workers(jobs)
+    jobs.add_argument("--retry", action="store_true", help="try failed jobs again, rather than count them as losses")
+    jobs.add_argument("--rerun", action="store_true", help="replace ALG's results, as after an edit of its code")
+    jobs.add_argument("--keep-results", action="store_true", help=KEEP_RESULTS_HELP)
+    add = command.add_argument_group("published results").add_argument
+    add("--from", dest="results", type=Path, metavar="CSV", help="replay on rows of method, task, split, error")
+    add("--suite", metavar="NAME", help="keep the rows with this value in `suite`")
+
+
+def race(args: Namespace) -> Reply:
+    from tab_bench.racing.rules import Rules
+
+    rules = Rules(**{own.name: getattr(args, own.name) for own in fields(Rules)})
+    if args.results is None:
+        from tab_bench.racing.live import race_live
+        from tab_bench.run.executors.choice import choose_executor
+
+        if args.suite:
+            raise InputError("--suite goes with a CSV of results. Name that with --from.")
+        spec, executor = spec_of(args, protocol_of(args)), choose_executor(args.workers, args.ray)
+        outcome = race_live(
+            store_of(args),
+            spec,
+            args.alg,
+            args.against or (),
+            rules,
+            executor,
+            rerun=args.rerun,
+            retry=args.retry,
+            keep_results=args.keep_results,
+        )
+    else:
+        from tab_bench.racing.replay import race_published
+
+        if given := [name for name in _FOR_JOBS.split() if getattr(args, name) is not args.parser.get_default(name)]:
+            raise InputError(f"--{given[0].replace('_', '-')} is for a race on a store, and does not go with --from.")
+        outcome = race_published(args.results, args.suite, args.tasks, args.splits, args.alg, args.against or (), rules)
+    lines = [str(outcome), *describe_failures(outcome.failed, tracebacks=False)]
+    return Reply(outcome.to_list(), "\n".join(lines), 1 if outcome.failed else 0)
