@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tab_bench.store.metrics_file import ValueKey
+from tab_bench.store.results import ValueKey
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.data.splits import Split, Splitter, randperm, shuffle_trainval
 from tab_models.ensembling import scored_parts

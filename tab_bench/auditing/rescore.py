@@ -19,13 +19,12 @@ from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import digest, plain
 from tab_bench.fileio.reading import reading
 from tab_bench.fileio.yaml_files import dump_yaml
-from tab_bench.scores.protocols import default_splitter
+from tab_bench.scores.task_facts import default_splitter
 from tab_bench.store.admin.alg_admin import changing
 from tab_bench.store.alg_folder import list_algs
-from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import ResultKey
-from tab_bench.store.result_manager import ResultManager
-from tab_bench.store.stored import StoredResult
+from tab_bench.store.results import ResultManager, StoredResult
+from tab_bench.store.store import Store
 from tab_bench.store.summaries import Summariser
 from tab_models.data.data import DictDataset
 from tab_models.data.schema import PROBABILITIES
@@ -62,7 +61,7 @@ def add_metrics(
     """A built-in metric, given with None, is added where it fits and is missing. A user's own is computed anew."""
     for name, function in metrics.items():
         _check_name(name, function)
-    index, report, names = ResultIndex(paths), Rescored(), select_names("algorithm", algs, list_algs(paths))
+    index, report, names = Store(paths), Rescored(), select_names("algorithm", algs, list_algs(paths))
     chosen, found = select_tasks(paths, tasks), {alg: index.scan(alg).done for alg in names}
     with_results = {series.task for done in found.values() for series in done}
     chosen = [desc for desc in chosen if desc in with_results and desc.task_kind(paths).has_splits]

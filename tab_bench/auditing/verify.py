@@ -39,8 +39,8 @@ from tab_bench.errors import DamagedFileError, count
 from tab_bench.fileio.packed import digest, with_unix_lines
 from tab_bench.fileio.reading import reading, stamp, subfolders
 from tab_bench.fileio.yaml_files import read_yaml
-from tab_bench.scores.protocols import default_splitter
 from tab_bench.scores.race_plans import race_folders, read_plan
+from tab_bench.scores.task_facts import default_splitter
 from tab_bench.store.admin.leftovers import clear, find_leftovers
 from tab_bench.store.alg_folder import (
     IDENTITY_FILE,
@@ -52,15 +52,12 @@ from tab_bench.store.alg_folder import (
     read_identity,
     read_tags,
 )
-from tab_bench.store.index import AlgResults, ResultIndex, fold_folders
 from tab_bench.store.keys import ResultKey, Series
-from tab_bench.store.metrics_file import ValueKey
+from tab_bench.store.moving import SetAside
 from tab_bench.store.origin import algorithm_differences, differences
-from tab_bench.store.result_manager import ResultManager
-from tab_bench.store.set_aside import SetAside
-from tab_bench.store.state.runners import live_runners, require_idle
-from tab_bench.store.stored import StoredResult, read_result, read_summary
-from tab_bench.store.stored_times import read_times
+from tab_bench.store.results import ResultManager, StoredResult, ValueKey, read_result, read_summary, read_times
+from tab_bench.store.runners import live_runners, require_idle
+from tab_bench.store.store import AlgResults, Store, fold_folders
 from tab_bench.store.summaries import Summariser
 from tab_models.data.splits import GuidedSplitter, Splitter, splitter_from
 from tab_models.metrics import task_type_of
@@ -106,7 +103,7 @@ def verify(paths: Paths, tasks: Iterable[str] | None = None, algs: Iterable[str]
 class _Verifier:
     def __init__(self, paths: Paths, chosen: set[TaskDescription] | None) -> None:
         self._paths, self._chosen = paths, chosen
-        self._index, self._verdict = ResultIndex(paths, use_cache=False), Verdict()
+        self._index, self._verdict = Store(paths, use_cache=False), Verdict()
         self._sound_tasks: set[TaskDescription] = set()
         self._notes: Counter[str] = Counter()
         self._found_splitters: dict[Series, Splitter] = {}
@@ -358,7 +355,7 @@ def repair(paths: Paths, tasks: Iterable[str] | None, algs: Iterable[str] | None
     for folder, problem in repairs.times.items():
         aside.move(folder)
         fixed.append({"path": problem.path, "action": f"set the times aside ({problem.problem})"})
-    index = ResultIndex(paths, use_cache=False)
+    index = Store(paths, use_cache=False)
     for alg, task, n_cv in folds:
         Summariser(index, alg).refresh(task, n_cv)
         folder = paths.summary_alg_task(task, alg, n_cv)

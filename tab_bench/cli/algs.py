@@ -70,10 +70,10 @@ def _chosen(args: Namespace, patterns: list[str]) -> tuple["Paths", list[str]]:
 
 def list_(args: Namespace) -> Reply:
     from tab_bench.store.admin.alg_admin import describe_alg
-    from tab_bench.store.index import ResultIndex
+    from tab_bench.store.store import Store
 
     paths, names = _chosen(args, args.algs)
-    index = ResultIndex(paths)
+    index = Store(paths)
     algs = [{k: v for k, v in describe_alg(index, name).items() if k != "results"} for name in names]
     known = sorted({own for alg in algs for own in alg["tags"]})
     for own in sorted({*(args.tag or ())} - {*known}):
@@ -89,10 +89,10 @@ def list_(args: Namespace) -> Reply:
 
 def show(args: Namespace) -> Reply:
     from tab_bench.store.admin.alg_admin import describe_alg, require_alg
-    from tab_bench.store.index import ResultIndex
+    from tab_bench.store.store import Store
 
     require_alg(paths := store_of(args).require(), args.alg)
-    alg = describe_alg(ResultIndex(paths), args.alg)
+    alg = describe_alg(Store(paths), args.alg)
     lines = [f"{alg['name']}: {alg['model'] or 'an unknown model'}", f"tags: {' '.join(alg['tags']) or 'none'}"]
     lines += ["parameters:" if alg["params"] else "parameters: the defaults"]
     lines += [f"  {name}: {value}" for name, value in alg["params"].items()]
@@ -125,12 +125,12 @@ def rename(args: Namespace) -> Reply:
 def copy(args: Namespace) -> Reply:
     from tab_bench.data.paths import Paths
     from tab_bench.store.admin.alg_admin import AlgCopy
-    from tab_bench.store.index import ResultIndex
+    from tab_bench.store.store import Store
 
     paths, names = _chosen(args, args.names)
     if args.name is not None and len(names) > 1:
         raise InputError(f"--as gives one name, but {len(names)} algorithms are chosen.")
-    source, target = ResultIndex(paths), ResultIndex(Paths(args.to) if args.to else paths)
+    source, target = Store(paths), Store(Paths(args.to) if args.to else paths)
     copies = [AlgCopy(source, name, target, name if args.name is None else args.name) for name in names]
     copied = [own.apply() for own in copies]
     lines = [
@@ -151,7 +151,7 @@ def restore(args: Namespace) -> Reply:
 def remove(args: Namespace) -> Reply:
     from tab_bench.store.admin.alg_admin import count_results, remove_algs
     from tab_bench.store.alg_folder import list_names
-    from tab_bench.store.former_names import refuse_former_names
+    from tab_bench.store.moving import refuse_former_names
 
     paths = store_of(args).require()
     refuse_former_names(paths, args.names, list_names(paths))

@@ -13,7 +13,7 @@ from tab_bench.formatting.tables import printable, text_table
 from tab_bench.units import format_bytes, format_seconds, parse_seconds
 
 if TYPE_CHECKING:
-    from tab_bench.store.state.failures import Failure
+    from tab_bench.store.failures import Failure
 
 _MAX_CAUSES_SHOWN = 10
 _MAX_JOBS_SHOWN = 40
@@ -33,7 +33,7 @@ def add_commands(parser: Parser) -> None:
 
 
 def status(args: Namespace) -> Reply:
-    from tab_bench.store.admin.status import store_status
+    from tab_bench.store.status import store_status
 
     if args.watch and args.json:
         raise InputError("--json prints one value, so it does not go with --watch.")
@@ -73,7 +73,7 @@ def _describe_running(jobs: Sequence[Mapping[str, Any]]) -> list[str]:
 def describe_failures(failures: Sequence[Failure], tracebacks: bool) -> list[str]:
     if not failures:
         return []
-    from tab_bench.store.state.failures import by_cause
+    from tab_bench.store.failures import by_cause
 
     groups, lines = by_cause(failures), []
     for first, *others in groups[: None if tracebacks else _MAX_CAUSES_SHOWN]:

@@ -16,7 +16,7 @@ from tab_bench.data.tasks import TaskInfo, rows_identity
 from tab_bench.errors import DamagedFileError, InputError, warn
 from tab_bench.fileio.atomic import staged_folder
 from tab_bench.fileio.reading import reading
-from tab_bench.store.task_guard import copy_aside, holding_alone
+from tab_bench.store.runners import copy_aside, holding_alone
 from tab_models.data.data import DictDataset
 
 

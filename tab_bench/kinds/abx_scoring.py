@@ -27,7 +27,7 @@ from tab_bench.kinds.abx import AbxTaskInfo
 from tab_bench.run.config import RunConfig
 from tab_bench.run.job_kind import JobKind, Setup
 from tab_bench.run.jobs import Job
-from tab_bench.store.result_manager import ResultManager
+from tab_bench.store.results import ResultManager
 from tab_models.alg_interfaces.alg_interfaces import scratch_in
 from tab_models.alg_interfaces.estimator_interface import check_transformer, embed
 from tab_models.compiled.kernel_cache import sparing_home

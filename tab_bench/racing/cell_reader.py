@@ -10,11 +10,10 @@ from tab_bench.racing.entrants import Entrants
 from tab_bench.racing.evidence import Counted, Result
 from tab_bench.racing.results import TEST_ERROR, StoredResults
 from tab_bench.run.config import chosen_metrics
-from tab_bench.scores.metric_defaults import default_metric
-from tab_bench.scores.row_blocks import RowBlocks
 from tab_bench.scores.scores import Cell
 from tab_bench.scores.selection import TaskFacts
-from tab_bench.scores.task_facts import is_judged_by_rows, stored_facts
+from tab_bench.scores.stored_errors import default_metric
+from tab_bench.scores.task_facts import RowBlocks, is_judged_by_rows, stored_facts
 from tab_bench.store.keys import ResultKey
 
 

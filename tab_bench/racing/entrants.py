@@ -14,9 +14,9 @@ from tab_bench.run.algorithms.algs import AlgWrapper
 from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig
 from tab_bench.run.derived import search_of
 from tab_bench.run.manager import TabBenchJobManager
-from tab_bench.scores.protocols import other_rows, split_sizes
 from tab_bench.scores.race_plans import RacePlan, read_plans
 from tab_bench.scores.scores import Cell
+from tab_bench.scores.task_facts import other_rows, split_sizes
 from tab_bench.spec import AlgSpec, Spec
 from tab_bench.store.alg_folder import list_algs, read_fingerprint
 from tab_bench.store.keys import ResultKey

@@ -11,8 +11,8 @@ from tab_bench.racing.results import StoredResults
 from tab_bench.racing.rules import Budget
 from tab_bench.run.jobs import Job
 from tab_bench.scores.scores import Cell
+from tab_bench.store.failures import is_a_loss, read_failure
 from tab_bench.store.keys import ResultKey
-from tab_bench.store.state.failures import is_a_loss, read_failure
 
 
 class RaceFeed:

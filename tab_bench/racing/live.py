@@ -20,13 +20,13 @@ from tab_bench.racing.rules import Rules
 from tab_bench.run.executors.base import Executor
 from tab_bench.run.jobs import Job, Recipe, RunReport
 from tab_bench.run.scheduling.costs import Costs, table_size
-from tab_bench.scores.origin_warnings import Origins
+from tab_bench.scores.provenance import Origins
 from tab_bench.scores.race_plans import Entry, RacePlan, read_plans
 from tab_bench.scores.task_facts import caveats
 from tab_bench.spec import Spec
+from tab_bench.store.failures import Failure
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.origin import algorithm_fingerprint
-from tab_bench.store.state.failures import Failure
 
 
 def race_live(

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError
-from tab_bench.scores.protocols import stale_splits
 from tab_bench.scores.provenance import Provenance
-from tab_bench.scores.variants import Variant
-from tab_bench.store.index import ResultIndex
+from tab_bench.scores.stored_errors import Variant
+from tab_bench.scores.task_facts import stale_splits
+from tab_bench.store.failures import Failure, is_a_loss, read_failures
 from tab_bench.store.keys import ResultKey, Series
-from tab_bench.store.mixing import mixed_series
-from tab_bench.store.state.failures import Failure, is_a_loss, read_failures
-from tab_bench.store.stored import StoredResult, read_result
+from tab_bench.store.results import StoredResult, read_result
+from tab_bench.store.staleness import mixed_series
+from tab_bench.store.store import Store
 
 TEST_ERROR = Variant("", "cv", None, "test")
 
@@ -21,7 +21,7 @@ class StoredResults:
     """Reads an algorithm's results when first asked. Stale ones count as absent."""
 
     def __init__(self, paths: Paths) -> None:
-        self.paths, self._index = paths, ResultIndex(paths)
+        self.paths, self._index = paths, Store(paths)
         self._done: dict[str, dict[ResultKey, StoredResult]] = {}
         self._failures: dict[str, dict[ResultKey, Failure]] = {}
 

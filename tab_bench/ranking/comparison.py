@@ -18,7 +18,7 @@ from tab_bench.ranking.verdicts import BETTER, WORSE, Answer, Duel, duels
 from tab_bench.scores.grid import Grid, make_grid
 from tab_bench.scores.loading import load_scores
 from tab_bench.scores.selection import Selection
-from tab_bench.store.index import ResultIndex
+from tab_bench.store.store import Store
 from tab_bench.units import format_seconds
 
 _MOST_TASKS_SHOWN = 5
@@ -131,7 +131,7 @@ class Comparison:
 
 def compare_selection(paths: Paths, selection: Selection, a: str, b: str) -> Comparison:
     """The other algorithms matter only where results are filled from them, or where groups choose among them."""
-    index, needs_others = ResultIndex(paths), selection.missing in ("baseline", "worst")
+    index, needs_others = Store(paths), selection.missing in ("baseline", "worst")
     is_narrowed = selection.algs or selection.without or selection.tags
     is_plain = selection.results is None and not (selection.best_of or selection.algs or selection.models == "all")
     if is_plain and not needs_others and not selection.without:

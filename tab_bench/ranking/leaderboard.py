@@ -29,7 +29,7 @@ from tab_bench.scores.loading import load_scores
 from tab_bench.scores.rounding import tied
 from tab_bench.scores.scores import Scores
 from tab_bench.scores.selection import Selection
-from tab_bench.store.index import ResultIndex
+from tab_bench.store.store import Store
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -172,7 +172,7 @@ class Leaderboard:
 
 
 def rank_selection(paths: Paths, selection: Selection) -> Leaderboard:
-    index = ResultIndex(paths)
+    index = Store(paths)
     board = rank(load_scores(index, selection), selection)
     index.save_cache()
     return board

@@ -16,7 +16,7 @@ from tab_bench.reporting.canvas import Plot
 from tab_bench.reporting.sections import Section
 from tab_bench.reporting.tables import Table
 from tab_bench.scores.scores import Scores
-from tab_bench.store.state.failures import by_cause
+from tab_bench.store.failures import by_cause
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage{booktabs,graphicx,longtable}

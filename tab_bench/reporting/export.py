@@ -22,13 +22,13 @@ from tab_bench.formatting.tables import spreadsheet_text
 from tab_bench.run.config import RunConfig
 from tab_bench.scores.grid import Grid, make_grid
 from tab_bench.scores.loading import load_scores
-from tab_bench.scores.protocols import stale_splits
 from tab_bench.scores.scores import Scores
 from tab_bench.scores.selection import Selection, TaskFacts
-from tab_bench.store.index import ResultIndex
+from tab_bench.scores.task_facts import stale_splits
 from tab_bench.store.keys import Series
-from tab_bench.store.mixing import mixed_series
-from tab_bench.store.stored import StoredResult
+from tab_bench.store.results import StoredResult
+from tab_bench.store.staleness import mixed_series
+from tab_bench.store.store import Store
 
 COLUMNS = ("alg", "task", "n_cv", "split_type", "split", "mode", "part", "n_models", "start_idx", "metric", "value")
 _SCORE_COLUMNS: tuple[str, ...] = ("method", "task", "split", "error", "fit_s", "val_error", "imputed")
@@ -38,7 +38,7 @@ _SCORE_COLUMNS += ("metric", "task_type", "n_samples", "n_features", "test_share
 def export_results(paths: Paths, selection: Selection, out: Path) -> int:
     """Write the values of all finished results that are neither stale nor mixed, and return their number."""
     tasks = set(select_tasks(paths, selection.tasks)) if selection.tasks else None
-    index, n_values, left_out = ResultIndex(paths), 0, Counter[str]()
+    index, n_values, left_out = Store(paths), 0, Counter[str]()
     with _writing(out) as file:
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
@@ -65,7 +65,7 @@ def export_results(paths: Paths, selection: Selection, out: Path) -> int:
 
 
 def _exportable(
-    index: ResultIndex, alg: str, tasks: Collection[TaskDescription] | None, left_out: Counter[str]
+    index: Store, alg: str, tasks: Collection[TaskDescription] | None, left_out: Counter[str]
 ) -> dict[Series, dict[int, StoredResult]]:
     """Count what is stale or mixed in `left_out`, by reason."""
     current = {}
@@ -82,7 +82,7 @@ def _exportable(
 def export_scores(paths: Paths, selection: Selection, out: Path) -> int:
     if selection.part != "test":
         raise InputError("the file's errors are test errors, and it has the validation errors too. Leave out --part.")
-    scores = load_scores(ResultIndex(paths), selection, with_times=True)
+    scores = load_scores(Store(paths), selection, with_times=True)
     with _writing(out) as file:
         return write_scores(file, scores, make_grid(scores, selection))
 

@@ -27,7 +27,7 @@ from tab_bench.reporting.sections import Section, abx_section, add_races, table_
 from tab_bench.scores.loading import load_scores
 from tab_bench.scores.scores import Scores
 from tab_bench.scores.selection import Selection
-from tab_bench.store.index import ResultIndex
+from tab_bench.store.store import Store
 
 _PAGE, _FILE_LIST = "index.html", ".files.json"
 _MOST_KINDS = 6
@@ -58,7 +58,7 @@ class Report:
 def write_report(
     paths: Paths, selection: Selection, out: Path | None, pair: Sequence[str], reference: str | None
 ) -> Report:
-    folder, index = _writable(out or paths.plots()), ResultIndex(paths)
+    folder, index = _writable(out or paths.plots()), Store(paths)
     families = _families(index, selection)
     known = [name for scores in families for name in scores.names]
     if pair:
@@ -109,7 +109,7 @@ def _writable(folder: Path) -> Path:
     return folder
 
 
-def _families(index: ResultIndex, selection: Selection) -> list[Scores]:
+def _families(index: Store, selection: Selection) -> list[Scores]:
     """Return the scores on tables and those on ABX tasks, as far as there are any."""
     first = load_scores(index, selection, with_times=True)
     if not first.leaves_abx_out or selection.part != "test":
@@ -135,7 +135,7 @@ def _views(scores: Scores, selection: Selection) -> Iterator[tuple[str, Leaderbo
             yield kind, _rank(scores.on_tasks({t for t, own in scores.tasks.items() if own.kind == kind}), selection)
 
 
-def _steps(index: ResultIndex, selection: Selection, scores: Scores) -> Scores:
+def _steps(index: Store, selection: Selection, scores: Scores) -> Scores:
     """Return the steps of searches: those that are ranked, left out by `without`, or behind a selection or ensemble."""
     members = {name for name in scores.provenance.members if index.paths.alg(name).exists()}
     stored = {name.removesuffix(" [bag-1]") for name in scores.names} if selection.models == "all" else scores.names

@@ -11,9 +11,9 @@ from tab_bench.data.tasks import TaskInfo
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.job_kind import JobKind, Setup
+from tab_bench.store.failures import Cause, Failure, Terms
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.origin import code_digest
-from tab_bench.store.state.failures import Cause, Failure, Terms
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,16 +20,14 @@ from tab_bench.run.executors.choice import choose_executor
 from tab_bench.run.executors.model_modules import importing_model
 from tab_bench.run.jobs import Feed, Job, RunReport, StoreError
 from tab_bench.run.kinds.combining import Combining
-from tab_bench.run.planning.drift import Wanted
-from tab_bench.run.planning.member_checks import Members
+from tab_bench.run.planning.checks import Members, Wanted
 from tab_bench.run.planning.plan import AlgPlan
 from tab_bench.run.signals import stopping_gently
 from tab_bench.store.alg_folder import list_algs, read_fingerprint
-from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import ResultKey
+from tab_bench.store.moving import SetAside, finish_pending
 from tab_bench.store.origin import algorithm_fingerprint
-from tab_bench.store.pending import finish_pending
-from tab_bench.store.set_aside import SetAside
+from tab_bench.store.store import Store
 
 if TYPE_CHECKING:
     from tab_bench.run.executors.base import Executor
@@ -195,9 +193,7 @@ class TabBenchJobManager:
         from tab_bench.run.scheduling.costs import Costs
         from tab_bench.run.scheduling.driver import Driver
         from tab_bench.run.scheduling.progress import Progress
-        from tab_bench.store.state.leases import Leases
-        from tab_bench.store.state.runners import Runner
-        from tab_bench.store.task_guard import shared_holds
+        from tab_bench.store.runners import Leases, Runner, shared_holds
 
         plans, index, costs = self._plans, self._index, Costs(self.paths)
         working = [plan for plan in plans.values() if plan.n_jobs]
@@ -292,7 +288,7 @@ class TabBenchJobManager:
         self._plans: dict[str, AlgPlan] = {}
         self._expected: set[TaskDescription] = set()
         self._checked: set[TaskDescription] = set()
-        self._index = ResultIndex(self.paths, is_quick=True)
+        self._index = Store(self.paths, is_quick=True)
         plans = self._plans
         self._members = Members(
             self._index,

@@ -19,15 +19,15 @@ from tab_bench.run.executors.model_modules import importing_model
 from tab_bench.run.jobs import Job
 from tab_bench.run.kinds.tabular import Fitting
 from tab_bench.run.kinds.timing import Timing
-from tab_bench.run.planning.drift import origin_differences
+from tab_bench.run.planning.checks import origin_differences
 from tab_bench.run.scheduling.costs import Costs
 from tab_bench.run.scheduling.progress import Progress
 from tab_bench.store.alg_folder import identity_differences
+from tab_bench.store.failures import Cause, Failure
 from tab_bench.store.keys import Series
 from tab_bench.store.origin import Origin, algorithm_fingerprint
-from tab_bench.store.state.failures import Cause, Failure
-from tab_bench.store.state.runners import Runner, live_runners
-from tab_bench.store.stored_times import read_times
+from tab_bench.store.results import read_times
+from tab_bench.store.runners import Runner, live_runners
 
 _BUSY_CORES = 0.5
 

@@ -15,10 +15,10 @@ from tab_bench.scores.rounding import tied, tolerance
 from tab_bench.scores.scores import Scores
 from tab_bench.scores.selection import Selection
 from tab_bench.scores.store_scores import load_store_scores
-from tab_bench.store.index import ResultIndex
+from tab_bench.store.store import Store
 
 
-def load_scores(index: ResultIndex, selection: Selection, with_times: bool = False) -> Scores:
+def load_scores(index: Store, selection: Selection, with_times: bool = False) -> Scores:
     if not selection.best_of:
         return _load(index, selection, with_times)
     scores = _load(index, replace(selection, without=None), with_times)  # a group may stand for what is left out
@@ -32,7 +32,7 @@ def load_scores(index: ResultIndex, selection: Selection, with_times: bool = Fal
     return replace(scores.only({*scores.names} - {*excluded}), excluded=excluded)
 
 
-def _load(index: ResultIndex, selection: Selection, with_times: bool) -> Scores:
+def _load(index: Store, selection: Selection, with_times: bool) -> Scores:
     if selection.results is None:
         index.paths.require()
         return load_store_scores(index, selection, with_times)
@@ -42,7 +42,7 @@ def _load(index: ResultIndex, selection: Selection, with_times: bool) -> Scores:
     return _with_stored(scores, index, selection, with_times) if selection.with_algs else scores
 
 
-def _with_stored(published: Scores, index: ResultIndex, selection: Selection, with_times: bool) -> Scores:
+def _with_stored(published: Scores, index: Store, selection: Selection, with_times: bool) -> Scores:
     """Keep the published tasks that the stored algorithms were run on, with all their published splits."""
     from tab_models.metrics import task_type_of
 

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -16,9 +16,10 @@ from tab_bench.errors import count, some
 from tab_bench.fileio.packed import canonical, read_packed
 from tab_bench.fileio.reading import reading
 from tab_bench.store.alg_folder import read_identity, stale_times
+from tab_bench.store.failures import Failure
 from tab_bench.store.keys import ResultKey
-from tab_bench.store.state.failures import Failure
-from tab_bench.store.stored_times import read_times
+from tab_bench.store.origin import Origin
+from tab_bench.store.results import StoredResult, read_times
 
 UNKNOWN_MACHINE = "hardware that was not recorded"
 
@@ -90,3 +91,31 @@ def _machine(record: dict[str, Any]) -> str:
         return UNKNOWN_MACHINE
     gpu = " and a GPU" if record.get("device") == "cuda" else ""
     return f"{count(record.get('threads', 1), 'thread')} of {hardware.get('cpu')}{gpu} ({hardware.get('system')})"
+
+
+class Origins:
+    def __init__(self) -> None:
+        self._by_alg: dict[str, set[Origin | None]] = defaultdict(set)
+        self._edited: set[str] = set()
+        self.stale: dict[str, int] = defaultdict(int)
+
+    def add(self, alg: str, results: Iterable[StoredResult]) -> None:
+        for origin, edited in {(result.origin, result.edited) for result in results}:
+            self._by_alg[alg].add(origin)
+            if edited:
+                self._edited.add(alg)
+
+    def warnings(self) -> list[str]:
+        found, origins = [], self._by_alg
+        if self._edited:
+            edited = some(sorted(self._edited))
+            found.append(f"Results of {edited} were changed after they were written. Run `tab-bench verify`.")
+        foreign = [alg for alg, of_alg in origins.items() if None in of_alg]
+        if foreign:
+            found.append(f"Unverified, since pytabkit does not store which split fractions it used: {some(foreign)}.")
+        stale = [alg for alg, n in self.stale.items() if n]
+        if stale:
+            found.append(
+                f"Left out {count(sum(self.stale.values()), 'stale result')} of {some(stale)}. Run them again."
+            )
+        return found

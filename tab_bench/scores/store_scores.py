@@ -11,28 +11,33 @@ from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, some
-from tab_bench.scores.metric_defaults import choose_metrics
-from tab_bench.scores.origin_warnings import Origins
-from tab_bench.scores.protocols import other_rows, prevailing_sizes, split_sizes, stale_splits
-from tab_bench.scores.provenance import Provenance
+from tab_bench.scores.provenance import Origins, Provenance
 from tab_bench.scores.race_plans import planned_cells
-from tab_bench.scores.row_blocks import RowBlocks
 from tab_bench.scores.scores import FAILED, Blocks, Cell, Scores, is_named_ensemble
 from tab_bench.scores.selection import Selection
-from tab_bench.scores.task_facts import is_judged_by_rows, sizes_of, stored_facts
-from tab_bench.scores.variants import Variant, variants_of
-from tab_bench.store.index import AlgResults, ResultIndex
+from tab_bench.scores.stored_errors import Variant, choose_metrics, variants_of
+from tab_bench.scores.task_facts import (
+    RowBlocks,
+    is_judged_by_rows,
+    other_rows,
+    prevailing_sizes,
+    sizes_of,
+    split_sizes,
+    stale_splits,
+    stored_facts,
+)
+from tab_bench.store.failures import Failure, is_a_loss, read_failures
 from tab_bench.store.keys import ResultKey, Series
-from tab_bench.store.mixing import mixed_series
-from tab_bench.store.state.failures import Failure, is_a_loss, read_failures
-from tab_bench.store.state.unfinished import noted_jobs
-from tab_bench.store.stored import Shape, StoredResult
+from tab_bench.store.results import Shape, StoredResult
+from tab_bench.store.run_notes import noted_jobs
+from tab_bench.store.staleness import mixed_series
+from tab_bench.store.store import AlgResults, Store
 
 Failures = Mapping[ResultKey, Failure]
 Gaps = Counter[tuple[str, str]]  # absent results by task and reason
 
 
-def load_store_scores(index: ResultIndex, selection: Selection, with_times: bool) -> Scores:
+def load_store_scores(index: Store, selection: Selection, with_times: bool) -> Scores:
     """Results on rows that a task no longer has are left out."""
     paths, metric = index.paths, selection.metric
     known_tasks = tasks = select_tasks(paths, selection.tasks)
@@ -100,7 +105,7 @@ class _Reader:
 
     def __init__(
         self,
-        index: ResultIndex,
+        index: Store,
         selection: Selection,
         infos: Mapping[TaskDescription, TaskInfo],
         split_types: Mapping[TaskDescription, str],

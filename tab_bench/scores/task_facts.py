@@ -1,19 +1,37 @@
 """What a ranking knows about a stored task: its sizes, how it was split, and what is doubtful about it."""
 
+import json
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tab_bench.data.common import ABX, SplitType
 from tab_bench.data.findings import read_findings
-from tab_bench.data.paths import Paths
+from tab_bench.data.metric_choice import ONE_MINUS_R2
+from tab_bench.data.paths import RECORD_FILE, Paths
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import some
+from tab_bench.errors import DamagedFileError, some
+from tab_bench.fileio.packed import canonical
+from tab_bench.fileio.reading import reading
 from tab_bench.run.config import RunConfig
+from tab_bench.scores.scores import Blocks
 from tab_bench.scores.selection import TaskFacts
-from tab_models.data.splits import TEST, TRAIN
+from tab_bench.scores.stored_errors import Variant
+from tab_bench.store.keys import ResultKey, Series
+from tab_bench.store.origin import Origin, differences
+from tab_bench.store.results import StoredResult, read_predictions
+from tab_bench.store.store import Store
+from tab_models.data.data import DictDataset
+from tab_models.data.schema import PROBABILITIES
+from tab_models.data.splits import TEST, TRAIN, Splitter, splitter_from
+from tab_models.ensembling import average
+from tab_models.metrics import score, task_type_of, weighting
+from tab_models.metrics.influence import block_influences
 from tab_models.metrics.weighting import effective_share
 
 _MOST_SPLITS_BY_ROWS = 2  # so few say too little about their own spread
@@ -96,3 +114,135 @@ def _split_sizes(paths: Paths, info: TaskInfo, split_type: str, protocol: Mappin
     elif split_type == SplitType.RANDOM:
         n_trainval = min(n_trainval, protocol.get("max_trainval_samples") or info.max_n_trainval or math.inf)
     return n_trainval, protocol.get("max_test_samples", n_rows - n_trainval)
+
+
+_USUAL = {"trainval_fraction": RunConfig.trainval_fraction, "train_fraction": RunConfig.train_fraction}
+_SIZES = (*_USUAL, "max_trainval_samples", "max_test_samples", "validation_guide", "time_origins")
+
+
+@lru_cache(maxsize=1024)
+def split_sizes(protocol: str) -> str:
+    """Return the settings that choose a result's training and test rows. Both are canonical JSON."""
+    return canonical({name: value for name, value in json.loads(protocol).items() if name in _SIZES})
+
+
+def other_rows(usual: str, sizes: str) -> str:
+    return f"on other training or test rows ({', '.join(differences(usual, sizes))})"
+
+
+def prevailing_sizes(by_alg: Iterable[Iterable[Origin | None]]) -> str:
+    """Return the sizes that most algorithms ran with on a task. On a tie, the nearest to the defaults."""
+    counts = Counter[str]()
+    for origins in by_alg:
+        counts.update({split_sizes(origin.protocol) for origin in origins if origin})
+    return min(counts, key=lambda sizes: (-counts[sizes], _n_unusual(json.loads(sizes)), sizes), default="{}")
+
+
+def default_splitter(info: TaskInfo, split_type: str, n_cv: int = 1) -> Splitter:
+    """Return the splitter of pytabkit's defaults. Its results do not say which one they used."""
+    if split_type == SplitType.DEFAULT and info.default_split_idx is not None:
+        return Splitter.default(info.n_samples, info.default_split_idx, n_cv=n_cv)
+    return Splitter.random(info.n_samples, max_trainval_samples=info.max_n_trainval, n_cv=n_cv)
+
+
+def stale_splits(index: Store, series: Series, results: Mapping[int, StoredResult]) -> set[int]:
+    """Also those from before an import that gave the same rows other groups, times or test rows."""
+    stale = index.stale_splits(series, results)
+    if series.split_type != SplitType.RANDOM and (info := index.task_info(series.task)):
+        origins = {result.origin for result in results.values() if result.origin}
+        earlier = {origin for origin in origins if _is_on_earlier_split(origin, info, series.split_type)}
+        stale |= {split for split, result in results.items() if result.origin in earlier}
+    return stale
+
+
+def _is_on_earlier_split(origin: Origin, info: TaskInfo, split_type: str) -> bool:
+    protocol = json.loads(origin.protocol)
+    if split_type == SplitType.DEFAULT:
+        return protocol.get("default_split_idx", info.default_split_idx) != info.default_split_idx
+    return protocol.get("split_guide") != info.guides.get(split_type, {}).get("digest")
+
+
+def _n_unusual(sizes: Mapping[str, Any]) -> int:
+    return sum(value != _USUAL.get(name) for name, value in sizes.items())
+
+
+_N_BLOCKS = 40
+_N_PERIODS = 20  # of the whole table, of which ten time splits test twelve
+_N_PERIODS_OF_A_TEST_SET = 10
+_SAME_ERROR = 0.02  # predictions that give another error than the stored one were scored on other rows
+
+
+class RowBlocks:
+    """Reads the results of one task."""
+
+    def __init__(self, paths: Paths, info: TaskInfo, split_type: str) -> None:
+        self._paths, self._info, self._split_type = paths, info, split_type
+        self._test_rows: dict[int, np.ndarray] = {}
+
+    def read(self, key: ResultKey, result: StoredResult, variant: Variant, metric: str) -> Blocks | None:
+        """Return None where there are no predictions, or the metric is the user's own."""
+        errors = variant.errors(result, "nrmse" if metric == ONE_MINUS_R2 else metric)
+        if errors is None or not np.isfinite(errors.error):
+            return None
+        if metric == ONE_MINUS_R2:  # the square of nrmse
+            root = self.read(key, result, variant, "nrmse")
+            return root and root._replace(influences=2 * errors.error * root.influences)
+        if not task_type_of(metric):
+            return None
+        folder = key.folder(self._paths)
+        try:
+            predictions = read_predictions(folder, variant.mode)
+            if predictions is None or predictions.shape[1] != len(self._ds):
+                return None
+            rows = self._rows_of(folder, key.split)
+        except DamagedFileError:  # published stores have no arrays, or only summaries
+            return None
+        models = predictions[: variant.n_models, rows].astype(np.float32)
+        predicted = models[0] if len(models) == 1 else average(models, self._ds.task_type)
+        y, blocks, task_type = self._ds.y[rows], self._blocks[rows], self._ds.task_type
+        weights = weighting.of_rows(self._ds.weights, rows)
+        output = result.origin.output if result.origin else PROBABILITIES
+        recomputed = score(predicted, y, [metric], task_type, output=output, weights=weights)[metric]
+        if not np.isclose(recomputed, errors.error, rtol=_SAME_ERROR):
+            return None
+        influences = block_influences(
+            predicted, y, metric, task_type, output=output, blocks=blocks, n_blocks=_N_BLOCKS, weights=weights
+        )
+        return Blocks(weighting.shares(blocks, _N_BLOCKS, weights), influences)
+
+    @cached_property
+    def _ds(self) -> DictDataset:
+        return self._info.load_task(self._paths, with_names=False).ds
+
+    @cached_property
+    def _blocks(self) -> np.ndarray:
+        """Each row's block. Rows that resemble each other, by their group or their time, share one."""
+        groups, times = (self._ds.guides.get(guide) for guide in (SplitType.GROUP, SplitType.TIME))
+        is_given = self._split_type == SplitType.DEFAULT
+        first = (self._info.default_split_idx or 0) if is_given else 0
+        blocks = np.zeros(len(self._ds), int)
+        if times is not None and (self._split_type == SplitType.TIME or groups is None):
+            blocks[first:] = _periods(times[first:], _N_PERIODS_OF_A_TEST_SET if is_given else _N_PERIODS)
+        else:
+            units = np.arange(len(self._ds)) if groups is None else groups
+            distinct, numbers = np.unique(units[first:], return_inverse=True)
+            blocks[first:] = np.random.default_rng(0).permutation(len(distinct))[numbers] % _N_BLOCKS
+        return blocks
+
+    def _rows_of(self, folder: Path, split: int) -> np.ndarray:
+        """The results that are ranked together share their test rows."""
+        if split not in self._test_rows:
+            path = folder / RECORD_FILE
+            if path.exists():
+                with reading(path):
+                    splitter = splitter_from(json.loads(path.read_bytes())["splitter"])
+            else:
+                splitter = default_splitter(self._info, self._split_type)
+            self._test_rows[split] = splitter.split(self._ds, split).test
+        return self._test_rows[split]
+
+
+def _periods(times: np.ndarray, n_periods: int) -> np.ndarray:
+    """Cut the times into periods with about equal rows. Equal times stay together."""
+    n_earlier = np.sort(times).searchsorted(times)
+    return n_earlier * n_periods // len(times)

@@ -12,8 +12,8 @@ from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import canonical
 from tab_bench.fileio.reading import reading, subfolders
 from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
+from tab_bench.store.moving import finish_pending
 from tab_bench.store.origin import algorithm_differences, foreign_differences
-from tab_bench.store.pending import finish_pending
 
 TAGS_FILE = "tags.yaml"
 IDENTITY_FILE = "algorithm.json"

@@ -1,9 +1,12 @@
 """Where a result came from, as its `run.json` says, and how two origins differ."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import canonical, digest
 from tab_models.data.schema import OUTPUTS, PROBABILITIES
 
@@ -126,3 +129,40 @@ def _changes(before: Mapping[str, Any], after: Mapping[str, Any], keys: set[str]
 
     pairs = {key: (show(before.get(key, _ABSENT)), show(after.get(key, _ABSENT))) for key in sorted(keys)}
     return [f"{key}: {old} -> {new}" for key, (old, new) in pairs.items() if old != new]
+
+
+SAME_CODE_FOLDER = "same_results"  # in `algs/<name>`
+_NO_CODE = "none"
+
+
+class SameCode:
+    """Each declaration is a file that is named after two source hashes, so merging two stores loses none."""
+
+    def __init__(self, *alg_folders: Path) -> None:
+        self._pairs: set[frozenset[str | None]] = set()
+        for folder in alg_folders:
+            for path in (folder / SAME_CODE_FOLDER).glob("[!.]*-*.json"):
+                self._pairs.add(frozenset(None if part == _NO_CODE else part for part in path.stem.split("-")))
+
+    def versions_like(self, source_hash: str | None) -> set[str | None]:
+        """Return this hash, and those that a chain of declarations ties to it."""
+        versions = {source_hash}
+        while more := {other for pair in self._pairs if pair & versions for other in pair} - versions:
+            versions |= more
+        return versions
+
+    def are_alike(self, source_hashes: Iterable[str | None]) -> bool:
+        distinct = set(source_hashes)
+        return len(distinct) < 2 or distinct <= self.versions_like(next(iter(distinct)))
+
+
+def declare_same(alg_folder: Path, old: str | None, new: str | None, reason: str) -> None:
+    content = {"old": old, "new": new, "reason": reason, "time": datetime.now(UTC).isoformat(timespec="seconds")}
+    path = alg_folder / SAME_CODE_FOLDER / f"{old or _NO_CODE}-{new or _NO_CODE}.json"
+    write_file(path, json.dumps(content, indent=1).encode())
+
+
+def copy_declarations(alg_folder: Path, target: Path) -> None:
+    for path in (alg_folder / SAME_CODE_FOLDER).glob("[!.]*.json"):
+        if not (target / SAME_CODE_FOLDER / path.name).exists():
+            write_file(target / SAME_CODE_FOLDER / path.name, path.read_bytes())

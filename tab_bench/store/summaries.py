@@ -8,15 +8,15 @@ from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError, warn
 from tab_bench.fileio.atomic import remove_folder, write_file, write_folder
 from tab_bench.fileio.packed import pack
-from tab_bench.store.index import AlgResults, ResultIndex
 from tab_bench.store.keys import ResultKey, Series
-from tab_bench.store.set_aside import SetAside
-from tab_bench.store.stored import SeriesResults, read_summary
+from tab_bench.store.moving import SetAside
+from tab_bench.store.results import SeriesResults, read_summary
+from tab_bench.store.store import AlgResults, Store
 
 
 def save_summaries(paths: Paths, task_infos: Iterable[TaskInfo], alg_name: str, n_cv: int, rerun: bool = False) -> None:
     """Write the summaries that are missing, or with `rerun` all of them."""
-    summariser = Summariser(ResultIndex(paths), alg_name)
+    summariser = Summariser(Store(paths), alg_name)
     for info in task_infos:
         if rerun or not (paths.summary_alg_task(info.task_desc, alg_name, n_cv) / SUMMARY_FILE).exists():
             summariser.refresh(info.task_desc, n_cv)
@@ -26,7 +26,7 @@ def save_summaries(paths: Paths, task_infos: Iterable[TaskInfo], alg_name: str, 
 class Summariser:
     """Brings one algorithm's summaries up to date. Those that are so already are not touched."""
 
-    def __init__(self, index: ResultIndex, alg: str) -> None:
+    def __init__(self, index: Store, alg: str) -> None:
         self._index, self._paths, self._alg, self._aside = index, index.paths, alg, SetAside(index.paths)
 
     def refresh(self, task: TaskDescription, n_cv: int) -> AlgResults:

@@ -17,7 +17,7 @@ from tab_bench.run.task_execution import RunConfig
 from tab_bench.scores.loading import load_scores
 from tab_bench.scores.selection import Selection
 from tab_bench.store.admin.alg_admin import AlgCopy, remove_algs, restore_alg
-from tab_bench.store.index import ResultIndex
+from tab_bench.store.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore::tab_bench.errors.TabBenchWarning")
 ALGS, TASKS, ROWS, SLOPES, FRACTIONS, N_SPLITS = "ab", "tu", (0, 1), (1, 2, -1), (0.8, 0.5), 3
@@ -36,7 +36,7 @@ def config(n_splits, fraction):
 def ranked_errors(store, alg):
     """Return what a ranking would take of this algorithm, by task and split."""
     try:
-        scores = load_scores(ResultIndex(store.paths), Selection.of({"algs": [alg], "metric": "cross_entropy"}), False)
+        scores = load_scores(Store(store.paths), Selection.of({"algs": [alg], "metric": "cross_entropy"}), False)
     except InputError as error:
         assert "no results" in str(error) or "unknown algorithm" in str(error)
         return {}
@@ -121,7 +121,7 @@ class History:
 
     def copy(self, alg):
         with suppress(ConfigDriftError):
-            AlgCopy(ResultIndex(self.elsewhere().paths), "m", ResultIndex(self.bench.paths), alg).apply()
+            AlgCopy(Store(self.elsewhere().paths), "m", Store(self.bench.paths), alg).apply()
 
     def merge(self, alg):
         """As `rsync --ignore-existing` does, which checks nothing."""

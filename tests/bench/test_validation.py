@@ -15,7 +15,7 @@ import tab_bench
 from tab_bench import Ensemble, Select
 from tab_bench.run.results import ResultManager
 from tab_bench.run.task_execution import RunConfig
-from tab_bench.store.stored import read_result
+from tab_bench.store.results import read_result
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface
 from tab_models.estimators import TabClassifier
 from tab_models.metrics.classification import softmax

@@ -22,8 +22,8 @@ from tab_bench.run.executors.environment import hardware, versions
 from tab_bench.run.executors.memory import Meter, over_limit
 from tab_bench.run.jobs import BlockedError, Ending, Job, Recipe, StoreError
 from tab_bench.run.signals import Terminated
+from tab_bench.store.failures import Cause
 from tab_bench.store.origin import fingerprints
-from tab_bench.store.state.failures import Cause
 from tab_models.compiled.kernel_cache import sparing_home
 from tab_models.data.data import DictDataset
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from tab_bench.errors import InputError, count
-from tab_bench.store.state.failures import Cause
+from tab_bench.store.failures import Cause
 from tab_bench.units import format_bytes
 
 if TYPE_CHECKING:
     from tab_bench.run.job_kind import JobKind
     from tab_bench.run.jobs import Ending, Job
-    from tab_bench.store.state.runners import Runner
+    from tab_bench.store.runners import Runner
 
 _LEAST_GPU_SHARE = 0.25
 

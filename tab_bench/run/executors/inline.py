@@ -18,7 +18,7 @@ from tab_bench.run.executors.model_modules import settings_of
 from tab_bench.run.executors.settings import restoring_settings
 from tab_bench.run.job_kind import JobKind
 from tab_bench.run.jobs import Ending, Job
-from tab_bench.store.state.runners import Runner
+from tab_bench.store.runners import Runner
 
 
 class InlineExecutor:

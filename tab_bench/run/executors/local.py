@@ -16,9 +16,8 @@ from tab_bench.run.executors.orders import Order
 from tab_bench.run.executors.process import Worker
 from tab_bench.run.job_kind import JobKind
 from tab_bench.run.jobs import Ending, Job
-from tab_bench.store.state.failures import Cause
-from tab_bench.store.state.leases import note_place
-from tab_bench.store.state.runners import Runner
+from tab_bench.store.failures import Cause
+from tab_bench.store.runners import Runner, note_place
 from tab_bench.units import format_bytes, parse_bytes
 from tab_models.gpus import visible_gpus
 

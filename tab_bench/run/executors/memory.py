@@ -3,7 +3,7 @@
 import sys
 
 from tab_bench.machine.memory import Peak
-from tab_bench.store.state.failures import Cause
+from tab_bench.store.failures import Cause
 from tab_bench.units import format_bytes
 
 _CUDA_CONTEXT_BYTES = 600_000_000  # torch does not count it

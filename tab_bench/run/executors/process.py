@@ -17,7 +17,7 @@ from tab_bench.machine.trees import STOP_SECONDS, start_tree
 from tab_bench.run.executors import memory, worker
 from tab_bench.run.executors.orders import Ended, Importing, Order, Started
 from tab_bench.run.jobs import Ending, StoreError
-from tab_bench.store.state.failures import Cause
+from tab_bench.store.failures import Cause
 
 _SAMPLE_SECONDS = 0.09
 _POLL_SECONDS = 0.1

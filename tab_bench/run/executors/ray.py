@@ -24,9 +24,8 @@ from tab_bench.run.executors.base import Capacity, Needs, check_sendable, obstac
 from tab_bench.run.executors.orders import Order
 from tab_bench.run.job_kind import JobKind
 from tab_bench.run.jobs import Ending, Job, StoreError
-from tab_bench.store.state.failures import Cause
-from tab_bench.store.state.leases import note_place
-from tab_bench.store.state.runners import Runner
+from tab_bench.store.failures import Cause
+from tab_bench.store.runners import Runner, note_place
 from tab_models.errors import missing_extra
 from tab_models.gpus import visible_gpus
 

@@ -17,7 +17,7 @@ from tab_bench.machine.host import host_name
 from tab_bench.run.executors.orders import Order
 from tab_bench.run.executors.process import Worker
 from tab_bench.run.jobs import Ending, StoreError
-from tab_bench.store.state.leases import note_place
+from tab_bench.store.runners import note_place
 
 _MOST_WORKERS = 4  # each of the user's modules has its own
 _IDLE_SECONDS = 10  # then the warm workers go, since Ray's process may serve the user's program for hours

@@ -19,11 +19,17 @@ from tab_bench.run.derived import Derived, Ensemble
 from tab_bench.run.job_kind import JobKind, Setup
 from tab_bench.run.jobs import BlockedError, Job
 from tab_bench.run.kinds.tabular import split_setup, table_obstacle
-from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import ResultKey
-from tab_bench.store.mixing import origins_of
-from tab_bench.store.result_manager import ResultManager, read_other, read_predictions
-from tab_bench.store.stored import StoredResult, inputs_digest, read_result
+from tab_bench.store.results import (
+    ResultManager,
+    StoredResult,
+    inputs_digest,
+    read_other,
+    read_predictions,
+    read_result,
+)
+from tab_bench.store.staleness import origins_of
+from tab_bench.store.store import Store
 from tab_models.data.data import DictDataset
 from tab_models.data.schema import LABELS, MARGINS, PROBABILITIES, weakest
 from tab_models.data.splits import Fold, Split
@@ -63,7 +69,7 @@ class Combining(JobKind):
         return [key._replace(series=key.series._replace(alg=member)) for member in self.members]
 
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
-        recipe, start, index = job.recipe, time.perf_counter(), ResultIndex(job.recipe.paths, use_cache=False)
+        recipe, start, index = job.recipe, time.perf_counter(), Store(job.recipe.paths, use_cache=False)
         found = {key.series.alg: _usable_result(index, key) for key in self.inputs(job.key)}
         present = {name: result for name, result in found.items() if result}
         if not present:
@@ -92,7 +98,7 @@ class Combining(JobKind):
         return result.to_files(recipe.config.y_pred_format), record
 
 
-def _usable_result(index: ResultIndex, key: ResultKey) -> StoredResult | None:
+def _usable_result(index: Store, key: ResultKey) -> StoredResult | None:
     with suppress(DamagedFileError):
         result = read_result(str(key.folder(index.paths)), key.series.n_cv)
         return None if index.stale_splits(key.series, {key.split: result}) else result

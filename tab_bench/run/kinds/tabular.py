@@ -11,7 +11,7 @@ from tab_bench.errors import InputError, some
 from tab_bench.run.config import RunConfig
 from tab_bench.run.job_kind import JobKind, Setup
 from tab_bench.run.jobs import Job
-from tab_bench.store.result_manager import ResultManager
+from tab_bench.store.results import ResultManager
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface, Deadline, FitContext
 from tab_models.alg_interfaces.estimator_interface import EstimatorInterface, describe_offers
 from tab_models.data.data import DictDataset

@@ -19,19 +19,15 @@ from tab_bench.run.algorithms.algs import Algorithm
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.jobs import Job, Recipe
 from tab_bench.run.kinds.combining import Combining
-from tab_bench.run.planning.drift import Wanted, find_drift
-from tab_bench.run.planning.kept_code import KeptCode
-from tab_bench.run.planning.member_checks import Members
-from tab_bench.store import same_code
+from tab_bench.run.planning.checks import KeptCode, Members, Wanted, find_drift
 from tab_bench.store.alg_folder import read_config, read_tags, stale_times, write_tags
-from tab_bench.store.index import ResultIndex
+from tab_bench.store.failures import Failure, failure_path, read_failures
 from tab_bench.store.keys import ResultKey, Series
-from tab_bench.store.origin import Origin, algorithm_differences, code_digest, differences
-from tab_bench.store.set_aside import SetAside
-from tab_bench.store.state.failures import Failure, failure_path, read_failures
-from tab_bench.store.state.reruns import Rerun
-from tab_bench.store.state.unfinished import note_run
-from tab_bench.store.stored import SeriesResults, read_result
+from tab_bench.store.moving import SetAside
+from tab_bench.store.origin import SAME_CODE_FOLDER, Origin, algorithm_differences, code_digest, differences
+from tab_bench.store.results import SeriesResults, read_result
+from tab_bench.store.run_notes import Rerun, note_run
+from tab_bench.store.store import Store
 from tab_bench.store.summaries import Summariser
 
 
@@ -48,7 +44,7 @@ class _Sorted:
 class AlgPlan:
     """Sorts the requested jobs of one name into those to run, those that are done, and those that failed before."""
 
-    def __init__(self, index: ResultIndex, name: str, algorithm: Algorithm, members: Members) -> None:
+    def __init__(self, index: Store, name: str, algorithm: Algorithm, members: Members) -> None:
         self.name, self.algorithm, self._members = name, algorithm, members
         self.tags: list[str] | None = None
         self.left_out: set[TaskDescription] = set()  # tasks that it cannot do
@@ -229,7 +225,7 @@ class AlgPlan:
                 aside.move(key.folder(paths))
         if len(keys) == sum(map(len, self._stored.done.values())):
             with suppress(FileNotFoundError):  # the declarations have left with the results that they were about
-                remove_folder(folder / same_code.FOLDER)
+                remove_folder(folder / SAME_CODE_FOLDER)
         warn(
             f"{self.name}: moved {count(len(keys), 'result')} to {aside.folder}. "
             "`tab-bench algs restore` brings them back."

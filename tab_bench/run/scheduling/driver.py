@@ -10,15 +10,15 @@ from tab_bench.fileio.reading import stamp
 from tab_bench.machine.files import look_again
 from tab_bench.run.executors.base import Needs, Pool
 from tab_bench.run.jobs import Ending, Feed, Job, Recipe, RunReport
-from tab_bench.run.planning.drift import origin_differences
+from tab_bench.run.planning.checks import origin_differences
 from tab_bench.run.scheduling.costs import Costs
 from tab_bench.run.scheduling.pauses import Pauses
 from tab_bench.run.scheduling.progress import Progress
 from tab_bench.run.scheduling.scheduler import Queue, Waiting, seconds_for
+from tab_bench.store.failures import Failure, failure_path, read_failure
 from tab_bench.store.keys import ResultKey, Series
-from tab_bench.store.state.failures import Failure, failure_path, read_failure
-from tab_bench.store.state.leases import Leases
-from tab_bench.store.stored import read_result
+from tab_bench.store.results import read_result
+from tab_bench.store.runners import Leases
 
 _POLL_SECONDS = 0.1
 _LEASE_POLL_SECONDS = 0.5

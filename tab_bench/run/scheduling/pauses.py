@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tab_bench.run.jobs import Recipe
 from tab_bench.run.scheduling.costs import cells_of
-from tab_bench.store.state.failures import Cause
+from tab_bench.store.failures import Cause
 
 IN_A_ROW = 5  # on one task
 IN_A_ROW_AGAIN = 2  # once that cause has paused the algorithm on another task

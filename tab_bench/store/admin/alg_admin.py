@@ -22,18 +22,23 @@ from tab_bench.store.alg_folder import (
     read_tags,
     write_tags,
 )
-from tab_bench.store.index import AlgResults, ResultIndex
+from tab_bench.store.failures import read_failures
 from tab_bench.store.keys import ResultKey, Series
-from tab_bench.store.mixing import model_mixture, origins_of, protocol_mixture
-from tab_bench.store.origin import algorithm_differences, code_digest, differences
-from tab_bench.store.pending import move_alg, name_in_config, places_of, remove_without_note, swap_folders
-from tab_bench.store.same_code import SameCode, copy_declarations
-from tab_bench.store.set_aside import SetAside
-from tab_bench.store.state.failures import read_failures
-from tab_bench.store.state.runners import Runner, require_idle
-from tab_bench.store.stored import StoredResult
+from tab_bench.store.moving import (
+    SetAside,
+    Swap,
+    move_alg,
+    name_in_config,
+    places_of,
+    remove_without_note,
+    swap_folders,
+)
+from tab_bench.store.origin import SameCode, algorithm_differences, code_digest, copy_declarations, differences
+from tab_bench.store.results import StoredResult
+from tab_bench.store.runners import Runner, require_idle
+from tab_bench.store.staleness import model_mixture, origins_of, protocol_mixture
+from tab_bench.store.store import AlgResults, Store
 from tab_bench.store.summaries import Summariser
-from tab_bench.store.swaps import Swap
 
 _BOOKKEEPING = ("alg_name", "pred_params_name", "wrapper_class_name")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -44,7 +49,7 @@ def require_alg(paths: Paths, alg: str) -> None:
         raise unknown("algorithm", alg, names)
 
 
-def describe_alg(index: ResultIndex, alg: str) -> dict[str, Any]:
+def describe_alg(index: Store, alg: str) -> dict[str, Any]:
     paths, done = index.paths, index.scan_with_summaries(alg).done
     identity, config = read_identity(paths, alg), read_config(paths, alg)
     results = [
@@ -96,8 +101,8 @@ def remove_algs(paths: Paths, algs: Sequence[str]) -> None:
 
 def count_results(paths: Paths, alg: str) -> int:
     with suppress(DamagedFileError):  # damage is no reason to keep it
-        return sum(map(len, ResultIndex(paths).scan_with_summaries(alg).done.values()))
-    return sum(map(len, ResultIndex(paths).scan(alg).done.values()))
+        return sum(map(len, Store(paths).scan_with_summaries(alg).done.values()))
+    return sum(map(len, Store(paths).scan(alg).done.values()))
 
 
 @contextmanager
@@ -111,7 +116,7 @@ def changing(paths: Paths, *algs: str) -> Iterator[None]:
 class AlgCopy:
     """Making one checks everything, and `apply` writes. Results that the target has already stay as they are."""
 
-    def __init__(self, source: ResultIndex, alg: str, target: ResultIndex, name: str) -> None:
+    def __init__(self, source: Store, alg: str, target: Store, name: str) -> None:
         self._source, self._alg, self._target, self.name = source, alg, target, check_name("an algorithm", name)
         if source.paths.alg(alg).resolve() == target.paths.alg(name).resolve():
             raise InputError("name another store with --to, or another name with --as.")
@@ -252,7 +257,7 @@ def restore_alg(paths: Paths, alg: str) -> Restored:
     _require_set_aside(paths, alg)
     with changing(paths, alg):
         source, earlier = _require_set_aside(paths, alg)  # again, now that nothing else can change it
-        present = ResultIndex(paths, use_cache=False).scan(alg)
+        present = Store(paths, use_cache=False).scan(alg)
         incoming = [key for key, _ in earlier.items()]
         outgoing = _in_the_way(present, earlier, SameCode(paths.alg(alg), source.place_of(paths.alg(alg))))
         _carry_over(paths, alg, source)
@@ -274,7 +279,7 @@ def restore_alg(paths: Paths, alg: str) -> Restored:
             failures=list(_outdated_failures(paths, alg, earlier)),
         )
         swap_folders(paths, swap)
-        summariser = Summariser(ResultIndex(paths, use_cache=False), alg)
+        summariser = Summariser(Store(paths, use_cache=False), alg)
         for task, n_cv in folds:
             summariser.refresh(task, n_cv)
     return Restored(alg, len(incoming), len(outgoing))
@@ -292,7 +297,7 @@ def _last_set_aside(paths: Paths, alg: str) -> tuple[SetAside, AlgResults] | Non
     oldest_first = sorted(SetAside.all_in(paths), key=lambda aside: aside.order(alg))
     for aside in reversed(oldest_first):
         if aside.place_of(paths.alg(alg)).is_dir():
-            results = ResultIndex(Paths(aside.folder), use_cache=False).scan(alg)
+            results = Store(Paths(aside.folder), use_cache=False).scan(alg)
             if results.done:
                 return aside, results
     return None

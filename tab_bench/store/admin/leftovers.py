@@ -13,7 +13,7 @@ from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.atomic import remove_folder, staged_name
 from tab_bench.fileio.reading import reading
 from tab_bench.fileio.yaml_files import read_yaml
-from tab_bench.store.set_aside import SetAside
+from tab_bench.store.moving import SetAside
 
 STAGING, SCRATCH, LEASE = "staging folder", "scratch folder", "lease"
 

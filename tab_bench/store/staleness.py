@@ -2,17 +2,16 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from tab_bench.store.index import ResultIndex
+from tab_bench.store.failures import read_failures
 from tab_bench.store.keys import Series
-from tab_bench.store.origin import Origin, algorithm_differences, code_digest, differences
-from tab_bench.store.same_code import SameCode
-from tab_bench.store.state.failures import read_failures
-from tab_bench.store.stored import StoredResult
+from tab_bench.store.origin import Origin, SameCode, algorithm_differences, code_digest, differences
+from tab_bench.store.results import StoredResult
+from tab_bench.store.store import Store
 
 Results = Mapping[Series, Mapping[int, StoredResult]]
 
 
-def mixed_series(index: ResultIndex, alg: str, results: Results) -> dict[Series, str]:
+def mixed_series(index: Store, alg: str, results: Results) -> dict[Series, str]:
     """Return the series among one algorithm's results that must not be used, with words that follow "3 results".
 
     Parameters, code and device must be the same in all of them. The protocol must be the same within each series.
@@ -44,7 +43,7 @@ def origins_of(results: Iterable[StoredResult]) -> set[Origin]:
     return {result.origin for result in results if result.origin}
 
 
-def _mixed_series(index: ResultIndex, alg: str, results: Results, visiting: tuple[str, ...]) -> dict[Series, str]:
+def _mixed_series(index: Store, alg: str, results: Results, visiting: tuple[str, ...]) -> dict[Series, str]:
     by_series = {series: origins_of(splits.values()) for series, splits in results.items()}
     origins = set().union(*by_series.values())
     same_code = SameCode(index.paths.alg(alg))
@@ -57,7 +56,7 @@ def _mixed_series(index: ResultIndex, alg: str, results: Results, visiting: tupl
     return {series: reason for series, reason in reasons.items() if reason}
 
 
-def _failed_rerun(index: ResultIndex, alg: str, origins: Collection[Origin], same_code: SameCode) -> str | None:
+def _failed_rerun(index: Store, alg: str, origins: Collection[Origin], same_code: SameCode) -> str | None:
     """A rerun sets old results aside, but a merge may bring them back, and the first release left them in place."""
     models = {(origin.algorithm, origin.code) for origin in origins}
     if not any(code for _, code in models):
@@ -69,9 +68,7 @@ def _failed_rerun(index: ResultIndex, alg: str, origins: Collection[Origin], sam
     return None
 
 
-def _mixed_member(
-    index: ResultIndex, results: Results, origins: Collection[Origin], visiting: tuple[str, ...]
-) -> str | None:
+def _mixed_member(index: Store, results: Results, origins: Collection[Origin], visiting: tuple[str, ...]) -> str | None:
     """A selection or ensemble is one model only if each of its members is."""
     members = {name for origin in origins for name in origin.member_names}
     for member in sorted(members.difference(visiting)):

@@ -1,19 +1,35 @@
 """Which stored results under an algorithm's name do not belong to what is about to run."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tab_bench.data.common import ABX
+from tab_bench.data.paths import PREDICTION_FILES
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import ConfigDriftError
+from tab_bench.errors import ConfigDriftError, InputError
 from tab_bench.fileio.packed import canonical
+from tab_bench.run.algorithms.algs import Algorithm
+from tab_bench.run.derived import Select
 from tab_bench.run.job_kind import Setup
-from tab_bench.store.index import AlgResults
+from tab_bench.run.jobs import Job, Recipe
+from tab_bench.run.kinds.combining import Combining
+from tab_bench.store.failures import failure_path
 from tab_bench.store.keys import ResultKey, Series
-from tab_bench.store.origin import Origin, algorithm_differences, differences, foreign_differences
+from tab_bench.store.origin import (
+    Origin,
+    SameCode,
+    algorithm_differences,
+    declare_same,
+    differences,
+    foreign_differences,
+)
+from tab_bench.store.results import StoredResult, read_predictions
+from tab_bench.store.store import AlgResults, Store
 
 _MAX_REASONS = 4
 _OTHER_CODE = "other code"
@@ -137,3 +153,110 @@ def _device_changes(origin: Origin, device: str) -> list[str]:
 
 def _on(tasks: Sequence[str]) -> str:
     return "" if not tasks else f" on {tasks[0]}" + (f" and {len(tasks) - 1} more" if len(tasks) > 1 else "")
+
+
+_DECLARED = "--keep-results"
+_SAME_FILES = "the same files, hashed by an earlier release"
+
+
+class KeptCode:
+    """`stored` are the source hashes of an algorithm's results. Nothing is written until `record`."""
+
+    def __init__(self, alg_folder: Path, algorithm: Algorithm, stored: Collection[str | None]) -> None:
+        self._folder, self._now, self._stored = alg_folder, algorithm.code.digest, set(stored)
+        self._same_code = SameCode(alg_folder)
+        self.codes = self._same_code.versions_like(self._now)
+        self._to_record: dict[str | None, str] = {}
+        if self._stored - self.codes:
+            first = algorithm.first_release_hash()
+            # That hash misses modules that are loaded by name, so it vouches for one version only.
+            if first in self._stored - self.codes and self._same_code.versions_like(first) == {first}:
+                self._keep(first, _SAME_FILES)
+
+    def keep_all(self) -> None:
+        for source_hash in self._stored:
+            if source_hash not in self.codes:
+                self._keep(source_hash, _DECLARED)
+
+    def record(self) -> None:
+        while self._to_record:
+            old, reason = self._to_record.popitem()
+            if reason == _DECLARED:
+                declare_same(self._folder, old, self._now, reason)
+            else:
+                with suppress(OSError):  # no reason to refuse a read-only store, since the next run finds it again
+                    declare_same(self._folder, old, self._now, reason)
+
+    def _keep(self, source_hash: str | None, reason: str) -> None:
+        self._to_record[source_hash] = reason
+        self.codes |= self._same_code.versions_like(source_hash)
+
+
+@dataclass(frozen=True)
+class Members:
+    """The store, and what the same run has planned so far."""
+
+    index: Store
+    job_for: Callable[[ResultKey], Job | None]
+    declines: Callable[[ResultKey], bool]  # an algorithm of this run that cannot do the task
+
+    def will_change(self, recipe: Recipe, key: ResultKey) -> bool:
+        return any(map(self.job_for, recipe.kind.inputs(key)))
+
+    def require_ready(self, recipe: Recipe, key: ResultKey) -> None:
+        assert isinstance(recipe.kind, Combining)
+        for member in recipe.kind.inputs(key):
+            name, job = member.series.alg, self.job_for(member)
+            where = f"split {key.split} of {key.series.task} ({key.series.n_cv}-fold, {key.series.split_type})"
+            if job or self._stored(member):
+                if changes := self._protocol_changes(member, recipe):
+                    raise InputError(f"its member {name} has another protocol on {where} ({', '.join(changes)}).")
+                is_select, metric = isinstance(recipe.kind.rule, Select), recipe.config.val_metric_for(recipe.info)
+                if not ((is_select and self._has_metric(member, metric)) or self._keeps_predictions(member)):
+                    raise InputError(
+                        f"its member {name} keeps {f'no {metric} and ' * is_select}no predictions for {where}. "
+                        "Run that with save_y_pred (and --rerun)."
+                    )
+            elif not (self.declines(member) or failure_path(self.index.paths, member).exists()):
+                raise InputError(
+                    f"its member {name} has no result for {where}. "
+                    "Run that first, or choose the folds and splits that it has."
+                )
+
+    def _protocol_changes(self, member: ResultKey, recipe: Recipe) -> list[str]:
+        """A member's own validation metric, and refits that are not used, make no difference."""
+        if job := self.job_for(member):
+            theirs = job.recipe.record["protocol"]
+        elif (result := self._stored(member)) and result.origin:
+            theirs = json.loads(result.origin.protocol)
+        else:
+            return []
+        ignored = ("val_metric",) if recipe.config.n_refit else ("val_metric", "n_refit")
+        sides = ({k: v for k, v in side.items() if k not in ignored} for side in (theirs, recipe.record["protocol"]))
+        return differences(*map(canonical, sides))
+
+    def _stored(self, key: ResultKey) -> StoredResult | None:
+        return self.index.usable(key.series).get(key.split)
+
+    def _has_metric(self, key: ResultKey, metric: str) -> bool:
+        if job := self.job_for(key):
+            if sources := _copied_from(job):
+                return all(self._has_metric(source, metric) for source in sources)
+            return metric in job.recipe.config.metrics_for(job.recipe.info)
+        return not (result := self._stored(key)) or any(value_key[4] == metric for value_key in result.layout)
+
+    def _keeps_predictions(self, key: ResultKey) -> bool:
+        if job := self.job_for(key):
+            return job.recipe.config.save_y_pred and all(map(self._keeps_predictions, _copied_from(job)))
+        folder = key.folder(self.index.paths)
+        return (
+            not self._stored(key)
+            or (folder / PREDICTION_FILES["cv"]).exists()
+            or read_predictions(folder, "cv") is not None
+        )
+
+
+def _copied_from(job: Job) -> list[ResultKey]:
+    """A selection has only what the member has that it picks."""
+    kind = job.recipe.kind
+    return kind.inputs(job.key) if isinstance(kind, Combining) and isinstance(kind.rule, Select) else []

@@ -8,10 +8,10 @@ from tab_bench.data.common import select_names
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import select_tasks
 from tab_bench.store.alg_folder import list_algs
-from tab_bench.store.index import ResultIndex
-from tab_bench.store.state.failures import Failure, read_failures
-from tab_bench.store.state.leases import running_jobs
-from tab_bench.store.state.unfinished import noted_jobs
+from tab_bench.store.failures import Failure, read_failures
+from tab_bench.store.run_notes import noted_jobs
+from tab_bench.store.runners import running_jobs
+from tab_bench.store.store import Store
 
 
 @dataclass
@@ -33,7 +33,7 @@ def store_status(
     paths: Paths, tasks: Iterable[str] | None = None, algs: Iterable[str] | None = None
 ) -> list[AlgStatus]:
     chosen = set(select_tasks(paths, tasks)) if tasks else None
-    index, statuses, running = ResultIndex(paths), [], running_jobs(paths)
+    index, statuses, running = Store(paths), [], running_jobs(paths)
     running = [job for job in running if chosen is None or job["task"] in map(str, chosen)]
     for alg in select_names("algorithm", algs, list_algs(paths)):
         results, status, covered = index.scan_with_summaries(alg), AlgStatus(alg), set()

@@ -1,1 +1,0 @@
-"""What lies under `state/`: failures, runners, leases and reruns."""
