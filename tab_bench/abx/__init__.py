@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tab_bench.abx.features.packing import pack
+    from tab_bench.abx.features.sources import pack
     from tab_bench.abx.representation import Representation
     from tab_bench.abx.result import Result, compare
     from tab_bench.abx.scoring import score
@@ -15,7 +15,7 @@ _MODULES = {
     "Result": "result",
     "Task": "task",
     "compare": "result",
-    "pack": "features.packing",
+    "pack": "features.sources",
     "score": "scoring",
 }
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tab_bench.abx.coding import combine, ordered, representatives
+from tab_bench.abx.indexing import combine, ordered, representatives
 from tab_bench.abx.items import Column
-from tab_bench.abx.text_tables import table_chunks
+from tab_bench.abx.outputs import table_chunks
 from tab_bench.errors import InputError
 from tab_bench.tables import from_spreadsheet
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tab_bench.abx.coding import bounds, combine, expand, ordered, pieces, run_bounds
+from tab_bench.abx.indexing import bounds, combine, expand, ordered, pieces, run_bounds
 from tab_bench.abx.items import Items
 from tab_bench.errors import InputError
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tab_bench.abx.coding import ordered, run_bounds
+from tab_bench.abx.indexing import ordered, run_bounds
 from tab_bench.abx.kernels import layout
 from tab_bench.abx.kernels.layout import (
     ANGULAR,

@@ -1,12 +1,15 @@
 """Opening HDF5 files, and writing them whole or not at all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
+from h5py import h5d, h5p, h5s, h5t
 
+from tab_bench.abx.indexing import bounds
 from tab_bench.errors import InputError, about
 from tab_bench.fileio.atomic import staged_file
 from tab_bench.fileio.reading import reading
@@ -43,3 +46,68 @@ def text(value: Any) -> str:
 
 def texts(dataset: h5py.Dataset) -> list[str]:
     return [text(value) for value in dataset[()].ravel()]
+
+
+def _parts(starts: np.ndarray, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Yield each dataset that has some of the rows `start:stop`, and the range of those."""
+    low, high = int(starts.searchsorted(start, "right")) - 1, int(starts.searchsorted(stop))
+    edges = np.clip(starts[low : high + 1], start, stop).tolist()
+    return ((low + i, edges[i], edges[i + 1]) for i in range(high - low) if edges[i] < edges[i + 1])
+
+
+def open_dataset(group: h5py.Group, name: str) -> h5d.DatasetID:
+    try:
+        return h5d.open(group.id, name.encode())
+    except KeyError:
+        raise InputError(f"it has no dataset {group.name.rstrip('/')}/{name}.") from None
+
+
+class Stack:
+    """Each dataset is (rows, width), or (rows,) for a width of 1, or (width, rows) if `is_transposed`."""
+
+    def __init__(self, group: h5py.Group, names: Sequence[str], width: int, is_transposed: bool = False) -> None:
+        self._group, self._names, self._width, self._is_transposed = group, names, width, is_transposed
+        shapes = [open_dataset(group, name).shape[:: -1 if is_transposed else 1] for name in names]
+        for name, shape in zip(names, shapes, strict=True):
+            if not shape or (shape[0] and (shape[1:] or (1,)) != (width,)):
+                raise InputError(f"its dataset {name!r} has the shape {shape}, but should have {width} columns.")
+        self.sizes = np.array([shape[0] for shape in shapes], np.int64)
+        self._starts = bounds(self.sizes)
+
+    def read(self, start: int, stop: int, dtype: type[np.number] = np.int64) -> np.ndarray:
+        rows, kind = np.empty((stop - start, self._width), dtype), h5t.py_create(np.dtype(dtype))
+        for i, low, high in _parts(self._starts, start, stop):
+            dataset, own = open_dataset(self._group, self._names[i]), rows[low - start : high - start]
+            wanted = slice(low - self._starts[i], high - self._starts[i])
+            if self._is_transposed:
+                own[:] = h5py.Dataset(dataset)[:, wanted].T
+            elif len(own) == self.sizes[i]:
+                dataset.read(h5s.ALL, h5s.ALL, own, kind)
+            else:
+                own[:] = h5py.Dataset(dataset)[wanted].reshape(own.shape)
+        return rows
+
+
+class StackWriter:
+    """Creates datasets of these sizes as their rows arrive, which they must in order."""
+
+    def __init__(
+        self, group: h5py.Group, names: Sequence[str], sizes: Sequence[int], width: int, dtype: np.dtype
+    ) -> None:
+        self._group, self._names, self._starts, self._width = group, names, bounds(np.array(sizes)), width
+        self._dtype, self._kind, self._n_written = dtype, h5t.py_create(dtype), 0
+        self._options = h5p.create(h5p.DATASET_CREATE)
+        self._options.set_obj_track_times(False)
+
+    def append(self, rows: np.ndarray) -> None:
+        rows, start = np.ascontiguousarray(rows, self._dtype).reshape(-1, self._width), self._n_written
+        for i, low, high in _parts(self._starts, start, start + len(rows)):
+            first, last = self._starts[i : i + 2].tolist()
+            if low == first:
+                space, name = h5s.create_simple((last - first, self._width)), self._names[i].encode()
+                self._dataset = h5d.create(self._group.id, name, self._kind, space, self._options, UTF8_NAMES)
+            if (low, high) == (first, last):
+                self._dataset.write(h5s.ALL, h5s.ALL, rows[low - start : high - start], self._kind)
+            else:
+                h5py.Dataset(self._dataset)[low - first : high - first] = rows[low - start : high - start]
+        self._n_written += len(rows)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tab_bench.abx.coding import combine, representatives
+from tab_bench.abx.indexing import combine, representatives
 from tab_bench.abx.items import MISSING, Column, Items, Spans, Texts
 from tab_bench.abx.kernels import KERNELS
 from tab_bench.errors import InputError, about

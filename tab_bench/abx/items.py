@@ -1,14 +1,16 @@
 """A table of items: stretches of files, with labels."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import msgpack
 import numpy as np
 
 from tab_bench.errors import InputError, count, warn
+from tab_bench.fileio.packed import digest
 from tab_bench.fileio.text import find_column
 
 MISSING = -1
@@ -110,3 +112,46 @@ class Items:
                     warn(f"left out {count(len(lacking), 'item')} with no {name}, such as {self.describe(lacking[0])}.")
                 is_whole[lacking] = False
         return np.flatnonzero(is_whole)
+
+
+def items_to_plain(items: Items) -> dict[str, Any]:
+    return {
+        "origin": items.origin,
+        "line_word": items.line_word,
+        "lines": items.lines.astype("<i8").tobytes(),
+        **_content(items, items.names),
+    }
+
+
+def items_from_plain(stored: Mapping[str, Any]) -> Items:
+    lines, spans = np.frombuffer(stored["lines"], "<i8"), stored["spans"]
+
+    def column(plain: Mapping[str, Any]) -> Column:
+        codes = np.frombuffer(plain["codes"], "<i4").astype(np.int64)
+        if len(codes) != len(lines) or not -1 <= codes.min() <= codes.max() < len(plain["levels"]):
+            raise InputError("a column does not fit the items")
+        return Column(np.array(plain["levels"], object), codes)
+
+    if spans:
+        times = np.frombuffer(spans["times"], "<f8").reshape(2, len(lines))
+        spans = Spans(column(spans["files"]), times, {(side, i): text for side, i, text in spans["exact"]})
+    labels = {name: column(plain) for name, plain in stored["labels"].items()}
+    return Items(stored["origin"], labels, spans, lines, stored["line_word"])
+
+
+def items_digest(items: Items, labels: Iterable[str]) -> str:
+    """Digest the items' places and these labels."""
+    return digest(msgpack.packb(_content(items, sorted(set(labels)))))
+
+
+def _content(items: Items, labels: Iterable[str]) -> dict[str, Any]:
+    spans = items.spans and {
+        "files": _plain(items.spans.files),
+        "times": items.spans.times.astype("<f8").tobytes(),
+        "exact": sorted([*place, text] for place, text in items.spans.exact.items()),
+    }
+    return {"labels": {name: _plain(items.labels[name]) for name in labels}, "spans": spans}
+
+
+def _plain(column: Column) -> dict[str, Any]:
+    return {"levels": column.levels.tolist(), "codes": column.codes.astype("<i4").tobytes()}

@@ -14,10 +14,10 @@ import numpy as np
 
 from tab_bench import jackknife
 from tab_bench.abx.cell_table import Averaging, CellTable, Levels, parse_levels
-from tab_bench.abx.coding import combine, representatives
+from tab_bench.abx.indexing import combine, representatives
 from tab_bench.abx.items import Column
+from tab_bench.abx.outputs import table_chunks, write_chunks
 from tab_bench.abx.representation import SPEAKER_COLUMNS
-from tab_bench.abx.text_tables import table_chunks, write_chunks
 from tab_bench.errors import InputError, warn
 from tab_bench.fileio.text import find_column
 
@@ -104,7 +104,7 @@ class Result:
 
     def plot_confusions(self, path: str | os.PathLike[str]) -> None:
         """Draw the error for each value of A and X against each of B, as PNG, PDF or SVG by the path's ending."""
-        from tab_bench.abx.heat_map import draw_heat_map
+        from tab_bench.abx.outputs import draw_heat_map
 
         draw_heat_map(Path(path), self._table.on, *errors_by_pair(self))
 

@@ -161,8 +161,7 @@ def _scored(args: Namespace, features: list[Path]) -> list[Result]:
 
 
 def score_features(args: Namespace) -> Reply:
-    from tab_bench.abx.heat_map import image_format
-    from tab_bench.abx.outputs import check_outputs
+    from tab_bench.abx.outputs import check_outputs, image_format
 
     check_outputs([args.cells, args.confusions, args.heat_map], [args.item, args.features])
     if args.heat_map:
@@ -222,7 +221,7 @@ def compare_features(args: Namespace) -> Reply:
 
 
 def pack_features(args: Namespace) -> Reply:
-    from tab_bench.abx.features.packing import pack
+    from tab_bench.abx.features.sources import pack
 
     packed = pack(args.features, args.out, frequency=args.frequency, times=args.times, group=args.group)
     frames = f"{count(packed.n_frames, 'frame')} of {count(packed.dim, 'dimension')}"

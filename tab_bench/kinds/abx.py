@@ -96,7 +96,7 @@ class AbxTaskInfo(TaskInfo):
 
     def load_abx_task(self, paths: Paths, seed: int = 0) -> abx.Task:
         from tab_bench import abx
-        from tab_bench.abx.stored_items import items_from_plain
+        from tab_bench.abx.items import items_from_plain
 
         with reading(path := paths.tasks_task(self.task_desc) / ITEMS_FILE):
             task = abx.Task(items_from_plain(read_packed(path)), **self.settings, seed=seed)
@@ -117,7 +117,7 @@ class AbxTaskInfo(TaskInfo):
 
     def save_with(self, paths: Paths, task: abx.Task, ds: DictDataset | None, replace: bool) -> None:
         """Write the task as a whole. If other items or roles have its name, `replace` sets those aside."""
-        from tab_bench.abx.stored_items import items_to_plain
+        from tab_bench.abx.items import items_to_plain
         from tab_bench.data.arrays import write_arrays
         from tab_bench.data.replacing import staged_task
 
@@ -173,6 +173,6 @@ KIND = AbxKind()
 
 
 def _items_digest(task: abx.Task) -> str:
-    from tab_bench.abx.stored_items import items_digest
+    from tab_bench.abx.items import items_digest
 
     return items_digest(task.items, [task.on, *task.by, *task.across, *task.all_different])

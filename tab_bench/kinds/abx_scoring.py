@@ -13,9 +13,8 @@ import numpy as np
 
 from tab_bench import abx
 from tab_bench.abx import distances
-from tab_bench.abx.features.folders import is_array_file, read_array_file
-from tab_bench.abx.features.slicing import parse_frequency
-from tab_bench.abx.features.sources import open_source, require_files
+from tab_bench.abx.features import parse_frequency
+from tab_bench.abx.features.sources import is_array_file, open_source, read_array_file, require_files
 from tab_bench.abx.representation import Representation
 from tab_bench.abx.result import cells_csv, errors_without_each
 from tab_bench.data.common import ABX_METRIC, SplitType

@@ -9,7 +9,7 @@ from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tab_bench.abx.heat_map import confusion_matrix
+from tab_bench.abx.outputs import confusion_matrix
 from tab_bench.abx.result import Result, errors_by_pair
 from tab_bench.ranking import sentences
 from tab_bench.ranking.leaderboard import Leaderboard

@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tab_bench.abx.features.recording import Recording, Source
+from tab_bench.abx.features import Recording, Source
 from tab_bench.abx.hdf5 import new_file, open_file, text, texts
 from tab_bench.errors import DamagedFileError, InputError, unknown
 from tab_bench.fileio.reading import reading

@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tab_bench.abx.coding import bounds, ordered, run_bounds
-from tab_bench.abx.features.pool import FramePool
-from tab_bench.abx.features.preparing import BadFrameError, Preparation, pooled
-from tab_bench.abx.features.recording import Recording, Source
-from tab_bench.abx.features.slicing import frames_at, frames_between
+from tab_bench.abx.features import Recording, Source, frames_at, frames_between
+from tab_bench.abx.features.frames import BadFrameError, FramePool, Preparation, pooled
 from tab_bench.abx.features.sources import joined_entries, require_files
+from tab_bench.abx.indexing import bounds, ordered, run_bounds
 from tab_bench.abx.items import Items
 from tab_bench.abx.kernels.layout import ANGULAR, CHECK_ONLY, IDENTICAL, SKIP
 from tab_bench.abx.workers import Workers

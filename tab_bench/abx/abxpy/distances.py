@@ -1,29 +1,81 @@
-"""The second step: the distance of each pair that a task file lists."""
+"""A user's own distance between two items, on several cores."""
 
+import importlib
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tab_bench.abx.abxpy.own_distances import NamedFunction, measure_each
-from tab_bench.abx.abxpy.task_file import TaskFile, chunks
-from tab_bench.abx.abxpy.value_files import DISTANCES, new_values
-from tab_bench.abx.coding import distinct, ordered, pieces
-from tab_bench.abx.distances import measure_pairs
+from tab_bench.abx.abxpy.files import DISTANCES, TaskFile, chunks, new_values
+from tab_bench.abx.distances import item_frames, measure_pairs, warp
+from tab_bench.abx.features import as_frames, parse_frequency
+from tab_bench.abx.features.frames import FramePool, Preparation, default_budget
 from tab_bench.abx.features.loading import Cutting, Loader
-from tab_bench.abx.features.pool import FramePool, default_budget
-from tab_bench.abx.features.preparing import Preparation
-from tab_bench.abx.features.slicing import parse_frequency
 from tab_bench.abx.features.sources import open_source
+from tab_bench.abx.indexing import distinct, ordered, pieces
 from tab_bench.abx.items import Items
 from tab_bench.abx.kernels import layout
-from tab_bench.abx.kernels.layout import Pairs, Rule
+from tab_bench.abx.kernels.layout import CLOSE_COSINE_FLOAT64, MEAN_COST, TOTAL_COST, Frames, Pairs, Rule
 from tab_bench.abx.outputs import PathLike, output_path
 from tab_bench.abx.workers import Workers
 from tab_bench.errors import InputError, count, unknown, warn
+
+
+@dataclass(frozen=True)
+class NamedFunction:
+    """`path/module.function`. It is imported where it is called, so that each worker process finds it."""
+
+    folder: str
+    module: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> "NamedFunction":
+        folder, rest = os.path.split(text)
+        module, _, name = rest.replace(":", ".").rpartition(".")
+        function = cls(os.path.abspath(folder), module.removesuffix(".py"), name)
+        try:
+            function._load()
+        except (Exception, SystemExit) as error:
+            reason = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}."
+            raise InputError(f"cannot import the distance {text!r}, as path/module.function: {reason}") from error
+        return function
+
+    def _load(self) -> Callable[..., Any]:
+        if self.folder not in sys.path:
+            sys.path.insert(0, self.folder)
+        module = sys.modules.get(self.module) or importlib.import_module(self.module)
+        if not callable(getattr(module, self.name, None)):
+            raise unknown("function", self.name, [name for name, value in vars(module).items() if callable(value)])
+        return getattr(module, self.name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._load()(*args, **kwargs)
+
+
+def measure_each(
+    function: Callable[..., Any], frames: Frames, first: np.ndarray, x: np.ndarray
+) -> tuple[np.ndarray, str]:
+    """Return the distances up to the first pair that fails, and what went wrong there."""
+    found: list[float] = []
+    for i, j in zip(first.tolist(), x.tolist(), strict=True):
+        try:
+            value = np.asarray(function(item_frames(frames, i), item_frames(frames, j)), np.float64)
+        except (Exception, SystemExit) as error:
+            return np.array(found), f"failed ({type(error).__name__}: {error})"
+        if value.size != 1 or np.isnan(value).any():
+            return np.array(
+                found
+            ), "gave NaN" if value.size == 1 else f"gave an array of shape {value.shape}, not a number,"
+        found.append(value.item())
+    return np.array(found), ""
+
 
 _METRICS = {
     "cosine": layout.ANGULAR,
@@ -163,3 +215,55 @@ class _Measurer:
             found.append(values)
             self._workers.advance(len(values))
         return np.concatenate(found)
+
+
+def dtw(x: np.ndarray, y: np.ndarray, metric: Callable[[np.ndarray, np.ndarray], Any], normalized: bool) -> float:
+    """Return the cost of the best alignment, divided by its length if `normalized`."""
+    if not len(x) or not len(y):
+        return np.inf if len(x) or len(y) else 0.0
+    return warp(metric(x, y), MEAN_COST if normalized else TOTAL_COST)
+
+
+def cosine_distance(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The angle over pi. A frame of zeros is at 0 from another such frame, and at 1 from the rest."""
+    x, y = (as_frames(frames).astype(np.float64) for frames in (x, y))
+    x_size, y_size = np.linalg.norm(x, axis=1)[:, None], np.linalg.norm(y, axis=1)
+    cosines = np.where(x_size == y_size, 1.0, -1.0)
+    np.divide(x @ y.T, x_size * y_size, out=cosines, where=x_size * y_size != 0)
+    angles = np.arccos(np.clip(cosines, -1, 1))
+    # A cosine near 1 or -1 has few digits left for the angle. The chords between the directions have all.
+    is_close = (1 - np.abs(cosines) < CLOSE_COSINE_FLOAT64) & (x_size * y_size != 0)
+    for row in np.flatnonzero(is_close.any(axis=1)):
+        columns = is_close[row]
+        direction, others = x[row] / x_size[row], y[columns] / y_size[columns, None]
+        apart = np.linalg.norm(direction - others, axis=1)
+        together = np.linalg.norm(direction + others, axis=1)
+        angles[row, columns] = 2 * np.arctan2(apart, together)
+    return angles / np.pi
+
+
+def kl_divergence(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The mean of the Kullback-Leibler divergences in both directions."""
+    p, q = _probabilities(x)[:, None], _probabilities(y)
+    return ((p - q) * (np.log(p) - np.log(q))).sum(axis=2) / 2
+
+
+def js_divergence(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The Jensen-Shannon divergence, in nats."""
+    p, q = _probabilities(x)[:, None], _probabilities(y)
+    return (p * np.log(2 * p / (p + q)) + q * np.log(2 * q / (p + q))).sum(axis=2) / 2
+
+
+def hellinger_distance(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The Hellinger distance, from 0 to 1."""
+    p, q = (np.sqrt(_probabilities(frames, smooth=False)) for frames in (x, y))
+    return np.linalg.norm(p[:, None] - q, axis=2) / np.sqrt(2)
+
+
+def _probabilities(frames: np.ndarray, smooth: bool = True) -> np.ndarray:
+    frames = as_frames(frames)
+    if (frames < 0).any() or not frames.any(axis=1).all():
+        raise InputError("this metric needs probabilities, but a frame has a negative value, or only zeros.")
+    epsilon = float(np.finfo(np.promote_types(frames.dtype, np.float32)).eps) if smooth else 0
+    p = frames / frames.sum(axis=1, keepdims=True, dtype=np.float64) + epsilon
+    return p / p.sum(axis=1, keepdims=True)
