@@ -14,7 +14,7 @@ from tab_bench.abx.items import Column
 from tab_bench.errors import InputError, warn
 from tab_bench.fileio.atomic import staged_file
 from tab_bench.fileio.streams import is_stream
-from tab_bench.tables import printable, shortened, spreadsheet_text
+from tab_bench.formatting.tables import printable, shortened, spreadsheet_text
 
 PathLike = str | os.PathLike[str]
 
