@@ -18,23 +18,43 @@ _UNSEEN = 4  # a category that no training row has
 
 
 class AlgCheckError(AssertionError):
-    """`faults` maps each failed check, as in `seed (binary)`, to what went wrong."""
+    """A model has failed `check_alg`.
+
+    Attributes
+    ----------
+    faults : dict
+        What went wrong in each failed check, under its name, such as "seed (binary)".
+    """
 
     def __init__(self, faults: Mapping[str, str]) -> None:
         super().__init__("".join(f"\n- {check}: {fault}" for check, fault in faults.items()))
         self.faults = dict(faults)
 
 
-class _FaultError(Exception):
-    pass
-
-
 def check_alg(model: Any, params: Mapping[str, Any] | None = None, *, input: str = "auto") -> list[str]:
-    """Return the checks that a model has passed, or raise `AlgCheckError` with all that it has failed.
+    """Fit a model on small generated tables, and look for faults that would spoil a benchmark.
 
-    `model` is a built-in name, `module:Class`, a class, or an instance of an estimator or `AlgInterface`.
+    Parameters
+    ----------
+    model : str, class or instance
+        A built-in name, `module:Class`, an estimator or an `AlgInterface`.
+    params : mapping, optional
+        Its parameters.
+    input : {"auto", "array", "dataframe"}
+        What an estimator gets.
+
+    Returns
+    -------
+    list of str
+        The checks that it has passed, such as "seed (binary)".
+
+    Raises
+    ------
+    AlgCheckError
+        With every check that it has failed.
     """
-    made, passed, faults = make_model(model, params or {}, input), [], {}
+    made = make_model(model, params or {}, input)
+    passed, faults = [], {}
     trials = {kind: _Trial(made, n_classes) for kind, n_classes in _KINDS.items()}
     trials = {kind: trial for kind, trial in trials.items() if made.accepts(trial.train.task_type)}
     made.check({trial.train.task_type for trial in trials.values()})
@@ -54,11 +74,16 @@ def check_alg(model: Any, params: Mapping[str, Any] | None = None, *, input: str
     return passed
 
 
+class _FaultError(Exception):
+    """A check has found its fault."""
+
+
 class _Trial:
     """One type of task. Its classes differ in size, and first occur in another order than that of their numbers."""
 
     def __init__(self, model: AlgInterface, n_classes: int) -> None:
-        rng, n = np.random.default_rng(0), _N_TRAIN + _N_VAL + _N_TEST
+        rng = np.random.default_rng(0)
+        n = _N_TRAIN + _N_VAL + _N_TEST
         shares = {0: [1 / 3] * 3, 2: [0.3, 0.7], 3: [0.25, 0.6, 0.15]}[n_classes]
         groups = rng.choice(len(shares), n, p=shares)
         groups[: len(shares)] = np.arange(len(shares))[::-1]
@@ -133,10 +158,9 @@ def _seed(trial: _Trial) -> None:
 def _independence(trial: _Trial) -> None:
     among_others = _copy(trial.test)
     among_others.x_cont[10:] = 3 * among_others.x_cont[10:] + 5
-    for x, rows in (
-        (among_others, np.arange(10)),
-        *((trial.test.take(own), own) for own in (np.arange(20)[::-1], np.array([3]))),
-    ):
+    backwards, alone = np.arange(20)[::-1], np.array([3])
+    batches = [(among_others, np.arange(10)), (trial.test.take(backwards), backwards), (trial.test.take(alone), alone)]
+    for x, rows in batches:
         if not np.allclose(trial.predict(trial.fitted, x)[: len(rows)], trial.predictions[rows], atol=1e-3):
             raise _FaultError(
                 "a row's prediction depends on the other rows, or on chance. Fit all scaling in fit(), and turn "

@@ -1,4 +1,4 @@
-"""Greedy ensemble selection, from Caruana, Niculescu-Mizil, Crew and Ksikes (ICML 2004). It sees no test row."""
+"""Several models' predictions as one: the bag of a split's folds with its scores, and weighted ensembles."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
@@ -57,10 +57,6 @@ def as_averaged(predictions: np.ndarray, task_type: str) -> np.ndarray:
     return softmax(predictions) if task_type == TaskType.CLASSIFICATION else predictions
 
 
-def as_predictions(mean: np.ndarray, task_type: str) -> np.ndarray:
-    return to_logits(mean) if task_type == TaskType.CLASSIFICATION else mean
-
-
 def weighted_mean(weights: Mapping[str, int], load: Callable[[str], np.ndarray], task_type: str) -> np.ndarray:
     """Return the ensemble's predictions. `load` gives a member's, so that only one is in memory at a time."""
     total = sum(weights.values())
@@ -79,11 +75,15 @@ def greedy_weights(
     steps: int,
     row_weights: np.ndarray | None = None,
 ) -> list[int]:
-    """Each step adds the member that helps most, the first on a tie. The earliest best step gives the weights."""
+    """Greedy ensemble selection, from Caruana, Niculescu-Mizil, Crew and Ksikes (ICML 2004).
+
+    Each step adds the member that helps most, the first on a tie. The earliest best step gives the weights.
+    `members` are validation predictions from `as_averaged`.
+    """
     total, weights = np.zeros_like(members[0]), [0] * len(members)
     best, least = weights, np.inf
     for step in range(1, steps + 1):
-        means = (as_predictions((total + member) / np.float32(step), task_type) for member in members)
+        means = (_as_predictions((total + member) / np.float32(step), task_type) for member in members)
         errors = np.array([score(mean, y, [metric], task_type, weights=row_weights)[metric] for mean in means])
         errors[np.isnan(errors)] = np.inf
         chosen = int(errors.argmin())
@@ -92,3 +92,7 @@ def greedy_weights(
         if errors[chosen] < least or step == 1:
             best, least = weights.copy(), errors[chosen]
     return best
+
+
+def _as_predictions(mean: np.ndarray, task_type: str) -> np.ndarray:
+    return to_logits(mean) if task_type == TaskType.CLASSIFICATION else mean

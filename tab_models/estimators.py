@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -34,10 +35,26 @@ _TARGET = "(target)"
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """`model` and `params` are as in a spec.
+    """A built-in model, or any other that the benchmark takes, as a scikit-learn estimator.
 
-    A model that stops on validation rows holds out a fifth, or with `n_folds` above 1 is a bag of so many folds.
-    Any other is fitted once, on all rows.
+    It reads a DataFrame as an import does, and reads later rows in the same way.
+
+    Parameters
+    ----------
+    model : str, class or instance
+        A built-in name, `module:Class`, an estimator or an `AlgInterface`.
+    params : mapping, optional
+        Its parameters, as in a spec.
+    n_folds : int
+        A model that stops on validation rows holds out a fifth, or above 1 is a bag of so many folds.
+        Any other model is fitted once, on all rows.
+    val_metric : str, optional
+        The metric to stop by. The default is "cross_entropy" or "rmse".
+    device : {"cpu", "cuda"}
+    n_jobs : int
+        The number of threads, or -1 for all cores.
+    random_state : int, RandomState or None
+        Seeds the folds and the models.
     """
 
     def __init__(
@@ -55,8 +72,6 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.device, self.n_jobs, self.random_state = device, n_jobs, random_state
 
     def _fit(self, x: pd.DataFrame, y: np.ndarray, labels: list[Level]) -> None:
-        from joblib import effective_n_jobs
-
         ds = with_target(_finite(encode_table(x, _readings(x))), y, labels, _TARGET)
         self._names, self._n_classes = ds.column_names, len(labels)
         model = make_model(self.model, self.params or {})
@@ -70,8 +85,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         folds = self._validation_rows(ds, rng) if model.uses_validation else [np.zeros(len(ds), bool)]
         metric = defined_val_metric(metric, (ds.y[is_val] for is_val in folds))
         for is_val in folds:
-            seed, threads = int(rng.randint(2**24)), effective_n_jobs(self.n_jobs)
-            ctx = FitContext(val_metric=metric, seed=seed, threads=threads, device=self.device)
+            seed = int(rng.randint(2**24))
+            ctx = FitContext(val_metric=metric, seed=seed, threads=effective_n_jobs(self.n_jobs), device=self.device)
             val = ds.take(np.flatnonzero(is_val)) if is_val.any() else None
             with global_seed(seed):
                 self.models_.append(fit_model(model, ds.take(np.flatnonzero(~is_val)), val, ctx))
@@ -94,12 +109,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _validation_rows(self, ds: DictDataset, rng: np.random.RandomState) -> list[np.ndarray]:
         """Return a mask for each fold. They are stratified, and leave each class in the training rows."""
-        order, classes = rng.permutation(len(ds)), ds.y[:, 0] if self._n_classes else np.zeros(len(ds), int)
+        classes = ds.y[:, 0] if self._n_classes else np.zeros(len(ds), int)
+        shuffled = rng.permutation(len(ds))
+        by_class = shuffled[classes[shuffled].argsort(kind="stable")]
+        n_parts = self.n_folds if self.n_folds > 1 else _HOLDOUT_PARTS
         parts = np.empty(len(ds), int)
-        parts[order[classes[order].argsort(kind="stable")]] = np.arange(len(ds)) % (
-            self.n_folds if self.n_folds > 1 else _HOLDOUT_PARTS
-        )
-        parts[np.bincount(classes)[classes] == 1] = -1
+        parts[by_class] = np.arange(len(ds)) % n_parts
+        parts[np.bincount(classes)[classes] == 1] = -1  # the only row of a class always trains
         return [parts == fold for fold in range(self.n_folds)]
 
     def _checked_x(self, x: Any, y: Any = "no_validation", *, reset: bool) -> pd.DataFrame:
@@ -123,10 +139,12 @@ class TabClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan, tags.classifier_tags.poor_score = True, self.model == "constant"
+        tags.input_tags.allow_nan = True
+        tags.classifier_tags.poor_score = self.model == "constant"
         return tags
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Fit on a DataFrame or (rows, features) array `X` with (rows,) labels `y`, and return the estimator."""
         frame = self._checked_x(X, y, reset=True)
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
         check_consistent_length(frame, y)
@@ -136,9 +154,11 @@ class TabClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Return (rows, classes) probabilities for the rows of `X`, in the order of `classes_`."""
         return softmax(self._outputs(X)).mean(axis=0)
 
     def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable label for each row of `X`."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
@@ -148,10 +168,12 @@ class TabRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan, tags.regressor_tags.poor_score = True, self.model == "constant"
+        tags.input_tags.allow_nan = True
+        tags.regressor_tags.poor_score = self.model == "constant"
         return tags
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Fit on a DataFrame or (rows, features) array `X` with (rows,) targets `y`, and return the estimator."""
         frame = self._checked_x(X, y, reset=True)
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
         check_consistent_length(frame, y)
@@ -159,6 +181,7 @@ class TabRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """Return a value for each row of `X`."""
         return self._outputs(X).mean(axis=0)[:, 0] + self._names.target_offset
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tab_models.alg_interfaces import (
+    builtin,
     catboost_interface,
     lightgbm_interface,
     nn_interface,
@@ -16,27 +17,18 @@ from tab_models.alg_interfaces import (
 )
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface
 from tab_models.alg_interfaces.boosting import Booster
-from tab_models.alg_interfaces.builtin import BuiltinModel, Constant
+from tab_models.alg_interfaces.builtin import BuiltinModel
 from tab_models.alg_interfaces.estimator_interface import INPUTS, EstimatorInterface
-from tab_models.alg_interfaces.estimator_parts import constructor_defaults, estimator_type
+from tab_models.alg_interfaces.estimator_parts import constructor_defaults, estimator_type, library_of
 from tab_models.errors import EXTRAS, InputError, missing_extra, unknown
 
+# Every class in these modules that has a `name` is a built-in model.
+_MODULES = (builtin, sklearn_interface, lightgbm_interface, xgboost_interface, catboost_interface, nn_interface)
 BUILTIN_MODELS: dict[str, type[BuiltinModel]] = {
-    "constant": Constant,
-    "linear": sklearn_interface.Linear,
-    "knn": sklearn_interface.NearestNeighbours,
-    "rf": sklearn_interface.RandomForest,
-    "extra-trees": sklearn_interface.ExtraTrees,
-    "hist-gbt": sklearn_interface.HistGradientBoosting,
-    "lgbm": lightgbm_interface.LightGBM,
-    "xgb": xgboost_interface.XGBoost,
-    "catboost": catboost_interface.CatBoost,
-    "lgbm-d": lightgbm_interface.DefaultLightGBM,
-    "xgb-d": xgboost_interface.DefaultXGBoost,
-    "catboost-d": catboost_interface.DefaultCatBoost,
-    "realmlp": nn_interface.RealMLP,
-    "realmlp-s": nn_interface.SimpleRealMLP,
-    "tabm": nn_interface.TabM,
+    cls.name: cls
+    for module in _MODULES
+    for cls in vars(module).values()
+    if isinstance(cls, type) and issubclass(cls, BuiltinModel) and "name" in vars(cls)
 }
 # These libraries' estimators take any keyword, so their constructors catch no misspelling.
 _OPEN_CONSTRUCTORS: dict[str, Booster] = {
@@ -57,14 +49,16 @@ def make_model(model: Any, params: Mapping[str, Any], input: str = "auto") -> Al
 def instantiate(model: Any, params: Mapping[str, Any]) -> Any:
     """Build what a built-in name, `module:Class`, a class, a function that returns one, or an instance stands for."""
     if isinstance(model, str):
-        model = import_named(model) if ":" in model else _builtin(model, params)
-        params = {} if isinstance(model, BuiltinModel) else params
+        if ":" not in model:
+            return _builtin(model, params)
+        model = import_named(model)
     if isinstance(model, type) or (callable(model) and not hasattr(model, "fit")):
         return _call(model, params)
     return _with_params(model, params) if params else model
 
 
 def as_model(model: Any, input: str) -> AlgInterface:
+    """Wrap an estimator, and pass on what is an `AlgInterface` already."""
     if input not in INPUTS:
         raise unknown("input", input, INPUTS)
     if isinstance(model, AlgInterface):
@@ -75,23 +69,18 @@ def as_model(model: Any, input: str) -> AlgInterface:
     predicts = hasattr(model, "predict") or hasattr(model, "predict_proba") or estimator_type(model)
     if not (hasattr(model, "fit") and predicts):
         raise InputError(f"{type(model).__name__} is no model: it needs fit(), and predict() or predict_proba().")
-    if booster := _OPEN_CONSTRUCTORS.get(type(model).__module__.partition(".")[0]):
+    booster = _OPEN_CONSTRUCTORS.get(library_of(model))
+    if booster:
         for name in model.get_params().keys() - constructor_defaults(type(model)).keys():
-            booster.fixed_name(name)
+            booster.fixed_name(name)  # raises for an unknown one
     return EstimatorInterface(model, input)
 
 
-def _builtin(name: str, params: Mapping[str, Any]) -> BuiltinModel:
-    if name not in BUILTIN_MODELS:
-        raise InputError(f"{unknown('model', name, BUILTIN_MODELS)} Name your own as module:Class.")
-    if not is_installed(name):
-        raise missing_extra("this model", BUILTIN_MODELS[name].libraries[0])
-    return BUILTIN_MODELS[name](dict(params))
-
-
 def import_named(target: str) -> Any:
+    """Return what `module:name` stands for."""
     module_name, _, attributes = target.partition(":")
-    writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # nothing goes beside the user's module
+    earlier_setting = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True  # nothing goes beside the user's module
     try:
         found = importlib.import_module(module_name)
     except SystemExit as error:
@@ -103,12 +92,21 @@ def import_named(target: str) -> Any:
             raise missing_extra("this model", error.name) from error
         raise InputError(f"cannot import {module_name!r}: {type(error).__name__}: {error}") from error
     finally:
-        sys.dont_write_bytecode = writes_none
+        sys.dont_write_bytecode = earlier_setting
     for name in attributes.split("."):
         if not hasattr(found, name):
-            raise unknown("class", name, [n for n in dir(found) if not n.startswith("_")], where=f"in {module_name}")
+            public = [other for other in dir(found) if not other.startswith("_")]
+            raise unknown("class", name, public, where=f"in {module_name}")
         found = getattr(found, name)
     return found
+
+
+def _builtin(name: str, params: Mapping[str, Any]) -> BuiltinModel:
+    if name not in BUILTIN_MODELS:
+        raise InputError(f"{unknown('model', name, BUILTIN_MODELS)} Name your own as module:Class.")
+    if not is_installed(name):
+        raise missing_extra("this model", BUILTIN_MODELS[name].libraries[0])
+    return BUILTIN_MODELS[name](dict(params))
 
 
 def _call(factory: Any, params: Mapping[str, Any]) -> Any:

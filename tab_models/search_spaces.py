@@ -1,15 +1,20 @@
-"""The search spaces of Holzmüller, Grinsztajn and Steinwart (2024) as `default`, and those of TabArena."""
+"""The spaces of random searches, and how one step is drawn from a space.
+
+`default` is the space of Holzmüller, Grinsztajn and Steinwart (2024), and `tabarena` that of TabArena.
+"""
 
 import math
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from math import exp
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tab_models.errors import InputError, unknown
+from tab_models.errors import InputError, about, unknown
+
+_RANGES = ("uniform", "log_uniform", "int", "log_int", "log_rounded")
 
 
 class Space(NamedTuple):
@@ -181,33 +186,16 @@ SPACES: dict[str, dict[str, Space]] = {
 }
 
 
-_Draw = Callable[[float, Any, Any], float]
-
-
-def _log_between(u: float, low: float, high: float) -> float:
-    return low * (high / low) ** u
-
-
-# Each maps a uniform number from 0 to 1, and the two ends.
-_RANGES: dict[str, _Draw] = {
-    "uniform": lambda u, low, high: low + u * (high - low),
-    "log_uniform": _log_between,
-    "int": lambda u, low, high: low + int(u * (high - low + 1)),
-    "log_int": lambda u, low, high: int(_log_between(u, low, high + 1)),
-    "log_rounded": lambda u, low, high: round(_log_between(u, low, high)),
-}
-
-
 def draw(space: Mapping[str, Any], seed: int, step: int) -> dict[str, Any]:
     """A parameter's value depends on the seed, the step and its name, and on no other parameter or step."""
     values = {}
     for name, entry in space.items():
         rng = np.random.default_rng([seed, step, zlib.crc32(str(name).encode())])
         entry = entry.tolist() if isinstance(entry, np.ndarray) else entry
-        try:
-            values[name] = _value({"choice": entry} if isinstance(entry, list | range) else entry, rng, is_top=True)
-        except InputError as error:
-            raise InputError(f"the space of {name}: {error}") from None
+        if isinstance(entry, list | range):
+            entry = {"choice": entry}
+        with about(f"the space of {name}"):
+            values[name] = _value(entry, rng, is_top=True)
     return values
 
 
@@ -218,8 +206,9 @@ def _value(entry: Any, rng: np.random.Generator, is_top: bool = False) -> Any:
         return entry
     if "choice" in entry and entry.keys() <= {"choice", "weights"}:
         return _value(_choice(entry["choice"], entry.get("weights"), rng), rng)
-    if len(entry) == 1 and (kind := next(iter(entry))) in _RANGES:
-        value = _RANGES[kind](rng.random(), *_ends(kind, entry[kind]))
+    kind = next(iter(entry), None)
+    if len(entry) == 1 and kind in _RANGES:
+        value = _from_range(kind, rng.random(), *_ends(kind, entry[kind]))
         return value if isinstance(value, int) else float(f"{value:.6g}")  # machines differ in the last digits
     if is_top:
         raise unknown("distribution", ", ".join(map(str, entry)), [*_RANGES, "choice"])
@@ -236,15 +225,31 @@ def _choice(values: Any, weights: Any, rng: np.random.Generator) -> Any:
     return values[np.searchsorted(np.cumsum(weights), rng.random() * sum(weights), "right")]
 
 
+def _from_range(kind: str, share: float, low: Any, high: Any) -> float:
+    """Return the value that lies `share` of the way from `low` to `high`."""
+    if kind == "uniform":
+        return low + share * (high - low)
+    if kind == "int":
+        return low + int(share * (high - low + 1))
+    if kind == "log_int":
+        return int(low * ((high + 1) / low) ** share)
+    value = low * (high / low) ** share
+    return round(value) if kind == "log_rounded" else value
+
+
 def _ends(kind: str, ends: Any) -> tuple[Any, Any]:
     is_whole, is_log = kind.endswith("int"), kind.startswith("log")
-    is_pair = isinstance(ends, list | tuple) and len(ends) == 2 and all(map(_is_number, ends))
-    if not (is_pair and ends[0] <= ends[1] and (ends[0] > 0 or not is_log)) or (
-        is_whole and not all(isinstance(end, Integral) for end in ends)
-    ):
-        wanted = f"{'whole ' * is_whole}numbers{' above 0' * is_log}"
-        raise InputError(f"{kind} takes [low, high], two {wanted}, got {ends!r}.")
-    return ends[0], ends[1]
+
+    def is_allowed(end: Any) -> bool:
+        return _is_number(end) and (isinstance(end, Integral) or not is_whole) and (end > 0 or not is_log)
+
+    if isinstance(ends, list | tuple) and len(ends) == 2 and all(map(is_allowed, ends)):
+        low, high = ends
+        if low <= high:
+            return low, high
+    numbers = "whole numbers" if is_whole else "numbers"
+    bound = " above 0" if is_log else ""
+    raise InputError(f"{kind} takes [low, high], two {numbers}{bound}, got {ends!r}.")
 
 
 def _is_number(value: Any) -> bool:

@@ -1,11 +1,12 @@
-"""The contract between the benchmark and a model."""
+"""The contract between the benchmark and a model, and how a model is fitted, scored and timed on one split."""
 
 import random
 import sys
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, final
 
@@ -21,43 +22,62 @@ from tab_models.metrics import defined_val_metric
 from tab_models.metrics.classification import TINY
 from tab_models.metrics.weighting import counted, of_rows
 
-_SHARE_FOR_FITS = 0.9  # the rest is for scoring and storing
+_SHARE_FOR_FITS = 0.9  # of a job's time limit. The rest is for scoring and storing.
+
+FitParams = Mapping[str, Any]
+_scratch_folders: list[Path | None] = [None]  # the last is that of the running fit
+N_PREDICTIONS = 20  # whose mean time is reported
 
 
 class Deadline:
-    """Each fit gets an equal share of what is left when it begins."""
+    """The time that a job's fits have. Each gets an equal share of what is left when it begins."""
 
     def __init__(self, seconds: float, n_fits: int) -> None:
-        self._end = self._own_end = time.monotonic() + _SHARE_FOR_FITS * seconds
-        self._n_fits, self.was_reached = n_fits, False
+        self.was_reached = False
+        self._job_end = self._fit_end = time.monotonic() + _SHARE_FOR_FITS * seconds
+        self._fits_left = n_fits
 
     def begin_fit(self) -> None:
         now = time.monotonic()
-        self._own_end, self._n_fits = now + (self._end - now) / self._n_fits, self._n_fits - 1
+        self._fit_end = now + (self._job_end - now) / self._fits_left
+        self._fits_left -= 1
 
     def is_within(self, seconds: float) -> bool:
-        is_near = time.monotonic() + seconds > self._own_end
+        is_near = time.monotonic() + seconds > self._fit_end
         self.was_reached |= is_near
         return is_near
 
 
-FitParams = Mapping[str, Any]
-
-
 @dataclass(frozen=True, kw_only=True)
 class FitContext:
-    """What one fit should use, besides its rows."""
+    """What one fit should use, besides its rows.
+
+    Attributes
+    ----------
+    val_metric : str
+        The metric by which to stop early, as `tab_models.metrics.score` names it.
+    seed : int
+        The source of all randomness. The global generators of Python, numpy and torch have it already.
+    threads : int
+        How many cores the fit may use.
+    device : {"cpu", "cuda"}
+        With "cuda", the process sees one GPU.
+    gpu_share : float
+        The share of that GPU's memory that the fit may use.
+    fit_params : mapping or None
+        On a refit, what `AlgInterface.merge_fit_params` made of the folds.
+    """
 
     val_metric: str
     seed: int = 0
     threads: int = 1
-    device: str = "cpu"  # or "cuda", which is then the one GPU that this process sees
-    gpu_share: float = 1.0  # of that GPU's memory; other jobs may have the rest
-    fit_params: FitParams | None = None  # on a refit: what `merge_fit_params` made of the folds
+    device: str = "cpu"
+    gpu_share: float = 1.0
+    fit_params: FitParams | None = None
     deadline: Deadline | None = None
 
     def is_out_of_time(self, seconds_needed: float = 0) -> bool:
-        """Tell whether to stop now, to have so long left for predicting. A yes marks the result as cut short."""
+        """Tell whether to stop now, to have `seconds_needed` left to predict. A yes marks the result as cut short."""
         return self.deadline is not None and self.deadline.is_within(seconds_needed)
 
     @property
@@ -77,7 +97,7 @@ class Fitted(Protocol):
         """Return (rows, classes) logits, or (rows, 1) values."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """The folds of one split, or its refits."""
 
@@ -91,19 +111,46 @@ class Evaluation:
 
 
 class AlgInterface:
-    """A model with its parameters. Subclass it as a frozen dataclass and write `fit`, which must not change self."""
+    """A model with its parameters. Subclass it as a frozen dataclass, and write `fit`.
 
-    version: ClassVar[int] = 1  # raise it when the same parameters start to give other results
-    uses_validation: ClassVar[bool] = True  # if not, results stay valid under another validation metric
-    libraries: ClassVar[tuple[str, ...]] = ()  # imported before the clock starts; their versions are stored
-    takes_table: ClassVar[bool] = False  # it reads `to_df()` alone, so no features are derived from timestamps or text
+    Attributes
+    ----------
+    version : int
+        Raise it when the same parameters start to give other results.
+    uses_validation : bool
+        Set it to False if results do not depend on the validation metric. They then stay valid under another one.
+    libraries : tuple of str
+        Modules to import before the clock starts. Their versions are stored with each result.
+    """
+
+    version: ClassVar[int] = 1
+    uses_validation: ClassVar[bool] = True
+    libraries: ClassVar[tuple[str, ...]] = ()
+    takes_table: ClassVar[bool] = False  # it reads `to_df()`, so the table is loaded before the clock starts
+    uses_derived_features: ClassVar[bool] = True  # its arrays get further columns from timestamps and free text
 
     def fit(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
-        """Train on one fold. `val` is None on a refit. Every class, numbered from 0, occurs in `train`."""
+        """Train on one fold, without changing `self`.
+
+        Parameters
+        ----------
+        train : DictDataset
+            The training rows. Classes are numbered from 0, and each of them occurs.
+        val : DictDataset or None
+            The validation rows, or None on a refit.
+        ctx : FitContext
+            The seed, threads, device and validation metric.
+
+        Returns
+        -------
+        object
+            Anything whose `predict(x)` gives (rows, classes) logits or (rows, 1) values for a `DictDataset`.
+            It may have `fit_params`, a dictionary of plain values that is stored with the result.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define fit(train, val, ctx)")
 
     def accepts(self, task_type: str) -> bool:
-        """Tell whether the model can do this type of task. Other tasks are left out, with a warning."""
+        """Tell whether it can do "classification" or "regression". Other tasks are left out, with a warning."""
         return True
 
     def takes_weights(self, task_type: str) -> bool:
@@ -125,92 +172,84 @@ class AlgInterface:
         ctx = with_defined_val_metric(ctx, ds, split.folds)
         if self.takes_table and ds.table:
             ds.table.load()
-        results = {"cv": _evaluate(self, ds, split.folds, split.test, metrics, ctx, scratch and scratch / "cv")}
+        evaluate = partial(_evaluate, self, ds, test=split.test, metrics=metrics)
+        results = {"cv": evaluate(split.folds, ctx=ctx, scratch=scratch and scratch / "cv")}
         if split.refits:
             ctx = replace(ctx, fit_params=results["cv"].fit_params)
-            results["refit"] = _evaluate(
-                self, ds, split.refits, split.test, metrics, ctx, scratch and scratch / "refit"
-            )
+            results["refit"] = evaluate(split.refits, ctx=ctx, scratch=scratch and scratch / "refit")
         return results
+
+
+def scratch_folder() -> Path:
+    """Return the folder in which the running fit may keep a checkpoint.
+
+    Returns
+    -------
+    Path
+        A folder for this one fit. It survives a kill, a crash or a limit, and goes once the job's result is stored.
+    """
+    folder = scratch_path()
+    if folder is None:
+        raise RuntimeError("only a fit that tab_bench runs has a scratch folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def scratch_path() -> Path | None:
+    """Like `scratch_folder`, without making it. Outside a job there is none."""
+    return _scratch_folders[-1]
+
+
+@contextmanager
+def scratch_in(folder: Path | None) -> Iterator[None]:
+    _scratch_folders.append(folder)
+    try:
+        yield
+    finally:
+        _scratch_folders.pop()
 
 
 def fit_model(model: AlgInterface, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
     """Fit on the given features, and on those that timestamps and free text give."""
     val = val if val else None  # absent classes may have left no row
-    if model.takes_table or not DerivedFeatures.apply_to(train):
+    if not (model.uses_derived_features and DerivedFeatures.apply_to(train)):
         return model.fit(train, val, ctx)
     derive = DerivedFeatures(train, ctx.seed)
-    return _FittedOnDerived(model.fit(derive(train), val and derive(val), ctx), derive)
+    fitted = model.fit(derive(train), val and derive(val), ctx)
+    return FittedWithSteps(fitted, before=derive)
 
 
-class _FittedOnDerived:
-    def __init__(self, fitted: Fitted, derive: DerivedFeatures) -> None:
-        self._fitted, self._derive = fitted, derive
-        for name in ("fit_params", "earlier_seconds", "classifier_output"):
-            if hasattr(fitted, name):
-                setattr(self, name, getattr(fitted, name))
-
-    def predict(self, x: DictDataset) -> np.ndarray:
-        return self._fitted.predict(self._derive(x))
+def time_model(model: AlgInterface, ds: DictDataset, split: Split, ctx: FitContext) -> tuple[float, float]:
+    """Return the seconds of one fit on the first fold, and the mean of several predictions of the test rows."""
+    fold = split.folds[0]
+    ctx = with_defined_val_metric(ctx, ds, [fold])
+    classes = PresentClasses(ds, fold.train)
+    train, val = _train_and_val(ds, fold, classes)
+    test = classes.narrow(ds.take(split.test).without_labels())
+    if model.takes_table and ds.table:
+        ds.table.load()
+    with global_seed(fold.seed):
+        start = time.perf_counter()
+        fitted = fit_model(model, train, val, replace(ctx, seed=fold.seed))
+        middle = time.perf_counter()
+        for _ in range(N_PREDICTIONS):
+            fitted.predict(test)
+        return middle - start, (time.perf_counter() - middle) / N_PREDICTIONS
 
 
 def with_defined_val_metric(ctx: FitContext, ds: DictDataset, folds: Sequence[Fold]) -> FitContext:
-    """All folds get one metric, since their curves are averaged. A model sees only the classes that it trains on."""
+    """Replace a validation metric that is undefined on some fold. All folds get one, as their curves are averaged."""
 
     def labels_of(rows: np.ndarray) -> np.ndarray:
         return counted(ds.y[rows], of_rows(ds.weights, rows))
 
+    # A model sees only the classes that it trains on.
     labels = (np.intersect1d(labels_of(fold.train), labels_of(fold.val)) for fold in folds if fold.val is not None)
     return replace(ctx, val_metric=defined_val_metric(ctx.val_metric, labels))
 
 
-def _evaluate(
-    model: AlgInterface,
-    ds: DictDataset,
-    folds: Sequence[Fold],
-    test: np.ndarray,
-    metrics: Sequence[str],
-    ctx: FitContext,
-    scratch: Path | None,
-) -> Evaluation:
-    start, fit_time_s, earlier_s, fit_params = time.perf_counter(), 0.0, 0.0, []
-    predictions = np.empty((len(folds), len(ds), ds.get_n_classes() or 1), dtype=np.float32)
-    outputs, refusal = [], None
-    for j, fold in enumerate(folds):
-        if ctx.deadline:
-            ctx.deadline.begin_fit()
-        with global_seed(fold.seed), scratch_in(scratch and scratch / str(j)):
-            predictions[j], fitted, seconds = _fit_and_predict(model, ds, fold, replace(ctx, seed=fold.seed))
-        fit_params.append(getattr(fitted, "fit_params", None))
-        outputs.append(getattr(fitted, "classifier_output", PROBABILITIES))
-        refusal = refusal or getattr(fitted, "refusal", None)
-        fit_time_s, earlier_s = fit_time_s + seconds, earlier_s + getattr(fitted, "earlier_seconds", 0)
-        del fitted
-    output = weakest(outputs)
-    scores = score_folds(predictions, ds, folds, test, metrics, output)
-    eval_time_s = time.perf_counter() - start - fit_time_s
-    merged = model.merge_fit_params(fit_params)
-    return Evaluation(scores, predictions, merged, fit_time_s + earlier_s, eval_time_s, output, refusal)
-
-
-def _fit_and_predict(
-    model: AlgInterface, ds: DictDataset, fold: Fold, ctx: FitContext
-) -> tuple[np.ndarray, Fitted | None, float]:
-    """Return the predictions for all rows, the fitted model, and the fit's time."""
-    classes = PresentClasses(ds, fold.train)
-    if classes.n_outputs == 1 and ds.get_n_classes():  # one class leaves nothing to learn, and most libraries refuse
-        return classes.widen(np.zeros((len(ds), 1))), None, 0.0
-    train = classes.narrow(ds.take(fold.train))
-    val = None if fold.val is None else classes.narrow(ds.take(fold.val))
-    start = time.perf_counter()
-    fitted = fit_model(model, train, val, ctx)
-    seconds = time.perf_counter() - start
-    del train, val
-    predictions = checked_predictions(fitted.predict(classes.narrow(ds.without_labels())), len(ds), classes.n_outputs)
-    return classes.widen(predictions), fitted, seconds
-
-
 def checked_predictions(predictions: Any, n_rows: int, n_outputs: int) -> np.ndarray:
+    """Return finite (rows, outputs) float32 values, or raise `PredictionError`."""
     with np.errstate(over="ignore"):
         values = np.asarray(predictions, dtype=np.float32)
     if values.ndim == 1:
@@ -218,7 +257,8 @@ def checked_predictions(predictions: Any, n_rows: int, n_outputs: int) -> np.nda
     if values.shape != (n_rows, n_outputs):
         raise PredictionError(f"the predictions have shape {np.shape(predictions)}, not {(n_rows, n_outputs)}")
     if n_outputs > 1:  # a logit of minus infinity is a probability of 0
-        values = np.where(np.isneginf(values), values.max(axis=1, keepdims=True) + np.float32(np.log(TINY)), values)
+        floor = values.max(axis=1, keepdims=True) + np.float32(np.log(TINY))
+        values = np.where(np.isneginf(values), floor, values)
     n_bad = np.count_nonzero(~np.isfinite(values).all(axis=1))
     if n_bad:
         raise PredictionError(f"the model predicted NaN or infinity for {n_bad} of {n_rows} rows")
@@ -228,7 +268,7 @@ def checked_predictions(predictions: Any, n_rows: int, n_outputs: int) -> np.nda
 @contextmanager
 def global_seed(seed: int) -> Iterator[None]:
     """Seed the global generators, so that a model that uses them does not depend on the jobs before it."""
-    states = random.getstate(), np.random.get_state()
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     random.seed(seed)
     np.random.seed(seed)
     torch = sys.modules.get("torch")
@@ -238,12 +278,30 @@ def global_seed(seed: int) -> Iterator[None]:
                 torch.manual_seed(seed)
             yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+class FittedWithSteps:
+    """A fitted model whose rows go through `before`, and whose predictions go through `after`."""
+
+    def __init__(
+        self,
+        fitted: Fitted,
+        before: Callable[[DictDataset], DictDataset],
+        after: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    ) -> None:
+        self._fitted, self._before, self._after = fitted, before, after
+        self.fit_params = getattr(fitted, "fit_params", None)
+        self.earlier_seconds = getattr(fitted, "earlier_seconds", 0)
+        self.classifier_output = getattr(fitted, "classifier_output", PROBABILITIES)
+
+    def predict(self, x: DictDataset) -> np.ndarray:
+        return self._after(self._fitted.predict(self._before(x)))
 
 
 class PresentClasses:
-    """Renumbers the classes that occur in `train_rows` from 0, and maps predictions back. Regression passes through."""
+    """Hides the classes that `train_rows` lack, so that no model has to deal with them. Regression passes through."""
 
     def __init__(self, ds: DictDataset, train_rows: np.ndarray) -> None:
         self._n_train = len(train_rows)
@@ -253,7 +311,7 @@ class PresentClasses:
         self.n_outputs = int(self._seen.sum())
 
     def narrow(self, ds: DictDataset) -> DictDataset:
-        """Return `ds` with the new class numbers, and without the labelled rows of absent classes."""
+        """Return `ds` with the classes numbered anew from 0, and without the labelled rows of absent classes."""
         if self._seen.all():
             return ds
         if "y" in ds.tensors:
@@ -274,47 +332,61 @@ class PresentClasses:
         return widened
 
 
-_current: list[Path | None] = [None]
+def _evaluate(
+    model: AlgInterface,
+    ds: DictDataset,
+    folds: Sequence[Fold],
+    *,
+    test: np.ndarray,
+    metrics: Sequence[str],
+    ctx: FitContext,
+    scratch: Path | None,
+) -> Evaluation:
+    start = time.perf_counter()
+    predictions = np.empty((len(folds), len(ds), ds.get_n_classes() or 1), dtype=np.float32)
+    fit_seconds = earlier_seconds = 0.0
+    fit_params, outputs, refusal = [], [], None
+    for j, fold in enumerate(folds):
+        if ctx.deadline:
+            ctx.deadline.begin_fit()
+        with global_seed(fold.seed), scratch_in(scratch and scratch / str(j)):
+            predictions[j], fitted, seconds = _fit_and_predict(model, ds, fold, replace(ctx, seed=fold.seed))
+        fit_seconds += seconds
+        earlier_seconds += getattr(fitted, "earlier_seconds", 0)
+        fit_params.append(getattr(fitted, "fit_params", None))
+        outputs.append(getattr(fitted, "classifier_output", PROBABILITIES))
+        refusal = refusal or getattr(fitted, "refusal", None)
+        del fitted  # frees its memory before the next fit
+    output = weakest(outputs)
+    scores = score_folds(predictions, ds, folds, test, metrics, output)
+    eval_seconds = time.perf_counter() - start - fit_seconds
+    return Evaluation(
+        metrics=scores,
+        y_preds=predictions,
+        fit_params=model.merge_fit_params(fit_params),
+        fit_time_s=fit_seconds + earlier_seconds,
+        eval_time_s=eval_seconds,
+        output=output,
+        refusal=refusal,
+    )
 
 
-def scratch_path() -> Path | None:
-    """Like `scratch_folder`, without making it. Outside a job there is none."""
-    return _current[-1]
-
-
-def scratch_folder() -> Path:
-    """Return this fit's folder. It survives a kill, a crash or a limit, and goes once the job's result is stored."""
-    if (folder := _current[-1]) is None:
-        raise RuntimeError("only a fit that tab_bench runs has a scratch folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-@contextmanager
-def scratch_in(folder: Path | None) -> Iterator[None]:
-    _current.append(folder)
-    try:
-        yield
-    finally:
-        _current.pop()
-
-
-N_PREDICTIONS = 20
-
-
-def time_model(model: AlgInterface, ds: DictDataset, split: Split, ctx: FitContext) -> tuple[float, float]:
-    """Return the seconds of one fit on the first fold, and the mean of 20 predictions of the test rows."""
-    fold = split.folds[0]
-    ctx = with_defined_val_metric(ctx, ds, [fold])
+def _fit_and_predict(
+    model: AlgInterface, ds: DictDataset, fold: Fold, ctx: FitContext
+) -> tuple[np.ndarray, Fitted | None, float]:
+    """Return the predictions for all rows, the fitted model, and the fit's time."""
     classes = PresentClasses(ds, fold.train)
-    train, val = classes.narrow(ds.take(fold.train)), None if fold.val is None else classes.narrow(ds.take(fold.val))
-    test = classes.narrow(ds.take(split.test).without_labels())
-    if model.takes_table and ds.table:
-        ds.table.load()
-    with global_seed(fold.seed):
-        start = time.perf_counter()
-        fitted = fit_model(model, train, val, replace(ctx, seed=fold.seed))
-        middle = time.perf_counter()
-        for _ in range(N_PREDICTIONS):
-            fitted.predict(test)
-        return middle - start, (time.perf_counter() - middle) / N_PREDICTIONS
+    if classes.n_outputs == 1 and ds.get_n_classes():  # one class leaves nothing to learn, and most libraries refuse
+        return classes.widen(np.zeros((len(ds), 1))), None, 0.0
+    train, val = _train_and_val(ds, fold, classes)
+    start = time.perf_counter()
+    fitted = fit_model(model, train, val, ctx)
+    seconds = time.perf_counter() - start
+    del train, val
+    predictions = checked_predictions(fitted.predict(classes.narrow(ds.without_labels())), len(ds), classes.n_outputs)
+    return classes.widen(predictions), fitted, seconds
+
+
+def _train_and_val(ds: DictDataset, fold: Fold, classes: PresentClasses) -> tuple[DictDataset, DictDataset | None]:
+    val = None if fold.val is None else classes.narrow(ds.take(fold.val))
+    return classes.narrow(ds.take(fold.train)), val

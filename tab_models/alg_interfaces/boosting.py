@@ -14,7 +14,7 @@ from tab_models.data.preprocessing import Encoder
 from tab_models.errors import InputError, unknown
 from tab_models.metrics import score
 
-# The same names for all three libraries. Their own spellings are aliases of these.
+# The same names for all three libraries. Their spellings are aliases of these.
 N_TREES, PATIENCE, SEED, THREADS = "n_estimators", "early_stopping_rounds", "random_state", "n_jobs"
 TUNED_SCHEDULE = {N_TREES: 1000, PATIENCE: 300}
 
@@ -23,7 +23,8 @@ class Curve:
     """The validation error after each iteration."""
 
     def __init__(self, val: DictDataset, metric: str, patience: int | None) -> None:
-        self.val, self.metric, self.patience = val, metric, max(patience or 0, 0)  # 0 never stops
+        self.val, self.metric = val, metric
+        self.patience = max(patience or 0, 0)  # 0 never stops
         self.errors: list[float] = []
         self._first_best = 0
 
@@ -39,7 +40,7 @@ class Curve:
         return 0 < self.patience < len(self.errors) - self._first_best
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Training:
     """One call of a boosting library. `params` lacks the four names above."""
 
@@ -81,13 +82,9 @@ class Booster(BuiltinModel):
         """Tell whether the first n trees are the model as it was after n iterations."""
         return True
 
-    def preset_names(self) -> set[str]:
-        """Return the names that any preset of this library uses, the tuned ones included."""
-        return {N_TREES, PATIENCE, SEED, THREADS}.union(*self._all_presets())
-
     def fixed_name(self, name: str) -> str:
         """Return the one spelling under which a parameter is kept. An alias would lose against the preset."""
-        ours = self.preset_names()
+        ours = {N_TREES, PATIENCE, SEED, THREADS}.union(*self._all_presets())
         if name in ours:
             return name
         groups = list(self.synonyms())
@@ -97,11 +94,9 @@ class Booster(BuiltinModel):
         raise unknown("parameter", name, [spelling for group in groups for spelling in group])
 
     def overrides(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in self._renamed().items()
-            if name != THREADS and any(preset.get(name) != value for preset in self.presets.values())
-        }
+        params = self._renamed()
+        params.pop(THREADS, None)
+        return {name: value for name, value in params.items() if self.differs_from_presets(name, value)}
 
     def check(self, task_types: Collection[str]) -> None:
         params = self._renamed()
@@ -122,15 +117,21 @@ class Booster(BuiltinModel):
     def fit_library(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
         params = {**self.presets[train.task_type], **self.overrides(), **(ctx.fit_params or {})}
         params = {name: value for name, value in params.items() if value is not None and name != "sub_fit_params"}
-        n_trees, patience, seed = params.pop(N_TREES), params.pop(PATIENCE, None), params.pop(SEED, ctx.seed)
+        n_trees = params.pop(N_TREES)
+        patience = params.pop(PATIENCE, None)
+        seed = params.pop(SEED, ctx.seed)
         curve = Curve(val, ctx.val_metric, patience) if val and self.can_cut(params) else None
         encoder = Encoder(train, categories="codes")
-        trees = self.boost(Training(train, encoder, params, n_trees, seed, ctx, curve))
+        training = Training(
+            train=train, encoder=encoder, params=params, n_trees=n_trees, seed=seed, ctx=ctx, curve=curve
+        )
+        trees = self.boost(training)
         return _FittedTrees(trees, encoder, curve.errors if curve else [], n_trees)
 
     def merge_fit_params(self, per_fold: Sequence[FitParams | None]) -> FitParams:
         folds = [fold for fold in per_fold if fold]
-        merged: dict[str, Any] = {"sub_fit_params": [fold and [{N_TREES: fold[N_TREES]}] for fold in per_fold]}
+        trees_by_fold = [fold and [{N_TREES: fold[N_TREES]}] for fold in per_fold]  # nested as pytabkit stores them
+        merged: dict[str, Any] = {"sub_fit_params": trees_by_fold}
         if folds:
             merged |= {**folds[0]["chosen"], N_TREES: folds[0][N_TREES]}
         curves = [fold["curve"] for fold in folds if fold["curve"]]
@@ -139,9 +140,11 @@ class Booster(BuiltinModel):
         return merged
 
     def _all_presets(self) -> list[Mapping[str, Any]]:
+        """Return every preset of this library, the tuned ones included."""
         return [preset for cls in type(self).__mro__ for preset in getattr(cls, "presets", {}).values()]
 
     def _renamed(self) -> dict[str, Any]:
+        """Return the user's parameters under their fixed names."""
         spellings: dict[str, str] = {}
         for name in self.params:
             fixed = self.fixed_name(name)
@@ -150,16 +153,6 @@ class Booster(BuiltinModel):
             if spellings.setdefault(fixed, name) != name:
                 raise InputError(f"{spellings[fixed]!r} and {name!r} are the same parameter. Give one of them.")
         return {fixed: self.params[name] for fixed, name in spellings.items()}
-
-
-class _FittedTrees:
-    def __init__(self, trees: Trees, encoder: Encoder, errors: list[float], n_trees: int) -> None:
-        self._trees, self._encoder = trees, encoder
-        self._best = last_minimum(np.array(errors)) if errors else n_trees
-        self.fit_params = {N_TREES: self._best, "curve": errors, "chosen": trees.chosen or {}}
-
-    def predict(self, x: DictDataset) -> np.ndarray:
-        return as_columns(self._trees.outputs(self._encoder(x), self._best), x)
 
 
 def mean_curve(curves: Sequence[Sequence[float]]) -> np.ndarray:
@@ -179,3 +172,13 @@ def as_columns(outputs: np.ndarray, ds: DictDataset) -> np.ndarray:
     if ds.get_n_classes() == 2 and outputs.shape[1] == 1:
         return np.concatenate([np.zeros_like(outputs), outputs], axis=1)
     return outputs
+
+
+class _FittedTrees:
+    def __init__(self, trees: Trees, encoder: Encoder, errors: list[float], n_trees: int) -> None:
+        self._trees, self._encoder = trees, encoder
+        self._best = last_minimum(np.array(errors)) if errors else n_trees
+        self.fit_params = {N_TREES: self._best, "curve": errors, "chosen": trees.chosen or {}}
+
+    def predict(self, x: DictDataset) -> np.ndarray:
+        return as_columns(self._trees.outputs(self._encoder(x), self._best), x)

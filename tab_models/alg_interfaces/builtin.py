@@ -1,15 +1,22 @@
-"""What the built-in models share, and the simplest of them."""
+"""What the built-in models share, and the simplest of them.
+
+To add a built-in model, write a subclass with a `name`, here or in its library's module beside this one. For a
+model of scikit-learn's, that is four lines in sklearn_interface.py. The commands and their help then know it.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, Fitted, PresentClasses
+from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, Fitted, FittedWithSteps, PresentClasses
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.errors import InputError
 from tab_models.metrics import weighting
+
+Presets = Mapping[str, Mapping[str, Any]]  # our parameters for each type of task
 
 TASK_TYPES = (TaskType.CLASSIFICATION, TaskType.REGRESSION)
 
@@ -23,13 +30,17 @@ class BuiltinModel(AlgInterface):
 
     params: Mapping[str, Any] = field(default_factory=dict)
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {task_type: {} for task_type in TASK_TYPES}
+    name: ClassVar[str]  # as users type it
+    presets: ClassVar[Presets] = {task_type: {} for task_type in TASK_TYPES}
     uses_validation: ClassVar[bool] = False
     can_use_gpu: ClassVar[bool] = False
 
     def overrides(self) -> dict[str, Any]:
         """Return the parameters that change results, each under one fixed name."""
         return dict(self.params)
+
+    def differs_from_presets(self, name: str, value: Any) -> bool:
+        return any(preset.get(name) != value for preset in self.presets.values())
 
     def fit(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
         if train.weights is None:
@@ -42,7 +53,9 @@ class BuiltinModel(AlgInterface):
         classes = PresentClasses(train, np.arange(len(train)))
         val = classes.narrow(_counted_rows(val)) if val else None
         fitted = self._fit_rows(classes.narrow(train), val or None, ctx)
-        return _WithAbsentClasses(fitted, classes) if classes.n_outputs < train.get_n_classes() else fitted
+        if classes.n_outputs < train.get_n_classes():  # all rows of some class have the weight 0
+            return FittedWithSteps(fitted, before=partial(_without_absent_classes, classes), after=classes.widen)
+        return fitted
 
     def _fit_rows(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
         numbers = train.x_cont
@@ -57,34 +70,11 @@ class BuiltinModel(AlgInterface):
         raise NotImplementedError
 
 
-def _counted_rows(ds: DictDataset) -> DictDataset:
-    """Drop the rows of weight 0, which would still move bins and scales, and give the others a mean weight of 1."""
-    weights = weighting.relative(ds.weights)
-    if ds.weights is not None and not ds.weights.all():
-        ds = ds.take(np.flatnonzero(ds.weights))
-    return ds.changed(weights=weights)
-
-
-class _WithAbsentClasses:
-    """A model that has not seen the classes whose training rows all have the weight 0."""
-
-    def __init__(self, fitted: Fitted, classes: PresentClasses) -> None:
-        self._fitted, self._classes = fitted, classes
-        self.fit_params = getattr(fitted, "fit_params", None)
-        self.earlier_seconds = getattr(fitted, "earlier_seconds", 0)
-
-    def predict(self, x: DictDataset) -> np.ndarray:
-        narrowed = self._classes.narrow(x.without_labels())
-        return self._classes.widen(self._fitted.predict(narrowed))
-
-
-def require_gpu_support(model: AlgInterface) -> None:
-    if isinstance(model, BuiltinModel) and not model.can_use_gpu:
-        raise InputError("this model runs on the CPU only. The networks, xgb and catboost can use a GPU.")
-
-
 class Constant(BuiltinModel):
     """Predicts the class frequencies, or the mean, of the training rows."""
+
+    name = "constant"
+    uses_derived_features = False
 
     def takes_weights(self, task_type: str) -> bool:
         return True
@@ -95,6 +85,11 @@ class Constant(BuiltinModel):
 
     def fit_library(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
         return _Prior(train)
+
+
+def require_gpu_support(model: AlgInterface) -> None:
+    if isinstance(model, BuiltinModel) and not model.can_use_gpu:
+        raise InputError("this model runs on the CPU only. The networks, xgb and catboost can use a GPU.")
 
 
 class _Prior:
@@ -108,3 +103,15 @@ class _Prior:
 
     def predict(self, x: DictDataset) -> np.ndarray:
         return np.tile(self._row, (len(x), 1))
+
+
+def _counted_rows(ds: DictDataset) -> DictDataset:
+    """Drop the rows of weight 0, which would still move bins and scales, and give the others a mean weight of 1."""
+    weights = weighting.relative(ds.weights)
+    if ds.weights is not None and not ds.weights.all():
+        ds = ds.take(np.flatnonzero(ds.weights))
+    return ds.changed(weights=weights)
+
+
+def _without_absent_classes(classes: PresentClasses, x: DictDataset) -> DictDataset:
+    return classes.narrow(x.without_labels())

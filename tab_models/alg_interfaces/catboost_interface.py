@@ -16,7 +16,7 @@ from tab_models.alg_interfaces.boosting import (
     Training,
     Trees,
 )
-from tab_models.alg_interfaces.builtin import TASK_TYPES
+from tab_models.alg_interfaces.builtin import TASK_TYPES, Presets
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults
 from tab_models.data.data import TaskType
 
@@ -54,6 +54,7 @@ _FIXING_THE_RATE = ("learning_rate", "l2_leaf_reg", "leaf_estimation_iterations"
 
 
 class CatBoost(Booster):
+    name = "catboost"
     libraries = ("catboost", "pandas")
     can_use_gpu = True
     class_objectives = ("Logloss", "CrossEntropy", "MultiClass", "Focal")
@@ -61,7 +62,7 @@ class CatBoost(Booster):
         *("eval_metric", "use_best_model", "od_type", "od_pval", "metric_period"),
         *("cat_features", "classes_count", "class_names"),
     )
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         TaskType.CLASSIFICATION: {
             **_SHARED,
             "learning_rate": 0.08,
@@ -96,50 +97,60 @@ class CatBoost(Booster):
         import catboost
 
         train, encoder, curve, threads = training.train, training.encoder, training.curve, training.ctx.threads
-        n_classes, codes = train.get_n_classes(), encoder.categorical_columns
-
-        pool, usual_loss = partial(_pool, codes, threads), {0: "RMSE", 2: "Logloss"}.get(n_classes, "MultiClass")
-        params = {
-            "loss_function": usual_loss,
-            "iterations": training.n_trees,
-            "random_seed": training.seed,
-            "thread_count": threads,
-            "allow_writing_files": False,
-            # On a GPU, it would compute some metrics only at every fifth tree.
-            **({"task_type": "GPU", "metric_period": 1} if training.ctx.device == "cuda" else {}),
-            **({} if _VERBOSITY & training.params.keys() else {"silent": True}),
-            **training.params,
-        }
-        if training.ctx.device == "cuda":
-            params.setdefault("gpu_ram_part", _GPU_RAM_PART * training.ctx.gpu_share)
-        if params.get("bootstrap_type") in ("Bayesian", "No") and "subsample" not in self.params:
-            params.pop("subsample", None)
-        if "subsample" in params and _has_bayesian_default(params):  # which takes no subsample
-            params.setdefault("bootstrap_type", "Bernoulli")
-        val = pool(encoder(curve.val), curve.val.y[:, 0], curve.val.weights) if curve else None
-        # Beside another loss, it refuses some metrics, and applies the rest to untransformed outputs.
-        is_plain = params["loss_function"] == usual_loss and not _CLASS_WEIGHTS & params.keys()
-        native = _native_metric(curve.metric, n_classes) if curve and is_plain else None
+        params = self._params(training)
+        native = _native_metric(curve.metric, train.get_n_classes(), params) if curve else None
         if curve and native:
             params |= {"eval_metric": native, "use_best_model": False}
-            params |= {"early_stopping_rounds": curve.patience} if curve.patience else {}
+            if curve.patience:
+                params["early_stopping_rounds"] = curve.patience
         if curve and _picks_rate(params):
             # It picks a lower rate unless it may cut the model at the best tree. The minimum keeps it from cutting.
             params |= {"use_best_model": True, "best_model_min_trees": training.n_trees}
-        model = catboost.CatBoost(params)
-        train_pool = pool(encoder(train), train.y[:, 0], train.weights)
-        model.fit(train_pool, eval_set=val if native or _picks_rate(params) else None)
 
-        kind = "Exponent" if str(params["loss_function"]).startswith(_LOG_LINKS) else "RawFormulaVal"
+        pool = partial(_pool, encoder.categorical_columns, threads)
+        train_pool = pool(encoder(train), train.y[:, 0], train.weights)
+        val_pool = pool(encoder(curve.val), curve.val.y[:, 0], curve.val.weights) if curve else None
+        model = catboost.CatBoost(params)
+        model.fit(train_pool, eval_set=val_pool if native or _picks_rate(params) else None)
+
+        output = "Exponent" if str(params["loss_function"]).startswith(_LOG_LINKS) else "RawFormulaVal"
         if curve:
-            # A metric in Python would slow every iteration, so one that CatBoost lacks is applied afterwards.
-            staged = (curve.error(p) for p in model.staged_predict(val, kind, thread_count=threads))
-            for error in model.get_evals_result()["validation"][native] if native else staged:
+            if native:
+                errors = model.get_evals_result()["validation"][native]
+            else:  # a metric in Python would slow every iteration, so it is applied afterwards
+                errors = map(curve.error, model.staged_predict(val_pool, output, thread_count=threads))
+            for error in errors:
                 if curve.add(error):
                     break
         # Where CatBoost picks the learning rate, it goes by the number of trees, which a refit changes.
         chosen = {} if "learning_rate" in params else {"learning_rate": model.learning_rate_}
-        return Trees(partial(_outputs_after, model, pool, kind, threads), chosen)
+        return Trees(partial(_outputs_after, model, pool, output, threads), chosen)
+
+    def _params(self, training: Training) -> dict[str, Any]:
+        params = {
+            "loss_function": _usual_loss(training.train.get_n_classes()),
+            "iterations": training.n_trees,
+            "random_seed": training.seed,
+            "thread_count": training.ctx.threads,
+            "allow_writing_files": False,
+        }
+        if training.ctx.device == "cuda":
+            params["task_type"] = "GPU"
+            params["gpu_ram_part"] = _GPU_RAM_PART * training.ctx.gpu_share
+            params["metric_period"] = 1  # or it would compute some metrics only at every fifth tree
+        if not _VERBOSITY & training.params.keys():
+            params["silent"] = True
+        params |= training.params
+        if params.get("bootstrap_type") in ("Bayesian", "No") and "subsample" not in self.params:
+            params.pop("subsample", None)
+        if "subsample" in params and _has_bayesian_default(params):  # which takes no subsample
+            params.setdefault("bootstrap_type", "Bernoulli")
+        return params
+
+
+class DefaultCatBoost(CatBoost):
+    name = "catboost-d"
+    presets: ClassVar[Presets] = {task_type: {N_TREES: 1000, "boosting_type": "Plain"} for task_type in TASK_TYPES}
 
 
 def _picks_rate(params: Mapping[str, Any]) -> bool:
@@ -160,19 +171,19 @@ def _pool(
     return catboost.Pool(frame, y, weight=weights, cat_features=codes, thread_count=threads)
 
 
-def _outputs_after(model: Any, pool: Any, kind: str, threads: int, x: np.ndarray, n_trees: int) -> np.ndarray:
-    return model.predict(pool(x), kind, ntree_end=n_trees, thread_count=threads)
+def _outputs_after(model: Any, pool: Any, output: str, threads: int, x: np.ndarray, n_trees: int) -> np.ndarray:
+    return model.predict(pool(x), output, ntree_end=n_trees, thread_count=threads)
 
 
-class DefaultCatBoost(CatBoost):
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        task_type: {N_TREES: 1000, "boosting_type": "Plain"} for task_type in TASK_TYPES
-    }
+def _usual_loss(n_classes: int) -> str:
+    return {0: "RMSE", 2: "Logloss"}.get(n_classes, "MultiClass")
 
 
-def _native_metric(metric: str, n_classes: int) -> str | None:
+def _native_metric(metric: str, n_classes: int, params: Mapping[str, Any]) -> str | None:
     """Return CatBoost's name for a metric that orders iterations as ours does."""
-    log_loss = "Logloss" if n_classes == 2 else "MultiClass"
-    names = {"class_error": "ZeroOneLoss", "cross_entropy": log_loss, "n_cross_entropy": log_loss}
-    names |= {"rmse": "RMSE", "nrmse": "RMSE", "mae": "MAE", "nmae": "MAE"}
-    return names.get(metric)
+    # Beside another loss, it refuses some metrics, and applies the rest to untransformed outputs.
+    if params["loss_function"] != _usual_loss(n_classes) or _CLASS_WEIGHTS & params.keys():
+        return None
+    if metric in ("cross_entropy", "n_cross_entropy"):
+        return _usual_loss(n_classes)
+    return {"class_error": "ZeroOneLoss", "rmse": "RMSE", "nrmse": "RMSE", "mae": "MAE", "nmae": "MAE"}.get(metric)

@@ -1,4 +1,8 @@
-"""Any object with `fit` and `predict` or `predict_proba`, as a model."""
+"""A user's estimator as a model, and a user's transformer as an embedding of a table's rows.
+
+An estimator is any object with `fit`, and `predict` or `predict_proba`. It gets the table and its labels as it would
+in a notebook, or encoded numbers if it needs those. Where its needs cannot be seen from outside, both are tried.
+"""
 
 import dis
 import inspect
@@ -8,7 +12,7 @@ import textwrap
 from bdb import BdbQuit
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Final
+from typing import Any, ClassVar, Final, NamedTuple
 
 import numpy as np
 
@@ -37,64 +41,182 @@ _ENCODERS = {"OneHotEncoder", "OrdinalEncoder", "TargetEncoder"}
 _NAMING_CATEGORIES = ("cat_features", "text_features", "categorical_features", "categorical_feature")
 _REFUSED_IN_NAMES = re.compile(r'[\[\]{}<>":,]')  # by LightGBM or XGBoost
 
+_TRIAL_ROWS = 32
+_UNRELATED_TO_INPUT = (InputError, IdleSearchError, OSError, ImportError, NameError, ArithmeticError, BdbQuit)
 
-@dataclass(frozen=True)
-class Offer:
+
+def _callers_sklearn_config() -> Mapping[str, Any]:
+    return sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else {}
+
+
+class InputForm(NamedTuple):
     """One way to hand an estimator its rows."""
 
     features: str  # TABLE or NUMBERS
     has_labels: bool  # else `y` holds class numbers from 0
 
 
-def offers(estimator: Any, input: str, names: ColumnNames | None) -> list[Offer]:
-    """Return what to give an estimator, and what to try next if it refuses that. `names` is None without a table.
+@dataclass(frozen=True)
+class EstimatorInterface(AlgInterface):
+    """Fits a fresh copy of `estimator` on each fold.
 
-    There is more than one offer only for code whose needs cannot be seen from outside.
+    With `input="dataframe"` it gets the table's own columns. With `"array"` it gets one-hot categories and unscaled
+    numbers, with the training median for missing ones unless it takes NaN. `"auto"` gives the table where it can.
     """
-    if names is None:
-        return [Offer(TABLE if wants_frame(estimator, input) else NUMBERS, has_labels=False)]
-    labellings = _labellings(estimator, names.labels)
-    return [Offer(form, has_labels) for form in _forms(estimator, input, names) for has_labels in labellings]
+
+    estimator: Any
+    input: str = "auto"
+    sklearn_config: Mapping[str, Any] = field(default_factory=_callers_sklearn_config)  # a worker would not have it
+
+    uses_validation: ClassVar[bool] = False
+    libraries: ClassVar[tuple[str, ...]] = ("sklearn.compose", "pandas", "pyarrow.parquet")
+    takes_table: ClassVar[bool] = True
+    uses_derived_features: ClassVar[bool] = False  # `_AsNumbers` derives them, if it gets numbers
+
+    def accepts(self, task_type: str) -> bool:
+        kind = estimator_type(self.estimator)
+        if task_type == TaskType.CLASSIFICATION:
+            return kind != "regressor"
+        return kind == "regressor" or (kind != "classifier" and hasattr(self.estimator, "predict"))
+
+    def check(self, task_types: Collection[str]) -> None:
+        require_fresh_start(self.estimator)
+        for part in parts(self.estimator):
+            check_values(part)
+            _check_search_keys(part)
+            if "ThresholdClassifier" in type(part).__name__:
+                warn(f"{type(part).__name__}'s threshold has no effect: every metric comes from the probabilities.")
+
+    def takes_weights(self, task_type: str) -> bool:
+        from sklearn import config_context
+
+        with config_context(**self.sklearn_config):
+            return keyword_for(self.estimator, WEIGHTS) is not None
+
+    def describe_input(self, names: ColumnNames | None, *, is_classification: bool) -> str:
+        """Say what the estimator gets from a table with these columns, in words that follow "gets"."""
+        words = {TABLE: "the DataFrame", NUMBERS: "encoded numbers"}
+        forms = self._input_forms(names)
+        first, last = forms[0], forms[-1]
+        text = words[first.features]
+        if is_classification:
+            text += " with the original labels" if first.has_labels else " with class numbers from 0"
+        if last.features != first.features:
+            text += f", or if it refuses that, {words[last.features]}"
+        return text
+
+    def fit(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
+        forms = self._input_forms(train.names if train.table else None)
+        if len(forms) == 1:
+            return self._fit_on(forms[0], train, ctx)
+        refusals: list[Exception] = []
+        for form in forms:
+            try:
+                with global_seed(ctx.seed):  # a refused attempt must not change the next one
+                    fitted = self._fit_on(form, train, ctx)
+                if form is not forms[-1]:
+                    _try_predicting(fitted, train)
+            except Exception as error:
+                if not _is_refusal(error):
+                    raise
+                refusals.append(error)
+            else:
+                if forms[0].features == TABLE and form.features == NUMBERS:
+                    fitted.refusal = _in_brief(refusals[0])
+                return fitted
+        refusals[0].add_note(f"On other input it failed too: {_in_brief(refusals[-1])}")
+        raise refusals[0]
+
+    def _input_forms(self, names: ColumnNames | None) -> list[InputForm]:
+        """Return what to give the estimator, and what to try next if it refuses. `names` is None without a table."""
+        if names is None:
+            return [InputForm(TABLE if _wants_frame(self.estimator, self.input) else NUMBERS, has_labels=False)]
+        return [
+            InputForm(features, has_labels)
+            for features in _feature_forms(self.estimator, self.input, names)
+            for has_labels in _label_forms(self.estimator, names.labels)
+        ]
+
+    def _fit_on(self, form: InputForm, train: DictDataset, ctx: FitContext) -> FittedEstimator:
+        estimator = unfitted_copy(self.estimator)
+        transformers = _column_transformers(estimator)
+        encode: Callable[[DictDataset], Any]
+        if form.features != TABLE:
+            encode = _AsNumbers(train, ctx.seed, fills_gaps=not _takes_nan(estimator))
+        elif train.column_names.was_array and self.input == "auto" and not transformers:
+            encode = _as_array
+        else:
+            encode = DictDataset.to_df
+            if transformers and transformers[0] is steps(estimator)[0]:
+                _check_selectors(transformers[0], train.take(np.arange(1)).to_df())
+        y = _original_targets(train, as_series=encode is DictDataset.to_df) if form.has_labels else None
+        return FittedEstimator(estimator, encode, train, ctx, y=y, weights=train.weights, config=self.sklearn_config)
 
 
-def describe_offers(offered: list[Offer], is_classification: bool) -> str:
-    """Return words that follow "gets"."""
-    words = {TABLE: "the DataFrame", NUMBERS: "encoded numbers"}
-    first, last = offered[0], offered[-1]
-    text = words[first.features]
-    if is_classification:
-        text += " with the original labels" if first.has_labels else " with class numbers from 0"
-    return text if first.features == last.features else f"{text}, or if it refuses that, {words[last.features]}"
+def check_values(estimator: Any) -> None:
+    """Refuse now the values that a scikit-learn estimator would refuse in every job."""
+    if hasattr(estimator, "_parameter_constraints") and declared_params(estimator) is not None:
+        try:
+            estimator._validate_params()
+        except ValueError as error:
+            raise InputError(str(error)) from error
 
 
-def wants_frame(estimator: Any, input: str) -> bool:
-    return input == "dataframe" or (input == "auto" and bool(column_transformers(estimator)))
+def only_transforms(estimator: Any) -> bool:
+    """Tell a transformer from a model that can transform too. What a clusterer predicts are no classes."""
+    kind = estimator_type(estimator)
+    predicts = hasattr(estimator, "predict") or hasattr(estimator, "predict_proba") or kind
+    return _transforms(estimator) and (not predicts or kind in ("clusterer", "transformer"))
 
 
-def column_transformers(estimator: Any) -> list[Any]:
-    from sklearn.compose import ColumnTransformer
-
-    return [part for part in parts(estimator) if isinstance(part, ColumnTransformer)]
-
-
-def takes_nan(estimator: Any) -> bool:
-    for step in steps(estimator):
-        if type(step).__name__.endswith("Imputer"):
-            return True
+def check_transformer(transformer: Any) -> None:
+    if not _transforms(transformer):
+        raise InputError(f"{type(transformer).__name__} is no transformer: it needs fit() and transform().")
+    for part in parts(transformer):
+        check_values(part)
+    for step in steps(transformer):
         declared = tags(step)
-        if not (declared and declared.input_tags.allow_nan):
-            return False
-    return True
+        if declared and declared.target_tags.required:
+            raise InputError(f"{type(step).__name__} learns from labels. ABX tests every row, so it gives out none.")
 
 
-def _forms(estimator: Any, input: str, names: ColumnNames) -> list[str]:
+def embed(transformer: Any, input: str, ds: DictDataset, seed: int, threads: int) -> np.ndarray:
+    """Fit a copy on all rows, without labels. It gets them as an estimator does, but NaN only if it has an imputer."""
+    transformer = unfitted_copy(transformer)
+    if _wants_frame(transformer, input):
+        x = ds.to_df()
+    else:
+        imputes = any(type(part).__name__.endswith("Imputer") for part in parts(transformer))
+        numbers: Final = "raw" if imputes else "filled"
+        x = Encoder(ds, categories="one-hot", numbers=numbers, dtype=np.float64)(ds)
+    configure(transformer, seed, threads)
+    with global_seed(seed):
+        if hasattr(transformer, "fit_transform"):
+            rows = transformer.fit_transform(x)
+        else:
+            transformer.fit(x)
+            rows = transformer.transform(x)
+    rows = np.asarray(rows.toarray() if hasattr(rows, "toarray") else rows, np.float64)
+    if rows.ndim not in (1, 2) or len(rows) != len(ds):
+        raise InputError(f"the transformer gave shape {rows.shape} for {len(ds)} rows")
+    return rows
+
+
+def _transforms(estimator: Any) -> bool:
+    return hasattr(estimator, "fit_transform") or (hasattr(estimator, "fit") and hasattr(estimator, "transform"))
+
+
+# Choosing the input
+
+
+def _feature_forms(estimator: Any, input: str, names: ColumnNames) -> list[str]:
     if input == "array":
         return [NUMBERS]
-    if wants_frame(estimator, input) or _handles_columns(steps(estimator)[0]):
+    if _wants_frame(estimator, input) or _handles_columns(steps(estimator)[0]):
         return [TABLE]
-    has_fatal_gaps = Content.GAPS in names.contents and not takes_nan(estimator)
+    has_fatal_gaps = Content.GAPS in names.contents and not _takes_nan(estimator)
     if all(map(_is_predictable, parts(estimator))):
-        return [NUMBERS] if has_fatal_gaps else _forms_for_library(estimator, names)
+        return [NUMBERS] if has_fatal_gaps else _feature_forms_for_library(estimator, names)
     # Arithmetic on text fails aloud, but on NaN it gives nonsense in silence.
     is_bare = len(steps(estimator)) == 1
     if is_bare and has_fatal_gaps and Content.OTHER not in names.contents:
@@ -102,13 +224,33 @@ def _forms(estimator: Any, input: str, names: ColumnNames) -> list[str]:
     return [TABLE, NUMBERS]
 
 
-def _forms_for_library(estimator: Any, names: ColumnNames) -> list[str]:
+def _feature_forms_for_library(estimator: Any, names: ColumnNames) -> list[str]:
     has_booster = any(library_of(part) in ("lightgbm", "xgboost") for part in parts(estimator))
     if Content.OTHER in names.contents or (has_booster and any(map(_REFUSED_IN_NAMES.search, names.columns))):
         return [NUMBERS]
     if Content.CATEGORIES not in names.contents:
         return [TABLE]
     return [TABLE, NUMBERS] if _reads_category_dtype(steps(estimator)[0]) else [NUMBERS]
+
+
+def _wants_frame(estimator: Any, input: str) -> bool:
+    return input == "dataframe" or (input == "auto" and bool(_column_transformers(estimator)))
+
+
+def _column_transformers(estimator: Any) -> list[Any]:
+    from sklearn.compose import ColumnTransformer
+
+    return [part for part in parts(estimator) if isinstance(part, ColumnTransformer)]
+
+
+def _takes_nan(estimator: Any) -> bool:
+    for step in steps(estimator):
+        if type(step).__name__.endswith("Imputer"):
+            return True
+        declared = tags(step)
+        if not (declared and declared.input_tags.allow_nan):
+            return False
+    return True
 
 
 def _handles_columns(step: Any) -> bool:
@@ -129,7 +271,8 @@ def _reads_category_dtype(step: Any) -> bool:
     return is_asked_to or library_of(step) == "lightgbm"
 
 
-def _labellings(estimator: Any, labels: list[Level]) -> list[bool]:
+def _label_forms(estimator: Any, labels: list[Level]) -> list[bool]:
+    """Return the values of `InputForm.has_labels` to try."""
     kinds = {type(label) for label in labels}
     if not labels or (kinds == {int} and labels == list(range(len(labels)))):
         return [True]
@@ -153,90 +296,7 @@ def _keeps_classes(part: Any) -> bool:
     return is_set or hasattr(type(part), "classes_")
 
 
-_TRIAL_ROWS = 32
-_UNRELATED_TO_INPUT = (InputError, IdleSearchError, OSError, ImportError, NameError, ArithmeticError, BdbQuit)
-
-
-def _callers_sklearn_config() -> Mapping[str, Any]:
-    return sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else {}
-
-
-@dataclass(frozen=True)
-class EstimatorInterface(AlgInterface):
-    """Fits a fresh copy of `estimator` on each fold.
-
-    With `input="dataframe"` it gets the table's own columns. With `"array"` it gets one-hot categories and unscaled
-    numbers, with the training median for missing ones unless it takes NaN. `"auto"` gives the table where it can.
-    """
-
-    estimator: Any
-    input: str = "auto"
-    sklearn_config: Mapping[str, Any] = field(default_factory=_callers_sklearn_config)  # a worker would not have it
-
-    uses_validation: ClassVar[bool] = False
-    libraries: ClassVar[tuple[str, ...]] = ("sklearn.compose", "pandas", "pyarrow.parquet")
-    takes_table: ClassVar[bool] = True
-
-    def accepts(self, task_type: str) -> bool:
-        kind = estimator_type(self.estimator)
-        if task_type == TaskType.CLASSIFICATION:
-            return kind != "regressor"
-        return kind == "regressor" or (kind != "classifier" and hasattr(self.estimator, "predict"))
-
-    def check(self, task_types: Collection[str]) -> None:
-        require_fresh_start(self.estimator)
-        for part in parts(self.estimator):
-            check_values(part)
-            _check_search_keys(part)
-            if "ThresholdClassifier" in type(part).__name__:
-                warn(f"{type(part).__name__}'s threshold has no effect: every metric comes from the probabilities.")
-
-    def takes_weights(self, task_type: str) -> bool:
-        from sklearn import config_context
-
-        with config_context(**self.sklearn_config):
-            return keyword_for(self.estimator, WEIGHTS) is not None
-
-    def offers(self, names: ColumnNames | None) -> list[Offer]:
-        """Return what the estimator gets from a task whose table has these columns, or from one without a table."""
-        return offers(self.estimator, self.input, names)
-
-    def fit(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
-        offered = self.offers(train.names if train.table else None)
-        if len(offered) == 1:
-            return self._fit_on(offered[0], train, ctx)
-        refusals: list[Exception] = []
-        for offer in offered:
-            try:
-                with global_seed(ctx.seed):  # a refused attempt must not change the next one
-                    fitted = self._fit_on(offer, train, ctx)
-                if offer is not offered[-1]:
-                    _try_predicting(fitted, train)
-            except Exception as error:
-                if not _is_refusal(error):
-                    raise
-                refusals.append(error)
-            else:
-                if offered[0].features == TABLE != offer.features:
-                    fitted.refusal = _in_brief(refusals[0])
-                return fitted
-        refusals[0].add_note(f"On other input it failed too: {_in_brief(refusals[-1])}")
-        raise refusals[0]
-
-    def _fit_on(self, offer: Offer, train: DictDataset, ctx: FitContext) -> FittedEstimator:
-        estimator = unfitted_copy(self.estimator)
-        transformers = column_transformers(estimator)
-        encode: Callable[[DictDataset], Any]
-        if offer.features != TABLE:
-            encode = _AsNumbers(train, ctx.seed, fills_gaps=not takes_nan(estimator))
-        elif train.column_names.was_array and self.input == "auto" and not transformers:
-            encode = _as_array
-        else:
-            encode = DictDataset.to_df
-            if transformers and transformers[0] is steps(estimator)[0]:
-                _check_selectors(transformers[0], train.take(np.arange(1)).to_df())
-        y = _original_targets(train, as_series=encode is DictDataset.to_df) if offer.has_labels else None
-        return FittedEstimator(estimator, encode, train, ctx, y=y, weights=train.weights, config=self.sklearn_config)
+# Making the input
 
 
 class _AsNumbers:
@@ -287,6 +347,9 @@ def _original_targets(train: DictDataset, *, as_series: bool) -> Any:
     return pd.Series(values, column.index, name=names.target) if as_series else values
 
 
+# Telling a refused input from a fault
+
+
 def _try_predicting(fitted: FittedEstimator, train: DictDataset) -> None:
     """Some estimators only keep what `fit` is given, and first use it in `predict`."""
     rows = train.take(np.arange(min(len(train), _TRIAL_ROWS))).without_labels()
@@ -312,25 +375,22 @@ def _is_refusal(error: Exception) -> bool:
     return not is_on_purpose or "-packages" in code.co_filename  # a library's
 
 
-def check_values(estimator: Any) -> None:
-    """Refuse now the values that a scikit-learn estimator would refuse in every job."""
-    if hasattr(estimator, "_parameter_constraints") and declared_params(estimator) is not None:
-        try:
-            estimator._validate_params()
-        except ValueError as error:
-            raise InputError(str(error)) from error
+# Mistakes that would pass in silence, or fail in every job
 
 
 def _check_search_keys(search: Any) -> None:
+    """Refuse a search over parameters that its estimator lacks. Another library's estimator may take any."""
     space = getattr(search, "param_grid", getattr(search, "param_distributions", None))
-    if space and type(search).__module__.startswith("sklearn."):
-        known = search.estimator.get_params()
-        takes_any = [part for part in parts(search.estimator) if not type(part).__module__.startswith("sklearn.")]
-        for grid in [space] if isinstance(space, Mapping) else space:
-            for key in grid:
-                # A grid that swaps a whole step may name parameters of the new one.
-                if key not in known and not takes_any and not any(key.startswith(f"{other}__") for other in grid):
-                    raise unknown("parameter", key, known, where=f"in the {type(search).__name__}")
+    if not space or library_of(search) != "sklearn":
+        return
+    if any(library_of(part) != "sklearn" for part in parts(search.estimator)):
+        return
+    known = search.estimator.get_params()
+    for grid in [space] if isinstance(space, Mapping) else space:
+        for key in grid:
+            is_of_swapped_step = any(key.startswith(f"{other}__") for other in grid)
+            if key not in known and not is_of_swapped_step:
+                raise unknown("parameter", key, known, where=f"in the {type(search).__name__}")
 
 
 def _check_selectors(transformer: Any, frame: Any) -> None:
@@ -344,46 +404,3 @@ def _check_selectors(transformer: Any, frame: Any) -> None:
                 f"a column selector matches nothing, while the column {dropped[0]!r} of dtype "
                 f"{frame[dropped[0]].dtype} would be dropped. Add that dtype to a selector"
             )
-
-
-def transforms(estimator: Any) -> bool:
-    return hasattr(estimator, "fit_transform") or (hasattr(estimator, "fit") and hasattr(estimator, "transform"))
-
-
-def only_transforms(estimator: Any) -> bool:
-    """Tell a transformer from a model that can transform too. What a clusterer predicts are no classes."""
-    kind = estimator_type(estimator)
-    predicts = hasattr(estimator, "predict") or hasattr(estimator, "predict_proba") or kind
-    return transforms(estimator) and (not predicts or kind in ("clusterer", "transformer"))
-
-
-def check_transformer(transformer: Any) -> None:
-    if not transforms(transformer):
-        raise InputError(f"{type(transformer).__name__} is no transformer: it needs fit() and transform().")
-    for part in parts(transformer):
-        check_values(part)
-    for step in steps(transformer):
-        if (declared := tags(step)) and declared.target_tags.required:
-            raise InputError(f"{type(step).__name__} learns from labels. ABX tests every row, so it gives out none.")
-
-
-def embed(transformer: Any, input: str, ds: DictDataset, seed: int, threads: int) -> np.ndarray:
-    """Fit a copy on all rows, without labels. It gets them as an estimator does, but NaN only if it has an imputer."""
-    transformer = unfitted_copy(transformer)
-    if wants_frame(transformer, input):
-        x = ds.to_df()
-    else:
-        imputes = any(type(part).__name__.endswith("Imputer") for part in parts(transformer))
-        numbers: Final = "raw" if imputes else "filled"
-        x = Encoder(ds, categories="one-hot", numbers=numbers, dtype=np.float64)(ds)
-    configure(transformer, seed, threads)
-    with global_seed(seed):
-        if hasattr(transformer, "fit_transform"):
-            rows = transformer.fit_transform(x)
-        else:
-            transformer.fit(x)
-            rows = transformer.transform(x)
-    rows = np.asarray(rows.toarray() if hasattr(rows, "toarray") else rows, np.float64)
-    if rows.ndim not in (1, 2) or len(rows) != len(ds):
-        raise InputError(f"the transformer gave shape {rows.shape} for {len(ds)} rows")
-    return rows

@@ -1,4 +1,4 @@
-"""Looking into an estimator: its parameters, the estimators nested in it, and what it declares about itself."""
+"""Looking into an estimator: its parameters, the estimators in it, what it declares, and whether it was fitted."""
 
 import copy
 import inspect
@@ -14,12 +14,15 @@ from tab_models.errors import InputError
 
 _USES_OF_A_FIT = ("predict", "predict_proba", "decision_function", "transform", "get_params")
 
+_SKLEARN_SETTINGS = ("_sklearn_", "_skl_", "_metadata_request")  # from set_output() and its like
+
 
 def constructor_defaults(cls: type) -> Mapping[str, Any]:
     """Return the named parameters of a class's constructor and of those that it passes `**kwargs` on to."""
     defaults: dict[str, Any] = {}
     for base in cls.__mro__[:-1]:
-        if not inspect.isfunction(init := vars(base).get("__init__")):
+        init = vars(base).get("__init__")
+        if not inspect.isfunction(init):
             continue
         parameters = _parameters(init)
         named = {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
@@ -27,11 +30,6 @@ def constructor_defaults(cls: type) -> Mapping[str, Any]:
         if not any(p.kind == p.VAR_KEYWORD for p in parameters):
             break
     return defaults
-
-
-@lru_cache
-def _parameters(method: FunctionType) -> list[inspect.Parameter]:
-    return list(inspect.signature(method).parameters.values())[1:]
 
 
 def takes_any_argument(cls: type) -> bool:
@@ -50,12 +48,14 @@ def declared_params(estimator: Any) -> dict[str, Any] | None:
 
 def parts(value: Any) -> Iterator[Any]:
     """Yield an estimator, and then every estimator nested in it."""
-    if isinstance(value, list | tuple | dict):  # a search's grid may hold whole estimators
-        for item in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):  # a search's grid may hold whole estimators
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
             yield from parts(item)
     elif hasattr(value, "fit") and not isinstance(value, type):
         yield value
-        yield from parts(list((declared_params(value) or {}).values()))
+        yield from parts(declared_params(value))
 
 
 def held_estimators(root: Any) -> Iterator[Any]:
@@ -71,39 +71,17 @@ def held_estimators(root: Any) -> Iterator[Any]:
         waiting += _contents(value)
 
 
-def _is_estimator(value: Any) -> bool:
-    if isinstance(value, type) or inspect.ismodule(value):
-        return False
-    return hasattr(value, "fit") and any(hasattr(type(value), name) for name in _USES_OF_A_FIT)
-
-
-def _contents(value: Any) -> list[Any]:
-    if isinstance(value, dict):
-        return list(value.values())
-    if isinstance(value, list | tuple):
-        return list(value)
-    if isinstance(value, partial):
-        return [value.func, value.args, value.keywords]
-    if inspect.ismethod(value):
-        return [value.__self__]
-    if inspect.isfunction(value):
-        with suppress(ValueError):  # a variable of its closure has no value yet
-            used = inspect.getclosurevars(value)
-            used_globals = [item for item in used.globals.values() if _is_estimator(item)]
-            return [*used.nonlocals.values(), *used_globals, value.__defaults__]
-    return list(getattr(value, "__dict__", {}).values()) if _is_estimator(value) else []
-
-
 def steps(estimator: Any) -> list[Any]:
     """Return what the rows pass through, in order, looking into pipelines and parameter searches."""
-    if isinstance(listed := getattr(estimator, "steps", None), list):
-        return [inner for _, step in listed if hasattr(step, "fit") for inner in steps(step)]
+    if isinstance(getattr(estimator, "steps", None), list):
+        return [inner for _, step in estimator.steps if hasattr(step, "fit") for inner in steps(step)]
     if hasattr(estimator, "estimator") and hasattr(estimator, "cv"):
         return steps(estimator.estimator)
     return [estimator]
 
 
 def tags(estimator: Any) -> Any:
+    """Return scikit-learn's tags, or None."""
     if not hasattr(estimator, "__sklearn_tags__"):
         return None
     from sklearn.utils import get_tags
@@ -138,9 +116,9 @@ def unfitted_copy(estimator: Any) -> Any:
     def is_fitted(part: Any) -> bool:
         if is_catboost(part):
             return part.is_fitted()
-        if type(part).__module__.startswith("xgboost."):  # its regressors learn no attribute that ends in _
+        if library_of(part) == "xgboost":  # its regressors learn no attribute that ends in _
             return part.__sklearn_is_fitted__()
-        learned = {name for name in getattr(part, "__dict__", ()) if name.endswith("_") and name[0] != "_"}
+        learned = set(filter(_is_learned_name, getattr(part, "__dict__", ())))
         return bool(learned - constructor_defaults(type(part)).keys())
 
     if declared_params(estimator) is None or not any(map(is_fitted, parts(estimator))):
@@ -148,9 +126,6 @@ def unfitted_copy(estimator: Any) -> Any:
     from sklearn.base import clone
 
     return clone(estimator)
-
-
-_SKLEARN_SETTINGS = ("_sklearn_", "_skl_", "_metadata_request")  # from set_output() and its like
 
 
 def require_fresh_start(estimator: Any) -> None:
@@ -168,6 +143,34 @@ def require_fresh_start(estimator: Any) -> None:
                 f"{sign}. What was fitted beforehand may have seen the test rows. Give an unfitted model, "
                 "with all its settings as arguments of its constructor."
             )
+
+
+@lru_cache
+def _parameters(method: FunctionType) -> list[inspect.Parameter]:
+    return list(inspect.signature(method).parameters.values())[1:]
+
+
+def _is_estimator(value: Any) -> bool:
+    if isinstance(value, type) or inspect.ismodule(value):
+        return False
+    return hasattr(value, "fit") and any(hasattr(type(value), name) for name in _USES_OF_A_FIT)
+
+
+def _contents(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return list(value.values())
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if inspect.ismethod(value):
+        return [value.__self__]
+    if inspect.isfunction(value):
+        with suppress(ValueError):  # a variable of its closure has no value yet
+            used = inspect.getclosurevars(value)
+            used_globals = [item for item in used.globals.values() if _is_estimator(item)]
+            return [*used.nonlocals.values(), *used_globals, value.__defaults__]
+    return list(getattr(value, "__dict__", {}).values()) if _is_estimator(value) else []
 
 
 def _sign_of_earlier_fit(part: Any) -> str | None:
@@ -193,9 +196,9 @@ def _learned_attributes(part: Any) -> list[str]:
         for name, value in getattr(part, "__dict__", {}).items()
         if name not in arguments and not name.startswith(_SKLEARN_SETTINGS) and not _is_blank(value)
     }
-    marked = [name for name in filled if name.endswith("_") and not name.startswith("_")]  # scikit-learn's rule
+    marked = list(filter(_is_learned_name, filled))
     compound = [name for name, value in filled.items() if not np.isscalar(value) and not inspect.isroutine(value)]
-    if type(part).__module__.startswith("sklearn."):
+    if library_of(part) == "sklearn":
         return marked
     if not marked and not compound:
         return []
@@ -208,6 +211,11 @@ def _learned_attributes(part: Any) -> list[str]:
         for name in (*marked, *compound)
         if _is_blank(anew.get(name)) or _has_left_its_start(filled[name], anew[name], once_more.get(name))
     ]
+
+
+def _is_learned_name(name: str) -> bool:
+    """scikit-learn's rule for what a fit sets."""
+    return name.endswith("_") and not name.startswith("_")
 
 
 def _is_blank(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""One fit of a scikit-learn estimator, and its predictions as logits or values."""
+"""One fit of a scikit-learn estimator: the seed, threads, weights and groups that it gets, and its predictions."""
 
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,6 +24,16 @@ from tab_models.errors import InputError, PredictionError
 from tab_models.metrics.classification import to_logits
 
 _SUM_TOLERANCE = 0.02  # allows for probabilities in 16 bits
+
+SEED_PARAMS = ("random_state", "random_seed", "seed")
+THREAD_PARAMS = ("n_jobs", "thread_count", "num_threads", "num_thread", "n_threads", "nthreads", "nthread")
+_CATBOOST_PARAMS = ("random_state", "thread_count", "allow_writing_files")
+_GENERATORS: dict[type, Callable[[int], Any]] = {
+    np.random.Generator: np.random.default_rng,
+    np.random.RandomState: np.random.RandomState,
+    random.Random: random.Random,
+}
+WEIGHTS, GROUPS = "sample_weight", "groups"
 
 
 class IdleSearchError(ValueError):
@@ -61,7 +71,7 @@ class FittedEstimator:
             y = train.y[:, 0].astype(np.int64 if n_classes else np.float64)
         configure(estimator, ctx.seed, ctx.threads, names.labels, self._classes)
         with self._configured():
-            arguments = fit_arguments(estimator, train, weights)
+            arguments = _fit_arguments(estimator, train, weights)
             estimator.fit(encode(train), y, **arguments)
         _require_inner_scores(estimator)
         self.classifier_output = _best_output(estimator, n_classes) if n_classes else PROBABILITIES
@@ -98,6 +108,54 @@ class FittedEstimator:
             return np.array([number_of[label] for label in labels.tolist()])
         except KeyError as error:
             raise PredictionError(f"{source} {error}, which is no class that fit() was given") from None
+
+
+def configure(
+    estimator: Any, seed: int, threads: int, labels: Sequence[Level] = (), classes: Sequence[Level] = ()
+) -> None:
+    """Give each part its threads, and a seed unless the user chose one.
+
+    `labels` are the user's, and `classes` what `y` holds for them: the same, or their numbers.
+    """
+    for position, part in enumerate(parts(estimator)):
+        declared = declared_params(part)
+        current = getattr(part, "__dict__", {}) if declared is None else declared
+        defaults = _settable(part, current, declared or {})
+        changes = _seed(part, current, defaults, seed + position) | _threads(part, defaults, threads)
+        changes |= _class_weights(current, labels, classes)
+        if "allow_writing_files" in defaults and current.get("allow_writing_files") is None:
+            changes["allow_writing_files"] = False  # CatBoost would write into the current folder
+        if declared is not None and hasattr(part, "set_params"):
+            part.set_params(**changes)
+        else:
+            for name, value in changes.items():
+                object.__setattr__(part, name, value)
+
+
+def keyword_for(estimator: Any, argument: str) -> str | None:
+    """Return the keyword of `fit` under which `argument` reaches the model inside, or None if that cannot take it."""
+    from sklearn import get_config
+    from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
+    from sklearn.utils.validation import has_fit_parameter
+
+    if get_config()["enable_metadata_routing"] and isinstance(get_routing_for_object(estimator), MetadataRouter):
+        return argument if get_routing_for_object(estimator).consumes("fit", [argument]) else None
+    if library_of(estimator) != "sklearn":
+        return argument if has_fit_parameter(estimator, argument) else None
+    if hasattr(estimator, "steps"):
+        name, last = estimator.steps[-1]
+        keyword = keyword_for(last, argument)
+        return keyword and f"{name}__{keyword}"
+    if is_search(estimator):
+        return keyword_for(estimator.estimator, argument)
+    if getattr(estimator, "regressor", None) is not None:
+        return keyword_for(estimator.regressor, argument)
+    if argument != WEIGHTS:
+        return None
+    members = _members(estimator)
+    if all(keyword_for(member, argument) == argument for member in members):
+        return argument if hasattr(estimator, "estimators") or has_fit_parameter(estimator, argument) else None
+    return None
 
 
 def _require_inner_scores(fitted: Any) -> None:
@@ -138,38 +196,6 @@ def _scores_pairs(fitted: Any) -> bool:
     """One-against-one scores are for pairs of classes. A search sets that only on the copy that it has fitted."""
     scorer = getattr(fitted, "best_estimator_", fitted)
     return any(getattr(part, "decision_function_shape", "") == "ovo" for part in held_estimators(scorer))
-
-
-SEED_PARAMS = ("random_state", "random_seed", "seed")
-THREAD_PARAMS = ("n_jobs", "thread_count", "num_threads", "num_thread", "n_threads", "nthreads", "nthread")
-_CATBOOST_PARAMS = ("random_state", "thread_count", "allow_writing_files")
-_GENERATORS: dict[type, Callable[[int], Any]] = {
-    np.random.Generator: np.random.default_rng,
-    np.random.RandomState: np.random.RandomState,
-    random.Random: random.Random,
-}
-
-
-def configure(
-    estimator: Any, seed: int, threads: int, labels: Sequence[Level] = (), classes: Sequence[Level] = ()
-) -> None:
-    """Give each part its threads, and a seed unless the user chose one.
-
-    `labels` are the user's, and `classes` what `y` holds for them: the same, or their numbers.
-    """
-    for position, part in enumerate(parts(estimator)):
-        declared = declared_params(part)
-        current = getattr(part, "__dict__", {}) if declared is None else declared
-        defaults = _settable(part, current, declared or {})
-        changes = _seed(part, current, defaults, seed + position) | _threads(part, defaults, threads)
-        changes |= _class_weights(current, labels, classes)
-        if "allow_writing_files" in defaults and current.get("allow_writing_files") is None:
-            changes["allow_writing_files"] = False  # CatBoost would write into the current folder
-        if declared is not None and hasattr(part, "set_params"):
-            part.set_params(**changes)
-        else:
-            for name, value in changes.items():
-                object.__setattr__(part, name, value)
 
 
 def _settable(part: Any, current: Mapping[str, Any], declared: Mapping[str, Any]) -> dict[str, Any]:
@@ -220,10 +246,7 @@ def _class_weights(current: Mapping[str, Any], labels: Sequence[Level], classes:
     return changes
 
 
-WEIGHTS, GROUPS = "sample_weight", "groups"
-
-
-def fit_arguments(estimator: Any, train: DictDataset, weights: np.ndarray | None) -> dict[str, Any]:
+def _fit_arguments(estimator: Any, train: DictDataset, weights: np.ndarray | None) -> dict[str, Any]:
     """Return the keywords for `estimator.fit`. An inner cross-validation that needs groups is given its folds."""
     arguments = {}
     weights_keyword = keyword_for(estimator, WEIGHTS) if weights is not None else None
@@ -242,32 +265,6 @@ def fit_arguments(estimator: Any, train: DictDataset, weights: np.ndarray | None
     if groups_keyword:
         arguments[groups_keyword] = groups
     return arguments
-
-
-def keyword_for(estimator: Any, argument: str) -> str | None:
-    """Return the keyword of `fit` under which `argument` reaches the model inside, or None if that cannot take it."""
-    from sklearn import get_config
-    from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
-    from sklearn.utils.validation import has_fit_parameter
-
-    if get_config()["enable_metadata_routing"] and isinstance(get_routing_for_object(estimator), MetadataRouter):
-        return argument if get_routing_for_object(estimator).consumes("fit", [argument]) else None
-    if library_of(estimator) != "sklearn":
-        return argument if has_fit_parameter(estimator, argument) else None
-    if hasattr(estimator, "steps"):
-        name, last = estimator.steps[-1]
-        keyword = keyword_for(last, argument)
-        return keyword and f"{name}__{keyword}"
-    if is_search(estimator):
-        return keyword_for(estimator.estimator, argument)
-    if getattr(estimator, "regressor", None) is not None:
-        return keyword_for(estimator.regressor, argument)
-    if argument != WEIGHTS:
-        return None
-    members = _members(estimator)
-    if all(keyword_for(member, argument) == argument for member in members):
-        return argument if hasattr(estimator, "estimators") or has_fit_parameter(estimator, argument) else None
-    return None
 
 
 def _members(estimator: Any) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -11,7 +11,7 @@ import numpy as np
 
 from tab_models.alg_interfaces.alg_interfaces import FitContext, FitParams, Fitted
 from tab_models.alg_interfaces.boosting import last_minimum, mean_curve
-from tab_models.alg_interfaces.builtin import TASK_TYPES, BuiltinModel
+from tab_models.alg_interfaces.builtin import TASK_TYPES, BuiltinModel, Presets
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.errors import InputError, unknown
 
@@ -22,90 +22,9 @@ if TYPE_CHECKING:
     from tab_models.nn.network import Network
 
 _EPOCHS_WITHOUT_VALIDATION = 50
-_Rule = tuple[str, Callable[[Any], bool]]
+_CHOICES = {"act": ("relu", "selu", "mish"), "num_emb_type": ("none", "pbld", "pl", "plr"), "init": ("data", "normal")}
 
-
-def _is_whole(value: Any, least: int) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-
-
-def _one_of(*names: str) -> _Rule:
-    return f"one of {', '.join(names)}", lambda value: isinstance(value, str) and value in names
-
-
-_COUNT: _Rule = "a whole number of at least 1", lambda value: _is_whole(value, 1)
-_WHOLE: _Rule = "a whole number", lambda value: _is_whole(value, 0)
-_AMOUNT: _Rule = "a number of at least 0", lambda value: isinstance(value, Real) and 0 <= float(value) < np.inf
-_SHARE: _Rule = "a number from 0 to 0.99", lambda value: isinstance(value, Real) and 0 <= float(value) <= 0.99
-_FLAG: _Rule = "true or false", lambda value: isinstance(value, bool | np.bool_)
-_RULES: dict[str, _Rule] = {
-    **dict.fromkeys(("n_epochs", "batch_size", "tabm_k", "n_blocks", "d_block"), _COUNT),
-    **dict.fromkeys(("patience", "max_one_hot_cat_size", "random_state"), _WHOLE),
-    **dict.fromkeys(("lr", "wd", "weight_decay", "plr_sigma"), _AMOUNT),
-    **dict.fromkeys(("p_drop", "dropout", "ls_eps"), _SHARE),
-    **dict.fromkeys(("add_front_scale", "use_parametric_act", "use_early_stopping", "clamp_output"), _FLAG),
-    "hidden_sizes": ("a list of widths", lambda v: isinstance(v, list | tuple) and all(_is_whole(n, 1) for n in v)),
-    "act": _one_of("relu", "selu", "mish"),
-    "num_emb_type": _one_of("none", "pbld", "pl", "plr"),
-    "init": _one_of("data", "normal"),
-}
-
-
-class NeuralModel(BuiltinModel):
-    uses_validation = can_use_gpu = True
-    libraries: ClassVar[tuple[str, ...]] = ("torch", "tab_models.nn.training")
-
-    def takes_weights(self, task_type: str) -> bool:
-        return True
-
-    def build(
-        self, params: Mapping[str, Any], train: DictDataset, generator: torch.Generator
-    ) -> tuple[Network, Inputs]:
-        raise NotImplementedError
-
-    def overrides(self) -> dict[str, Any]:
-        params = {name: list(value) if isinstance(value, tuple) else value for name, value in self.params.items()}
-        return {k: v for k, v in params.items() if any(preset.get(k) != v for preset in self.presets.values())}
-
-    def check(self, task_types: Collection[str]) -> None:
-        known = [*self.presets[TaskType.CLASSIFICATION], "random_state"]
-        for name, value in self.params.items():
-            if name == "device":
-                raise InputError("device is no parameter. Give it beside params, as `device: cuda`.")
-            if name not in known:
-                raise unknown("parameter", name, known)
-            if not _RULES[name][1](value):
-                raise InputError(f"{name} must be {_RULES[name][0]}, got {value!r}.")
-
-    def fit_library(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
-        import torch
-
-        from tab_models.nn.training import FittedNetwork, Training, torch_settings
-
-        params = {**self.presets[train.task_type], **self.params}
-        ctx = replace(ctx, seed=params.get("random_state", ctx.seed))
-        last_epoch = (ctx.fit_params or {}).get("stop_epoch", {}).get(ctx.val_metric)
-        if val is None and last_epoch is None:  # nothing can tell when to stop
-            last_epoch = min(params["n_epochs"], _EPOCHS_WITHOUT_VALIDATION) if "patience" in params else None
-        with torch_settings(ctx.threads):
-            network, inputs = self.build(params, train, torch.Generator().manual_seed(ctx.seed))
-            model = FittedNetwork(network, inputs, train, params.get("clamp_output", False), ctx)
-            Training(model, train, params["batch_size"], params["n_epochs"], ctx).run(val, last_epoch)
-        model.fit_params["val_metric"] = ctx.val_metric
-        return model
-
-    def merge_fit_params(self, per_fold: Sequence[FitParams | None]) -> FitParams:
-        folds = [fold for fold in per_fold if fold]
-        if not folds:
-            return {}
-        metric, epoch = folds[0]["val_metric"], folds[0]["stop_epoch"]
-        curves = [fold["curve"] for fold in folds if fold["curve"]]
-        if len(curves) > 1:
-            epoch = last_minimum(mean_curve(curves))
-        each = [fold and fold["stop_epoch"] for fold in per_fold]
-        return {"stop_epoch": {metric: epoch}, "best_indiv_stop_epochs": {metric: each}}
-
-
+# RealMLP's tuned defaults, and those of its simple variant
 _TD = {
     "n_epochs": 256,
     "batch_size": 256,
@@ -134,8 +53,65 @@ _TD_S = {
 }
 
 
+class NeuralModel(BuiltinModel):
+    uses_validation = can_use_gpu = True
+    libraries: ClassVar[tuple[str, ...]] = ("torch", "tab_models.nn.training")
+
+    def takes_weights(self, task_type: str) -> bool:
+        return True
+
+    def build(
+        self, params: Mapping[str, Any], train: DictDataset, generator: torch.Generator
+    ) -> tuple[Network, Inputs]:
+        raise NotImplementedError
+
+    def overrides(self) -> dict[str, Any]:
+        params = {name: list(value) if isinstance(value, tuple) else value for name, value in self.params.items()}
+        return {name: value for name, value in params.items() if self.differs_from_presets(name, value)}
+
+    def check(self, task_types: Collection[str]) -> None:
+        known = [*self.presets[TaskType.CLASSIFICATION], "random_state"]
+        for name, value in self.params.items():
+            if name == "device":
+                raise InputError("device is no parameter. Give it beside params, as `device: cuda`.")
+            if name not in known:
+                raise unknown("parameter", name, known)
+            requirement, is_met = _requirement(name, value)
+            if not is_met:
+                raise InputError(f"{name} must be {requirement}, got {value!r}.")
+
+    def fit_library(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
+        import torch
+
+        from tab_models.nn.training import FittedNetwork, Training, torch_settings
+
+        params = {**self.presets[train.task_type], **self.params}
+        ctx = replace(ctx, seed=params.get("random_state", ctx.seed))
+        last_epoch = (ctx.fit_params or {}).get("stop_epoch", {}).get(ctx.val_metric)
+        if val is None and last_epoch is None and "patience" in params:  # nothing can tell when to stop
+            last_epoch = min(params["n_epochs"], _EPOCHS_WITHOUT_VALIDATION)
+        with torch_settings(ctx.threads):
+            network, inputs = self.build(params, train, torch.Generator().manual_seed(ctx.seed))
+            model = FittedNetwork(network, inputs, train, params.get("clamp_output", False), ctx)
+            Training(model, train, params["batch_size"], params["n_epochs"], ctx).run(val, last_epoch)
+        model.fit_params["val_metric"] = ctx.val_metric
+        return model
+
+    def merge_fit_params(self, per_fold: Sequence[FitParams | None]) -> FitParams:
+        folds = [fold for fold in per_fold if fold]
+        if not folds:
+            return {}
+        metric, epoch = folds[0]["val_metric"], folds[0]["stop_epoch"]
+        curves = [fold["curve"] for fold in folds if fold["curve"]]
+        if len(curves) > 1:
+            epoch = last_minimum(mean_curve(curves))
+        by_fold = [fold and fold["stop_epoch"] for fold in per_fold]
+        return {"stop_epoch": {metric: epoch}, "best_indiv_stop_epochs": {metric: by_fold}}
+
+
 class RealMLP(NeuralModel):
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    name = "realmlp"
+    presets: ClassVar[Presets] = {
         TaskType.CLASSIFICATION: {**_TD, "act": "selu", "lr": 0.04},
         TaskType.REGRESSION: {**_TD, "act": "mish", "lr": 0.2},
     }
@@ -148,21 +124,24 @@ class RealMLP(NeuralModel):
         from tab_models.nn import realmlp
         from tab_models.nn.inputs import RobustInputs
 
-        inputs = RobustInputs(train, params["max_one_hot_cat_size"] - 1 if params["max_one_hot_cat_size"] else None)
+        size = params["max_one_hot_cat_size"]  # counts the slot for missing values
+        inputs = RobustInputs(train, size - 1 if size else None)
         values, codes = map(torch.from_numpy, inputs(train))
         return realmlp.RealMLP(params, inputs, (values, codes), train.get_n_classes() or 1, generator), inputs
 
 
 class SimpleRealMLP(RealMLP):
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    name = "realmlp-s"
+    presets: ClassVar[Presets] = {
         TaskType.CLASSIFICATION: {**_TD_S, "act": "selu", "lr": 0.04},
         TaskType.REGRESSION: {**_TD_S, "act": "mish", "lr": 0.07},
     }
 
 
 class TabM(NeuralModel):
+    name = "tabm"
     libraries = (*NeuralModel.libraries, "sklearn.preprocessing")
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         task_type: {
             "tabm_k": 32,
             "n_blocks": 3,
@@ -185,3 +164,24 @@ class TabM(NeuralModel):
 
         inputs = QuantileInputs(train, generator.initial_seed())
         return tabm.TabM(params, inputs.widths, train.get_n_classes() or 1, generator), inputs
+
+
+def _requirement(name: str, value: Any) -> tuple[str, bool]:
+    """Return what a parameter must be, and whether `value` is that."""
+    if name in _CHOICES:
+        return f"one of {', '.join(_CHOICES[name])}", isinstance(value, str) and value in _CHOICES[name]
+    if name in ("n_epochs", "batch_size", "tabm_k", "n_blocks", "d_block"):
+        return "a whole number of at least 1", _is_whole(value, least=1)
+    if name in ("patience", "max_one_hot_cat_size", "random_state"):
+        return "a whole number", _is_whole(value, least=0)
+    if name in ("lr", "wd", "weight_decay", "plr_sigma"):
+        return "a number of at least 0", isinstance(value, Real) and 0 <= float(value) < np.inf
+    if name in ("p_drop", "dropout", "ls_eps"):
+        return "a number from 0 to 0.99", isinstance(value, Real) and 0 <= float(value) <= 0.99
+    if name == "hidden_sizes":
+        return "a list of widths", isinstance(value, list | tuple) and all(_is_whole(n, least=1) for n in value)
+    return "true or false", isinstance(value, bool | np.bool_)  # all others are switches
+
+
+def _is_whole(value: Any, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least

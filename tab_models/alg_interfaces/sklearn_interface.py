@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from tab_models.alg_interfaces.alg_interfaces import FitContext, Fitted
-from tab_models.alg_interfaces.builtin import TASK_TYPES, BuiltinModel
+from tab_models.alg_interfaces.builtin import TASK_TYPES, BuiltinModel, Presets
 from tab_models.alg_interfaces.estimator_interface import check_values
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults
 from tab_models.alg_interfaces.fitted_estimator import THREAD_PARAMS, WEIGHTS, FittedEstimator, keyword_for
@@ -20,7 +20,7 @@ class SklearnModel(BuiltinModel):
     """A classifier and a regressor from `libraries[0]`. A parameter goes to whichever of them has it."""
 
     class_names: ClassVar[tuple[str, str]]
-    own_params: ClassVar[Mapping[str, Any]] = {}  # those that are not the estimator's, with their defaults
+    extra_params: ClassVar[Mapping[str, Any]] = {}  # those that are not the estimator's, with their defaults
 
     def encoder(self, train: DictDataset, ctx: FitContext) -> Encoder:
         return Encoder(train, categories="one-hot", numbers="standardised", dtype=np.float64)
@@ -29,15 +29,9 @@ class SklearnModel(BuiltinModel):
         """Set the parameters that depend on the rows."""
 
     def overrides(self) -> dict[str, Any]:
-        if not self.params:
+        if not self.params:  # spares the import
             return {}
-        defaults = [{**self._known(task_type), **self.presets[task_type]} for task_type in TASK_TYPES]
-        return {
-            name: value
-            for name, value in self.params.items()
-            if name not in THREAD_PARAMS
-            and any(repr(known[name]) != repr(value) for known in defaults if name in known)
-        }
+        return {name: value for name, value in self.params.items() if self._changes_results(name, value)}
 
     def check(self, task_types: Collection[str]) -> None:
         if not self.params:
@@ -59,31 +53,34 @@ class SklearnModel(BuiltinModel):
         self.adapt(estimator, train, encoder)
         return FittedEstimator(estimator, encoder, train, ctx, weights=train.weights)
 
+    def _changes_results(self, name: str, value: Any) -> bool:
+        if name in THREAD_PARAMS:
+            return False
+        defaults = [{**self._known(task_type), **self.presets[task_type]} for task_type in TASK_TYPES]
+        return any(repr(known[name]) != repr(value) for known in defaults if name in known)
+
     def _class(self, task_type: str) -> type:
-        return getattr(importlib.import_module(self.libraries[0]), self.class_names[TASK_TYPES.index(task_type)])
+        module = importlib.import_module(self.libraries[0])
+        classifier, regressor = self.class_names
+        return getattr(module, classifier if task_type == TaskType.CLASSIFICATION else regressor)
 
     def _known(self, task_type: str) -> Mapping[str, Any]:
-        return {**constructor_defaults(self._class(task_type)), **self.own_params}
+        return {**constructor_defaults(self._class(task_type)), **self.extra_params}
 
     def _estimator(self, task_type: str) -> Any:
-        known = self._known(task_type)
+        cls = self._class(task_type)
+        known = constructor_defaults(cls)
         params = {name: _for_type(value, task_type) for name, value in self.params.items() if name in known}
-        return self._class(task_type)(
-            **{**self.presets[task_type], **{k: v for k, v in params.items() if k not in self.own_params}}
-        )
-
-
-def _for_type(value: Any, task_type: str) -> Any:
-    """A value may be given for each type of task, as the forest's criterion must be."""
-    return value[task_type] if isinstance(value, Mapping) and value.keys() == set(TASK_TYPES) else value
+        return cls(**{**self.presets[task_type], **params})
 
 
 class Linear(SklearnModel):
     """Logistic or ridge regression on standardised numbers and one-hot categories."""
 
+    name = "linear"
     libraries = ("sklearn.linear_model",)
     class_names = ("LogisticRegression", "Ridge")
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         TaskType.CLASSIFICATION: {"max_iter": 1000},
         TaskType.REGRESSION: {},
     }
@@ -92,6 +89,7 @@ class Linear(SklearnModel):
 class NearestNeighbours(SklearnModel):
     """k nearest neighbours on standardised numbers and one-hot categories."""
 
+    name = "knn"
     libraries = ("sklearn.neighbors",)
     class_names = ("KNeighborsClassifier", "KNeighborsRegressor")
 
@@ -102,9 +100,10 @@ class NearestNeighbours(SklearnModel):
 class RandomForest(SklearnModel):
     """A random forest on category codes in a random order, so that their spelling carries no signal."""
 
+    name = "rf"
     libraries = ("sklearn.ensemble",)
     class_names = ("RandomForestClassifier", "RandomForestRegressor")
-    own_params: ClassVar[Mapping[str, Any]] = {"one_hot": False}
+    extra_params: ClassVar[Mapping[str, Any]] = {"one_hot": False}
 
     def encoder(self, train: DictDataset, ctx: FitContext) -> Encoder:
         # Before 1.9, scikit-learn takes no gaps with this criterion. Filling them always keeps versions alike.
@@ -118,12 +117,14 @@ class RandomForest(SklearnModel):
 class ExtraTrees(RandomForest):
     """Extremely randomised trees, on the forest's input."""
 
+    name = "extra-trees"
     class_names = ("ExtraTreesClassifier", "ExtraTreesRegressor")
 
 
 class HistGradientBoosting(SklearnModel):
     """scikit-learn's boosted trees, with their own handling of categories and missing numbers."""
 
+    name = "hist-gbt"
     libraries = ("sklearn.ensemble",)
     class_names = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
 
@@ -136,3 +137,8 @@ class HistGradientBoosting(SklearnModel):
         # Its automatic early stopping makes a stratified holdout, which a class with one row would break.
         if estimator.early_stopping == "auto" and train.get_n_classes() and np.bincount(train.y[:, 0]).min() < 2:
             estimator.set_params(early_stopping=False)
+
+
+def _for_type(value: Any, task_type: str) -> Any:
+    """A value may be given for each type of task, as the forest's criterion must be."""
+    return value[task_type] if isinstance(value, Mapping) and value.keys() == set(TASK_TYPES) else value

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tab_models.alg_interfaces.boosting import N_TREES, SEED, THREADS, TUNED_SCHEDULE, Booster, Training, Trees
-from tab_models.alg_interfaces.builtin import TASK_TYPES
+from tab_models.alg_interfaces.builtin import TASK_TYPES, Presets
 from tab_models.data.data import TaskType
 from tab_models.errors import InputError
 
@@ -31,6 +31,7 @@ _NATIVE_ONLY = (
 
 
 class XGBoost(Booster):
+    name = "xgb"
     libraries = ("xgboost",)
     can_use_gpu = True
     class_objectives = ("binary:", "multi:")
@@ -38,7 +39,7 @@ class XGBoost(Booster):
         *("eval_metric", "num_class", "enable_categorical", "feature_types", "feature_weights"),
         *("missing", "callbacks", "importance_type"),
     )
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         TaskType.CLASSIFICATION: {
             **_SHARED,
             "eta": 0.08,
@@ -60,7 +61,8 @@ class XGBoost(Booster):
     def synonyms(self) -> Iterable[Sequence[str]]:
         import xgboost
 
-        return [*_SYNONYMS, *((name,) for name in (*xgboost.XGBRegressor().get_params(), *_NATIVE_ONLY))]
+        names = [*xgboost.XGBRegressor().get_params(), *_NATIVE_ONLY]
+        return [*_SYNONYMS, *([name] for name in names)]
 
     def can_cut(self, params: Mapping[str, Any]) -> bool:
         return params.get("booster", "gbtree") == "gbtree" and not any(map(params.get, ("rate_drop", "one_drop")))
@@ -85,19 +87,23 @@ class XGBoost(Booster):
             params["num_class"] = n_classes
 
         matrix = partial(_matrix, encoder.categorical_columns, threads)
+        train_matrix = matrix(encoder(train), train.y[:, 0], train.weights)
+        val_matrix = matrix(encoder(curve.val), curve.val.y[:, 0]) if curve else None
         # The booster keeps running predictions for the matrices named here, so each validation costs one tree.
-        matrices = [matrix(encoder(train), train.y[:, 0], train.weights)]
-        if curve:
-            matrices.append(matrix(encoder(curve.val), curve.val.y[:, 0]))
-        booster = xgboost.Booster(params, matrices)
+        booster = xgboost.Booster(params, [train_matrix, val_matrix] if curve else [train_matrix])
         if training.ctx.device == "cuda" or params["device"] != "cpu":
             _require_gpu(booster)
         outputs = partial(booster.predict, output_margin=n_classes > 0, validate_features=False)
         for iteration in range(training.n_trees):
-            booster.update(matrices[0], iteration)
-            if curve and curve.add(curve.error(outputs(matrices[1]))):
+            booster.update(train_matrix, iteration)
+            if curve and curve.add(curve.error(outputs(val_matrix))):
                 break
         return Trees(partial(_outputs_after, outputs, matrix, curve is not None))
+
+
+class DefaultXGBoost(XGBoost):
+    name = "xgb-d"
+    presets: ClassVar[Presets] = {task_type: {N_TREES: 100} for task_type in TASK_TYPES}
 
 
 def _require_gpu(booster: Any) -> None:
@@ -117,7 +123,3 @@ def _matrix(
 
 def _outputs_after(outputs: Any, matrix: Any, can_cut: bool, x: np.ndarray, n_trees: int) -> np.ndarray:
     return outputs(matrix(x), iteration_range=(0, n_trees if can_cut else 0))
-
-
-class DefaultXGBoost(XGBoost):
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {task_type: {N_TREES: 100} for task_type in TASK_TYPES}

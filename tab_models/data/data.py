@@ -1,4 +1,4 @@
-"""A table in memory, as models get it."""
+"""A task's rows in memory, as models get them: arrays, and beside those the user's own table."""
 
 from __future__ import annotations
 
@@ -17,15 +17,26 @@ if TYPE_CHECKING:
 
 __all__ = ["ColumnNames", "DictDataset", "TaskType", "TensorInfo"]
 
+_PLAIN_DTYPES = {"int": np.int64, "bool": bool}  # text becomes objects
+
 
 class DictDataset:
     """Rows of one task, as numpy arrays.
 
-    `x_cont` is (rows, n_cont) float32 with NaN for missing. `x_cat` is (rows, n_cat) int32 with 0 for missing.
-    `y` is (rows, 1): int32 classes from 0, or float32 targets. Data given to `predict` has no `y`.
-    `weights` is (rows,) float64, or None if all rows count alike.
-    `local_times` is (rows, timestamps) float64: seconds since 1970 on the local clock, or None without timestamps.
-    `table` has the rows as they were imported, or is None for a task that came as arrays.
+    Parameters
+    ----------
+    tensors : mapping
+        Arrays under the keys "x_cont", "x_cat" and "y". One of the first two may be left out.
+    tensor_infos : mapping
+        A `TensorInfo` under each of those keys.
+    names : ColumnNames, optional
+        What the source table called its columns, categories and classes.
+    weights : ndarray, optional
+        (rows,) float64. Without it, all rows count alike.
+    local_times : ndarray, optional
+        (rows, timestamps) float64: seconds since 1970 on the local clock.
+    table : Table, optional
+        The rows as they were imported.
     """
 
     def __init__(
@@ -59,14 +70,17 @@ class DictDataset:
 
     @property
     def x_cont(self) -> np.ndarray:
+        """The numbers: (rows, columns) float32, with NaN for missing."""
         return self.tensors["x_cont"]
 
     @property
     def x_cat(self) -> np.ndarray:
+        """The categories: (rows, columns) int32 codes, with 0 for missing."""
         return self.tensors["x_cat"]
 
     @property
     def y(self) -> np.ndarray:
+        """The targets: (rows, 1) int32 classes from 0, or float32 values. Rows given to `predict` have none."""
         if "y" not in self.tensors:
             raise AttributeError("these rows have no labels: a model gets labels in fit(), never in predict()")
         return self.tensors["y"]
@@ -117,11 +131,8 @@ class DictDataset:
         for name, codes, levels in zip(names.x_cat, self.x_cat.T, names.categories, strict=True):
             columns[name] = pd.Categorical.from_codes(codes - 1, levels)
         for name, dtype in names.dtypes.items():
-            columns[name] = np.asarray(columns[name], dtype={"int": np.int64, "bool": bool}.get(dtype, object))
+            columns[name] = np.asarray(columns[name], dtype=_PLAIN_DTYPES.get(dtype, object))
         return pd.DataFrame({name: columns[name] for name in names.columns})
-
-
-_ALL = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,13 +156,14 @@ class Table:
 
     def load(self) -> None:
         """Read all columns now, so that no fit's time includes that."""
-        self._frame(_ALL)
+        self._frame(None)
 
     def whole(self) -> pd.DataFrame:
-        return self._chosen_rows(self._frame(_ALL).copy(deep=False))
+        return self._chosen_rows(self._frame(None).copy(deep=False))
 
     def columns(self, names: Sequence[str]) -> pd.DataFrame:
-        frame = self._frame(_ALL if _ALL in self._frames else tuple(names))
+        has_all = None in self._frames
+        frame = self._frame(None if has_all else tuple(names))
         return self._chosen_rows(frame[list(names)])
 
     def _frame(self, names: tuple[str, ...] | None) -> pd.DataFrame:

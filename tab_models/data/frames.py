@@ -20,6 +20,15 @@ _SAMPLED_LEVELS = 1000
 # Two words, or a run of letters in a script without spaces: Thai, Japanese or Chinese
 _PHRASE = re.compile(r"[^\W\d]{2}\S*\s+(\S+\s+){0,3}\S{0,3}[^\W\d]{2}|[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{5}")
 
+_NO_LEVELS = ("", np.inf, -np.inf)
+_LAST_EXACT = 2**53  # of the whole numbers in float64
+_EPOCH = pd.Timestamp("1970-01-01").as_unit("s")
+_BLOCK_ROWS = 3000  # that are copied at once
+_SAMPLE_ROWS = 10_000  # that decide whether a column lies far from 0
+# How many times their spread the values lie from 0. When far, float32 leaves under 4 digits for their differences.
+_FAR, _SOMEWHAT_FAR = 1000, 10
+_MERGED_SHARE = 0.01  # of a column's distinct values that float32 may merge
+
 
 def encode_table(
     frame: pd.DataFrame,
@@ -35,7 +44,7 @@ def encode_table(
     columns = _read(frame, readings)
     numeric = {name: column for name, column in columns.items() if not _is_categorical(column)}
     levels = {name: levels_of(column) for name, column in columns.items() if _is_categorical(column)}
-    offsets = {name: offset_of(as_numbers(column)) for name, column in numeric.items()}
+    offsets = {name: _offset_of(as_numbers(column)) for name, column in numeric.items()}
     guessed_texts = {name for name in levels if name not in categorical and _is_free_text(frame[name], levels[name])}
     names = ColumnNames(
         columns=list(columns),
@@ -64,7 +73,7 @@ def encode_like(frame: pd.DataFrame, names: ColumnNames) -> DictDataset:
 
 def with_target(ds: DictDataset, y: np.ndarray, labels: Sequence[Level], name: str = "y") -> DictDataset:
     """Add class numbers from 0 with their `labels`, or values with no labels."""
-    offset = 0 if labels else offset_of(y, is_target=True)
+    offset = 0 if labels else _offset_of(y, is_target=True)
     return ds.changed(
         tensors=ds.tensors | {"y": (y - offset).astype(np.int32 if labels else np.float32)[:, None]},
         tensor_infos=ds.tensor_infos | {"y": TensorInfo(cat_sizes=[len(labels)])},
@@ -92,16 +101,16 @@ def _encode(frame: pd.DataFrame, columns: Mapping[str, pd.Series], names: Column
     for name, levels in zip(names.x_cat, names.categories, strict=True):
         with about(f"column {name!r}"):
             codes.append(codes_among(columns[name], levels))
-    times = [local_seconds(columns[name]) for name in names.timestamps]
+    times = [_local_seconds(columns[name]) for name in names.timestamps]
     return DictDataset(
-        {"x_cont": side_by_side(numbers, len(frame), np.float32), "x_cat": side_by_side(codes, len(frame), np.int32)},
+        {"x_cont": _side_by_side(numbers, len(frame), np.float32), "x_cat": _side_by_side(codes, len(frame), np.int32)},
         {
             "x_cont": TensorInfo([len(numbers)]),
             "x_cat": TensorInfo(cat_sizes=[len(levels) + 1 for levels in names.categories]),
             "y": TensorInfo(cat_sizes=[len(names.labels)]),
         },
         names=names,
-        local_times=side_by_side(times, len(frame), np.float64) if times else None,
+        local_times=_side_by_side(times, len(frame), np.float64) if times else None,
         table=Table.of(frame),
     )
 
@@ -141,25 +150,30 @@ def _contents(frame: pd.DataFrame, ds: DictDataset) -> list[str]:
     return sorted(contents)
 
 
-_NO_LEVELS = ("", np.inf, -np.inf)
-_LAST_EXACT = 2**53
+# Categories: their order, their codes, and how a later batch is matched to them
 
 
 def as_categorical(column: pd.Series) -> pd.Series:
     """Return a Categorical of plain values. A declared order is kept; else they sort as numbers, or else as text."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    if _is_categorical(column):
         positions, distinct = column.cat.codes.to_numpy(), column.cat.categories
     else:
         try:
             positions, distinct = pd.factorize(column)
         except (TypeError, NotImplementedError) as error:
             raise InputError("its cells hold lists or other collections. Drop it, or flatten it.") from error
-    is_text = isinstance(distinct.dtype, pd.StringDtype)  # then a million levels need no Python object each
-    found = distinct if is_text else pd.Index([as_level(value) for value in distinct.tolist()], dtype=object)
-    numbers, levels = pd.factorize(found.where(~found.isin([""] if is_text else _NO_LEVELS)))
-    order = np.arange(len(levels)) if isinstance(column.dtype, pd.CategoricalDtype) else _order_of(levels)
-    codes = np.append(np.argsort(order), -1)[np.append(numbers, -1)][positions]
-    return pd.Series(pd.Categorical.from_codes(codes, levels[order], validate=False), column.index, name=column.name)
+    if isinstance(distinct.dtype, pd.StringDtype):  # then a million levels need no Python object each
+        is_gap = distinct.isin([""])
+    else:
+        distinct = pd.Index([_as_level(value) for value in distinct.tolist()], dtype=object)
+        is_gap = distinct.isin(_NO_LEVELS)
+    level_numbers, levels = pd.factorize(distinct.where(~is_gap))
+    order = np.arange(len(levels)) if _is_categorical(column) else _order_of(levels)
+    # A gap has the number -1 at each step, and so picks the -1 that is appended.
+    code_of_level = np.append(np.argsort(order), -1)
+    code_of_distinct = code_of_level[np.append(level_numbers, -1)]
+    values = pd.Categorical.from_codes(code_of_distinct[positions], levels[order], validate=False)
+    return pd.Series(values, column.index, name=column.name)
 
 
 def levels_of(column: pd.Series) -> list[Level]:
@@ -183,7 +197,7 @@ def codes_among(column: pd.Series, levels: Sequence[Level]) -> np.ndarray:
     return np.append(places + 1, 0).astype(np.int32)[column.cat.codes.to_numpy()]
 
 
-def as_level(value: Any) -> Level:
+def _as_level(value: Any) -> Level:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float):
@@ -202,7 +216,7 @@ def _order_of(levels: pd.Index) -> np.ndarray:
 
 def _places_by_value(found: pd.Index, known: pd.Index) -> list[int]:
     """Match levels that come back in another type, as the postcode `01007` does from a batch that has only digits."""
-    places: dict[tuple[bool, Any], list[int]] = {}
+    places: dict[tuple[bool, Any], list[int]] = {}  # by whether a level is text, and its value
     for place, level in enumerate(known):
         places.setdefault((isinstance(level, str), _value_of(level)), []).append(place)
     if (_are_words(known) and _are_numbers(found)) or (_are_numbers(known) and _are_words(found)):
@@ -236,12 +250,7 @@ def _value_of(level: Level) -> Any:
     return {"true": True, "false": False}.get(level.lower(), level)
 
 
-_EPOCH = pd.Timestamp("1970-01-01").as_unit("s")
-_BLOCK_ROWS = 3000
-_SAMPLE_ROWS = 10_000
-# How many times their spread the values lie from 0. When far, float32 leaves under 4 digits for their differences.
-_FAR, _SOMEWHAT_FAR = 1000, 10
-_MERGED_SHARE = 0.01
+# Numbers, timestamps and durations on their way into float32
 
 
 def as_numbers(column: pd.Series) -> np.ndarray:
@@ -259,13 +268,13 @@ def as_numbers(column: pd.Series) -> np.ndarray:
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
-def local_seconds(timestamps: pd.Series) -> np.ndarray:
+def _local_seconds(timestamps: pd.Series) -> np.ndarray:
     """Return the seconds since 1970 on the clock of the timestamps' own zone, which is what their hour means."""
     elapsed = timestamps.dt.tz_localize(None) - _EPOCH
     return (elapsed / pd.Timedelta(seconds=1).as_unit("s")).to_numpy(np.float64, na_value=np.nan)
 
 
-def offset_of(values: np.ndarray, *, is_target: bool = False) -> float:
+def _offset_of(values: np.ndarray, *, is_target: bool = False) -> float:
     """Return the median if float32 would flatten the values with it, and else 0.
 
     A feature that float32 holds exactly needs no offset. A target does, since its predictions lie between its values.
@@ -286,7 +295,7 @@ def offset_of(values: np.ndarray, *, is_target: bool = False) -> float:
     return median if n_distinct - len(np.unique(rounded)) > _MERGED_SHARE * n_distinct else 0
 
 
-def side_by_side(columns: Sequence[np.ndarray], n_rows: int, dtype: type) -> np.ndarray:
+def _side_by_side(columns: Sequence[np.ndarray], n_rows: int, dtype: type) -> np.ndarray:
     """Return (rows, columns). Copying blocks of rows keeps the writes in the CPU's cache."""
     array: np.ndarray = np.empty((n_rows, len(columns)), dtype)
 

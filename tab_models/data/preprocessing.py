@@ -1,4 +1,7 @@
-"""Turning a data set into one matrix. Every statistic comes from the rows given to the constructor."""
+"""From a data set's arrays to what a model takes. All that is learned comes from the training rows.
+
+`DerivedFeatures` adds columns for timestamps and free text, and `Encoder` makes one matrix of all columns.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +19,33 @@ if TYPE_CHECKING:
 
 MAX_ONE_HOT_LEVELS = 100
 
+TEXT_DIMENSIONS = 30
+_MOST_TEXTS_TO_FIT = 20_000
+_TEXTS_AT_ONCE = 10_000
+_SECONDS_A_DAY = 86_400
+_EPOCH_WEEKDAY = 3  # 1970 began on a Thursday
+
 
 class Encoder:
     """Maps rows to a matrix of the numeric columns, followed by the encoded categorical ones.
 
-    A category that is missing, unseen in `train`, or outside its column's `max_levels` most frequent ones gets
-    code 0, or all zeros when one-hot. Numeric columns without any value in `train` are left out.
+    Call it with any `DictDataset` of the same task. Numeric columns without a value in `train` are left out.
+
+    Parameters
+    ----------
+    train : DictDataset
+        The rows from which every statistic comes.
+    categories : {"one-hot", "codes"}
+        A category that is missing, or that `train` lacks, gets all zeros or code 0.
+    numbers : {"raw", "filled", "standardised"}
+        "raw" keeps NaN, and "filled" puts the median there. "standardised" then scales to mean 0 and variance 1.
+    max_levels : int, optional
+        Only so many of a column's most frequent categories are kept, and the rest count as missing.
+        By default that is 100 for "one-hot", and all for "codes".
+    shuffle_seed : int, optional
+        Numbers the categories in a random order.
+    dtype : type
+        That of the matrix.
     """
 
     def __init__(
@@ -54,13 +78,15 @@ class Encoder:
         return [] if self._one_hot else [len(self._numeric) + j for j in range(len(self._code_tables))]
 
     def __call__(self, ds: DictDataset) -> np.ndarray:
+        """Return the (rows, columns) matrix."""
         widths = [int(table.max()) if self._one_hot else 1 for table in self._code_tables]
         start = len(self._numeric)
         matrix: np.ndarray = np.zeros((len(ds), start + sum(widths)), dtype=self._dtype)
         matrix[:, :start] = self._numbers(ds)
         if self._mean_and_std is not None:
-            matrix[:, :start] -= self._mean_and_std[0]
-            matrix[:, :start] /= self._mean_and_std[1]
+            mean, std = self._mean_and_std
+            matrix[:, :start] -= mean
+            matrix[:, :start] /= std
         for column, table, width in zip(ds.x_cat.T, self._code_tables, widths, strict=True):
             codes = table[column]
             if self._one_hot:
@@ -76,43 +102,13 @@ class Encoder:
         return values if self._medians is None else np.where(np.isnan(values), self._medians, values)
 
 
-def _medians(values: np.ndarray) -> np.ndarray:
-    """Like `np.nanmedian` by column, which is ten times slower on a small table. The argument is sorted in place."""
-    values.sort(axis=0)  # NaN goes last
-    n_present, columns = np.count_nonzero(~np.isnan(values), axis=0), np.arange(values.shape[1])
-    return values[(n_present - 1) // 2, columns] / 2 + values[n_present // 2, columns] / 2
-
-
-def _code_table(codes: np.ndarray, size: int, limit: int | None, rng: np.random.Generator | None) -> np.ndarray:
-    """Return the lookup table that renumbers the kept categories from 1, and sends the rest to 0."""
-    counts = np.bincount(codes, minlength=size)
-    seen = 1 + np.flatnonzero(counts[1:])
-    kept = np.sort(seen[np.argsort(-counts[seen], kind="stable")[:limit]])
-    table = np.zeros(len(counts), dtype=np.int64)
-    table[kept if rng is None else rng.permutation(kept)] = np.arange(1, len(kept) + 1)
-    return table
-
-
-TEXT_DIMENSIONS = 30
-_MOST_TEXTS_TO_FIT = 20_000
-_TEXTS_AT_ONCE = 10_000
-_SECONDS_A_DAY = 86_400
-_EPOCH_WEEKDAY = 3  # 1970 began on a Thursday
-
-
-class _Column(NamedTuple):
-    name: str
-    values: np.ndarray
-    n_levels: int = 0  # of a category, whose values count from 0
-
-
 class DerivedFeatures:
     """Adds each timestamp's hour, weekday and season, and numbers for each free text, after a data set's columns."""
 
     def __init__(self, train: DictDataset, seed: int) -> None:
         names = train.column_names
         self._varying = {column.name for column in _calendar(train) if _varies(column.values)}
-        self._texts = {name: _TextEncoder(cells, seed) for name, cells in _texts(train)}
+        self._texts = {name: _TextEncoder(column, seed) for name, column in _texts(train)}
         # A text that rarely repeats is of no use as a category.
         self._kept = [
             j
@@ -126,8 +122,8 @@ class DerivedFeatures:
 
     def __call__(self, ds: DictDataset) -> DictDataset:
         added = [column for column in _calendar(ds) if column.name in self._varying]
-        for name, cells in _texts(ds):
-            added += [_Column(f"{name} ({i})", values) for i, values in enumerate(self._texts[name](cells).T)]
+        for name, column in _texts(ds):
+            added += [_Column(f"{name} ({i})", values) for i, values in enumerate(self._texts[name](column).T)]
         numbers = [column for column in added if not column.n_levels]
         categories = [column for column in added if column.n_levels]
 
@@ -150,6 +146,29 @@ class DerivedFeatures:
         }
         tensors = ds.tensors | {"x_cont": x_cont, "x_cat": x_cat}
         return ds.changed(tensors=tensors, tensor_infos=ds.tensor_infos | infos, names=names, local_times=None)
+
+
+def _medians(values: np.ndarray) -> np.ndarray:
+    """Like `np.nanmedian` by column, which is ten times slower on a small table. The argument is sorted in place."""
+    values.sort(axis=0)  # NaN goes last
+    n_present, columns = np.count_nonzero(~np.isnan(values), axis=0), np.arange(values.shape[1])
+    return values[(n_present - 1) // 2, columns] / 2 + values[n_present // 2, columns] / 2
+
+
+def _code_table(codes: np.ndarray, size: int, limit: int | None, rng: np.random.Generator | None) -> np.ndarray:
+    """Return the lookup table that renumbers the kept categories from 1, and sends the rest to 0."""
+    counts = np.bincount(codes, minlength=size)
+    seen = 1 + np.flatnonzero(counts[1:])
+    kept = np.sort(seen[np.argsort(-counts[seen], kind="stable")[:limit]])
+    table = np.zeros(len(counts), dtype=np.int64)
+    table[kept if rng is None else rng.permutation(kept)] = np.arange(1, len(kept) + 1)
+    return table
+
+
+class _Column(NamedTuple):
+    name: str
+    values: np.ndarray
+    n_levels: int = 0  # of a category, whose values count from 0
 
 
 def _calendar(ds: DictDataset) -> Iterator[_Column]:
@@ -183,11 +202,11 @@ def _texts(ds: DictDataset) -> list[tuple[str, pd.Series]]:
 class _TextEncoder:
     """Latent semantic analysis: the main directions of the TF-IDF of groups of 3 and 4 letters."""
 
-    def __init__(self, cells: pd.Series, seed: int) -> None:
+    def __init__(self, column: pd.Series, seed: int) -> None:
         from sklearn.decomposition import TruncatedSVD
         from sklearn.feature_extraction.text import TfidfVectorizer
 
-        _, texts = _distinct(cells)
+        _, texts = _distinct(column)
         if len(texts) > _MOST_TEXTS_TO_FIT:
             texts = np.random.default_rng(seed).choice(texts, _MOST_TEXTS_TO_FIT, replace=False)
         self._tfidf = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 4), strip_accents="unicode", dtype=np.float32)
@@ -197,16 +216,16 @@ class _TextEncoder:
             if min(counts.shape) > 1:
                 self._svd = TruncatedSVD(min(TEXT_DIMENSIONS, *counts.shape), random_state=seed).fit(counts)
 
-    def __call__(self, cells: pd.Series) -> np.ndarray:
+    def __call__(self, column: pd.Series) -> np.ndarray:
         """Return (rows, dimensions). A gap counts as empty text."""
         if self._svd is None:
-            return np.empty((len(cells), 0))
-        positions, texts = _distinct(cells)
+            return np.empty((len(column), 0))
+        positions, texts = _distinct(column)
         batches = (texts[start : start + _TEXTS_AT_ONCE] for start in range(0, len(texts), _TEXTS_AT_ONCE))
         return np.concatenate([self._svd.transform(self._tfidf.transform(batch)) for batch in batches])[positions]
 
 
-def _distinct(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Return each cell's position among the different texts, and those. The last is the empty text, for gaps."""
-    positions, texts = cells.factorize()
+def _distinct(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's position among the different texts, and those. The last is the empty text, for gaps."""
+    positions, texts = column.factorize()
     return positions, np.array([*map(str, texts), ""], dtype=object)

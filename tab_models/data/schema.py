@@ -1,4 +1,4 @@
-"""What describes a data set apart from its values. Free of numpy, so that listing a store starts quickly."""
+"""What describes a data set and predictions, apart from their values. Free of numpy, so that `status` starts fast."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,9 +7,15 @@ from typing import Any
 
 Level = str | int | float | bool
 
+# What a classifier's predictions were made from, and so which metrics are fair to it
+PROBABILITIES = "probabilities"
+MARGINS = "margins"  # from decision_function: they order the rows, on a scale of their own
+LABELS = "labels"  # from predict alone
+OUTPUTS = (PROBABILITIES, MARGINS, LABELS)  # each tells less than the one before
+
 
 class TaskType:
-    """The kinds of supervised task."""
+    """The types of supervised task. They are the plain strings "classification" and "regression"."""
 
     CLASSIFICATION = "classification"
     REGRESSION = "regression"
@@ -24,11 +30,21 @@ class Content:
 
 
 class TensorInfo:
-    """The columns of one array. A category size counts the slot for missing values; 0 marks a number."""
+    """The columns of one of a `DictDataset`'s arrays.
+
+    Parameters
+    ----------
+    feat_shape : iterable of int, optional
+        For numbers: `[n]` for n columns.
+    cat_sizes : iterable of int, optional
+        For categories: each column's number of codes, with code 0 for a missing value. For `y`, it is `[n_classes]`,
+        or `[0]` for regression.
+    """
 
     def __init__(self, feat_shape: Iterable[int] | None = None, cat_sizes: Iterable[int] | None = None) -> None:
         if cat_sizes is None:
-            cat_sizes = [0] * prod(int(size) for size in ([0] if feat_shape is None else feat_shape))
+            n_columns = 0 if feat_shape is None else prod(map(int, feat_shape))
+            cat_sizes = [0] * n_columns
         self.cat_sizes = tuple(int(size) for size in cat_sizes)
 
     def __eq__(self, other: object) -> bool:
@@ -38,9 +54,11 @@ class TensorInfo:
         return f"TensorInfo(cat_sizes={list(self.cat_sizes)})"
 
     def get_n_features(self) -> int:
+        """Return the number of columns."""
         return len(self.cat_sizes)
 
     def get_cat_sizes(self) -> tuple[int, ...]:
+        """Return each column's number of codes, which is 0 for a column of numbers."""
         return self.cat_sizes
 
     def is_cat(self) -> bool:
@@ -81,7 +99,8 @@ class ColumnNames:
         x_cont = [f"x_cont_{j}" for j in range(tensor_infos["x_cont"].get_n_features())]
         x_cat = [f"x_cat_{j}" for j in range(tensor_infos["x_cat"].get_n_features())]
         categories: list[list[Level]] = [list(range(1, size)) for size in tensor_infos["x_cat"].cat_sizes]
-        return cls(x_cont + x_cat, x_cont, x_cat, categories, "y_0", list(range(tensor_infos["y"].cat_sizes[0])), {})
+        labels: list[Level] = list(range(tensor_infos["y"].cat_sizes[0]))
+        return cls(x_cont + x_cat, x_cont, x_cat, categories, target="y_0", labels=labels, dtypes={})
 
     def fits(self, tensor_infos: dict[str, TensorInfo]) -> bool:
         """Tell whether these names can belong to arrays of these sizes."""
@@ -92,11 +111,6 @@ class ColumnNames:
         )
 
 
-PROBABILITIES = "probabilities"
-MARGINS = "margins"  # from decision_function: they order the rows, on a scale of their own
-LABELS = "labels"  # from predict alone
-OUTPUTS = (PROBABILITIES, MARGINS, LABELS)  # each tells less than the one before
-
-
 def weakest(outputs: Iterable[str]) -> str:
+    """Return the kind of output that tells least."""
     return max(outputs, key=OUTPUTS.index, default=PROBABILITIES)

@@ -1,4 +1,8 @@
-"""Train, validation and test rows, and the seeds that go with them. All equal pytabkit's."""
+"""Train, validation and test rows, and the seeds that go with them.
+
+`Splitter` cuts at random or at a given row, and equals pytabkit row for row. `GuidedSplitter` follows what a task
+knows about its rows: their groups, their times, or the folds of its source.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tab_models.data.data import DictDataset
+
+GROUP, TIME, OFFICIAL = "group-split", "time-split", "official-split"
+TRAIN, TEST = 1, 2  # in an official split; 0 is a row that it does not use
+_N_ORIGINS, _ORIGIN_STEP = 10, 0.05  # of time splits: each ends this share of the rows before the last one
+# torch sorts stably outside these lengths, and by an introsort between them.
+_INSERTION_SORT_LENGTH = 16
+_RADIX_SORT_LENGTH = 32768
 
 
 class Fold(NamedTuple):
@@ -25,15 +36,6 @@ class Split:
     test: np.ndarray
     folds: list[Fold]
     refits: list[Fold]
-
-
-def combine_seeds(a: int, b: int) -> int:
-    return int(np.random.default_rng(a).integers(0, 2**24)) + b
-
-
-def shuffle_trainval(trainval: np.ndarray, n_samples: int, index: int) -> np.ndarray:
-    """Return the non-test rows of split `index` in the order from which its folds are cut."""
-    return trainval[randperm(len(trainval), combine_seeds(n_samples, index))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,47 +86,15 @@ class Splitter:
     def split(self, ds: DictDataset, index: int) -> Split:
         order = randperm(len(ds), index) if self.shuffle else np.arange(len(ds))
         trainval, test = order[: self.n_trainval], order[self.n_trainval :][: self.n_test]
-        folds = random_folds(ds, index, trainval, self.n_train, self.n_cv)
-        return seeded(len(ds), index, trainval, test, folds, self.n_refit)
-
-
-def random_folds(
-    ds: DictDataset, index: int, trainval: np.ndarray, n_train: int, n_cv: int
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return the training and validation rows of a holdout, or of folds that are stratified by class."""
-    rows = shuffle_trainval(trainval, len(ds), index)
-    if n_cv == 1:
-        return [(rows[:n_train], rows[n_train:])]
-    if ds.get_n_classes():
-        rows = rows[argsort(ds.y[rows, 0])]
-    end = len(rows) // n_cv * n_cv
-    vals = [rows[j:end:n_cv] for j in range(n_cv)]
-    return [(np.concatenate([*vals[:j], *vals[j + 1 :], rows[end:]]), val) for j, val in enumerate(vals)]
-
-
-def seeded(
-    n_samples: int,
-    index: int,
-    trainval: np.ndarray,
-    test: np.ndarray,
-    parts: list[tuple[np.ndarray, np.ndarray]],
-    n_refit: int,
-) -> Split:
-    first_seed = combine_seeds(combine_seeds(n_samples, index), 0)
-    folds = [Fold(train, val, first_seed + 2 * j + 1) for j, (train, val) in enumerate(parts)]
-    return Split(test, folds, [Fold(trainval, None, first_seed + 2 * j) for j in range(n_refit)])
-
-
-GROUP, TIME, OFFICIAL = "group-split", "time-split", "official-split"
-TRAIN, TEST = 1, 2  # in an official split; 0 is a row that it does not use
-_N_ORIGINS, _ORIGIN_STEP = 10, 0.05
+        folds = _random_folds(ds, index, trainval, self.n_train, self.n_cv)
+        return _seeded(len(ds), index, trainval, test, folds, self.n_refit)
 
 
 @dataclass(frozen=True, kw_only=True)
 class GuidedSplitter:
     """`ds.guides[guide]` numbers each row's group, or its time in order, or is (splits, rows) of TRAIN and TEST."""
 
-    guide: str
+    guide: str  # GROUP, TIME or OFFICIAL
     trainval_fraction: float = 0.8
     train_fraction: float = 0.75
     n_cv: int = 1
@@ -156,15 +126,15 @@ class GuidedSplitter:
             if self.skips_repeats:
                 index = self.distinct_origins(guide)[index]
             units = np.arange(self._n_times_at(index % _N_ORIGINS, sizes))
-        n_known = _cut(sizes[units], self.trainval_fraction, self.least_units, len(units) - 1)
+        n_known = _cut(sizes[units], self.trainval_fraction, least=self.least_units, most=len(units) - 1)
         test = np.flatnonzero(np.isin(guide, units[n_known:]))
         return self._with_folds(guide, units[:n_known], test, index)
 
     def _official_split(self, ds: DictDataset, guide: np.ndarray, index: int) -> Split:
         trainval, test = (np.flatnonzero(guide[index] == part) for part in (TRAIN, TEST))
         n_train = min(ceil(self.train_fraction * len(trainval)), len(trainval) - 1)
-        folds = random_folds(ds, index, trainval, n_train, self.n_cv)
-        return seeded(len(ds), index, trainval, test, folds, self.n_refit)
+        folds = _random_folds(ds, index, trainval, n_train, self.n_cv)
+        return _seeded(len(ds), index, trainval, test, folds, self.n_refit)
 
     def _split_with_given_test(self, guide: np.ndarray, first_test_row: int, index: int) -> Split:
         known = np.unique(guide[:first_test_row])
@@ -174,7 +144,7 @@ class GuidedSplitter:
 
     def _n_times_at(self, origin: int, sizes: np.ndarray) -> int:
         """Each further origin ends earlier."""
-        return _cut(sizes, 1 - _ORIGIN_STEP * origin, self.least_units + 1, len(sizes))
+        return _cut(sizes, 1 - _ORIGIN_STEP * origin, least=self.least_units + 1, most=len(sizes))
 
     def _with_folds(self, guide: np.ndarray, known: np.ndarray, test: np.ndarray, index: int) -> Split:
         """Make the folds from the rows of the `known` groups or times, without any test row."""
@@ -186,7 +156,7 @@ class GuidedSplitter:
             return shuffled[np.isin(guide[shuffled], units)]
 
         folds = [(rows(train), rows(val)) for train, val in self._folds(known, sizes[known])]
-        return seeded(len(guide), index, rows(known), test, folds, self.n_refit)
+        return _seeded(len(guide), index, rows(known), test, folds, self.n_refit)
 
     def _folds(self, units: np.ndarray, sizes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """Cut the units into runs with about equal rows. In time, a fold trains only on the runs before its own."""
@@ -194,7 +164,7 @@ class GuidedSplitter:
         ends = [0]
         for j in range(1, n_runs):
             share = self.train_fraction if self.n_cv == 1 else j / n_runs
-            ends.append(_cut(sizes, share, ends[-1] + 1, len(units) - (n_runs - j)))
+            ends.append(_cut(sizes, share, least=ends[-1] + 1, most=len(units) - (n_runs - j)))
         runs = np.split(units, ends[1:])
         if self.guide == TIME or self.n_cv == 1:
             return [(np.concatenate(runs[:j]), runs[j]) for j in range(1, n_runs)]
@@ -202,7 +172,45 @@ class GuidedSplitter:
 
 
 def splitter_from(record: Mapping[str, Any]) -> Splitter | GuidedSplitter:
+    """Rebuild a splitter from its fields, as a result records them."""
     return GuidedSplitter(**record) if "guide" in record else Splitter(**record)
+
+
+def combine_seeds(a: int, b: int) -> int:
+    return int(np.random.default_rng(a).integers(0, 2**24)) + b
+
+
+def shuffle_trainval(trainval: np.ndarray, n_samples: int, index: int) -> np.ndarray:
+    """Return the non-test rows of split `index` in the order from which its folds are cut."""
+    return trainval[randperm(len(trainval), combine_seeds(n_samples, index))]
+
+
+def _random_folds(
+    ds: DictDataset, index: int, trainval: np.ndarray, n_train: int, n_cv: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return the training and validation rows of a holdout, or of folds that are stratified by class."""
+    rows = shuffle_trainval(trainval, len(ds), index)
+    if n_cv == 1:
+        return [(rows[:n_train], rows[n_train:])]
+    if ds.get_n_classes():
+        rows = rows[argsort(ds.y[rows, 0])]
+    end = len(rows) // n_cv * n_cv
+    vals = [rows[j:end:n_cv] for j in range(n_cv)]
+    return [(np.concatenate([*vals[:j], *vals[j + 1 :], rows[end:]]), val) for j, val in enumerate(vals)]
+
+
+def _seeded(
+    n_samples: int,
+    index: int,
+    trainval: np.ndarray,
+    test: np.ndarray,
+    parts: list[tuple[np.ndarray, np.ndarray]],
+    n_refit: int,
+) -> Split:
+    """Give each fold, which comes as (train, val), and each refit its seed."""
+    first_seed = combine_seeds(combine_seeds(n_samples, index), 0)
+    folds = [Fold(train, val, first_seed + 2 * j + 1) for j, (train, val) in enumerate(parts)]
+    return Split(test, folds, [Fold(trainval, None, first_seed + 2 * j) for j in range(n_refit)])
 
 
 def _cut(sizes: np.ndarray, share: float, least: int, most: int) -> int:
@@ -210,9 +218,7 @@ def _cut(sizes: np.ndarray, share: float, least: int, most: int) -> int:
     return int(np.clip(np.abs(np.cumsum(sizes) - share * sizes.sum()).argmin() + 1, least, most))
 
 
-# torch sorts stably outside these lengths, and by an introsort between them.
-_INSERTION_SORT_LENGTH = 16
-_RADIX_SORT_LENGTH = 32768
+# torch's shuffle and sort order without torch. pytabkit's splits depend on both.
 
 
 def randperm(n: int, seed: int) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""Error measures by name. Lower is always better, and every value is rounded to float32, as pytabkit stores it."""
+"""Error measures by name. Lower is always better, and every value is rounded to float32, as pytabkit stores it.
+
+To add a metric, give it a line in `METRICS` at the end of classification.py or regression.py. Every command then
+takes its name, and it gets intervals. List it in `default_metrics` too only if every run should store it.
+"""
 
 import math
 import re
@@ -20,6 +24,54 @@ _BY_TASK_TYPE: dict[str, dict[str, Any]] = {
     TaskType.REGRESSION: regression.METRICS,
 }
 _MAX_CLASSES_FOR_PAIRS = 100
+_WITH_QUANTILES = re.compile(r"(?P<metric>\w+)\((?P<quantiles>0?\.\d+(?:, ?0?\.\d+)*)\)")  # as in pinball(0.95)
+
+
+def score(
+    predictions: np.ndarray,
+    y: np.ndarray,
+    names: Iterable[str],
+    task_type: str,
+    *,
+    output: str = PROBABILITIES,
+    weights: np.ndarray | None = None,
+) -> dict[str, float]:
+    """Return the errors of predictions, as the benchmark measures them.
+
+    Parameters
+    ----------
+    predictions : ndarray
+        (rows, classes) logits, or (rows, 1) values.
+    y : ndarray
+        (rows, 1) classes from 0, or targets.
+    names : iterable of str
+        Metrics, such as "cross_entropy", "1-auc_ovr" or "rmse".
+    task_type : {"classification", "regression"}
+    output : {"probabilities", "margins", "labels"}
+        What the logits were made from. With "margins", the multiclass AUCs also tell apart rows whose probabilities
+        round to 0 or 1.
+    weights : ndarray, optional
+        (rows,) numbers of at least 0. Only their proportions matter, and a row of weight 0 is left out.
+
+    Returns
+    -------
+    dict
+        The error under each name. Lower is better. An undefined one is NaN or infinite.
+    """
+    metrics = {name: _metric(name, task_type) for name in names}
+    predictions = np.asarray(predictions, dtype=np.float32)
+    if weights is not None:
+        if not weights.any():
+            return dict.fromkeys(metrics, math.nan)
+        predictions, y = weighting.counted(predictions, weights), weighting.counted(y, weights)
+        weights = weighting.relative(weights)
+    scored: object
+    if task_type == TaskType.CLASSIFICATION:
+        scored = classification.Scored(predictions, y[:, 0], weights, are_margins=output == MARGINS)
+    else:
+        scored = regression.Scored(predictions, y, weights)
+    with np.errstate(all="ignore"):
+        return {name: float(np.float32(metric(scored))) for name, metric in metrics.items()}
 
 
 def default_metrics(n_classes: int) -> list[str]:
@@ -53,36 +105,6 @@ def defined_val_metric(metric: str, labels_by_fold: Iterable[np.ndarray]) -> str
     return metric
 
 
-def score(
-    predictions: np.ndarray,
-    y: np.ndarray,
-    names: Iterable[str],
-    task_type: str,
-    *,
-    output: str = PROBABILITIES,
-    weights: np.ndarray | None = None,
-) -> dict[str, float]:
-    """Score (rows, outputs) logits or values against (rows, 1) labels. An undefined metric is NaN or infinite.
-
-    With `output="margins"`, the multiclass AUCs also tell apart rows whose probabilities round to 0 or 1.
-    Of the (rows,) `weights`, only the proportions matter, and a row of weight 0 is left out.
-    """
-    metrics = {name: _metric(name, task_type) for name in names}
-    predictions = np.asarray(predictions, dtype=np.float32)
-    if weights is not None:
-        if not weights.any():
-            return dict.fromkeys(metrics, math.nan)
-        predictions, y = weighting.counted(predictions, weights), weighting.counted(y, weights)
-        weights = weighting.relative(weights)
-    scored: object
-    if task_type == TaskType.CLASSIFICATION:
-        scored = classification.Scored(predictions, y[:, 0], weights, are_margins=output == MARGINS)
-    else:
-        scored = regression.Scored(predictions, y, weights)
-    with np.errstate(all="ignore"):
-        return {name: float(np.float32(metric(scored))) for name, metric in metrics.items()}
-
-
 def _metric(name: str, task_type: str) -> Callable[[Any], float]:
     metric = _find(name, task_type)
     if metric is None:
@@ -93,9 +115,9 @@ def _metric(name: str, task_type: str) -> Callable[[Any], float]:
 
 @cache
 def _find(name: str, task_type: str) -> Callable[[Any], float] | None:
-    match = re.fullmatch(r"(\w+)\((0?\.\d+(?:, ?0?\.\d+)*)\)", name)
-    if match and task_type == TaskType.REGRESSION and match[1] in regression.QUANTILE_METRICS:
-        quantiles = np.array([float(text) for text in match[2].split(",")])
-        if len(quantiles) == 1 or match[1] == "multi_pinball":
-            return partial(regression.QUANTILE_METRICS[match[1]], quantiles)
+    match = _WITH_QUANTILES.fullmatch(name)
+    if match and task_type == TaskType.REGRESSION and match["metric"] in regression.QUANTILE_METRICS:
+        quantiles = np.array([float(text) for text in match["quantiles"].split(",")])
+        if len(quantiles) == 1 or match["metric"] == "multi_pinball":
+            return partial(regression.QUANTILE_METRICS[match["metric"]], quantiles)
     return _BY_TASK_TYPE[task_type].get(name)

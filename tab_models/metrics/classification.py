@@ -1,4 +1,4 @@
-"""Classification metrics, as pytabkit defines them."""
+"""Classification metrics, as pytabkit defines them. Each is a function of `Scored` rows, listed in `METRICS`."""
 
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial, reduce
@@ -49,7 +49,10 @@ def logits_of_mean(mean: np.ndarray, members: Iterable[tuple[float, np.ndarray]]
 
 
 class Scored:
-    """Logits (rows, classes) with their labels (rows,) and any weights, all above 0, and what metrics share."""
+    """What a metric gets: (rows, classes) `logits`, (rows,) labels `y`, and `weights` above 0 or None.
+
+    `p`, `log_p` and `predicted` are computed once for all metrics, and `mean` averages over rows with their weights.
+    """
 
     def __init__(self, logits: np.ndarray, y: np.ndarray, weights: Weights = None, are_margins: bool = False) -> None:
         finite = np.isfinite(logits)
@@ -57,7 +60,8 @@ class Scored:
             lowest = logits[finite].min() - 100 if finite.any() else 0
             logits = to_logits(softmax(np.where(finite, logits, lowest)))
         self.logits, self.y = logits.astype(np.float32, copy=False), y
-        self.rows, self._are_margins = np.arange(len(y)), are_margins
+        self.row_numbers = np.arange(len(y))
+        self._are_margins = are_margins
         self.weights, self.total_weight = weights, weighting.total(weights, len(y))
 
     def mean(self, values: np.ndarray) -> float:
@@ -105,6 +109,7 @@ class Scored:
 
     @cached_property
     def pair_wins(self) -> np.ndarray:
+        """See `_pair_wins`."""
         if self.logits.shape[1] > 2:
             return _pair_wins(self._log_odds() if self._are_margins else self.p, self.y, self.weights)
         return _binary_wins(self.binary_scores(), self.y, self.weights)
@@ -165,28 +170,28 @@ def _pair_wins(p: np.ndarray, y: np.ndarray, weights: Weights) -> np.ndarray:
     return wins
 
 
-def _mistakes(s: Scored) -> np.ndarray:
-    return s.predicted != s.y
+def _mistakes(rows: Scored) -> np.ndarray:
+    return rows.predicted != rows.y
 
 
-def _log_losses(s: Scored) -> np.ndarray:
-    return -s.log_p[s.rows, s.y]
+def _log_losses(rows: Scored) -> np.ndarray:
+    return -rows.log_p[rows.row_numbers, rows.y]
 
 
-def _squared_errors(s: Scored) -> np.ndarray:
-    residuals = np.exp(s.log_p)
-    residuals[s.rows, s.y] -= 1
+def _squared_errors(rows: Scored) -> np.ndarray:
+    residuals = np.exp(rows.log_p)
+    residuals[rows.row_numbers, rows.y] -= 1
     return np.einsum("ij,ij->i", residuals, residuals)
 
 
-def _balanced_error(s: Scored) -> float:
-    return (np.bincount(s.y, weighted(_mistakes(s), s.weights)) / s.counts).mean()
+def _balanced_error(rows: Scored) -> float:
+    return (np.bincount(rows.y, weighted(_mistakes(rows), rows.weights)) / rows.counts).mean()
 
 
-def _mcc_error(s: Scored) -> float:
-    predicted = np.bincount(s.predicted, s.weights, minlength=len(s.counts)).astype(np.float64)
-    covariance = s.weight_where(s.predicted == s.y) * float(s.total_weight) - predicted @ s.counts
-    spread = np.sqrt(_unlike_pairs(predicted) * _unlike_pairs(s.counts))
+def _mcc_error(rows: Scored) -> float:
+    predicted = np.bincount(rows.predicted, rows.weights, minlength=len(rows.counts)).astype(np.float64)
+    covariance = rows.weight_where(rows.predicted == rows.y) * float(rows.total_weight) - predicted @ rows.counts
+    spread = np.sqrt(_unlike_pairs(predicted) * _unlike_pairs(rows.counts))
     return 1 - covariance / spread if spread else 1.0
 
 
@@ -195,75 +200,77 @@ def _unlike_pairs(counts: np.ndarray) -> float:
     return counts @ (counts.sum() - counts)
 
 
-def _ece(s: Scored) -> float:
-    p = s.clipped_p
+def _ece(rows: Scored) -> float:
+    """The expected calibration error, in 15 bins."""
+    p = rows.clipped_p
     if p.shape[1] == 2:
-        confidence, outcome = p[:, 1], s.y
+        confidence, outcome = p[:, 1], rows.y
     else:
-        confidence, outcome = p.max(axis=1), p.argmax(axis=1) == s.y
+        confidence, outcome = p.max(axis=1), p.argmax(axis=1) == rows.y
     bins = _ECE_EDGES.searchsorted(confidence, "right")
-    gaps = weighted(confidence.astype(np.float64) - outcome, s.weights)
-    return np.abs(np.bincount(bins, gaps)).sum() / s.total_weight
+    gaps = weighted(confidence.astype(np.float64) - outcome, rows.weights)
+    return np.abs(np.bincount(bins, gaps)).sum() / rows.total_weight
 
 
 def _ovr_error(wins: np.ndarray, counts: np.ndarray) -> float:
     return 1 - (wins.sum(axis=1) / (counts * (counts.sum() - counts))).mean()
 
 
-def _ovo_error(s: Scored) -> float:
-    n_classes = len(s.counts)
-    return 1 - (s.pair_wins / np.outer(s.counts, s.counts)).sum() / (n_classes * (n_classes - 1))
+def _ovo_error(rows: Scored) -> float:
+    n_classes = len(rows.counts)
+    return 1 - (rows.pair_wins / np.outer(rows.counts, rows.counts)).sum() / (n_classes * (n_classes - 1))
 
 
-def _clipped_ovr_error(s: Scored) -> float:
-    return _ovr_error(_pair_wins(s.clipped_p, s.y, s.weights), s.counts)
+def _clipped_ovr_error(rows: Scored) -> float:
+    return _ovr_error(_pair_wins(rows.clipped_p, rows.y, rows.weights), rows.counts)
 
 
-def _mu_error(s: Scored) -> float:
-    classes = range(len(s.counts))
-    p = [s.p[s.y == a] for a in classes]
-    weights = [of_rows(s.weights, s.y == a) for a in classes]
+def _mu_error(rows: Scored) -> float:
+    """From AUC-mu, by Kleiman and Page (ICML 2019)."""
+    classes = range(len(rows.counts))
+    p = [rows.p[rows.y == a] for a in classes]
+    weights = [of_rows(rows.weights, rows.y == a) for a in classes]
     aucs = []
     for a in classes:
         for b in range(a):
             above = weight_above(p[a][:, a] - p[a][:, b], p[b][:, a] - p[b][:, b], weights[a])
-            aucs.append(weighting.mean(above, weights[b]) / s.counts[a])
+            aucs.append(weighting.mean(above, weights[b]) / rows.counts[a])
     return 1 - sum(aucs) / max(len(aucs), 1)
 
 
-def _cos_loss(s: Scored) -> float:
-    logits = s.logits.astype(np.float64)
-    return s.mean(1 - logits[s.rows, s.y] / (np.linalg.norm(logits, axis=1) + 1e-3))
+def _cos_loss(rows: Scored) -> float:
+    logits = rows.logits.astype(np.float64)
+    return rows.mean(1 - logits[rows.row_numbers, rows.y] / (np.linalg.norm(logits, axis=1) + 1e-3))
 
 
-def _given_two_classes(metric: Callable[[Scored], float], s: Scored) -> float:
-    return metric(s) if len(s.shares) > 1 else np.nan
+def _given_two_classes(metric: Callable[[Scored], float], rows: Scored) -> float:
+    return metric(rows) if len(rows.shares) > 1 else np.nan
 
 
-def _on_present_classes(metric: Callable[[Scored], float], s: Scored) -> float:
-    error = metric(s.present)
+def _on_present_classes(metric: Callable[[Scored], float], rows: Scored) -> float:
+    error = metric(rows.present)
     # Weights that are summed in two orders leave a trace of rounding, which would part two perfect models.
-    return 0.0 if s.weights is not None and error < _ROUNDING else error
+    return 0.0 if rows.weights is not None and error < _ROUNDING else error
 
 
-# On rows of one class, these would divide by zero, or drop all other classes and leave nothing to get wrong.
+# On rows of one class these are NaN: they would divide by zero, or have nothing to get wrong.
 TWO_CLASS_METRICS: dict[str, Callable[[Scored], float]] = {
-    "n_cross_entropy": lambda s: s.mean(_log_losses(s)) / abs(s.shares @ np.log(s.shares)),
-    "n_brier": lambda s: s.mean(_squared_errors(s)) / (1 - s.shares @ s.shares),
+    "n_cross_entropy": lambda rows: rows.mean(_log_losses(rows)) / abs(rows.shares @ np.log(rows.shares)),
+    "n_brier": lambda rows: rows.mean(_squared_errors(rows)) / (1 - rows.shares @ rows.shares),
     "1-balanced_accuracy": partial(_on_present_classes, _balanced_error),
     "1-mcc": partial(_on_present_classes, _mcc_error),
     "ece": partial(_on_present_classes, _ece),
-    "1-auc_ovr": partial(_on_present_classes, lambda s: _ovr_error(s.pair_wins, s.counts)),
+    "1-auc_ovr": partial(_on_present_classes, lambda rows: _ovr_error(rows.pair_wins, rows.counts)),
     "1-auc_ovo": partial(_on_present_classes, _ovo_error),
     "1-auc_mu": partial(_on_present_classes, _mu_error),
     "1-auc_ovr_alt": partial(_on_present_classes, _clipped_ovr_error),
 }
 
 METRICS: dict[str, Callable[[Scored], float]] = {
-    "class_error": lambda s: s.weight_where(_mistakes(s)) / s.total_weight,
-    "cross_entropy": lambda s: s.mean(_log_losses(s)),
-    "ce_unif": lambda s: -s.mean(s.log_p) if s.p.all() else np.inf,
-    "brier": lambda s: s.mean(_squared_errors(s)),
+    "class_error": lambda rows: rows.weight_where(_mistakes(rows)) / rows.total_weight,
+    "cross_entropy": lambda rows: rows.mean(_log_losses(rows)),
+    "ce_unif": lambda rows: -rows.mean(rows.log_p) if rows.p.all() else np.inf,
+    "brier": lambda rows: rows.mean(_squared_errors(rows)),
     **{name: partial(_given_two_classes, metric) for name, metric in TWO_CLASS_METRICS.items()},
     "cos_loss": _cos_loss,
 }

@@ -1,4 +1,4 @@
-"""Regression metrics, as pytabkit defines them."""
+"""Regression metrics, as pytabkit defines them. Each is a function of `Scored` rows, listed in `METRICS`."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ _TINY = 1e-30
 
 
 class Scored:
-    """The errors (rows, outputs) of predictions, with their targets (rows, 1) and any weights, all above 0."""
+    """What a metric gets: (rows, outputs) `errors` of prediction minus target, `y`, and `weights` above 0 or None."""
 
     def __init__(self, predictions: np.ndarray, y: np.ndarray, weights: Weights = None) -> None:
         self.y, self.weights = y.astype(np.float64), weights
@@ -20,6 +20,7 @@ class Scored:
         self.errors = np.where(is_finite, predictions, 0) - self.y
 
     def mean(self, values: np.ndarray) -> float:
+        """Average over rows, with their weights."""
         return weighting.mean(values, self.weights)
 
     def quantile(self, values: np.ndarray, share: np.ndarray) -> np.ndarray:
@@ -42,45 +43,46 @@ class Scored:
         }
 
 
-def _rmse(s: Scored) -> float:
-    return np.sqrt(s.mean(np.square(s.errors)))
+def _rmse(rows: Scored) -> float:
+    return np.sqrt(rows.mean(np.square(rows.errors)))
 
 
-def _mae(s: Scored) -> float:
-    return s.mean(np.abs(s.errors))
+def _mae(rows: Scored) -> float:
+    return rows.mean(np.abs(rows.errors))
 
 
-def _max_error(s: Scored) -> float:
-    return np.abs(s.errors).max()
+def _max_error(rows: Scored) -> float:
+    return np.abs(rows.errors).max()
 
 
 def _pinball_losses(quantiles: np.ndarray, errors: np.ndarray) -> np.ndarray:
     return np.maximum((1 - quantiles) * errors, -quantiles * errors)
 
 
-def _pinball(quantiles: np.ndarray, s: Scored) -> float:
-    return s.mean(_pinball_losses(quantiles, s.errors))
+def _pinball(quantiles: np.ndarray, rows: Scored) -> float:
+    return rows.mean(_pinball_losses(quantiles, rows.errors))
 
 
-def _normalised_pinball(quantiles: np.ndarray, s: Scored) -> float:
-    errors_of_constant = s.quantile(s.y, quantiles) - s.y
-    return _pinball(quantiles, s) / (s.mean(_pinball_losses(quantiles, errors_of_constant)) + _TINY)
+def _normalised_pinball(quantiles: np.ndarray, rows: Scored) -> float:
+    errors_of_constant = rows.quantile(rows.y, quantiles) - rows.y
+    return _pinball(quantiles, rows) / (rows.mean(_pinball_losses(quantiles, errors_of_constant)) + _TINY)
 
 
-def _calibrated_pinball(quantiles: np.ndarray, s: Scored) -> float:
-    best_shift = s.quantile(-s.errors, quantiles)
-    return s.mean(_pinball_losses(quantiles, s.errors + best_shift))
+def _calibrated_pinball(quantiles: np.ndarray, rows: Scored) -> float:
+    best_shift = rows.quantile(-rows.errors, quantiles)
+    return rows.mean(_pinball_losses(quantiles, rows.errors + best_shift))
 
 
 METRICS: dict[str, Callable[[Scored], float]] = {
     "rmse": _rmse,
     "mae": _mae,
     "max_error": _max_error,
-    "nrmse": lambda s: _rmse(s) / np.sqrt(weighting.variance(s.y, s.weights)),
-    "nmae": lambda s: _mae(s) / s.mean(np.abs(s.y - s.median_target())),
-    "n_max_error": lambda s: _max_error(s) / (np.ptp(s.y) / 2 + _TINY),
+    "nrmse": lambda rows: _rmse(rows) / np.sqrt(weighting.variance(rows.y, rows.weights)),
+    "nmae": lambda rows: _mae(rows) / rows.mean(np.abs(rows.y - rows.median_target())),
+    "n_max_error": lambda rows: _max_error(rows) / (np.ptp(rows.y) / 2 + _TINY),
 }
 
+# These are named with their quantiles, as in `pinball(0.95)`.
 QUANTILE_METRICS: dict[str, Callable[[np.ndarray, Scored], float]] = {
     "pinball": _pinball,
     "n_pinball": _normalised_pinball,

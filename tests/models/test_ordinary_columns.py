@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import SHARED, needs_shared
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import root_mean_squared_error
 
 import tab_bench
@@ -92,6 +93,17 @@ def test_the_text_of_test_rows_plays_no_part_in_fitting(bench):
         (folder,) = bench.store.glob(f"results/linear/custom/{name}/1-fold/*/0")
         predictions.append(ResultManager.load(folder).y_preds_cv[0, :500])
     assert np.allclose(*predictions, atol=1e-6)
+
+
+def test_only_a_model_that_reads_features_pays_for_encoding_text(monkeypatch):
+    encoded = []
+    fit_transform = TfidfVectorizer.fit_transform
+    monkeypatch.setattr(TfidfVectorizer, "fit_transform", lambda *args: encoded.append(1) or fit_transform(*args))
+    frame = pd.DataFrame({"review": REVIEWS})
+    assert TabRegressor("constant").fit(frame, NOISE).predict(frame) == pytest.approx(NOISE.mean())
+    assert not encoded
+    TabRegressor("linear").fit(frame, NOISE)
+    assert encoded
 
 
 @pytest.mark.parametrize("cells", [[None] * N, ["a"] * N, [""] * (N - 1) + ["b"]], ids=["gaps", "one", "nearly empty"])

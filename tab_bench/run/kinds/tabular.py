@@ -13,7 +13,7 @@ from tab_bench.run.job_kind import JobKind, Setup
 from tab_bench.run.jobs import Job
 from tab_bench.store.results import ResultManager
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface, Deadline, FitContext
-from tab_models.alg_interfaces.estimator_interface import EstimatorInterface, describe_offers
+from tab_models.alg_interfaces.estimator_interface import EstimatorInterface
 from tab_models.data.data import DictDataset
 from tab_models.data.schema import weakest
 
@@ -53,8 +53,8 @@ class Fitting(JobKind):
     def describe_input(self, paths: Paths, info: TaskInfo) -> str | None:
         if not isinstance(self.model, EstimatorInterface):
             return None
-        offers = self.model.offers(info.load_names(paths) if info.table_digests else None)
-        return describe_offers(offers, is_classification=bool(info.get_n_classes()))
+        names = info.load_names(paths) if info.table_digests else None
+        return self.model.describe_input(names, is_classification=bool(info.get_n_classes()))
 
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
         return split_setup(paths, info, config, self.model.uses_validation)
