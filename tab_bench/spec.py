@@ -12,7 +12,7 @@ from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskInfo, select_tasks
 from tab_bench.errors import InputError, about, unknown, warn
-from tab_bench.fileio.decoding import read_text
+from tab_bench.fileio.user_files import read_text
 from tab_bench.fileio.yaml_files import parse_typed_yaml
 from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper, Request
 from tab_bench.run.algorithms.search import Search, steps_of

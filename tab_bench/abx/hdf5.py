@@ -8,9 +8,9 @@ from typing import Any
 import h5py
 
 from tab_bench.errors import InputError, about
-from tab_bench.fileio.atomic import staged_file
-from tab_bench.fileio.reading import reading
-from tab_bench.fileio.unpacking import require_file
+from tab_bench.fileio.outputs import staged_file
+from tab_bench.fileio.store_files import reading
+from tab_bench.fileio.user_files import require_file
 
 UTF8_NAMES = h5py.h5p.create(h5py.h5p.LINK_CREATE)
 UTF8_NAMES.set_char_encoding(h5py.h5t.CSET_UTF8)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tab_bench.errors import InputError, warn
-from tab_bench.fileio.atomic import staged_file
+from tab_bench.fileio.outputs import staged_file
 from tab_bench.tables import printable, shortened
 
 MAX_LABELS = 80

@@ -13,9 +13,8 @@ from tab_bench.abx.items import MISSING, Column, Items, Spans, Texts
 from tab_bench.abx.kernels import KERNELS
 from tab_bench.errors import InputError, about
 from tab_bench.fileio import excel
-from tab_bench.fileio.decoding import TextFile, lines_of, read_text
-from tab_bench.fileio.text import DelimitedText, json_lines
-from tab_bench.fileio.unpacking import without_compression
+from tab_bench.fileio.text_tables import DelimitedText, json_lines
+from tab_bench.fileio.user_files import TextFile, lines_of, read_text, without_compression
 
 SPAN_COLUMNS = ("file", "onset", "offset")
 _HEADER = re.compile(r"^[ \t]*#?file[ \t]+onset[ \t]+offset(?=\s|$)", re.IGNORECASE | re.MULTILINE)

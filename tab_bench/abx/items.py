@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tab_bench.errors import InputError, count, warn
-from tab_bench.fileio.text import find_column
+from tab_bench.fileio.text_tables import find_column
 
 MISSING = -1
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")

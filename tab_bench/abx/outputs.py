@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tab_bench.errors import InputError, warn
-from tab_bench.fileio.streams import is_stream
+from tab_bench.fileio.outputs import is_stream
 
 PathLike = str | os.PathLike[str]
 

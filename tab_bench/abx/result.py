@@ -19,7 +19,7 @@ from tab_bench.abx.items import Column
 from tab_bench.abx.representation import SPEAKER_COLUMNS
 from tab_bench.abx.text_tables import table_chunks, write_chunks
 from tab_bench.errors import InputError, warn
-from tab_bench.fileio.text import find_column
+from tab_bench.fileio.text_tables import find_column
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,7 @@ import numpy as np
 
 from tab_bench.abx.items import Column, Items, Spans
 from tab_bench.errors import InputError
-from tab_bench.fileio.packed import digest
+from tab_bench.fileio.store_files import digest
 
 
 def items_to_plain(items: Items) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tab_bench.abx.items import Column
 from tab_bench.abx.outputs import PathLike
-from tab_bench.fileio.atomic import staged_file
+from tab_bench.fileio.outputs import staged_file
 from tab_bench.tables import spreadsheet_text
 
 _ROWS = 1 << 16

@@ -11,7 +11,7 @@ from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths, Store, as_paths
 from tab_bench.data.tasks import Task, TaskDescription, rows_identity, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, about, unknown
-from tab_bench.fileio.packed import canonical
+from tab_bench.fileio.store_files import canonical
 from tab_bench.ranking.comparison import Comparison, compare_selection
 from tab_bench.ranking.leaderboard import Leaderboard, rank_selection
 from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper
@@ -264,8 +264,8 @@ def _only_task_type(wrappers: Mapping[str, AlgWrapper], limits: Limits) -> str |
 
 
 def _task_from_pair(name: str, pair: Any, task_type: str | None) -> Task:
-    from tab_bench.importers.in_memory import task_from_memory
-    from tab_bench.importers.roles import Roles
+    from tab_bench.importers.options import Roles
+    from tab_bench.importers.tables import task_from_memory
 
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"the task {name!r} must be (X, y) or (DataFrame, 'target column').")
@@ -276,7 +276,7 @@ def _task_from_pair(name: str, pair: Any, task_type: str | None) -> Task:
 
 def _as_it_will_be_stored(paths: Paths, task: Task, rerun: bool) -> Task:
     """The same rows keep the stored task's splits. Other rows take its name only with `rerun`."""
-    from tab_bench.data.replacing import Stored, look_up
+    from tab_bench.importers.replacing import Stored, look_up
 
     info, desc = task.task_info, task.task_info.task_desc
     if not desc.exists_task(paths):

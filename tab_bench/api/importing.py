@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.common import ABX, Names, TaskSource, as_list
-from tab_bench.data.findings import Finding
 from tab_bench.data.paths import Store, as_paths
+from tab_bench.data.task_files import Finding
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, unknown, whole_number
 from tab_bench.importers.options import ReadOptions
@@ -16,7 +16,7 @@ from tab_bench.importers.options import ReadOptions
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tab_bench.importers.batch import Imported
+    from tab_bench.importers.downloads import Imported
 
 Ids = int | Iterable[int]
 _ABX_OPTIONS = ("speaker", "context", "levels", "weighted", "max_size_group", "max_x_across", "all_different")
@@ -41,10 +41,9 @@ def import_table(
     `decimal`, `date_order`, `first_year`, `na_values`. If other rows have the name, `replace` sets those aside; else
     the import is refused.
     """
-    from tab_bench.importers.in_memory import task_from_memory
-    from tab_bench.importers.roles import Roles
+    from tab_bench.importers.options import Roles
     from tab_bench.importers.saving import save_tasks
-    from tab_bench.importers.tables import task_from_file
+    from tab_bench.importers.tables import task_from_file, task_from_memory
 
     of_reading, of_roles = ([own.name for own in fields(kind)] for kind in (ReadOptions, Roles))
     for option in options.keys() - {*of_reading, *of_roles}:
@@ -100,14 +99,13 @@ def import_openml(
     replace: bool = False,
 ) -> "Imported":
     """Store an OpenML suite, tasks or data sets. The result has `tasks`, and `failed` with the reasons."""
-    from tab_bench.importers import openml, openml_api
-    from tab_bench.importers.batch import Batch
-    from tab_bench.importers.downloads import Server
+    from tab_bench.importers import openml
+    from tab_bench.importers.downloads import Batch, Server
 
     batch = Batch(as_paths(store), source, collection, replace=replace)
     suites = [] if suite is None else [suite]
     ids: dict[str, Any] = {"suites": suites, "task_ids": _listed(tasks), "dataset_ids": _listed(datasets)}
-    return openml.import_openml(batch, Server(server or openml_api.ADDRESS), **ids, target=target)
+    return openml.import_openml(batch, Server(server or openml.ADDRESS), **ids, target=target)
 
 
 def import_uci(
@@ -124,8 +122,7 @@ def import_uci(
 ) -> "Imported":
     """Store data sets of the UCI repository. The result has `tasks`, and `failed` with the reasons."""
     from tab_bench.importers import uci
-    from tab_bench.importers.batch import Batch
-    from tab_bench.importers.downloads import Server
+    from tab_bench.importers.downloads import Batch, Server
 
     batch = Batch(as_paths(store), source, collection, replace=replace)
     return uci.import_uci(batch, Server(server or uci.ADDRESS), _listed(ids), target, task_type, date_order)
@@ -133,9 +130,8 @@ def import_uci(
 
 def import_suite(name: str, *, store: Store = None, server: str | None = None, replace: bool = False) -> "Imported":
     """Store a known suite, such as `openml-cc18` or `meta-test-class`, as the collection of that name."""
-    from tab_bench.importers import openml, openml_api
-    from tab_bench.importers.batch import Batch
-    from tab_bench.importers.downloads import Server
+    from tab_bench.importers import openml
+    from tab_bench.importers.downloads import Batch, Server
     from tab_bench.importers.suites import SUITES
 
     if (suite := SUITES.get(name := name.lower())) is None:
@@ -143,7 +139,7 @@ def import_suite(name: str, *, store: Store = None, server: str | None = None, r
     if suite.uci_ids:
         return import_uci(suite.uci_ids, collection=name, store=store, server=server, replace=replace)
     batch = Batch(as_paths(store), suite.source, name, replace=replace)
-    own_server = Server(server or openml_api.ADDRESS)
+    own_server = Server(server or openml.ADDRESS)
     return openml.import_openml(batch, own_server, suites=suite.openml_suites, steps=suite.steps)
 
 

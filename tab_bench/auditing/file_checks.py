@@ -8,8 +8,7 @@ from typing import Any
 from tab_bench.data.paths import CELLS_FILE, CONFIG_FILE, METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE, Paths
 from tab_bench.data.tasks import INFO_FILES, TaskCollection, TaskDescription
 from tab_bench.errors import DamagedFileError
-from tab_bench.fileio.packed import digest, with_unix_lines
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import digest, reading, with_unix_lines
 from tab_bench.fileio.yaml_files import read_yaml
 from tab_bench.store.alg_folder import IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE, read_config, read_identity, read_tags
 from tab_bench.store.keys import ResultKey

@@ -16,8 +16,7 @@ from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, Paths
 from tab_bench.data.tasks import Task, select_tasks
 from tab_bench.errors import InputError, warn
 from tab_bench.fileio.atomic import write_file
-from tab_bench.fileio.packed import digest, plain
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import digest, plain, reading
 from tab_bench.fileio.yaml_files import dump_yaml
 from tab_bench.scores.protocols import default_splitter
 from tab_bench.store.admin.alg_admin import changing

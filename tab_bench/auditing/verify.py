@@ -19,7 +19,7 @@ from tab_bench.data.common import SplitType, select_names
 from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, SUMMARY_FILE, TIMES_FILE, Paths
 from tab_bench.data.tasks import Task, TaskDescription, finish_imports, list_collections, select_tasks
 from tab_bench.errors import DamagedFileError, count
-from tab_bench.fileio.reading import stamp, subfolders
+from tab_bench.fileio.store_files import stamp, subfolders
 from tab_bench.scores.protocols import default_splitter
 from tab_bench.scores.race_plans import race_folders, read_plan
 from tab_bench.store.admin.leftovers import find_leftovers

@@ -16,7 +16,7 @@ from tab_bench import __version__
 from tab_bench.cli import abx, algs, rankings, results, run, status, tasks
 from tab_bench.cli.parser import Parser, store_of
 from tab_bench.errors import DamagedFileError, InputError, TabBenchWarning
-from tab_bench.fileio.streams import STDOUT, descriptor_named, stdout_diverted
+from tab_bench.fileio.outputs import STDOUT, descriptor_named, stdout_diverted
 from tab_bench.machine.signals import STOP_SIGNALS
 from tab_bench.machine.streams import escape_unwritable_text, flush_c_streams
 from tab_bench.tables import printable
@@ -103,7 +103,7 @@ def _with_remedy(args: Namespace) -> Iterator[None]:
     try:
         yield
     except DamagedFileError as error:
-        from tab_bench.data.remedies import remedy
+        from tab_bench.data.paths import remedy
 
         if args.uses_store and (advice := remedy(store_of(args), error)):
             raise InputError(f"{error}. {advice}") from error

@@ -155,7 +155,7 @@ def rescore(args: Namespace) -> Reply:
 def verify(args: Namespace) -> Reply:
     from tab_bench.auditing.repair import repair
     from tab_bench.auditing.verify import verify as verify_store
-    from tab_bench.data.remedies import remedy
+    from tab_bench.data.paths import remedy
 
     paths = store_of(args).require()
     verdict = (repair if args.fix else verify_store)(paths, args.tasks, args.algs)

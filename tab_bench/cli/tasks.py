@@ -15,10 +15,9 @@ from tab_bench.errors import count, some, warn
 from tab_bench.tables import printable, text_table
 
 if TYPE_CHECKING:
-    from tab_bench.data.findings import Finding
+    from tab_bench.data.task_files import Finding
     from tab_bench.data.tasks import Task, TaskInfo
-    from tab_bench.importers.batch import Batch, Imported
-    from tab_bench.importers.downloads import Server
+    from tab_bench.importers.downloads import Batch, Imported, Server
     from tab_models.data.data import DictDataset
 
 
@@ -50,7 +49,7 @@ def add_commands(parser: Parser) -> None:
 
 
 def list_tasks(args: Namespace) -> Reply:
-    from tab_bench.data.findings import read_findings
+    from tab_bench.data.task_files import read_findings
     from tab_bench.data.tasks import select_tasks
 
     paths, rows = store_of(args), []
@@ -73,7 +72,7 @@ def check(args: Namespace) -> Reply:
 
 
 def task_row(info: TaskInfo, ds: DictDataset | None, findings: Sequence[Finding] = ()) -> dict[str, Any]:
-    from tab_bench.data.arrays import count_missing
+    from tab_bench.data.task_files import count_missing
 
     more = info.more_info_dict or {}
     return {
@@ -267,8 +266,7 @@ def _add_downloads(importing: Parser) -> tuple[Parser, Parser]:
 
 
 def import_file(args: Namespace) -> Reply:
-    from tab_bench.importers.options import ReadOptions
-    from tab_bench.importers.roles import Roles
+    from tab_bench.importers.options import ReadOptions, Roles
     from tab_bench.importers.saving import save_tasks
     from tab_bench.importers.tables import task_from_file
 
@@ -292,10 +290,10 @@ def import_index(args: Namespace) -> Reply:
 
 
 def import_openml(args: Namespace) -> Reply:
-    from tab_bench.importers import openml, openml_api
+    from tab_bench.importers import openml
 
     ids: Any = {"suites": args.suite or (), "task_ids": args.task or (), "dataset_ids": args.dataset or ()}
-    return _download(args, openml_api.ADDRESS, partial(openml.import_openml, **ids, target=args.target))
+    return _download(args, openml.ADDRESS, partial(openml.import_openml, **ids, target=args.target))
 
 
 def import_uci(args: Namespace) -> Reply:
@@ -316,8 +314,7 @@ def import_abx(args: Namespace) -> Reply:
 
 
 def _download(args: Namespace, address: str, fetch: Callable[[Batch, Server], Imported]) -> Reply:
-    from tab_bench.importers.batch import Batch
-    from tab_bench.importers.downloads import Server
+    from tab_bench.importers.downloads import Batch, Server
 
     described: list[tuple[dict[str, Any], list[str]]] = []
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tab_bench.data.tasks import Task, TaskDescription
 from tab_bench.errors import InputError, about
-from tab_bench.importers.in_memory import as_frame, as_series, task_from_declared_types
+from tab_bench.importers.tables import as_frame, as_series, task_from_declared_types
 
 
 class PandasTask:

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 
 from tab_bench import __version__
 from tab_bench.data.common import check_name
-from tab_bench.errors import InputError
+from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import write_file
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
 
 if TYPE_CHECKING:
     from tab_bench.data.tasks import TaskDescription
+
 
 FORMAT_VERSION = 1
 
@@ -239,3 +240,16 @@ def _alg(name: str) -> str:
 
 def _alg_task(task_desc: TaskDescription, alg_name: str, n_cv: int) -> str:
     return f"{_alg(alg_name)}/{task_desc}/{n_cv:d}-fold"
+
+
+def remedy(paths: Paths, error: DamagedFileError) -> str | None:
+    """Return a sentence, unless the file lies outside the store, or the error ends in one of its own."""
+    fix = "Run `tab-bench verify --fix`."
+    by_folder = {
+        paths.tasks(): "Import the task again as before. Its results then stay valid.",
+        paths.task_collections(): "Delete the collection's file, and import its tasks again with --collection.",
+        paths.algs(): "Delete what is left of the file. The algorithm's next job writes it anew.",
+        **dict.fromkeys((paths.results(), paths.result_summaries(), paths.times()), fix),
+    }
+    found = (text for folder, text in by_folder.items() if Path(error.path).is_relative_to(folder))
+    return None if error.problem.endswith((".", "?")) else next(found, None)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tab_bench.errors import InputError
 from tab_bench.fileio.atomic import synced_file
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 from tab_models.data.data import DictDataset
 from tab_models.data.table import Table
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tab_bench.data.paths import Paths
 
 if TYPE_CHECKING:
-    from tab_bench.data.tasks import TaskDescription, TaskInfo
+    from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 
 ErrorsWithout = dict[tuple[str, str], float]  # an error without each (column, value), such as one speaker
 
@@ -30,6 +30,10 @@ class TaskKind:
     units: str = "items"  # what intervals resample
 
     def load_info(self, paths: Paths, desc: TaskDescription) -> TaskInfo:
+        raise NotImplementedError
+
+    def save_task(self, paths: Paths, task: Task, *, replace: bool) -> None:
+        """Do the work of `Task.save`. Only the kind of tables needs it."""
         raise NotImplementedError
 
     def errors_without(self, info: TaskInfo, folder: Path) -> ErrorsWithout:

@@ -12,14 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.common import SplitType, as_list, check_name, matching
-from tab_bench.data.findings import Finding, read_findings, write_findings
-from tab_bench.data.names_file import NAMES_FILE, read_names, write_names
-from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, SUMMARY_FILE, Paths
+from tab_bench.data.paths import Paths
+from tab_bench.data.task_files import NAMES_FILE, Finding, read_findings, read_names
 from tab_bench.data.task_kinds import TaskKind, kind_named, task_kinds
-from tab_bench.errors import DamagedFileError, InputError, about, unknown, warn
+from tab_bench.errors import DamagedFileError, InputError, unknown, warn
 from tab_bench.fileio.atomic import finish_replacement, waiting_replacements, write_file
-from tab_bench.fileio.packed import canonical, digest, plain, with_unix_lines
-from tab_bench.fileio.reading import reading, subfolders
+from tab_bench.fileio.store_files import plain, reading, subfolders
 from tab_bench.fileio.yaml_files import dump_yaml, parse_yaml, read_yaml
 from tab_models.data.schema import ColumnNames, TaskType, TensorInfo
 
@@ -208,7 +206,7 @@ class TaskInfo:
 
     def save(self, paths: Paths) -> None:
         paths.prepare_for_writing()
-        self._write(paths.tasks_task(self.task_desc))
+        self.write_info_files(paths.tasks_task(self.task_desc))
 
     def load_names(self, paths: Paths) -> ColumnNames | None:
         """Return None for a task that came without names."""
@@ -226,8 +224,8 @@ class TaskInfo:
 
     def load_task(self, paths: Paths, *, with_names: bool = True) -> Task:
         """Without names, the task also comes without its table."""
-        from tab_bench.data.arrays import read_arrays
         from tab_bench.data.table_file import open_table
+        from tab_bench.data.task_files import read_arrays
 
         folder = paths.tasks_task(self.task_desc)
         names = self.load_names(paths) if with_names else None
@@ -247,16 +245,16 @@ class TaskInfo:
     def with_digests_of(self, ds: DictDataset) -> TaskInfo:
         from concurrent.futures import ThreadPoolExecutor
 
-        from tab_bench.data.arrays import array_digests
         from tab_bench.data.table_file import table_digests
+        from tab_bench.data.task_files import array_digests
 
         with ThreadPoolExecutor(1) as pool:
             of_table = pool.submit(table_digests, ds)
             return dataclasses.replace(self, array_digests=array_digests(ds), table_digests=of_table.result())
 
     def _checked_digests(self, paths: Paths) -> dict[str, str]:
-        from tab_bench.data.arrays import ARRAY_NAMES, array_digests, check_array, describe_guides
         from tab_bench.data.table_file import TABLE_FILE, file_digest
+        from tab_bench.data.task_files import ARRAY_NAMES, array_digests, check_array, describe_guides
 
         folder, ds = paths.tasks_task(self.task_desc), self.load_task(paths, with_names=False).ds
         digests = array_digests(ds)
@@ -273,7 +271,7 @@ class TaskInfo:
                 check_array(ds, name)
         return digests
 
-    def _write(self, folder: Path) -> None:
+    def write_info_files(self, folder: Path) -> None:
         for name, content in self._files().items():
             write_file(folder / name, dump_yaml(plain(content)))
 
@@ -305,35 +303,7 @@ class Task:
 
     def save(self, paths: Paths, *, replace: bool = False) -> None:
         """Write the task as a whole. If other rows have its name, `replace` sets those aside; else it is refused."""
-        from concurrent.futures import ThreadPoolExecutor
-
-        from tab_bench.data.arrays import ARRAY_NAMES, check_array, describe_guides, write_arrays
-        from tab_bench.data.replacing import staged_task
-
-        with about(self.task_info.task_desc):
-            for name in ARRAY_NAMES:
-                check_array(self.ds, name)
-        with staged_task(paths, self.task_info, self.ds, replace) as folder, ThreadPoolExecutor(1) as pool:
-            table_file_digest = pool.submit(self._write_table, folder)
-            write_arrays(folder, self.ds)
-            info = self.task_info.with_digests_of(self.ds)
-            info.guides, info.table_file_digest = describe_guides(self.ds), table_file_digest.result()
-            earlier, current = _earlier_results(paths, self.task_info), _rows_digest(paths, info)
-            info.earlier_results = {result: rows for result, rows in earlier.items() if rows != current}
-            if self.ds.names:
-                write_names(folder, self.ds.names, has_table=self.ds.table is not None)
-            if self.findings:
-                write_findings(folder, self.findings)
-            info._write(folder)
-        self.task_info = info
-
-    def _write_table(self, folder: Path) -> str | None:
-        from tab_bench.data.table_file import file_digest, write_table
-
-        if self.ds.table is None:
-            return None
-        write_table(folder, self.ds.table.whole())
-        return file_digest(folder)
+        kind_named("table").save_task(paths, self, replace=replace)
 
 
 @dataclass
@@ -466,30 +436,3 @@ def _validation_guide(stored: Mapping[str, Any]) -> ValidationGuide | None:
 def rows_identity(paths: Paths, info: TaskInfo) -> dict[str, Any]:
     """Return the part of a task's identity that says which rows it has, whatever models derive from them."""
     return {key: value for key, value in info.data_identity(paths).items() if key not in _DERIVED_INPUTS}
-
-
-def _rows_digest(paths: Paths, info: TaskInfo) -> str:
-    return digest(canonical(rows_identity(paths, info)).encode())
-
-
-def _earlier_results(paths: Paths, new: TaskInfo) -> dict[str, str]:
-    """Tie the results that name no data to the rows that the task has now, before those are replaced."""
-    desc, old = new.task_desc, None
-    if not desc.exists_task(paths):
-        return {}
-    try:
-        old = desc.load_info(paths)
-        rows = _rows_digest(paths, old)
-    except DamagedFileError:  # the old rows are gone; if the sizes agree, this import brings them back
-        if old is None or old.has_sizes_of(new):
-            return old.earlier_results if old else {}
-        rows = "unknown"
-    digests: list[str] = []
-    for alg in subfolders(paths.results()):
-        found = (paths.results() / alg / str(desc)).glob(f"*/*/*/{METRICS_FILE}")
-        unrecorded = [path for path in found if not path.with_name(RECORD_FILE).exists()]
-        digests += [digest(with_unix_lines(path.read_bytes())) for path in unrecorded]
-    for alg in subfolders(paths.result_summaries()):
-        summaries = (paths.result_summaries() / alg / str(desc)).glob(f"*/{SUMMARY_FILE}")
-        digests += [digest(path.read_bytes()) for path in summaries]
-    return dict.fromkeys(digests, rows) | old.earlier_results

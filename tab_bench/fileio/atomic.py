@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from tab_bench.fileio.streams import is_stream, staged_stream
 from tab_bench.machine.files import rename_folder, replace_file, sync_path
 
 
@@ -22,30 +21,6 @@ def write_file(path: Path, content: bytes) -> None:
         with synced_file(staged) as file:
             file.write(content)
         replace_file(staged, path)
-    finally:
-        staged.unlink(missing_ok=True)
-
-
-@contextmanager
-def staged_file(path: Path) -> Iterator[Path]:
-    """Yield the path of a new file that replaces `path` if the block ends well. A stream gets its content then."""
-    if path.is_dir():
-        raise IsADirectoryError(errno.EISDIR, "this is a folder", str(path))
-    if is_stream(path):
-        with staged_stream(path) as staged:
-            yield staged
-        return
-    target = path.resolve()
-    staged = hidden_sibling(target.parent, target.name[:50])
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        staged.touch()
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    try:
-        yield staged
-        sync_path(staged)
-        replace_file(staged, target)
     finally:
         staged.unlink(missing_ok=True)
 

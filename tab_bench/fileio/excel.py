@@ -9,13 +9,11 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from tab_bench.errors import InputError, some, unknown
-from tab_bench.fileio.headers import has_name
-from tab_bench.fileio.unpacking import check_size, read_bytes, reading
+from tab_bench.errors import InputError
+from tab_bench.fileio.user_files import check_size
 
 ENDINGS = (".xlsx", ".xlsm", ".xls", ".ods")
 _READER = Path(__file__).with_name("sheet_reader.py")
-_HEADER_ROWS = 100
 _LEAST_MEMORY, _MEMORY_PER_BYTE = 10**9, 20
 _TOO_LARGE = (
     "a sheet spans more cells than the limit. Does a stray cell lie far from the table? "
@@ -23,27 +21,7 @@ _TOO_LARGE = (
 )
 
 
-def sheet_as_csv(path: Path, sheet: str | None, key_column: str | None) -> str:
-    """Without a name, take the one sheet that has `key_column`. Formulas give their stored values, and never run."""
-    with reading("a workbook"):
-        sheets = _read_sheets(read_bytes(path), sheet)
-    if sheet is not None:
-        if sheet not in sheets:
-            raise unknown("sheet", sheet, sheets)
-        return sheets[sheet]
-    filled = {name: text for name, text in sheets.items() if text.strip()}
-    fitting = [name for name, text in filled.items() if key_column is None or _has_column(text, key_column)]
-    if len(fitting) > 1:
-        raise InputError(f"the sheets {some(fitting)} could each hold the table. Choose one with --sheet.")
-    return filled[fitting[0]] if fitting else next(iter(filled.values()), "")
-
-
-def _has_column(text: str, name: str) -> bool:
-    lines = text.split("\n", _HEADER_ROWS)[:_HEADER_ROWS]
-    return any(has_name([cell.strip('"\r') for cell in line.split("\t")], name) for line in lines)
-
-
-def _read_sheets(content: bytes, sheet: str | None) -> dict[str, str]:
+def read_sheets(content: bytes, sheet: str | None) -> dict[str, str]:
     n_bytes = len(content)
     if content.startswith(b"PK"):
         n_bytes = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import yaml
 
 from tab_bench.errors import InputError
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 
 MAX_DEPTH = 100
 MAX_VALUES = 5_000_000  # with every alias expanded

@@ -15,9 +15,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from tab_bench.errors import InputError, about
-from tab_bench.fileio.decoding import TextFile
-from tab_bench.fileio.headers import distinct_names
-from tab_bench.fileio.unpacking import check_shape
+from tab_bench.fileio.text_tables import distinct_names
+from tab_bench.fileio.user_files import TextFile, check_shape
 from tab_models.reading.dates import in_their_century
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tab_bench.data.findings import Finding
 from tab_bench.data.paths import Paths
+from tab_bench.data.task_files import Finding
 from tab_bench.data.tasks import Task, TaskInfo, list_tasks
 from tab_bench.errors import DamagedFileError, count, some
 from tab_models.data.data import ColumnNames, DictDataset

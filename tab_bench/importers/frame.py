@@ -1,26 +1,27 @@
 """From a table and the roles of its columns to a task."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tab_bench.data.common import SplitType
 from tab_bench.data.table_file import storable
-from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
-from tab_bench.errors import InputError, about, count, some, warn
-from tab_bench.fileio.text import find_column
-from tab_bench.fileio.unpacking import check_shape
-from tab_bench.importers.cells import SourceTable
-from tab_bench.importers.declared_splits import add_splits, guides_of
-from tab_bench.importers.roles import Roles
-from tab_bench.importers.targets import encode_target
+from tab_bench.data.task_files import describe_guides
+from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, ValidationGuide
+from tab_bench.errors import InputError, about, count, some, unknown, warn
+from tab_bench.fileio.text_tables import find_column
+from tab_bench.fileio.user_files import check_shape
+from tab_bench.importers.options import TASK_TYPES, Roles
+from tab_bench.importers.typed_tables import SourceTable
 from tab_bench.tables import number_ranges
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.data.frames import encode_table, with_target
-from tab_models.data.levels import as_categorical
+from tab_models.data.levels import as_categorical, codes_among, levels_of
 from tab_models.data.numbers import as_numbers
+from tab_models.data.schema import Level
 from tab_models.data.table import Table
 
 
@@ -133,3 +134,140 @@ def _rows_without_target(desc: TaskDescription, places: pd.Index) -> str:
     noun = "data row" if len(places) == 1 else "data rows"
     warn(f"{desc}: dropped {rows} without a target ({noun} {some(ranges, 10)}).")
     return f"{rows} without a target ({noun} {', '.join(ranges)})"
+
+
+MAX_GUESSED_CLASSES = 20
+
+
+class Target(NamedTuple):
+    values: np.ndarray  # for each row: its class, counted from 0, or its number
+    labels: list[Level]  # empty for regression
+    is_present: np.ndarray
+
+
+def encode_target(desc: TaskDescription, column: pd.Series, task_type: str | None, *, trusts_classes: bool) -> Target:
+    """Without a `task_type`, it is guessed."""
+    if task_type is not None and task_type not in TASK_TYPES:
+        raise unknown("task type", task_type, TASK_TYPES)
+    has_classes = _looks_like_classes(column) if task_type is None else TASK_TYPES[task_type] == TaskType.CLASSIFICATION
+    if not has_classes:
+        return _values(column)
+    target = _classes(column, trusts_classes)
+    if task_type is None and len(target.labels) > 2 and column.dtype.kind in "iuf":
+        warn(
+            f"{desc}: the {len(target.labels)} whole numbers in {column.name!r} are taken for classes. "
+            "If they are amounts, give --task-type regression."
+        )
+    return target
+
+
+def _looks_like_classes(column: pd.Series) -> bool:
+    if column.dtype.kind == "O":
+        return True
+    numbers = as_numbers(column)
+    distinct = pd.unique(numbers[np.isfinite(numbers)])
+    return len(distinct) <= 2 or (len(distinct) <= MAX_GUESSED_CLASSES and not (distinct % 1).any())
+
+
+def _classes(column: pd.Series, trusts_classes: bool) -> Target:
+    categorical = as_categorical(column)
+    labels = levels_of(categorical)
+    if len(labels) == 1 and trusts_classes and len(categorical.cat.categories) > 1:
+        warn(f"of the declared classes of {column.name!r}, only {labels[0]!r} occurs, so there is nothing to learn.")
+        labels = categorical.cat.categories.tolist()
+    if not labels:
+        raise InputError("it is empty.")
+    if len(labels) == 1:
+        raise InputError(f"it has one class, {labels[0]!r}, so there is nothing to learn.")
+    codes = codes_among(categorical, labels)
+    n_rows = np.count_nonzero(codes)
+    if len(labels) > max(100, n_rows / 2):
+        raise InputError(f"it has {len(labels):,} classes in {n_rows:,} rows. Is it an ID, or a regression target?")
+    return Target(codes - 1, labels, codes > 0)
+
+
+def _values(column: pd.Series) -> Target:
+    if column.dtype.kind == "O":
+        categorical = as_categorical(column)
+        levels = levels_of(categorical)
+        parsed = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").to_numpy(np.float64)
+        if np.isnan(parsed).any():
+            raise InputError(f"regression needs numbers, but it holds {levels[np.isnan(parsed).argmax()]!r}.")
+        numbers = np.r_[np.nan, parsed][codes_among(categorical, levels)]
+    else:
+        numbers = as_numbers(column)
+    is_present = np.abs(numbers) <= np.finfo(np.float32).max
+    if not is_present.any():
+        raise InputError("it is empty.")
+    if numbers[is_present].min() == numbers[is_present].max():
+        raise InputError("it has one value, so there is nothing to learn.")
+    return Target(numbers, [], is_present)
+
+
+def guides_of(source: SourceTable, roles: Roles) -> dict[str, np.ndarray]:
+    """Return, by split type, what tells each row's place. NaN is a row that lacks it."""
+    n_rows, guides = len(source.frame), {}
+    if source.n_test:
+        guides[SplitType.DEFAULT] = np.arange(n_rows) >= n_rows - source.n_test
+    if roles.split_column is not None:
+        with about(f"column {roles.split_column!r}"):
+            guides[SplitType.DEFAULT] = _are_test_rows(source.frame[roles.split_column], roles.test_value)
+    if roles.group is not None:
+        codes, _ = pd.factorize(source.values_of(roles.group))
+        guides[SplitType.GROUP] = np.where(codes < 0, np.nan, codes)
+    if roles.time is not None:
+        times = source.values_of(roles.time)
+        if times.dtype.kind == "O":
+            raise InputError(f"the column of times, {roles.time!r}, holds neither dates nor numbers.")
+        guides[SplitType.TIME] = as_numbers(times)
+    return guides
+
+
+def add_splits(info: TaskInfo, ds: DictDataset, guides: Mapping[str, np.ndarray]) -> None:
+    for split_type, guide in guides.items():
+        if split_type == SplitType.DEFAULT:
+            if guide.all() or not guide.any():
+                raise InputError(f"no {'training' if guide.all() else 'test'} row is left that has a target.")
+            info.default_split_idx, info.declares_test_rows = int(guide.argmax()), True
+        elif split_type == SplitType.OFFICIAL:
+            ds.guides[split_type] = guide
+        else:
+            ds.guides[split_type] = _numbered(guide, "group" if split_type == SplitType.GROUP else "time")
+    info.guides = describe_guides(ds)
+    info.validation_guide = choose_validation_guide(info, ds)
+
+
+def choose_validation_guide(info: TaskInfo, ds: DictDataset) -> ValidationGuide | None:
+    """Beside given test rows, validation rows follow the times, else the groups. Random ones would be too easy."""
+    if not info.declares_test_rows:
+        return None
+    for split_type in (SplitType.TIME, SplitType.GROUP):
+        if split_type in ds.guides:
+            n_units = len(np.unique(ds.guides[split_type][: info.default_split_idx]))
+            if n_units > 1:
+                return ValidationGuide(split_type, n_units)
+    return None
+
+
+def _numbered(guide: np.ndarray, unit: str) -> np.ndarray:
+    n_lacking = int(np.isnan(guide).sum())
+    if n_lacking:
+        raise InputError(f"the column of {unit}s is empty in {count(n_lacking, 'row')}. Fill or remove those.")
+    units, codes = np.unique(guide, return_inverse=True)
+    if len(units) < 3:
+        raise InputError(f"the rows have {count(len(units), unit)}. Training, validation and test need 3 or more.")
+    return codes.astype(np.int32)
+
+
+def _are_test_rows(cells: pd.Series, test_value: str | None) -> np.ndarray:
+    def folded(value: object) -> str:
+        return str(value).strip().casefold().removesuffix(".0")
+
+    codes, values = pd.factorize(cells)
+    n_empty = int((codes < 0).sum())
+    if n_empty:
+        raise InputError(f"{count(n_empty, 'row')} lack a value, so they are neither training nor test rows.")
+    is_test = np.array([folded(value) == folded("test" if test_value is None else test_value) for value in values])
+    if not is_test.any():
+        raise InputError(f"it holds {some(sorted(map(str, values)))}. Say which one marks test rows with --test-value.")
+    return is_test[codes]

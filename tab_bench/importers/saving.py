@@ -4,17 +4,15 @@ import dataclasses
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tab_bench.data.arrays import describe_guides
 from tab_bench.data.common import SplitType
-from tab_bench.data.findings import Finding, write_findings
-from tab_bench.data.names_file import as_stored
 from tab_bench.data.paths import Paths
-from tab_bench.data.replacing import Stored, look_up, require_consent, require_unused
+from tab_bench.data.task_files import Finding, as_stored, describe_guides, write_findings
 from tab_bench.data.task_kinds import kind_named
 from tab_bench.data.tasks import Task, TaskCollection, TaskInfo, add_to_collection, require_source_of, select_tasks
 from tab_bench.errors import DamagedFileError, warn
 from tab_bench.importers.checks import Checker
-from tab_bench.importers.declared_splits import choose_validation_guide
+from tab_bench.importers.frame import choose_validation_guide
+from tab_bench.importers.replacing import Stored, look_up, require_consent, require_unused
 from tab_models.data.data import DictDataset
 from tab_models.data.table import Table
 

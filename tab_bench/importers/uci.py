@@ -14,14 +14,12 @@ import pandas as pd
 from tab_bench.data.tasks import Task
 from tab_bench.errors import InputError, count, some, warn, whole_number
 from tab_bench.fileio.atomic import staged_folder
-from tab_bench.fileio.text import DelimitedText, find_column
-from tab_bench.importers.batch import Batch, Imported, understanding
-from tab_bench.importers.downloads import Reply, Server, listed
-from tab_bench.importers.files import read_tables
+from tab_bench.fileio.text_tables import DelimitedText, find_column
+from tab_bench.importers.downloads import Batch, Imported, Reply, Server, listed, understanding
 from tab_bench.importers.frame import task_from_table
-from tab_bench.importers.options import ReadOptions
-from tab_bench.importers.roles import Roles
-from tab_models.reading.marks import MISSING_MARKS
+from tab_bench.importers.options import ReadOptions, Roles
+from tab_bench.importers.tables import read_tables
+from tab_models.reading import MISSING_MARKS
 
 ADDRESS = "https://archive.ics.uci.edu"
 _LICENCE = "CC BY 4.0"  # the repository's own, which its API does not repeat

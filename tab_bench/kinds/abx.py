@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.common import ABX, ABX_METRIC
-from tab_bench.data.names_file import write_names
 from tab_bench.data.paths import CELLS_FILE, METRICS_FILE, OTHER_FILE, Paths
+from tab_bench.data.task_files import write_names
 from tab_bench.data.task_kinds import ErrorsWithout, TaskKind
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import write_file
-from tab_bench.fileio.packed import pack, read_packed
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import pack, read_packed, reading
 from tab_bench.fileio.yaml_files import read_yaml
 from tab_models.data.schema import TensorInfo
 
@@ -64,7 +63,7 @@ class AbxTaskInfo(TaskInfo):
 
     @classmethod
     def of(cls, desc: TaskDescription, task: abx.Task, resample: str | None, ds: DictDataset | None) -> AbxTaskInfo:
-        from tab_bench.data.arrays import ARRAY_NAMES, array_digests
+        from tab_bench.data.task_files import ARRAY_NAMES, array_digests
 
         return cls(
             desc,
@@ -118,15 +117,15 @@ class AbxTaskInfo(TaskInfo):
     def save_with(self, paths: Paths, task: abx.Task, ds: DictDataset | None, replace: bool) -> None:
         """Write the task as a whole. If other items or roles have its name, `replace` sets those aside."""
         from tab_bench.abx.stored_items import items_to_plain
-        from tab_bench.data.arrays import write_arrays
-        from tab_bench.data.replacing import staged_task
+        from tab_bench.data.task_files import write_arrays
+        from tab_bench.importers.replacing import staged_task
 
         with staged_task(paths, self, ds, replace) as folder:
             write_file(folder / ITEMS_FILE, pack(items_to_plain(task.items)))
             if ds:
                 write_arrays(folder, ds)
                 write_names(folder, ds.column_names, has_table=False)
-            self._write(folder)
+            self.write_info_files(folder)
 
     def _files(self) -> dict[str, dict[str, Any]]:
         own = ("n_samples", "array_digests", "settings", "resample", "n_on_values", "has_files", "items_digest")

@@ -17,8 +17,8 @@ from tab_bench.data.common import ABX, as_list
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, add_to_collection, require_source_of, select_tasks
 from tab_bench.errors import InputError, about
-from tab_bench.fileio.text import find_column
-from tab_bench.fileio.unpacking import without_compression
+from tab_bench.fileio.text_tables import find_column
+from tab_bench.fileio.user_files import without_compression
 from tab_bench.kinds.abx import KIND, AbxTaskInfo
 from tab_models.data.data import DictDataset, TensorInfo
 
@@ -92,10 +92,8 @@ def _split_new(
     """Return the labels as items, read as in an item file, and the other columns as a table if there are any."""
     import pandas as pd
 
-    from tab_bench.importers.files import read_tables
-    from tab_bench.importers.in_memory import as_frame, task_from_memory
-    from tab_bench.importers.options import Columns, ReadOptions
-    from tab_bench.importers.roles import Roles
+    from tab_bench.importers.options import Columns, ReadOptions, Roles
+    from tab_bench.importers.tables import as_frame, read_tables, task_from_memory
 
     if not isinstance(on, str):
         raise InputError("these are no items with onsets and offsets, but a table. Name one label with --on (on=).")

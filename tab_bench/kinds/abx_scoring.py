@@ -22,7 +22,7 @@ from tab_bench.data.common import ABX_METRIC, SplitType
 from tab_bench.data.paths import CELLS_FILE, Paths
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError, about, count
-from tab_bench.fileio.packed import canonical, digest
+from tab_bench.fileio.store_files import canonical, digest
 from tab_bench.kinds.abx import AbxTaskInfo
 from tab_bench.run.config import RunConfig
 from tab_bench.run.job_kind import JobKind, Setup

@@ -2,7 +2,7 @@
 
 from tab_bench.data.paths import Paths
 from tab_bench.data.task_kinds import TaskKind
-from tab_bench.data.tasks import INFO_FILES, TaskDescription, TaskInfo
+from tab_bench.data.tasks import INFO_FILES, Task, TaskDescription, TaskInfo
 
 
 class TabularKind(TaskKind):
@@ -14,6 +14,11 @@ class TabularKind(TaskKind):
 
     def load_info(self, paths: Paths, desc: TaskDescription) -> TaskInfo:
         return TaskInfo.read(paths, desc)
+
+    def save_task(self, paths: Paths, task: Task, *, replace: bool) -> None:
+        from tab_bench.importers.replacing import write_task  # workers and `status` only read tasks
+
+        write_task(paths, task, replace=replace)
 
 
 KIND = TabularKind()

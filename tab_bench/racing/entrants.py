@@ -8,7 +8,7 @@ from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, count, some, unknown
-from tab_bench.fileio.packed import canonical
+from tab_bench.fileio.store_files import canonical
 from tab_bench.racing.results import StoredResults
 from tab_bench.run.algorithms.algs import AlgWrapper
 from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig

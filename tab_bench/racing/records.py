@@ -12,7 +12,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription
 from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import write_file
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 from tab_bench.racing.outcome import Race, Verdict
 from tab_bench.racing.results import StoredResults
 from tab_bench.racing.rules import Rules

@@ -17,7 +17,7 @@ from tab_bench.data.common import ABX
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, warn
-from tab_bench.fileio.atomic import staged_file
+from tab_bench.fileio.outputs import staged_file
 from tab_bench.run.config import RunConfig
 from tab_bench.scores.grid import Grid, make_grid
 from tab_bench.scores.loading import load_scores

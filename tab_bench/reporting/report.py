@@ -13,7 +13,7 @@ from typing import Any
 from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, count, some, unknown
-from tab_bench.fileio.file_sets import replace_files
+from tab_bench.fileio.outputs import replace_files
 from tab_bench.latex import latex_table
 from tab_bench.ranking.comparison import check_pair
 from tab_bench.ranking.leaderboard import Leaderboard, rank

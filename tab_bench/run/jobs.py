@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.fileio.packed import canonical, digest
+from tab_bench.fileio.store_files import canonical, digest
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.job_kind import JobKind, Setup
 from tab_bench.store.keys import ResultKey, Series

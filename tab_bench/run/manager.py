@@ -11,7 +11,7 @@ from tab_bench.data.common import ABX, SplitType, as_list, check_name
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, some, warn, whole_number
-from tab_bench.fileio.packed import canonical, digest
+from tab_bench.fileio.store_files import canonical, digest
 from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper
 from tab_bench.run.algorithms.search import Search, steps_of
 from tab_bench.run.config import Limits, RunConfig

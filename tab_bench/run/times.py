@@ -11,7 +11,7 @@ import psutil
 from tab_bench.data.common import check_name
 from tab_bench.data.paths import RECORD_FILE, Paths
 from tab_bench.errors import ConfigDriftError, DamagedFileError, InputError, about, warn
-from tab_bench.fileio.reading import reading, stamp
+from tab_bench.fileio.store_files import reading, stamp
 from tab_bench.run.algorithms.algs import Algorithm, Request
 from tab_bench.run.executors.base import Needs, Pool
 from tab_bench.run.executors.local import LocalExecutor

@@ -8,7 +8,7 @@ from tab_bench.abx.cell_table import CellTable
 from tab_bench.abx.result import Result, pairs_over_seeds
 from tab_bench.data.paths import CELLS_FILE, Paths
 from tab_bench.data.tasks import TaskDescription
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 from tab_bench.kinds.abx import AbxTaskInfo
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tab_bench.data.common import SplitType
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.fileio.packed import canonical
+from tab_bench.fileio.store_files import canonical
 from tab_bench.run.config import RunConfig
 from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import Series

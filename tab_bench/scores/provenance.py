@@ -9,12 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tab_bench.data.findings import Finding
 from tab_bench.data.paths import OTHER_FILE, RECORD_FILE, TIMES_FILE, Paths
+from tab_bench.data.task_files import Finding
 from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import count, some
-from tab_bench.fileio.packed import canonical, read_packed
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import canonical, read_packed, reading
 from tab_bench.store.alg_folder import read_identity, stale_times
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.state.failures import Failure

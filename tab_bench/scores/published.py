@@ -13,7 +13,7 @@ import pandas as pd
 
 from tab_bench.data.common import select_names
 from tab_bench.errors import InputError, about, some, unknown
-from tab_bench.fileio.text import DelimitedText, find_column
+from tab_bench.fileio.text_tables import DelimitedText, find_column
 from tab_bench.scores.rounding import Digits
 from tab_bench.scores.scores import Scores, is_named_ensemble
 from tab_bench.scores.selection import Selection, TaskFacts

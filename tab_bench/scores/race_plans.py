@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from tab_bench.data.paths import Paths
 from tab_bench.errors import DamagedFileError, warn
 from tab_bench.fileio.atomic import write_folder
-from tab_bench.fileio.packed import canonical, digest
-from tab_bench.fileio.reading import reading, subfolders
+from tab_bench.fileio.store_files import canonical, digest, reading, subfolders
 from tab_bench.scores.scores import Cell
 from tab_bench.store.alg_folder import read_fingerprint
 

@@ -15,7 +15,7 @@ from tab_bench.data.metric_choice import ONE_MINUS_R2
 from tab_bench.data.paths import RECORD_FILE, Paths
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import DamagedFileError
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 from tab_bench.scores.protocols import default_splitter
 from tab_bench.scores.scores import Blocks
 from tab_bench.scores.variants import Variant

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from tab_bench.data.common import ABX, ABX_METRIC, SplitType
-from tab_bench.data.findings import read_findings
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
+from tab_bench.data.task_files import read_findings
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, some
 from tab_bench.scores.metric_defaults import choose_metrics

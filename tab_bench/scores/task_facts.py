@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tab_bench.data.common import ABX, SplitType
-from tab_bench.data.findings import read_findings
 from tab_bench.data.paths import Paths
+from tab_bench.data.task_files import read_findings
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import some
 from tab_bench.run.config import RunConfig

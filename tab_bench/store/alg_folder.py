@@ -9,8 +9,7 @@ from typing import Any
 from tab_bench.data.paths import CONFIG_FILE, RECORD_FILE, Paths
 from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.atomic import write_file
-from tab_bench.fileio.packed import canonical
-from tab_bench.fileio.reading import reading, subfolders
+from tab_bench.fileio.store_files import canonical, reading, subfolders
 from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
 from tab_bench.store.origin import algorithm_differences, foreign_differences
 from tab_bench.store.pending import finish_pending

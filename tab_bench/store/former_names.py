@@ -6,7 +6,7 @@ from pathlib import Path
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError
 from tab_bench.fileio.atomic import write_file
-from tab_bench.fileio.packed import digest
+from tab_bench.fileio.store_files import digest
 
 
 def note_former_name(paths: Paths, alg: str) -> None:

@@ -13,8 +13,7 @@ from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, REC
 from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.atomic import write_file
-from tab_bench.fileio.packed import canonical
-from tab_bench.fileio.reading import stamp, subfolders
+from tab_bench.fileio.store_files import canonical, stamp, subfolders
 from tab_bench.machine.stamps import OpenFolder
 from tab_bench.store.alg_folder import read_config
 from tab_bench.store.index_cache import AlgCache, Entry

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tab_bench.fileio.packed import canonical, digest
+from tab_bench.fileio.store_files import canonical, digest
 from tab_models.outputs import OUTPUTS, PROBABILITIES
 
 _ABSENT: Any = object()

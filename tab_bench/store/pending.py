@@ -10,7 +10,7 @@ from typing import Any
 from tab_bench.data.paths import CONFIG_FILE, Paths
 from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import remove_folder, write_file
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
 from tab_bench.store.former_names import note_former_name
 from tab_bench.store.set_aside import SetAside

@@ -11,8 +11,7 @@ import numpy as np
 
 from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES
 from tab_bench.fileio.atomic import write_folder
-from tab_bench.fileio.packed import pack, plain, read_packed
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import pack, plain, read_packed, reading
 from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
 
 

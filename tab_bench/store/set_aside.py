@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tab_bench.data.paths import Paths
 from tab_bench.fileio.atomic import copy_folder, remove_folder, write_file
-from tab_bench.fileio.reading import subfolders
+from tab_bench.fileio.store_files import subfolders
 from tab_bench.machine.files import rename_folder
 
 

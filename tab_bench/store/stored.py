@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE
 from tab_bench.errors import DamagedFileError
-from tab_bench.fileio.packed import digest, read_packed, unpack, with_unix_lines
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import digest, read_packed, reading, unpack, with_unix_lines
 from tab_bench.store.metrics_file import Layout, first_gap, flatten, parse_metrics
 from tab_bench.store.origin import Origin
 

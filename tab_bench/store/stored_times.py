@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tab_bench.data.paths import RECORD_FILE, TIMES_FILE
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 from tab_bench.fileio.yaml_files import read_yaml
 from tab_bench.store.origin import Origin
 

@@ -7,7 +7,7 @@ from tab_bench.data.paths import SUMMARY_FILE, Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError, warn
 from tab_bench.fileio.atomic import remove_folder, write_file, write_folder
-from tab_bench.fileio.packed import pack
+from tab_bench.fileio.store_files import pack
 from tab_bench.store.index import AlgResults, ResultIndex
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.set_aside import SetAside

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from tab_models.errors import InputError
+from tab_models.reading import DATE_ORDERS
 from tab_models.reading.cells import TEXT, matches
-from tab_models.reading.marks import DATE_ORDERS
 
 # Fixed, so that a file gives the same dates on any day. A column that ends between the two could be in either century.
 _LATEST_YEAR, _EARLIEST_END = 2035, 1969

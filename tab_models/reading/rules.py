@@ -14,10 +14,9 @@ import pandas as pd
 from pandas.api import types
 
 from tab_models.errors import InputError, warn
-from tab_models.reading import numbers
+from tab_models.reading import MISSING_MARKS, numbers, numbers_among
 from tab_models.reading.cells import Cells, matches
 from tab_models.reading.dates import Dates, choose_first_year, parse_clock
-from tab_models.reading.marks import MISSING_MARKS, numbers_among
 
 _KINDS = {  # by what `infer_dtype` finds
     **dict.fromkeys(("integer", "floating", "mixed-integer-float", "decimal", "complex", "empty"), "number"),

@@ -15,10 +15,10 @@ from test_formats import ARFF, LINES, SPARSE, sheet_rows, workbook
 from test_import import CLEAN, assert_is_the_clean_table, load_text, zipped
 
 from tab_bench.errors import InputError, TabBenchWarning
-from tab_bench.fileio.text import DelimitedText
+from tab_bench.fileio.text_tables import DelimitedText
 from tab_bench.importers.arff import read_arff
+from tab_bench.importers.delimited import parse_cells
 from tab_bench.importers.options import ReadOptions
-from tab_bench.importers.parsing import parse_cells
 
 XLS = Path(__file__).with_name("clean.xls").read_bytes()  # the clean table under a title, written by xlwt
 ARRAY = pd.read_csv(io.StringIO(CLEAN)).to_json(orient="records", indent=1)

@@ -9,8 +9,8 @@ from helpers import SHARED, needs_shared
 from test_import import load_text
 
 from tab_bench.errors import InputError
-from tab_bench.importers.files import read_tables, table_from_memory
 from tab_bench.importers.options import Columns, ReadOptions
+from tab_bench.importers.tables import read_tables, table_from_memory
 
 FIRMS = "firm,staff,y\nAlba,33,16.3\nBorea,66,9.0\nCirrus,41,11.6\nDelta,46,6.4\n"
 

@@ -6,7 +6,7 @@ import yaml
 from sklearn.neighbors import KNeighborsClassifier
 
 from tab_bench.auditing.verify import verify
-from tab_bench.fileio.packed import pack, read_packed
+from tab_bench.fileio.store_files import pack, read_packed
 from tab_bench.run.task_execution import RunConfig
 
 FILES = ["metrics.yaml", "other.msgpack.gz", "y_preds_cv.npz"]

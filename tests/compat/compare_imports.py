@@ -10,8 +10,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from fake_servers import serving
 
 from tab_bench.data.paths import Paths
-from tab_bench.importers.batch import Batch
-from tab_bench.importers.downloads import Server
+from tab_bench.importers.downloads import Batch, Server
 from tab_bench.importers.openml import Steps, import_openml
 
 store, python, replay = sys.argv[1:]

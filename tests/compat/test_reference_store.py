@@ -10,7 +10,7 @@ import tab_bench
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskCollection, TaskDescription
 from tab_bench.errors import ConfigDriftError, TabBenchWarning
-from tab_bench.fileio.packed import pack, read_packed
+from tab_bench.fileio.store_files import pack, read_packed
 from tab_bench.run.results import ResultManager, save_summaries
 from tab_bench.run.task_execution import RunConfig
 from tab_bench.store.alg_folder import read_config

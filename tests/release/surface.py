@@ -16,8 +16,7 @@ from sample_store import RACE, READINGS, with_first_defaults
 import tab_bench
 from tab_bench.cli import abxpy
 from tab_bench.cli.main import build_parser
-from tab_bench.importers.options import ReadOptions
-from tab_bench.importers.roles import Roles
+from tab_bench.importers.options import ReadOptions, Roles
 from tab_bench.scores.selection import Selection
 
 PROMISED = Path(__file__).with_name("public_api.txt")

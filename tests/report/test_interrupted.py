@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import tab_bench
-from tab_bench.fileio import file_sets
+from tab_bench.fileio.outputs import replace_files
 
 OLD = {"a.png": b"old a", "b.png": b"old b", "gone.png": b"old", "same.tex": b"same"}
 NEW = {"a.png": b"new a", "b.png": b"new b", "added.png": b"new", "same.tex": b"same"}
@@ -33,7 +33,7 @@ def after_each_rename(monkeypatch, call):
 
 @pytest.fixture
 def folder(tmp_path):
-    file_sets.replace_files(tmp_path / "out", OLD, (), ())
+    replace_files(tmp_path / "out", OLD, (), ())
     return tmp_path / "out"
 
 
@@ -70,7 +70,7 @@ def test_ctrl_c_leaves_the_old_files(folder, monkeypatch, n_renames, is_in_use):
 
     after_each_rename(monkeypatch, interrupt)
     with pytest.raises(KeyboardInterrupt):
-        file_sets.replace_files(folder, NEW, ["gone.png"], [folder] if is_in_use else [])
+        replace_files(folder, NEW, ["gone.png"], [folder] if is_in_use else [])
     assert contents(folder) == OLD
     assert all(state.items() <= OLD.items() or state.items() <= NEW.items() for state in seen)
     assert not list(folder.parent.rglob(".*"))
@@ -82,5 +82,5 @@ def test_a_file_that_is_saved_meanwhile_stays(folder, monkeypatch):
         (folder / "paper.tex").write_bytes(b"mine")
 
     after_each_rename(monkeypatch, save_once)
-    file_sets.replace_files(folder, NEW, ["gone.png"], ())
+    replace_files(folder, NEW, ["gone.png"], ())
     assert contents(folder) == NEW | {"paper.tex": b"mine"}

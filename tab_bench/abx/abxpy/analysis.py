@@ -22,7 +22,7 @@ from tab_bench.abx.outputs import PathLike, output_path
 from tab_bench.abx.text_tables import table_chunks, write_chunks
 from tab_bench.abx.workers import Workers
 from tab_bench.errors import InputError
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 
 
 def analyze(task_file: PathLike, score_file: PathLike, result_file: PathLike) -> Path:

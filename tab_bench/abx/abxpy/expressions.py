@@ -14,7 +14,7 @@ import numpy as np
 from tab_bench.abx.constraints import identifier
 from tab_bench.abx.items import Items
 from tab_bench.errors import InputError, about, unknown
-from tab_bench.fileio.decoding import read_text
+from tab_bench.fileio.user_files import read_text
 
 Code = str | os.PathLike[str] | Callable[..., Any]
 Variables = Mapping[str, tuple[str, int | None]]  # a label, and whose it is. None is for a bare name.

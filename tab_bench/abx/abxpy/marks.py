@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tab_bench.abx.items import Spans
-from tab_bench.fileio.packed import digest
+from tab_bench.fileio.store_files import digest
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 

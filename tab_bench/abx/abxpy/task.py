@@ -21,7 +21,7 @@ from tab_bench.abx.outputs import PathLike, output_path
 from tab_bench.abx.task import Names, roles
 from tab_bench.abx.workers import Workers
 from tab_bench.errors import InputError, unknown, whole_number
-from tab_bench.fileio.unpacking import without_compression
+from tab_bench.fileio.user_files import without_compression
 
 
 class Task:

@@ -17,7 +17,7 @@ from tab_bench.abx.hdf5 import open_file, text, texts
 from tab_bench.abx.items import Items, Spans
 from tab_bench.abx.outputs import PathLike
 from tab_bench.errors import InputError
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 
 ESCAPED = "tab_bench_escaped_names"
 

@@ -14,7 +14,7 @@ from tab_bench.abx.coding import run_bounds
 from tab_bench.abx.hdf5 import new_file, open_file, text
 from tab_bench.abx.outputs import PathLike
 from tab_bench.errors import InputError, warn
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 
 _UNFINISHED_ZEROS = 16  # this many distances of 0 in a row, in a file that is not marked as done, were never computed
 

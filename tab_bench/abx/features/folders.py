@@ -12,7 +12,7 @@ import numpy as np
 
 from tab_bench.abx.features.recording import Recording, Source, as_frames
 from tab_bench.errors import InputError
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 from tab_bench.machine.files import READ_BYTES
 from tab_models.errors import missing_extra
 

@@ -10,7 +10,7 @@ import numpy as np
 from tab_bench.abx.features.recording import Recording, Source
 from tab_bench.abx.hdf5 import new_file, open_file, text, texts
 from tab_bench.errors import DamagedFileError, InputError, unknown
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 
 # The datasets with the files' names, each file's last row, and the times.
 _DATASETS = {

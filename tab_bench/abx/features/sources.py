@@ -12,9 +12,8 @@ from tab_bench.abx.features.folders import Folder, from_named_arrays, is_array_f
 from tab_bench.abx.features.recording import Recording, Source, as_frames
 from tab_bench.abx.items import Items
 from tab_bench.errors import InputError, about, count, unknown
-from tab_bench.fileio.decoding import lines_of, read_text
-from tab_bench.fileio.text import json_lines
-from tab_bench.fileio.unpacking import without_compression
+from tab_bench.fileio.text_tables import json_lines
+from tab_bench.fileio.user_files import lines_of, read_text, without_compression
 
 _UNIT_ENDINGS = (".jsonl", ".ndjson", ".units", ".txt", ".tsv")
 _NAME_KEYS = ("audio", "file", "#file", "name")

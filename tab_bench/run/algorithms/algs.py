@@ -11,7 +11,7 @@ from tab_bench.data.paths import CONFIG_FILE, Paths
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError, unknown, warn
 from tab_bench.fileio.atomic import write_file, write_folder
-from tab_bench.fileio.packed import canonical, digest
+from tab_bench.fileio.store_files import canonical, digest
 from tab_bench.fileio.yaml_files import dump_yaml
 from tab_bench.run.algorithms.code_hash import CodeHash
 from tab_bench.run.algorithms.identity import Description

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tab_bench.fileio.packed import canonical, digest
+from tab_bench.fileio.store_files import canonical, digest
 from tab_bench.run.algorithms.bytecode import behaviour
 from tab_bench.run.algorithms.named_modules import LOADERS
 from tab_bench.run.algorithms.outline import parse_bare, syntax_digest

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tab_bench.errors import InputError
-from tab_bench.fileio.packed import canonical, digest
+from tab_bench.fileio.store_files import canonical, digest
 from tab_bench.run.algorithms.ownership import is_outside_environment, is_own_module
 from tab_models.alg_interfaces.builtin import BuiltinModel
 from tab_models.alg_interfaces.estimator_interface import EstimatorInterface

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from tab_bench.fileio.packed import digest
+from tab_bench.fileio.store_files import digest
 from tab_bench.run.algorithms.uses import Import, Uses, uses_of
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)

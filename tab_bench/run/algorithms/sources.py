@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tab_bench.fileio.packed import canonical, digest
+from tab_bench.fileio.store_files import canonical, digest
 from tab_bench.run.algorithms.bytecode import instructions, named_operations, unlike_file
 from tab_bench.run.algorithms.ownership import file_of, is_own_file, is_own_module
 from tab_models.alg_interfaces.estimator_parts import declared_params

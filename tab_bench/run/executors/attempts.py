@@ -15,7 +15,7 @@ from typing import Any
 
 from tab_bench.data.paths import RECORD_FILE
 from tab_bench.fileio.atomic import write_folder
-from tab_bench.fileio.packed import digest
+from tab_bench.fileio.store_files import digest
 from tab_bench.machine.files import look_again
 from tab_bench.machine.forks import ending_stray_forks
 from tab_bench.run.executors.environment import hardware, versions

@@ -100,7 +100,7 @@ class _Server:
 
 def _warm_up() -> None:
     """Do once what every fork would otherwise do first, and which takes longer than a cheap fit."""
-    for name in ("numpy.random", "tab_bench.data.arrays"):
+    for name in ("numpy.random", "tab_bench.data.task_files"):
         importlib.import_module(name)
     hardware()
     if "sklearn" in sys.modules:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tab_bench.data.paths import PREDICTION_FILES
 from tab_bench.errors import InputError
-from tab_bench.fileio.packed import canonical
+from tab_bench.fileio.store_files import canonical
 from tab_bench.run.derived import Select
 from tab_bench.run.jobs import Job, Recipe
 from tab_bench.run.kinds.combining import Combining

@@ -13,8 +13,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription
 from tab_bench.errors import ConfigDriftError, DamagedFileError, about, count, some, warn
 from tab_bench.fileio.atomic import remove_folder, write_file
-from tab_bench.fileio.packed import canonical
-from tab_bench.fileio.reading import stamp
+from tab_bench.fileio.store_files import canonical, stamp
 from tab_bench.run.algorithms.algs import Algorithm
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.jobs import Job, Recipe

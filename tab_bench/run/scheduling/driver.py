@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tab_bench.errors import ConfigDriftError, DamagedFileError
-from tab_bench.fileio.reading import stamp
+from tab_bench.fileio.store_files import stamp
 from tab_bench.machine.files import look_again
 from tab_bench.run.executors.base import Needs, Pool
 from tab_bench.run.jobs import Ending, Feed, Job, Recipe, RunReport

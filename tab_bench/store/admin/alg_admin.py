@@ -8,7 +8,7 @@ from typing import Any
 from tab_bench.data.common import check_name
 from tab_bench.data.paths import Paths
 from tab_bench.errors import DamagedFileError, InputError, unknown
-from tab_bench.fileio.packed import plain
+from tab_bench.fileio.store_files import plain
 from tab_bench.store.alg_folder import list_names, read_config, read_identity, read_tags, write_tags
 from tab_bench.store.index import ResultIndex
 from tab_bench.store.pending import move_alg, places_of, remove_without_note

@@ -11,7 +11,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import ConfigDriftError, DamagedFileError, InputError, count, warn
 from tab_bench.fileio.atomic import copy_files, staged_folder, write_file
-from tab_bench.fileio.packed import canonical
+from tab_bench.fileio.store_files import canonical
 from tab_bench.store.admin.alg_admin import changing
 from tab_bench.store.alg_folder import list_algs, read_config, read_identity
 from tab_bench.store.index import AlgResults, ResultIndex

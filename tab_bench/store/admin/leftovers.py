@@ -11,7 +11,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription, info_file_names
 from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.atomic import remove_folder, staged_name
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 from tab_bench.fileio.yaml_files import read_yaml
 from tab_bench.store.set_aside import SetAside
 

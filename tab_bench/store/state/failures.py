@@ -12,7 +12,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription
 from tab_bench.errors import DamagedFileError, warn
 from tab_bench.fileio.atomic import write_file
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 from tab_bench.store.alg_folder import read_config
 from tab_bench.store.keys import ResultKey, Series
 

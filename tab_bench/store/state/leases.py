@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from tab_bench.data.paths import Paths
-from tab_bench.fileio.packed import digest
+from tab_bench.fileio.store_files import digest
 from tab_bench.machine.files import look_again, once_closed, rename_folder
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.state.runners import Runner, live_runner, live_runners, store_clock

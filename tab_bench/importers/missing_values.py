@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import pandas as pd
 
 from tab_bench.errors import InputError
-from tab_models.reading.marks import MISSING_MARKS
+from tab_models.reading import MISSING_MARKS
 
 _SALES_REGIONS = {"EU", "EMEA", "APAC", "APJ", "LATAM", "MENA", "ANZ"}
 _REGIONS = _SALES_REGIONS | {"AF", "AN", "AS", "OC", "SA", "ASIA", "ROW"}

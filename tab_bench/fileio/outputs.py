@@ -1,16 +1,99 @@
-"""Replacing a set of files together, in a folder that may hold other files too."""
+"""Files that a user asked for: one file, a stream such as /dev/stdout, or a set of files that change together."""
 
+import errno
 import itertools
 import os
+import re
 import shutil
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from tab_bench.fileio.atomic import hidden_sibling, synced_file
-from tab_bench.machine.files import exchange_folders, replace_file
+from tab_bench.machine.files import exchange_folders, replace_file, sync_path
 
-_MOST_LINKS = 1000  # a larger folder is no folder of outputs, and other programs may be at work in it
+
+@contextmanager
+def staged_file(path: Path) -> Iterator[Path]:
+    """Yield the path of a new file that replaces `path` if the block ends well. A stream gets its content then."""
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "this is a folder", str(path))
+    if is_stream(path):
+        with staged_stream(path) as staged:
+            yield staged
+        return
+    target = path.resolve()
+    staged = hidden_sibling(target.parent, target.name[:50])
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        staged.touch()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    try:
+        yield staged
+        sync_path(staged)
+        replace_file(staged, target)
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+STDOUT = 1
+_NAMED = {"/dev/stdout": STDOUT, "/dev/stderr": 2}
+_MOST_LINKS = 40
+_diverted: dict[int, int] = {}  # where each descriptor led before it was diverted
+
+
+def descriptor_named(path: Path) -> int | None:
+    """Return 1 for /dev/stdout, /dev/fd/1 or a link to one of them, and None for a file's own name."""
+    name = os.path.abspath(path)
+    for _ in range(_MOST_LINKS):
+        if name in _NAMED:
+            return _NAMED[name]
+        if match := re.fullmatch(r"/(?:dev|proc/self)/fd/(\d{1,9})", name):
+            return int(match[1])
+        if not os.path.islink(name):
+            break
+        name = os.path.abspath(os.path.join(os.path.dirname(name), os.readlink(name)))
+    return None
+
+
+def is_stream(path: Path) -> bool:
+    """Even where the shell has led /dev/stdout into a file, that file must not be replaced."""
+    return descriptor_named(path) is not None or (path.exists() and not path.is_file() and not path.is_dir())
+
+
+@contextmanager
+def stdout_diverted() -> Iterator[None]:
+    """Send what is printed to standard error. An output called /dev/stdout still reaches the real one."""
+    _diverted[STDOUT] = original = os.dup(STDOUT)
+    os.dup2(2, STDOUT)
+    try:
+        yield
+    finally:
+        os.dup2(original, STDOUT)
+        os.close(_diverted.pop(STDOUT))
+
+
+@contextmanager
+def staged_stream(path: Path) -> Iterator[Path]:
+    """Yield a temporary file that goes into the stream if the block ends well. Formats such as HDF5 must seek."""
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="tab-bench-") as folder:
+        staged = Path(folder, path.name)
+        staged.touch()
+        yield staged
+        sys.stdout.flush()  # what was printed earlier comes first
+        descriptor = descriptor_named(path)
+        # Opening /dev/stdout anew would empty a file that the shell appends to.
+        target = path if descriptor is None else _diverted.get(descriptor, descriptor)
+        with open(staged, "rb") as content, open(target, "wb", closefd=descriptor is None) as stream:
+            shutil.copyfileobj(content, stream)
+
+
+_MOST_ENTRIES = 1000  # a larger folder is no folder of outputs, and other programs may be at work in it
 
 
 def replace_files(
@@ -97,7 +180,7 @@ def _keep_new_files(stand_in: Path, folder: Path) -> None:
 
 def _link_into(folder: Path, copy: Path, left_out: str) -> bool:
     """Tell whether the copy could be made."""
-    if any(itertools.islice(folder.rglob("*"), _MOST_LINKS, None)):
+    if any(itertools.islice(folder.rglob("*"), _MOST_ENTRIES, None)):
         return False
     try:
         shutil.copytree(folder, copy, symlinks=True, ignore=shutil.ignore_patterns(left_out), copy_function=os.link)

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from enum import Enum, auto
 from pathlib import Path
 
 import numpy as np
 
-from tab_bench.data.arrays import ARRAY_NAMES, describe_guides
-from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import TaskInfo, rows_identity
-from tab_bench.errors import DamagedFileError, InputError, warn
+from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, SUMMARY_FILE, Paths
+from tab_bench.data.table_file import file_digest, write_table
+from tab_bench.data.task_files import (
+    ARRAY_NAMES,
+    check_array,
+    describe_guides,
+    write_arrays,
+    write_findings,
+    write_names,
+)
+from tab_bench.data.tasks import Task, TaskInfo, rows_identity
+from tab_bench.errors import DamagedFileError, InputError, about, warn
 from tab_bench.fileio.atomic import staged_folder
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import canonical, digest, reading, subfolders, with_unix_lines
 from tab_bench.store.task_guard import copy_aside, holding_alone
 from tab_models.data.data import DictDataset
 
@@ -30,6 +39,28 @@ class Stored(Enum):
     OTHER_SPLITS = auto()  # the same rows, with a split that the new task does not keep
     DAMAGED = auto()  # nothing that can still be read differs from the new task
     OTHER_ROWS = auto()
+
+
+def write_task(paths: Paths, task: Task, *, replace: bool) -> None:
+    """Write a table as a whole, and give `task` the digests of what was written."""
+    ds = task.ds
+    with about(task.task_info.task_desc):
+        for name in ARRAY_NAMES:
+            check_array(ds, name)
+    with staged_task(paths, task.task_info, ds, replace) as folder, ThreadPoolExecutor(1) as pool:
+        table_file_digest = pool.submit(_write_table, folder, ds)
+        write_arrays(folder, ds)
+        info = task.task_info.with_digests_of(ds)
+        info.guides = describe_guides(ds)
+        info.table_file_digest = table_file_digest.result()
+        earlier, current = _earlier_results(paths, task.task_info), _rows_digest(paths, info)
+        info.earlier_results = {result: rows for result, rows in earlier.items() if rows != current}
+        if ds.names:
+            write_names(folder, ds.names, has_table=ds.table is not None)
+        if task.findings:
+            write_findings(folder, task.findings)
+        info.write_info_files(folder)
+    task.task_info = info
 
 
 def look_up(paths: Paths, info: TaskInfo, ds: DictDataset | None) -> Stored:
@@ -137,3 +168,37 @@ def _has_other_arrays(folder: Path, ds: DictDataset) -> bool:
             if not np.array_equal(np.load(path, allow_pickle=False), ds.tensors[name], equal_nan=True):
                 return True
     return False
+
+
+def _write_table(folder: Path, ds: DictDataset) -> str | None:
+    if ds.table is None:
+        return None
+    write_table(folder, ds.table.whole())
+    return file_digest(folder)
+
+
+def _rows_digest(paths: Paths, info: TaskInfo) -> str:
+    return digest(canonical(rows_identity(paths, info)).encode())
+
+
+def _earlier_results(paths: Paths, new: TaskInfo) -> dict[str, str]:
+    """Tie the results that name no data to the rows that the task has now, before those are replaced."""
+    desc, old = new.task_desc, None
+    if not desc.exists_task(paths):
+        return {}
+    try:
+        old = desc.load_info(paths)
+        rows = _rows_digest(paths, old)
+    except DamagedFileError:  # the old rows are gone; if the sizes agree, this import brings them back
+        if old is None or old.has_sizes_of(new):
+            return old.earlier_results if old else {}
+        rows = "unknown"
+    digests: list[str] = []
+    for alg in subfolders(paths.results()):
+        found = (paths.results() / alg / str(desc)).glob(f"*/*/*/{METRICS_FILE}")
+        unrecorded = [path for path in found if not path.with_name(RECORD_FILE).exists()]
+        digests += [digest(with_unix_lines(path.read_bytes())) for path in unrecorded]
+    for alg in subfolders(paths.result_summaries()):
+        summaries = (paths.result_summaries() / alg / str(desc)).glob(f"*/{SUMMARY_FILE}")
+        digests += [digest(path.read_bytes()) for path in summaries]
+    return dict.fromkeys(digests, rows) | old.earlier_results

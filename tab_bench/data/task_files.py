@@ -3,14 +3,16 @@
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tab_bench.errors import DamagedFileError, InputError
-from tab_bench.fileio.atomic import synced_file
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.atomic import synced_file, write_file
+from tab_bench.fileio.store_files import canonical, plain, reading
+from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
 from tab_models.data.data import DictDataset, TensorInfo
+from tab_models.data.schema import ColumnNames
 
 ARRAY_NAMES = ("x_cont", "x_cat", "y")  # pytabkit's
 OPTIONAL_ARRAYS = ("weights", "local_times")
@@ -104,3 +106,50 @@ def _arrays_of(ds: DictDataset) -> dict[str, np.ndarray]:
 def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
     step = max(1, _CHUNK_CELLS // max(1, array[:1].size))
     return (array[start : start + step] for start in range(0, len(array), step))
+
+
+NAMES_FILE = "names.yaml"
+_MOST_LISTED_LEVELS = 10_000  # every job would parse them
+
+
+def write_names(folder: Path, names: ColumnNames, *, has_table: bool) -> None:
+    write_file(folder / NAMES_FILE, dump_yaml(as_stored(names, has_table=has_table)))
+
+
+def read_names(folder: Path) -> ColumnNames:
+    """Levels that are only counted get their numbers as names."""
+    stored = read_yaml(folder / NAMES_FILE)
+    categories = [list(range(1, levels + 1)) if isinstance(levels, int) else levels for levels in stored["categories"]]
+    readings = {name: shared["rule"] for shared in stored.get("readings", ()) for name in shared["columns"]}
+    return ColumnNames(**stored | {"categories": categories, "readings": readings})
+
+
+def as_stored(names: ColumnNames, *, has_table: bool) -> dict[str, Any]:
+    """Beside a table, which has them all, a column's very many levels are only counted."""
+    categories = [
+        len(levels) if has_table and len(levels) > _MOST_LISTED_LEVELS else levels for levels in names.categories
+    ]
+    readings: dict[str, dict[str, Any]] = {}  # most columns are read alike
+    for name, rule in sorted(names.readings.items()):
+        readings.setdefault(canonical(rule), {"rule": rule, "columns": []})["columns"].append(name)
+    return plain(vars(names) | {"categories": categories, "readings": list(readings.values())})
+
+
+_FILE = "checks.yaml"
+
+
+class Finding(NamedTuple):
+    check: str  # id, leak, duplicates, constant, rare-class or same-table
+    names: list[str]  # of the columns or tasks that it is about
+    message: str
+
+
+def read_findings(task_folder: Path) -> list[Finding]:
+    if not (path := task_folder / _FILE).exists():
+        return []
+    with reading(path):
+        return [Finding(str(own["check"]), list(own["names"]), str(own["message"])) for own in read_yaml(path)]
+
+
+def write_findings(task_folder: Path, findings: Iterable[Finding]) -> None:
+    write_file(task_folder / _FILE, dump_yaml([{**own._asdict(), "names": list(own.names)} for own in findings]))
