@@ -25,8 +25,8 @@ from tab_bench.data.task_files import read_findings
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, add_to_collection, list_tasks
 from tab_bench.errors import InputError, count, warn, whole_number
 from tab_bench.fileio.user_files import MAX_BYTES
+from tab_bench.formatting.tables import printable
 from tab_bench.importers.saving import require_room, save_tasks
-from tab_bench.tables import printable
 
 _T = TypeVar("_T")
 _HEADERS = {"User-Agent": f"tab_bench/{__version__}"}

@@ -14,15 +14,12 @@ from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, ValidationGuid
 from tab_bench.errors import InputError, about, count, some, unknown, warn
 from tab_bench.fileio.text_tables import find_column
 from tab_bench.fileio.user_files import check_shape
+from tab_bench.formatting.tables import number_ranges
 from tab_bench.importers.options import TASK_TYPES, Roles
 from tab_bench.importers.typed_tables import SourceTable
-from tab_bench.tables import number_ranges
-from tab_models.data.data import DictDataset, TaskType
-from tab_models.data.frames import encode_table, with_target
-from tab_models.data.levels import as_categorical, codes_among, levels_of
-from tab_models.data.numbers import as_numbers
+from tab_models.data.data import DictDataset, Table, TaskType
+from tab_models.data.frames import as_categorical, as_numbers, codes_among, encode_table, levels_of, with_target
 from tab_models.data.schema import Level
-from tab_models.data.table import Table
 
 
 def task_from_table(

@@ -24,7 +24,7 @@ from tab_bench.importers.arff import read_arff, read_arff_blocks
 from tab_bench.importers.downloads import Batch, Imported, LeftOut, Reply, Server, listed, understanding
 from tab_bench.importers.tables import task_from_declared_types
 from tab_bench.importers.typed_tables import read_parquet
-from tab_models.data.guided_splits import TEST, TRAIN
+from tab_models.data.splits import TEST, TRAIN
 
 
 @dataclass(frozen=True, kw_only=True)

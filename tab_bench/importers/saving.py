@@ -13,8 +13,7 @@ from tab_bench.errors import DamagedFileError, warn
 from tab_bench.importers.checks import Checker
 from tab_bench.importers.frame import choose_validation_guide
 from tab_bench.importers.replacing import Stored, look_up, require_consent, require_unused
-from tab_models.data.data import DictDataset
-from tab_models.data.table import Table
+from tab_models.data.data import DictDataset, Table
 
 _NEW_INPUT = (Stored.LACKS_TABLE, Stored.OTHER_FORM)
 
