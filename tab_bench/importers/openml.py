@@ -83,7 +83,7 @@ def _from_task(batch: Batch, server: Server, task_id: int, steps: Steps | None) 
         raise
 
 
-def _fetch(batch: Batch, server: Server, own: Problem, marks: dict[str, Any], steps: Steps | None) -> Task:
+def _fetch(batch: Batch, server: Server, own: "Problem", marks: dict[str, Any], steps: Steps | None) -> Task:
     about_it = description(server, own.dataset_id)
     desc = batch.name(about_it.name, marks["openml_task_id"] or own.dataset_id)
     if steps and (about_it.name in steps.excluded_names or desc.task_name.endswith(f"-{marks['openml_task_id']}")):

@@ -12,8 +12,7 @@ import pandas as pd
 
 from tab_bench.errors import InputError, about
 from tab_bench.fileio.text_tables import find_column, json_lines
-from tab_bench.fileio.unpacking import MAX_DEPTH
-from tab_bench.fileio.user_files import TextFile, check_shape, parsing, read_bytes, require_file
+from tab_bench.fileio.user_files import MAX_DEPTH, TextFile, check_shape, parsing, read_bytes, require_file
 from tab_bench.importers.options import Columns, ReadOptions
 from tab_models.reading import numbers_among
 from tab_models.reading.cells import Cells, matches
