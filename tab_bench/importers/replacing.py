@@ -25,7 +25,7 @@ from tab_bench.data.tasks import Task, TaskInfo, rows_identity
 from tab_bench.errors import DamagedFileError, InputError, about, warn
 from tab_bench.fileio.atomic import staged_folder
 from tab_bench.fileio.store_files import canonical, digest, reading, subfolders, with_unix_lines
-from tab_bench.store.task_guard import copy_aside, holding_alone
+from tab_bench.store.runners import copy_aside, holding_alone
 from tab_models.data.data import DictDataset
 
 
