@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tab_bench.run.executors.environment import hardware
+from tab_bench.run.worker import hardware
 from tab_bench.tables import text_table
 
 Command = Sequence[str | Path]

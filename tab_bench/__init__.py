@@ -15,8 +15,7 @@ if TYPE_CHECKING:
         load_table,
     )
     from tab_bench.errors import ConfigDriftError, InputError, TabBenchWarning
-    from tab_bench.run.algorithms.algs import AlgWrapper
-    from tab_bench.run.algorithms.search import Search
+    from tab_bench.run.algorithms import AlgWrapper, Search
     from tab_bench.run.derived import Ensemble, Select
     from tab_models.alg_interfaces.scratch import scratch_folder
     from tab_models.checks import AlgCheckError, check_alg
@@ -25,9 +24,8 @@ _NAMES_BY_MODULE = {
     "tab_bench.api.benchmarking": "benchmark compare leaderboard race report rescore",
     "tab_bench.errors": "ConfigDriftError InputError TabBenchWarning",
     "tab_bench.api.importing": "check_data import_abx import_openml import_suite import_table import_uci load_table",
-    "tab_bench.run.algorithms.algs": "AlgWrapper",
+    "tab_bench.run.algorithms": "AlgWrapper Search",
     "tab_bench.run.derived": "Ensemble Select",
-    "tab_bench.run.algorithms.search": "Search",
     "tab_models.alg_interfaces.scratch": "scratch_folder",
     "tab_models.checks": "AlgCheckError check_alg",
 }

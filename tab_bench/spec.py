@@ -14,12 +14,10 @@ from tab_bench.data.tasks import Task, TaskInfo, select_tasks
 from tab_bench.errors import InputError, about, unknown, warn
 from tab_bench.fileio.decoding import read_text
 from tab_bench.fileio.yaml_files import parse_typed_yaml
-from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper, Request
-from tab_bench.run.algorithms.search import Search, steps_of
+from tab_bench.run.algorithms import Algorithm, AlgWrapper, Request, Search, importing_model, steps_of
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig, SpecConfig
 from tab_bench.run.derived import Derived, Ensemble, Select, search_of, with_members
-from tab_bench.run.executors.model_modules import importing_model
-from tab_bench.run.manager import TabBenchJobManager
+from tab_bench.run.task_execution import TabBenchJobManager
 from tab_bench.store.alg_folder import list_algs
 from tab_models.registry import BUILTIN_MODELS, is_installed
 

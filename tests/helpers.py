@@ -25,9 +25,8 @@ REFERENCE_STORE = SHARED / "spec/store/reference_store"
 
 _WITHOUT_WORKERS = """
 from tab_bench.api import benchmarking as api
-from tab_bench.run import manager
-from tab_bench.run.executors import choice
-api.choose_executor = manager.choose_executor = lambda *_: choice.choose_executor(0)
+from tab_bench.run import executors, task_execution
+api.choose_executor = task_execution.choose_executor = lambda *_: executors.InlineExecutor()
 """
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference files in ../shared are absent")

@@ -25,7 +25,7 @@ from tab_bench.abx.result import Result
 from tab_bench.abx.task import Task
 from tab_bench.abx.workers import Workers
 from tab_bench.errors import InputError, unknown, warn
-from tab_bench.machine import usable_memory
+from tab_bench.machine.host import usable_memory
 from tab_bench.units import parse_bytes
 
 _MeasurePairs = Callable[[Frames, Pairs, np.ndarray], None]

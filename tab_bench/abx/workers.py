@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 from tab_bench.errors import whole_number
-from tab_bench.machine import usable_cores
+from tab_bench.machine.host import usable_cores
 
 _S = TypeVar("_S")
 _R = TypeVar("_R")

@@ -14,12 +14,10 @@ from tab_bench.errors import ConfigDriftError, InputError, about, unknown
 from tab_bench.fileio.packed import canonical
 from tab_bench.ranking.comparison import Comparison, compare_selection
 from tab_bench.ranking.leaderboard import Leaderboard, rank_selection
-from tab_bench.run.algorithms.algs import Algorithm, AlgWrapper
-from tab_bench.run.algorithms.search import steps_of
+from tab_bench.run.algorithms import Algorithm, AlgWrapper, importing_model, steps_of
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits
-from tab_bench.run.executors.choice import choose_executor
-from tab_bench.run.executors.model_modules import importing_model
-from tab_bench.run.kinds.tabular import Fitting
+from tab_bench.run.fitting import Fitting
+from tab_bench.run.task_execution import choose_executor
 from tab_bench.scores.selection import Selection
 from tab_bench.spec import AlgSpec, Spec
 from tab_bench.store.origin import differences

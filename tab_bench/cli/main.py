@@ -17,8 +17,8 @@ from tab_bench.cli import abx, algs, rankings, results, run, status, tasks
 from tab_bench.cli.parser import Parser, store_of
 from tab_bench.errors import DamagedFileError, InputError, TabBenchWarning
 from tab_bench.fileio.streams import STDOUT, descriptor_named, stdout_diverted
+from tab_bench.machine.files import escape_unwritable_text, flush_c_streams
 from tab_bench.machine.signals import STOP_SIGNALS
-from tab_bench.machine.streams import escape_unwritable_text, flush_c_streams
 from tab_bench.tables import printable
 
 

@@ -16,7 +16,7 @@ from tab_bench.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
     from tab_bench.run.jobs import RunReport
-    from tab_bench.run.scheduling.forecast import Forecast
+    from tab_bench.run.scheduling import Forecast
     from tab_bench.spec import Spec
 
 
@@ -135,14 +135,13 @@ def spec_of(args: Namespace, protocol: dict[str, Any]) -> Spec:
 
 
 def run(args: Namespace) -> Reply:
-    from tab_bench.run.executors.choice import choose_executor
+    from tab_bench.run.task_execution import choose_executor
 
     spec, paths = spec_of(args, protocol_of(args)).choosing(args.algs), store_of(args).require()
     manager = spec.plan(paths, rerun=spec.algs if args.rerun else (), retry=args.retry, keep_results=args.keep_results)
     found = manager.found()
     if args.dry_run:
-        from tab_bench.run.scheduling.costs import Costs
-        from tab_bench.run.scheduling.forecast import Forecast
+        from tab_bench.run.scheduling import Costs, Forecast
 
         machines = choose_executor(args.workers, args.ray).survey()
         return _forecast_reply(Forecast.of(manager.pending(), Costs(paths), machines), found, manager.n_to_set_aside())
@@ -275,7 +274,7 @@ def race(args: Namespace) -> Reply:
     rules = Rules(**{own.name: getattr(args, own.name) for own in fields(Rules)})
     if args.results is None:
         from tab_bench.racing.live import race_live
-        from tab_bench.run.executors.choice import choose_executor
+        from tab_bench.run.task_execution import choose_executor
 
         if args.suite:
             raise InputError("--suite goes with a CSV of results. Name that with --from.")

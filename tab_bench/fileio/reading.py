@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tab_bench.errors import DamagedFileError, InputError
-from tab_bench.machine.stamps import stamp_of
+from tab_bench.machine.files import stamp_of
 
 
 @contextmanager

@@ -25,8 +25,7 @@ from tab_bench.errors import InputError, about, count
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.kinds.abx import AbxTaskInfo
 from tab_bench.run.config import RunConfig
-from tab_bench.run.job_kind import JobKind, Setup
-from tab_bench.run.jobs import Job
+from tab_bench.run.jobs import Job, JobKind, Setup
 from tab_bench.store.result_manager import ResultManager
 from tab_models.alg_interfaces.embedding import check_transformer, embed
 from tab_models.alg_interfaces.scratch import scratch_in
@@ -123,18 +122,18 @@ class Scoring(JobKind):
         abx.score(task, frames, distance=given.distance, pooling=given.pooling, threads=1, progress=False)
 
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
-        recipe, own, start = job.recipe, self.representation, time.perf_counter()
-        assert isinstance(recipe.info, AbxTaskInfo)
-        task, threads = recipe.info.load_abx_task(recipe.paths, seed=job.split), recipe.limits.threads
+        group, own, start = job.group, self.representation, time.perf_counter()
+        assert isinstance(group.info, AbxTaskInfo)
+        task, threads = group.info.load_abx_task(group.paths, seed=job.split), group.limits.threads
         with scratch_in(job.own_scratch):
             features = own.features or embed(own.transformer, self.input, table(), job.split, threads)
         fit_time_s = 0.0 if own.features else time.perf_counter() - start
         options = {name: value for name, value in vars(own).items() if name not in ("features", "transformer")}
-        budget = recipe.limits.n_bytes and int(_SHARE_OF_MEMORY_LIMIT * recipe.limits.n_bytes)
+        budget = group.limits.n_bytes and int(_SHARE_OF_MEMORY_LIMIT * group.limits.n_bytes)
         scored = abx.score(task, features, **options, threads=threads, max_memory=budget or None, progress=False)
-        if own.features and _features_digest(recipe.paths, self._files(task))[0] != recipe.setup.protocol["features"]:
+        if own.features and _features_digest(group.paths, self._files(task))[0] != group.setup.protocol["features"]:
             raise RuntimeError(f"{own.features} changed after this job was planned")
-        result, column = ResultManager(), recipe.info.resample
+        result, column = ResultManager(), group.info.resample
         values = {
             "metrics": {"test": {"1": {"0": {ABX_METRIC: scored.error_rate}}}},
             "n_cells": scored.n_cells,

@@ -1,12 +1,14 @@
 """Syncing, renaming and sharing files."""
 
 import errno
+import io
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from operator import attrgetter
 from typing import IO, TypeVar
 
 READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)  # for `os.open`. Windows would translate line ends.
@@ -109,3 +111,44 @@ def write_at(descriptor: int, content: memoryview, at: int) -> int:
     with _seeking:
         os.lseek(descriptor, at, os.SEEK_SET)
         return os.write(descriptor, content)
+
+
+# These change whenever a file is changed or replaced. On Windows, `st_ctime` is when it was created.
+stamp_of = attrgetter("st_ino", "st_size", "st_mtime_ns" if sys.platform == "win32" else "st_ctime_ns")
+
+
+class OpenFolder:
+    """A stat relative to an open folder spares walking the whole path. Windows cannot open one."""
+
+    def __init__(self, path: str) -> None:
+        self._prefix, self._descriptor = b"", None
+        if os.stat in os.supports_dir_fd:
+            self._descriptor = os.open(path, os.O_RDONLY)
+        else:
+            self._prefix = os.fsencode(path + "/")
+        self.names = os.listdir(path if self._descriptor is None else self._descriptor)
+
+    def stamps(self, paths: Iterable[bytes]) -> list[int]:
+        """Return the numbers of each file's stamp in a row, with 0 for a file that is missing."""
+        stamps: list[int] = []
+        for path in paths:
+            try:
+                stamps += stamp_of(os.stat(self._prefix + path, dir_fd=self._descriptor))
+            except OSError:
+                stamps.append(0)
+        return stamps
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+
+
+def escape_unwritable_text() -> None:
+    """On Windows, redirected output has an encoding that lacks most characters."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def flush_c_streams() -> None:
+    if ctypes := sys.modules.get("ctypes"):  # then a C library may have left text in its own buffer
+        ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).fflush(None)

@@ -10,10 +10,10 @@ from tab_bench.data.tasks import TaskInfo, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, count, some, unknown
 from tab_bench.fileio.packed import canonical
 from tab_bench.racing.results import StoredResults
-from tab_bench.run.algorithms.algs import AlgWrapper
+from tab_bench.run.algorithms import AlgWrapper
 from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig
 from tab_bench.run.derived import search_of
-from tab_bench.run.manager import TabBenchJobManager
+from tab_bench.run.task_execution import TabBenchJobManager
 from tab_bench.scores.protocols import other_rows, split_sizes
 from tab_bench.scores.race_plans import RacePlan, read_plans
 from tab_bench.scores.scores import Cell
@@ -166,7 +166,7 @@ def _on_other_rows(
     stored: StoredResults, manager: TabBenchJobManager, keys: Mapping[str, Keys], alg: str
 ) -> dict[str, str]:
     """Return how each opponent's training or test rows differ from the challenger's, if they do."""
-    planned = {job.key: canonical(job.recipe.record["protocol"]) for job in manager.pending()}
+    planned = {job.key: canonical(job.group.record["protocol"]) for job in manager.pending()}
 
     def sizes(key: ResultKey) -> str | None:
         result = stored.result(key)

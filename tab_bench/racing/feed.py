@@ -69,7 +69,7 @@ class RaceFeed:
         job = self._undone.get(key)
         if job and key not in self._given:
             self._given.add(key)
-            for other in job.recipe.kind.inputs(key):
+            for other in job.group.kind.inputs(key):
                 yield from self._with_inputs(other)
             yield job
 

@@ -17,9 +17,8 @@ from tab_bench.racing.outcome import Race, measured_on
 from tab_bench.racing.records import RecordedCell, write_outcome
 from tab_bench.racing.results import StoredResults
 from tab_bench.racing.rules import Rules
-from tab_bench.run.executors.base import Executor
-from tab_bench.run.jobs import Job, Recipe, RunReport
-from tab_bench.run.scheduling.costs import Costs, table_size
+from tab_bench.run.jobs import Job, JobGroup, RunReport
+from tab_bench.run.scheduling import Costs, Executor, table_size
 from tab_bench.scores.origin_warnings import Origins
 from tab_bench.scores.race_plans import Entry, RacePlan, read_plans
 from tab_bench.scores.task_facts import caveats
@@ -104,8 +103,8 @@ def _undone(entrants: Entrants, stored: StoredResults, retry: bool) -> dict[Resu
         key = job.key
         stored.forget(key)
         failure = stored.failures(key.series.alg).get(key)
-        stands = failure and failure.holds_under(job.recipe.terms) and not failure.cause.paused
-        if not stands or retry or job.recipe.kind.inputs(key):
+        stands = failure and failure.holds_under(job.group.terms) and not failure.cause.paused
+        if not stands or retry or job.group.kind.inputs(key):
             undone[key] = job
     return undone
 
@@ -123,7 +122,7 @@ def _plan(entrants: Entrants, rules: Rules) -> RacePlan:
     split_types = {task: config.split_type_for(entrants.infos[task]) for task, _ in cells}
     distinct_types = set(split_types.values())
     return RacePlan(
-        code=Recipe.code_of(algorithms[alg].record) if alg in algorithms else "",
+        code=JobGroup.code_of(algorithms[alg].record) if alg in algorithms else "",
         rules=asdict(rules),
         n_splits=config.n_tt_splits,
         n_cv=config.n_cv,
@@ -169,6 +168,6 @@ def _expected_seconds(key: ResultKey, undone: Mapping[ResultKey, Job], stored: S
     if job is None:
         seconds = stored.seconds(key)
         return 0 if math.isnan(seconds) else seconds
-    members = sum(_expected_seconds(other, undone, stored, costs) for other in job.recipe.kind.inputs(key))
-    expected = costs.needs(job.recipe).seconds
+    members = sum(_expected_seconds(other, undone, stored, costs) for other in job.group.kind.inputs(key))
+    expected = costs.needs(job.group).seconds
     return members + (math.nan if expected is None else expected)

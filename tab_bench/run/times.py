@@ -12,16 +12,13 @@ from tab_bench.data.common import check_name
 from tab_bench.data.paths import RECORD_FILE, Paths
 from tab_bench.errors import ConfigDriftError, DamagedFileError, InputError, about, warn
 from tab_bench.fileio.reading import reading, stamp
-from tab_bench.run.algorithms.algs import Algorithm, Request
-from tab_bench.run.executors.base import Needs, Pool
-from tab_bench.run.executors.local import LocalExecutor
-from tab_bench.run.executors.model_modules import importing_model
+from tab_bench.run.algorithms import Algorithm, Request, importing_model
+from tab_bench.run.executors import LocalExecutor
+from tab_bench.run.fitting import Fitting, Timing
 from tab_bench.run.jobs import Job
-from tab_bench.run.kinds.tabular import Fitting
-from tab_bench.run.kinds.timing import Timing
+from tab_bench.run.loop import Progress
 from tab_bench.run.planning.drift import origin_differences
-from tab_bench.run.scheduling.costs import Costs
-from tab_bench.run.scheduling.progress import Progress
+from tab_bench.run.scheduling import Costs, Needs, Pool
 from tab_bench.store.alg_folder import identity_differences
 from tab_bench.store.keys import Series
 from tab_bench.store.origin import Origin, algorithm_fingerprint
@@ -45,8 +42,8 @@ def measure_times(paths: Paths, requests: Iterable[Request], rerun: bool) -> Tim
     modules: dict[str, bytes] = {}
     codes: dict[str, set[str | None]] = {}  # the source hashes that count as each algorithm's
     all_jobs = [job for request in requests for job in _jobs(paths, request, executor, modules, codes)]
-    if jobs := [job for job in all_jobs if rerun or not _is_measured(job, codes[job.recipe.series.alg])]:
-        algs = {job.recipe.series.alg: algorithm_fingerprint(job.recipe.record["algorithm"]) for job in jobs}
+    if jobs := [job for job in all_jobs if rerun or not _is_measured(job, codes[job.group.series.alg])]:
+        algs = {job.group.series.alg: algorithm_fingerprint(job.group.record["algorithm"]) for job in jobs}
         with Runner(paths, algs) as runner, executor.open(runner, modules) as pool:
             _require_solitude(runner)
             if (busy := sum(psutil.cpu_percent(0.5, percpu=True)) / 100) > _BUSY_CORES:
@@ -54,7 +51,7 @@ def measure_times(paths: Paths, requests: Iterable[Request], rerun: bool) -> Tim
             with closing(Progress(len(jobs), True)) as progress:
                 for n_ended, job in enumerate(jobs, 1):
                     _require_solitude(runner)
-                    if cause := _run_alone(pool, job, costs.needs(job.recipe)):
+                    if cause := _run_alone(pool, job, costs.needs(job.group)):
                         report.failed.append(Failure(job.key, cause, None, False))
                     progress.show(n_ended, len(report.failed), lambda: None)
     report.done, failed = len(jobs) - len(report.failed), {failure.key for failure in report.failed}
@@ -86,29 +83,29 @@ def _jobs(
             setup = kind.setup(paths, info, config)
             series = Series(name, info.task_desc, 1, setup.split_type)
             job = Job(
-                algorithm.recipe(series, paths, info, setup, info.data_identity(paths), config, request.limits), 0
+                algorithm.job_group(series, paths, info, setup, info.data_identity(paths), config, request.limits), 0
             )
             jobs.append(job._replace(old_result=stamp(kind.folder(job))))
         return jobs
 
 
 def _is_measured(job: Job, codes: set[str | None]) -> bool:
-    recipe, path = job.recipe, job.recipe.kind.folder(job) / RECORD_FILE
+    group, path = job.group, job.group.kind.folder(job) / RECORD_FILE
     with suppress(DamagedFileError), reading(path):
         _read_times(job)
         record = json.loads(path.read_bytes())
-        if record["source_hash"] not in codes or record["threads"] != recipe.limits.threads:
+        if record["source_hash"] not in codes or record["threads"] != group.limits.threads:
             return False
-        wanted = {**recipe.record, "source_hash": record["source_hash"]}
+        wanted = {**group.record, "source_hash": record["source_hash"]}
         return not origin_differences(Origin.from_record(record), wanted)
     return False
 
 
 def _read_times(job: Job) -> dict[str, Any]:
-    recipe = job.recipe
-    stored = read_times(recipe.kind.folder(job))
+    group = job.group
+    stored = read_times(group.kind.folder(job))
     times = {"fit_s": stored.fit_time, "predict_s": stored.predict_time}
-    return {"alg": recipe.series.alg, "task": str(recipe.series.task), "device": recipe.kind.device, **times}
+    return {"alg": group.series.alg, "task": str(group.series.task), "device": group.kind.device, **times}
 
 
 def _require_solitude(runner: Runner) -> None:

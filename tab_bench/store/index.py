@@ -15,7 +15,7 @@ from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.packed import canonical
 from tab_bench.fileio.reading import stamp, subfolders
-from tab_bench.machine.stamps import OpenFolder
+from tab_bench.machine.files import OpenFolder
 from tab_bench.store.alg_folder import read_config
 from tab_bench.store.index_cache import AlgCache, Entry
 from tab_bench.store.keys import ResultKey, Series

@@ -59,7 +59,7 @@ def test_a_killed_watcher_leaves_no_process_and_its_job_runs_again(bench, env):
     runner = start_run(bench, spec(bench, 1, noise=f"os.path.exists('notes') or {hang}"), env=env)
     wait_until(lambda: notes(bench))
     watcher = psutil.Process(int(notes(bench)[0])).parent()
-    assert "tab_bench.machine.watcher" in watcher.cmdline()
+    assert "tab_bench.machine.trees" in watcher.cmdline()
     watcher.kill()
     runner.communicate()
     assert runner.returncode == 0 and noted_are_gone(bench)

@@ -11,8 +11,7 @@ import pytest
 from helpers import ROOT
 
 from tab_bench.errors import InputError
-from tab_bench.run.executors import ray as ray_executor
-from tab_bench.run.executors import ray_node
+from tab_bench.run import ray_cluster as ray_executor
 from tab_bench.run.task_execution import RayExecutor, RunConfig
 
 
@@ -63,7 +62,7 @@ def run(bench, n_splits, address="auto"):
 
 
 def test_a_late_node_with_another_version_writes_no_result(bench, ray, monkeypatch):
-    ray.on_wait = lambda: monkeypatch.setattr(ray_node, "__version__", "0.0.1")
+    ray.on_wait = lambda: monkeypatch.setattr(ray_executor, "__version__", "0.0.1")
     with pytest.raises(InputError, match=r"here, but 0\.0\.1 on"):
         run(bench, 1)
     assert not bench.result("c").exists()

@@ -8,7 +8,7 @@ import yaml
 from helpers import snapshot
 from run_helpers import MODELS, note, notes, spec
 
-from tab_bench.machine import usable_cores, usable_memory
+from tab_bench.machine.host import usable_cores, usable_memory
 from tab_bench.run.task_execution import AlgWrapper, Limits, LocalExecutor, RunConfig, TabBenchJobManager
 from tab_models.gpus import visible_gpus
 

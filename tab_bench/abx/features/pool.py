@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 
 from tab_bench.abx.coding import bounds, expand
 from tab_bench.abx.kernels.layout import OVERRUN, Frames, aligned
-from tab_bench.machine import usable_memory
 from tab_bench.machine.files import read_into, write_at
+from tab_bench.machine.host import usable_memory
 
 _USUAL_BUDGET = 640 << 20
 

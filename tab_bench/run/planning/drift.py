@@ -10,7 +10,7 @@ from tab_bench.data.common import ABX
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import ConfigDriftError
 from tab_bench.fileio.packed import canonical
-from tab_bench.run.job_kind import Setup
+from tab_bench.run.jobs import Setup
 from tab_bench.store.index import AlgResults
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.origin import Origin, algorithm_differences, differences, foreign_differences

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from tab_bench.run.algorithms.algs import Algorithm
+from tab_bench.run.algorithms import Algorithm
 from tab_bench.store.same_code import SameCode, declare_same
 
 _DECLARED = "--keep-results"

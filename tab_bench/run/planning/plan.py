@@ -15,10 +15,10 @@ from tab_bench.errors import ConfigDriftError, DamagedFileError, about, count, s
 from tab_bench.fileio.atomic import remove_folder, write_file
 from tab_bench.fileio.packed import canonical
 from tab_bench.fileio.reading import stamp
-from tab_bench.run.algorithms.algs import Algorithm
+from tab_bench.run.algorithms import Algorithm
+from tab_bench.run.combining import Combining
 from tab_bench.run.config import Limits, RunConfig
-from tab_bench.run.jobs import Job, Recipe
-from tab_bench.run.kinds.combining import Combining
+from tab_bench.run.jobs import Job, JobGroup
 from tab_bench.run.planning.drift import Wanted, find_drift
 from tab_bench.run.planning.kept_code import KeptCode
 from tab_bench.run.planning.member_checks import Members
@@ -65,7 +65,7 @@ class AlgPlan:
         self._record = algorithm.record
         origins = {origin for results in self._stored.done.values() for _, origin, _ in results.shapes if origin}
         self._kept = KeptCode(self._paths.alg(name), algorithm, {origin.code for origin in origins})
-        self._rerun = Rerun(self._paths, name, Recipe.code_of(self._record), origins)
+        self._rerun = Rerun(self._paths, name, JobGroup.code_of(self._record), origins)
         self._is_rerun = False
 
     @property
@@ -81,7 +81,7 @@ class AlgPlan:
         return len(self._to_set_aside)
 
     def code_digests(self) -> set[str]:
-        """Return `Recipe.code_of` for each version of the code that counts as the present one."""
+        """Return `JobGroup.code_of` for each version of the code that counts as the present one."""
         return {code_digest(canonical(self.algorithm.identity), code) for code in self._kept.codes}
 
     def jobs(self) -> Iterator[Job]:
@@ -160,7 +160,7 @@ class AlgPlan:
             codes = {*self._kept.codes, self.algorithm.first_release_hash()}
             for folder in list(stale_times(paths, self.name, self.algorithm.identity, codes)):
                 aside.move(folder)
-        code = Recipe.code_of(self._record)
+        code = JobGroup.code_of(self._record)
         for key, failure in self._failures.items():
             if failure.terms and failure.terms.code != code:
                 failure_path(paths, key).unlink(missing_ok=True)
@@ -250,7 +250,7 @@ class AlgPlan:
         if not (rerun or is_derived or outdated) and series not in self._troubled and done.issuperset(splits):
             return
         number = self._rerun.number if rerun or self._rerun.is_under_way else None
-        recipe = self.algorithm.recipe(
+        group = self.algorithm.job_group(
             series, self._paths, wanted.info, wanted.setup, wanted.data, config, limits, number
         )
         for split in splits:
@@ -261,18 +261,18 @@ class AlgPlan:
             if rerun and results and split in done and not self._rerun.has_made(results[split].origin):
                 self._to_set_aside.add(key)
             is_done, failure = split in done and key not in self._to_set_aside, self._failures.get(key)
-            is_wanted_again = split in outdated or self._members.will_change(recipe, key)
+            is_wanted_again = split in outdated or self._members.will_change(group, key)
             if is_done and not is_wanted_again and not (failure and failure.was_rerun):
                 continue
-            if failure and not (rerun or retry or is_derived) and failure.holds_under(recipe.terms):
+            if failure and not (rerun or retry or is_derived) and failure.holds_under(group.terms):
                 own.failed[split] = failure
             else:
                 if is_derived:
                     with about(self.name):
-                        self._members.require_ready(recipe, key)
+                        self._members.require_ready(group, key)
                 old_result = stamp(key.folder(self._paths)) if is_done or key in self._stored.unfinished else None
                 own.jobs[split] = Job(
-                    recipe, split, old_result, stamp(failure_path(self._paths, key)) if failure else None
+                    group, split, old_result, stamp(failure_path(self._paths, key)) if failure else None
                 )
 
     def _outdated(self, series: Series, results: SeriesResults, limits: Limits) -> set[int]:

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from tab_bench.fileio.packed import canonical, digest
-from tab_bench.run.algorithms.bytecode import instructions, named_operations, unlike_file
-from tab_bench.run.algorithms.ownership import file_of, is_own_file, is_own_module
+from tab_bench.run.user_code import file_of, instructions, is_own_file, is_own_module, named_operations, unlike_file
 from tab_models.alg_interfaces.estimator_parts import declared_params
 
 

@@ -1,21 +1,28 @@
 """Jobs that fit a model on a split of a table."""
 
+import math
+import sys
+import tempfile
+import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from tab_bench.data.common import ABX, SplitType
-from tab_bench.data.paths import Paths
+from tab_bench.data.paths import TIMES_FILE, Paths
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError, some
+from tab_bench.fileio.yaml_files import dump_yaml
 from tab_bench.run.config import RunConfig
-from tab_bench.run.job_kind import JobKind, Setup
-from tab_bench.run.jobs import Job
+from tab_bench.run.jobs import Job, JobKind, Setup
 from tab_bench.store.result_manager import ResultManager
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext
 from tab_models.alg_interfaces.deadline import Deadline
 from tab_models.alg_interfaces.estimator_inputs import describe_offers
 from tab_models.alg_interfaces.estimator_interface import EstimatorInterface
+from tab_models.alg_interfaces.scratch import scratch_in
+from tab_models.alg_interfaces.timing import time_model
 from tab_models.data.data import DictDataset
 from tab_models.outputs import weakest
 
@@ -62,10 +69,10 @@ class Fitting(JobKind):
         return split_setup(paths, info, config, self.model.uses_validation)
 
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
-        info, config = job.recipe.info, job.recipe.config
+        info, config = job.group.info, job.group.config
         ds, splitter, result = table(), config.splitter_for(info), ResultManager()
         split, metrics = splitter.split(ds, job.split), config.metrics_for(info)
-        seconds = job.recipe.limits.seconds
+        seconds = job.group.limits.seconds
         deadline = Deadline(seconds, len(split.folds) + len(split.refits)) if seconds else None
         evaluations = self.model.eval(
             ds, split, metrics, replace(self.context(job), deadline=deadline), job.own_scratch
@@ -82,8 +89,8 @@ class Fitting(JobKind):
         }
 
     def context(self, job: Job) -> FitContext:
-        val_metric = job.recipe.config.val_metric_for(job.recipe.info)
-        threads = job.recipe.limits.threads
+        val_metric = job.group.config.val_metric_for(job.group.info)
+        threads = job.group.limits.threads
         return FitContext(val_metric=val_metric, threads=threads, device=self.device, gpu_share=job.gpu_share)
 
 
@@ -103,3 +110,25 @@ def split_setup(paths: Paths, info: TaskInfo, config: RunConfig, uses_validation
         raise InputError(f"{info.task_desc} has several targets, and tab_bench takes one.")
     protocol = config.protocol_for(paths, info, uses_validation)
     return Setup(config.n_cv, config.split_type_for(info), config.splits_for(paths, info), protocol)
+
+
+_MOST_SECONDS_TO_REPEAT = 60
+
+
+@dataclass(frozen=True)
+class Timing(Fitting):
+    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
+        ds = table()
+        split = job.group.config.splitter_for(job.group.info).split(ds, job.split)
+        seconds_to_repeat = min(_MOST_SECONDS_TO_REPEAT, (job.group.limits.seconds or math.inf) / 3)
+        for _ in range(2):  # a model may import a library inside `fit`, which only its first fit pays for
+            imported, start = set(sys.modules), time.perf_counter()
+            with tempfile.TemporaryDirectory() as empty, scratch_in(Path(empty)):  # a checkpoint would shorten the fit
+                fit_time, predict_time = time_model(self.model, ds, split, self.context(job))
+            if imported.issuperset(sys.modules) or time.perf_counter() - start > seconds_to_repeat:
+                break
+        return {TIMES_FILE: dump_yaml({"fit_time": fit_time, "predict_time": predict_time})}, {}
+
+    def folder(self, job: Job) -> Path:
+        alg, task = job.group.series[:2]
+        return job.group.paths.times_alg(alg, "GPU" if self.on_gpu else "CPU") / str(task)

@@ -88,3 +88,10 @@ def _torch_settings(torch: Any) -> dict[str, tuple[Any, Any, Any]]:
         "gradients": (torch.is_grad_enabled, torch.set_grad_enabled, True),
         "deterministic": (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms, False),
     }
+
+
+set_by_import: dict[str, Settings] = {}  # a module runs only once, so what it sets is kept for its other models
+
+
+def settings_of(module: str | None) -> Settings:
+    return set_by_import.get(module or "", {})

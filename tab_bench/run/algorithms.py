@@ -1,7 +1,9 @@
 """An algorithm: what the user names (`AlgWrapper`), what that resolves to, and its folder in the store."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -9,29 +11,32 @@ from typing import Any, NamedTuple
 from tab_bench.abx.representation import Representation
 from tab_bench.data.paths import CONFIG_FILE, Paths
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import InputError, unknown, warn
+from tab_bench.errors import InputError, about, unknown, warn, whole_number
 from tab_bench.fileio.atomic import write_file, write_folder
 from tab_bench.fileio.packed import canonical, digest
 from tab_bench.fileio.yaml_files import dump_yaml
-from tab_bench.run.algorithms.code_hash import CodeHash
-from tab_bench.run.algorithms.identity import Description
-from tab_bench.run.algorithms.named_models import model_module
-from tab_bench.run.algorithms.ownership import is_outside_environment
-from tab_bench.run.algorithms.sources import Sources
+from tab_bench.run.combining import Combining
 from tab_bench.run.config import Limits, RunConfig
-from tab_bench.run.derived import Derived
-from tab_bench.run.job_kind import JobKind, Setup
-from tab_bench.run.jobs import Recipe
-from tab_bench.run.kinds.combining import Combining
-from tab_bench.run.kinds.tabular import Fitting
+from tab_bench.run.derived import Derived, step_name
+from tab_bench.run.executors import Worker
+from tab_bench.run.fitting import Fitting
+from tab_bench.run.identity import CodeHash, Description
+from tab_bench.run.jobs import JobGroup, JobKind, Setup
+from tab_bench.run.settings import restoring_settings, set_by_import, settings_of
+from tab_bench.run.source_files import Sources
+from tab_bench.run.user_code import is_outside_environment
+from tab_bench.run.worker import Imports, Order, is_tidy
 from tab_bench.store.alg_folder import IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE
 from tab_bench.store.keys import Series
 from tab_bench.store.origin import algorithm_fingerprint, reads_table, without_table
+from tab_models.alg_interfaces.boosting import Booster
 from tab_models.alg_interfaces.builtin import require_gpu_support
 from tab_models.alg_interfaces.embedding import only_transforms
 from tab_models.alg_interfaces.estimator_inputs import INPUTS
 from tab_models.alg_interfaces.estimator_parts import declared_params, parts
-from tab_models.registry import as_model, instantiate
+from tab_models.registry import as_model, import_named, instantiate
+from tab_models.sampling import draw
+from tab_models.search_spaces import SPACES, Space
 
 
 @dataclass(frozen=True)
@@ -127,7 +132,7 @@ class Algorithm:
             "device": self.kind.device,
         }
 
-    def recipe(
+    def job_group(
         self,
         series: Series,
         paths: Paths,
@@ -137,7 +142,7 @@ class Algorithm:
         config: RunConfig,
         limits: Limits,
         rerun: int | None = None,
-    ) -> Recipe:
+    ) -> JobGroup:
         data = data if reads_table(self.identity) else without_table(data)
         record = {**self.record, "protocol": setup.protocol, "data": data}
         if rerun is not None:
@@ -145,7 +150,7 @@ class Algorithm:
         libraries = frozenset([*self.kind.libraries, *self.sources.libraries])
         limits = replace(limits, gpu=None) if limits.gpu and self.kind.device == "cpu" else limits
         module = model_module(self.wrapper.model)
-        return Recipe(series, paths, info, self.kind, setup, config, limits, libraries, record, module)
+        return JobGroup(series, paths, info, self.kind, setup, config, limits, libraries, record, module)
 
     def save(
         self, paths: Paths, name: str, tags: Sequence[str], extra_files: Mapping[str, bytes], keep_config: bool
@@ -229,3 +234,92 @@ def _asks_for_gpu(model: Any, given: Mapping[str, Any]) -> bool:
     all_params = [given, *(declared_params(part) or getattr(part, "__dict__", {}) for part in parts(model))]
     named = (str(params.get(key)).lower() for params in all_params for key in ("device", "device_type", "task_type"))
     return any(name.startswith(("cuda", "gpu")) for name in named)
+
+
+MAX_STEPS = 10_000
+
+
+@dataclass(frozen=True)
+class Search:
+    """`n` steps of `model`. `space` names a built-in one, or maps parameters to lists and distributions."""
+
+    model: Any
+    n: int = 50
+    seed: int = 0
+    space: str | Mapping[str, Any] = "default"
+
+
+def steps_of(name: str, wrapper: AlgWrapper) -> dict[str, AlgWrapper]:
+    """Return the steps of a search by their names, or any other algorithm as it is. Its `params` are not drawn."""
+    if not isinstance(search := wrapper.model, Search):
+        return {name: wrapper}
+    with about(name):
+        n, seed = whole_number("n", search.n, 1, MAX_STEPS), whole_number("the seed", search.seed, 0)
+        model, space, cpu_only = _space(search)
+        if wrapper.device == "cuda" or wrapper.params.get("task_type") == "GPU":
+            space = {key: entry for key, entry in space.items() if key not in cpu_only}
+        is_builtin = isinstance(model, str) and ":" not in model
+        if wrapper.params and is_builtin and isinstance(made := instantiate(model, {}), Booster):  # they have aliases
+            given = set(map(made.fixed_name, wrapper.params))
+            space = {key: entry for key, entry in space.items() if made.fixed_name(key) not in given}
+        return {
+            step_name(name, step): replace(wrapper, model=model, params={**draw(space, seed, step), **wrapper.params})
+            for step in range(n)
+        }
+
+
+def _space(search: Search) -> Space:
+    if isinstance(search.space, Mapping) and search.space:
+        return Space(search.model, dict(search.space))
+    if not isinstance(search.space, str):
+        raise InputError(f"a space is a name, or maps parameters to their values, not {search.space!r}.")
+    if not (spaces := SPACES.get(search.model.removesuffix("-d")) if isinstance(search.model, str) else None):
+        raise InputError(f"only {', '.join(SPACES)} have a search space of their own. Give one as `space`.")
+    if search.space not in spaces:
+        raise unknown("space", search.space, spaces)
+    return spaces[search.space]
+
+
+def model_target(model: Any) -> str | None:
+    """Return that name of a model, or of a representation's transformer."""
+    for candidate in (model, getattr(model, "transformer", None)):
+        if isinstance(candidate, str) and ":" in candidate:
+            return candidate
+    return None
+
+
+def model_module(model: Any) -> str | None:
+    target = model_target(model)
+    return target and target.partition(":")[0]
+
+
+@contextmanager
+def importing_model(model: Any, limits: Limits) -> Iterator[None]:
+    """Run the block under the settings that the model's module makes, and leave none of them behind."""
+    target, module = model_target(model), model_module(model)
+    if not (target and module):
+        yield
+        return
+    if module not in sys.modules:
+        if limits.seconds:
+            _try_in_worker(module, limits.seconds)
+        with restoring_settings() as changes:
+            import_named(target)
+        set_by_import[module] = changes
+    with restoring_settings(settings_of(module)):
+        yield
+
+
+def _try_in_worker(module: str, seconds: float) -> None:
+    """Only another process can be ended whatever it does. An exception is left to our own import to report."""
+    if is_tidy(module):
+        return
+    order = Order(None, Limits(time=seconds), Imports((module,)))
+    worker = Worker(order, None, {}, sys.path)
+    try:
+        worker.start(order)
+        cause = worker.wait().cause
+    finally:
+        worker.stop()
+    if cause and cause.kind in ("timeout", "crash"):
+        raise InputError(f"cannot import {module!r}: {cause.message}.")

@@ -16,9 +16,8 @@ from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError
 from tab_bench.run.config import RunConfig
 from tab_bench.run.derived import Derived, Ensemble
-from tab_bench.run.job_kind import JobKind, Setup
-from tab_bench.run.jobs import BlockedError, Job
-from tab_bench.run.kinds.tabular import split_setup, table_obstacle
+from tab_bench.run.fitting import split_setup, table_obstacle
+from tab_bench.run.jobs import BlockedError, Job, JobKind, Setup
 from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.mixing import origins_of
@@ -64,7 +63,7 @@ class Combining(JobKind):
         return [key._replace(series=key.series._replace(alg=member)) for member in self.members]
 
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
-        recipe, start, index = job.recipe, time.perf_counter(), ResultIndex(job.recipe.paths, use_cache=False)
+        group, start, index = job.group, time.perf_counter(), ResultIndex(job.group.paths, use_cache=False)
         found = {key.series.alg: _usable_result(index, key) for key in self.inputs(job.key)}
         present = {name: result for name, result in found.items() if result}
         if not present:
@@ -79,7 +78,7 @@ class Combining(JobKind):
             other["fit_params"] |= {"left_out": left_out} if left_out else {}
             other |= {name: members.seconds(mode, name) for name in ("fit_time_s", "eval_time_s")}
         result.other_dict["cv"]["fit_time_s"] += time.perf_counter() - start
-        if not recipe.config.save_y_pred:
+        if not group.config.save_y_pred:
             result.y_preds_cv = result.y_preds_refit = None
         origins = origins_of(present.values())
         limits = [origin.time_limit for origin in origins if origin.time_limit]
@@ -87,10 +86,10 @@ class Combining(JobKind):
             "members": self.members,
             "inputs": inputs_digest(found.values()),
             "left_out": left_out,
-            "classifier_output": output if recipe.info.get_n_classes() else None,
+            "classifier_output": output if group.info.get_n_classes() else None,
         }
-        record |= {"splitter": asdict(recipe.config.splitter_for(recipe.info)), "cut_at": min(limits, default=None)}
-        return result.to_files(recipe.config.y_pred_format), record
+        record |= {"splitter": asdict(group.config.splitter_for(group.info)), "cut_at": min(limits, default=None)}
+        return result.to_files(group.config.y_pred_format), record
 
 
 def _usable_result(index: ResultIndex, key: ResultKey) -> StoredResult | None:
@@ -108,8 +107,8 @@ class _Members:
     """The results that one job is made from."""
 
     def __init__(self, job: Job, results: Mapping[str, StoredResult], table: Callable[[], DictDataset]) -> None:
-        self._job, self._results, self._config, self._table = job, results, job.recipe.config, table
-        self._metric = self._config.val_metric_for(job.recipe.info)
+        self._job, self._results, self._config, self._table = job, results, job.group.config, table
+        self._metric = self._config.val_metric_for(job.group.info)
         self._modes = ["cv", "refit"] if self._config.n_refit else ["cv"]
         self._others = {name: read_other(self._folder(name)) for name in results}
         self._outputs = {
@@ -119,7 +118,7 @@ class _Members:
     @cached_property
     def _rows(self) -> tuple[DictDataset, Split]:
         ds = self._table()
-        return ds, self._config.splitter_for(self._job.recipe.info).split(ds, self._job.split)
+        return ds, self._config.splitter_for(self._job.group.info).split(ds, self._job.split)
 
     def seconds(self, mode: str, name: str) -> float:
         return sum(other.get(mode, {}).get(name) or 0 for other in self._others.values())
@@ -153,7 +152,7 @@ class _Members:
         counts = greedy_weights(on_val, y_val, metric, ds.task_type, steps, row_weights)
         weights = {name: count for name, count in zip(self._results, counts, strict=True) if count}
         output = _output_of_mean([self._outputs[name] for name in weights])
-        result, metrics = ResultManager(), self._config.metrics_for(self._job.recipe.info)
+        result, metrics = ResultManager(), self._config.metrics_for(self._job.group.info)
         for mode, folds in zip(self._modes, (split.folds, split.refits), strict=False):
             y_preds = weighted_mean(weights, partial(self._predictions, mode=mode), ds.task_type)
             fit_params = {
@@ -169,7 +168,7 @@ class _Members:
 
     def _always_defined_metric(self, output: str) -> str:
         """For validation rows with one class or one value."""
-        if not self._job.recipe.info.get_n_classes():
+        if not self._job.group.info.get_n_classes():
             return "rmse"
         return "cross_entropy" if output == PROBABILITIES else "class_error"
 
@@ -226,4 +225,4 @@ class _Members:
         return self._others.get(name, {}).get(mode, {}).get("fit_params")
 
     def _folder(self, name: str) -> Path:
-        return ResultKey(self._job.recipe.series._replace(alg=name), self._job.split).folder(self._job.recipe.paths)
+        return ResultKey(self._job.group.series._replace(alg=name), self._job.split).folder(self._job.group.paths)

@@ -1,1 +1,0 @@
-"""From what a user names to an algorithm with an identity."""

@@ -1,1 +1,0 @@
-"""Which job starts when, and what follows from its end."""
