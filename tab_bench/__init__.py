@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tab_bench.errors import ConfigDriftError, InputError, TabBenchWarning
     from tab_bench.run.algorithms import AlgWrapper, Search
     from tab_bench.run.derived import Ensemble, Select
-    from tab_models.alg_interfaces.scratch import scratch_folder
+    from tab_models.alg_interfaces.alg_interfaces import scratch_folder
     from tab_models.checks import AlgCheckError, check_alg
 
 _NAMES_BY_MODULE = {
@@ -26,7 +26,7 @@ _NAMES_BY_MODULE = {
     "tab_bench.api.importing": "check_data import_abx import_openml import_suite import_table import_uci load_table",
     "tab_bench.run.algorithms": "AlgWrapper Search",
     "tab_bench.run.derived": "Ensemble Select",
-    "tab_models.alg_interfaces.scratch": "scratch_folder",
+    "tab_models.alg_interfaces.alg_interfaces": "scratch_folder",
     "tab_models.checks": "AlgCheckError check_alg",
 }
 __all__ = [

@@ -13,9 +13,8 @@ import numpy as np
 
 from tab_bench import abx
 from tab_bench.abx import distances
-from tab_bench.abx.features.folders import is_array_file, read_array_file
-from tab_bench.abx.features.slicing import parse_frequency
-from tab_bench.abx.features.sources import open_source, require_files
+from tab_bench.abx.features import parse_frequency
+from tab_bench.abx.features.sources import is_array_file, open_source, read_array_file, require_files
 from tab_bench.abx.representation import Representation
 from tab_bench.abx.result import cells_csv, errors_without_each
 from tab_bench.data.common import ABX_METRIC, SplitType
@@ -26,9 +25,9 @@ from tab_bench.fileio.packed import canonical, digest
 from tab_bench.kinds.abx import AbxTaskInfo
 from tab_bench.run.config import RunConfig
 from tab_bench.run.jobs import Job, JobKind, Setup
-from tab_bench.store.result_manager import ResultManager
-from tab_models.alg_interfaces.embedding import check_transformer, embed
-from tab_models.alg_interfaces.scratch import scratch_in
+from tab_bench.store.results import ResultManager
+from tab_models.alg_interfaces.alg_interfaces import scratch_in
+from tab_models.alg_interfaces.estimator_interface import check_transformer, embed
 from tab_models.compiled.kernel_cache import sparing_home
 from tab_models.data.data import DictDataset
 

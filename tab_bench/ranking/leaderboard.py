@@ -12,8 +12,9 @@ import numpy as np
 from tab_bench.data.common import ABX_METRIC
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, count, unknown
+from tab_bench.formatting.latex import latex_table
+from tab_bench.formatting.tables import html_table, json_ready, printable, text_table
 from tab_bench.jackknife import FEW_UNITS
-from tab_bench.latex import latex_table
 from tab_bench.ranking import measures, sentences, stats
 from tab_bench.ranking.abx_intervals import Speakers
 from tab_bench.ranking.doubts import ranking_warnings
@@ -28,8 +29,7 @@ from tab_bench.scores.loading import load_scores
 from tab_bench.scores.rounding import tied
 from tab_bench.scores.scores import Scores
 from tab_bench.scores.selection import Selection
-from tab_bench.store.index import ResultIndex
-from tab_bench.tables import html_table, json_ready, printable, text_table
+from tab_bench.store.store import Store
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -172,7 +172,7 @@ class Leaderboard:
 
 
 def rank_selection(paths: Paths, selection: Selection) -> Leaderboard:
-    index = ResultIndex(paths)
+    index = Store(paths)
     board = rank(load_scores(index, selection), selection)
     index.save_cache()
     return board

@@ -31,12 +31,10 @@ from tab_bench.store.keys import Series
 from tab_bench.store.origin import algorithm_fingerprint, reads_table, without_table
 from tab_models.alg_interfaces.boosting import Booster
 from tab_models.alg_interfaces.builtin import require_gpu_support
-from tab_models.alg_interfaces.embedding import only_transforms
-from tab_models.alg_interfaces.estimator_inputs import INPUTS
+from tab_models.alg_interfaces.estimator_interface import INPUTS, only_transforms
 from tab_models.alg_interfaces.estimator_parts import declared_params, parts
 from tab_models.registry import as_model, import_named, instantiate
-from tab_models.sampling import draw
-from tab_models.search_spaces import SPACES, Space
+from tab_models.search_spaces import SPACES, Space, draw
 
 
 @dataclass(frozen=True)

@@ -18,18 +18,23 @@ from tab_bench.run.config import RunConfig
 from tab_bench.run.derived import Derived, Ensemble
 from tab_bench.run.fitting import split_setup, table_obstacle
 from tab_bench.run.jobs import BlockedError, Job, JobKind, Setup
-from tab_bench.store.index import ResultIndex
 from tab_bench.store.keys import ResultKey
-from tab_bench.store.mixing import origins_of
-from tab_bench.store.result_manager import ResultManager, read_other, read_predictions
-from tab_bench.store.stored import StoredResult, inputs_digest, read_result
+from tab_bench.store.results import (
+    ResultManager,
+    StoredResult,
+    inputs_digest,
+    read_other,
+    read_predictions,
+    read_result,
+)
+from tab_bench.store.staleness import origins_of
+from tab_bench.store.store import Store
 from tab_models.data.data import DictDataset
+from tab_models.data.schema import LABELS, MARGINS, PROBABILITIES, weakest
 from tab_models.data.splits import Fold, Split
-from tab_models.ensembling import as_averaged, greedy_weights, weighted_mean
+from tab_models.ensembling import as_averaged, greedy_weights, score_folds, weighted_mean
 from tab_models.metrics import NEED_TWO_CLASSES, score
-from tab_models.metrics.folds import score_folds
 from tab_models.metrics.weighting import counted, of_rows
-from tab_models.outputs import LABELS, MARGINS, PROBABILITIES, weakest
 
 # Log loss would judge the scale of margins, and charge 69 for each wrong label.
 _IN_PLACE_OF_LOG_LOSS = {PROBABILITIES: "cross_entropy", MARGINS: "1-auc_ovr", LABELS: "1-balanced_accuracy"}
@@ -63,7 +68,7 @@ class Combining(JobKind):
         return [key._replace(series=key.series._replace(alg=member)) for member in self.members]
 
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
-        group, start, index = job.group, time.perf_counter(), ResultIndex(job.group.paths, use_cache=False)
+        group, start, index = job.group, time.perf_counter(), Store(job.group.paths, use_cache=False)
         found = {key.series.alg: _usable_result(index, key) for key in self.inputs(job.key)}
         present = {name: result for name, result in found.items() if result}
         if not present:
@@ -92,7 +97,7 @@ class Combining(JobKind):
         return result.to_files(group.config.y_pred_format), record
 
 
-def _usable_result(index: ResultIndex, key: ResultKey) -> StoredResult | None:
+def _usable_result(index: Store, key: ResultKey) -> StoredResult | None:
     with suppress(DamagedFileError):
         result = read_result(str(key.folder(index.paths)), key.series.n_cv)
         return None if index.stale_splits(key.series, {key.split: result}) else result

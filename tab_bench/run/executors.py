@@ -23,9 +23,8 @@ from tab_bench.run.jobs import Ending, Job, JobKind, StoreError
 from tab_bench.run.scheduling import Capacity, Needs, check_sendable, obstacle_among
 from tab_bench.run.settings import restoring_settings, settings_of
 from tab_bench.run.worker import Ended, Importing, JobRunner, Order, Started, over_limit, read_log
-from tab_bench.store.state.failures import Cause
-from tab_bench.store.state.leases import note_place
-from tab_bench.store.state.runners import Runner
+from tab_bench.store.failures import Cause
+from tab_bench.store.runners import Runner, note_place
 from tab_bench.units import format_bytes, parse_bytes
 from tab_models.gpus import visible_gpus
 

@@ -18,15 +18,14 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError, count
 from tab_bench.fileio.atomic import write_file
-from tab_bench.run.jobs import Ending, Job, JobGroup
+from tab_bench.run.jobs import Ending, Job, JobGroup, JobKind
+from tab_bench.store.failures import Cause
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.origin import algorithm_fingerprint
-from tab_bench.store.state.failures import Cause
 from tab_bench.units import format_bytes
 
 if TYPE_CHECKING:
-    from tab_bench.run.jobs import Ending, Job, JobKind
-    from tab_bench.store.state.runners import Runner
+    from tab_bench.store.runners import Runner
 
 
 _LEAST_GPU_SHARE = 0.25

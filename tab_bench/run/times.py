@@ -17,14 +17,14 @@ from tab_bench.run.executors import LocalExecutor
 from tab_bench.run.fitting import Fitting, Timing
 from tab_bench.run.jobs import Job
 from tab_bench.run.loop import Progress
-from tab_bench.run.planning.drift import origin_differences
+from tab_bench.run.planning.checks import origin_differences
 from tab_bench.run.scheduling import Costs, Needs, Pool
 from tab_bench.store.alg_folder import identity_differences
+from tab_bench.store.failures import Cause, Failure
 from tab_bench.store.keys import Series
 from tab_bench.store.origin import Origin, algorithm_fingerprint
-from tab_bench.store.state.failures import Cause, Failure
-from tab_bench.store.state.runners import Runner, live_runners
-from tab_bench.store.stored_times import read_times
+from tab_bench.store.results import read_times
+from tab_bench.store.runners import Runner, live_runners
 
 _BUSY_CORES = 0.5
 
@@ -82,9 +82,8 @@ def _jobs(
         for info in kind.usable_tasks(paths, name, request.infos, config):
             setup = kind.setup(paths, info, config)
             series = Series(name, info.task_desc, 1, setup.split_type)
-            job = Job(
-                algorithm.job_group(series, paths, info, setup, info.data_identity(paths), config, request.limits), 0
-            )
+            data = info.data_identity(paths)
+            job = Job(algorithm.job_group(series, paths, info, setup, data, config, request.limits), 0)
             jobs.append(job._replace(old_result=stamp(kind.folder(job))))
         return jobs
 

@@ -38,8 +38,8 @@ from tab_bench.machine.signals import Terminated
 from tab_bench.run.config import Limits
 from tab_bench.run.jobs import BlockedError, Ending, Job, JobGroup, StoreError
 from tab_bench.run.user_code import is_own_module
+from tab_bench.store.failures import Cause
 from tab_bench.store.origin import fingerprints
-from tab_bench.store.state.failures import Cause
 from tab_bench.units import format_bytes
 from tab_models.compiled.kernel_cache import sparing_home
 from tab_models.data.data import DictDataset
