@@ -14,9 +14,9 @@ from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import ConfigDriftError, InputError
 from tab_bench.fileio.packed import canonical
 from tab_bench.run.algorithms import Algorithm
+from tab_bench.run.combining import Combining
 from tab_bench.run.derived import Select
 from tab_bench.run.jobs import Job, JobGroup, Setup
-from tab_bench.run.kinds.combining import Combining
 from tab_bench.store.failures import failure_path
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.origin import (

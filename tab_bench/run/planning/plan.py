@@ -19,7 +19,6 @@ from tab_bench.run.algorithms import Algorithm
 from tab_bench.run.combining import Combining
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.jobs import Job, JobGroup
-from tab_bench.run.kinds.combining import Combining
 from tab_bench.run.planning.checks import KeptCode, Members, Wanted, find_drift
 from tab_bench.store.alg_folder import read_config, read_tags, stale_times, write_tags
 from tab_bench.store.failures import Failure, failure_path, read_failures
