@@ -18,8 +18,8 @@ from tab_bench.cli.parser import Parser, store_of
 from tab_bench.errors import DamagedFileError, InputError, TabBenchWarning
 from tab_bench.fileio.outputs import STDOUT, descriptor_named, stdout_diverted
 from tab_bench.formatting.tables import printable
+from tab_bench.machine.files import escape_unwritable_text, flush_c_streams
 from tab_bench.machine.signals import STOP_SIGNALS
-from tab_bench.machine.streams import escape_unwritable_text, flush_c_streams
 
 
 def build_parser() -> Parser:

@@ -12,7 +12,7 @@ from typing import Any
 import msgpack
 
 from tab_bench.errors import DamagedFileError, InputError
-from tab_bench.machine.stamps import stamp_of
+from tab_bench.machine.files import stamp_of
 
 
 @contextmanager
