@@ -24,7 +24,7 @@ import tab_bench
 from tab_bench.data.common import SplitType
 from tab_bench.data.metric_choice import RANKING_METRICS
 from tab_bench.data.paths import Paths
-from tab_bench.racing.replay import replay
+from tab_bench.racing.pair_race import replay
 from tab_bench.racing.rules import Rules
 from tab_bench.ranking.comparison import Comparison, compare
 from tab_bench.ranking.leaderboard import Leaderboard, rank

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from tab_bench.racing.betting import RULE, Rule
-from tab_bench.racing.order import COST_POWER, draw
-from tab_bench.racing.replay import replay
+from tab_bench.racing.betting import COST_POWER, RULE, Rule, draw
+from tab_bench.racing.pair_race import replay
 from tab_bench.racing.rules import Rules
 from tab_bench.scores.published import load_published
 from tab_bench.scores.scores import Scores

@@ -11,8 +11,7 @@ from timing import print_machine
 import tab_bench
 from tab_bench.cli.main import main
 from tab_bench.formatting.tables import text_table
-from tab_bench.racing.betting import RULE, Gambler, Rule
-from tab_bench.racing.order import COST_POWER
+from tab_bench.racing.betting import COST_POWER, RULE, Gambler, Rule
 from tab_bench.scores.published import load_published
 from tab_bench.scores.selection import Selection
 

@@ -123,7 +123,7 @@ def race(
     The options are those of the command `race`.
     """
     from tab_bench.racing.live import race_live
-    from tab_bench.racing.replay import race_published
+    from tab_bench.racing.pair_race import race_published
     from tab_bench.racing.rules import Rules
 
     rules = Rules(

@@ -38,7 +38,6 @@ from tab_bench.data.tasks import (
 from tab_bench.errors import DamagedFileError, count
 from tab_bench.fileio.store_files import digest, reading, stamp, subfolders, with_unix_lines
 from tab_bench.fileio.yaml_files import read_yaml
-from tab_bench.scores.race_plans import race_folders, read_plan
 from tab_bench.scores.task_facts import default_splitter
 from tab_bench.store.admin.leftovers import clear, find_leftovers
 from tab_bench.store.alg_folder import (
@@ -54,6 +53,7 @@ from tab_bench.store.alg_folder import (
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.moving import SetAside
 from tab_bench.store.origin import algorithm_differences, differences
+from tab_bench.store.race_plans import race_folders, read_plan
 from tab_bench.store.results import ResultManager, StoredResult, ValueKey, read_result, read_summary, read_times
 from tab_bench.store.runners import live_runners, require_idle
 from tab_bench.store.store import AlgResults, Store, fold_folders

@@ -291,7 +291,7 @@ def race(args: Namespace) -> Reply:
             keep_results=args.keep_results,
         )
     else:
-        from tab_bench.racing.replay import race_published
+        from tab_bench.racing.pair_race import race_published
 
         if given := [name for name in _FOR_JOBS.split() if getattr(args, name) is not args.parser.get_default(name)]:
             raise InputError(f"--{given[0].replace('_', '-')} is for a race on a store, and does not go with --from.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.paths import Paths
 
@@ -28,6 +28,8 @@ class TaskKind:
     has_splits: bool = False
     metric: str | None = None  # the only one, for a kind without splits
     units: str = "items"  # what intervals resample
+    units_option: str = ""  # how users choose other units, as in "column to resample (--resample)"
+    errors_are_rates: bool = False  # shares from 0 to 1, which are shown in percent
 
     def load_info(self, paths: Paths, desc: TaskDescription) -> TaskInfo:
         raise NotImplementedError
@@ -39,6 +41,10 @@ class TaskKind:
     def errors_without(self, info: TaskInfo, folder: Path) -> ErrorsWithout:
         """Return a result's error without each of its units, from which intervals are made. There may be none."""
         return {}
+
+    def confusions(self, paths: Paths, alg: str, task: str) -> Any:
+        """Return the labels that an algorithm confuses on a task, or None if its results do not tell."""
+        return None
 
     def check_result(self, info: TaskInfo, folder: Path, error: float) -> None:
         """Raise `DamagedFileError` if a result's other files do not give its stored `error`."""

@@ -139,6 +139,8 @@ class AbxKind(TaskKind):
     info_files = (ABX_INFO_FILE,)
     metric = ABX_METRIC
     units = "speakers"
+    units_option = "column to resample (--resample)"
+    errors_are_rates = True
 
     def load_info(self, paths: Paths, desc: TaskDescription) -> TaskInfo:
         return AbxTaskInfo.load(paths, desc)
@@ -155,20 +157,36 @@ class AbxKind(TaskKind):
             column = "speaker" if str(info.resample).casefold() in SPEAKER_COLUMNS else str(info.resample)
             return {(column, str(value)): float(error) for value, error in errors.items()}
 
+    def confusions(self, paths: Paths, alg: str, task: str) -> abx.Result | None:
+        """Return a result with the confusions over all stored seeds."""
+        from tab_bench.abx.result import pairs_over_seeds
+
+        desc = TaskDescription(*task.split("/"))
+        found = paths.results_alg_task(desc, alg, 1).glob(f"*/*/{CELLS_FILE}")
+        files = sorted(file for file in found if file.parent.name.isdigit())  # others are still being written
+        if not files:
+            return None
+        settings = AbxTaskInfo.load(paths, desc).settings
+        return pairs_over_seeds(_read_cells(file, settings) for file in files)
+
     def check_result(self, info: TaskInfo, folder: Path, error: float) -> None:
         """Average the result's cells again."""
-        from tab_bench.abx.cell_table import Averaging, CellTable
-
         assert isinstance(info, AbxTaskInfo)
-        path, settings = folder / CELLS_FILE, info.settings
-        with reading(path):
-            table = CellTable.from_csv(path.read_bytes(), settings["on"], settings["by"], settings["across"])
-            computed = Averaging(table, settings["levels"], settings["weighted"]).mean()
+        computed = _read_cells(folder / CELLS_FILE, info.settings).error_rate
         if not math.isclose(error, computed, abs_tol=1e-9):
             raise DamagedFileError(folder / METRICS_FILE, f"it holds {error:.6g}, but the cells give {computed:.6g}")
 
 
 KIND = AbxKind()
+
+
+def _read_cells(path: Path, settings: dict[str, Any]) -> abx.Result:
+    from tab_bench.abx.cell_table import CellTable
+    from tab_bench.abx.result import Result
+
+    with reading(path):
+        table = CellTable.from_csv(path.read_bytes(), settings["on"], settings["by"], settings["across"])
+        return Result(table, settings)
 
 
 def _items_digest(task: abx.Task) -> str:

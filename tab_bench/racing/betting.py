@@ -1,12 +1,41 @@
 """An interval for the mean score of all cells, which holds at every look. docs/racing-proof.md uses the same steps."""
 
+import hashlib
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tab_bench.racing.order import Order
+from tab_bench.scores.scores import Cell
+
+COST_POWER = 0.1  # more makes the rare dear cells weigh so much that the bets must shrink
+
+
+class CellOrder(NamedTuple):
+    """Each cell was drawn from those left with a chance in proportion to the rate of its task."""
+
+    cells: list[Cell]
+    rates: Mapping[str, float]
+
+    def among(self, kept: Collection[Cell]) -> "CellOrder":
+        """Such an order of some of the cells is again such an order."""
+        return CellOrder([cell for cell in self.cells if cell in kept], self.rates)
+
+
+def draw(cells: Collection[Cell], costs: Mapping[str, float], seed: int, cost_power: float = COST_POWER) -> CellOrder:
+    """`costs` are those of one cell of each task, in any unit. A poor guess costs time, but no validity."""
+    sizes = Counter(task for task, _ in cells)
+    rates = {task: 1 / (n * costs[task] ** cost_power) for task, n in sizes.items()}
+    return CellOrder(sorted(cells, key=lambda cell: _exponential(seed, cell) / rates[cell[0]]), rates)
+
+
+def _exponential(seed: int, cell: Cell) -> float:
+    """A hash gives the same number on every machine, and with every version of numpy."""
+    bits = int.from_bytes(hashlib.sha256(f"{seed} {cell[1]} {cell[0]}".encode()).digest()[:6])
+    return -math.log((bits + 0.5) / 2**48)
+
 
 _ROUNDING = 1e-9
 _MOST_STAKE = 0.95
@@ -43,7 +72,7 @@ RULE = Rule(
 class ConfidenceSequence:
     """Takes scores from -1 to 1 in the drawn order. Tasks count equally, and so do the cells of one task."""
 
-    def __init__(self, order: Order, alpha: float, margin: float = 0, rule: Rule = RULE) -> None:
+    def __init__(self, order: CellOrder, alpha: float, margin: float = 0, rule: Rule = RULE) -> None:
         sizes = Counter(task for task, _ in order.cells)
         numbers = {task: i for i, task in enumerate(sizes)}
         self._tasks = (numbers[task] for task, _ in order.cells)

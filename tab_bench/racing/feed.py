@@ -3,12 +3,10 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from tab_bench.racing.cell_reader import CellReader
-from tab_bench.racing.display import Display
-from tab_bench.racing.entrants import Entrants
-from tab_bench.racing.heat import Heat
-from tab_bench.racing.results import StoredResults
+from tab_bench.racing.entrants import CellReader, Entrants
+from tab_bench.racing.pair_race import Display, PairRace
 from tab_bench.racing.rules import Budget
+from tab_bench.racing.stored import StoredResults
 from tab_bench.run.jobs import Job
 from tab_bench.scores.scores import Cell
 from tab_bench.store.failures import is_a_loss, read_failure
@@ -22,7 +20,7 @@ class RaceFeed:
         self,
         entrants: Entrants,
         order: Sequence[Cell],
-        heats: Sequence[Heat],
+        heats: Sequence[PairRace],
         undone: dict[ResultKey, Job],
         stored: StoredResults,
         reader: CellReader,

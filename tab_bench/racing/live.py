@@ -7,25 +7,22 @@ from dataclasses import asdict
 
 from tab_bench.data.paths import Paths
 from tab_bench.errors import count, some, warn
-from tab_bench.racing.cell_reader import CellReader
-from tab_bench.racing.display import Display
-from tab_bench.racing.entrants import Entrants, enter
+from tab_bench.racing.betting import CellOrder, draw
+from tab_bench.racing.entrants import CellReader, Entrants, enter
 from tab_bench.racing.feed import RaceFeed
-from tab_bench.racing.heat import Heat
-from tab_bench.racing.order import Order, draw
 from tab_bench.racing.outcome import Race, measured_on
-from tab_bench.racing.records import RecordedCell, write_outcome
-from tab_bench.racing.results import StoredResults
+from tab_bench.racing.pair_race import Display, PairRace
 from tab_bench.racing.rules import Rules
+from tab_bench.racing.stored import RecordedCell, StoredResults, write_outcome
 from tab_bench.run.jobs import Job, JobGroup, RunReport
 from tab_bench.run.scheduling import Costs, Executor, table_size
 from tab_bench.scores.provenance import Origins
-from tab_bench.scores.race_plans import Entry, RacePlan, read_plans
 from tab_bench.scores.task_facts import caveats
 from tab_bench.spec import Spec
 from tab_bench.store.failures import Failure
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.origin import algorithm_fingerprint
+from tab_bench.store.race_plans import Entry, RacePlan, read_plans
 
 
 def race_live(
@@ -51,8 +48,8 @@ def race_live(
     repeats = list(_repeats(paths, alg, plan, same_codes))
     for warning in repeats:
         warn(warning)
-    order, n_opponents = Order(plan.order, plan.rates), len(entrants.opponents)
-    heats = [Heat(name, order.among(keys[name]), rules, n_opponents) for name in entrants.opponents]
+    order, n_opponents = CellOrder(plan.order, plan.rates), len(entrants.opponents)
+    heats = [PairRace(name, order.among(keys[name]), rules, n_opponents) for name in entrants.opponents]
     with closing(Display(heats, progress)) as display:
         feed = RaceFeed(entrants, order.cells, heats, undone, stored, reader, display)
         report = RunReport() if feed.is_over else entrants.manager.run_fed(feed, executor)
@@ -77,12 +74,12 @@ def race_live(
     return race
 
 
-def _counted_keys(entrants: Entrants, heat: Heat) -> list[tuple[ResultKey, ResultKey]]:
+def _counted_keys(entrants: Entrants, heat: PairRace) -> list[tuple[ResultKey, ResultKey]]:
     ours, other = entrants.keys[entrants.challenger], entrants.keys[heat.opponent]
     return [(ours[cell], other[cell]) for cell in heat.cells[: len(heat.counted)]]
 
 
-def _recorded_cells(entrants: Entrants, heat: Heat) -> Iterator[RecordedCell]:
+def _recorded_cells(entrants: Entrants, heat: PairRace) -> Iterator[RecordedCell]:
     for (key, _), counted in zip(_counted_keys(entrants, heat), heat.counted, strict=True):
         yield RecordedCell.of(key, counted.facts.metric, counted.challenger.error, counted.opponent.error)
 

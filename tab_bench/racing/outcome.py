@@ -11,7 +11,7 @@ from tab_bench.racing.rules import Rules
 from tab_bench.ranking import sentences
 from tab_bench.ranking.verdicts import BETTER, FEWEST_TO_TELL, UNDECIDED, WORSE
 from tab_bench.scores.grid import ELSEWHERE, HERE
-from tab_bench.scores.selection import TaskFacts
+from tab_bench.scores.scores import TaskFacts
 from tab_bench.store.failures import Failure
 from tab_bench.units import format_seconds
 

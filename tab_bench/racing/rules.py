@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.errors import InputError, unknown, whole_number
-from tab_bench.scores.rounding import are_tied
+from tab_bench.scores.scores import are_tied
 from tab_bench.units import parse_seconds
 
 SCORES = ("wins", "log-ratio")

@@ -12,9 +12,8 @@ from tab_bench.errors import InputError, count, unknown
 from tab_bench.formatting.tables import html_table, json_ready, printable, shown, text_table
 from tab_bench.ranking import sentences
 from tab_bench.ranking.measures import advantage
-from tab_bench.ranking.pairs import Pairs
-from tab_bench.ranking.remarks import Remarks
-from tab_bench.ranking.verdicts import BETTER, WORSE, Answer, Duel, duels
+from tab_bench.ranking.sentences import Remarks
+from tab_bench.ranking.verdicts import BETTER, WORSE, Answer, PairResult, Pairs, judge_pairs
 from tab_bench.scores.grid import Grid, make_grid
 from tab_bench.scores.loading import load_scores
 from tab_bench.scores.selection import Selection
@@ -68,7 +67,7 @@ class Comparison:
     notes: list[str]
     warnings: list[str]
     grid: Grid = field(compare=False)
-    duel: Duel = field(compare=False)
+    duel: PairResult = field(compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         values = {name: value for name, value in vars(self).items() if name not in ("grid", "duel")}
@@ -172,7 +171,7 @@ def compare(grid: Grid, a: str, b: str) -> Comparison:
     if n_lacking:
         notes.append(f"Left out {count(n_lacking, 'split')} that one of them lacks.")
     grid, i, j = shared, grid.names.index(a), grid.names.index(b)
-    (duel,), remarks = duels(grid, [i], j), Remarks(grid)
+    (duel,), remarks = judge_pairs(grid, [i], j), Remarks(grid)
     answer, ours, theirs = duel.answer(grid.scope), grid.order[i], grid.order[j]
     return Comparison(
         a=a,

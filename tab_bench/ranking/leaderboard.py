@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,28 +12,126 @@ import numpy as np
 
 from tab_bench.data.common import ABX_METRIC
 from tab_bench.data.paths import Paths
-from tab_bench.errors import InputError, count, unknown
+from tab_bench.errors import InputError, count, some, unknown
 from tab_bench.formatting.latex import latex_table
-from tab_bench.formatting.tables import html_table, json_ready, printable, text_table
+from tab_bench.formatting.tables import html_table, json_ready, printable, shown, shown_interval, text_table
 from tab_bench.jackknife import FEW_UNITS
 from tab_bench.ranking import measures, sentences, stats
-from tab_bench.ranking.abx_intervals import Speakers
-from tab_bench.ranking.doubts import ranking_warnings
 from tab_bench.ranking.elo import Contests
-from tab_bench.ranking.luck import error_intervals
-from tab_bench.ranking.pairs import win_rate_matrix
-from tab_bench.ranking.remarks import Remarks
-from tab_bench.ranking.standings import AbxStanding, Standing, TaskError, grouped_task_rows, standing_rows
-from tab_bench.ranking.verdicts import Duel, duels
+from tab_bench.ranking.intervals import Speakers, error_intervals
+from tab_bench.ranking.sentences import Remarks
+from tab_bench.ranking.verdicts import PairResult, judge_pairs, win_rate_matrix
 from tab_bench.scores.grid import ELSEWHERE, HERE, Grid, make_grid
 from tab_bench.scores.loading import load_scores
-from tab_bench.scores.rounding import tied
-from tab_bench.scores.scores import Scores
+from tab_bench.scores.scores import Scores, tied
 from tab_bench.scores.selection import Selection
 from tab_bench.store.store import Store
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+Rows = list[list[str]]
+Columns = dict[str, Callable[[Any], str]]  # the text of a line under each heading
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    name: str
+    elo: float
+    elo_low: float
+    elo_high: float
+    mean_rank: float
+    win_rate: float
+    improvability: float
+    mean_error: float
+    shifted_geomean: float
+    accuracy: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResampledStanding(Standing):
+    """With a 95 % interval for the mean error, and the p-value of its difference from the best one's."""
+
+    error_low: float
+    error_high: float
+    p_value: float
+
+
+class TaskError(NamedTuple):
+    alg: str
+    task: str
+    error: float
+    low: float
+    high: float
+
+
+_ON_MANY_TASKS: Columns = {
+    "Elo": lambda row: f"{row.elo:.0f}",
+    "95% interval": lambda row: shown_interval(row.elo_low, row.elo_high, ".0f"),
+    "Mean rank": lambda row: shown(row.mean_rank, ".2f"),
+    "Win rate": lambda row: shown(row.win_rate, ".1%"),
+    "Improvability": lambda row: shown(row.improvability, ".1%"),
+    "Mean error": lambda row: shown(row.mean_error),
+    "Shifted geomean": lambda row: shown(row.shifted_geomean),
+}
+_ON_FEW_TASKS: Columns = {
+    "Mean error": lambda row: shown(row.mean_error),
+    "Accuracy": lambda row: shown(row.accuracy, ".1%"),
+    **{heading: _ON_MANY_TASKS[heading] for heading in ("Mean rank", "Win rate", "Improvability")},
+}
+_ON_ABX_TASKS: Columns = {
+    "ABX error": lambda row: shown(row.mean_error, ".4%"),
+    "95% interval": lambda row: shown_interval(row.error_low, row.error_high, ".2%"),
+    "p against the best": lambda row: shown(row.p_value, ".2g"),
+    **{heading: _ON_MANY_TASKS[heading] for heading in ("Mean rank", "Elo")},
+}
+
+
+def standing_rows(grid: Grid, standings: Sequence[Standing], on_only_task: Sequence[TaskError]) -> Rows:
+    if grid.scores.metric == ABX_METRIC:
+        columns = _ON_ABX_TASKS
+    elif on_only_task:
+        intervals = {error.alg: shown_interval(error.low, error.high) for error in on_only_task}
+        columns = {
+            "Error": _ON_FEW_TASKS["Mean error"],
+            "95% interval": lambda row: intervals[row.name],
+            "Accuracy": _ON_FEW_TASKS["Accuracy"],
+        }
+    else:
+        columns = _ON_MANY_TASKS if grid.scope == ELSEWHERE else _ON_FEW_TASKS
+    marked = Remarks(grid).marked
+    lines = [[marked(row.name), *(cell(row) for cell in columns.values())] for row in standings]
+    return _without_empty_columns([["Algorithm", *columns], *lines])
+
+
+def task_rows(grid: Grid, errors: Sequence[TaskError]) -> Rows:
+    """Return a line for each task and algorithm."""
+    remarks, rows = Remarks(grid), [["Task", "Algorithm", "Error", "95% interval", "Accuracy"]]
+    accuracies, filled = grid.by_task(grid.scores.results["accuracy"]), grid.by_task(grid.filled) > 0
+    algs, tasks = ({name: i for i, name in enumerate(names)} for names in (grid.names, grid.tasks))
+    for error in errors:
+        place = algs[error.alg], tasks[error.task]
+        task, value = error.task + remarks.task_mark(error.task), "†" * int(filled[place]) + shown(error.error)
+        rows.append([task, error.alg, value, shown_interval(error.low, error.high), shown(accuracies[place], ".1%")])
+    return _without_empty_columns(rows)
+
+
+def grouped_task_rows(grid: Grid, errors: Sequence[TaskError]) -> Rows:
+    """Like `task_rows`, for a table that nobody sorts: it names each task once, with the metric below."""
+    header, *lines = task_rows(grid, errors)
+    for i, (line, error) in enumerate(zip(lines, errors, strict=True)):
+        place, metric = i % len(grid.names), grid.scores.tasks[error.task].metric
+        if place > 0:
+            line[0] = f"({metric})" if place == 1 and metric != "error" else ""
+    return [header, *lines]
+
+
+def _without_empty_columns(rows: Rows) -> Rows:
+    header, *lines = rows
+    kept = [j for j in range(len(header)) if j == 0 or not lines or any(line[j] != "-" for line in lines)]
+    return [[row[j] for j in kept] for row in rows]
+
 
 _MEASURES = {"tabarena": measures.tabarena_measures, "pytabkit": measures.pytabkit_measures}
 
@@ -82,7 +181,7 @@ class Leaderboard:
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
 
-        columns = [entry.name for entry in fields(AbxStanding if self.metric == ABX_METRIC else Standing)]
+        columns = [entry.name for entry in fields(ResampledStanding if self.metric == ABX_METRIC else Standing)]
         return pd.DataFrame(map(vars, self.algs), columns=columns).set_index("name")
 
     def to_latex(self) -> str:
@@ -114,7 +213,7 @@ class Leaderboard:
 
     def tests(self) -> dict[str, Any]:
         """Return Friedman's test, and under `pairs` Nemenyi's and Wilcoxon's."""
-        from tab_bench.ranking.rank_tests import RankTests
+        from tab_bench.ranking.measures import RankTests
 
         if self.grid.n_data_sets < 2:
             raise InputError("the tests need at least 2 tasks. For one data set, use `tab-bench compare`.")
@@ -216,7 +315,7 @@ def _ranked(grid: Grid) -> _Ranked:
     standings = _standings(grid, contests, redrawn)
     first, *others = _best_first(grid, standings)
     leader = grid.names[first]
-    against_leader = dict(zip([grid.names[i] for i in others], duels(grid, others, first), strict=True))
+    against_leader = dict(zip([grid.names[i] for i in others], judge_pairs(grid, others, first), strict=True))
     questions = grid.scope, sentences.other_question(grid.scope)
     verdicts = {question: sentences.about_leader(grid, leader, against_leader, question) for question in questions}
     notes = sentences.about_tests(leader, {name: duel.answer(grid.scope) for name, duel in against_leader.items()})
@@ -272,12 +371,14 @@ def _mean_accuracy(grid: Grid) -> np.ndarray:
 
 
 def _with_speakers(
-    grid: Grid, speakers: Speakers, standings: list[Standing], against_leader: dict[str, Duel]
+    grid: Grid, speakers: Speakers, standings: list[Standing], against_leader: dict[str, PairResult]
 ) -> list[Standing]:
     intervals = speakers.mean_intervals() if speakers.are_enough else [(math.nan, math.nan)] * len(standings)
     p_values = {name: duel.answer(grid.scope).p_value for name, duel in against_leader.items()}
     return [
-        AbxStanding(**vars(standing), error_low=low, error_high=high, p_value=p_values.get(standing.name, math.nan))
+        ResampledStanding(
+            **vars(standing), error_low=low, error_high=high, p_value=p_values.get(standing.name, math.nan)
+        )
         for standing, (low, high) in zip(standings, intervals, strict=True)
     ]
 
@@ -295,3 +396,39 @@ def _speaker_warnings(speakers: Speakers) -> list[str]:
         f"A task has only {speakers.fewest} values to resample. With fewer than {FEW_UNITS}, the intervals "
         "are wide and may be wrong more often than they say."
     ]
+
+
+def ranking_warnings(grid: Grid, contests: Contests, leader: str, duels: Mapping[str, PairResult]) -> list[str]:
+    """`duels` has each other algorithm against the leader, best first."""
+    if not duels or (grid.order == grid.order[0]).all():
+        return []
+    warnings = []
+    if grid.n_data_sets > 1:
+        for name, duel in duels.items():
+            if duel.wins > duel.losses:
+                warnings.append(f"{leader} ranks first, but loses to {name} by {duel.losses} tasks to {duel.wins}.")
+                break
+        warnings += _hinges(grid, contests, grid.names.index(leader))
+    if grid.scope == ELSEWHERE and len(duels) > 1:
+        rates = dict(zip(grid.names, contests.win_rates(), strict=True))
+        extreme = [name for name in (leader, *duels) if min(rates[name], 1 - rates[name]) < 1e-9]
+        if extreme:
+            warnings.append(f"Elo is arbitrary for what always or never wins, so it has no interval: {some(extreme)}.")
+    if not contests.are_connected():
+        warnings.append("Some algorithms share no split with the rest, so their ratings cannot be compared.")
+    return warnings
+
+
+def _hinges(grid: Grid, contests: Contests, leader: int) -> list[str]:
+    """Leave out each data set in turn. Where all have met equally often, the wins order them as the ratings would."""
+    if grid.is_whole.all():
+        without = (contests.wins.sum(axis=1, keepdims=True) - contests.wins).T
+    else:
+        without = contests.ratings_without_each()
+    decisive = np.flatnonzero(without.max(axis=1) > without[:, leader] + 1e-6)
+    if not len(decisive):
+        return []
+    tasks = [task for task, number in zip(grid.tasks, grid.data_set_of, strict=True) if number == decisive[0]]
+    other = grid.names[without[decisive[0]].argmax()]
+    more = f" The same holds for {count(len(decisive) - 1, 'other')}." if len(decisive) > 1 else ""
+    return [f"The first place depends on one data set: without {some(tasks)}, {other} would rank first.{more}"]

@@ -1,17 +1,24 @@
 """The further measures of TabArena and pytabkit, under their own names. The grid must be whole."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy import stats as distributions
 
 from tab_bench.ranking import stats
+from tab_bench.ranking.verdicts import Pairs
+from tab_bench.run.derived import search_of
 from tab_bench.scores.grid import ELSEWHERE, GEOMEAN_SHIFT, Grid
+from tab_bench.scores.scores import Scores, tied
 
-Columns = dict[str, np.ndarray]  # a value for each algorithm
+Measures = dict[str, np.ndarray]  # a value for each algorithm
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def tabarena_measures(grid: Grid, reference: int) -> Columns:
+def tabarena_measures(grid: Grid, reference: int) -> Measures:
     errors = np.where(np.isinf(grid.order), grid.errors, grid.order)  # without rounding
     ordered, base = np.sort(errors, axis=0), errors[reference]
     best = ordered[0]
@@ -43,7 +50,7 @@ def advantage(errors: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(invalid="ignore", divide="ignore", over="ignore")
-def pytabkit_measures(grid: Grid, reference: int) -> Columns:
+def pytabkit_measures(grid: Grid, reference: int) -> Measures:
     errors, logs, best = grid.errors, grid.log_errors, grid.errors.min(axis=0)
     first = stats.places(np.where(np.isinf(grid.order), np.inf, errors))[0]  # pytabkit ties only equal errors
     is_regression = np.repeat([grid.scores.tasks[task].kind == "regression" for task in grid.tasks], grid.sizes)
@@ -85,7 +92,7 @@ def greedy_portfolio(grid: Grid) -> list[dict[str, object]]:
 
 
 @np.errstate(invalid="ignore")
-def _with_intervals(grid: Grid, values: np.ndarray) -> Columns:
+def _with_intervals(grid: Grid, values: np.ndarray) -> Measures:
     """Both of pytabkit's intervals hold the tasks fixed, and show only how the splits vary."""
     mean, spread = grid.mean(values), values - np.repeat(grid.by_task(values), grid.sizes, axis=-1)
     reach = 2 * np.sqrt((grid.by_task(spread**2) * grid.weights**2 / grid.sizes).sum(axis=-1))
@@ -100,3 +107,82 @@ def _with_intervals(grid: Grid, values: np.ndarray) -> Columns:
         "_t_low": centre - t_reach,
         "_t_high": centre + t_reach,
     }
+
+
+class RankTests:
+    """The grid must be whole, with at least two algorithms and two data sets."""
+
+    def __init__(self, grid: Grid) -> None:
+        errors, tolerances = map(grid.by_data_set, (grid.by_task(grid.order), grid.tolerances(grid.errors)))
+        self._grid, ranks = grid, stats.ranks(tied(errors, tolerances))
+        (m, n), self.mean_rank = ranks.shape, ranks.mean(axis=1)
+        between, total = n * np.square(self.mean_rank - (m + 1) / 2).sum(), np.square(ranks - (m + 1) / 2).sum()
+        self.friedman_chi2 = float(n * (m - 1) * between / total) if total else 0.0  # this form allows for ties
+        self.friedman_p = float(distributions.chi2.sf(self.friedman_chi2, m - 1))
+        rest = n * (m - 1) - self.friedman_chi2
+        self.iman_davenport_f = (n - 1) * self.friedman_chi2 / rest if rest > 1e-9 else math.inf
+        self.iman_davenport_p = float(distributions.f.sf(self.iman_davenport_f, m - 1, (m - 1) * (n - 1)))
+        self._unit = math.sqrt(m * (m + 1) / (12 * n))
+
+    @cached_property
+    def critical_difference(self) -> float:
+        return self._unit * float(distributions.studentized_range.isf(stats.ALPHA, len(self.mean_rank), math.inf))
+
+    def pairs(self) -> list[dict[str, Any]]:
+        names, m = self._grid.names, len(self.mean_rank)
+        first, second = np.triu_indices(m, 1)
+        gaps, gap_of = np.unique(np.abs(self.mean_rank[first] - self.mean_rank[second]).round(12), return_inverse=True)
+        by_first = [Pairs(self._grid.by_split, np.arange(i + 1, m), i).wilcoxon() for i in range(m - 1)]
+        statistics, _, p_values = (np.concatenate(parts).tolist() for parts in zip(*by_first, strict=True))
+        columns = {
+            "first": [names[i] for i in first],
+            "second": [names[i] for i in second],
+            "nemenyi_p": distributions.studentized_range.sf(gaps / self._unit, m, math.inf)[gap_of].tolist(),
+            "wilcoxon_statistic": statistics,
+            "wilcoxon_p": p_values,
+            "wilcoxon_holm_p": stats.holm(p_values),
+        }
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def to_dict(self) -> dict[str, Any]:
+        numbers = ("friedman_chi2", "friedman_p", "iman_davenport_f", "iman_davenport_p", "critical_difference")
+        mean_rank = dict(zip(self._grid.names, self.mean_rank.tolist(), strict=True))
+        return {**{name: getattr(self, name) for name in numbers}, "mean_rank": mean_rank, "pairs": self.pairs()}
+
+
+_MOST_BUDGETS = 30
+
+
+def searches(names: Iterable[str]) -> dict[str, list[str]]:
+    """Return the steps of each search."""
+    found: dict[str, list[str]] = {}
+    for name in sorted(names, key=lambda name: (len(name), name)):  # step 2 precedes step 10
+        search = search_of(name)
+        if search:
+            found.setdefault(search, []).append(name)
+    return dict(sorted(found.items()))
+
+
+def tuning_curves(steps: Scores, grid: Grid) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Return numbers of steps, and the overall error of the best by validation among so many.
+
+    That is the expectation over all subsets of the stored steps, so no lucky order shows. A failed step uses up budget.
+    """
+    curves = {}
+    for search, names in searches(steps.names).items() if set(grid.scores.cells) <= set(steps.cells) else ():
+        results = steps.results[np.ix_(*steps.positions(names, grid.scores.cells))]
+        results = results[(results["failed"] | ~np.isnan(results["val"] + results["error"])).all(axis=1)]
+        if len(results) < 2 or results["failed"].all(axis=0).any():
+            continue
+        errors = np.where(results["failed"], np.fmax.reduce(results["error"], axis=0), results["error"])
+        best_first = np.argsort(np.where(results["failed"], np.nan, results["val"]), axis=0, kind="stable")
+        budgets = np.unique(np.geomspace(1, len(results), _MOST_BUDGETS).round().astype(int))
+        chances = np.array([_chances_to_be_best(len(results), n) for n in budgets])
+        curves[search] = budgets, grid.overall(np.take_along_axis(errors, best_first, axis=0), chances)
+    return {search: curve for search, curve in curves.items() if np.isfinite(curve[1]).all()}
+
+
+def _chances_to_be_best(n_steps: int, n_drawn: int) -> np.ndarray:
+    left = n_steps - np.arange(n_steps)
+    none_so_far = np.cumprod((left - n_drawn).clip(min=0) / left)
+    return -np.diff(none_so_far, prepend=1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from tab_bench.scores.rounding import tied
+from tab_bench.scores.scores import tied
 
 BOOTSTRAP_ROUNDS = 100
 ALPHA = 0.05

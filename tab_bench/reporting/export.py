@@ -22,8 +22,8 @@ from tab_bench.formatting.tables import spreadsheet_text
 from tab_bench.run.config import RunConfig
 from tab_bench.scores.grid import Grid, make_grid
 from tab_bench.scores.loading import load_scores
-from tab_bench.scores.scores import Scores
-from tab_bench.scores.selection import Selection, TaskFacts
+from tab_bench.scores.scores import Scores, TaskFacts
+from tab_bench.scores.selection import Selection
 from tab_bench.scores.task_facts import stale_splits
 from tab_bench.store.keys import Series
 from tab_bench.store.results import StoredResult

@@ -10,7 +10,7 @@ from matplotlib.transforms import Bbox
 
 from tab_bench.ranking.comparison import Comparison
 from tab_bench.ranking.leaderboard import Leaderboard
-from tab_bench.ranking.remarks import Remarks
+from tab_bench.ranking.sentences import Remarks
 from tab_bench.reporting import canvas
 from tab_bench.reporting.canvas import BLUE, COLOURS, GREY, MARKERS, ORANGE, SMALL, NothingToDraw, Plot
 from tab_bench.reporting.ranking_plots import MOST_ROWS

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import ticker
 
 from tab_bench.racing.outcome import HEADER, Verdict
-from tab_bench.racing.records import Recorded
+from tab_bench.racing.stored import Recorded
 from tab_bench.reporting import canvas
 from tab_bench.reporting.canvas import BLUE, GREEN, GREY, ORANGE, SMALL, Plot
 from tab_bench.reporting.tables import Table

@@ -12,10 +12,9 @@ from matplotlib.figure import Figure
 from tab_bench.abx.outputs import confusion_matrix
 from tab_bench.abx.result import Result, errors_by_pair
 from tab_bench.ranking import sentences
-from tab_bench.ranking.leaderboard import Leaderboard
-from tab_bench.ranking.remarks import Remarks
-from tab_bench.ranking.standings import AbxStanding, Standing
-from tab_bench.ranking.verdicts import WORSE, duels
+from tab_bench.ranking.leaderboard import Leaderboard, ResampledStanding, Standing
+from tab_bench.ranking.sentences import Remarks
+from tab_bench.ranking.verdicts import WORSE, judge_pairs
 from tab_bench.reporting import canvas
 from tab_bench.reporting.canvas import BLUE, GREY, ORANGE, SMALL, NothingToDraw, Plot
 from tab_bench.scores.grid import HERE, Grid
@@ -66,7 +65,9 @@ def errors(board: Leaderboard) -> Plot:
 
 
 def abx_errors(board: Leaderboard) -> Plot:
-    rows = [row for row in board.algs if isinstance(row, AbxStanding) and math.isfinite(row.mean_error)][:MOST_ROWS]
+    rows = [row for row in board.algs if isinstance(row, ResampledStanding) and math.isfinite(row.mean_error)][
+        :MOST_ROWS
+    ]
     if not rows:
         raise NothingToDraw("no algorithm is ranked")
     figure, axes = _intervals(board, rows, [(r.error_low, r.mean_error, r.error_high) for r in rows], "")
@@ -115,7 +116,7 @@ def _last_unbeaten(grid: Grid, names: list[str]) -> np.ndarray:
     numbers, reach = grid.scores.positions(names, [])[0].tolist(), []
     for place, number in enumerate(numbers):
         others = [other for other in range(len(grid.names)) if other != number]
-        results = zip(others, duels(grid, others, number), strict=True)
+        results = zip(others, judge_pairs(grid, others, number), strict=True)
         beaten = {other for other, duel in results if duel.answer(grid.scope).verdict == WORSE}
         reach.append(max(later for later in range(place, len(numbers)) if numbers[later] not in beaten))
     return np.array(reach)

@@ -18,8 +18,8 @@ from tab_bench.formatting.latex import latex_table
 from tab_bench.formatting.tables import markdown_table, printable
 from tab_bench.ranking.comparison import check_pair
 from tab_bench.ranking.leaderboard import Leaderboard, rank
-from tab_bench.ranking.remarks import Remarks
-from tab_bench.ranking.tuning_curves import searches
+from tab_bench.ranking.measures import searches
+from tab_bench.ranking.sentences import Remarks
 from tab_bench.reporting.canvas import drawing
 from tab_bench.reporting.documents import latex_document, page
 from tab_bench.reporting.export import csv_text, write_scores
@@ -112,10 +112,10 @@ def _writable(folder: Path) -> Path:
 def _families(index: Store, selection: Selection) -> list[Scores]:
     """Return the scores on tables and those on ABX tasks, as far as there are any."""
     first = load_scores(index, selection, with_times=True)
-    if not first.leaves_abx_out or selection.part != "test":
+    if not first.other_kinds or selection.part != "test":
         return [first]
     on_abx = replace(selection, metric=ABX_METRIC, n_folds=1, split_type=None, models="bag", best_of={})
-    return [replace(first, leaves_abx_out=False), load_scores(index, on_abx, with_times=True)]
+    return [replace(first, other_kinds=[]), load_scores(index, on_abx, with_times=True)]
 
 
 def _rank(scores: Scores, selection: Selection) -> Leaderboard:

@@ -8,15 +8,14 @@ from typing import Any
 
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError
-from tab_bench.racing.records import latest_verdicts
+from tab_bench.racing.stored import latest_verdicts
 from tab_bench.ranking.comparison import compare
 from tab_bench.ranking.leaderboard import Leaderboard
-from tab_bench.ranking.remarks import Remarks
-from tab_bench.ranking.tuning_curves import tuning_curves
+from tab_bench.ranking.measures import tuning_curves
+from tab_bench.ranking.sentences import Remarks
 from tab_bench.reporting import plots, races, ranking_plots, tables
 from tab_bench.reporting.canvas import NothingToDraw, Plot
 from tab_bench.reporting.tables import Table
-from tab_bench.scores.abx_confusions import stored_result
 from tab_bench.scores.scores import Scores
 
 _MOST_HEAT_MAPS = 12
@@ -84,7 +83,8 @@ def table_section(title: str, board: Leaderboard, steps: Scores, pair: Sequence[
 
 def abx_section(board: Leaderboard, paths: Paths | None, pair: Sequence[str]) -> Section:
     section, leaders = Section("ABX", board), [row.name for row in board.algs[:2]]
-    found = {task: stored_result(paths, leaders[0], task) for task in board.grid.tasks} if paths and leaders else {}
+    kind = board.grid.scores.task_kind
+    found = {task: kind.confusions(paths, leaders[0], task) for task in board.grid.tasks} if paths and leaders else {}
     results = {task: result for task, result in found.items() if result}
     section.add_table("abx_leaderboard", "Leaderboard", tables.leaderboard)
     section.add_table("abx_errors_by_task", "Results by task", tables.errors_by_task)

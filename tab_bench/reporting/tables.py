@@ -11,10 +11,9 @@ from tab_bench.abx.result import Result
 from tab_bench.data.common import ABX_METRIC
 from tab_bench.formatting.tables import shown
 from tab_bench.ranking import sentences
-from tab_bench.ranking.leaderboard import Leaderboard
-from tab_bench.ranking.remarks import Remarks
-from tab_bench.ranking.standings import task_rows
-from tab_bench.ranking.verdicts import UNDECIDED, duels
+from tab_bench.ranking.leaderboard import Leaderboard, task_rows
+from tab_bench.ranking.sentences import Remarks
+from tab_bench.ranking.verdicts import UNDECIDED, judge_pairs
 from tab_bench.reporting.canvas import NothingToDraw
 from tab_bench.reporting.ranking_plots import MOST_ROWS
 
@@ -127,7 +126,7 @@ def changes(board: Leaderboard, reference: str) -> Table:
     grid, remarks, names = board.grid, Remarks(board.grid), [row.name for row in board.algs if row.name != reference]
     if not names or reference not in grid.names:
         raise NothingToDraw("it needs a ranked reference and another algorithm")
-    results = duels(grid, grid.scores.positions(names, [])[0].tolist(), grid.names.index(reference))
+    results = judge_pairs(grid, grid.scores.positions(names, [])[0].tolist(), grid.names.index(reference))
     rows = [["Algorithm", "Change", "95% interval", "Wins, ties, losses", "p", "Shown to be"]]
     records, answers = [], [duel.answer(grid.scope) for duel in results]
     for name, duel, answer in zip(names, results, answers, strict=True):
@@ -140,7 +139,7 @@ def changes(board: Leaderboard, reference: str) -> Table:
         numbers = {key: value for key, value in answer.to_dict().items() if key != "p_value"}
         records.append(
             {"name": name, "reference": reference, "scope": grid.scope, **tally, **numbers}
-            | {"p_value": answer.own_p_value, "holm_p": answer.p_value, **_policy(board, name)}
+            | {"p_value": answer.raw_p_value, "holm_p": answer.p_value, **_policy(board, name)}
         )
     place = sentences.where(grid.scope, len(grid.tasks))
     note = f"The change in error from {remarks.marked(reference)}, {place}, and the tasks won."

@@ -6,11 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from tab_bench.data.common import ABX_METRIC
 from tab_bench.data.task_kinds import ErrorsWithout
 from tab_bench.errors import InputError, count, some, unknown
-from tab_bench.scores.rounding import tied, tolerance
-from tab_bench.scores.scores import Cell, Scores
+from tab_bench.scores.scores import Cell, NotRun, Scores, tied, tolerance
 from tab_bench.scores.selection import Selection
 
 GEOMEAN_SHIFT = 0.01
@@ -170,9 +168,7 @@ class Grid:
             by_split = self.unaveraged.shared()
             return _averaged(by_split) if by_split.scores.cells else by_split
         keep = ~np.isnan(self.errors).any(axis=0)
-        scores = self.scores.only(
-            cells=[cell for cell, is_kept in zip(self.scores.cells, keep, strict=True) if is_kept]
-        )
+        scores = self.scores.on_columns(keep)
         return replace(
             self, scores=scores, errors=self.errors[:, keep], order=self.order[:, keep], filled=self.filled[:, keep]
         )
@@ -196,11 +192,11 @@ def make_grid(scores: Scores, selection: Selection) -> Grid:
     n = int((tried & ~defined).sum())
     if defined.any() and n:
         notes.append(f"Left out {count(n, 'split')} on which all failed, or the metric is undefined for all.")
-    scores = scores.only(cells=[cell for cell, keep in zip(scores.cells, defined, strict=True) if keep])
+    scores = scores.on_columns(defined)
     lacking = np.isnan(_errors(scores, policy))
     is_apart = lacking.all(axis=1) if policy != "apart" or not scores.cells else lacking.any(axis=1)
-    raced = [name for name in scores.names if name in scores.unraced]
-    unfinished = [name for name in scores.names if name in scores.not_run]
+    raced = [name for name in scores.names if name in scores.not_run and scores.not_run[name].after_race]
+    unfinished = [name for name in scores.names if name in scores.not_run and name not in raced]
     if policy == "apart":
         is_apart |= np.isin(scores.names, raced + unfinished)
     else:
@@ -226,7 +222,9 @@ def make_grid(scores: Scores, selection: Selection) -> Grid:
             raise InputError("no task has all results of all these algorithms. Choose fewer, or use --missing pairs.")
         notes.append(f"Left out {count(len(cut), 'task')} on which some result is absent: {some(sorted(cut))}.")
         scores = scores.on_tasks(common)
-    notes += [f"ABX tasks are ranked apart. See them with --metric {ABX_METRIC}."] * scores.leaves_abx_out
+    notes += [
+        f"{kind.title} tasks are ranked apart. See them with --metric {kind.metric}." for kind in scores.other_kinds
+    ]
     scores = replace(scores, notes=scores.notes + notes, warnings=scores.warnings + warnings)
     grid = filled_grid(scores, selection, incomplete)
     return _averaged(grid) if selection.average_splits and grid.names else grid
@@ -296,8 +294,7 @@ def _lack(scores: Scores, name: str, n_lacking: int) -> str:
         reasons[reason] += n if task in scores.tasks or name in scores.not_run else 0
     reasons["failed"] = max(reasons["failed"], int(scores.results["failed"][scores.names.index(name)].sum()))
     known = ", ".join(f"{n:,} {reason}" for reason, n in reasons.items() if n)
-    n_unraced = scores.unraced.get(name, 0)
-    n_unseen = max(n_unraced, scores.not_run.get(name, 0))
+    n_unseen, after_race = scores.not_run.get(name, NotRun(0))
     lack = f"lacks {n_lacking + n_unseen:,} of {count(len(scores.cells) + n_unseen, 'result')}"
-    lack = lack + " after a race" * bool(n_unraced) if scores.cells else "no usable result"
+    lack = lack + " after a race" * after_race if scores.cells else "no usable result"
     return f"{lack}: {known}" if known else lack

@@ -11,8 +11,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import list_tasks
 from tab_bench.errors import InputError, about, count, some
 from tab_bench.scores.provenance import UNKNOWN_MACHINE
-from tab_bench.scores.rounding import tied, tolerance
-from tab_bench.scores.scores import Scores
+from tab_bench.scores.scores import Scores, tied, tolerance
 from tab_bench.scores.selection import Selection
 from tab_bench.scores.store_scores import load_store_scores
 from tab_bench.store.store import Store

@@ -5,8 +5,9 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,14 +16,15 @@ from tab_bench.data.common import select_names
 from tab_bench.errors import InputError, about, some, unknown
 from tab_bench.fileio.text_tables import DelimitedText, find_column
 from tab_bench.formatting.tables import from_spreadsheet
-from tab_bench.scores.rounding import Digits
-from tab_bench.scores.scores import Scores, is_named_ensemble
-from tab_bench.scores.selection import Selection, TaskFacts
+from tab_bench.scores.scores import Scores, TaskFacts, is_named_ensemble
+from tab_bench.scores.selection import Selection
 
 _REQUIRED = ("method", "task", "split", "error")
 _NUMBERS = ("error", "val_error", "fit_s", "n_samples", "n_features", "test_share")
 _OPTIONAL = (*_NUMBERS[1:], "imputed", "suite", "metric", "task_type")
 _NO_NUMBER = ("", "NA", "nan", "NaN")
+_FEWEST_DIGITS = 3  # shorter numbers were typed, not rounded
+_SAMPLE_SIZE = 2000
 _ROUNDING = 1e-15  # 1 - AUC can come out this far from 0
 # TabArena and AMLB name each task's metric as scikit-learn does, and have one for each task type.
 _THEIR_METRICS = {"roc_auc": "1-auc_ovr", "log_loss": "cross_entropy"}
@@ -138,7 +140,7 @@ def _scores(rows: _Rows, selection: Selection) -> Scores:
         scores.warnings.append("Some errors are negative. Lower counts as better, so turn the sign of scores.")
     if is_mixed:
         scores.warnings.append(f"The results mix the suites {some(sorted(suites))}. Choose one with --suite.")
-    return scores.only(cells=[scores.cells[j] for j in np.flatnonzero(np.bincount(places[1]))])
+    return scores.on_columns(np.bincount(places[1], minlength=len(scores.cells)) > 0)
 
 
 def _refuse_false_negatives(rows: _Rows, errors: np.ndarray) -> None:
@@ -185,6 +187,32 @@ def _facts(rows: _Rows, task_of: np.ndarray, tasks: list[str], errors: np.ndarra
             last_place=digits.last_place(largest_error),
         )
     return facts
+
+
+class Digits(NamedTuple):
+    """The most decimals, and the most significant digits, of a file's errors."""
+
+    decimals: int
+    significant: int
+
+    @classmethod
+    def of(cls, errors: np.ndarray) -> "Digits":
+        errors = errors[np.isfinite(errors)]
+        sample = errors[:: 1 + len(errors) // _SAMPLE_SIZE]
+        numbers = [Decimal(repr(error)).normalize().as_tuple() for error in sample.tolist()]
+        return cls(
+            decimals=max((-int(number.exponent) for number in numbers), default=0),
+            significant=max((len(number.digits) for number in numbers), default=0),
+        )
+
+    def last_place(self, largest: float) -> float:
+        """Return the value of the last digit that was written, for errors up to `largest`."""
+        places = [0.0]
+        if self.decimals >= _FEWEST_DIGITS:
+            places.append(10.0**-self.decimals)
+        if self.significant >= _FEWEST_DIGITS and largest > 0:
+            places.append(10.0 ** (np.floor(np.log10(largest)) + 1 - self.significant))
+        return max(places)
 
 
 def _whole(number: float) -> int | None:

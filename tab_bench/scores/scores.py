@@ -1,16 +1,16 @@
-"""Errors by algorithm, task and split, as they were found in a store or a CSV."""
+"""The table of errors by algorithm, task and split that rankings, races and reports read, and when two errors tie."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from tab_bench.data.task_kinds import ErrorsWithout
+from tab_bench.data.task_kinds import ErrorsWithout, TaskKind, kind_of_metric
 from tab_bench.errors import InputError
 from tab_bench.scores.provenance import Provenance
-from tab_bench.scores.selection import TaskFacts
 
 Cell = tuple[str, int | str]  # a task and one of its splits
 
@@ -21,7 +21,27 @@ RESULT = np.dtype(
 )
 ABSENT = (np.nan, np.nan, np.nan, np.nan, False, False)
 FAILED = (np.nan, np.nan, np.nan, np.nan, True, False)
-MAX_ALGS, MAX_RESULTS = 5_000, 20_000_000
+MAX_ALGS = 5_000
+MAX_RESULTS = 20_000_000
+FLOAT32_STEP = 2.0**-22  # a store keeps float32, in which two sums of the same terms differ by up to this share
+
+
+class TaskFacts(NamedTuple):
+    """What is known about a task. A CSV may tell none of it."""
+
+    kind: str = ""
+    metric: str = "error"
+    n_rows: int | None = None
+    n_features: int | None = None
+    n_categorical: int | None = None
+    n_classes: int | None = None
+    split_type: str = ""
+    n_test: float | None = None  # about how many rows a split tests; with weights, how many equal rows those are worth
+    test_ratio: float | None = None  # of test rows to the others, where the splits are drawn at random
+    n_groups: int | None = None  # that the splits are drawn from
+    ignored_split: str = ""  # the split type that its import declared, if random splits are ranked instead
+    leak: str = ""  # what the data checks found
+    last_place: float = 0  # the value of the last digit that a file gives of its errors
 
 
 class Blocks(NamedTuple):
@@ -31,90 +51,127 @@ class Blocks(NamedTuple):
     influences: np.ndarray  # what each block adds to the error, beyond its share of it; NaN if it holds a whole class
 
 
-def is_named_ensemble(name: str) -> bool:
-    """Results of other tools do not say what made them. This is the rule of pytabkit's BestModel."""
-    return name.startswith("Ensemble")
+class NotRun(NamedTuple):
+    """Cells that an algorithm was meant to run and that nobody has, so that the table has no column for them."""
+
+    n_cells: int
+    after_race: bool = False  # a race left them out; otherwise a run has not reached them
 
 
 @dataclass
 class Scores:
-    """`results` is (algorithms, cells). Both are sorted, so that the order in which they came plays no part."""
+    """Errors as they were found in a store or a file. Make one with `empty`, and assign to the fields of `results`.
+
+    Names and cells are sorted, so that the order in which they came plays no part.
+    """
 
     names: list[str]
     cells: list[Cell]
-    results: np.ndarray
+    results: np.ndarray  # (algorithms, cells), of the type `RESULT`
     tasks: dict[str, TaskFacts]
-    gaps: dict[str, Counter[tuple[str, str]]] = field(default_factory=dict)  # known (task, reason)s for absent results
-    unraced: dict[str, int] = field(default_factory=dict)  # cells that a race left out, and that nobody has
-    not_run: dict[str, int] = field(default_factory=dict)  # cells that a run has not reached, and that nobody has
+
+    # By algorithm
+    gaps: dict[str, Counter[tuple[str, str]]] = field(default_factory=dict)  # absent results by task and reason
+    not_run: dict[str, NotRun] = field(default_factory=dict)
     cut_short: dict[str, Counter[str]] = field(default_factory=dict)  # by task: fits that stopped at their time limit
-    errors_without: dict[str, dict[Cell, ErrorsWithout]] = field(default_factory=dict)  # on ABX tasks
-    blocks: dict[str, dict[Cell, Blocks]] = field(default_factory=dict)  # where the splits cannot show the luck
+    # Only the results whose splits cannot show the luck of the sample have one of these.
+    blocks: dict[str, dict[Cell, Blocks]] = field(default_factory=dict)
+    errors_without: dict[str, dict[Cell, ErrorsWithout]] = field(default_factory=dict)
+
     combined: set[str] = field(default_factory=set)  # selections and ensembles
     groups: list[str] = field(default_factory=list)  # the names that stand for a choice among others
     excluded: list[str] = field(default_factory=list)
-    leaves_abx_out: bool = False  # the store has ABX results too
+    other_kinds: list[TaskKind] = field(default_factory=list)  # the store has results of these too
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     provenance: Provenance = field(default_factory=Provenance)
 
     @classmethod
     def empty(cls, names: Collection[str], cells: Collection[Cell], tasks: Mapping[str, TaskFacts]) -> "Scores":
+        """Return a table in which every result is absent."""
         if len(names) > MAX_ALGS or len(names) * len(cells) > MAX_RESULTS:
             raise InputError(
                 f"{len(names):,} algorithms on {len(cells):,} splits in all are too many to rank: the limits are "
                 f"{MAX_ALGS:,} algorithms and {MAX_RESULTS:,} results. Choose with --algs or --tasks."
             )
         results = np.full((len(names), len(cells)), np.array(ABSENT, RESULT))
-        return cls(sorted(names), sorted(cells, key=lambda c: (c[0], str(c[1]).zfill(20))), results, dict(tasks))
+        in_order = sorted(cells, key=lambda cell: (cell[0], split_order(cell[1])))
+        return cls(sorted(names), in_order, results, dict(tasks))
 
     def with_rows(self, rows: Mapping[str, Mapping[Cell, tuple]]) -> "Scores":
         """Return these scores with other results. Each has the fields of `RESULT`."""
         filled = Scores.empty(rows, set().union(*rows.values()), self.tasks)
-        columns = {cell: j for j, cell in enumerate(filled.cells)}
         for results, name in zip(filled.results, filled.names, strict=True):
-            results[[columns[cell] for cell in rows[name]]] = list(rows[name].values())
+            results[filled.columns(list(rows[name]))] = list(rows[name].values())
         return replace(self, names=filled.names, cells=filled.cells, results=filled.results)
+
+    @property
+    def metric(self) -> str | dict[str, str]:
+        """A name, or a name for each type of task."""
+        used = sorted({(facts.kind, facts.metric) for facts in self.tasks.values()})
+        metrics = {metric for _, metric in used}
+        if len(metrics) == 1:
+            return metrics.pop()
+        by_type = dict(used)
+        return by_type if used and len(by_type) == len(used) else "error"
+
+    @property
+    def task_kind(self) -> TaskKind:
+        """The one kind of all these tasks. Their metric tells it, also in a file."""
+        return kind_of_metric(self.metric)
 
     @property
     def split_type(self) -> str | dict[str, str] | None:
         """A name, or a name for each task. A file does not tell."""
         by_task = {task: facts.split_type for task, facts in self.tasks.items() if facts.split_type}
-        return by_task if len(set(by_task.values())) > 1 else next(iter(by_task.values()), None)
+        if len(set(by_task.values())) > 1:
+            return by_task
+        return next(iter(by_task.values()), None)
 
     @property
-    def metric(self) -> str | dict[str, str]:
-        """A name, or a name for each kind of task."""
-        used = sorted({(facts.kind, facts.metric) for facts in self.tasks.values()})
-        if len({metric for _, metric in used}) == 1:
-            return used[0][1]
-        return dict(used) if used and len(dict(used)) == len(used) else "error"
+    def is_tried(self) -> np.ndarray:
+        """Where an algorithm has an error, or has failed."""
+        return self.results["failed"] | ~np.isnan(self.results["error"])
+
+    @cached_property
+    def column_of(self) -> dict[Cell, int]:
+        return {cell: column for column, cell in enumerate(self.cells)}
+
+    def rows(self, names: Sequence[str]) -> np.ndarray:
+        row_of = {name: row for row, name in enumerate(self.names)}
+        return np.array([row_of[name] for name in names], int)
+
+    def columns(self, cells: Sequence[Cell]) -> np.ndarray:
+        return np.array([self.column_of[cell] for cell in cells], int)
 
     def positions(self, names: Sequence[str], cells: Sequence[Cell]) -> tuple[np.ndarray, np.ndarray]:
-        rows, columns = ({key: i for i, key in enumerate(keys)} for keys in (self.names, self.cells))
-        return np.array([rows[name] for name in names], int), np.array([columns[cell] for cell in cells], int)
+        return self.rows(names), self.columns(cells)
 
-    def only(self, names: Collection[str] | None = None, cells: Collection[Cell] | None = None) -> "Scores":
-        kept_names, kept_cells = (
-            set(self.names if names is None else names),
-            set(self.cells if cells is None else cells),
-        )
-        names, cells = [n for n in self.names if n in kept_names], [c for c in self.cells if c in kept_cells]
-        if (names, cells) == (self.names, self.cells):
+    def only(self, names: Collection[str]) -> "Scores":
+        """Keep these algorithms."""
+        wanted = set(names)
+        kept = [name for name in self.names if name in wanted]
+        if kept == self.names:
             return self
+        return replace(self, names=kept, results=self.results[self.rows(kept)])
+
+    def on_columns(self, is_kept: np.ndarray) -> "Scores":
+        """Keep the cells that this mask marks."""
+        if is_kept.all():
+            return self
+        cells = [self.cells[column] for column in np.flatnonzero(is_kept).tolist()]
         tasks = {task: self.tasks[task] for task, _ in cells} or self.tasks
-        results = self.results[np.ix_(*self.positions(names, cells))]
-        return replace(self, names=names, cells=cells, results=results, tasks=tasks)
+        return replace(self, cells=cells, results=self.results[:, is_kept], tasks=tasks)
 
     def on_tasks(self, tasks: Collection[str]) -> "Scores":
-        return self.only(cells=[cell for cell in self.cells if cell[0] in tasks])
+        return self.on_columns(np.array([task in tasks for task, _ in self.cells], bool))
 
     def joined(self, other: "Scores") -> "Scores":
         """Add other algorithms, on the cells that these have."""
-        both = sorted({*self.names} & {*other.names})
+        both = sorted(set(self.names) & set(other.names))
         if both:
             raise InputError(f"two algorithms would be called {both[0]!r}. Rename one, or leave it out.")
-        other = other.only(cells=self.cells)
+        other = other.on_columns(np.array([cell in self.column_of for cell in other.cells], bool))
         whole = Scores.empty(self.names + other.names, self.cells, self.tasks)
         for part in (self, other):
             whole.results[np.ix_(*whole.positions(part.names, part.cells))] = part.results
@@ -123,13 +180,50 @@ class Scores:
             names=whole.names,
             results=whole.results,
             gaps=self.gaps | other.gaps,
-            unraced=self.unraced | other.unraced,
             not_run=self.not_run | other.not_run,
             cut_short=self.cut_short | other.cut_short,
             blocks=self.blocks | other.blocks,
+            errors_without=self.errors_without | other.errors_without,
             combined=self.combined | other.combined,
             groups=self.groups + other.groups,
-            leaves_abx_out=self.leaves_abx_out or other.leaves_abx_out,
             notes=self.notes + other.notes,
             warnings=self.warnings + other.warnings,
         )
+
+
+def split_order(split: int | str) -> str:
+    """Return a key that sorts numbers by their size, and can be compared with a name's."""
+    return str(split).zfill(20)
+
+
+def is_named_ensemble(name: str) -> bool:
+    """Results of other tools do not say what made them. This is the rule of pytabkit's BestModel."""
+    return name.startswith("Ensemble")
+
+
+def tolerance(size: np.ndarray, last_place: np.ndarray | float = 0, n_splits: np.ndarray | int = 1) -> np.ndarray:
+    """Return how far rounding can part two equal means of `n_splits` errors of this size."""
+    # Three standard deviations of the rounding. It never parts equal means by a whole last place.
+    in_a_file = last_place * np.minimum(0.99, 1.25 / np.sqrt(n_splits))
+    return FLOAT32_STEP * np.where(np.isfinite(size), np.abs(size), 0) + in_a_file
+
+
+def tied(values: np.ndarray, tolerances: np.ndarray) -> np.ndarray:
+    """Make the values of each column equal where they lie within their tolerance of the next lower one."""
+    order = np.argsort(values, axis=0)
+    ascending = np.take_along_axis(values, order, axis=0)
+    allowed = np.take_along_axis(tolerances, order, axis=0)
+    with np.errstate(invalid="ignore"):  # infinity minus infinity
+        is_tied = np.diff(ascending, axis=0) <= np.maximum(allowed[:-1], allowed[1:])
+    if not is_tied.any():
+        return values
+    first_of_tie = np.zeros(values.shape, int)
+    first_of_tie[1:] = np.where(is_tied, 0, np.arange(1, len(values))[:, None])
+    first_of_tie = np.maximum.accumulate(first_of_tie, axis=0)
+    result = np.empty_like(values)
+    np.put_along_axis(result, order, np.take_along_axis(ascending, first_of_tie, axis=0), axis=0)
+    return result
+
+
+def are_tied(first: float, second: float) -> bool:
+    return first == second or abs(first - second) <= FLOAT32_STEP * min(abs(first), abs(second))

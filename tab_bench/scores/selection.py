@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from typing import Any
 
 from tab_bench.data.common import Names, as_list, select_names
 from tab_bench.data.metric_choice import KINDS, MetricOption
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, unknown, whole_number
+from tab_bench.scores.scores import TaskFacts
 from tab_bench.store.alg_folder import list_algs, read_tags
 
 PARTS = {"test": "Test", "val": "Validation", "train": "Training"}
@@ -19,24 +20,6 @@ _CHOICES = {
     "weights": ("equal", "prefix"),
 }
 _SIZES = ("min_rows", "max_rows", "min_features", "max_features")
-
-
-class TaskFacts(NamedTuple):
-    """What is known about a task. A CSV may tell none of it."""
-
-    kind: str = ""
-    metric: str = "error"
-    n_rows: int | None = None
-    n_features: int | None = None
-    n_categorical: int | None = None
-    n_classes: int | None = None
-    split_type: str = ""
-    n_test: float | None = None  # about how many rows a split tests; with weights, how many equal rows those are worth
-    test_ratio: float | None = None  # of test rows to the others, where the splits are drawn at random
-    n_groups: int | None = None  # that the splits are drawn from
-    ignored_split: str = ""  # the split type that its import declared, if random splits are ranked instead
-    leak: str = ""  # what the data checks found
-    last_place: float = 0  # the value of the last digit that a file gives of its errors
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,11 +9,11 @@ from tab_bench.data.common import ABX, ABX_METRIC, SplitType
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
 from tab_bench.data.task_files import read_findings
+from tab_bench.data.task_kinds import kind_named
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, some
 from tab_bench.scores.provenance import Origins, Provenance
-from tab_bench.scores.race_plans import planned_cells
-from tab_bench.scores.scores import FAILED, Blocks, Cell, Scores, is_named_ensemble
+from tab_bench.scores.scores import FAILED, Blocks, Cell, NotRun, Scores, is_named_ensemble
 from tab_bench.scores.selection import Selection
 from tab_bench.scores.stored_errors import Variant, choose_metrics, variants_of
 from tab_bench.scores.task_facts import (
@@ -28,6 +28,7 @@ from tab_bench.scores.task_facts import (
 )
 from tab_bench.store.failures import Failure, is_a_loss, read_failures
 from tab_bench.store.keys import ResultKey, Series
+from tab_bench.store.race_plans import planned_cells
 from tab_bench.store.results import Shape, StoredResult
 from tab_bench.store.run_notes import noted_jobs
 from tab_bench.store.staleness import mixed_series
@@ -78,8 +79,9 @@ def load_store_scores(index: Store, selection: Selection, with_times: bool) -> S
     absent = {series.task for results in stored.values() for series in results.done} - set(known_tasks)
     if absent and not selection.tasks:
         scores.notes.append(f"Left out results on tasks that the store lacks: {some(sorted(map(str, absent)))}.")
-    scores.excluded, scores.leaves_abx_out = excluded, leaves_abx_out
-    scores.unraced = _unraced(paths, selection, scores, tasks, split_types)
+    scores.excluded, scores.other_kinds = excluded, [kind_named(ABX)] if leaves_abx_out else []
+    for name, n_cells in _unraced(paths, selection, scores, tasks, split_types).items():
+        scores.not_run[name] = NotRun(max(n_cells, scores.not_run.get(name, NotRun(0)).n_cells), after_race=True)
     return scores
 
 
@@ -156,7 +158,7 @@ class _Reader:
         for alg, cells in not_run.items():
             n_unseen = len(cells - present)
             if n_unseen:
-                scores.not_run |= {variant.name: n_unseen for variant in variants[alg]}
+                scores.not_run |= {variant.name: NotRun(n_unseen) for variant in variants[alg]}
         if self._selection.part == "test":
             self._read_blocks(scores, variants)
         else:  # the rules for shared rows are those of test rows

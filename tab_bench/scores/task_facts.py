@@ -18,8 +18,7 @@ from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import DamagedFileError, some
 from tab_bench.fileio.store_files import canonical, reading
 from tab_bench.run.config import RunConfig
-from tab_bench.scores.scores import Blocks
-from tab_bench.scores.selection import TaskFacts
+from tab_bench.scores.scores import Blocks, TaskFacts
 from tab_bench.scores.stored_errors import Variant
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.origin import Origin, differences

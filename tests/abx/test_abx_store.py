@@ -17,7 +17,7 @@ from sklearn.random_projection import GaussianRandomProjection
 
 import tab_bench
 from tab_bench import InputError, abx
-from tab_bench.scores.abx_confusions import stored_result
+from tab_bench.kinds.abx import KIND
 
 ROLES = ("--on", "phone", "--across", "speaker")
 LAYERS = {"good": 2, "fair": 1, "twin": 1, "poor": 0}
@@ -118,7 +118,7 @@ def test_confusions_are_the_mean_over_all_seeds(layers, options):
     layers.cli("run", "study/abx.yaml", "--tasks", "c", "--algs", "fair", "--splits", "3", "--workers", "0")
     by_seed = pd.concat(directly("fair", **options, seed=seed).confusions() for seed in range(3))
     expected = by_seed.groupby(["first", "second"]).agg({"error": "mean", "n_triplets": "sum"})
-    found = stored_result(layers.paths, "fair", "abx/s").confusions().set_index(["first", "second"])
+    found = KIND.confusions(layers.paths, "fair", "abx/s").confusions().set_index(["first", "second"])
     pd.testing.assert_frame_equal(found.sort_index(), expected)
 
 

@@ -14,7 +14,7 @@ from tab_bench.data.import_tasks import PandasTask
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import ConfigDriftError, TabBenchWarning
 from tab_bench.run.task_execution import RunConfig
-from tab_bench.scores.race_plans import read_plans
+from tab_bench.store.race_plans import read_plans
 from tab_models.data.splits import GuidedSplitter
 
 HELD_OUT = {"split_column": "part"}

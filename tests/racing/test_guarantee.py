@@ -9,8 +9,7 @@ import race_cases
 from helpers import SHARED, needs_shared
 
 import tab_bench
-from tab_bench.racing.betting import ConfidenceSequence
-from tab_bench.racing.order import Order, draw
+from tab_bench.racing.betting import CellOrder, ConfidenceSequence, draw
 from tab_bench.scores.published import load_published
 from tab_bench.scores.selection import Selection
 
@@ -43,7 +42,7 @@ def test_every_bet_is_fair_at_the_true_mean(scores):
     for order in itertools.permutations(cells):
         own = np.array([rates[task] for task, _ in order])
         chance = (own / own[::-1].cumsum()[::-1]).prod()
-        sequence = ConfidenceSequence(Order(list(order), rates), alpha=1e-9, margin=abs(mean))
+        sequence = ConfidenceSequence(CellOrder(list(order), rates), alpha=1e-9, margin=abs(mean))
         for step, cell in enumerate(order[:3]):
             sequence.add(by_cell[cell])
             expected[step] += chance * np.array([sequence.wealth_against(mean, side) for side in (0, 1)])
@@ -52,7 +51,7 @@ def test_every_bet_is_fair_at_the_true_mean(scores):
 
 def test_a_clear_race_ends_when_the_wealth_reaches_two_over_alpha():
     cells = [(f"t{i}", 0) for i in range(1000)]
-    sequence = ConfidenceSequence(Order(cells, {task: 1 for task, _ in cells}), alpha=0.05)
+    sequence = ConfidenceSequence(CellOrder(cells, {task: 1 for task, _ in cells}), alpha=0.05)
     while sequence.wealth_against(0.001, 0) < 40:
         assert sequence.verdict == "undecided"
         sequence.add(1)

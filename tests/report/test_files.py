@@ -15,7 +15,7 @@ from result_tables import HOSTILE, graded, results_of
 
 import tab_bench
 from tab_bench.formatting.latex import latex_table
-from tab_bench.ranking.tuning_curves import tuning_curves
+from tab_bench.ranking.measures import tuning_curves
 
 needs_poppler = pytest.mark.skipif(not shutil.which("pdftotext"), reason="poppler's pdftotext is absent")
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is absent")

@@ -10,10 +10,11 @@ from tab_bench.data.paths import Paths
 from tab_bench.errors import DamagedFileError, warn
 from tab_bench.fileio.atomic import write_folder
 from tab_bench.fileio.store_files import canonical, digest, reading, subfolders
-from tab_bench.scores.scores import Cell
 from tab_bench.store.alg_folder import read_fingerprint
 
 PLAN_FILE = "plan.json"
+
+_Cell = tuple[str, Any]  # a task and one of its splits
 
 
 class Entry(NamedTuple):
@@ -33,7 +34,7 @@ class RacePlan:
     challenger: Entry | None
     opponents: dict[str, Entry | None]
     rates: dict[str, float]
-    order: list[Cell]
+    order: list[_Cell]
 
     def split_type_of(self, task: str) -> str | None:
         return self.split_type if isinstance(self.split_type, str) else self.split_type.get(task)
@@ -93,9 +94,9 @@ def read_plans(paths: Paths, alg: str) -> Iterator[RacePlan]:
             warn(f"{error}. That race is left out.")
 
 
-def planned_cells(paths: Paths, n_cv: int, split_types: set[str]) -> dict[str, set[Cell]]:
+def planned_cells(paths: Paths, n_cv: int, split_types: set[str]) -> dict[str, set[_Cell]]:
     """Return the cells that races have drawn from for each algorithm, with the parameters that it has now."""
-    found: dict[str, set[Cell]] = {}
+    found: dict[str, set[_Cell]] = {}
     for challenger in subfolders(str(paths.races())):
         for plan in read_plans(paths, challenger):
             entries = {**plan.opponents, challenger: plan.challenger}
