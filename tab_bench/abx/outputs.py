@@ -12,8 +12,7 @@ import numpy as np
 
 from tab_bench.abx.items import Column
 from tab_bench.errors import InputError, warn
-from tab_bench.fileio.atomic import staged_file
-from tab_bench.fileio.streams import is_stream
+from tab_bench.fileio.outputs import is_stream, staged_file
 from tab_bench.formatting.tables import printable, shortened, spreadsheet_text
 
 PathLike = str | os.PathLike[str]

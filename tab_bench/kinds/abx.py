@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.common import ABX, ABX_METRIC
-from tab_bench.data.names_file import write_names
 from tab_bench.data.paths import CELLS_FILE, METRICS_FILE, OTHER_FILE, Paths
+from tab_bench.data.task_files import write_names
 from tab_bench.data.task_kinds import ErrorsWithout, TaskKind
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import write_file
-from tab_bench.fileio.packed import pack, read_packed
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import pack, read_packed, reading
 from tab_bench.fileio.yaml_files import read_yaml
 from tab_models.data.schema import TensorInfo
 
@@ -64,7 +63,7 @@ class AbxTaskInfo(TaskInfo):
 
     @classmethod
     def of(cls, desc: TaskDescription, task: abx.Task, resample: str | None, ds: DictDataset | None) -> AbxTaskInfo:
-        from tab_bench.data.arrays import ARRAY_NAMES, array_digests
+        from tab_bench.data.task_files import ARRAY_NAMES, array_digests
 
         return cls(
             desc,
@@ -118,15 +117,15 @@ class AbxTaskInfo(TaskInfo):
     def save_with(self, paths: Paths, task: abx.Task, ds: DictDataset | None, replace: bool) -> None:
         """Write the task as a whole. If other items or roles have its name, `replace` sets those aside."""
         from tab_bench.abx.items import items_to_plain
-        from tab_bench.data.arrays import write_arrays
-        from tab_bench.data.replacing import staged_task
+        from tab_bench.data.task_files import write_arrays
+        from tab_bench.importers.replacing import staged_task
 
         with staged_task(paths, self, ds, replace) as folder:
             write_file(folder / ITEMS_FILE, pack(items_to_plain(task.items)))
             if ds:
                 write_arrays(folder, ds)
                 write_names(folder, ds.column_names, has_table=False)
-            self._write(folder)
+            self.write_info_files(folder)
 
     def _files(self) -> dict[str, dict[str, Any]]:
         own = ("n_samples", "array_digests", "settings", "resample", "n_on_values", "has_files", "items_digest")
@@ -140,6 +139,8 @@ class AbxKind(TaskKind):
     info_files = (ABX_INFO_FILE,)
     metric = ABX_METRIC
     units = "speakers"
+    units_option = "column to resample (--resample)"
+    errors_are_rates = True
 
     def load_info(self, paths: Paths, desc: TaskDescription) -> TaskInfo:
         return AbxTaskInfo.load(paths, desc)
@@ -156,20 +157,36 @@ class AbxKind(TaskKind):
             column = "speaker" if str(info.resample).casefold() in SPEAKER_COLUMNS else str(info.resample)
             return {(column, str(value)): float(error) for value, error in errors.items()}
 
+    def confusions(self, paths: Paths, alg: str, task: str) -> abx.Result | None:
+        """Return a result with the confusions over all stored seeds."""
+        from tab_bench.abx.result import pairs_over_seeds
+
+        desc = TaskDescription(*task.split("/"))
+        found = paths.results_alg_task(desc, alg, 1).glob(f"*/*/{CELLS_FILE}")
+        files = sorted(file for file in found if file.parent.name.isdigit())  # others are still being written
+        if not files:
+            return None
+        settings = AbxTaskInfo.load(paths, desc).settings
+        return pairs_over_seeds(_read_cells(file, settings) for file in files)
+
     def check_result(self, info: TaskInfo, folder: Path, error: float) -> None:
         """Average the result's cells again."""
-        from tab_bench.abx.cell_table import Averaging, CellTable
-
         assert isinstance(info, AbxTaskInfo)
-        path, settings = folder / CELLS_FILE, info.settings
-        with reading(path):
-            table = CellTable.from_csv(path.read_bytes(), settings["on"], settings["by"], settings["across"])
-            computed = Averaging(table, settings["levels"], settings["weighted"]).mean()
+        computed = _read_cells(folder / CELLS_FILE, info.settings).error_rate
         if not math.isclose(error, computed, abs_tol=1e-9):
             raise DamagedFileError(folder / METRICS_FILE, f"it holds {error:.6g}, but the cells give {computed:.6g}")
 
 
 KIND = AbxKind()
+
+
+def _read_cells(path: Path, settings: dict[str, Any]) -> abx.Result:
+    from tab_bench.abx.cell_table import CellTable
+    from tab_bench.abx.result import Result
+
+    with reading(path):
+        table = CellTable.from_csv(path.read_bytes(), settings["on"], settings["by"], settings["across"])
+        return Result(table, settings)
 
 
 def _items_digest(task: abx.Task) -> str:

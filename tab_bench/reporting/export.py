@@ -17,13 +17,13 @@ from tab_bench.data.common import ABX
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, warn
-from tab_bench.fileio.atomic import staged_file
+from tab_bench.fileio.outputs import staged_file
 from tab_bench.formatting.tables import spreadsheet_text
 from tab_bench.run.config import RunConfig
 from tab_bench.scores.grid import Grid, make_grid
 from tab_bench.scores.loading import load_scores
-from tab_bench.scores.scores import Scores
-from tab_bench.scores.selection import Selection, TaskFacts
+from tab_bench.scores.scores import Scores, TaskFacts
+from tab_bench.scores.selection import Selection
 from tab_bench.scores.task_facts import stale_splits
 from tab_bench.store.keys import Series
 from tab_bench.store.results import StoredResult

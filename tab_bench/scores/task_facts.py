@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 
 from tab_bench.data.common import ABX, SplitType
-from tab_bench.data.findings import read_findings
 from tab_bench.data.metric_choice import ONE_MINUS_R2
 from tab_bench.data.paths import RECORD_FILE, Paths
+from tab_bench.data.task_files import read_findings
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import DamagedFileError, some
-from tab_bench.fileio.packed import canonical
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import canonical, reading
 from tab_bench.run.config import RunConfig
-from tab_bench.scores.scores import Blocks
-from tab_bench.scores.selection import TaskFacts
+from tab_bench.scores.scores import Blocks, TaskFacts
 from tab_bench.scores.stored_errors import Variant
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.origin import Origin, differences

@@ -15,8 +15,7 @@ from tab_bench.data.common import check_name
 from tab_bench.data.paths import CONFIG_FILE, Paths
 from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import copy_folder, remove_folder, write_file
-from tab_bench.fileio.packed import digest
-from tab_bench.fileio.reading import reading, subfolders
+from tab_bench.fileio.store_files import digest, reading, subfolders
 from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
 from tab_bench.machine.files import rename_folder
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tab_bench.fileio.atomic import write_file
-from tab_bench.fileio.packed import canonical, digest
+from tab_bench.fileio.store_files import canonical, digest
 from tab_models.data.schema import OUTPUTS, PROBABILITIES
 
 _ABSENT: Any = object()

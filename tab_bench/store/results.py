@@ -18,8 +18,7 @@ from tab_bench.data.common import ABX_METRIC
 from tab_bench.data.paths import METRICS_FILE, OTHER_FILE, PREDICTION_FILES, RECORD_FILE, TIMES_FILE
 from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import write_folder
-from tab_bench.fileio.packed import digest, pack, plain, read_packed, unpack, with_unix_lines
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import digest, pack, plain, read_packed, reading, unpack, with_unix_lines
 from tab_bench.fileio.yaml_files import dump_yaml, parse_yaml, read_yaml
 from tab_bench.store.origin import Origin
 

@@ -16,7 +16,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription
 from tab_bench.errors import ConfigDriftError, InputError
 from tab_bench.fileio.atomic import copy_folder, write_file
-from tab_bench.fileio.packed import digest
+from tab_bench.fileio.store_files import digest
 from tab_bench.machine.files import look_again, once_closed, rename_folder
 from tab_bench.machine.host import birth, host_name, process_namespace
 from tab_bench.store.keys import ResultKey

@@ -23,8 +23,7 @@ from tab_bench.abx.item_files import SPAN_COLUMNS
 from tab_bench.abx.items import Column, Items, Spans, Texts
 from tab_bench.abx.outputs import PathLike
 from tab_bench.errors import InputError, warn
-from tab_bench.fileio.packed import digest
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import digest, reading
 
 CHUNK = 1 << 17
 _GROUP_ATTRIBUTES = {

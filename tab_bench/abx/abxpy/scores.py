@@ -18,7 +18,7 @@ from tab_bench.abx.items import Column
 from tab_bench.abx.outputs import PathLike, output_path, table_chunks, write_chunks
 from tab_bench.abx.workers import Workers
 from tab_bench.errors import DamagedFileError, InputError
-from tab_bench.fileio.reading import reading
+from tab_bench.fileio.store_files import reading
 
 
 def score(

@@ -14,8 +14,8 @@ from tab_bench.abx.indexing import bounds, expand
 from tab_bench.abx.kernels import KERNELS
 from tab_bench.abx.kernels.layout import ANGULAR, CHECK_ONLY, KL, KL_EPSILON, OVERRUN, SKIP, Frames, aligned, padded
 from tab_bench.errors import warn
-from tab_bench.machine import usable_memory
 from tab_bench.machine.files import read_into, write_at
+from tab_bench.machine.host import usable_memory
 
 POOLINGS = ("mean", "hamming")
 _LARGE = 2.0**60

@@ -16,10 +16,9 @@ from tab_bench.abx.items import Items
 from tab_bench.abx.outputs import check_outputs
 from tab_bench.abx.workers import Workers
 from tab_bench.errors import InputError, about, count, unknown
-from tab_bench.fileio.decoding import lines_of, read_text
-from tab_bench.fileio.reading import reading
-from tab_bench.fileio.text import json_lines
-from tab_bench.fileio.unpacking import without_compression
+from tab_bench.fileio.store_files import reading
+from tab_bench.fileio.text_tables import json_lines
+from tab_bench.fileio.user_files import lines_of, read_text, without_compression
 from tab_bench.machine.files import READ_BYTES
 from tab_models.errors import missing_extra
 

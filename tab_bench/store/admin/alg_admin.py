@@ -12,7 +12,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import ConfigDriftError, DamagedFileError, InputError, count, unknown, warn
 from tab_bench.fileio.atomic import copy_files, staged_folder, write_file
-from tab_bench.fileio.packed import canonical, plain
+from tab_bench.fileio.store_files import canonical, plain
 from tab_bench.store.alg_folder import (
     TAGS_FILE,
     list_algs,
