@@ -88,7 +88,7 @@ class XGBoost(Booster):
 
         matrix = partial(_matrix, encoder.categorical_columns, threads)
         train_matrix = matrix(encoder(train), train.y[:, 0], train.weights)
-        val_matrix = matrix(encoder(curve.val), curve.val.y[:, 0]) if curve else None
+        val_matrix: Any = matrix(encoder(curve.val), curve.val.y[:, 0]) if curve else None
         # The booster keeps running predictions for the matrices named here, so each validation costs one tree.
         booster = xgboost.Booster(params, [train_matrix, val_matrix] if curve else [train_matrix])
         if training.ctx.device == "cuda" or params["device"] != "cpu":
