@@ -8,8 +8,12 @@ from collections.abc import Sequence
 from tab_bench.formatting.tables import Places, Rows, printable
 
 _LINE = 345  # points, in the class article, which is narrower than most journals' pages
-_PADDING, _MOST_HEADING, _MOST_LINES = 6, 70, 40
-_LEAST_NAME, _LEAST_NAME_IF_WHOLE = 110, 70
+_PADDING = 6  # between columns
+_WIDEST_HEADING = 70  # a longer word in a heading breaks
+_LEAST_NAME = 110  # room for the first column. Columns that would leave less go on in another table,
+_LEAST_NAME_IF_WHOLE = 70  # unless all of them fit beside this much.
+_MOST_LINES = 40  # of a table that stays on one page
+_BOLD_FACTOR, _MINUS_EXTRA = 1.16, 4  # bold text is wider, and so is a minus sign than a hyphen
 # At least the widths of Computer Modern at 8 points. Other capitals have 6.7, and the rest 4.8.
 _WIDTHS = {
     char: width
@@ -51,40 +55,49 @@ _ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c"
 
 
 def escape(text: str) -> str:
-    return re.sub(r"-\{\}(?!-)", "-", "".join(map(_escaped, unicodedata.normalize("NFC", printable(text)))))
+    escaped = "".join(map(_escaped, unicodedata.normalize("NFC", printable(text))))
+    return re.sub(r"-\{\}(?!-)", "-", escaped)  # a single hyphen needs no braces
 
 
 def latex_table(rows: Rows, notes: Sequence[str], bold: Places = (), n_left: int = 1) -> str:
     """Return a `tabular`, or a `longtable` if it would not fit a page. Columns that do not fit go on in another one."""
-    widths = []
-    for j, (heading, *cells) in enumerate(zip(*rows, strict=True)):
-        own = [
-            _width(cell) * (1.16 if (i, j) in bold else 1) + 4 * cell.count("-") * (j >= n_left)
-            for i, cell in enumerate(cells, 1)
-        ]
-        pieces = [piece for word in heading.split() for piece in _pieces(word)]
-        widths.append(math.ceil(max([*own, min(_MOST_HEADING, max(map(_width, ["", *pieces])))])))
-
-    def fits(columns: Sequence[int], least_name: int) -> bool:
-        return min(widths[0], least_name) + sum(widths[j] + _PADDING for j in columns) <= _LINE
-
-    parts: list[list[int]] = [[]]
-    for j in range(1, len(widths)):
-        if (
-            parts[-1]
-            and not fits([*parts[-1], j], _LEAST_NAME)
-            and not fits(range(1, len(widths)), _LEAST_NAME_IF_WHOLE)
-        ):
-            parts.append([])
-        parts[-1].append(j)
-    tables = [_part(rows, [0, *columns], widths, bold, n_left) for columns in parts]
+    widths = [_column_width(rows, j, bold, has_numbers=j >= n_left) for j in range(len(rows[0]))]
+    tables = [_part(rows, columns, widths, bold, n_left) for columns in _columns_by_part(widths)]
     below = [rf"{{\raggedright\noindent {_breakable(note, _LINE / 2)}\par}}" for note in notes]
     return "\n".join([r"\begingroup\footnotesize\setlength{\tabcolsep}{3pt}", *tables, *below, "\\endgroup\n"])
 
 
+def _column_width(rows: Rows, j: int, bold: Places, *, has_numbers: bool) -> int:
+    heading_pieces = [piece for word in rows[0][j].split() for piece in _pieces(word)]
+    widest = min(_WIDEST_HEADING, max(map(_width, heading_pieces), default=0))
+    for i, row in enumerate(rows[1:], 1):
+        width = _width(row[j]) * (_BOLD_FACTOR if (i, j) in bold else 1)
+        if has_numbers:
+            width += _MINUS_EXTRA * row[j].count("-")
+        widest = max(widest, width)
+    return math.ceil(widest)
+
+
+def _columns_by_part(widths: list[int]) -> list[list[int]]:
+    """Return the columns of each table. Each also repeats column 0, which has the names."""
+
+    def fit(columns: list[int], least_name: int) -> bool:
+        return min(widths[0], least_name) + sum(widths[j] + _PADDING for j in columns) <= _LINE
+
+    columns = list(range(1, len(widths)))
+    if fit(columns, _LEAST_NAME_IF_WHOLE):
+        return [columns]
+    parts: list[list[int]] = [[]]
+    for j in columns:
+        if parts[-1] and not fit([*parts[-1], j], _LEAST_NAME):
+            parts.append([])
+        parts[-1].append(j)
+    return parts
+
+
 def _part(rows: Rows, columns: list[int], widths: list[int], bold: Places, n_left: int) -> str:
     """The headings have the columns' whole widths, so that a `longtable` lines up in LaTeX's first pass."""
-    others = sum(widths[j] + _PADDING for j in columns[1:])
+    others = sum(widths[j] + _PADDING for j in columns)
     room = _LINE - others
     first = "l" if widths[0] <= room else rf"p{{\dimexpr\linewidth-{others}pt\relax}}"
 
@@ -98,8 +111,9 @@ def _part(rows: Rows, columns: list[int], widths: list[int], bold: Places, n_lef
         escaped = re.sub(r"(^| )-(?=\d)", r"\1$-$", escape(text)) if j >= n_left else escape(text)
         return rf"\textbf{{{escaped}}}" if (i, j) in bold else escaped
 
-    head, *body = (" & ".join(cell(i, j) for j in columns) + r" \\" for i in range(len(rows)))
-    layout = f"{{@{{}}{first}{''.join('l' if j < n_left else 'r' for j in columns[1:])}@{{}}}}"
+    head, *body = (" & ".join(cell(i, j) for j in (0, *columns)) + r" \\" for i in range(len(rows)))
+    sides = "".join("l" if j < n_left else "r" for j in columns)
+    layout = "{@{}" + first + sides + "@{}}"
     if sum(math.ceil(_width(row[0]) / room) for row in rows) <= _MOST_LINES:
         lines = [rf"\noindent\begin{{tabular}}{layout}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
         return "\n".join([*lines, r"\end{tabular}\par\smallskip"])
@@ -119,16 +133,17 @@ def _escaped(char: str) -> str:
 
 def _breakable(text: str, room: float) -> str:
     """Escape text, and let words that are too wide break: after a separator if they have one, or else anywhere."""
-
-    def word(own: str) -> str:
-        if _width(own) <= room:
-            return escape(own)
-        return r"\allowbreak{}".join(escape(part) for p in _pieces(own) for part in ([p] if _width(p) <= room else p))
-
-    return " ".join(map(word, text.split(" "))).replace(r" \%", r"~\%")
+    words = []
+    for word in text.split(" "):
+        parts = []
+        for piece in [word] if _width(word) <= room else _pieces(word):
+            parts += [piece] if _width(piece) <= room else list(piece)
+        words.append(r"\allowbreak{}".join(map(escape, parts)))
+    return " ".join(words).replace(r" \%", r"~\%")
 
 
 def _pieces(word: str) -> list[str]:
+    """Cut a word after its separators."""
     return re.findall(r"[^_/)-]+[_/)-]*|[_/)-]+", word)
 
 

@@ -1,6 +1,8 @@
-"""Rows of text as a table for a terminal, a notebook, Markdown or a spreadsheet. Cells always stay text."""
+"""Numbers as text, and rows of text as a table for a terminal, a notebook, Markdown or a spreadsheet."""
 
+import html
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -14,7 +16,9 @@ def shown(value: float, spec: str | None = None) -> str:
     """Write a number, by default with four digits, or a dash if it is undefined."""
     if math.isnan(value):
         return "-"
-    return format(value, spec or (",.0f" if 999.95 <= abs(value) < 1e9 else "#.4g"))
+    if not spec:
+        spec = ",.0f" if 999.95 <= abs(value) < 1e9 else "#.4g"
+    return format(value, spec)
 
 
 def shown_interval(low: float, high: float, spec: str | None = None) -> str:
@@ -24,7 +28,7 @@ def shown_interval(low: float, high: float, spec: str | None = None) -> str:
 def json_ready(value: Any) -> Any:
     """Replace undefined and infinite numbers with None."""
     if isinstance(value, dict):
-        return {key: json_ready(own) for key, own in value.items()}
+        return {key: json_ready(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(json_ready, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
@@ -38,36 +42,36 @@ def printable(text: str) -> str:
 def shortened(labels: Sequence[str], length: int) -> list[str]:
     """Cut the middle out of long labels, and number those that are alike then."""
     half = length // 2
-    short = [own if len(own) <= length else f"{own[: half - 1]}…{own[-half:]}" for own in map(printable, labels)]
-    return [own if short.count(own) == 1 else f"{own} ({short[: i + 1].count(own)})" for i, own in enumerate(short)]
+    short = [text if len(text) <= length else f"{text[: half - 1]}…{text[-half:]}" for text in map(printable, labels)]
+    totals, seen, numbered = Counter(short), Counter[str](), []
+    for text in short:
+        seen[text] += 1
+        numbered.append(f"{text} ({seen[text]})" if totals[text] > 1 else text)
+    return numbered
 
 
 def number_ranges(numbers: Sequence[int]) -> str:
     """Write the sorted numbers 0, 1, 2, 5 as `0-2,5`."""
     present = set(numbers)
-    spans = zip((n for n in numbers if n - 1 not in present), (n for n in numbers if n + 1 not in present), strict=True)
+    firsts = [n for n in numbers if n - 1 not in present]
+    lasts = [n for n in numbers if n + 1 not in present]
+    spans = zip(firsts, lasts, strict=True)
     return ",".join(f"{first}-{last}" if last > first else str(first) for first, last in spans)
 
 
 def text_table(rows: Rows, n_left: int = 1) -> str:
     """Align the first `n_left` columns to the left, and the rest to the right."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = [
-        "  ".join(cell.ljust(widths[j]) if j < n_left else cell.rjust(widths[j]) for j, cell in enumerate(row)).rstrip()
-        for row in cells
-    ]
-    return "\n".join([lines[0], "  ".join("-" * width for width in widths), *lines[1:]])
+    # The header goes in as a row, since tabulate would widen each column around a header.
+    rule, header, *body, _ = _tabulate([list(map(printable, row)) for row in rows], n_left, "simple").split("\n")
+    return "\n".join([header, rule, *body])
 
 
 def html_table(rows: Rows, notes: Sequence[str], above: Sequence[str] = ()) -> str:
-    from html import escape
-
     def line(row: Sequence[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
 
     def paragraphs(texts: Sequence[str]) -> str:
-        return "".join(f"<p>{escape(text)}</p>" for text in texts)
+        return "".join(f"<p>{html.escape(text)}</p>" for text in texts)
 
     body = "".join(line(row, "td") for row in rows[1:])
     table = f"<table><thead>{line(rows[0], 'th')}</thead><tbody>{body}</tbody></table>"
@@ -76,12 +80,11 @@ def html_table(rows: Rows, notes: Sequence[str], above: Sequence[str] = ()) -> s
 
 
 def markdown_table(rows: Rows, notes: Sequence[str], bold: Places = (), n_left: int = 1) -> str:
-    def escape(text: str, is_bold: bool = False) -> str:
-        return "**" * is_bold + printable(text).translate(_MARKDOWN_ESCAPES) + "**" * is_bold
-
-    lines = [[escape(cell, (i, j) in bold) for j, cell in enumerate(row)] for i, row in enumerate(rows)]
-    lines.insert(1, ["---" if j < n_left else "---:" for j in range(len(rows[0]))])
-    return "\n\n".join(["\n".join(f"| {' | '.join(line)} |" for line in lines), *map(escape, notes)]) + "\n"
+    cells = [list(map(_markdown_text, row)) for row in rows]
+    for i, j in bold:
+        cells[i][j] = f"**{cells[i][j]}**"
+    table = _tabulate(cells, n_left, "pipe", headers="firstrow")
+    return "\n\n".join([table, *map(_markdown_text, notes)]) + "\n"
 
 
 def spreadsheet_text(cell: str) -> str:
@@ -98,3 +101,15 @@ def _needs_mark(cell: str) -> bool:
     """A text that looks marked already gets one more mark, so that no two texts give the same cell."""
     text = cell.lstrip("'")
     return text.startswith(("=", "+", "-", "@")) or text != text.strip()
+
+
+def _markdown_text(text: str) -> str:
+    return printable(text).translate(_MARKDOWN_ESCAPES)
+
+
+def _tabulate(rows: Rows, n_left: int, style: str, **options: Any) -> str:
+    """A name such as `1e5` or `007` is not taken for a number."""
+    from tabulate import tabulate  # workers use this module, and print no table
+
+    sides = ["left" if j < n_left else "right" for j in range(len(rows[0]))]
+    return tabulate(rows, tablefmt=style, colalign=sides, disable_numparse=True, preserve_whitespace=True, **options)

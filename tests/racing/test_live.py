@@ -240,7 +240,8 @@ def test_the_report_draws_a_race_until_its_results_change(track):
     write_spec(track, mine={"skill": 9}, weak={})
     n_cells = race(track, "mine")["weak"]["cells_used"]
     track.cli("report")
-    assert "| mine | weak | mine |" in (table := (track.store / "plots/races.md").read_text())
+    table = " ".join((track.store / "plots/races.md").read_text().split())
+    assert "| mine | weak | mine |" in table
     assert f"{n_cells} of {N_CELLS}" in table and "no claim about other data sets" in table
     assert "The race of mine" in (track.store / "plots/index.html").read_text()
     assert (track.store / "plots/race_1.pdf").exists()
