@@ -1,10 +1,6 @@
 """The commands `leaderboard`, `compare` and `report`, and the options with which they choose results."""
 
-import os
-import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -208,18 +204,7 @@ def compare(args: Namespace) -> Reply:
 
 
 def report(args: Namespace) -> Reply:
+    from tab_bench.reporting.report import write_report
 
-    selection = selection_of(args)
-    with temporary_font_cache():
-        from tab_bench.reporting.report import write_report
-
-        written = write_report(store_of(args), selection, args.out, args.pair or (), args.reference)
+    written = write_report(store_of(args), selection_of(args), args.out, args.pair or (), args.reference)
     return Reply(written.to_dict(), str(written))
-
-
-@contextmanager
-def temporary_font_cache() -> Iterator[None]:
-    """Enter before matplotlib is imported. For commands only: a script's own plots need the user's settings."""
-    with tempfile.TemporaryDirectory(prefix="tab-bench-") as folder:
-        os.environ |= {"MPLCONFIGDIR": folder, "MPL_IGNORE_SYSTEM_FONTS": "1"}  # the plots use only its own fonts
-        yield

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tab_bench.cli.parser import Parser, Reply, at_least, fraction, store_of
-from tab_bench.cli.rankings import temporary_font_cache
 from tab_bench.cli.status import describe_failures
 from tab_bench.errors import InputError, count, some
 from tab_bench.formatting.tables import number_ranges, printable, text_table
@@ -222,8 +221,7 @@ def demo(args: Namespace) -> Reply:
         tasks[f"demo/{name}"] = features.loc[:, features.nunique() > 1], target  # some pixels of digits are blank
     options: dict[str, Any] = {"n_splits": _DEMO_SPLITS, "baseline": "rf", "store": store_of(args)}
     board = benchmark(_DEMO_MODELS, tasks, workers=args.workers, **options)
-    with temporary_font_cache():
-        written = report(tasks=list(tasks), algs=_DEMO_MODELS, **options)
+    written = report(tasks=list(tasks), algs=_DEMO_MODELS, **options)
     text = f"Wrote plots and tables. Open {written.page}\n\n{board}"
     return Reply(board.to_dict() | {"page": str(written.page)}, text, 1 if board.incomplete else 0)
 
