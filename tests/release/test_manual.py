@@ -5,18 +5,20 @@ import shlex
 
 import pytest
 from helpers import ROOT, table
+from reference import anchor
 
 from tab_bench.cli import abxpy
 from tab_bench.cli.main import build_parser
 from tab_bench.spec import Spec
 
 PAGES = {
-    str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
+TUTORIAL = "docs/tutorial.md"
 SHOWN_BY_PYTHON = {
     "README.md": "on new rows",
     "docs/data.md": "colour",
-    "docs/models.md": "on new rows",
+    "docs/models.md": "['no' 'yes']",
     "docs/python.md": "on new rows",
     "docs/tuning.md": "blend",
     "docs/racing.md": "better",
@@ -29,12 +31,47 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
 
 
-def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+def commands_in(text):
+    lines = text.replace("\\\n", " ").splitlines()
     return [shlex.split(line, comments=True) for line in lines if line.startswith(("tab-bench ", "abx-"))]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def commands(page):
+    return commands_in("".join(blocks(page, "sh")))
+
+
+def run_commands(bench, text):
+    """Run the `tab-bench` lines of a shell block, with the jobs in the same process, and return what they print."""
+    printed = ""
+    for _, *words in commands_in(text):
+        if words[0] == "run":
+            words += ["--workers", "0"]
+        printed += bench.cli(*words).stdout
+    return printed
+
+
+def without_decimals(line):
+    """A forest's errors move with scikit-learn's version, and the columns' widths move with them."""
+    return re.sub(r"\d+\.\d+|-{2,}", "#", line).split()
+
+
+def test_the_tutorial_prints_what_it_shows(bench):
+    printed, n_shown = "", 0
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", PAGES[TUTORIAL], re.DOTALL):
+        if language == "python":
+            bench.script(bench.write("step.py", text))
+        elif language == "sh":
+            printed = run_commands(bench, text)
+        else:
+            printed_lines = [without_decimals(line) for line in printed.splitlines()]
+            for line in text.replace("...\n", "").splitlines():
+                assert without_decimals(line) in printed_lines, printed
+                n_shown += 1
+    assert n_shown > 10
+    assert "lasso" in (bench.store / "plots/index.html").read_text()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python") and page != TUTORIAL])
 def test_the_python_runs(bench, page):
     table().rename(columns={"y": "churned"}).to_csv(bench.folder / "churn.csv", index=False)
     done = bench.script(
@@ -46,12 +83,8 @@ def test_the_python_runs(bench, page):
 
 def test_the_first_commands_give_a_leaderboard(bench):
     table().rename(columns={"y": "churned"}).to_csv(bench.folder / "churn.csv", index=False)
-    said = {
-        name: bench.cli(name, *words, *["--workers", 0] * (name in ("run", "race"))).stdout
-        for _, name, *words in commands("README.md")
-        if name != "abx"
-    }
-    assert "ranks first" in said["leaderboard"] or "is better" in said["leaderboard"]
+    printed = run_commands(bench, blocks("README.md", "sh")[0])
+    assert "ranks first" in printed or "is better" in printed
     assert (bench.store / "plots/index.html").exists()
 
 
@@ -69,8 +102,14 @@ def test_every_command_and_spec_is_accepted(tmp_path):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page]):
+    prose = re.sub(r"```.*?```", "", PAGES[page], flags=re.DOTALL)
+    for target, section in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         path = (ROOT / page).parent / target if target else ROOT / page
         assert path.exists(), target
-        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings]
+        if section:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert section in map(anchor, headings), target
+
+
+def test_every_page_is_linked_from_the_readme():
+    assert [page for page in PAGES if f"]({page})" not in PAGES["README.md"]] == ["README.md"]
