@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import importlib
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.paths import Paths
 
 if TYPE_CHECKING:
-    from tab_bench.data.tasks import TaskDescription, TaskInfo
+    from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 
 ErrorsWithout = dict[tuple[str, str], float]  # an error without each (column, value), such as one speaker
 
@@ -28,13 +28,23 @@ class TaskKind:
     has_splits: bool = False
     metric: str | None = None  # the only one, for a kind without splits
     units: str = "items"  # what intervals resample
+    units_option: str = ""  # how users choose other units, as in "column to resample (--resample)"
+    errors_are_rates: bool = False  # shares from 0 to 1, which are shown in percent
 
     def load_info(self, paths: Paths, desc: TaskDescription) -> TaskInfo:
+        raise NotImplementedError
+
+    def save_task(self, paths: Paths, task: Task, *, replace: bool) -> None:
+        """Do the work of `Task.save`. Only the kind of tables needs it."""
         raise NotImplementedError
 
     def errors_without(self, info: TaskInfo, folder: Path) -> ErrorsWithout:
         """Return a result's error without each of its units, from which intervals are made. There may be none."""
         return {}
+
+    def confusions(self, paths: Paths, alg: str, task: str) -> Any:
+        """Return the labels that an algorithm confuses on a task, or None if its results do not tell."""
+        return None
 
     def check_result(self, info: TaskInfo, folder: Path, error: float) -> None:
         """Raise `DamagedFileError` if a result's other files do not give its stored `error`."""

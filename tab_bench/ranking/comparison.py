@@ -9,16 +9,15 @@ import numpy as np
 from tab_bench.data.common import ABX_METRIC
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, count, unknown
+from tab_bench.formatting.tables import html_table, json_ready, printable, shown, text_table
 from tab_bench.ranking import sentences
 from tab_bench.ranking.measures import advantage
-from tab_bench.ranking.pairs import Pairs
-from tab_bench.ranking.remarks import Remarks
-from tab_bench.ranking.verdicts import BETTER, WORSE, Answer, Duel, duels
+from tab_bench.ranking.sentences import Remarks
+from tab_bench.ranking.verdicts import BETTER, WORSE, Answer, PairResult, Pairs, judge_pairs
 from tab_bench.scores.grid import Grid, make_grid
 from tab_bench.scores.loading import load_scores
 from tab_bench.scores.selection import Selection
-from tab_bench.store.index import ResultIndex
-from tab_bench.tables import html_table, json_ready, printable, shown, text_table
+from tab_bench.store.store import Store
 from tab_bench.units import format_seconds
 
 _MOST_TASKS_SHOWN = 5
@@ -68,7 +67,7 @@ class Comparison:
     notes: list[str]
     warnings: list[str]
     grid: Grid = field(compare=False)
-    duel: Duel = field(compare=False)
+    duel: PairResult = field(compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         values = {name: value for name, value in vars(self).items() if name not in ("grid", "duel")}
@@ -131,7 +130,7 @@ class Comparison:
 
 def compare_selection(paths: Paths, selection: Selection, a: str, b: str) -> Comparison:
     """The other algorithms matter only where results are filled from them, or where groups choose among them."""
-    index, needs_others = ResultIndex(paths), selection.missing in ("baseline", "worst")
+    index, needs_others = Store(paths), selection.missing in ("baseline", "worst")
     is_narrowed = selection.algs or selection.without or selection.tags
     is_plain = selection.results is None and not (selection.best_of or selection.algs or selection.models == "all")
     if is_plain and not needs_others and not selection.without:
@@ -172,7 +171,7 @@ def compare(grid: Grid, a: str, b: str) -> Comparison:
     if n_lacking:
         notes.append(f"Left out {count(n_lacking, 'split')} that one of them lacks.")
     grid, i, j = shared, grid.names.index(a), grid.names.index(b)
-    (duel,), remarks = duels(grid, [i], j), Remarks(grid)
+    (duel,), remarks = judge_pairs(grid, [i], j), Remarks(grid)
     answer, ours, theirs = duel.answer(grid.scope), grid.order[i], grid.order[j]
     return Comparison(
         a=a,

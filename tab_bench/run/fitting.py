@@ -1,0 +1,130 @@
+"""Jobs that fit a model on a split of a table."""
+
+import math
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tab_bench.data.common import ABX, SplitType
+from tab_bench.data.paths import TIMES_FILE, Paths
+from tab_bench.data.tasks import TaskInfo
+from tab_bench.errors import InputError, some
+from tab_bench.fileio.yaml_files import dump_yaml
+from tab_bench.run.config import RunConfig
+from tab_bench.run.jobs import Job, JobKind, Setup
+from tab_bench.store.results import ResultManager
+from tab_models.alg_interfaces.alg_interfaces import AlgInterface, Deadline, FitContext, scratch_in, time_model
+from tab_models.alg_interfaces.estimator_interface import EstimatorInterface, describe_offers
+from tab_models.data.data import DictDataset
+from tab_models.data.schema import weakest
+
+
+@dataclass(frozen=True)
+class Fitting(JobKind):
+    model: AlgInterface
+    on_gpu: bool = False
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.on_gpu else "cpu"
+
+    @property
+    def setup_key(self) -> Hashable:
+        return self.model.uses_validation
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return self.model.libraries
+
+    def obstacle(self, paths: Paths, info: TaskInfo, config: RunConfig) -> str | None:
+        return table_obstacle(info, config, self.model.accepts)
+
+    def check(self, infos: Sequence[TaskInfo]) -> None:
+        self.model.check({info.task_type for info in infos})
+
+    def remarks(self, infos: Sequence[TaskInfo]) -> list[str]:
+        weighted = [info for info in infos if info.has_weights]
+        unweighted = [str(info.task_desc) for info in weighted if not self.model.takes_weights(info.task_type)]
+        if not unweighted:
+            return []
+        return [
+            f"it cannot take row weights, so on {some(unweighted)} it is fitted without them, but scored with them."
+        ]
+
+    def describe_input(self, paths: Paths, info: TaskInfo) -> str | None:
+        if not isinstance(self.model, EstimatorInterface):
+            return None
+        offers = self.model.offers(info.load_names(paths) if info.table_digests else None)
+        return describe_offers(offers, is_classification=bool(info.get_n_classes()))
+
+    def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
+        return split_setup(paths, info, config, self.model.uses_validation)
+
+    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
+        info, config = job.group.info, job.group.config
+        ds, splitter, result = table(), config.splitter_for(info), ResultManager()
+        split, metrics = splitter.split(ds, job.split), config.metrics_for(info)
+        seconds = job.group.limits.seconds
+        deadline = Deadline(seconds, len(split.folds) + len(split.refits)) if seconds else None
+        evaluations = self.model.eval(
+            ds, split, metrics, replace(self.context(job), deadline=deadline), job.own_scratch
+        )
+        for mode, evaluation in evaluations.items():
+            values = {name: value for name, value in vars(evaluation).items() if name not in ("output", "refusal")}
+            result.add_results(mode == "cv", values | ({} if config.save_y_pred else {"y_preds": None}))
+        outputs = [evaluation.output for evaluation in evaluations.values()]
+        return result.to_files(config.y_pred_format), {
+            "splitter": asdict(splitter),
+            "cut_at": seconds if deadline and deadline.was_reached else None,
+            "classifier_output": weakest(outputs) if ds.get_n_classes() else None,
+            "refusal": evaluations["cv"].refusal,
+        }
+
+    def context(self, job: Job) -> FitContext:
+        val_metric = job.group.config.val_metric_for(job.group.info)
+        threads = job.group.limits.threads
+        return FitContext(val_metric=val_metric, threads=threads, device=self.device, gpu_share=job.gpu_share)
+
+
+def table_obstacle(info: TaskInfo, config: RunConfig, accepts: Callable[[str], bool]) -> str | None:
+    if info.task_type == ABX or not accepts(info.task_type):
+        return f"of type {info.task_type}, which it cannot do"
+    split_type = config.split_type_for(info)
+    if split_type in info.split_types:
+        return None
+    article = "an" if split_type == SplitType.OFFICIAL else "a"
+    return f"without {article} {split_type.replace('-', ' ')}"
+
+
+def split_setup(paths: Paths, info: TaskInfo, config: RunConfig, uses_validation: bool) -> Setup:
+    config.splitter_for(info)  # refuses a task that is too small
+    if info.tensor_infos["y"].get_n_features() > 1:
+        raise InputError(f"{info.task_desc} has several targets, and tab_bench takes one.")
+    protocol = config.protocol_for(paths, info, uses_validation)
+    return Setup(config.n_cv, config.split_type_for(info), config.splits_for(paths, info), protocol)
+
+
+_MOST_SECONDS_TO_REPEAT = 60
+
+
+@dataclass(frozen=True)
+class Timing(Fitting):
+    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
+        ds = table()
+        split = job.group.config.splitter_for(job.group.info).split(ds, job.split)
+        seconds_to_repeat = min(_MOST_SECONDS_TO_REPEAT, (job.group.limits.seconds or math.inf) / 3)
+        for _ in range(2):  # a model may import a library inside `fit`, which only its first fit pays for
+            imported, start = set(sys.modules), time.perf_counter()
+            with tempfile.TemporaryDirectory() as empty, scratch_in(Path(empty)):  # a checkpoint would shorten the fit
+                fit_time, predict_time = time_model(self.model, ds, split, self.context(job))
+            if imported.issuperset(sys.modules) or time.perf_counter() - start > seconds_to_repeat:
+                break
+        return {TIMES_FILE: dump_yaml({"fit_time": fit_time, "predict_time": predict_time})}, {}
+
+    def folder(self, job: Job) -> Path:
+        alg, task = job.group.series[:2]
+        return job.group.paths.times_alg(alg, "GPU" if self.on_gpu else "CPU") / str(task)
