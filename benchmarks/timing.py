@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tab_bench.formatting.tables import text_table
-from tab_bench.run.worker import hardware
+from tab_bench.machine.host import hardware
 
 Command = Sequence[str | Path]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,13 @@ class TaskKind:
     def save_task(self, paths: Paths, task: Task, *, replace: bool) -> None:
         """Do the work of `Task.save`. Only the kind of tables needs it."""
         raise NotImplementedError
+
+    def job_kind(self, wrapper: Any, make: Callable[[], Any]) -> Any:
+        """Return the `JobKind` of an algorithm that is for this kind's tasks, and None for any other.
+
+        `wrapper` is its `AlgWrapper`, and `make` builds the model from that. What no kind claims is a model for tables.
+        """
+        return None
 
     def errors_without(self, info: TaskInfo, folder: Path) -> ErrorsWithout:
         """Return a result's error without each of its units, from which intervals are made. There may be none."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -144,6 +145,16 @@ class AbxKind(TaskKind):
 
     def load_info(self, paths: Paths, desc: TaskDescription) -> TaskInfo:
         return AbxTaskInfo.load(paths, desc)
+
+    def job_kind(self, wrapper: Any, make: Callable[[], Any]) -> Any:
+        from tab_bench.abx.representation import Representation
+        from tab_models.alg_interfaces.estimator_interface import only_transforms
+
+        if not isinstance(wrapper.model, Representation) and not only_transforms(make()):
+            return None
+        from tab_bench.kinds.abx_scoring import Scoring  # loads LLVM
+
+        return Scoring.of(wrapper, make)
 
     def errors_without(self, info: TaskInfo, folder: Path) -> ErrorsWithout:
         from tab_bench.abx.representation import SPEAKER_COLUMNS

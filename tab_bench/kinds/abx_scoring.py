@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -17,19 +17,24 @@ from tab_bench.abx.features import parse_frequency
 from tab_bench.abx.features.sources import is_array_file, open_source, read_array_file, require_files
 from tab_bench.abx.representation import Representation
 from tab_bench.abx.result import cells_csv, errors_without_each
-from tab_bench.data.common import ABX_METRIC, SplitType
+from tab_bench.abx.scoring import check_options
+from tab_bench.data.common import ABX, ABX_METRIC, SplitType
 from tab_bench.data.paths import CELLS_FILE, Paths
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import InputError, about, count
+from tab_bench.errors import InputError, about, count, unknown
 from tab_bench.fileio.store_files import canonical, digest
-from tab_bench.kinds.abx import AbxTaskInfo
 from tab_bench.run.config import RunConfig
-from tab_bench.run.jobs import Job, JobKind, Setup
+from tab_bench.run.jobs import Job, JobKind, Outputs, Setup, checked_device
 from tab_bench.store.results import ResultManager
 from tab_models.alg_interfaces.alg_interfaces import scratch_in
-from tab_models.alg_interfaces.estimator_interface import check_transformer, embed
+from tab_models.alg_interfaces.estimator_interface import INPUTS, check_transformer, embed
 from tab_models.compiled.kernel_cache import sparing_home
 from tab_models.data.data import DictDataset
+from tab_models.registry import instantiate
+
+if TYPE_CHECKING:
+    from tab_bench.kinds.abx import AbxTaskInfo
+    from tab_bench.run.algorithms import AlgWrapper
 
 _SHARE_OF_MEMORY_LIMIT = 0.4  # for frames; the rest is for cells and distances
 
@@ -38,11 +43,23 @@ _SHARE_OF_MEMORY_LIMIT = 0.4  # for frames; the rest is for cells and distances
 class Scoring(JobKind):
     """`representation` has absolute paths, one spelling of each option, and an instance as its transformer."""
 
+    task_kind: ClassVar[str] = ABX
+
     representation: Representation
     input: str
 
     @classmethod
-    def of(cls, given: Representation, input: str) -> "Scoring":
+    def of(cls, wrapper: "AlgWrapper", make: Callable[[], Any]) -> Self:
+        """The wrapper holds a `Representation`, or else `make` gives a transformer."""
+        given = wrapper.model
+        if not isinstance(given, Representation):
+            given = Representation(transformer=make())
+        elif given.transformer is not None:
+            given = replace(given, transformer=instantiate(given.transformer, wrapper.params))
+        elif wrapper.params:
+            raise InputError("params are for a model or transformer, and features take none.")
+        if wrapper.input not in INPUTS:
+            raise unknown("input", wrapper.input, INPUTS)
         if (given.features is None) == (given.transformer is None):
             raise InputError("an ABX algorithm has features or a transformer. Give one of the two.")
         if not all(isinstance(path, str | os.PathLike | None) for path in (given.features, given.times)):
@@ -55,27 +72,33 @@ class Scoring(JobKind):
             times=given.times and Path(given.times).expanduser().absolute(),
             frequency=None if given.frequency is None else str(parse_frequency(given.frequency)),
             distance=given.distance if callable(given.distance) else distances.distance_name(given.distance),
+            device=checked_device(wrapper.device or given.device),
         )
-        return cls(settled, input)
+        return cls(settled, wrapper.input)
 
     @property
-    def described(self) -> Representation:
-        """What names the algorithm. Features count by their content, so they may move."""
+    def model_identity(self) -> Representation:
+        """Features count by their content, so they may move."""
         return replace(self.representation, features=None, times=None)
 
     @property
     def device(self) -> str:
-        return "cuda" if self.representation.device == "cuda" else "cpu"
+        return self.representation.device
 
     @property
     def libraries(self) -> tuple[str, ...]:
-        embeds, on_gpu = self.representation.transformer is not None, self.representation.device != "cpu"
-        return ("tab_bench.abx.scoring", "llvmlite", *["sklearn.compose"] * embeds, *["torch"] * on_gpu)
+        libraries = ["tab_bench.abx.scoring", "llvmlite"]
+        if self.representation.transformer is not None:
+            libraries.append("sklearn.compose")
+        if self.device == "cuda":
+            libraries.append("torch")
+        return tuple(libraries)
 
     def obstacle(self, paths: Paths, info: TaskInfo, config: RunConfig) -> str | None:
         features = self.representation.features
-        if not isinstance(info, AbxTaskInfo):
+        if info.task_kind.name != self.task_kind:
             return f"of type {info.task_type} (`tab-bench import abx` makes an ABX task of one)"
+        info = cast("AbxTaskInfo", info)
         if features is None:
             return None if info.has_table else "without a table to transform"
         if not info.has_files:
@@ -83,15 +106,15 @@ class Scoring(JobKind):
         return "whose features are a folder or a file of many recordings" if is_array_file(features) else None
 
     def check(self, infos: Sequence[TaskInfo]) -> None:
-        from tab_bench.abx.scoring import check_options
-
-        own = self.representation
-        check_options(own.distance, own.pooling, own.device.replace("cuda", "torch-cpu"))  # the GPU may be elsewhere
-        if own.transformer is not None:
-            check_transformer(own.transformer)
+        given = self.representation
+        check_options(
+            given.distance, given.pooling, given.device.replace("cuda", "torch-cpu")
+        )  # the GPU may be elsewhere
+        if given.transformer is not None:
+            check_transformer(given.transformer)
 
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
-        assert isinstance(info, AbxTaskInfo)
+        info = cast("AbxTaskInfo", info)
         seeds = range(config.min_split_idx, config.n_tt_splits if info.is_subsampled else 1)
         if self.representation.features is None:
             return Setup(1, SplitType.DEFAULT, seeds, {})
@@ -120,52 +143,69 @@ class Scoring(JobKind):
         frames = [np.eye(2, dtype=dtype)] * 132
         abx.score(task, frames, distance=given.distance, pooling=given.pooling, threads=1, progress=False)
 
-    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
-        group, own, start = job.group, self.representation, time.perf_counter()
-        assert isinstance(group.info, AbxTaskInfo)
-        task, threads = group.info.load_abx_task(group.paths, seed=job.split), group.limits.threads
-        with scratch_in(job.own_scratch):
-            features = own.features or embed(own.transformer, self.input, table(), job.split, threads)
-        fit_time_s = 0.0 if own.features else time.perf_counter() - start
-        options = {name: value for name, value in vars(own).items() if name not in ("features", "transformer")}
-        budget = group.limits.n_bytes and int(_SHARE_OF_MEMORY_LIMIT * group.limits.n_bytes)
-        scored = abx.score(task, features, **options, threads=threads, max_memory=budget or None, progress=False)
-        if own.features and _features_digest(group.paths, self._files(task))[0] != group.setup.protocol["features"]:
-            raise RuntimeError(f"{own.features} changed after this job was planned")
-        result, column = ResultManager(), group.info.resample
+    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> Outputs:
+        group, given = job.group, self.representation
+        info = cast("AbxTaskInfo", group.info)
+        start = time.perf_counter()
+        task = info.load_abx_task(group.paths, seed=job.split)
+        threads = group.limits.threads
+        with scratch_in(job.model_scratch):
+            features = given.features or embed(given.transformer, self.input, table(), job.split, threads)
+        fit_time_s = 0.0 if given.features else time.perf_counter() - start
+        options = {name: value for name, value in vars(given).items() if name not in ("features", "transformer")}
+        budget = int(_SHARE_OF_MEMORY_LIMIT * group.limits.n_bytes) if group.limits.n_bytes else None
+        scored = abx.score(task, features, **options, threads=threads, max_memory=budget, progress=False)
+        if given.features:
+            content, _ = _features_digest(group.paths, self._files(task))
+            if content != group.record["protocol"]["features"]:
+                raise RuntimeError(f"{given.features} changed after this job was planned")
         values = {
             "metrics": {"test": {"1": {"0": {ABX_METRIC: scored.error_rate}}}},
             "n_cells": scored.n_cells,
             "n_triplets": scored.n_triplets,
-            "errors_without": errors_without_each(scored, column) if column else {},
+            "errors_without": errors_without_each(scored, info.resample) if info.resample else {},
             "fit_time_s": fit_time_s,
             "eval_time_s": time.perf_counter() - start - fit_time_s,
         }
+        result = ResultManager()
         result.add_results(True, values)
-        record = {"seed": job.split, "features": own.features and str(own.features)}
+        record = {"seed": job.split, "features": given.features and str(given.features)}
         return {**result.to_files(), CELLS_FILE: cells_csv(scored)}, record
+
+    def arguments(self) -> dict[str, Any]:
+        options = vars(self.representation)
+        paths = {name: str(options[name]) for name in ("features", "times") if options[name]}
+        return {**options, **paths, "input": self.input}
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+        options = {name: value for name, value in arguments.items() if name != "input"}
+        return cls(Representation(**options), arguments["input"])
 
     def _files(self, task: abx.Task) -> list[Path]:
         """Return the files with the task's features, which must all be there."""
-        own = self.representation
+        given = self.representation
         if not task.items.spans:
-            if (n_rows := read_array_file(str(own.features)).frames.shape[0]) != len(task.items):
-                raise InputError(f"{own.features} has {count(n_rows, 'row')}, but the task has {len(task.items):,}.")
-            return [Path(str(own.features))]
-        with closing(open_source(own.features, group=own.group, times=own.times)) as source:
+            n_rows = read_array_file(str(given.features)).frames.shape[0]
+            if n_rows != len(task.items):
+                raise InputError(f"{given.features} has {count(n_rows, 'row')}, but the task has {len(task.items):,}.")
+            return [Path(str(given.features))]
+        with closing(open_source(given.features, group=given.group, times=given.times)) as source:
             used = task.items.labelled([task.on, *task.by, *task.across], quietly=True)
             names = require_files(source, task.items, used)
-            if own.frequency is None and source.read(names[0]).times is None:
-                raise InputError(f"{own.features} has no times. Give its frames a second as `frequency`.")
+            if given.frequency is None and source.read(names[0]).times is None:
+                raise InputError(f"{given.features} has no times. Give its frames a second as `frequency`.")
             return source.paths(names)
 
 
 def _features_digest(paths: Paths, files: Sequence[Path]) -> tuple[str, dict[Path, bytes]]:
     """Digest the files' content. Also return a cache entry, which spares reading them while they stay untouched."""
-    stamps = [(str(file), (s := file.stat()).st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files]
+    stats = [(str(file), file.stat()) for file in files]
+    stamps = [(name, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
     entry = paths.features_cache(digest(canonical(stamps).encode()))
     with suppress(OSError, ValueError):
-        if len(known := bytes.fromhex(entry.read_text())) == 16:
+        known = bytes.fromhex(entry.read_text())
+        if len(known) == 16:
             return known.hex(), {}
     parts = []
     for file in files:

@@ -1,4 +1,4 @@
-"""Syncing, renaming and sharing files."""
+"""Syncing, renaming, sharing and stamping files, and the standard streams, on every system."""
 
 import errno
 import io
@@ -12,6 +12,8 @@ from operator import attrgetter
 from typing import IO, TypeVar
 
 READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)  # for `os.open`. Windows would translate line ends.
+# These change whenever a file is changed or replaced. On Windows, `st_ctime` is when it was created.
+stamp_of = attrgetter("st_ino", "st_size", "st_mtime_ns" if sys.platform == "win32" else "st_ctime_ns")
 _Path = str | os.PathLike[str]
 _T = TypeVar("_T")
 _IS_WINDOWS = sys.platform == "win32"
@@ -53,8 +55,9 @@ def exchange_folders(first: _Path, second: _Path) -> None:
     if sys.platform == "linux":
         import ctypes
 
-        if renameat2 := getattr(ctypes.CDLL(None), "renameat2", None):
-            renameat2(_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE)
+        libc = ctypes.CDLL(None)
+        if hasattr(libc, "renameat2"):
+            libc.renameat2(_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE)
 
 
 def once_closed(call: Callable[..., _T], *paths: _Path) -> _T:
@@ -113,10 +116,6 @@ def write_at(descriptor: int, content: memoryview, at: int) -> int:
         return os.write(descriptor, content)
 
 
-# These change whenever a file is changed or replaced. On Windows, `st_ctime` is when it was created.
-stamp_of = attrgetter("st_ino", "st_size", "st_mtime_ns" if sys.platform == "win32" else "st_ctime_ns")
-
-
 class OpenFolder:
     """A stat relative to an open folder spares walking the whole path. Windows cannot open one."""
 
@@ -150,5 +149,6 @@ def escape_unwritable_text() -> None:
 
 
 def flush_c_streams() -> None:
-    if ctypes := sys.modules.get("ctypes"):  # then a C library may have left text in its own buffer
+    ctypes = sys.modules.get("ctypes")
+    if ctypes:  # then a C library may have left text in its own buffer
         ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).fflush(None)

@@ -1,4 +1,4 @@
-"""The signals, besides Ctrl-C's, that ask a program to stop."""
+"""Letting a run that is told to stop end its workers and write its summaries first."""
 
 import signal
 import threading
@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# Besides Ctrl-C's
 STOP_SIGNALS: tuple[signal.Signals, ...] = tuple(
     getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)
 )
@@ -23,7 +24,8 @@ def stopping_gently() -> Iterator[None]:
     """Turn the first signal into an exception, and let no further one cut into the cleaning up."""
     is_main = threading.current_thread() is threading.main_thread()
     before = {number: signal.getsignal(number) for number in (signal.SIGINT, *STOP_SIGNALS)}
-    ours = [number for number, own in before.items() if is_main and own in (signal.SIG_DFL, signal.default_int_handler)]
+    defaults = (signal.SIG_DFL, signal.default_int_handler)  # a handler of the user's stays
+    ours = [number for number, handler in before.items() if is_main and handler in defaults]
     deaf_until = 0.0
 
     def stop(number: int, _: object) -> None:

@@ -8,12 +8,13 @@ from tab_bench.racing.pair_race import Display, PairRace
 from tab_bench.racing.rules import Budget
 from tab_bench.racing.stored import StoredResults
 from tab_bench.run.jobs import Job
+from tab_bench.run.loop import Source
 from tab_bench.scores.scores import Cell
-from tab_bench.store.failures import is_a_loss, read_failure
+from tab_bench.store.failures import Failure, is_a_loss
 from tab_bench.store.keys import ResultKey
 
 
-class RaceFeed:
+class RaceFeed(Source):
     """`undone` holds the jobs whose outcome is not known. It shrinks as they end."""
 
     def __init__(
@@ -47,13 +48,13 @@ class RaceFeed:
                 return jobs
         return []
 
-    def ended(self, key: ResultKey, has_failed: bool) -> None:
-        failure = read_failure(self._stored.paths, key) if has_failed else None
+    def ended(self, job: Job, failure: Failure | None) -> None:
+        key = job.key
         if failure and not is_a_loss(self._stored.paths, failure):
             self._stop_heats_of(key.series.alg)
             return
         del self._undone[key]
-        if not has_failed:
+        if failure is None:
             self._stored.read_new(key)
         self._count_what_is_known()
 

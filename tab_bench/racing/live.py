@@ -14,8 +14,9 @@ from tab_bench.racing.outcome import Race, measured_on
 from tab_bench.racing.pair_race import Display, PairRace
 from tab_bench.racing.rules import Rules
 from tab_bench.racing.stored import RecordedCell, StoredResults, write_outcome
+from tab_bench.run.executors import Executor
 from tab_bench.run.jobs import Job, JobGroup, RunReport
-from tab_bench.run.scheduling import Costs, Executor, table_size
+from tab_bench.run.scheduling import Costs, table_size
 from tab_bench.scores.provenance import Origins
 from tab_bench.scores.task_facts import caveats
 from tab_bench.spec import Spec
@@ -52,7 +53,7 @@ def race_live(
     heats = [PairRace(name, order.among(keys[name]), rules, n_opponents) for name in entrants.opponents]
     with closing(Display(heats, progress)) as display:
         feed = RaceFeed(entrants, order.cells, heats, undone, stored, reader, display)
-        report = RunReport() if feed.is_over else entrants.manager.run_fed(feed, executor)
+        report = RunReport() if feed.is_over else entrants.manager.run_source(feed, executor)
     used = [key for heat in heats for pair in _counted_keys(entrants, heat) for key in pair]
     costs = Costs(paths)
     rest = {cell: _expected_seconds(key, undone, stored, costs) for cell, key in keys[alg].items()}

@@ -1,4 +1,4 @@
-"""An algorithm: what the user names (`AlgWrapper`), what that resolves to, and its folder in the store."""
+"""An algorithm: what the user names (`AlgWrapper`), what that resolves to (`Algorithm`), and its stored folder."""
 
 import copy
 import sys
@@ -8,44 +8,40 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from tab_bench.abx.representation import Representation
+import dill
+
 from tab_bench.data.paths import CONFIG_FILE, Paths
+from tab_bench.data.task_kinds import task_kinds
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import InputError, about, unknown, warn, whole_number
+from tab_bench.errors import InputError, about, count, unknown, warn, whole_number
 from tab_bench.fileio.atomic import write_file, write_folder
 from tab_bench.fileio.store_files import canonical, digest
 from tab_bench.fileio.yaml_files import dump_yaml
 from tab_bench.run.combining import Combining
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.derived import Derived, step_name
-from tab_bench.run.executors import Worker
+from tab_bench.run.executors import try_import
 from tab_bench.run.fitting import Fitting
 from tab_bench.run.identity import CodeHash, Description
-from tab_bench.run.jobs import JobGroup, JobKind, Setup
-from tab_bench.run.settings import restoring_settings, set_by_import, settings_of
+from tab_bench.run.jobs import JobGroup, JobKind, Setup, checked_device, is_tidy
+from tab_bench.run.settings import noting_settings_of, restoring_settings, settings_of
 from tab_bench.run.source_files import Sources
-from tab_bench.run.user_code import is_outside_environment
-from tab_bench.run.worker import Imports, Order, is_tidy
+from tab_bench.run.user_code import is_outside_environment, is_user_module
 from tab_bench.store.alg_folder import IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE
 from tab_bench.store.keys import Series
 from tab_bench.store.origin import algorithm_fingerprint, reads_table, without_table
 from tab_models.alg_interfaces.boosting import Booster
 from tab_models.alg_interfaces.builtin import require_gpu_support
-from tab_models.alg_interfaces.estimator_interface import INPUTS, only_transforms
-from tab_models.alg_interfaces.estimator_parts import declared_params, parts
+from tab_models.alg_interfaces.estimator_parts import constructor_defaults, declared_params, parts
 from tab_models.registry import as_model, import_named, instantiate
 from tab_models.search_spaces import SPACES, Space, draw
+
+MAX_STEPS = 10_000
 
 
 @dataclass(frozen=True)
 class AlgWrapper:
-    """A model and its parameters.
-
-    `model` is a built-in name, `module:Class`, a class, or an instance of an estimator or `AlgInterface`. For ABX
-    tasks it is a transformer in one of these forms, or a `Representation`.
-    `input="dataframe"` gives an estimator the original columns. Raising `version` makes earlier results stale.
-    With `device="cuda"`, each job gets a GPU.
-    """
+    """A model with its parameters. `AlgWrapper.of` makes one, and describes the arguments."""
 
     model: Any
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -64,11 +60,53 @@ class AlgWrapper:
         version: int | str | None = None,
         device: str | None = None,
     ) -> "AlgWrapper":
+        """Name a model with its parameters.
+
+        Parameters
+        ----------
+        model : str, class or instance
+            A built-in name, `module:Class`, or a class or instance of an estimator or `AlgInterface`. For ABX tasks,
+            a transformer in one of these forms, or a `Representation`. Also a `Search`, `Select` or `Ensemble`.
+        params : dict, optional
+            The model's parameters.
+        input : str, default "auto"
+            What an estimator gets. "dataframe" gives it the original columns.
+        version : int or str, optional
+            Changing it makes earlier results stale.
+        device : {"cpu", "cuda"}, optional
+            With "cuda", each job gets a GPU. By default it gets one if the model's parameters name one.
+
+        Returns
+        -------
+        AlgWrapper
+        """
         return cls(model, params or {}, input=input, version=version, device=device)
 
     def fingerprint(self) -> str:
         """Return a digest of the model's class, version and non-default parameters."""
         return algorithm_fingerprint(Algorithm.resolve(self).identity)
+
+
+@dataclass(frozen=True)
+class Search:
+    """A random search. Each step is an ordinary algorithm, named `<name>_step-<i>`.
+
+    Parameters
+    ----------
+    model : str, class or instance
+        What to tune, as for `AlgWrapper.of`.
+    n : int, default 50
+        The number of steps.
+    seed : int, default 0
+        Decides the draws. A larger `n` keeps the earlier steps.
+    space : str or dict, default "default"
+        The name of one of the model's spaces, or each parameter's list of values or distribution.
+    """
+
+    model: Any
+    n: int = 50
+    seed: int = 0
+    space: str | Mapping[str, Any] = "default"
 
 
 class Request(NamedTuple):
@@ -100,10 +138,15 @@ class Algorithm:
             wrapper = copy.deepcopy(wrapper)  # the caller may go on changing the estimator
         except Exception as error:
             raise InputError(f"the model cannot be copied ({error}). Create that part in fit() instead.") from error
-        kind, description, version = _resolved(wrapper)
+        kind = _job_kind(wrapper)
+        description = Description(kind.model_identity, wrapper.params)
+        if isinstance(wrapper.model, Derived):
+            description.name, description.code = type(wrapper.model).__name__.lower(), []
+        if wrapper.input != "auto":
+            description.params["(input)"] = wrapper.input
         identity = {
             "model": description.name,
-            "version": str(version) if wrapper.version is None else f"{version}/{wrapper.version}",
+            "version": str(kind.version) if wrapper.version is None else f"{kind.version}/{wrapper.version}",
             "params": description.params,
             "defaults": description.defaults,
         }
@@ -115,20 +158,41 @@ class Algorithm:
         @cache
         def first_release_hash() -> str | None:
             state = description.state | description.library_state
-            return Sources(code, state, is_own=is_outside_environment).whole_files_hash
+            return Sources(code, state, is_users=is_outside_environment).whole_files_hash
 
         return cls(wrapper, kind, identity, sources, code_hash, first_release_hash)
 
     @cached_property
     def record(self) -> dict[str, Any]:
         """What every result's `run.json` says of it."""
-        own_sources = {name: digest(self.sources.files[name]) for name in self.sources.own_files}
         return {
             "algorithm": self.identity,
             "source_hash": self.code.digest,
-            "own_sources": own_sources,
+            "own_sources": {name: digest(self.sources.files[name]) for name in self.sources.user_files},
             "device": self.kind.device,
         }
+
+    def usable_tasks(self, paths: Paths, name: str, infos: Sequence[TaskInfo], config: RunConfig) -> list[TaskInfo]:
+        """Leave out the tasks that lack the split type or that the model cannot do. One must remain."""
+        if not infos:
+            raise InputError("there is no task to run. Import one with `tab-bench import`.")
+        by_obstacle: dict[str | None, list[TaskInfo]] = {}
+        for info in infos:
+            by_obstacle.setdefault(self.kind.obstacle(paths, info, config), []).append(info)
+        usable = by_obstacle.pop(None, [])
+        left_out = [
+            f"{count(len(tasks), 'task')} {obstacle}, such as {tasks[0].task_desc}"
+            for obstacle, tasks in by_obstacle.items()
+        ]
+        if not usable:
+            raise InputError(f"nothing to run: it is given {'; '.join(left_out)}.")
+        for text in left_out:
+            warn(f"{name}: left out {text}.")
+        self.kind.check(usable)
+        for remark in self.kind.remarks(usable):
+            warn(f"{name}: {remark}")
+        config.warn_of_idle_settings(infos)
+        return usable
 
     def job_group(
         self,
@@ -145,10 +209,18 @@ class Algorithm:
         record = {**self.record, "protocol": setup.protocol, "data": data}
         if rerun is not None:
             record["rerun"] = rerun
-        libraries = frozenset([*self.kind.libraries, *self.sources.libraries])
-        limits = replace(limits, gpu=None) if limits.gpu and self.kind.device == "cpu" else limits
-        module = model_module(self.wrapper.model)
-        return JobGroup(series, paths, info, self.kind, setup, config, limits, libraries, record, module)
+        target = _model_target(self.wrapper.model)
+        return JobGroup(
+            series=series,
+            paths=paths,
+            info=info,
+            kind=self.kind,
+            config=config,
+            limits=replace(limits, gpu=None) if limits.gpu and self.kind.device == "cpu" else limits,
+            record=record,
+            libraries=frozenset([*self.kind.libraries, *self.sources.libraries]),
+            model_module=target.partition(":")[0] if target else None,
+        )
 
     def save(
         self, paths: Paths, name: str, tags: Sequence[str], extra_files: Mapping[str, bytes], keep_config: bool
@@ -166,7 +238,8 @@ class Algorithm:
             return
         for relative, content in files.items():
             path = folder / relative
-            if relative.startswith("src/") and path.is_file() and (old := path.read_bytes()) != content:
+            old = path.read_bytes() if relative.startswith("src/") and path.is_file() else content
+            if old != content:
                 write_file(folder / "src" / "earlier" / f"{digest(old)}-{path.name}", old)
             write_file(path, content)
 
@@ -182,8 +255,6 @@ class Algorithm:
         }
 
     def _backup(self, name: str) -> dict[str, bytes]:
-        import dill
-
         try:
             return {WRAPPER_FILE: dill.dumps(self.wrapper)}
         except Exception as error:
@@ -191,40 +262,89 @@ class Algorithm:
             return {}
 
 
-def _resolved(wrapper: AlgWrapper) -> tuple[JobKind, Description, int]:
-    """Return what the wrapper's jobs do, its description, and the version of that code."""
+def steps_of(name: str, wrapper: AlgWrapper) -> dict[str, AlgWrapper]:
+    """Return the steps of a search by their names, or any other algorithm as it is. Its `params` are not drawn."""
+    search = wrapper.model
+    if not isinstance(search, Search):
+        return {name: wrapper}
+    with about(name):
+        n_steps = whole_number("n", search.n, 1, MAX_STEPS)
+        seed = whole_number("the seed", search.seed, 0)
+        model, space, cpu_only = _space(search)
+        if wrapper.device == "cuda" or wrapper.params.get("task_type") == "GPU":
+            space = {key: entry for key, entry in space.items() if key not in cpu_only}
+        is_builtin = isinstance(model, str) and ":" not in model
+        made = instantiate(model, {}) if wrapper.params and is_builtin else None
+        if isinstance(made, Booster):  # their parameters have aliases
+            given = set(map(made.fixed_name, wrapper.params))
+            space = {key: entry for key, entry in space.items() if made.fixed_name(key) not in given}
+        return {
+            step_name(name, step): replace(wrapper, model=model, params={**draw(space, seed, step), **wrapper.params})
+            for step in range(n_steps)
+        }
+
+
+@contextmanager
+def importing_model(model: Any, limits: Limits) -> Iterator[None]:
+    """Run the block under the settings that the module of a `module:Class` makes, and leave none of them behind.
+
+    The runner imports it to read its parameters. That must neither hang the runner nor change it.
+    """
+    target = _model_target(model)
+    if target is None:
+        yield
+        return
+    module = target.partition(":")[0]
+    if module not in sys.modules:
+        cause = try_import(module, limits.seconds) if limits.seconds and not is_tidy(module) else None
+        if cause and cause.kind in ("timeout", "crash"):  # an exception is left to our own import to report
+            raise InputError(f"cannot import {module!r}: {cause.message}.")
+        with noting_settings_of(module):
+            import_named(target)
+    with restoring_settings(settings_of(module)):
+        yield
+
+
+def _job_kind(wrapper: AlgWrapper) -> JobKind:
+    """Ask each kind of task whether the algorithm is for it. What none claims is a model for tables."""
     if isinstance(wrapper.model, Derived):
         if wrapper.params or wrapper.device or wrapper.input != "auto":
             raise InputError("a selection or ensemble fits nothing, so it takes no params, input or device.")
-        description = Description(wrapper.model, {})
-        description.name, description.code = type(wrapper.model).__name__.lower(), []
-        return Combining(wrapper.model), description, 1
-    if not isinstance(given := wrapper.model, Representation):
-        if not only_transforms(made := instantiate(given, wrapper.params)):
-            model = as_model(made, wrapper.input)
-            if wrapper.device == "cuda":
-                require_gpu_support(model)
-            on_gpu = _device(wrapper.device) == "cuda" if wrapper.device else _asks_for_gpu(made, wrapper.params)
-            return Fitting(model, on_gpu), Description(model, wrapper.params), model.version
-        given = Representation(transformer=made)
-    elif given.transformer is not None:
-        given = replace(given, transformer=instantiate(given.transformer, wrapper.params))
-    elif wrapper.params:
-        raise InputError("params are for a model or transformer, and features take none.")
-    if wrapper.input not in INPUTS:
-        raise unknown("input", wrapper.input, INPUTS)
-    from tab_bench.kinds.abx_scoring import Scoring  # loads LLVM
-
-    scoring = Scoring.of(replace(given, device=_device(wrapper.device or given.device)), wrapper.input)
-    description = Description(scoring.described, {})
-    description.params |= {} if wrapper.input == "auto" else {"(input)": wrapper.input}
-    return scoring, description, 1
+        return Combining(wrapper.model)
+    make = cache(lambda: instantiate(wrapper.model, wrapper.params))
+    for task_kind in reversed(task_kinds()):
+        kind = task_kind.job_kind(wrapper, make)
+        if kind is not None:
+            return kind
+    return _fitting(wrapper, make())
 
 
-def _device(name: Any) -> str:
-    if str(name) not in ("cpu", "cuda"):
-        raise InputError(f"device must be cpu or cuda, not {name!r}. Choose among GPUs with CUDA_VISIBLE_DEVICES.")
-    return str(name)
+def _fitting(wrapper: AlgWrapper, made: Any) -> Fitting:
+    """Return the jobs of an estimator or `AlgInterface`, which was `made` from the wrapper."""
+    model = as_model(made, wrapper.input)
+    if wrapper.device == "cuda":
+        require_gpu_support(model)
+    on_gpu = checked_device(wrapper.device) == "cuda" if wrapper.device else _asks_for_gpu(made, wrapper.params)
+    named = {"model": wrapper.model, "params": dict(wrapper.params), "input": wrapper.input}
+    return Fitting(model, on_gpu, named if _is_given_by_name(wrapper, made) else None)
+
+
+def _is_given_by_name(wrapper: AlgWrapper, made: Any) -> bool:
+    """Tell whether a worker would get the same model from the name and parameters alone.
+
+    A function, or a constructor of the user's that does more than store its arguments, may read a file or a variable.
+    """
+    if not isinstance(wrapper.model, str) or wrapper.model.startswith("__main__:"):
+        return False
+    if ":" not in wrapper.model:
+        return True
+    if import_named(wrapper.model) is not type(made):
+        return False
+    if not is_user_module(type(made).__module__):
+        return True
+    arguments = {**constructor_defaults(type(made)), **wrapper.params}
+    state = getattr(made, "__dict__", None)
+    return state is not None and all(name in arguments and value is arguments[name] for name, value in state.items())
 
 
 def _asks_for_gpu(model: Any, given: Mapping[str, Any]) -> bool:
@@ -234,36 +354,12 @@ def _asks_for_gpu(model: Any, given: Mapping[str, Any]) -> bool:
     return any(name.startswith(("cuda", "gpu")) for name in named)
 
 
-MAX_STEPS = 10_000
-
-
-@dataclass(frozen=True)
-class Search:
-    """`n` steps of `model`. `space` names a built-in one, or maps parameters to lists and distributions."""
-
-    model: Any
-    n: int = 50
-    seed: int = 0
-    space: str | Mapping[str, Any] = "default"
-
-
-def steps_of(name: str, wrapper: AlgWrapper) -> dict[str, AlgWrapper]:
-    """Return the steps of a search by their names, or any other algorithm as it is. Its `params` are not drawn."""
-    if not isinstance(search := wrapper.model, Search):
-        return {name: wrapper}
-    with about(name):
-        n, seed = whole_number("n", search.n, 1, MAX_STEPS), whole_number("the seed", search.seed, 0)
-        model, space, cpu_only = _space(search)
-        if wrapper.device == "cuda" or wrapper.params.get("task_type") == "GPU":
-            space = {key: entry for key, entry in space.items() if key not in cpu_only}
-        is_builtin = isinstance(model, str) and ":" not in model
-        if wrapper.params and is_builtin and isinstance(made := instantiate(model, {}), Booster):  # they have aliases
-            given = set(map(made.fixed_name, wrapper.params))
-            space = {key: entry for key, entry in space.items() if made.fixed_name(key) not in given}
-        return {
-            step_name(name, step): replace(wrapper, model=model, params={**draw(space, seed, step), **wrapper.params})
-            for step in range(n)
-        }
+def _model_target(model: Any) -> str | None:
+    """Return the `module:Class` that names a model, or the transformer inside it."""
+    for candidate in (model, getattr(model, "transformer", None)):
+        if isinstance(candidate, str) and ":" in candidate:
+            return candidate
+    return None
 
 
 def _space(search: Search) -> Space:
@@ -271,53 +367,9 @@ def _space(search: Search) -> Space:
         return Space(search.model, dict(search.space))
     if not isinstance(search.space, str):
         raise InputError(f"a space is a name, or maps parameters to their values, not {search.space!r}.")
-    if not (spaces := SPACES.get(search.model.removesuffix("-d")) if isinstance(search.model, str) else None):
+    spaces = SPACES.get(search.model.removesuffix("-d")) if isinstance(search.model, str) else None
+    if not spaces:
         raise InputError(f"only {', '.join(SPACES)} have a search space of their own. Give one as `space`.")
     if search.space not in spaces:
         raise unknown("space", search.space, spaces)
     return spaces[search.space]
-
-
-def model_target(model: Any) -> str | None:
-    """Return that name of a model, or of a representation's transformer."""
-    for candidate in (model, getattr(model, "transformer", None)):
-        if isinstance(candidate, str) and ":" in candidate:
-            return candidate
-    return None
-
-
-def model_module(model: Any) -> str | None:
-    target = model_target(model)
-    return target and target.partition(":")[0]
-
-
-@contextmanager
-def importing_model(model: Any, limits: Limits) -> Iterator[None]:
-    """Run the block under the settings that the model's module makes, and leave none of them behind."""
-    target, module = model_target(model), model_module(model)
-    if not (target and module):
-        yield
-        return
-    if module not in sys.modules:
-        if limits.seconds:
-            _try_in_worker(module, limits.seconds)
-        with restoring_settings() as changes:
-            import_named(target)
-        set_by_import[module] = changes
-    with restoring_settings(settings_of(module)):
-        yield
-
-
-def _try_in_worker(module: str, seconds: float) -> None:
-    """Only another process can be ended whatever it does. An exception is left to our own import to report."""
-    if is_tidy(module):
-        return
-    order = Order(None, Limits(time=seconds), Imports((module,)))
-    worker = Worker(order, None, {}, sys.path)
-    try:
-        worker.start(order)
-        cause = worker.wait().cause
-    finally:
-        worker.stop()
-    if cause and cause.kind in ("timeout", "crash"):
-        raise InputError(f"cannot import {module!r}: {cause.message}.")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,9 +15,9 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError
 from tab_bench.run.config import RunConfig
-from tab_bench.run.derived import Derived, Ensemble
+from tab_bench.run.derived import Derived, Ensemble, Select
 from tab_bench.run.fitting import split_setup, table_obstacle
-from tab_bench.run.jobs import BlockedError, Job, JobKind, Setup
+from tab_bench.run.jobs import BlockedError, Job, JobKind, Outputs, Setup
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.results import (
     ResultManager,
@@ -47,16 +47,12 @@ class Combining(JobKind):
     declined: frozenset[TaskDescription] = frozenset()  # by every member
 
     @property
-    def device(self) -> str:
-        return "cpu"
+    def model_identity(self) -> object:
+        return self.rule
 
     @property
     def setup_key(self) -> Hashable:
         return True  # as a model that uses the validation rows
-
-    @property
-    def libraries(self) -> tuple[str, ...]:
-        return ()
 
     def obstacle(self, paths: Paths, info: TaskInfo, config: RunConfig) -> str | None:
         return table_obstacle(info, config, lambda _: info.task_desc not in self.declined)
@@ -67,9 +63,11 @@ class Combining(JobKind):
     def inputs(self, key: ResultKey) -> list[ResultKey]:
         return [key._replace(series=key.series._replace(alg=member)) for member in self.members]
 
-    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
-        group, start, index = job.group, time.perf_counter(), Store(job.group.paths, use_cache=False)
-        found = {key.series.alg: _usable_result(index, key) for key in self.inputs(job.key)}
+    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> Outputs:
+        info, config = job.group.info, job.group.config
+        start = time.perf_counter()
+        store = Store(job.group.paths, use_cache=False)
+        found = {key.series.alg: _usable_result(store, key) for key in self.inputs(job.key)}
         present = {name: result for name, result in found.items() if result}
         if not present:
             raise BlockedError(f"all of its {len(found)} members failed on this split")
@@ -80,27 +78,35 @@ class Combining(JobKind):
             result, output = members.selected(self.members)
         left_out = [name for name in found if name not in present]
         for mode, other in result.other_dict.items():
-            other["fit_params"] |= {"left_out": left_out} if left_out else {}
+            if left_out:
+                other["fit_params"]["left_out"] = left_out
             other |= {name: members.seconds(mode, name) for name in ("fit_time_s", "eval_time_s")}
         result.other_dict["cv"]["fit_time_s"] += time.perf_counter() - start
-        if not group.config.save_y_pred:
+        if not config.save_y_pred:
             result.y_preds_cv = result.y_preds_refit = None
-        origins = origins_of(present.values())
-        limits = [origin.time_limit for origin in origins if origin.time_limit]
-        record: dict[str, Any] = {
+        time_limits = [origin.time_limit for origin in origins_of(present.values()) if origin.time_limit]
+        return result.to_files(config.y_pred_format), {
             "members": self.members,
             "inputs": inputs_digest(found.values()),
             "left_out": left_out,
-            "classifier_output": output if group.info.get_n_classes() else None,
+            "classifier_output": output if info.get_n_classes() else None,
+            "splitter": asdict(config.splitter_for(info)),
+            "cut_at": min(time_limits, default=None),
         }
-        record |= {"splitter": asdict(group.config.splitter_for(group.info)), "cut_at": min(limits, default=None)}
-        return result.to_files(group.config.y_pred_format), record
+
+    def arguments(self) -> dict[str, Any]:
+        return {"members": list(self.members), "steps": self.rule.steps if isinstance(self.rule, Ensemble) else None}
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+        members, steps = tuple(arguments["members"]), arguments["steps"]
+        return cls(Ensemble(members, steps) if steps else Select(members), members)
 
 
-def _usable_result(index: Store, key: ResultKey) -> StoredResult | None:
+def _usable_result(store: Store, key: ResultKey) -> StoredResult | None:
     with suppress(DamagedFileError):
-        result = read_result(str(key.folder(index.paths)), key.series.n_cv)
-        return None if index.stale_splits(key.series, {key.split: result}) else result
+        result = read_result(str(key.folder(store.paths)), key.series.n_cv)
+        return None if store.stale_splits(key.series, {key.split: result}) else result
     return None
 
 
@@ -112,7 +118,10 @@ class _Members:
     """The results that one job is made from."""
 
     def __init__(self, job: Job, results: Mapping[str, StoredResult], table: Callable[[], DictDataset]) -> None:
-        self._job, self._results, self._config, self._table = job, results, job.group.config, table
+        self._job = job
+        self._results = results
+        self._table = table
+        self._config = job.group.config
         self._metric = self._config.val_metric_for(job.group.info)
         self._modes = ["cv", "refit"] if self._config.n_refit else ["cv"]
         self._others = {name: read_other(self._folder(name)) for name in results}
@@ -136,7 +145,8 @@ class _Members:
             errors = self._val_errors(self._always_defined_metric(output))
         names = list(self._results)
         best = names[0 if errors is None else int(errors.argmin())]
-        source, result = ResultManager.load(self._folder(best)), ResultManager()
+        source = ResultManager.load(self._folder(best))
+        result = ResultManager()
         for mode in self._modes:
             chosen = {"best_alg_idx": order.index(best), "best_alg_name": best}
             fit_params = {**chosen, "sub_fit_params": self._fit_params(best, mode)}
@@ -157,7 +167,8 @@ class _Members:
         counts = greedy_weights(on_val, y_val, metric, ds.task_type, steps, row_weights)
         weights = {name: count for name, count in zip(self._results, counts, strict=True) if count}
         output = _output_of_mean([self._outputs[name] for name in weights])
-        result, metrics = ResultManager(), self._config.metrics_for(self._job.group.info)
+        metrics = self._config.metrics_for(self._job.group.info)
+        result = ResultManager()
         for mode, folds in zip(self._modes, (split.folds, split.refits), strict=False):
             y_preds = weighted_mean(weights, partial(self._predictions, mode=mode), ds.task_type)
             fit_params = {

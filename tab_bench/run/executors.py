@@ -1,4 +1,6 @@
-"""Worker processes on this machine, packed by threads, memory and shares of a GPU."""
+"""Where jobs run on this machine: in worker processes, packed by threads, memory and shares of a GPU, or inline."""
+
+from __future__ import annotations
 
 import math
 import os
@@ -12,17 +14,20 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from multiprocessing.connection import wait
+from typing import NamedTuple, Protocol
 
+import cloudpickle
 from threadpoolctl import ThreadpoolController
 
-from tab_bench.errors import count, warn, whole_number
+from tab_bench.errors import InputError, count, warn, whole_number
 from tab_bench.machine.files import append_only
-from tab_bench.machine.host import host_name, joint_bytes, smallest_card_bytes, usable_cores, usable_memory
+from tab_bench.machine.host import hardware, host_name, joint_bytes, smallest_card_bytes, usable_cores, usable_memory
 from tab_bench.machine.trees import STOP_SECONDS, start_tree
-from tab_bench.run.jobs import Ending, Job, JobKind, StoreError
-from tab_bench.run.scheduling import Capacity, Needs, check_sendable, obstacle_among
+from tab_bench.run.config import Limits
+from tab_bench.run.jobs import Ending, Job, JobData, JobKind, StoreError
+from tab_bench.run.scheduling import Capacity, Machines, Needs, obstacle_among
 from tab_bench.run.settings import restoring_settings, settings_of
-from tab_bench.run.worker import Ended, Importing, JobRunner, Order, Started, over_limit, read_log
+from tab_bench.run.worker import Ended, Importing, JobRunner, Started, over_limit, read_log
 from tab_bench.store.failures import Cause
 from tab_bench.store.runners import Runner, note_place
 from tab_bench.units import format_bytes, parse_bytes
@@ -31,12 +36,56 @@ from tab_models.gpus import visible_gpus
 _SHARE_FOR_JOBS = 0.95  # of the memory; the rest is for the runner and the system
 _IDLE_PER_WORKER = 8  # each of the user's modules has workers of its own, which take seconds to start
 _MOST_IDLE = 128  # each holds three descriptors
+_SAMPLE_SECONDS = 0.09
+_POLL_SECONDS = 0.1
+_IMPORT_SECONDS = 300  # how long a job with a time limit may take to load its libraries, before that limit starts
+_LOG_FILE_BYTES = 10e6
+_THREAD_VARIABLES = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    *("NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS", "LOKY_MAX_CPU_COUNT", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS"),
+)
+
+
+class Pool(Machines, Protocol):
+    """What the loop asks of a place to run jobs."""
+
+    def has_room(self, needs: Needs) -> bool:
+        """Tell whether such a job can start now."""
+
+    def submit(self, job: Job, needs: Needs, lease: str | None) -> None:
+        """Start a job. `lease` is the file that says where it runs."""
+
+    def wait(self, seconds: float) -> list[tuple[Job, Ending]]:
+        """Return the jobs that have ended, after at most about this long."""
+
+
+class Executor(Protocol):
+    def check(self, kind: JobKind) -> None:
+        """Raise `InputError` if this executor cannot run the algorithm."""
+
+    def survey(self) -> Machines:
+        """Look at the machines, and start no job."""
+
+    def open(self, runner: Runner, modules: Mapping[str, bytes]) -> AbstractContextManager[Pool]:
+        """Give a pool, and stop all that still runs in it afterwards.
+
+        `modules` are the user's, by their paths. More may be added during the run.
+        """
 
 
 class LocalExecutor:
-    """Runs as many jobs at once as fit, and at most `workers`.
+    """Runs jobs in worker processes on this machine, as many at once as fit.
 
-    `cores`, `memory` and `gpus` (names as in `CUDA_VISIBLE_DEVICES`) declare what to use, in place of the allocation.
+    Parameters
+    ----------
+    workers : int, optional
+        The most jobs at once. By default, one for each core.
+    cores : int, optional
+        The cores to use. By default, those that the system or Slurm allows this process.
+    memory : float or str, optional
+        The memory to use, in bytes or as text such as `8GB`. By default, nearly all that is allowed.
+    gpus : list of int or str, optional
+        The devices to use, named as in `CUDA_VISIBLE_DEVICES`. By default, all visible ones.
     """
 
     def __init__(
@@ -58,122 +107,47 @@ class LocalExecutor:
     def gpus(self) -> tuple[str, ...]:
         return visible_gpus() if self._gpus is None else tuple(map(str, self._gpus))
 
-    def capacity(self, needs: Needs) -> Capacity:
-        """Looking for GPUs takes time, so they count only for a job that needs one."""
-        return Capacity(self.cores, self.n_bytes, len(self.gpus) if needs.gpu else 0)
-
     def parallelism(self, needs: Needs) -> int:
-        return min(self.workers, self.capacity(needs).parallelism(needs.on_cards(smallest_card_bytes)))
+        return min(self.workers, self._capacity(needs).parallelism(needs.on_cards(smallest_card_bytes)))
 
     def obstacle(self, needs: Needs) -> Cause | None:
-        if self.capacity(needs).could_run(needs):
+        if self._capacity(needs).could_run(needs):
             return None
         return obstacle_among([Capacity(self.cores, self.n_bytes, len(self.gpus))], needs, "this run may use")
 
     def check(self, kind: JobKind) -> None:
         check_sendable(kind)
 
-    def survey(self) -> "LocalExecutor":
+    def survey(self) -> Machines:
         return self
 
     @contextmanager
-    def open(self, runner: Runner, modules: Mapping[str, bytes]) -> Iterator["_LocalPool"]:
-        with closing(_LocalPool(self, runner.info.host, modules)) as pool:
+    def open(self, runner: Runner, modules: Mapping[str, bytes]) -> Iterator[Pool]:
+        with closing(_LocalPool(self, modules)) as pool:
             yield pool
 
-
-class _LocalPool:
-    def __init__(self, machine: LocalExecutor, host: str, modules: Mapping[str, bytes]) -> None:
-        self._machine, self._host, self._modules = machine, host, modules
-        self.obstacle, self.parallelism = machine.obstacle, machine.parallelism
-        self._busy: dict[Worker, tuple[Job, Needs]] = {}  # the oldest job first
-        self._idle: list[Worker] = []  # the longest idle first
-
-    def has_room(self, needs: Needs) -> bool:
-        machine, busy = self._machine, self._busy
-        needs = needs.on_cards(smallest_card_bytes)
-        n_bytes = sum(max(own.n_bytes, worker.used_bytes) for worker, (_, own) in busy.items())
-        return (
-            len(busy) < machine.workers
-            and sum(own.threads for _, own in busy.values()) + needs.threads <= machine.cores
-            and (not busy or n_bytes + needs.n_bytes <= machine.n_bytes)
-            and (not needs.gpu or self._gpu_for(needs) is not None)
-        )
-
-    def submit(self, job: Job, needs: Needs, lease: str | None) -> None:
-        needs = needs.on_cards(smallest_card_bytes)
-        order = Order.of(job._replace(gpu_share=needs.gpu or 1.0))
-        gpu = self._gpu_for(needs) if needs.gpu else None
-        worker = next((worker for worker in self._idle if worker.suits(order, gpu)), None)
-        if worker:
-            self._idle.remove(worker)
-        self._trim_idle(needs)
-        worker = worker or Worker(order, gpu, self._modules, sys.path)
-        self._busy[worker] = job, needs
-        worker.start(order)
-        if gpu and lease:
-            note_place(lease, self._host, gpu)
-
-    def wait(self, seconds: float) -> list[tuple[Job, Ending]]:
-        if not self._busy:
-            time.sleep(seconds)
-            return []
-        wait([worker.channel for worker in self._busy], seconds)
-        endings = {worker: ending for worker in self._busy if (ending := worker.poll())}
-        if not endings and sum(worker.used_bytes for worker in self._busy) > self._machine.n_bytes:
-            endings = self._make_room()
-        self._idle += [worker for worker in endings if worker.is_alive()]
-        for worker in endings.keys() - self._idle:
-            worker.stop()
-        return [(self._busy.pop(worker)[0], ending) for worker, ending in endings.items()]
-
-    def close(self) -> None:
-        for finish in (Worker.dismiss, Worker.stop):
-            for worker in (*self._busy, *self._idle):
-                finish(worker)
-
-    def _trim_idle(self, needs: Needs) -> None:
-        """Idle workers keep their memory, so they may have only what jobs leave of half of it."""
-        busy_bytes = sum(other.n_bytes for _, other in self._busy.values()) + needs.n_bytes
-        spare_bytes = self._machine.n_bytes / 2 - busy_bytes
-        most = min(_MOST_IDLE, _IDLE_PER_WORKER * self._machine.workers)
-        while self._idle and (len(self._idle) > most or sum(idle.idle_bytes for idle in self._idle) > spare_bytes):
-            self._idle.pop(0).stop()
-
-    def _gpu_for(self, needs: Needs) -> str | None:
-        """Return the emptiest device, if it has room."""
-        used = dict.fromkeys(self._machine.gpus, 0.0)
-        for worker, (_, own) in self._busy.items():
-            if worker.gpu:
-                used[worker.gpu] += own.gpu
-        gpu = min(used, key=used.__getitem__, default=None)
-        return gpu if used.get(gpu or "", math.inf) + needs.gpu <= 1 + 1e-9 else None
-
-    def _make_room(self) -> "dict[Worker, Ending]":
-        """End the largest job before the system ends any process. If it had company, it runs again with more room."""
-        worker, limit = max(self._busy, key=lambda worker: worker.used_bytes), self._machine.n_bytes
-        is_alone = worker.used_bytes > limit
-        who = f"used {format_bytes(worker.used_bytes)}, over" if is_alone else "with other jobs, it used over"
-        ending = worker.end(Cause("memory", f"{who} the {format_bytes(limit)} that this run may use"))
-        return {worker: ending._replace(is_disturbed=not is_alone)}
+    def _capacity(self, needs: Needs) -> Capacity:
+        """Looking for GPUs takes time, so they count only for a job that needs one."""
+        return Capacity(self.cores, self.n_bytes, len(self.gpus) if needs.gpu else 0)
 
 
 class InlineExecutor:
-    def check(self, kind: JobKind) -> None:
-        """Any model can run here."""
+    """Runs jobs in the caller's process, where a debugger can stop in them. It is its own pool."""
 
-    def survey(self) -> LocalExecutor:
-        return LocalExecutor(1)
-
-    def open(self, runner: Runner, modules: Mapping[str, bytes]) -> AbstractContextManager["_InlinePool"]:
-        return nullcontext(_InlinePool())
-
-
-class _InlinePool:
     def __init__(self) -> None:
         machine = LocalExecutor(1)
         self.obstacle, self.parallelism = machine.obstacle, machine.parallelism
-        self._runner, self._jobs = JobRunner(), list[Job]()
+
+    def check(self, kind: JobKind) -> None:
+        """Any model can run here."""
+
+    def survey(self) -> Machines:
+        return self
+
+    def open(self, runner: Runner, modules: Mapping[str, bytes]) -> AbstractContextManager[Pool]:
+        self._runner = JobRunner(hardware())
+        self._jobs: list[Job] = []
+        return nullcontext(self)
 
     def has_room(self, needs: Needs) -> bool:
         return not self._jobs
@@ -188,77 +162,183 @@ class _InlinePool:
             time.sleep(seconds)
             return []
         job = self._jobs.pop()
-        # The limit reaches only the libraries that are loaded, so it is set after the model's imports.
         with restoring_settings(settings_of(job.group.model_module)), ExitStack() as stack:
 
             def limit_threads() -> None:
-                stack.enter_context(_libraries(len(sys.modules)).limit(limits=job.group.limits.threads))
+                """The limit reaches only the libraries that are loaded, so it is set after the model's imports."""
+                stack.enter_context(_thread_pools(len(sys.modules)).limit(limits=job.group.limits.threads))
 
             ending = self._runner.attempt(job, limit_threads)
-        return [(job, ending._replace(cause=ending.cause and replace(ending.cause, host=host_name())))]
+        return [(job, _on_this_host(ending))]
 
 
-@lru_cache(maxsize=1)
-def _libraries(n_modules: int) -> ThreadpoolController:
-    """Finding them takes longer than a cheap job, and only an import adds one."""
-    return ThreadpoolController()
+def check_sendable(kind: JobKind) -> None:
+    try:
+        cloudpickle.dumps(kind)
+    except Exception as error:
+        raise InputError(
+            f"the model cannot be sent to a worker ({error}). Create that part in fit(), or use 0 workers."
+        ) from error
 
 
-_SAMPLE_SECONDS = 0.09
-_POLL_SECONDS = 0.1
-_IMPORT_SECONDS = 300  # how long a job with a time limit may take to load its libraries, before that limit starts
-_LOG_FILE_BYTES = 10e6
-_THREAD_VARIABLES = (
-    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
-    *("NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS", "LOKY_MAX_CPU_COUNT", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS"),
-)
+def try_import(module: str, seconds: float) -> Cause | None:
+    """Import one of the user's modules in a worker, which can be ended whatever it does, and return why that failed."""
+    imports = {"user_modules": [module], "libraries": []}
+    job = {"imports": imports, "limits": {"time": seconds, "threads": 1}, "libraries": []}
+    worker = Worker(job, gpu=None, modules={}, import_path=sys.path)
+    try:
+        worker.start(job)
+        return worker.wait().cause
+    finally:
+        worker.stop()
+
+
+class _Placed(NamedTuple):
+    job: Job
+    needs: Needs
+
+
+class _LocalPool:
+    def __init__(self, machine: LocalExecutor, modules: Mapping[str, bytes]) -> None:
+        self._machine, self._modules = machine, modules
+        self.obstacle, self.parallelism = machine.obstacle, machine.parallelism
+        self._busy: dict[Worker, _Placed] = {}  # the oldest job first
+        self._idle: list[Worker] = []  # the longest idle first
+
+    def has_room(self, needs: Needs) -> bool:
+        machine, busy = self._machine, self._busy
+        needs = needs.on_cards(smallest_card_bytes)
+        used_threads = sum(placed.needs.threads for placed in busy.values())
+        used_bytes = sum(max(placed.needs.n_bytes, worker.used_bytes) for worker, placed in busy.items())
+        return (
+            len(busy) < machine.workers
+            and used_threads + needs.threads <= machine.cores
+            and (not busy or used_bytes + needs.n_bytes <= machine.n_bytes)
+            and (not needs.gpu or self._gpu_for(needs) is not None)
+        )
+
+    def submit(self, job: Job, needs: Needs, lease: str | None) -> None:
+        needs = needs.on_cards(smallest_card_bytes)
+        data = job._replace(gpu_share=needs.gpu or 1.0).to_data()
+        gpu = self._gpu_for(needs) if needs.gpu else None
+        worker = next((idle for idle in self._idle if idle.suits(data, gpu)), None)
+        if worker:
+            self._idle.remove(worker)
+        self._trim_idle(needs)
+        worker = worker or Worker(data, gpu=gpu, modules=self._modules, import_path=sys.path)
+        self._busy[worker] = _Placed(job, needs)
+        worker.start(data)
+        if gpu and lease:
+            note_place(lease, host_name(), gpu)
+
+    def wait(self, seconds: float) -> list[tuple[Job, Ending]]:
+        if not self._busy:
+            time.sleep(seconds)
+            return []
+        wait([worker.channel for worker in self._busy], seconds)
+        polled = {worker: worker.poll() for worker in self._busy}
+        endings = {worker: ending for worker, ending in polled.items() if ending}
+        if not endings and sum(worker.used_bytes for worker in self._busy) > self._machine.n_bytes:
+            endings = self._make_room()
+        for worker in endings:
+            if worker.is_alive():
+                self._idle.append(worker)
+            else:
+                worker.stop()
+        return [(self._busy.pop(worker).job, ending) for worker, ending in endings.items()]
+
+    def close(self) -> None:
+        workers = [*self._busy, *self._idle]
+        for worker in workers:  # so that all end at the same time
+            worker.dismiss()
+        for worker in workers:
+            worker.stop()
+
+    def _trim_idle(self, needs: Needs) -> None:
+        """Idle workers keep their memory, so they may have only what jobs leave of half of it."""
+        busy_bytes = sum(placed.needs.n_bytes for placed in self._busy.values()) + needs.n_bytes
+        spare_bytes = self._machine.n_bytes / 2 - busy_bytes
+        most = min(_MOST_IDLE, _IDLE_PER_WORKER * self._machine.workers)
+        while self._idle and (len(self._idle) > most or sum(idle.idle_bytes for idle in self._idle) > spare_bytes):
+            self._idle.pop(0).stop()
+
+    def _gpu_for(self, needs: Needs) -> str | None:
+        """Return the emptiest device, if it has room."""
+        shares = dict.fromkeys(self._machine.gpus, 0.0)
+        for worker, placed in self._busy.items():
+            if worker.gpu:
+                shares[worker.gpu] += placed.needs.gpu
+        with_room = [gpu for gpu, share in shares.items() if share + needs.gpu <= 1 + 1e-9]
+        return min(with_room, key=shares.__getitem__, default=None)
+
+    def _make_room(self) -> dict[Worker, Ending]:
+        """End the largest job before the system ends any process. If it had company, it runs again with more room."""
+        worker = max(self._busy, key=lambda busy: busy.used_bytes)
+        limit = self._machine.n_bytes
+        is_alone = worker.used_bytes > limit
+        who = f"used {format_bytes(worker.used_bytes)}, over" if is_alone else "with other jobs, it used over"
+        ending = worker.end(Cause("memory", f"{who} the {format_bytes(limit)} that this run may use"))
+        return {worker: ending._replace(is_disturbed=not is_alone)}
 
 
 class Worker:
-    """Serves orders that are like its `first`. Libraries read their threads and their GPU only once."""
+    """A warm worker process, seen from outside. A job that dies, hangs or swells takes only its worker with it.
+
+    It serves jobs that are like its `first`, since libraries read their threads and their GPU only once.
+    """
 
     def __init__(
         self,
-        first: Order,
+        first: JobData,
+        *,
         gpu: str | None,
         modules: Mapping[str, bytes],
         import_path: Sequence[str],
         folder: str | None = None,
     ) -> None:
-        self.gpu, self._threads, self._imports = gpu, first.limits.threads, first.imports
-        self.used_bytes = self.idle_bytes = 0
+        self.gpu = gpu
+        self.used_bytes = 0
+        self.idle_bytes = 0
+        self._first = {name: first[name] for name in ("imports", "limits", "libraries")}
+        self._fresh_bytes: int | None = None  # its memory as its first job started
         self._is_stopped = False
-        self._first: tuple[frozenset[str], int] | None = None  # its first job's libraries, and the memory with those
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed by stop)
         append_only(self._log)  # so that writing goes on at the start once it is emptied
         environment = {
             **os.environ,
-            **dict.fromkeys(_THREAD_VARIABLES, str(self._threads)),
+            **dict.fromkeys(_THREAD_VARIABLES, str(first["limits"]["threads"])),
             "CUDA_VISIBLE_DEVICES": gpu or "",
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, import_path)),
             "PYTHONHASHSEED": "0",
         }
-        self._tree = start_tree("tab_bench.run.worker", stdout=self._log, stderr=self._log, cwd=folder, env=environment)
-        self._process, self.channel = self._tree.process, self._tree.channel
+        self._tree = start_tree(JobRunner.__module__, stdout=self._log, stderr=self._log, cwd=folder, env=environment)
+        self.channel = self._tree.channel
         with suppress(ConnectionError):  # poll() reports the death
-            self.channel.send((dict(modules), first.imports))
+            self.channel.send((dict(modules), hardware()))
 
     def is_alive(self) -> bool:
-        return not self._is_stopped and self._process.poll() is None
+        return not self._is_stopped and self._tree.process.poll() is None
 
-    def suits(self, order: Order, gpu: str | None) -> bool:
-        is_alike = (self._threads, self.gpu, self._imports) == (order.limits.threads, gpu, order.imports)
-        return is_alike and not order.is_retry and self.is_alive()
+    def suits(self, job: JobData, gpu: str | None) -> bool:
+        """A second attempt gets a new worker."""
+        return (
+            job["limits"]["threads"] == self._first["limits"]["threads"]
+            and job["imports"] == self._first["imports"]
+            and gpu == self.gpu
+            and not job["attempts"]
+            and self.is_alive()
+        )
 
-    def start(self, order: Order) -> None:
+    def start(self, job: JobData) -> None:
         self._empty_log()
-        self._order, self._is_fitting, self._is_burdened = order, False, False
+        self._limits = Limits(**job["limits"])
+        self._libraries = set(job["libraries"])
+        self._started: Started | None = None
         self._since = self._sampled = time.monotonic()
         self.used_bytes = self._peak = 0
-        self._fork: int | None = None
         self._import_clock = _Stopwatch()  # runs while the user's own modules do
         with suppress(ConnectionError):  # poll() reports the death
-            self.channel.send(order.pickled)
+            self.channel.send(job)
 
     def wait(self) -> Ending:
         while not (ending := self.poll()):
@@ -274,22 +354,22 @@ class Worker:
                 if isinstance(message, StoreError):
                     raise message
                 if isinstance(message, Ended):
-                    return self._finish(*message)
+                    return self._finish(message)
                 if isinstance(message, Importing):
                     self._import_clock.switch(message.is_users_code)
                 else:
-                    self._began_fitting(message)
+                    self._note_start(message)
         except (EOFError, ConnectionError):
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(STOP_SECONDS)
+                self._tree.process.wait(STOP_SECONDS)
             was_alive = False
-        cause = self._past_limit() if was_alive else _death(self._process.returncode)
+        cause = self._past_limit() if was_alive else _cause_of_death(self._tree.process.returncode)
         return self.end(cause) if cause else None
 
     def end(self, cause: Cause) -> Ending:
         """End the job with everything that it has started."""
-        seconds = time.monotonic() - self._since
-        return self._finish(Ending(replace(cause, log=read_log(self._log.fileno())), seconds), is_worn=True)
+        ending = Ending(replace(cause, log=read_log(self._log.fileno())), time.monotonic() - self._since)
+        return self._finish(Ended(ending, is_reusable=False))
 
     def dismiss(self) -> None:
         """Have the process tree ended, without waiting for that."""
@@ -305,41 +385,48 @@ class Worker:
         self._log.truncate(0)
         self._log.seek(0)
 
-    def _began_fitting(self, started: Started) -> None:
-        self._since, self._is_fitting = time.monotonic(), True
-        self._peak, self.idle_bytes = max(self._peak, started.n_bytes), started.n_bytes
-        self._fork = started.pid if started.is_fork else None
-        if self._imports is None:
-            libraries, fresh_bytes = self._first = self._first or (self._order.libraries, started.n_bytes)
-            is_swollen = started.n_bytes - fresh_bytes > 0.1 * (self._order.limits.n_bytes or math.inf)
-            self._is_burdened = is_swollen or started.has_children or not libraries <= self._order.libraries
+    def _note_start(self, started: Started) -> None:
+        self._started = started
+        self._since = time.monotonic()
+        self._peak = max(self._peak, started.n_bytes)
+        self.idle_bytes = started.n_bytes
+        self._fresh_bytes = self._fresh_bytes or started.n_bytes
 
-    def _finish(self, ending: Ending, is_worn: bool) -> Ending:
-        if is_worn:
+    def _finish(self, ended: Ended) -> Ending:
+        if not ended.is_reusable:
             self.stop()
-        cause = ending.cause and replace(ending.cause, host=host_name())
-        # What earlier jobs left in this worker must not decide whether a job fits its limit.
-        is_disturbed = bool(cause and cause.kind == "memory" and not cause.traceback and self._is_burdened)
-        return ending._replace(
-            cause=cause, peak_bytes=max(self._peak, ending.peak_bytes or 0) or None, is_disturbed=is_disturbed
+        cause = ended.ending.cause
+        met_memory_limit = cause is not None and cause.kind == "memory" and not cause.traceback
+        return _on_this_host(ended.ending)._replace(
+            peak_bytes=max(self._peak, ended.ending.peak_bytes or 0) or None,
+            is_disturbed=met_memory_limit and self._had_leftovers(),
         )
 
+    def _had_leftovers(self) -> bool:
+        """What earlier jobs left in a shared worker must not decide whether a job fits its limit."""
+        if self._first["imports"] is not None or not self._started:
+            return False
+        growth = self._started.n_bytes - (self._fresh_bytes or 0)
+        is_swollen = growth > 0.1 * (self._limits.n_bytes or math.inf)
+        return is_swollen or self._started.has_children or not self._libraries.issuperset(self._first["libraries"])
+
     def _past_limit(self) -> Cause | None:
-        limits, now = self._order.limits, time.monotonic()
+        limits, now = self._limits, time.monotonic()
         if now - self._sampled < _SAMPLE_SECONDS:
             return None
-        self._sampled, self.used_bytes = now, joint_bytes(self._job_pids(), limits.n_bytes or math.inf)
+        self._sampled = now
+        self.used_bytes = joint_bytes(self._job_pids(), limits.n_bytes or math.inf)
         self._peak = max(self._peak, self.used_bytes)
         if os.fstat(self._log.fileno()).st_size > _LOG_FILE_BYTES:
             tail = read_log(self._log.fileno())
             self._empty_log()
             self._log.write(tail.encode())
-        if limits.seconds and self._is_fitting and now - self._since > limits.seconds:
-            return Cause("timeout", f"still running at the time limit of {limits.seconds:g} s")
-        if limits.seconds and not self._is_fitting:
-            counted_seconds = max(self._import_clock.seconds(), now - self._since - _IMPORT_SECONDS)
-            if counted_seconds > limits.seconds:
-                return Cause("timeout", f"still importing at the time limit of {limits.seconds:g} s")
+        if self._started:
+            activity, seconds = "running", now - self._since
+        else:
+            activity, seconds = "importing", max(self._import_clock.seconds(), now - self._since - _IMPORT_SECONDS)
+        if limits.seconds and seconds > limits.seconds:
+            return Cause("timeout", f"still {activity} at the time limit of {limits.seconds:g} s")
         if limits.n_bytes and self.used_bytes > limits.n_bytes:
             return over_limit(self.used_bytes, limits.n_bytes)
         return None
@@ -347,7 +434,7 @@ class Worker:
     def _job_pids(self) -> list[int]:
         """A fork holds all that its worker does, so the worker is left out. The tree may not list the fork yet."""
         pids = self._tree.pids()
-        return pids if self._fork is None else list({self._fork, *pids[1:]})
+        return list({self._started.pid, *pids[1:]}) if self._started and self._started.is_fork else pids
 
 
 class _Stopwatch:
@@ -363,9 +450,19 @@ class _Stopwatch:
         return self._seconds + (0 if self._since is None else time.monotonic() - self._since)
 
 
-def _death(exit_code: int | None) -> Cause:
+def _on_this_host(ending: Ending) -> Ending:
+    return ending._replace(cause=replace(ending.cause, host=host_name())) if ending.cause else ending
+
+
+def _cause_of_death(exit_code: int | None) -> Cause:
     if exit_code is None or exit_code >= 0:
         return Cause("crash", f"the worker process exited with code {exit_code}")
     name = next((known.name for known in signal.Signals if known == -exit_code), f"signal {-exit_code}")
     hint = ", as when the machine runs out of memory" if name == "SIGKILL" else ""
     return Cause("crash", f"the worker process was killed by {name}{hint}", signal=name)
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(n_modules: int) -> ThreadpoolController:
+    """Finding them takes longer than a cheap job, and only an import adds one."""
+    return ThreadpoolController()

@@ -1,32 +1,44 @@
-"""Jobs that fit a model on a split of a table."""
+"""Jobs that fit a model on a split of a table, to score it or to time it."""
 
 import math
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from tab_bench.data.common import ABX, SplitType
+from tab_bench.data.common import SplitType
 from tab_bench.data.paths import TIMES_FILE, Paths
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError, some
 from tab_bench.fileio.yaml_files import dump_yaml
 from tab_bench.run.config import RunConfig
-from tab_bench.run.jobs import Job, JobKind, Setup
+from tab_bench.run.jobs import Job, JobKind, Outputs, Setup
 from tab_bench.store.results import ResultManager
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface, Deadline, FitContext, scratch_in, time_model
 from tab_models.alg_interfaces.estimator_interface import EstimatorInterface
 from tab_models.data.data import DictDataset
 from tab_models.data.schema import weakest
+from tab_models.registry import make_model
+
+_MOST_SECONDS_TO_REPEAT = 60
 
 
 @dataclass(frozen=True)
 class Fitting(JobKind):
     model: AlgInterface
     on_gpu: bool = False
+    named: Mapping[str, Any] | None = None  # arguments of `make_model` that give this very model, if there are such
+
+    @property
+    def model_identity(self) -> object:
+        return self.model
+
+    @property
+    def version(self) -> int:
+        return self.model.version
 
     @property
     def device(self) -> str:
@@ -64,18 +76,21 @@ class Fitting(JobKind):
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
         return split_setup(paths, info, config, self.model.uses_validation)
 
-    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
+    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> Outputs:
         info, config = job.group.info, job.group.config
-        ds, splitter, result = table(), config.splitter_for(info), ResultManager()
-        split, metrics = splitter.split(ds, job.split), config.metrics_for(info)
+        ds = table()
+        splitter = config.splitter_for(info)
+        split = splitter.split(ds, job.split)
         seconds = job.group.limits.seconds
         deadline = Deadline(seconds, len(split.folds) + len(split.refits)) if seconds else None
-        evaluations = self.model.eval(
-            ds, split, metrics, replace(self.context(job), deadline=deadline), job.own_scratch
-        )
+        context = replace(self._context(job), deadline=deadline)
+        evaluations = self.model.eval(ds, split, config.metrics_for(info), context, job.model_scratch)
+        result = ResultManager()
         for mode, evaluation in evaluations.items():
             values = {name: value for name, value in vars(evaluation).items() if name not in ("output", "refusal")}
-            result.add_results(mode == "cv", values | ({} if config.save_y_pred else {"y_preds": None}))
+            if not config.save_y_pred:
+                values["y_preds"] = None
+            result.add_results(mode == "cv", values)
         outputs = [evaluation.output for evaluation in evaluations.values()]
         return result.to_files(config.y_pred_format), {
             "splitter": asdict(splitter),
@@ -84,14 +99,46 @@ class Fitting(JobKind):
             "refusal": evaluations["cv"].refusal,
         }
 
-    def context(self, job: Job) -> FitContext:
+    def arguments(self) -> dict[str, Any]:
+        return {**(self.named or {"model": self.model}), "on_gpu": self.on_gpu}
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+        model = arguments["model"]
+        if isinstance(model, str):
+            model = make_model(model, arguments["params"], arguments["input"])
+        return cls(model, arguments["on_gpu"])
+
+    def _context(self, job: Job) -> FitContext:
         val_metric = job.group.config.val_metric_for(job.group.info)
         threads = job.group.limits.threads
         return FitContext(val_metric=val_metric, threads=threads, device=self.device, gpu_share=job.gpu_share)
 
 
+@dataclass(frozen=True)
+class Timing(Fitting):
+    """Its results go to `times/`."""
+
+    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> Outputs:
+        ds = table()
+        split = job.group.config.splitter_for(job.group.info).split(ds, job.split)
+        seconds_to_repeat = min(_MOST_SECONDS_TO_REPEAT, (job.group.limits.seconds or math.inf) / 3)
+        for _ in range(2):  # a model may import a library inside `fit`, which only its first fit pays for
+            imported = set(sys.modules)
+            start = time.perf_counter()
+            with tempfile.TemporaryDirectory() as empty, scratch_in(Path(empty)):  # a checkpoint would shorten the fit
+                fit_time, predict_time = time_model(self.model, ds, split, self._context(job))
+            if imported.issuperset(sys.modules) or time.perf_counter() - start > seconds_to_repeat:
+                break
+        return {TIMES_FILE: dump_yaml({"fit_time": fit_time, "predict_time": predict_time})}, {}
+
+    def folder(self, job: Job) -> Path:
+        series = job.group.series
+        return job.group.paths.times_alg(series.alg, "GPU" if self.on_gpu else "CPU") / str(series.task)
+
+
 def table_obstacle(info: TaskInfo, config: RunConfig, accepts: Callable[[str], bool]) -> str | None:
-    if info.task_type == ABX or not accepts(info.task_type):
+    if info.task_kind.name != Fitting.task_kind or not accepts(info.task_type):
         return f"of type {info.task_type}, which it cannot do"
     split_type = config.split_type_for(info)
     if split_type in info.split_types:
@@ -106,25 +153,3 @@ def split_setup(paths: Paths, info: TaskInfo, config: RunConfig, uses_validation
         raise InputError(f"{info.task_desc} has several targets, and tab_bench takes one.")
     protocol = config.protocol_for(paths, info, uses_validation)
     return Setup(config.n_cv, config.split_type_for(info), config.splits_for(paths, info), protocol)
-
-
-_MOST_SECONDS_TO_REPEAT = 60
-
-
-@dataclass(frozen=True)
-class Timing(Fitting):
-    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
-        ds = table()
-        split = job.group.config.splitter_for(job.group.info).split(ds, job.split)
-        seconds_to_repeat = min(_MOST_SECONDS_TO_REPEAT, (job.group.limits.seconds or math.inf) / 3)
-        for _ in range(2):  # a model may import a library inside `fit`, which only its first fit pays for
-            imported, start = set(sys.modules), time.perf_counter()
-            with tempfile.TemporaryDirectory() as empty, scratch_in(Path(empty)):  # a checkpoint would shorten the fit
-                fit_time, predict_time = time_model(self.model, ds, split, self.context(job))
-            if imported.issuperset(sys.modules) or time.perf_counter() - start > seconds_to_repeat:
-                break
-        return {TIMES_FILE: dump_yaml({"fit_time": fit_time, "predict_time": predict_time})}, {}
-
-    def folder(self, job: Job) -> Path:
-        alg, task = job.group.series[:2]
-        return job.group.paths.times_alg(alg, "GPU" if self.on_gpu else "CPU") / str(task)

@@ -18,7 +18,7 @@ import numpy as np
 from tab_bench.errors import InputError
 from tab_bench.fileio.store_files import canonical, digest
 from tab_bench.run.reach import Reach, parse_bare, syntax_digest
-from tab_bench.run.user_code import LOADERS, behaviour, is_outside_environment, is_own_module, uses_of
+from tab_bench.run.user_code import LOADERS, behaviour, is_outside_environment, is_user_module, uses_of
 from tab_models.alg_interfaces.builtin import BuiltinModel
 from tab_models.alg_interfaces.estimator_interface import EstimatorInterface
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults, declared_params, takes_any_argument
@@ -68,7 +68,7 @@ class Description:
         defaults = _defaults(type(subject))
         params = _params(subject, given)
         if is_outside_environment(type(subject).__module__):
-            state = self.state if is_own_module(type(subject).__module__) else self.library_state
+            state = self.state if is_user_module(type(subject).__module__) else self.library_state
             for name, value in getattr(subject, "__dict__", {}).items():
                 if name not in params and not name.endswith("_") and isinstance(value, int | float | str):
                     state[prefix + name] = repr(value)
@@ -258,7 +258,7 @@ class CodeHash:
             return [self._describe(code.__func__), self._describe(code.__self__)]
         module = getattr(code, "__module__", None) or ""
         name = getattr(code, "__qualname__", None) or getattr(code, "__name__", "")
-        if not is_own_module(module):
+        if not is_user_module(module):
             return f"{module.partition('.')[0]}:{name}"  # libraries move things between private modules
         if id(code) not in self._seen:
             self._seen[id(code)] = code
@@ -279,7 +279,7 @@ class CodeHash:
                 continue
             function = getattr(member, "__func__", getattr(member, "func", member))
             if inspect.isfunction(function):
-                if is_own_module(function.__module__) and not _is_generated(function):
+                if is_user_module(function.__module__) and not _is_generated(function):
                     members[name] = self._describe(member if isinstance(member, partial) else function)
             elif not name.startswith(("__", "_abc_", "_sklearn_")) and not _is_library_descriptor(member):
                 self._add_variable(f"{cls.__qualname__}.{name}", member)
@@ -290,7 +290,7 @@ class CodeHash:
         if wrapped is not None and id(wrapped) not in self._seen:
             self._seen[id(wrapped)] = wrapped
             self._add_function(wrapped)
-        if not inspect.isfunction(function) or not is_own_module(function.__globals__.get("__name__", "__main__")):
+        if not inspect.isfunction(function) or not is_user_module(function.__globals__.get("__name__", "__main__")):
             return
         code = function.__code__
         defaults = self._describe([function.__defaults__, function.__kwdefaults__])
@@ -362,4 +362,4 @@ def _is_generated(function: FunctionType) -> bool:
 def _is_library_descriptor(member: Any) -> bool:
     """scikit-learn adds these to each subclass, and other ones in each version."""
     is_descriptor = hasattr(type(member), "__get__") and not callable(member)
-    return is_descriptor and not is_own_module(type(member).__module__)
+    return is_descriptor and not is_user_module(type(member).__module__)

@@ -1,24 +1,47 @@
-"""A job is a plain value, and its result is one folder that appears whole or not at all."""
+"""A job is a plain value, and its result is one folder that appears whole or not at all.
+
+A `JobKind` says what an algorithm's jobs do, a `JobGroup` holds what its jobs on one task share, and a `Job` adds the
+split. `Job.to_data` turns all that into built-in values, which a worker in any Python environment can run.
+"""
 
 from __future__ import annotations
 
+import importlib
+import inspect
+import io
+import json
+import pickle
+import pkgutil
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+import cloudpickle
+
+from tab_bench.data.common import SplitType
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import InputError, count, warn
+from tab_bench.data.tasks import TaskDescription, TaskInfo
+from tab_bench.errors import InputError
 from tab_bench.fileio.store_files import canonical, digest
 from tab_bench.run.config import Limits, RunConfig
+from tab_bench.run.user_code import is_user_module
 from tab_bench.store.failures import Cause, Failure, Terms
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.origin import code_digest
 
 if TYPE_CHECKING:
     from tab_models.data.data import DictDataset
+
+# The built-in models are made of these. Their estimators leave the process as they find it.
+_TIDY_PACKAGES = {"tab_bench", "tab_models", "numpy", "scipy", "pandas", "sklearn", "lightgbm", "xgboost", "catboost"}
+# Where the user's code imports one of these inside a function, each job would otherwise spend seconds on it.
+_SLOW_IMPORTS = {"pandas", "sklearn", "lightgbm", "xgboost", "catboost", "torch"}
+
+JobData = dict[str, Any]  # see `Job.to_data`
+Outputs = tuple[dict[str, bytes], dict[str, Any]]  # a result's files, and what its `run.json` should say besides
 
 
 @dataclass(frozen=True)
@@ -32,25 +55,39 @@ class Setup:
     cache_files: Mapping[Path, bytes] = field(default_factory=dict)  # written once the plan is applied
 
 
+@dataclass(frozen=True)
 class JobKind:
-    @property
-    def device(self) -> str:
-        """`cpu` or `cuda`."""
+    """What an algorithm's jobs do. A subclass is a frozen dataclass in a module, and needs only `evaluate`."""
+
+    task_kind: ClassVar[str] = "table"  # the name of the `TaskKind` that it works on
+
+    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> Outputs:
+        """Do the job. `table` loads the task's rows."""
         raise NotImplementedError
 
     @property
-    def setup_key(self) -> Hashable:
-        """Kinds with equal keys meet a task in the same way."""
-        return object()
+    def model_identity(self) -> object:
+        """The object whose class, parameters and code tell this algorithm from others."""
+        return self
+
+    @property
+    def version(self) -> int:
+        """Raising it makes stored results stale."""
+        return 1
+
+    @property
+    def device(self) -> str:
+        """`cpu` or `cuda`."""
+        return "cpu"
 
     @property
     def libraries(self) -> tuple[str, ...]:
         """What is imported before the clock starts. Their versions are stored."""
-        raise NotImplementedError
+        return ()
 
     def obstacle(self, paths: Paths, info: TaskInfo, config: RunConfig) -> str | None:
         """Say why a task is left out, in words that follow "2 tasks"."""
-        raise NotImplementedError
+        return None if info.task_kind.name == self.task_kind else f"of type {info.task_type}, which it cannot do"
 
     def check(self, infos: Sequence[TaskInfo]) -> None:
         """Raise `InputError` for parameters that cannot work on these tasks."""
@@ -63,27 +100,14 @@ class JobKind:
         """Say what a user's estimator gets from a task, in words that follow "gets"."""
         return None
 
-    def usable_tasks(self, paths: Paths, name: str, infos: Sequence[TaskInfo], config: RunConfig) -> list[TaskInfo]:
-        """Leave out the tasks that lack the split type or that the model cannot do. One must remain."""
-        if not infos:
-            raise InputError("there is no task to run. Import one with `tab-bench import`.")
-        reasons: dict[str | None, list[TaskInfo]] = {}
-        for info in infos:
-            reasons.setdefault(self.obstacle(paths, info, config), []).append(info)
-        kept = reasons.pop(None, [])
-        described = [f"{count(len(own), 'task')} {why}, such as {own[0].task_desc}" for why, own in reasons.items()]
-        if not kept:
-            raise InputError(f"nothing to run: it is given {'; '.join(described)}.")
-        for text in described:
-            warn(f"{name}: left out {text}.")
-        self.check(kept)
-        for remark in self.remarks(kept):
-            warn(f"{name}: {remark}")
-        config.warn_of_idle_settings(infos)
-        return kept
-
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
-        raise NotImplementedError
+        """By default there is one job for each seed."""
+        return Setup(1, SplitType.DEFAULT, range(config.min_split_idx, config.n_tt_splits), {})
+
+    @property
+    def setup_key(self) -> Hashable:
+        """Kinds with equal keys have equal setups, which are then worked out once."""
+        return object()
 
     def protocol_now(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Mapping[str, Any] | None:
         """For a task outside the run: the protocol that its results must have, where that belongs to the algorithm."""
@@ -96,28 +120,31 @@ class JobKind:
     def prepare(self) -> None:
         """Do what all jobs need once, before the first one starts."""
 
-    def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> tuple[dict[str, bytes], dict[str, Any]]:
-        """Return the result's files, and what `run.json` should say besides."""
-        raise NotImplementedError
-
     def folder(self, job: Job) -> Path:
         """Return where the files go."""
         return job.key.folder(job.group.paths)
 
+    def arguments(self) -> dict[str, Any]:
+        """Return what `from_arguments` needs in a worker. A value that JSON cannot hold travels as a pickle."""
+        return {entry.name: getattr(self, entry.name) for entry in fields(self)}
 
-@dataclass(frozen=True, eq=False)
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+        return cls(**arguments)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class JobGroup:
-    """Everything that the jobs of one series share."""
+    """What the jobs of one algorithm on one task share."""
 
     series: Series
     paths: Paths
     info: TaskInfo
     kind: JobKind
-    setup: Setup
     config: RunConfig
     limits: Limits
-    libraries: frozenset[str]
     record: Mapping[str, Any]  # the part of run.json that is known beforehand
+    libraries: frozenset[str]  # all that the model's code may import
     model_module: str | None = None  # of a model that is named as `module:Class`
 
     @staticmethod
@@ -129,6 +156,22 @@ class JobGroup:
         record, limits = self.record, self.limits
         setting = canonical([record["protocol"], record["data"], limits.threads, self.kind.device, limits.gpu])
         return Terms(self.code_of(record), digest(setting.encode()), limits.seconds, limits.n_bytes)
+
+    @cached_property
+    def imports(self) -> dict[str, list[str]] | None:
+        """What a clean process imports before such a job. None if the job may share its process with others.
+
+        The user's modules go first, since they may set a library's variables.
+        """
+        # A module that only makes a library's estimator is not in the pickle, but may set that library up.
+        modules = [self.model_module] if self.model_module else []
+        modules += _modules_in_pickle([self.kind, type(self.info.task_kind)])
+        # Only the end of its process frees all of a job's memory on a GPU.
+        if self.kind.device == "cpu" and all(map(is_tidy, modules)):
+            return None
+        user_modules = [name for name in dict.fromkeys(modules) if is_user_module(name)]
+        libraries = {*modules, *self.kind.libraries, *(self.libraries & _SLOW_IMPORTS)} - {*user_modules}
+        return {"user_modules": [name for name in user_modules if name != "__main__"], "libraries": sorted(libraries)}
 
 
 class Job(NamedTuple):
@@ -151,23 +194,59 @@ class Job(NamedTuple):
         return folder.with_name(f".{folder.name}.scratch")
 
     @property
-    def own_scratch(self) -> Path:
-        """The part of it that no other parameters, source or rows have written to."""
-        record = self.group.record
-        return self.scratch / digest(canonical([self.group.terms.code, record["protocol"], record["data"]]).encode())
+    def model_scratch(self) -> Path:
+        """The model's folder for checkpoints, which no other parameters, source or rows have written to."""
+        origin = [self.group.terms.code, self.group.record["protocol"], self.group.record["data"]]
+        return self.scratch / digest(canonical(origin).encode())
 
+    def to_data(self) -> JobData:
+        """Return the job as values that JSON can hold. Only a live object in `arguments` is bytes, by cloudpickle."""
+        group = self.group
+        paths, info, limits = group.paths, group.info, group.limits
+        return {
+            "folders": [str(path) for path in (paths.base(), paths.tasks(), paths.results(), paths.result_summaries())],
+            "alg": group.series.alg,
+            "task": group.series.task.to_dict(),
+            "task_kind": type(info.task_kind).__module__,
+            "task_identity": task_identity(paths, info),
+            "row_bounds": {"default_split_idx": info.default_split_idx, "max_n_trainval": info.max_n_trainval},
+            "n_cv": group.series.n_cv,
+            "split_type": group.series.split_type,
+            "split": self.split,
+            "config": _settled(group.config, info),
+            "limits": {"time": limits.seconds, "memory": limits.n_bytes, "threads": limits.threads, "gpu": limits.gpu},
+            "kind": f"{type(group.kind).__module__}:{type(group.kind).__qualname__}",
+            "arguments": {name: _plain_or_pickled(value) for name, value in group.kind.arguments().items()},
+            "record": dict(group.record),
+            "imports": group.imports,
+            "libraries": sorted(group.libraries),
+            "old_result": self.old_result,
+            "attempts": [{"kind": cause.kind, "message": cause.message, "host": cause.host} for cause in self.attempts],
+            "gpu_share": self.gpu_share,
+        }
 
-class Feed(Protocol):
-    """Chooses which of a run's jobs start, and when the run ends."""
-
-    @property
-    def is_over(self) -> bool:
-        """Once it is, the jobs that still run are stopped."""
-
-    def more(self) -> list[Job]:
-        """Return the next jobs, together with any that they are made from. Called when a worker is free."""
-
-    def ended(self, key: ResultKey, has_failed: bool) -> None: ...
+    @classmethod
+    def from_data(cls, data: JobData) -> Job:
+        """`data` is code: it must come from a runner, and never from a store."""
+        importlib.import_module(data["task_kind"])  # which registers it
+        paths = Paths(*data["folders"])
+        task = TaskDescription.from_dict(data["task"])
+        arguments = {
+            name: pickle.loads(value) if isinstance(value, bytes) else value
+            for name, value in data["arguments"].items()
+        }
+        group = JobGroup(
+            series=Series(data["alg"], task, data["n_cv"], data["split_type"]),
+            paths=paths,
+            info=replace(load_planned_task(paths, task, data["task_identity"]), **data["row_bounds"]),
+            kind=pkgutil.resolve_name(data["kind"]).from_arguments(arguments),
+            config=RunConfig(**data["config"]),
+            limits=Limits(**data["limits"]),
+            record=data["record"],
+            libraries=frozenset(data["libraries"]),
+        )
+        attempts = tuple(Cause(**cause) for cause in data["attempts"])
+        return cls(group, data["split"], old_result=data["old_result"], attempts=attempts, gpu_share=data["gpu_share"])
 
 
 class Ending(NamedTuple):
@@ -182,12 +261,27 @@ class Ending(NamedTuple):
 
 @dataclass
 class RunReport:
-    done: int = 0  # jobs that finished now
-    skipped: int = 0  # jobs found finished, also by another runner meanwhile
-    failed: list[Failure] = field(default_factory=list)  # now, or earlier and not tried again
-    retried: int = field(default=0, kw_only=True)  # of those done, the jobs that took more than one attempt
+    """What became of a run's jobs.
+
+    Attributes
+    ----------
+    done : int
+        The jobs that finished now.
+    skipped : int
+        The jobs that were found finished, also by another runner meanwhile.
+    failed : list
+        A record of each job that failed now, or earlier and was not tried again.
+    retried : int
+        Of those done, the jobs that took more than one attempt.
+    """
+
+    done: int = 0
+    skipped: int = 0
+    failed: list[Failure] = field(default_factory=list)
+    retried: int = field(default=0, kw_only=True)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return `done`, `skipped` and `failed` as plain data, as `tab-bench run --json` prints them."""
         return {"done": self.done, "skipped": self.skipped, "failed": [failure.to_dict() for failure in self.failed]}
 
 
@@ -197,3 +291,67 @@ class BlockedError(Exception):
 
 class StoreError(OSError):
     """The store cannot be written. That is no fault of a model, and further jobs would be wasted."""
+
+
+def checked_device(name: Any) -> str:
+    if str(name) not in ("cpu", "cuda"):
+        raise InputError(f"device must be cpu or cuda, not {name!r}. Choose among GPUs with CUDA_VISIBLE_DEVICES.")
+    return str(name)
+
+
+def task_identity(paths: Paths, info: TaskInfo) -> dict[str, Any] | None:
+    """Return the digests that a task was stored with. pytabkit's tables have none."""
+    return None if info.task_kind.has_splits and not info.array_digests else info.data_identity(paths)
+
+
+def load_planned_task(paths: Paths, task: TaskDescription, identity: Mapping[str, Any] | None) -> TaskInfo:
+    """Load a task's info, and refuse it unless it still has this `task_identity`."""
+    info = task.load_info(paths)
+    if canonical(task_identity(paths, info)) != canonical(identity):
+        raise RuntimeError(f"{task} was imported again after this job was planned")
+    return info
+
+
+def is_tidy(module: str) -> bool:
+    """Tell whether a module's code is known to leave nothing behind in its process."""
+    package = module.partition(".")[0]
+    return package in _TIDY_PACKAGES or package in sys.stdlib_module_names
+
+
+def _settled(config: RunConfig, info: TaskInfo) -> dict[str, Any]:
+    """Name the task's metrics, so that no default is left to the worker."""
+    values = asdict(config) | {"metrics": None, "val_metric": None}
+    if info.task_kind.has_splits:
+        values |= {"metrics": config.metrics_for(info), "val_metric": config.val_metric_for(info)}
+    return values
+
+
+def _plain_or_pickled(value: Any) -> Any:
+    try:
+        is_plain = repr(json.loads(json.dumps(value))) == repr(value)  # JSON changes tuples, enums and numbers as keys
+    except (TypeError, ValueError):
+        is_plain = False
+    return value if is_plain else cloudpickle.dumps(value)
+
+
+def _modules_in_pickle(value: Any) -> list[str]:
+    """Return the module of every class and function that a value is made of."""
+    modules: dict[str, None] = {}
+
+    class NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, part: Any) -> Any:
+            modules[_module_of(part)] = None
+            return super().reducer_override(part)
+
+    NotingPickler(io.BytesIO()).dump(value)
+    return list(modules)
+
+
+def _module_of(value: Any) -> str:
+    if inspect.ismodule(value):
+        return value.__name__
+    if inspect.isfunction(value):
+        return value.__module__ or "__main__"
+    if isinstance(value, type) or inspect.isbuiltin(value):
+        return value.__module__ or "builtins"
+    return type(value).__module__

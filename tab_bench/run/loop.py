@@ -1,327 +1,419 @@
-"""One run: claim jobs, hand them to a pool, and record how they end, beside any other runners."""
+"""The one loop that runs jobs. It takes them from a source, hands them to a pool, and tells the source each outcome."""
 
+import math
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import NamedTuple
 
 from tqdm import tqdm
 
 from tab_bench.errors import ConfigDriftError, DamagedFileError
 from tab_bench.fileio.store_files import stamp
 from tab_bench.machine.files import look_again
-from tab_bench.run.jobs import Ending, Feed, Job, JobGroup, RunReport
+from tab_bench.run.executors import Pool
+from tab_bench.run.jobs import Ending, Job, JobGroup, RunReport
 from tab_bench.run.planning.checks import origin_differences
-from tab_bench.run.scheduling import Costs, Needs, Pool, Queue, Waiting, cells_of, seconds_for
+from tab_bench.run.scheduling import Costs, Needs, Queue, seconds_for, table_size
 from tab_bench.store.failures import Cause, Failure, failure_path, read_failure
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.results import read_result
 from tab_bench.store.runners import Leases
 
+_FAILURES_IN_A_ROW = 5  # pause an algorithm on one task
+_TASKS_WITHOUT_SUCCESS = 8  # pause it everywhere
+_MAX_ATTEMPTS = 5  # counting those that were disturbed, as by a lost node
 _POLL_SECONDS = 0.1
 _LEASE_POLL_SECONDS = 0.5
 _SAVE_COSTS_SECONDS = 30
-_MAX_ATTEMPTS = 5  # counting those that were disturbed, as by a lost node
+_LOG_LINE_SECONDS = 30
+_BAR_FORMAT = "{percentage:3.0f}%|{bar:16}| {desc}"
 
 
-class Driver:
-    def __init__(
-        self,
-        jobs: Sequence[Job],
-        pool: Pool,
-        leases: Leases,
-        costs: Costs,
-        report: RunReport,
-        on_series_end: Callable[[Series], None],
-        feed: Feed | None = None,
-    ) -> None:
-        """With a `feed`, no job is paused: whether one fails must not depend on which ran before it."""
-        self._pool, self._leases, self._costs, self._report = pool, leases, costs, report
-        self._on_series_end, self._paths = on_series_end, jobs[0].group.paths
-        self._feed, self._waiting = feed, Waiting()
-        self._queue = Queue(() if feed else self._waiting.add(jobs), costs)
-        self._open = Counter(job.group for job in jobs)
-        self._pauses = Pauses(self._open, self._queue.hurry)
-        self._running: dict[ResultKey, tuple[JobGroup, float]] = {}  # with its start
+class Source:
+    """Chooses which jobs start, and when the run ends. A plain run, `times` and a race are sources."""
+
+    def more(self) -> list[Job]:
+        """Return the next jobs, with any that they are made from and that were not given before.
+
+        It is called when a worker is free and all earlier jobs that can start have started. The loop orders the jobs
+        of one call by their cost. The run ends when there are none and none is running.
+        """
+        raise NotImplementedError
+
+    def ended(self, job: Job, failure: Failure | None) -> None:
+        """Take note of a job that has its result, or has failed for good, here or in another runner."""
+
+    @property
+    def is_over(self) -> bool:
+        """Once it is, the jobs that still run are stopped."""
+        return False
+
+    def reason_to_skip(self, job: Job) -> Cause | None:
+        """Say why a job that is about to start should be recorded as not tried."""
+        return None
+
+    def while_busy(self) -> None:
+        """Do slow work here, when no worker waits for it."""
+
+
+class AllJobs(Source):
+    """The source of a plain run. It pauses an algorithm that keeps failing: its other jobs are not tried.
+
+    A model often fails on some tasks alone, such as the large ones. So it is paused task by task, and as a whole only
+    if nothing has succeeded, not even on the smallest task of each type. One job of each of those goes first.
+    """
+
+    def __init__(self, jobs: Sequence[Job], summarise: Callable[[Series], None]) -> None:
+        self._summarise = summarise
+        self._n_open = Counter(job.group for job in jobs)
+        self._complete: list[Series] = []
+        self._failures_in_a_row: Counter[JobGroup] = Counter()
+        self._paused: dict[JobGroup | str, Cause] = {}  # groups, and the names of whole algorithms
+        self._smallest = _smallest_groups(list(self._n_open))
+        self._failed_on: dict[str, set[JobGroup]] = {alg: set() for alg in self._smallest}  # until one succeeds
+        first_jobs = {job.group: job for job in reversed(jobs)}
+        probes = [first_jobs[group] for groups in self._smallest.values() for group in groups]
+        probe_keys = {job.key for job in probes}
+        self._batches = filter(None, [probes, [job for job in jobs if job.key not in probe_keys]])
+
+    def more(self) -> list[Job]:
+        return next(self._batches, [])
+
+    def ended(self, job: Job, failure: Failure | None) -> None:
+        group, alg = job.group, job.group.series.alg
+        self._n_open[group] -= 1
+        if not self._n_open[group]:
+            self._complete.append(group.series)
+        if failure is None:
+            del self._failures_in_a_row[group]
+            self._failed_on.pop(alg, None)
+            self._paused.pop(group, None)
+            self._paused.pop(alg, None)
+        elif failure.was_tried and failure.cause.kind != "blocked":
+            self._count_failure(group, failure.cause)
+
+    def reason_to_skip(self, job: Job) -> Cause | None:
+        return self._paused.get(job.group) or self._paused.get(job.group.series.alg)
+
+    def while_busy(self) -> None:
+        while self._complete:
+            self._summarise(self._complete.pop())
+
+    def _count_failure(self, group: JobGroup, cause: Cause) -> None:
+        def pause(which: str) -> Cause:
+            message = f"paused, after {which} failed with: {cause.message}"
+            return Cause(cause.kind, message, cause.traceback, paused=True)
+
+        self._failures_in_a_row[group] += 1
+        if self._failures_in_a_row[group] >= _FAILURES_IN_A_ROW:
+            self._paused[group] = pause(f"{self._failures_in_a_row[group]} jobs in a row on this task")
+        alg = group.series.alg
+        if alg in self._failed_on:
+            failed_on = self._failed_on[alg]
+            failed_on.add(group)
+            if len(failed_on) >= _TASKS_WITHOUT_SUCCESS and failed_on.issuperset(self._smallest[alg]):
+                self._paused[alg] = pause(f"all jobs on {len(failed_on)} tasks")
+
+
+def _smallest_groups(groups: Sequence[JobGroup]) -> dict[str, list[JobGroup]]:
+    """Return the smallest task of each type, for the algorithms that fit models on enough tasks to be paused."""
+    n_tasks = Counter(group.series.alg for group in groups)
+    by_type: dict[str, dict[str, JobGroup]] = {}
+    for group in sorted(groups, key=lambda group: table_size(group.info)):
+        is_derived = bool(group.kind.inputs(ResultKey(group.series, 0)))
+        if n_tasks[group.series.alg] >= _TASKS_WITHOUT_SUCCESS and not is_derived:
+            by_type.setdefault(group.series.alg, {}).setdefault(group.info.kind, group)
+    return {alg: list(smallest.values()) for alg, smallest in by_type.items()}
+
+
+class _Attempt(NamedTuple):
+    group: JobGroup
+    start: float
+    may_share_gpu: bool
+    may_resume: bool  # from a checkpoint, so that its time says nothing
+
+
+class Loop:
+    """Runs the jobs of a source, and adds what becomes of them to `report`.
+
+    With `leases`, the jobs make results of the store, which all runners share: each is claimed first, is left out if
+    another runner has done it, and leaves its failure or its cost on record. Without, only the source hears of them.
+    """
+
+    def __init__(self, source: Source, pool: Pool, costs: Costs, report: RunReport, leases: Leases | None) -> None:
+        self._source = source
+        self._pool = pool
+        self._costs = costs
+        self._report = report
+        self._leases = leases
+        self._waiting = _Waiting()
+        self._queue = Queue(costs)
+        self._running: dict[ResultKey, _Attempt] = {}
         self._elsewhere: list[Job] = []  # leased by other runners
-        self._closed: list[ResultKey] = []  # with leases to release
-        self._ended_series: list[Series] = []
-        self._resumed: set[ResultKey] = set()  # perhaps from a checkpoint, so that their time says nothing
-        self._crashes: set[ResultKey] = set()
-        self._sharing_gpu: set[ResultKey] = set()
-        self._n_ended = self._n_failed = 0
+        self._to_release: list[ResultKey] = []
+        self._crashed: set[ResultKey] = set()
+        self._n_taken = 0
+        self._n_ended = 0
+        self._n_failed = 0
 
-    def run(self, progress: "Progress") -> None:
-        self._fail_what_fits_nowhere()
+    def run(self, n_jobs: int | None = None) -> None:
+        """Given the number of jobs, it shows its progress."""
+
+        def show_progress() -> None:
+            knows_all_jobs = self._n_taken == n_jobs
+            progress.show(self._n_ended, self._n_failed, self._seconds_left if knows_all_jobs else lambda: None)
+
         looked = saved = time.monotonic()
-        while not self._is_over():
-            self._start_what_fits()
-            if self._queue and not self._running:  # the cluster has shrunk
-                self._fail_what_fits_nowhere()
-            while self._closed:  # only now, so that no worker waits for this
-                self._leases.release(self._closed.pop())
-            while self._ended_series:
-                self._on_series_end(self._ended_series.pop())
-            progress.show(self._n_ended, self._n_failed, self._seconds_left)
-            for job, ending in (
-                self._pool.wait(_POLL_SECONDS) if self._running or self._elsewhere or self._queue else ()
-            ):
-                self._take(job, ending)
-            if (now := time.monotonic()) - looked > _LEASE_POLL_SECONDS:
-                looked = now
-                self._look_at_other_runners()
-            if now - saved > _SAVE_COSTS_SECONDS:
-                saved = now
-                self._costs.save()
-        progress.show(self._n_ended, self._n_failed, self._seconds_left)
+        with closing(_Progress(n_jobs)) as progress:
+            while not self._source.is_over and (self._running or self._elsewhere or self._refill()):
+                self._start_what_fits()
+                if self._queue and not self._running:  # the cluster has shrunk
+                    self._fail_what_fits_nowhere()
+                while self._leases and self._to_release:  # only now, so that no worker waits for this
+                    self._leases.release(self._to_release.pop())
+                self._source.while_busy()
+                show_progress()
+                if self._running or self._elsewhere or self._queue:
+                    for job, ending in self._pool.wait(_POLL_SECONDS):
+                        self._take(job, ending)
+                if time.monotonic() - looked > _LEASE_POLL_SECONDS:
+                    looked = time.monotonic()
+                    self._look_at_other_runners()
+                if time.monotonic() - saved > _SAVE_COSTS_SECONDS:
+                    saved = time.monotonic()
+                    self._costs.save()
+            show_progress()
 
-    def _is_over(self) -> bool:
-        if self._feed and self._feed.is_over:
-            return True
-        return not (self._queue or self._running or self._elsewhere or self._take_from_feed())
-
-    def _take_from_feed(self) -> bool:
-        """Only when the queue is empty, so that jobs start in the feed's order."""
-        while self._feed and not self._queue and not self._feed.is_over and (jobs := self._feed.more()):
+    def _refill(self) -> bool:
+        """Ask the source only when the queue is empty, so that jobs start in its order. Tell whether any wait now."""
+        while not self._queue and not self._source.is_over and (jobs := self._source.more()):
+            self._n_taken += len(jobs)
             for job in self._waiting.add(jobs):
-                self._queue.put_back(job)
+                self._queue.add(job)
             self._fail_what_fits_nowhere()
         return bool(self._queue)
 
     def _fail_what_fits_nowhere(self) -> None:
         for group, _ in list(self._queue.counts()):
-            if cause := self._pool.obstacle(self._costs.needs(group)):
-                for job in self._queue.take_all(group):
-                    if not self._is_settled(job):
-                        self._fail(Failure(job.key, cause, None, False, attempts=0), job)
+            cause = self._pool.obstacle(self._costs.needs(group))
+            if cause is None:
+                continue
+            for job in self._queue.take_all(group):
+                if not self._was_settled_elsewhere(job):
+                    self._fail(job, Failure(job.key, cause, terms=None, was_rerun=False, attempts=0))
 
     def _start_what_fits(self) -> None:
-        while (
-            self._pool.has_room(Needs())
-            and self._take_from_feed()
-            and (found := self._queue.pop(self._pool.has_room, self._horizon))
-        ):
-            job, needs = found
-            if self._is_settled(job):
-                continue
-            if not (lease := self._leases.claim(job.key)):
-                self._elsewhere.append(job)
-            elif self._is_settled(job):  # its last holder may have finished just before the claim
-                pass
-            elif not self._feed and (cause := self._pauses.cause_for(job.group)):
-                self._fail(Failure(job.key, cause, job.group.terms, job.old_result is not None, attempts=0), job)
-            else:
-                if job.attempts:  # it may have been killed for memory before it had all that it needs
-                    needs = needs._replace(n_bytes=max(needs.n_bytes, 2 * (job.attempts[-1].peak_bytes or 0)))
-                self._running[job.key] = job.group, time.monotonic()
-                if job.scratch.exists():
-                    self._resumed.add(job.key)
-                if needs.gpu and (needs.gpu < 1 or needs.gpu_bytes):
-                    self._sharing_gpu.add(job.key)
-                self._pool.submit(self._with_folder_as_now(job), needs, lease)
+        while self._pool.has_room(Needs()) and self._refill():
+            found = self._queue.pop(self._pool.has_room, self._horizon)
+            if found is None:
+                return
+            self._start(*found)
 
-    def _with_folder_as_now(self, job: Job) -> Job:
-        """A half-written folder may have appeared since the plan, and must give way too."""
-        return job._replace(old_result=stamp(job.key.folder(self._paths)))
+    def _start(self, job: Job, needs: Needs) -> None:
+        lease = None
+        if self._leases:
+            if self._was_settled_elsewhere(job):
+                return
+            lease = self._leases.claim(job.key)
+            if lease is None:
+                self._elsewhere.append(job)
+                return
+            if self._was_settled_elsewhere(job):  # its last holder may have finished just before the claim
+                return
+        reason = self._source.reason_to_skip(job)
+        if reason:
+            self._fail(job, _failure(job, reason, attempts=0))
+            return
+        if job.attempts:  # it may have been killed for memory before it had all that it needs
+            needs = needs._replace(n_bytes=max(needs.n_bytes, 2 * (job.attempts[-1].peak_bytes or 0)))
+        may_share_gpu = needs.gpu > 0 and (needs.gpu < 1 or needs.gpu_bytes > 0)
+        self._running[job.key] = _Attempt(job.group, time.monotonic(), may_share_gpu, job.scratch.exists())
+        # A half-written folder may have appeared since the plan, and must give way too.
+        self._pool.submit(job._replace(old_result=stamp(job.group.kind.folder(job))), needs, lease)
+
+    def _take(self, job: Job, ending: Ending) -> None:
+        """Count a job that the pool has given back, or let it try again."""
+        attempt = self._running.pop(job.key)
+        _look_again(job)
+        # A worker may die, or pass its limit, just after its commit.
+        if ending.cause is None or (self._leases and _has_new_result(job)):
+            self._succeed(job, ending, attempt)
+            return
+        cause = replace(ending.cause, seconds=ending.seconds, peak_bytes=ending.peak_bytes)
+        # A full card makes a model raise, whereas our own limits leave no traceback.
+        met_full_card = attempt.may_share_gpu and cause.kind == "memory" and bool(cause.traceback)
+        if met_full_card:
+            self._costs.require_whole_gpu(job.group)
+        n_attempts = len(job.attempts) + 1
+        if ending.is_disturbed or met_full_card:
+            tries_again = n_attempts < _MAX_ATTEMPTS
+        else:
+            tries_again = cause.kind == "crash" and job.key not in self._crashed
+            self._crashed.add(job.key)
+        if tries_again:
+            self._queue.add_first(job._replace(attempts=(*job.attempts, cause)))  # it keeps its lease
+        else:
+            self._fail(job, _failure(job, cause, n_attempts))
+
+    def _succeed(self, job: Job, ending: Ending, attempt: _Attempt) -> None:
+        self._report.done += 1
+        self._report.retried += bool(job.attempts)
+        if self._leases:
+            failure_path(job.group.paths, job.key).unlink(missing_ok=True)
+            if not attempt.may_resume:
+                self._costs.learn(job.group, ending)
+                self._queue.reconsider(job.group)
+        self._close(job, None)
+
+    def _fail(self, job: Job, failure: Failure) -> None:
+        if self._leases:
+            failure.save(job.group.paths)
+        self._close(job, failure)
+
+    def _close(self, job: Job, failure: Failure | None) -> None:
+        self._n_ended += 1
+        if failure:
+            self._n_failed += 1
+            self._report.failed.append(failure)
+        self._to_release.append(job.key)
+        for freed in self._waiting.freed_by(job.key):
+            self._queue.add_first(freed)
+        self._source.ended(job, failure)
 
     def _look_at_other_runners(self) -> None:
         jobs, self._elsewhere = self._elsewhere, []
         for job in jobs:
-            if not self._leases.is_free(job.key):
+            if self._leases and not self._leases.is_free(job.key):
                 self._elsewhere.append(job)
-            elif not self._is_settled(job):
-                self._queue.put_back(job)
+            elif not self._was_settled_elsewhere(job):
+                self._queue.add_first(job)
 
-    def _is_settled(self, job: Job) -> bool:
+    def _was_settled_elsewhere(self, job: Job) -> bool:
         """Tell whether another runner has done the job or failed at it since the plan, and count it if so."""
-        self._look_again(job)
-        if is_done := self._has_new_result(job):
+        if not self._leases:
+            return False
+        _look_again(job)
+        if _has_new_result(job):
             self._report.skipped += 1
-            self._pauses.add(job.group, None)
-        elif (
-            stamp(failure_path(self._paths, job.key)) not in (None, job.old_failure)
-            and (failure := read_failure(self._paths, job.key))
-            and failure.holds_under(job.group.terms)
-            and not (self._feed and failure.cause.paused)
-        ):
-            self._report.failed.append(failure)
-            self._n_failed += 1
-            if not failure.cause.paused:
-                self._pauses.add(job.group, failure.cause)
-        else:
-            return False
-        self._close(job, has_failed=not is_done)
-        return True
+            self._close(job, None)
+            return True
+        failure = _new_failure(job)
+        if failure:
+            self._close(job, failure)
+        return failure is not None
 
-    def _look_again(self, job: Job) -> None:
-        """Another host may have written since we last looked: another runner's, or the node that ran our job."""
-        look_again(job.key.folder(self._paths))
-        look_again(failure_path(self._paths, job.key))
-
-    def _has_new_result(self, job: Job) -> bool:
-        if stamp(folder := job.key.folder(self._paths)) in (None, job.old_result):
-            return False
-        try:
-            origin = read_result(str(folder), job.group.series.n_cv).origin
-        except DamagedFileError:
-            return False
-        if origin and (changes := origin_differences(origin, job.group.record)):
-            if job.old_result is not None:
-                return False
-            raise ConfigDriftError(f"another run has written {folder} under other settings ({', '.join(changes)}).")
-        return True
-
-    def _take(self, job: Job, ending: Ending) -> None:
-        del self._running[job.key]
-        self._look_again(job)
-        may_have_shared_gpu = job.key in self._sharing_gpu
-        self._sharing_gpu.discard(job.key)
-        # A worker may die, or pass its limit, just after its commit.
-        if ending.cause is None or self._has_new_result(job):
-            self._report.done += 1
-            self._report.retried += bool(job.attempts)
-            failure_path(self._paths, job.key).unlink(missing_ok=True)
-            self._pauses.add(job.group, None)
-            if job.key not in self._resumed:
-                self._costs.learn(job.group, ending)
-            self._queue.reconsider(job.group)
-            self._close(job, has_failed=False)
-            return
-        cause = replace(ending.cause, seconds=ending.seconds, peak_bytes=ending.peak_bytes)
-        # A full card makes a model raise, whereas our own limits leave no traceback.
-        if may_have_shared_gpu and cause.kind == "memory" and cause.traceback:
-            self._costs.require_whole_gpu(job.group)
-            ending = ending._replace(is_disturbed=True)
-        is_first_crash = cause.kind == "crash" and not ending.is_disturbed and job.key not in self._crashes
-        if is_first_crash or (ending.is_disturbed and len(job.attempts) + 1 < _MAX_ATTEMPTS):
-            self._crashes |= {job.key} if is_first_crash else set()
-            self._queue.put_back(job._replace(attempts=(*job.attempts, cause)))  # it keeps its lease
-        else:
-            if cause.kind != "blocked":
-                self._pauses.add(job.group, cause)
-            was_rerun = job.old_result is not None
-            self._fail(Failure(job.key, cause, job.group.terms, was_rerun, len(job.attempts) + 1), job)
-
-    def _fail(self, failure: Failure, job: Job) -> None:
-        failure.save(self._paths)
-        self._report.failed.append(failure)
-        self._n_failed += 1
-        self._close(job, has_failed=True)
-
-    def _close(self, job: Job, has_failed: bool) -> None:
-        if self._feed:
-            self._feed.ended(job.key, has_failed)
-        self._closed.append(job.key)
-        for freed in self._waiting.freed_by(job.key):
-            self._queue.put_back(freed)
-        self._n_ended += 1
-        self._open[job.group] -= 1
-        if not self._open[job.group]:
-            self._ended_series.append(job.group.series)
-
-    def _remaining(self) -> list[Needs]:
-        """Return the running jobs' needs, with the seconds that each should still take."""
-        now, needs = time.monotonic(), [(self._costs.needs(group), start) for group, start in self._running.values()]
-        return [own._replace(seconds=own.seconds and max(0, start + own.seconds - now)) for own, start in needs]
+    def _remaining(self) -> Iterator[Needs]:
+        """Yield the running jobs' needs, with the seconds that each should still take."""
+        for attempt in self._running.values():
+            needs = self._costs.needs(attempt.group)
+            if needs.seconds is not None:
+                needs = needs._replace(seconds=max(0, attempt.start + needs.seconds - time.monotonic()))
+            yield needs
 
     def _horizon(self) -> float:
         """With nothing running, no job waits for room that could come."""
-        return max((float("inf") if n.seconds is None else n.seconds for n in self._remaining()), default=float("inf"))
+        seconds = [math.inf if needs.seconds is None else needs.seconds for needs in self._remaining()]
+        return max(seconds, default=math.inf)
 
     def _seconds_left(self) -> float | None:
-        jobs = [(self._costs.needs(group), n) for group, n in self._queue.counts()]
-        return seconds_for([*jobs, *((needs, 1) for needs in self._remaining())], self._pool.parallelism)
+        queued = [(self._costs.needs(group), n_jobs) for group, n_jobs in self._queue.counts()]
+        running = [(needs, 1) for needs in self._remaining()]
+        return seconds_for(queued + running, self._pool.parallelism)
 
 
-IN_A_ROW = 5  # on one task
-IN_A_ROW_AGAIN = 2  # once that cause has paused the algorithm on another task
-TASKS_WITHOUT_SUCCESS = 8
+def _failure(job: Job, cause: Cause, attempts: int) -> Failure:
+    return Failure(job.key, cause, terms=job.group.terms, was_rerun=job.old_result is not None, attempts=attempts)
 
 
-@dataclass
-class _Alg:
-    smallest: dict[str, JobGroup] = field(default_factory=dict)  # for each kind of task
-    has_succeeded: bool = False
-    failed_on: dict[tuple[str, str], set[JobGroup]] = field(default_factory=dict)  # by signature
-    pausing: Counter[tuple[str, str]] = field(default_factory=Counter)
-    paused: Cause | None = None
+def _look_again(job: Job) -> None:
+    """Another host may have written since we last looked: another runner's, or the node that ran our job."""
+    look_again(job.key.folder(job.group.paths))
+    look_again(failure_path(job.group.paths, job.key))
 
 
-class Pauses:
-    """A model often fails on some tasks alone: the large ones, or those with categories. So it is paused task by task,
-    and as a whole only if it has done nothing, not even the smallest task of each kind. `hurry` brings those forward.
-    """
-
-    def __init__(self, groups: Iterable[JobGroup], hurry: Callable[[JobGroup], None]) -> None:
-        self._algs, self._hurry = dict[str, _Alg](), hurry
-        self._streaks: dict[JobGroup, tuple[tuple[str, str], int]] = {}
-        self._paused: dict[JobGroup, Cause] = {}
-        for group in sorted(groups, key=cells_of, reverse=True):
-            self._algs.setdefault(group.series.alg, _Alg()).smallest[group.info.kind] = group
-
-    def cause_for(self, group: JobGroup) -> Cause | None:
-        return self._paused.get(group) or self._algs[group.series.alg].paused
-
-    def add(self, group: JobGroup, cause: Cause | None) -> None:
-        """Take note of a job that was tried."""
-        alg, (last, n) = self._algs[group.series.alg], self._streaks.pop(group, (None, 0))
-        if cause is None:
-            alg.has_succeeded, alg.paused = True, None
-            self._paused.pop(group, None)
-            return
-        signature = cause.signature
-        self._streaks[group] = _, n = signature, n + 1 if last == signature else 1
-        if n >= (IN_A_ROW_AGAIN if alg.pausing[signature] else IN_A_ROW):
-            alg.pausing[signature] += 1
-            self._paused[group] = _as_pause(cause, f"{n} jobs in a row on this task")
-        (failed_on := alg.failed_on.setdefault(signature, set())).add(group)
-        if not alg.has_succeeded and len(failed_on) >= TASKS_WITHOUT_SUCCESS // 2:
-            untried = [own for own in alg.smallest.values() if own not in failed_on and own not in self._streaks]
-            for own in untried:
-                self._hurry(own)
-            if len(failed_on) >= TASKS_WITHOUT_SUCCESS and failed_on.issuperset(alg.smallest.values()):
-                alg.paused = _as_pause(cause, f"all jobs on {len(failed_on)} tasks")
+def _has_new_result(job: Job) -> bool:
+    folder = job.key.folder(job.group.paths)
+    if stamp(folder) in (None, job.old_result):
+        return False
+    try:
+        origin = read_result(str(folder), job.group.series.n_cv).origin
+    except DamagedFileError:
+        return False
+    changes = origin_differences(origin, job.group.record) if origin else []
+    if changes and job.old_result is None:
+        raise ConfigDriftError(f"another run has written {folder} under other settings ({', '.join(changes)}).")
+    return not changes
 
 
-def _as_pause(cause: Cause, which: str) -> Cause:
-    message = f"paused, after {which} failed with: {cause.message}"
-    return Cause(cause.kind, message, cause.traceback, paused=True)
+def _new_failure(job: Job) -> Failure | None:
+    """A job that another runner has paused was never tried, so our own source decides about it."""
+    if stamp(failure_path(job.group.paths, job.key)) in (None, job.old_failure):
+        return None
+    failure = read_failure(job.group.paths, job.key)
+    return failure if failure and failure.was_tried and failure.holds_under(job.group.terms) else None
 
 
-_LOG_LINE_SECONDS = 30
-_BAR_FORMAT = "{percentage:3.0f}%|{bar:16}| {desc}"
+class _Waiting:
+    """Holds back jobs that are made from results which this run has yet to give, or to fail at."""
+
+    def __init__(self) -> None:
+        self._dependants: dict[ResultKey, list[Job]] = {}  # of each job that has not ended
+        self._n_inputs: Counter[ResultKey] = Counter()
+
+    def add(self, jobs: Sequence[Job]) -> list[Job]:
+        """Return those that need not wait."""
+        for job in jobs:
+            self._dependants[job.key] = []
+        for job in jobs:
+            for key in job.group.kind.inputs(job.key):
+                if key in self._dependants:
+                    self._dependants[key].append(job)
+                    self._n_inputs[job.key] += 1
+        return [job for job in jobs if not self._n_inputs[job.key]]
+
+    def freed_by(self, ended: ResultKey) -> Iterator[Job]:
+        for job in self._dependants.pop(ended):
+            self._n_inputs[job.key] -= 1
+            if not self._n_inputs[job.key]:
+                yield job
 
 
-class Progress:
+class _Progress:
     """A bar on a terminal or in a notebook. A log file gets a plain line now and then."""
 
-    def __init__(self, total: int, show: bool) -> None:
-        self._total, self._show, self._n_shown = total, show, 0
+    def __init__(self, total: int | None) -> None:
+        self._total = total
+        self._is_done = total is None
         self._start = self._due = time.monotonic()
         self._bar = None
-        if show and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        if total and (sys.stderr.isatty() or "ipykernel" in sys.modules):
             # With `nrows`, tqdm also draws on a terminal that reports no size, as in a container.
             self._bar = tqdm(total=total, desc=f"0/{total} jobs", bar_format=_BAR_FORMAT, ncols=79, nrows=20)
 
     def show(self, n_ended: int, n_failed: int, seconds_left: Callable[[], float | None]) -> None:
         now, is_last = time.monotonic(), n_ended == self._total
-        if not self._show or self._n_shown == self._total or (now < self._due and not is_last):
+        if self._is_done or (now < self._due and not is_last):
             return
+        self._is_done = is_last
         left = None if is_last else seconds_left()
         self._due = now + max(0.1, 100 * (time.monotonic() - now))  # estimating takes time in a large run
-        parts = [f"{n_ended}/{self._total} jobs in {tqdm.format_interval(now - self._start)}"]
-        parts += [f"{n_failed} failed"] if n_failed else []
-        parts += [] if left is None else [f"about {tqdm.format_interval(left)} left"]
+        text = f"{n_ended}/{self._total} jobs in {tqdm.format_interval(now - self._start)}"
+        if n_failed:
+            text += f", {n_failed} failed"
+        if left is not None:
+            text += f", about {tqdm.format_interval(left)} left"
         if self._bar is not None:
-            self._bar.n = self._n_shown = n_ended
-            if (text := ", ".join(parts)) != self._bar.desc:  # a notebook keeps every redraw
+            self._bar.n = n_ended
+            if text != self._bar.desc:  # a notebook keeps every redraw
                 self._bar.set_description_str(text)
         elif is_last or left is not None or now - self._start > _LOG_LINE_SECONDS:
             with suppress(OSError):  # nobody reads this any more, which is no reason to stop
-                print(", ".join(parts), file=sys.stderr, flush=True)
-            self._n_shown, self._due = n_ended, now + _LOG_LINE_SECONDS
+                print(text, file=sys.stderr, flush=True)
+            self._due = now + _LOG_LINE_SECONDS
 
     def close(self) -> None:
         if self._bar is not None:

@@ -15,15 +15,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+import psutil
+
 from tab_bench import __version__
 from tab_bench.errors import InputError
 from tab_bench.fileio.atomic import write_file
 from tab_bench.machine.files import look_again
 from tab_bench.machine.host import host_name, smallest_card_bytes, usable_cores, usable_memory
-from tab_bench.run.executors import Worker
-from tab_bench.run.jobs import Ending, Job, JobKind, StoreError
-from tab_bench.run.scheduling import Capacity, Needs, check_sendable, obstacle_among
-from tab_bench.run.worker import Order
+from tab_bench.run.executors import Worker, check_sendable
+from tab_bench.run.jobs import Ending, Job, JobData, JobKind, StoreError
+from tab_bench.run.scheduling import Capacity, Needs, obstacle_among
 from tab_bench.store.failures import Cause
 from tab_bench.store.runners import Runner, note_place
 from tab_models.errors import missing_extra
@@ -31,128 +32,6 @@ from tab_models.gpus import visible_gpus
 
 _MOST_WORKERS = 4  # each of the user's modules has its own
 _IDLE_SECONDS = 10  # then the warm workers go, since Ray's process may serve the user's program for hours
-
-
-class Shipment(NamedTuple):
-    """What a node needs of the run, besides the store."""
-
-    version: str
-    runner_id: str
-    runner_file: str
-    modules: Mapping[str, bytes]
-    import_path: Sequence[str]
-    folder: str
-
-
-def unseen_store(host: str, store: str) -> InputError:
-    return InputError(
-        f"the Ray node {host} cannot see the store {store}, or cannot write to it. "
-        "Put the store on a disk that all nodes have under this path."
-    )
-
-
-def other_version(host: str, theirs: str, ours: str) -> InputError:
-    return InputError(f"tab_bench is {ours} here, but {theirs} on {host}.")
-
-
-def card_bytes() -> int | None:
-    """Ray takes only a plain function."""
-    return smallest_card_bytes()
-
-
-def probe(tokens: Sequence[str], tasks: str) -> str | None:
-    """Return our version, or None if the store is not here."""
-    return __version__ if all(map(_is_shared, tokens)) and os.path.isdir(tasks) else None
-
-
-def _is_shared(file: str) -> bool:
-    folder, name = os.path.split(file)
-    look_again(folder)
-    return os.access(folder, os.W_OK) and name in os.listdir(folder)  # listing makes NFS look again
-
-
-class _Warm:
-    def __init__(self) -> None:
-        self.lock, self._stack = threading.Lock(), ExitStack()
-        self._runner_id = ""
-        self._workers: list[Worker] = []  # the longest idle first
-        self._import_path: list[str] = []
-        self.timer = threading.Timer(0, str)
-
-    def worker_for(self, shipment: Shipment, order: Order, gpu: str | None) -> Worker:
-        if self._runner_id != shipment.runner_id:
-            self._close()
-            self._import_path = [*self._place_modules(shipment), *shipment.import_path, *sys.path]
-            self._runner_id = shipment.runner_id
-        worker = next((warm for warm in self._workers if warm.suits(order, gpu)), None)
-        if worker is None:
-            folder = shipment.folder if os.path.isdir(shipment.folder) else None
-            worker = Worker(order, gpu, shipment.modules, self._import_path, folder)
-        self._workers = [*(other for other in self._workers if other is not worker), worker]
-        while len(self._workers) > _MOST_WORKERS:
-            self._workers.pop(0).stop()
-        return worker
-
-    def rest(self) -> None:
-        def close() -> None:
-            with self.lock:
-                self._close()
-
-        self.timer = threading.Timer(_IDLE_SECONDS, close)
-        self.timer.daemon = True
-        self.timer.start()
-
-    def _close(self) -> None:
-        while self._workers:
-            self._workers.pop().stop()
-        self._stack.close()
-        self._runner_id = ""
-
-    def _place_modules(self, shipment: Shipment) -> list[str]:
-        """Write the user's modules, unless this node has the same ones: those may have other files beside them."""
-
-        def is_here(name: str, content: bytes) -> bool:
-            found = next(filter(Path.is_file, (Path(entry, name) for entry in shipment.import_path)), None)
-            return found is not None and found.read_bytes() == content
-
-        if all(is_here(*module) for module in shipment.modules.items()):
-            return []
-        folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="tab-bench-"))
-        for name, content in shipment.modules.items():
-            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, name).write_bytes(content)
-        return [folder]
-
-
-_warm = _Warm()
-
-
-def run_order(shipment: Shipment, order: Order, has_gpu: bool, lease: str | None) -> Ending | StoreError | InputError:
-    """Errors that should stop the whole run are returned, since Ray would wrap them if they were raised."""
-    host, gpu = host_name(), os.environ.get("CUDA_VISIBLE_DEVICES") if has_gpu else None
-    # A node that has just joined may get a job before the runner has checked it.
-    if shipment.version != __version__:
-        return other_version(host, __version__, shipment.version)
-    if not (os.path.exists(shipment.runner_file) or _is_shared(shipment.runner_file)):
-        return unseen_store(host, str(Path(shipment.runner_file).parents[2]))
-    _warm.timer.cancel()
-    with _warm.lock:
-        if lease:
-            note_place(lease, host, gpu)
-        worker = _warm.worker_for(shipment, order, gpu)
-        try:
-            worker.start(order)
-            ending = worker.wait()
-        except StoreError as error:
-            return error
-        except BaseException:
-            worker.stop()
-            raise
-        finally:
-            _warm.rest()
-    return ending
-
-
 _NODES_SECONDS = 2  # between looks at the cluster
 _ANSWER_SECONDS = 120
 _SHORT_RUN_SECONDS = 30  # such a run is over before an autoscaler could start a node
@@ -160,7 +39,13 @@ _OBJECT_STORE_BYTES = 100 << 20  # of a local cluster; only jobs and their endin
 
 
 class RayExecutor:
-    """`address` is what `ray.init` takes: `auto`, `local` or an address. A connection that is open already is used."""
+    """Runs jobs on a Ray cluster, whose nodes must all have the store under the same path.
+
+    Parameters
+    ----------
+    address : str, default "auto"
+        What `ray.init` takes: "auto", "local" or `HOST:PORT`. A connection that is open already is used.
+    """
 
     def __init__(self, address: str = "auto") -> None:
         self._address = address
@@ -174,13 +59,8 @@ class RayExecutor:
 
     @contextmanager
     def open(self, runner: Runner, modules: Mapping[str, bytes]) -> Iterator["_RayPool"]:
-        with self._connection() as ray:
-            shipment = Shipment(
-                __version__, runner.id, str(runner.file), dict(modules), _own_import_path(), os.getcwd()
-            )
-            # It travels with each job. Nodes poll the owner of a `ray.put`, and Ray can hang at exit on such a poll.
-            with closing(_RayPool(ray, runner, shipment)) as pool:
-                yield pool
+        with self._connection() as ray, closing(_RayPool(ray, runner, modules)) as pool:
+            yield pool
 
     @contextmanager
     def _connection(self) -> Iterator[Any]:
@@ -196,6 +76,25 @@ class RayExecutor:
                 stack.callback(ray.shutdown)
                 _connect(ray, self._address)
             yield ray
+
+
+class _RunContext(NamedTuple):
+    """What a node needs of the run, besides the store.
+
+    It travels with each job, since nodes poll the owner of a `ray.put`, and Ray can hang at exit on such a poll.
+    """
+
+    version: str
+    runner_file: str
+    modules: Mapping[str, bytes]
+    import_path: Sequence[str]
+    folder: str
+
+
+class _Submitted(NamedTuple):
+    job: Job
+    needs: Needs
+    start: float
 
 
 class _Cluster:
@@ -214,15 +113,15 @@ class _Cluster:
     def _look_at_nodes(self) -> None:
         nodes = _working_nodes(self._ray)
         self._gpu_nodes = [node["NodeID"] for node in nodes if node["Resources"].get("GPU")]
-        resources = [node["Resources"] for node in nodes]
-        self._nodes = [Capacity(int(own["CPU"]), own.get("memory", 0), int(own.get("GPU", 0))) for own in resources]
+        offers = [node["Resources"] for node in nodes]
+        self._nodes = [Capacity(int(has["CPU"]), has.get("memory", 0), int(has.get("GPU", 0))) for has in offers]
         self._looked = time.monotonic()
 
     def _smallest_card_bytes(self) -> int | None:
         """Ray may give a job any card of the cluster."""
         for node_id in set(self._gpu_nodes) - self._card_bytes.keys():
             try:
-                answer = _call_on(self._ray, node_id, card_bytes)
+                answer = _call_on(self._ray, node_id, _card_bytes)
                 self._card_bytes[node_id] = self._ray.get(answer, timeout=_ANSWER_SECONDS)
             except self._ray.exceptions.RayError:
                 self._card_bytes[node_id] = None
@@ -230,14 +129,15 @@ class _Cluster:
 
 
 class _RayPool(_Cluster):
-    def __init__(self, ray: Any, runner: Runner, shipment: Shipment) -> None:
+    def __init__(self, ray: Any, runner: Runner, modules: Mapping[str, bytes]) -> None:
         super().__init__(ray)
-        self._runner, self._shipment = runner, shipment
+        self._runner = runner
+        self._context = _RunContext(__version__, str(runner.file), modules, _user_import_path(), os.getcwd())
         self._checked: set[str] = set()
         self._check_new_nodes()
         self._opened = time.monotonic()
-        self._remote = ray.remote(max_retries=0)(run_order)  # the driver retries, and keeps the record
-        self._running: dict[Any, tuple[Job, Needs, float]] = {}
+        self._remote = ray.remote(max_retries=0)(_run_job)  # the loop retries, and keeps the record
+        self._running: dict[Any, _Submitted] = {}
 
     def has_room(self, needs: Needs) -> bool:
         """Ray gets more jobs than it can start, so that no core waits for us.
@@ -245,17 +145,19 @@ class _RayPool(_Cluster):
         An autoscaler adds nodes for those that wait, so a longer run gives Ray enough to double the cluster.
         """
         factor = 1 if time.monotonic() - self._opened < _SHORT_RUN_SECONDS else 2
-        used = [own for _, own, _ in self._running.values()]
+        used_threads = sum(submitted.needs.threads for submitted in self._running.values())
+        used_gpus = sum(submitted.needs.gpu for submitted in self._running.values())
         return (
             any(node.could_run(needs) for node in self._nodes)
-            and sum(own.threads for own in used) <= factor * sum(node.cores for node in self._nodes)
-            and (not needs.gpu or sum(own.gpu for own in used) <= factor * sum(node.n_gpus for node in self._nodes))
+            and used_threads <= factor * sum(node.cores for node in self._nodes)
+            and (not needs.gpu or used_gpus <= factor * sum(node.n_gpus for node in self._nodes))
         )
 
     def submit(self, job: Job, needs: Needs, lease: str | None) -> None:
         needs = needs.on_cards(self._smallest_card_bytes)
         # Ray keeps a queue for each distinct request, so sizes are rounded up to a few.
-        n_bytes = min(2 ** (math.ceil(2 * math.log2(max(needs.n_bytes, 1e8))) / 2), self._most_bytes(needs))
+        half_powers_of_two = math.ceil(2 * math.log2(max(needs.n_bytes, 1e8)))
+        n_bytes = min(2 ** (half_powers_of_two / 2), self._most_bytes(needs))
         if lease:
             note_place(lease, None, None)
         remote = self._remote.options(
@@ -264,9 +166,9 @@ class _RayPool(_Cluster):
             memory=int(n_bytes),
             name=job.key.relative(),
         )
-        order = Order.of(job._replace(gpu_share=needs.gpu or 1.0))
-        reference = remote.remote(self._shipment, order, bool(needs.gpu), lease)
-        self._running[reference] = job, needs._replace(measured_bytes=int(n_bytes)), time.monotonic()
+        data = job._replace(gpu_share=needs.gpu or 1.0).to_data()
+        reference = remote.remote(self._context, data, bool(needs.gpu), lease)
+        self._running[reference] = _Submitted(job, needs._replace(measured_bytes=int(n_bytes)), time.monotonic())
 
     def wait(self, seconds: float) -> list[tuple[Job, Ending]]:
         ready = []
@@ -278,11 +180,12 @@ class _RayPool(_Cluster):
         if time.monotonic() - self._looked > _NODES_SECONDS:
             self._look_at_nodes()
             self._check_new_nodes()
-            for reference, (_, needs, _) in self._running.items():
-                if reference not in endings and (cause := self.obstacle(needs)):  # Ray would let it wait for ever
+            for reference, submitted in self._running.items():
+                cause = self.obstacle(submitted.needs)
+                if cause and reference not in endings:  # Ray would let it wait for ever
                     self._ray.cancel(reference, force=True)
                     endings[reference] = Ending(cause, 0, is_disturbed=True)
-        return [(self._running.pop(reference)[0], ending) for reference, ending in endings.items()]
+        return [(self._running.pop(reference).job, ending) for reference, ending in endings.items()]
 
     def close(self) -> None:
         for reference in self._running:
@@ -300,7 +203,7 @@ class _RayPool(_Cluster):
         except errors.RayError as error:
             is_memory = isinstance(error, errors.OutOfMemoryError)
             what = "Ray ended it, since its node ran out of memory" if is_memory else "its node or Ray worker was lost"
-            seconds = time.monotonic() - self._running[reference][2]
+            seconds = time.monotonic() - self._running[reference].start
             return Ending(Cause("memory" if is_memory else "crash", what, str(error)), seconds, is_disturbed=True)
         if isinstance(answer, StoreError | InputError):
             raise answer
@@ -327,8 +230,6 @@ def _has_token() -> bool:
 
 def _has_local_node() -> bool:
     """A program talks to a cluster through its own host's raylet. In a container, only that one's socket may show."""
-    import psutil
-
     if any(process.info["name"] in ("raylet", "raylet.exe") for process in psutil.process_iter(["name"])):
         return True
     folder = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray")
@@ -371,10 +272,11 @@ def _call_on(ray: Any, node_id: str, function: Callable[..., Any], *args: Any) -
 def _check_nodes(ray: Any, runner: Runner, nodes: Sequence[Mapping[str, Any]]) -> None:
     """Have each node look for files that we have just written, and name its version."""
     paths = runner.paths
-    write_file(token := paths.results() / f".seen.{runner.id[:12]}", b"")
+    token = paths.results() / f".seen.{runner.id[:12]}"
+    write_file(token, b"")
     try:
         tokens = [str(runner.file), str(token)]
-        answers = [_call_on(ray, node["NodeID"], probe, tokens, str(paths.tasks())) for node in nodes]
+        answers = [_call_on(ray, node["NodeID"], _probe, tokens, str(paths.tasks())) for node in nodes]
         for node, answer in zip(nodes, answers, strict=True):
             try:
                 version = ray.get(answer, timeout=_ANSWER_SECONDS)
@@ -383,14 +285,125 @@ def _check_nodes(ray: Any, runner: Runner, nodes: Sequence[Mapping[str, Any]]) -
             except ray.exceptions.RayError:  # a node that has just died gets no job either
                 continue
             if version is None:
-                raise unseen_store(node["NodeManagerHostname"], str(paths.base()))
+                raise _unseen_store(node["NodeManagerHostname"], str(paths.base()))
             if version != __version__:
-                raise other_version(node["NodeManagerHostname"], version, __version__)
+                raise _other_version(node["NodeManagerHostname"], version, __version__)
     finally:
         token.unlink(missing_ok=True)
 
 
-def _own_import_path() -> list[str]:
+def _user_import_path() -> list[str]:
     """Return the entries of `sys.path` that are not the installation's, since each node has its own."""
     entries = (os.path.abspath(entry) for entry in sys.path)
     return [entry for entry in entries if not entry.startswith((sys.prefix + os.sep, sys.base_prefix + os.sep))]
+
+
+def _unseen_store(host: str, store: str) -> InputError:
+    return InputError(
+        f"the Ray node {host} cannot see the store {store}, or cannot write to it. "
+        "Put the store on a disk that all nodes have under this path."
+    )
+
+
+def _other_version(host: str, theirs: str, ours: str) -> InputError:
+    return InputError(f"tab_bench is {ours} here, but {theirs} on {host}.")
+
+
+def _run_job(context: _RunContext, job: JobData, has_gpu: bool, lease: str | None) -> Ending | StoreError | InputError:
+    """Errors that should stop the whole run are returned, since Ray would wrap them if they were raised."""
+    host = host_name()
+    gpu = os.environ.get("CUDA_VISIBLE_DEVICES") if has_gpu else None
+    # A node that has just joined may get a job before the runner has checked it.
+    if context.version != __version__:
+        return _other_version(host, __version__, context.version)
+    if not (os.path.exists(context.runner_file) or _is_shared(context.runner_file)):
+        return _unseen_store(host, str(Path(context.runner_file).parents[2]))
+    _warm.timer.cancel()
+    with _warm.lock:
+        if lease:
+            note_place(lease, host, gpu)
+        worker = _warm.worker_for(context, job, gpu)
+        try:
+            worker.start(job)
+            ending = worker.wait()
+        except StoreError as error:
+            return error
+        except BaseException:
+            worker.stop()
+            raise
+        finally:
+            _warm.rest()
+    return ending
+
+
+def _card_bytes() -> int | None:
+    """Ray takes only a plain function."""
+    return smallest_card_bytes()
+
+
+def _probe(tokens: Sequence[str], tasks: str) -> str | None:
+    """Return our version, or None if the store is not here."""
+    return __version__ if all(map(_is_shared, tokens)) and os.path.isdir(tasks) else None
+
+
+def _is_shared(file: str) -> bool:
+    folder, name = os.path.split(file)
+    look_again(folder)
+    return os.access(folder, os.W_OK) and name in os.listdir(folder)  # listing makes NFS look again
+
+
+class _WarmWorkers:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._stack = ExitStack()
+        self._context: _RunContext | None = None
+        self._workers: list[Worker] = []  # the longest idle first
+        self._import_path: list[str] = []
+        self.timer = threading.Timer(0, str)
+
+    def worker_for(self, context: _RunContext, job: JobData, gpu: str | None) -> Worker:
+        if self._context != context:
+            self._close()
+            self._import_path = [*self._place_modules(context), *context.import_path, *sys.path]
+            self._context = context
+        worker = next((warm for warm in self._workers if warm.suits(job, gpu)), None)
+        if worker is None:
+            folder = context.folder if os.path.isdir(context.folder) else None
+            worker = Worker(job, gpu=gpu, modules=context.modules, import_path=self._import_path, folder=folder)
+        self._workers = [*(other for other in self._workers if other is not worker), worker]
+        while len(self._workers) > _MOST_WORKERS:
+            self._workers.pop(0).stop()
+        return worker
+
+    def rest(self) -> None:
+        def close() -> None:
+            with self.lock:
+                self._close()
+
+        self.timer = threading.Timer(_IDLE_SECONDS, close)
+        self.timer.daemon = True
+        self.timer.start()
+
+    def _close(self) -> None:
+        while self._workers:
+            self._workers.pop().stop()
+        self._stack.close()
+        self._context = None
+
+    def _place_modules(self, context: _RunContext) -> list[str]:
+        """Write the user's modules, unless this node has the same ones: those may have other files beside them."""
+
+        def is_here(name: str, content: bytes) -> bool:
+            found = next(filter(Path.is_file, (Path(entry, name) for entry in context.import_path)), None)
+            return found is not None and found.read_bytes() == content
+
+        if all(is_here(*module) for module in context.modules.items()):
+            return []
+        folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="tab-bench-"))
+        for name, content in context.modules.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(content)
+        return [folder]
+
+
+_warm = _WarmWorkers()

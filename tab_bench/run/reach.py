@@ -18,7 +18,7 @@ from tab_bench.run.user_code import (
     file_of,
     files_named,
     folders_of,
-    is_own_module,
+    is_user_module,
     modules_named,
     submodules,
     unlike_file,
@@ -247,7 +247,7 @@ class Reach:
 
     def _follow(self, dotted: Sequence[str]) -> None:
         name, rest = dotted[0], list(dotted[1:])
-        if not is_own_module(name):
+        if not is_user_module(name):
             return
         module = self._enter(name)
         while rest and _is_module(f"{name}.{rest[0]}"):
@@ -267,7 +267,7 @@ class Reach:
         """Reach what importing a module does, whichever of its names are used."""
         if name in self._modules:
             return self._modules[name]
-        path = file_of(name) if name != "__main__" and is_own_module(name) else None
+        path = file_of(name) if name != "__main__" and is_user_module(name) else None
         self._modules[name] = module = _Module(name, path) if path else None
         if "." in name:
             self._enter(name.rpartition(".")[0])
@@ -277,8 +277,8 @@ class Reach:
             self._enter(loaded)
         for statement in module.outline.statements:
             sources = [target for called in statement.calls for target in module.outline.imported[called]]
-            calls_own_code = any(is_own_module(source.partition(".")[0]) for source in sources)
-            if statement.has_effects or calls_own_code or statement.defines == "__getattr__":
+            calls_user_code = any(is_user_module(source.partition(".")[0]) for source in sources)
+            if statement.has_effects or calls_user_code or statement.defines == "__getattr__":
                 self._reach(module, statement)
         return module
 
@@ -303,7 +303,7 @@ class Reach:
         for source in module.outline.star_imports:
             self.add([*source.split("."), *dotted[:_MAX_DEPTH]])
         value = getattr(sys.modules.get(module.name), "__dict__", {}).get(name)
-        if statements and inspect.ismodule(value) and is_own_module(value.__name__):  # assigned, as from a loader
+        if statements and inspect.ismodule(value) and is_user_module(value.__name__):  # assigned, as from a loader
             self.loaded_by_name.add(value.__name__)
             self.add([*value.__name__.split("."), *attributes[:_MAX_DEPTH]])
 

@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -15,6 +16,8 @@ import numpy as np
 
 # By kind and name. A library's default is left out, so that importing the library changes nothing.
 Settings = Mapping[tuple[str, Any], Any]
+
+_set_by_import: dict[str, Settings] = {}  # a module runs only once, so what it sets is kept for its other models
 
 
 @contextmanager
@@ -31,6 +34,18 @@ def restoring_settings(start_with: Settings | None = None) -> Iterator[dict[tupl
         _apply({key: before.get(key) for key in changes})
 
 
+@contextmanager
+def noting_settings_of(module: str) -> Iterator[None]:
+    """Undo what the block changes as it imports a module, and keep that for `settings_of`."""
+    with restoring_settings() as changes:
+        yield
+    _set_by_import[module] = changes
+
+
+def settings_of(module: str | None) -> Settings:
+    return _set_by_import.get(module or "", {})
+
+
 def _current() -> Settings:
     settings: dict[tuple[str, Any], Any] = {}
     with suppress(FileNotFoundError):  # the folder has been deleted
@@ -38,12 +53,15 @@ def _current() -> Settings:
     settings |= {("variable", name): value for name, value in os.environ.items()}
     settings |= {("numpy", name): value for name, value in np.geterr().items()}
     # Libraries add filters as they are imported, and those must stay. They raise only warnings of their own.
-    raising = [entry for entry in warnings.filters if entry[0] == "error" and entry[2].__module__ == "builtins"]
-    settings |= {("warning", entry): True for entry in raising}
-    if sklearn := sys.modules.get("sklearn"):
+    for entry in warnings.filters:
+        action, _, category, *_ = entry
+        if action == "error" and category.__module__ == "builtins":
+            settings["warning", entry] = True
+    sklearn, torch = sys.modules.get("sklearn"), sys.modules.get("torch")
+    if sklearn:
         defaults = _sklearn_defaults()
         settings |= {("sklearn", name): now for name, now in sklearn.get_config().items() if now != defaults[name]}
-    if torch := sys.modules.get("torch"):
+    if torch:
         for name, (read, _, default) in _torch_settings(torch).items():
             if read() != default:
                 settings["torch", name] = read()
@@ -75,8 +93,6 @@ def _apply(settings: Settings) -> None:
 @cache
 def _sklearn_defaults() -> Mapping[str, Any]:
     """Each thread has a configuration of its own, so a new one shows the defaults."""
-    from concurrent.futures import ThreadPoolExecutor
-
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(sys.modules["sklearn"].get_config).result()
 
@@ -88,10 +104,3 @@ def _torch_settings(torch: Any) -> dict[str, tuple[Any, Any, Any]]:
         "gradients": (torch.is_grad_enabled, torch.set_grad_enabled, True),
         "deterministic": (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms, False),
     }
-
-
-set_by_import: dict[str, Settings] = {}  # a module runs only once, so what it sets is kept for its other models
-
-
-def settings_of(module: str | None) -> Settings:
-    return set_by_import.get(module or "", {})

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tab_bench.fileio.store_files import canonical, digest
-from tab_bench.run.user_code import file_of, instructions, is_own_file, is_own_module, named_operations, unlike_file
+from tab_bench.run.user_code import file_of, instructions, is_user_file, is_user_module, named_operations, unlike_file
 from tab_models.alg_interfaces.estimator_parts import declared_params
 
 
@@ -30,11 +30,11 @@ class Sources:
         code: Iterable[Any],
         state: Mapping[str, str],
         loaded_by_name: Iterable[str] = (),
-        is_own: Callable[[str], bool] = is_own_module,
+        is_users: Callable[[str], bool] = is_user_module,
     ) -> None:
-        self._is_own = is_own
+        self._is_users = is_users
         self.files: dict[str, bytes] = {}
-        self.own_files: list[str] = []
+        self.user_files: list[str] = []
         self.modules: dict[str, bytes] = {}  # the user's, which another machine needs
         self.libraries: set[str] = set()
         self.unlike_file: list[str] = []  # what this process has loaded otherwise than a worker would
@@ -44,17 +44,17 @@ class Sources:
         self._ours: list[str] = []
         for item in code:
             self._add(item)
-            if (module := getattr(item, "__module__", None)) and not self._is_own(module):
+            if (module := getattr(item, "__module__", None)) and not self._is_users(module):
                 self._copy_library_file(module)
         for name in loaded_by_name:
             self._add_module(name, hashed=True)
         script = Path(getattr(sys.modules["__main__"], "__file__", None) or "")
-        if script.suffix == ".py" and script.is_file() and is_own_file(script):
+        if script.suffix == ".py" and script.is_file() and is_user_file(script):
             self.files[script.name] = script.read_bytes()
-            self.own_files.append(script.name)
+            self.user_files.append(script.name)
         elif self._definitions:
             self.files["interactive.py"] = "\n".join(self._definitions).encode()
-            self.own_files.append("interactive.py")
+            self.user_files.append("interactive.py")
 
     @property
     def whole_files_hash(self) -> str | None:
@@ -79,7 +79,7 @@ class Sources:
             return
         if module.partition(".")[0] == "tab_models":
             self._ours.append(module)
-        elif not self._is_own(module):
+        elif not self._is_users(module):
             self.libraries.add(module.partition(".")[0])
         elif module != "__main__" and file_of(module):
             self._add_module(module, hashed=True)
@@ -97,9 +97,9 @@ class Sources:
             return
         self.files[stored_name] = content = path.read_bytes()
         if hashed:
-            self.own_files.append(stored_name)
+            self.user_files.append(stored_name)
             self.modules[stored_name] = content
-            if (parent := name.rpartition(".")[0]) and self._is_own(parent):
+            if (parent := name.rpartition(".")[0]) and self._is_users(parent):
                 self._add_module(parent, hashed)
             self._hashed[name] = digest(content.replace(b"\r\n", b"\n"))
             for attribute, loaded in unlike_file(sys.modules.get(name), content):
@@ -107,7 +107,7 @@ class Sources:
                 self._hashed[self.unlike_file[-1]] = digest(loaded.encode())
         for imported in _imports(content, name if path.stem == "__init__" else name.rpartition(".")[0]):
             package = imported.partition(".")[0]
-            if (self._is_own(imported) and file_of(imported)) if hashed else package == "tab_models":
+            if (self._is_users(imported) and file_of(imported)) if hashed else package == "tab_models":
                 self._add_module(imported, hashed)
             elif hashed:
                 self.libraries.add(package)
@@ -132,7 +132,7 @@ class Sources:
         for operation, name in named_operations(function.__code__):
             if operation in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
                 self._add_global(name, function.__globals__[name])
-            elif operation == "IMPORT_NAME" and file_of(name) and self._is_own(name):
+            elif operation == "IMPORT_NAME" and file_of(name) and self._is_users(name):
                 self._add_module(name, hashed=True)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # a cell that is still empty

@@ -1,9 +1,9 @@
 """Measuring fit and predict times, one job at a time. Those of a run are not comparable: its jobs share the machine."""
 
 import json
-from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
@@ -11,16 +11,16 @@ import psutil
 from tab_bench.data.common import check_name
 from tab_bench.data.paths import RECORD_FILE, Paths
 from tab_bench.errors import ConfigDriftError, DamagedFileError, InputError, about, warn
-from tab_bench.fileio.store_files import reading, stamp
+from tab_bench.fileio.store_files import reading
 from tab_bench.run.algorithms import Algorithm, Request, importing_model
-from tab_bench.run.executors import LocalExecutor
+from tab_bench.run.executors import LocalExecutor, check_sendable
 from tab_bench.run.fitting import Fitting, Timing
-from tab_bench.run.jobs import Job
-from tab_bench.run.loop import Progress
+from tab_bench.run.jobs import Job, RunReport
+from tab_bench.run.loop import Loop, Source
 from tab_bench.run.planning.checks import origin_differences
-from tab_bench.run.scheduling import Costs, Needs, Pool
+from tab_bench.run.scheduling import Costs
 from tab_bench.store.alg_folder import identity_differences
-from tab_bench.store.failures import Cause, Failure
+from tab_bench.store.failures import Failure
 from tab_bench.store.keys import Series
 from tab_bench.store.origin import Origin, algorithm_fingerprint
 from tab_bench.store.results import read_times
@@ -31,94 +31,92 @@ _BUSY_CORES = 0.5
 
 @dataclass
 class TimesReport:
-    done: int = 0
-    times: list[dict[str, Any]] = field(default_factory=list)  # those measured earlier too
-    failed: list[Failure] = field(default_factory=list)
+    done: int
+    times: list[dict[str, Any]]  # those measured earlier too
+    failed: list[Failure]
 
 
 def measure_times(paths: Paths, requests: Iterable[Request], rerun: bool) -> TimesReport:
     """Measure what has no times from the same parameters, source, rows and threads."""
-    executor, report, costs = LocalExecutor(1), TimesReport(), Costs(paths)
+    executor, report = LocalExecutor(1), RunReport()
+    all_jobs, to_run = [], []
     modules: dict[str, bytes] = {}
-    codes: dict[str, set[str | None]] = {}  # the source hashes that count as each algorithm's
-    all_jobs = [job for request in requests for job in _jobs(paths, request, executor, modules, codes)]
-    if jobs := [job for job in all_jobs if rerun or not _is_measured(job, codes[job.group.series.alg])]:
-        algs = {job.group.series.alg: algorithm_fingerprint(job.group.record["algorithm"]) for job in jobs}
-        with Runner(paths, algs) as runner, executor.open(runner, modules) as pool:
-            _require_solitude(runner)
-            if (busy := sum(psutil.cpu_percent(0.5, percpu=True)) / 100) > _BUSY_CORES:
-                warn(f"other programs keep {busy:.1f} cores of this machine busy, so the times may be too long.")
-            with closing(Progress(len(jobs), True)) as progress:
-                for n_ended, job in enumerate(jobs, 1):
-                    _require_solitude(runner)
-                    if cause := _run_alone(pool, job, costs.needs(job.group)):
-                        report.failed.append(Failure(job.key, cause, None, False))
-                    progress.show(n_ended, len(report.failed), lambda: None)
-    report.done, failed = len(jobs) - len(report.failed), {failure.key for failure in report.failed}
-    report.times = [_read_times(job) for job in all_jobs if job.key not in failed]
-    return report
-
-
-def _jobs(
-    paths: Paths,
-    request: Request,
-    executor: LocalExecutor,
-    modules: dict[str, bytes],
-    codes: dict[str, set[str | None]],
-) -> Sequence[Job]:
-    name, config = check_name("an algorithm", request.name), replace(request.config, n_cv=1, n_refit=0)
-    with about(name), importing_model(request.wrapper.model, request.limits):
-        algorithm = Algorithm.resolve(request.wrapper)
-        if not isinstance(algorithm.kind, Fitting):
-            warn(f"{name}: left out, since it fits no model.")
-            return []
-        algorithm = replace(algorithm, kind=(kind := Timing(algorithm.kind.model, algorithm.kind.on_gpu)))
-        executor.check(kind)
-        if changes := identity_differences(paths, name, algorithm.identity):
-            raise ConfigDriftError(f"{name} is stored with other parameters ({', '.join(changes)}). Use another name.")
+    for request in requests:
+        with about(check_name("an algorithm", request.name)), importing_model(request.wrapper.model, request.limits):
+            algorithm = Algorithm.resolve(request.wrapper)
+            jobs = _timing_jobs(paths, request, algorithm)
+        all_jobs += jobs
+        to_run += [job for job in jobs if rerun or not _is_measured(job, algorithm)]
         modules |= algorithm.sources.modules
-        codes[name] = {algorithm.code.digest, algorithm.first_release_hash()}
-        jobs = []
-        for info in kind.usable_tasks(paths, name, request.infos, config):
-            setup = kind.setup(paths, info, config)
-            series = Series(name, info.task_desc, 1, setup.split_type)
-            data = info.data_identity(paths)
-            job = Job(algorithm.job_group(series, paths, info, setup, data, config, request.limits), 0)
-            jobs.append(job._replace(old_result=stamp(kind.folder(job))))
-        return jobs
+    if to_run:
+        fingerprints = {job.group.series.alg: algorithm_fingerprint(job.group.record["algorithm"]) for job in to_run}
+        with Runner(paths, fingerprints) as runner, executor.open(runner, modules) as pool:
+            source = _OneAtATime(to_run, runner)
+            Loop(source, pool, Costs(paths), report, leases=None).run(len(to_run))
+    failed = {failure.key for failure in report.failed}
+    return TimesReport(report.done, [_read_times(job) for job in all_jobs if job.key not in failed], report.failed)
 
 
-def _is_measured(job: Job, codes: set[str | None]) -> bool:
-    group, path = job.group, job.group.kind.folder(job) / RECORD_FILE
+class _OneAtATime(Source):
+    """Gives the jobs in their order, for as long as no other runner is on this machine."""
+
+    def __init__(self, jobs: Iterable[Job], runner: Runner) -> None:
+        self._jobs = iter(jobs)
+        self._runner = runner
+        self._require_solitude()
+        busy_cores = sum(psutil.cpu_percent(0.5, percpu=True)) / 100
+        if busy_cores > _BUSY_CORES:
+            warn(f"other programs keep {busy_cores:.1f} cores of this machine busy, so the times may be too long.")
+
+    def more(self) -> list[Job]:
+        job = next(self._jobs, None)
+        if job is None:
+            return []
+        self._require_solitude()
+        return [job]
+
+    def _require_solitude(self) -> None:
+        runner = self._runner
+        for runner_id, other in live_runners(runner.paths, runner.clock()).items():
+            if runner_id != runner.id and other.host == runner.info.host:
+                raise InputError(f"times need a machine of their own, but {other} is running jobs. Wait for that.")
+
+
+def _timing_jobs(paths: Paths, request: Request, algorithm: Algorithm) -> list[Job]:
+    """Return one job for each task: a single fit on its first split."""
+    name, fitting = request.name, algorithm.kind
+    if not isinstance(fitting, Fitting):
+        warn(f"{name}: left out, since it fits no model.")
+        return []
+    check_sendable(fitting)
+    changes = identity_differences(paths, name, algorithm.identity)
+    if changes:
+        raise ConfigDriftError(f"{name} is stored with other parameters ({', '.join(changes)}). Use another name.")
+    algorithm = replace(algorithm, kind=Timing(fitting.model, fitting.on_gpu, fitting.named))
+    config = replace(request.config, n_cv=1, n_refit=0)
+    jobs = []
+    for info in algorithm.usable_tasks(paths, name, request.infos, config):
+        setup = algorithm.kind.setup(paths, info, config)
+        series = Series(name, info.task_desc, 1, setup.split_type)
+        group = algorithm.job_group(series, paths, info, setup, info.data_identity(paths), config, request.limits)
+        jobs.append(Job(group, split=0))
+    return jobs
+
+
+def _is_measured(job: Job, algorithm: Algorithm) -> bool:
+    path = job.group.kind.folder(job) / RECORD_FILE
     with suppress(DamagedFileError), reading(path):
         _read_times(job)
-        record = json.loads(path.read_bytes())
-        if record["source_hash"] not in codes or record["threads"] != group.limits.threads:
-            return False
-        wanted = {**group.record, "source_hash": record["source_hash"]}
-        return not origin_differences(Origin.from_record(record), wanted)
+        stored = json.loads(path.read_bytes())
+        is_same_code = stored["source_hash"] in (algorithm.code.digest, algorithm.first_release_hash())
+        if is_same_code and stored["threads"] == job.group.limits.threads:
+            expected = {**job.group.record, "source_hash": stored["source_hash"]}
+            return not origin_differences(Origin.from_record(stored), expected)
     return False
 
 
 def _read_times(job: Job) -> dict[str, Any]:
-    group = job.group
-    stored = read_times(group.kind.folder(job))
+    series, kind = job.group.series, job.group.kind
+    stored = read_times(kind.folder(job))
     times = {"fit_s": stored.fit_time, "predict_s": stored.predict_time}
-    return {"alg": group.series.alg, "task": str(group.series.task), "device": group.kind.device, **times}
-
-
-def _require_solitude(runner: Runner) -> None:
-    for runner_id, other in live_runners(runner.paths, runner.clock()).items():
-        if runner_id != runner.id and other.host == runner.info.host:
-            raise InputError(f"times need a machine of their own, but {other} is running jobs. Wait for that.")
-
-
-def _run_alone(pool: Pool, job: Job, needs: Needs) -> Cause | None:
-    if cause := pool.obstacle(needs):
-        return cause
-    pool.submit(job, needs, None)
-    while not (endings := pool.wait(0.5)):
-        pass
-    if (ending := endings[0][1]).is_disturbed:  # by what earlier jobs left in its worker, which has gone now
-        return _run_alone(pool, job, needs)
-    return ending.cause and replace(ending.cause, seconds=ending.seconds, peak_bytes=ending.peak_bytes)
+    return {"alg": series.alg, "task": str(series.task), "device": kind.device, **times}

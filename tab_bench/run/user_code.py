@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 _OUR_PACKAGES = ("tab_bench", "tab_models")
 
 
-def is_own_module(name: str | None) -> bool:
+def is_user_module(name: str | None) -> bool:
     """Tell the user's code from ours, from Python's and from installed packages, wherever those were installed."""
     if not name or not is_outside_environment(name):
         return False
@@ -39,7 +39,7 @@ def is_outside_environment(name: str | None) -> bool:
     return name == "__main__" or file is None or _lies_outside_environment(file)
 
 
-def is_own_file(path: Path) -> bool:
+def is_user_file(path: Path) -> bool:
     return _lies_outside_environment(path) and not _was_installed(path)
 
 
@@ -124,7 +124,7 @@ def files_named(texts: Collection[str], folder: Path) -> set[Path]:
     tops = [folder, Path.cwd()]
     folders = [*tops, *(top / text for top in tops for text in texts if os.path.isdir(top / text))]
     paths = [place / text for place in folders for text in texts if text.endswith(".py")]
-    return {path.resolve() for path in paths if os.path.isfile(path) and is_own_file(path.resolve())}
+    return {path.resolve() for path in paths if os.path.isfile(path) and is_user_file(path.resolve())}
 
 
 def submodules(package: str) -> list[str]:
@@ -142,13 +142,13 @@ def _matching(name: str) -> Iterator[str]:
         names = [module for module in _modules_in(parent) if module.endswith(last)]
     else:
         names = [name if file_of(name) or not parent else parent]  # `head.logits` names a function of `head`
-    yield from (module for module in names if file_of(module) and is_own_module(module))
+    yield from (module for module in names if file_of(module) and is_user_module(module))
 
 
 def _modules_in(package: str) -> list[str]:
     if package:
         return submodules(package)
-    folders = [folder for folder in sys.path if is_own_file(Path(folder, "any.py").absolute())]
+    folders = [folder for folder in sys.path if is_user_file(Path(folder, "any.py").absolute())]
     return [module.name for module in pkgutil.iter_modules(folders)]
 
 

@@ -8,7 +8,7 @@ import yaml
 from helpers import snapshot
 from run_helpers import MODELS, note, notes, spec
 
-from tab_bench.machine.host import usable_cores, usable_memory
+from tab_bench.machine.host import usable_memory
 from tab_bench.run.task_execution import AlgWrapper, Limits, LocalExecutor, RunConfig, TabBenchJobManager
 from tab_models.gpus import visible_gpus
 
@@ -122,19 +122,26 @@ def test_costs_are_learned_and_long_jobs_go_first(bench):
 @pytest.mark.parametrize(
     "files",
     [
-        {"proc/self/cgroup": "0::/job/step", "sys/fs/cgroup/job/step/cpu.max": "max 100000"}
-        | {"sys/fs/cgroup/job/cpu.max": "150000 100000", "sys/fs/cgroup/job/memory.max": "500000000"},
+        {
+            "proc/self/cgroup": "0::/job/step",
+            "sys/fs/cgroup/job/step/memory.max": "max",
+            "sys/fs/cgroup/job/memory.max": "500000000",
+        },
         {
             "proc/self/cgroup": "4:memory:/docker/x\n3:cpu,cpuacct:/docker/x",
-            "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "50000",
-        }
-        | {"sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000", "sys/fs/cgroup/memory/memory.limit_in_bytes": "500000000"},
+            "sys/fs/cgroup/memory/memory.limit_in_bytes": "500000000",
+        },
     ],
 )
-def test_control_groups_limit_the_allocation(bench, files):
+def test_control_groups_limit_the_memory(bench, files):
     for name, text in files.items():
         bench.write(name, text)
-    assert (usable_cores(bench.folder), usable_memory(bench.folder)) == (1, 500_000_000)
+    assert usable_memory(bench.folder) == 500_000_000
+
+
+def test_the_cores_are_those_that_joblib_counts(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    assert LocalExecutor().cores == 1
 
 
 @pytest.mark.parametrize(

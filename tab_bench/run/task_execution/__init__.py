@@ -1,29 +1,29 @@
-"""Adding jobs and running them, under pytabkit's names."""
+"""Adding jobs and running them, under pytabkit's names. `add_jobs` only plans; `run_jobs` does the work."""
 
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tab_bench.data.common import ABX, SplitType, as_list, check_name
+from tab_bench.data.common import SplitType, as_list, check_name
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, some, warn, whole_number
 from tab_bench.fileio.store_files import canonical, digest
 from tab_bench.machine.signals import stopping_gently
-from tab_bench.run.algorithms import Algorithm, AlgWrapper, Search, importing_model, steps_of
+from tab_bench.run.algorithms import Algorithm, AlgWrapper, importing_model, steps_of
 from tab_bench.run.combining import Combining
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.derived import Select, candidates
-from tab_bench.run.executors import InlineExecutor, LocalExecutor
-from tab_bench.run.jobs import Feed, Job, RunReport, StoreError
-from tab_bench.run.loop import Driver, Progress
+from tab_bench.run.executors import Executor, InlineExecutor, LocalExecutor
+from tab_bench.run.jobs import Job, RunReport, StoreError
+from tab_bench.run.loop import AllJobs, Loop, Source
 from tab_bench.run.planning.checks import Members, Wanted
 from tab_bench.run.planning.plan import AlgPlan
 from tab_bench.run.ray_cluster import RayExecutor
-from tab_bench.run.scheduling import Costs, Executor
+from tab_bench.run.scheduling import Costs
 from tab_bench.run.task_execution import results
 from tab_bench.store.alg_folder import list_algs, read_fingerprint
 from tab_bench.store.keys import ResultKey
@@ -32,10 +32,31 @@ from tab_bench.store.origin import algorithm_fingerprint
 from tab_bench.store.runners import Leases, Runner, shared_holds
 from tab_bench.store.store import Store
 
+__all__ = [
+    "AlgWrapper",
+    "Limits",
+    "LocalExecutor",
+    "RayExecutor",
+    "RunConfig",
+    "RunReport",
+    "TabBenchJobManager",
+    "results",
+    "run_alg_selection",
+]
+
 
 class TabBenchJobManager:
+    """Collects the jobs of algorithms, and runs those that have no result.
+
+    Parameters
+    ----------
+    paths : Paths
+        The store.
+    """
+
     def __init__(self, paths: Paths) -> None:
         self.paths = paths
+        self._run: _Run | None = None
         finish_pending(paths)
         self._reset()
 
@@ -53,12 +74,38 @@ class TabBenchJobManager:
         limits: Limits | None = None,
         backup: Iterable[str | os.PathLike[str]] = (),
     ) -> None:
-        """Plan the jobs that have no result. `backup` names further files to copy into the algorithm's `src/`.
+        """Plan the jobs of one algorithm that have no result. Nothing is written yet.
 
-        Raises `InputError` for a model that cannot run, and `ConfigDriftError` if the name has results from other
-        parameters, code or rows, another protocol or another kind of device, unless `rerun` is set. `keep_results`
-        declares that an edit of the code changes no result. A job that failed before runs again if its source or
-        setting has changed, under a higher limit, or with `retry`.
+        Parameters
+        ----------
+        task_infos : list of TaskInfo
+            The tasks, as from `TaskCollection.load_infos`.
+        run_config : RunConfig
+            The splits, folds and metrics.
+        alg_name : str
+            The name that the results are stored under.
+        alg_wrapper : AlgWrapper
+            The model and its parameters.
+        tags : list of str, optional
+            Tags by which to choose the algorithm later. By default it keeps those that it has.
+        rerun : bool, default False
+            Set the stored results aside, and run their jobs again.
+        retry : bool, default False
+            Run failed jobs again. Otherwise they do only if their source or setting has changed, or a limit is higher.
+        keep_results : bool, default False
+            Declare that an edit of the model's code changes no result.
+        limits : Limits, optional
+            What one job may use.
+        backup : list of paths, optional
+            Further files to copy into the algorithm's `src/`.
+
+        Raises
+        ------
+        InputError
+            If the model cannot run.
+        ConfigDriftError
+            If the name has results from other parameters, code or rows, another protocol or another kind of device,
+            and `rerun` is not set.
         """
         if rerun and keep_results:
             raise InputError("--rerun replaces the results, and --keep-results keeps them. Give one of the two.")
@@ -67,48 +114,85 @@ class TabBenchJobManager:
         if not all(isinstance(info, TaskInfo) for info in given) or not isinstance(run_config, RunConfig):
             raise InputError("add_jobs takes TaskInfos, as from TaskCollection.load_infos, and then a RunConfig.")
         limits = limits or Limits()
+        files = [Path(file) for file in ([backup] if isinstance(backup, str) else backup)]
         wrapper = alg_wrapper if isinstance(alg_wrapper, AlgWrapper) else AlgWrapper(alg_wrapper)
-        if isinstance(wrapper.model, Search):
-            for name, step in steps_of(alg_name, wrapper).items():
-                self.add_jobs(
-                    given,
-                    run_config,
-                    name,
-                    step,
-                    tags,
-                    rerun,
-                    retry=retry,
-                    keep_results=keep_results,
-                    limits=limits,
-                    backup=backup,
+        for name, step in steps_of(alg_name, wrapper).items():
+            with about(check_name("an algorithm", name)), importing_model(step.model, limits):
+                algorithm = self._with_members(name, Algorithm.resolve(step))
+                infos = algorithm.usable_tasks(self.paths, name, given, run_config)
+                wanted = self._wanted_of(algorithm, infos, run_config)
+            if algorithm.sources.unlike_file:
+                warn(
+                    f"{name}: {algorithm.sources.unlike_file[0]} differs from its file, which is what workers import. "
+                    "Reload the module, or pass the value as a parameter."
                 )
-            return
-        with about(alg_name), importing_model(wrapper.model, limits):
-            algorithm = Algorithm.resolve(wrapper)
-            if isinstance(kind := algorithm.kind, Combining):
-                members = kind.rule.members_among(candidates(self._plans, list_algs(self.paths)), alg_name)
-                left_out = [self._plans[name].left_out if name in self._plans else set() for name in members]
-                declined = frozenset(set.intersection(*left_out))
-                algorithm = replace(algorithm, kind=Combining(kind.rule, tuple(members), declined))
-            infos = algorithm.kind.usable_tasks(self.paths, alg_name, given, run_config)
-            wanted = self._wanted_of(algorithm, infos, run_config)
-        if changed := algorithm.sources.unlike_file:
-            warn(
-                f"{alg_name}: {changed[0]} differs from its file, which is what workers import. "
-                "Reload the module, or pass the value as a parameter."
-            )
-        plan = self._plans.get(alg_name) or AlgPlan(self._index, alg_name, algorithm, self._members)
-        plan.left_out |= {info.task_desc for info in given} - {info.task_desc for info in infos}
-        plan.require_same(algorithm)
-        plan.add(wanted, run_config, limits, rerun=rerun, retry=retry, keep=keep_results)
-        self._check_rows(plan)
-        _warn_of_splits(wanted, run_config)
-        plan.extra_files |= {
-            Path(file).name: Path(file).read_bytes() for file in ([backup] if isinstance(backup, str) else backup)
-        }
-        if tags is not None:
-            plan.tags = [str(tag) for tag in as_list(tags)]
-        self._plans[alg_name] = plan
+            plan = self._plans.get(name) or AlgPlan(self._index, name, algorithm, self._members)
+            plan.left_out |= {info.task_desc for info in given} - {info.task_desc for info in infos}
+            plan.require_same(algorithm)
+            plan.add(wanted, run_config, limits, rerun=rerun, retry=retry, keep=keep_results)
+            self._check_rows(plan)
+            _warn_of_splits(wanted, run_config)
+            plan.extra_files |= {file.name: file.read_bytes() for file in files}
+            if tags is not None:
+                plan.tags = [str(tag) for tag in as_list(tags)]
+            self._plans[name] = plan
+
+    def run_jobs(
+        self, executor: Executor | None = None, *, workers: int | None = None, progress: bool = True
+    ) -> RunReport:
+        """Run the added jobs, and write the summaries.
+
+        A job that fails does not stop the others. It is recorded, counted in a warning, and listed in the report.
+
+        Parameters
+        ----------
+        executor : LocalExecutor or RayExecutor, optional
+            Where the jobs run. By default, in worker processes on this machine.
+        workers : int, optional
+            In place of an executor: the most jobs at once. 0 runs them in this process.
+        progress : bool, default True
+            Show the progress on standard error.
+
+        Returns
+        -------
+        RunReport
+        """
+        if executor is not None and workers is not None:
+            raise InputError("give an executor or a number of workers, not both.")
+        if workers is not None:
+            whole_number("workers", workers, 0)
+        plans, report, jobs = self._plans, self.found(), self.pending()
+        with _store_errors(self.paths), stopping_gently():
+            if jobs:
+                source = AllJobs(jobs, summarise=lambda series: plans[series.alg].summarise(series))
+                with self._loop(source, executor or choose_executor(workers), report) as loop:
+                    for plan in plans.values():
+                        plan.begin()
+                    loop.run(len(jobs) if progress else None)
+            else:
+                changes = _Changes(self.paths)
+                changes.apply(*self._take_plans())
+                changes.finish()
+            for plan in plans.values():
+                plan.complete()
+        report.failed.sort(key=lambda failure: failure.key)
+        _warn_of_failures(report)
+        return report
+
+    def run_source(self, source: Source, executor: Executor) -> RunReport:
+        """Run those of the added jobs that `source` asks for. A rerun stays under way, so that a later one ends it."""
+        report = RunReport()
+        with _store_errors(self.paths), stopping_gently(), self._loop(source, executor, report) as loop:
+            loop.run()
+        return report
+
+    def join_run(self) -> list[Job]:
+        """For a source that has called `add_jobs` during its run: take those algorithms in, and return their jobs."""
+        assert self._run is not None
+        jobs = self.pending()
+        self._hold(self._run)
+        self._run.changes.apply(*self._take_plans())
+        return jobs
 
     def expect_task(self, task: Task) -> TaskInfo:
         """Let `add_jobs` plan for a task that the caller stores only if the plan succeeds, and before `run_jobs`."""
@@ -145,119 +229,80 @@ class TabBenchJobManager:
     def found(self) -> RunReport:
         """Return what was found of the added jobs before running any."""
         plans = self._plans.values()
-        return RunReport(0, sum(plan.n_skipped for plan in plans), [f for plan in plans for f in plan.failed()])
+        failed = [failure for plan in plans for failure in plan.failed()]
+        return RunReport(skipped=sum(plan.n_skipped for plan in plans), failed=failed)
 
-    def run_jobs(
-        self, executor: "Executor | None" = None, *, workers: int | None = None, progress: bool = True
-    ) -> RunReport:
-        """Run the added jobs, and write the summaries. `workers=0` runs them in this process.
-
-        A job that fails does not stop the others. It is recorded, counted in a warning, and listed in the report.
-        """
-        if executor is not None and workers is not None:
-            raise InputError("give an executor or a number of workers, not both.")
-        if workers is not None:
-            whole_number("workers", workers, 0)
-        plans, index, report, jobs = self._plans, self._index, self.found(), self.pending()
-        with _store_errors(self.paths), stopping_gently():
-            if jobs:
-                self._run(jobs, executor or choose_executor(workers), report, progress)
-            else:
-                self._reset()
-                aside = SetAside(self.paths)
-                for plan in plans.values():
-                    plan.apply(aside)
-                for plan in plans.values():
-                    plan.finish()
-                index.save_cache()
-            for plan in plans.values():
-                plan.complete()
-        report.failed.sort(key=lambda failure: failure.key)
-        if report.retried:
-            warn(f"{count(report.retried, 'job')} succeeded only on a later attempt. Their run.json says why.")
-        if report.failed:
-            first = next((failure for failure in report.failed if not failure.cause.paused), report.failed[0])
-            series, n_failed = first.key.series, count(len(report.failed), "job")
-            warn(f"{n_failed} failed. The first: {series.alg} on {series.task}: {first.cause.message}")
-        return report
-
-    def run_fed(self, feed: Feed, executor: "Executor") -> RunReport:
-        """Run those of the added jobs that `feed` asks for. A rerun stays under way, so that a later one ends it."""
-        with _store_errors(self.paths), stopping_gently():
-            self._run(self.pending(), executor, report := RunReport(), show_progress=False, feed=feed)
-        return report
-
-    def _run(
-        self, jobs: list[Job], executor: "Executor", report: RunReport, show_progress: bool, feed: Feed | None = None
-    ) -> None:
-
-        plans, index, costs = self._plans, self._index, Costs(self.paths)
-        working = [plan for plan in plans.values() if plan.n_jobs]
-        for plan in working:
-            with about(plan.name):
-                executor.check(plan.algorithm.kind)
-                plan.algorithm.kind.prepare()
-        fingerprints = self._holds(working)
-        modules = {name: text for plan in working for name, text in plan.algorithm.sources.modules.items()}
-        self.paths.prepare_for_writing()
-        settings = {
-            str(group.series): digest(canonical([group.record["protocol"], group.record["data"]]).encode())
-            for group in {job.group for job in jobs}
-        }
-        settings |= shared_holds({job.group.series.task for job in jobs})
-        with Runner(self.paths, fingerprints, settings) as runner:
-            self._require_members(working)
-            applied: list[AlgPlan] = []
-
-            def finish() -> None:
-                for plan in applied:
-                    plan.algorithm.code.excuse_fits()
-                    plan.finish()
-                costs.save()
-                index.save_cache()
-
+    @contextmanager
+    def _loop(self, source: Source, executor: Executor, report: RunReport) -> Iterator[Loop]:
+        """The store changes only once the pool is open, and its summaries are written however the run ends."""
+        costs = Costs(self.paths)
+        with ExitStack() as holds:
+            run = self._run = _Run(executor, holds, modules={}, changes=_Changes(self.paths))
+            runner = self._hold(run)
             try:
-                with closing(Leases(runner)) as leases, executor.open(runner, modules) as pool:
-                    self._reset()
-                    aside = SetAside(self.paths)
-                    for plan in plans.values():
-                        applied.append(plan)  # also if it stops halfway, when its summaries have gone
-                        plan.apply(aside)
-                        if feed is None:  # a race has its own plan
-                            plan.begin()
-                    driver = Driver(jobs, pool, leases, costs, report, lambda own: plans[own.alg].summarise(own), feed)
-                    with closing(Progress(len(jobs), show_progress)) as progress:
-                        driver.run(progress)
+                with closing(Leases(runner)) as leases, executor.open(runner, run.modules) as pool:
+                    run.changes.apply(*self._take_plans())
+                    yield Loop(source, pool, costs, report, leases)
             except BaseException:
                 with suppress(OSError):  # a full disk must not hide what stopped the run
-                    finish()
+                    run.changes.finish()
+                    costs.save()
                 raise
-            finish()
+            finally:
+                self._run = None
+            run.changes.finish()
+            costs.save()
 
-    def _holds(self, working: Sequence[AlgPlan]) -> dict[str, str]:
-        """Return what other commands must not change during the run: its algorithms, and their members."""
-        holds = {}
-        for name in {*_members_of(working), *(plan.name for plan in working)}:
+    def _hold(self, run: "_Run") -> Runner:
+        """Ready the added algorithms, and keep other commands from changing them, their members or their tasks."""
+        working = [plan for plan in self._plans.values() if plan.n_jobs]
+        for plan in working:
+            with about(plan.name):
+                run.executor.check(plan.algorithm.kind)
+                plan.algorithm.kind.prepare()
+            run.modules.update(plan.algorithm.sources.modules)
+        members = _members_of(working)
+        fingerprints = {}
+        for name in {*members, *(plan.name for plan in working)}:
             if name in self._plans:
                 algorithm = self._plans[name].algorithm
-                holds[name] = algorithm_fingerprint(algorithm.identity)
-                holds[f"{name} (its code or device)"] = f"{algorithm.code.digest} {algorithm.kind.device}"
+                fingerprints[name] = algorithm_fingerprint(algorithm.identity)
+                fingerprints[f"{name} (its code or device)"] = f"{algorithm.code.digest} {algorithm.kind.device}"
             else:
-                holds[name] = read_fingerprint(self.paths, name) or "a member"
-        return holds
-
-    def _require_members(self, working: Sequence[AlgPlan]) -> None:
-        """They are held only from now on."""
-        stored_members = _members_of(working) - self._plans.keys()
-        if stored_members and (gone := stored_members.difference(list_algs(self.paths))):
+                fingerprints[name] = read_fingerprint(self.paths, name) or "a member"
+        groups = {job.group for job in self.pending()}
+        settings = shared_holds({group.series.task for group in groups})
+        for group in groups:
+            settings[str(group.series)] = digest(canonical([group.record["protocol"], group.record["data"]]).encode())
+        self.paths.prepare_for_writing()
+        runner = run.holds.enter_context(Runner(self.paths, fingerprints, settings))
+        gone = members.difference(self._plans, list_algs(self.paths))
+        if gone:
             raise InputError(f"the member {min(gone)} has been removed or renamed since these jobs were added.")
+        return runner
+
+    def _take_plans(self) -> tuple[list[AlgPlan], Store]:
+        """Return the plans with the listing that they were made from, and start anew."""
+        taken = list(self._plans.values()), self._index
+        self._reset()
+        return taken
+
+    def _with_members(self, name: str, algorithm: Algorithm) -> Algorithm:
+        """Find the members of a selection or ensemble among the added and the stored algorithms."""
+        if not isinstance(algorithm.kind, Combining):
+            return algorithm
+        rule = algorithm.kind.rule
+        members = rule.members_among(candidates(self._plans, list_algs(self.paths)), name)
+        left_out = [self._plans[member].left_out if member in self._plans else set() for member in members]
+        return replace(algorithm, kind=Combining(rule, tuple(members), frozenset(set.intersection(*left_out))))
 
     def _wanted_of(self, algorithm: Algorithm, infos: Sequence[TaskInfo], config: RunConfig) -> list[Wanted]:
         """Many algorithms meet the tasks in the same way, which is worked out once."""
         known = self._wanted.setdefault((algorithm.kind.setup_key, repr(config)), {})
         for info in infos:
             if id(info) not in known:
-                setup, data = algorithm.kind.setup(self.paths, info, config), self._data_identity(info)
+                setup = algorithm.kind.setup(self.paths, info, config)
+                data = self._data_identity(info)
                 known[id(info)] = Wanted(info, setup, data, canonical(setup.protocol), canonical(data))
         return [known[id(info)] for info in infos]
 
@@ -265,7 +310,8 @@ class TabBenchJobManager:
         if info.task_desc in self._expected:
             return self._data[info.task_desc]
         stored = self._index.task_info(info.task_desc) or info.task_desc.load_info(self.paths)
-        if not stored.has_sizes_of(info) or (ABX in (info.task_type, stored.task_type) and stored != info):
+        are_tables = info.task_kind.has_splits and stored.task_kind.has_splits  # a script may adjust their splits
+        if not (stored.has_sizes_of(info) if are_tables else stored == info):
             raise InputError(f"{info.task_desc} was imported again since its TaskInfo was loaded. Load that anew.")
         info.array_digests, info.earlier_results = stored.array_digests, stored.earlier_results
         info.table_digests, info.table_file_digest = stored.table_digests, stored.table_file_digest
@@ -276,7 +322,7 @@ class TabBenchJobManager:
     def _check_rows(self, plan: AlgPlan) -> None:
         """Read the tasks that have jobs, to see that they are what was imported."""
         for info in {id(job.group.info): job.group.info for job in plan.jobs()}.values():
-            if info.task_desc not in self._checked and (info.array_digests or info.task_type == ABX):
+            if info.task_desc not in self._checked and (info.array_digests or not info.task_kind.has_splits):
                 info.data_identity(self.paths, check=True)
             self._checked.add(info.task_desc)
 
@@ -295,6 +341,98 @@ class TabBenchJobManager:
         self._wanted: dict[Hashable, dict[int, Wanted]] = {}
 
 
+def run_alg_selection(
+    paths: Paths,
+    config: RunConfig,
+    task_infos: Iterable[TaskInfo],
+    target_alg_name: str,
+    alg_names: Sequence[str],
+    val_metric_name: str,
+    tags: Sequence[str] = ("paper",),
+    rerun: bool = False,
+) -> RunReport:
+    """Store a new algorithm that has, on each split, the result of the member with the least validation error.
+
+    Parameters
+    ----------
+    paths : Paths
+        The store.
+    config : RunConfig
+        The protocol that the members were run with.
+    task_infos : list of TaskInfo
+        The tasks.
+    target_alg_name : str
+        The name of the selection.
+    alg_names : list of str
+        The members. The first wins a tie.
+    val_metric_name : str
+        The metric to choose by.
+    tags : list of str, default ("paper",)
+        The selection's tags.
+    rerun : bool, default False
+        Set its stored results aside, and select again.
+
+    Returns
+    -------
+    RunReport
+    """
+    manager = TabBenchJobManager(paths)
+    wrapper = AlgWrapper(Select(list(alg_names)))
+    manager.add_jobs(task_infos, replace(config, val_metric=val_metric_name), target_alg_name, wrapper, tags, rerun)
+    return manager.run_jobs(workers=0, progress=False)
+
+
+def choose_executor(workers: int | None, ray: str | None = None) -> Executor:
+    if workers is not None:
+        whole_number("workers", workers, 0)
+    if ray is None:
+        return InlineExecutor() if workers == 0 else LocalExecutor(workers)
+    if workers is not None:
+        raise InputError("Ray decides how many jobs run at once, so a number of workers does not go with it.")
+    return RayExecutor(ray)
+
+
+class _Changes:
+    """The plans that have begun to change the store, and so need their summaries written."""
+
+    def __init__(self, paths: Paths) -> None:
+        self._paths = paths
+        self._plans: list[AlgPlan] = []
+        self._listings: list[Store] = []
+
+    def apply(self, plans: Iterable[AlgPlan], listing: Store) -> None:
+        self._listings.append(listing)
+        aside = SetAside(self._paths)
+        for plan in plans:
+            self._plans.append(plan)  # also if it stops halfway, when its summaries have gone
+            plan.apply(aside)
+
+    def finish(self) -> None:
+        for plan in self._plans:
+            plan.algorithm.code.excuse_fits()
+            plan.finish()
+        for listing in self._listings:
+            listing.save_cache()
+
+
+class _Run(NamedTuple):
+    """What algorithms need to join a run."""
+
+    executor: Executor
+    holds: ExitStack  # of `Runner`s, which last until the run ends
+    modules: dict[str, bytes]  # the user's, for the workers
+    changes: _Changes
+
+
+def _warn_of_failures(report: RunReport) -> None:
+    if report.retried:
+        warn(f"{count(report.retried, 'job')} succeeded only on a later attempt. Their run.json says why.")
+    if report.failed:
+        first = next((failure for failure in report.failed if not failure.cause.paused), report.failed[0])
+        where = f"{first.key.series.alg} on {first.key.series.task}"
+        warn(f"{count(len(report.failed), 'job')} failed. The first: {where}: {first.cause.message}")
+
+
 def _members_of(plans: Sequence[AlgPlan]) -> set[str]:
     kinds = [plan.algorithm.kind for plan in plans]
     return {member for kind in kinds if isinstance(kind, Combining) for member in kind.members}
@@ -304,7 +442,7 @@ def _warn_of_splits(wanted: Sequence[Wanted], config: RunConfig) -> None:
     """Say where tasks have fewer splits than were asked for, or validation rows that ignore their groups or times."""
     cut: dict[tuple[str, int], list[str]] = {}
     for info, setup, *_ in wanted:
-        if info.task_type == ABX:
+        if not info.task_kind.has_splits:
             continue
         if setup.splits.stop < config.n_tt_splits:
             cut.setdefault((setup.split_type, setup.splits.stop), []).append(str(info.task_desc))
@@ -332,42 +470,3 @@ def _store_errors(paths: Paths) -> Iterator[None]:
             f"{error.strerror}, so the run has stopped. Finished results are kept, and the same command goes on",
             error.filename or str(paths.base()),
         ) from error
-
-
-def choose_executor(workers: int | None, ray: str | None = None) -> "Executor":
-    if workers is not None:
-        whole_number("workers", workers, 0)
-    if ray is not None:
-        if workers is not None:
-            raise InputError("Ray decides how many jobs run at once, so a number of workers does not go with it.")
-        return RayExecutor(ray)
-
-    return InlineExecutor() if workers == 0 else LocalExecutor(workers)
-
-
-def run_alg_selection(
-    paths: Paths,
-    config: RunConfig,
-    task_infos: Iterable[TaskInfo],
-    target_alg_name: str,
-    alg_names: Sequence[str],
-    val_metric_name: str,
-    tags: Sequence[str] = ("paper",),
-    rerun: bool = False,
-) -> RunReport:
-    manager, wrapper = TabBenchJobManager(paths), AlgWrapper(Select(list(alg_names)))
-    manager.add_jobs(task_infos, replace(config, val_metric=val_metric_name), target_alg_name, wrapper, tags, rerun)
-    return manager.run_jobs(workers=0, progress=False)
-
-
-__all__ = [
-    "AlgWrapper",
-    "Limits",
-    "LocalExecutor",
-    "RayExecutor",
-    "RunConfig",
-    "RunReport",
-    "TabBenchJobManager",
-    "results",
-    "run_alg_selection",
-]
