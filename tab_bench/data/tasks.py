@@ -150,6 +150,9 @@ class TaskInfo:
     def get_n_classes(self) -> int:
         return self.tensor_infos["y"].cat_sizes[0]
 
+    def add_more_info(self, entries: Mapping[str, Any]) -> None:
+        self.more_info_dict = {**(self.more_info_dict or {}), **entries}
+
     def has_sizes_of(self, other: TaskInfo) -> bool:
         return (self.n_samples, self.tensor_infos) == (other.n_samples, other.tensor_infos)
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,8 +33,9 @@ def write_folder(target: Path, files: Mapping[str, bytes], *, replace: bool = Fa
             if "/" in name:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
-        for name in files if sync else ():  # after all are written, so that the disk's journal commits once
-            sync_path(folder / name)
+        if sync:  # after all are written, so that the disk's journal commits once
+            for name in files:
+                sync_path(folder / name)
 
 
 @contextmanager
@@ -95,8 +97,6 @@ def synced_file(path: Path) -> Iterator[BinaryIO]:
 
 def copy_files(folder: Path, staged: Path) -> None:
     """Fill a staged folder with what another one holds. Hidden names and links to folders stay behind."""
-    import shutil
-
     for path in folder.iterdir():
         if path.name.startswith(".") or (path.is_symlink() and path.is_dir()):
             continue
@@ -122,7 +122,8 @@ def copy_folder(folder: Path, target: Path) -> None:
 
 def staged_name(name: str) -> str | None:
     """Return the name that a staging file or folder was made for, or None if this is none."""
-    return match[1] if (match := re.fullmatch(r"\.(.+)\.[0-9a-f]{12}", name)) else None
+    match = re.fullmatch(r"\.(.+)\.[0-9a-f]{12}", name)
+    return match[1] if match else None
 
 
 def remove_folder(path: Path) -> None:
@@ -137,6 +138,4 @@ def hidden_sibling(folder: Path, name: str) -> Path:
 
 
 def _remove(folder: Path) -> None:
-    import shutil
-
     shutil.rmtree(folder, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""A sheet of a workbook, as text with tabs."""
+"""The sheets of a workbook, as text with tabs. `sheet_reader.py` reads them in a process of its own."""
 
 import io
 import json
@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tab_bench.errors import InputError
-from tab_bench.fileio.user_files import check_size
+from tab_bench.fileio.user_files import check_size, parsing, read_bytes
 
 ENDINGS = (".xlsx", ".xlsm", ".xls", ".ods")
 _READER = Path(__file__).with_name("sheet_reader.py")
@@ -21,10 +21,13 @@ _TOO_LARGE = (
 )
 
 
-def read_sheets(content: bytes, sheet: str | None) -> dict[str, str]:
+def read_sheets(path: Path, sheet: str | None) -> dict[str, str]:
+    """If `sheet` is given, the others are empty. Formulas give their stored values, and never run."""
+    content = read_bytes(path)
     n_bytes = len(content)
     if content.startswith(b"PK"):
-        n_bytes = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
+        with parsing("a workbook"):
+            n_bytes = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
         check_size(n_bytes, len(content))
     command = [sys.executable, "-P", str(_READER), *([] if sheet is None else [sheet])]
     with tempfile.TemporaryFile() as copy:

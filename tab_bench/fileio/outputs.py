@@ -6,12 +6,19 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from tab_bench.fileio.atomic import hidden_sibling, synced_file
 from tab_bench.machine.files import exchange_folders, replace_file, sync_path
+
+STDOUT = 1
+_NAMED = {"/dev/stdout": STDOUT, "/dev/stderr": 2}
+_MOST_LINKS = 40
+_diverted: dict[int, int] = {}  # where each descriptor led before it was diverted
+_MOST_ENTRIES = 1000  # a larger folder is no folder of outputs, and other programs may be at work in it
 
 
 @contextmanager
@@ -20,7 +27,7 @@ def staged_file(path: Path) -> Iterator[Path]:
     if path.is_dir():
         raise IsADirectoryError(errno.EISDIR, "this is a folder", str(path))
     if is_stream(path):
-        with staged_stream(path) as staged:
+        with _staged_stream(path) as staged:
             yield staged
         return
     target = path.resolve()
@@ -36,64 +43,6 @@ def staged_file(path: Path) -> Iterator[Path]:
         replace_file(staged, target)
     finally:
         staged.unlink(missing_ok=True)
-
-
-STDOUT = 1
-_NAMED = {"/dev/stdout": STDOUT, "/dev/stderr": 2}
-_MOST_LINKS = 40
-_diverted: dict[int, int] = {}  # where each descriptor led before it was diverted
-
-
-def descriptor_named(path: Path) -> int | None:
-    """Return 1 for /dev/stdout, /dev/fd/1 or a link to one of them, and None for a file's own name."""
-    name = os.path.abspath(path)
-    for _ in range(_MOST_LINKS):
-        if name in _NAMED:
-            return _NAMED[name]
-        if match := re.fullmatch(r"/(?:dev|proc/self)/fd/(\d{1,9})", name):
-            return int(match[1])
-        if not os.path.islink(name):
-            break
-        name = os.path.abspath(os.path.join(os.path.dirname(name), os.readlink(name)))
-    return None
-
-
-def is_stream(path: Path) -> bool:
-    """Even where the shell has led /dev/stdout into a file, that file must not be replaced."""
-    return descriptor_named(path) is not None or (path.exists() and not path.is_file() and not path.is_dir())
-
-
-@contextmanager
-def stdout_diverted() -> Iterator[None]:
-    """Send what is printed to standard error. An output called /dev/stdout still reaches the real one."""
-    _diverted[STDOUT] = original = os.dup(STDOUT)
-    os.dup2(2, STDOUT)
-    try:
-        yield
-    finally:
-        os.dup2(original, STDOUT)
-        os.close(_diverted.pop(STDOUT))
-
-
-@contextmanager
-def staged_stream(path: Path) -> Iterator[Path]:
-    """Yield a temporary file that goes into the stream if the block ends well. Formats such as HDF5 must seek."""
-    import shutil
-    import tempfile
-
-    with tempfile.TemporaryDirectory(prefix="tab-bench-") as folder:
-        staged = Path(folder, path.name)
-        staged.touch()
-        yield staged
-        sys.stdout.flush()  # what was printed earlier comes first
-        descriptor = descriptor_named(path)
-        # Opening /dev/stdout anew would empty a file that the shell appends to.
-        target = path if descriptor is None else _diverted.get(descriptor, descriptor)
-        with open(staged, "rb") as content, open(target, "wb", closefd=descriptor is None) as stream:
-            shutil.copyfileobj(content, stream)
-
-
-_MOST_ENTRIES = 1000  # a larger folder is no folder of outputs, and other programs may be at work in it
 
 
 def replace_files(
@@ -124,6 +73,53 @@ def replace_files(
             _move_all_or_none(moves)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def descriptor_named(path: Path) -> int | None:
+    """Return 1 for /dev/stdout, /dev/fd/1 or a link to one of them, and None for an ordinary file."""
+    name = os.path.abspath(path)
+    for _ in range(_MOST_LINKS):
+        if name in _NAMED:
+            return _NAMED[name]
+        match = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d{1,9})", name)
+        if match:
+            return int(match[1])
+        if not os.path.islink(name):
+            break
+        name = os.path.abspath(os.path.join(os.path.dirname(name), os.readlink(name)))
+    return None
+
+
+def is_stream(path: Path) -> bool:
+    """Even where the shell has led /dev/stdout into a file, that file must not be replaced."""
+    return descriptor_named(path) is not None or (path.exists() and not path.is_file() and not path.is_dir())
+
+
+@contextmanager
+def stdout_diverted() -> Iterator[None]:
+    """Send what is printed to standard error. An output called /dev/stdout still reaches the real one."""
+    _diverted[STDOUT] = original = os.dup(STDOUT)
+    os.dup2(2, STDOUT)
+    try:
+        yield
+    finally:
+        os.dup2(original, STDOUT)
+        os.close(_diverted.pop(STDOUT))
+
+
+@contextmanager
+def _staged_stream(path: Path) -> Iterator[Path]:
+    """Yield a temporary file that goes into the stream if the block ends well. Formats such as HDF5 must seek."""
+    with tempfile.TemporaryDirectory(prefix="tab-bench-") as folder:
+        staged = Path(folder, path.name)
+        staged.touch()
+        yield staged
+        sys.stdout.flush()  # what was printed earlier comes first
+        descriptor = descriptor_named(path)
+        # Opening /dev/stdout anew would empty a file that the shell appends to.
+        target = path if descriptor is None else _diverted.get(descriptor, descriptor)
+        with open(staged, "rb") as content, open(target, "wb", closefd=descriptor is None) as stream:
+            shutil.copyfileobj(content, stream)
 
 
 def _holds(path: Path, content: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""One error for every way in which a stored file can be unreadable, and listing folders."""
+"""The store's own files: one error for any damage, listing folders, msgpack, canonical JSON and digests."""
 
 import gzip
 import hashlib
@@ -16,7 +16,7 @@ from tab_bench.machine.files import stamp_of
 
 
 @contextmanager
-def reading(path: str | os.PathLike[str]) -> Iterator[None]:
+def reading(path: str | PathLike[str]) -> Iterator[None]:
     """Turn whatever goes wrong in reading and interpreting `path` into a `DamagedFileError`."""
     try:
         yield
@@ -34,7 +34,7 @@ def reading(path: str | os.PathLike[str]) -> Iterator[None]:
         raise DamagedFileError(path, f"cut or damaged ({type(error).__name__}: {error})") from error
 
 
-def stamp(path: str | os.PathLike[str]) -> int | None:
+def stamp(path: str | PathLike[str]) -> int | None:
     """Return a number that changes when a file or folder is changed or replaced, or None if there is none."""
     try:
         status = os.stat(path)
@@ -43,7 +43,7 @@ def stamp(path: str | os.PathLike[str]) -> int | None:
     return hash(stamp_of(status)) or 1
 
 
-def subfolders(path: str | os.PathLike[str]) -> list[str]:
+def subfolders(path: str | PathLike[str]) -> list[str]:
     """Return the sorted names of the folders in `path` that are not hidden. A missing folder has none."""
     try:
         with os.scandir(path) as entries:

@@ -1,5 +1,7 @@
 """Tables in text, as people save them: with any usual separator, aligned, under a title, or from a workbook."""
 
+from __future__ import annotations
+
 import csv
 import io
 import itertools
@@ -15,33 +17,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tab_bench.errors import InputError, some, unknown
 from tab_bench.fileio import excel
-from tab_bench.fileio.user_files import TextFile, check_shape, ending_of, lines_of, parsing, read_bytes
+from tab_bench.fileio.user_files import TextFile, check_shape, ending_of, lines_of
 
 if TYPE_CHECKING:
-    import pandas as pd
+    import pandas as pd  # ABX reads its item files here, and needs no pandas for that
 
+Rows = Sequence[Sequence[str]]
 
-_SAMPLE_LINES, _SAMPLE_CHARS, _SNIFFED_CHARS = 100, 2**21, 2**13
+ONLY_SEPARATORS = r"[,;|\s]*"  # a cell that is left over at the end of a line
 _SEPARATORS = ",;\t|"
-
-
-def find_column(name: str, columns: Sequence[str]) -> str:
-    """Return the one column that `name` means, overlooking letter case and padding where no column matches exactly."""
-    matches = [column for column in columns if column == name]
-    matches = matches or [column for column in columns if has_name([column], name)]
-    if not matches:
-        error = unknown("column", name, columns)
-        may_be_garbled = not name.isascii() and not all(map(str.isascii, columns))
-        raise InputError(f"{error} If the names are garbled, give the file's --encoding.") if may_be_garbled else error
-    if len(matches) > 1:
-        raise InputError(f"{len(matches)} columns are called {name!r}. Rename one of them.")
-    return matches[0]
-
-
-class _Row(NamedTuple):
-    first_line: int  # from 1
-    last_line: int
-    cells: list[str]
+_SAMPLE_LINES, _SAMPLE_CHARS, _SNIFFED_CHARS = 100, 2**21, 2**13
+_TITLE_LINES = 30  # above aligned columns
+_LATE_ROWS = 10  # below the first full row, which may still be the header
+_WORD = re.compile(r'"((?:\\"|[^"])*)"(?=\s|$)|(\S+)')
+_QUOTED_NAMES = re.compile(r'"[^"]+"( "[^"]+")+')  # as R writes them
+_WIDE_GAP = re.compile(r"\S  +\S")
+_TWO_NUMBERS = re.compile(r"[-+.\d]+ [-+.\d]+( |$)")
 
 
 @dataclass(frozen=True)
@@ -64,7 +55,7 @@ class DelimitedText:
         separator: str | None = None,
         sheet: str | None = None,
         encoding: str | None = None,
-    ) -> "DelimitedText":
+    ) -> DelimitedText:
         """Find the header, which should name `key_column`. With None, there is no header."""
         source, separator = _source(path, key_column, separator, sheet, encoding)
         rows = list(_rows(_first_lines(source), separator))
@@ -72,16 +63,17 @@ class DelimitedText:
             raise InputError("the file is empty.")
         cells = [row.cells for row in rows]
         check_shape(1, max(map(len, cells)))
-        first = find_first_data(cells) if key_column is None else find_header(cells, key_column)
+        first = _find_first_data(cells) if key_column is None else _find_header(cells, key_column)
         titles = [(row.first_line, row.cells) for row in rows[:first]]
         if key_column is None:
-            numbers = list(map(str, range(usual_width(cells))))
+            numbers = list(map(str, range(_usual_width(cells))))
             return cls(source, separator, numbers, rows[first].first_line - 1, cells[first:], titles)
-        header, sample = cells[first], cells[first + 1 :]
-        has_row_names = have_row_names(header, sample)
-        if has_row_names and separator == ",":
-            _require_quoted_row_name(source, rows[first + 1].first_line)
-        sample = [row[1:] for row in sample] if has_row_names else sample
+        header, *sample = cells[first:]
+        has_row_names = _have_row_names(header, sample)
+        if has_row_names:
+            if separator == ",":
+                _require_quoted_row_name(source, rows[first + 1].first_line)
+            sample = [row[1:] for row in sample]
         return cls(source, separator, header, rows[first].last_line, sample, titles, has_row_names)
 
     @cached_property
@@ -89,23 +81,29 @@ class DelimitedText:
         """The names, of which a repeated one is numbered: `Return`, `Return.1`."""
         return distinct_names(self.written_header)
 
+    @property
+    def is_sheet(self) -> bool:
+        return ending_of(self.source.path) in excel.ENDINGS
+
+    def place_of(self, name: str) -> int:
+        return self.header.index(find_column(name, self.header))
+
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Yield each row that is not empty, with its line number."""
+        """Yield each row below the header that is not empty, with its line number."""
         for line, _, cells in _rows(self.source.lines(), self.separator):
-            has_row_name = self.has_row_names and line > self.n_lines_above and len(cells) > 1
-            yield line, cells[1:] if has_row_name else cells
+            if line > self.n_lines_above:
+                yield line, cells[1:] if self.has_row_names and len(cells) > 1 else cells
 
     def records(self, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[tuple[int, dict[str, str]]]:
         """Yield each row's line number, and its cells under the given names. An absent optional cell is empty."""
         header = self.written_header
-        present = [*required, *(name for name in optional if has_name(header, name))]
-        positions = {name: header.index(find_column(name, header)) for name in present}
+        present = [*required, *(name for name in optional if _has_name(header, name))]
+        places = {name: header.index(find_column(name, header)) for name in present}
         for line, cells in self.rows():
-            if line > self.n_lines_above:
-                if any(cells[len(header) :]):
-                    raise InputError(f"line {line} has more cells than the header.")
-                found = {name: cells[j] if j < len(cells) else "" for name, j in positions.items()}
-                yield line, {**dict.fromkeys(optional, ""), **found}
+            if any(cells[len(header) :]):
+                raise InputError(f"line {line} has more cells than the header.")
+            found = {name: cells[j] if j < len(cells) else "" for name, j in places.items()}
+            yield line, dict.fromkeys(optional, "") | found
 
     def is_even(self, n_rows: int) -> bool:
         """Tell whether there are just enough separators for so many full rows. That is much quicker than `rows`."""
@@ -114,7 +112,7 @@ class DelimitedText:
             n_separators = sum(block.count(self.separator) for block in iter(lambda: text.read(2**18), ""))
         return n_separators == n_rows * (len(self.header) - 1 + self.has_row_names)
 
-    def read_csv(self, names: Sequence[int], **options: Any) -> "pd.DataFrame":
+    def read_csv(self, names: Sequence[int], **options: Any) -> pd.DataFrame:
         """Call `pandas.read_csv` on the rows of data."""
         import pandas as pd
 
@@ -138,6 +136,37 @@ class DelimitedText:
         return frame.drop(columns="row name") if self.has_row_names else frame
 
 
+def find_column(name: str, columns: Sequence[str]) -> str:
+    """Return the one column that `name` means, overlooking letter case and padding where no column matches exactly."""
+    matches = [column for column in columns if column == name]
+    matches = matches or [column for column in columns if folded(column) == folded(name)]
+    if not matches:
+        error = unknown("column", name, columns)
+        may_be_garbled = not name.isascii() and not all(map(str.isascii, columns))
+        raise InputError(f"{error} If the names are garbled, give the file's --encoding.") if may_be_garbled else error
+    if len(matches) > 1:
+        raise InputError(f"{len(matches)} columns are called {name!r}. Rename one of them.")
+    return matches[0]
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Put `.1`, `.2`, ... after each repeat, as pandas does. Blanks and separators are no names."""
+    written, distinct = set(names), []
+    n_repeats: dict[str, int] = {}
+    for name in names:
+        numbered = name
+        while name in n_repeats and numbered in written and name.strip(",;| \t"):
+            n_repeats[name] += 1
+            numbered = f"{name}.{n_repeats[name]}"
+        n_repeats.setdefault(name, 0)
+        distinct.append(numbered)
+    return distinct
+
+
+def folded(name: str) -> str:
+    return name.strip().casefold()
+
+
 def json_lines(lines: Iterable[str], **options: Any) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in enumerate(lines, start=1):
         try:
@@ -149,20 +178,51 @@ def json_lines(lines: Iterable[str], **options: Any) -> Iterator[tuple[int, dict
             raise InputError(f"line {number} is no JSON object ({error}). JSON Lines has one on each line.") from error
 
 
+# The text and its rows
+
+
+class _Row(NamedTuple):
+    first_line: int  # from 1
+    last_line: int
+    cells: list[str]
+
+
 def _source(
     path: Path, key_column: str | None, separator: str | None, sheet: str | None, encoding: str | None
 ) -> tuple[TextFile, str]:
-    """Return the text and its separator."""
+    """Return the text and its separator. A sheet or aligned columns become text with tabs."""
     if ending_of(path) in excel.ENDINGS:
-        return TextFile(path, "utf-8", sheet_as_csv(path, sheet, key_column).encode()), "\t"
+        return TextFile(path, "utf-8", _choose_sheet(path, sheet, key_column).encode()), "\t"
     file = TextFile(path, encoding)
     lines = [line.rstrip("\r\n") for line in _first_lines(file) if line.strip()]
-    if separator is None and lines:
+    if not lines:
+        return file, ","
+    if separator is None:
         separator = _sniff(lines)
-        separator = " " if looks_aligned(lines, separator, key_column) else separator
-    if separator == " " and lines:
-        return TextFile(path, "utf-8", aligned_as_csv("".join(file.lines()), key_column).encode()), "\t"
+        if _looks_aligned(lines, separator, key_column):
+            separator = " "
+    if separator == " ":
+        return TextFile(path, "utf-8", _aligned_with_tabs("".join(file.lines()), key_column).encode()), "\t"
     return file, separator or ","
+
+
+def _choose_sheet(path: Path, sheet: str | None, key_column: str | None) -> str:
+    """Without a name, take the one sheet that has `key_column`."""
+
+    def has_key_column(text: str) -> bool:
+        lines = text.replace('"', "").split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+        return key_column is None or any(_has_name(line.rstrip("\r").split("\t"), key_column) for line in lines)
+
+    sheets = excel.read_sheets(path, sheet)
+    if sheet is not None:
+        if sheet not in sheets:
+            raise unknown("sheet", sheet, sheets)
+        return sheets[sheet]
+    filled = {name: text for name, text in sheets.items() if text.strip()}
+    fitting = [name for name, text in filled.items() if has_key_column(text)]
+    if len(fitting) > 1:
+        raise InputError(f"the sheets {some(fitting)} could each hold the table. Choose one with --sheet.")
+    return filled[fitting[0]] if fitting else next(iter(filled.values()), "")
 
 
 def _sniff(lines: list[str]) -> str | None:
@@ -193,15 +253,6 @@ def _first_lines(file: TextFile) -> list[str]:
     return lines
 
 
-def _require_quoted_row_name(file: TextFile, line: int) -> None:
-    """A comma in a number or a name makes each row one cell longer, too."""
-    if not next(itertools.islice(file.lines(), line - 1, None)).startswith('"'):
-        raise InputError(
-            "each row has one cell more than the header. If the first is the row's name, start the header with a "
-            "comma. If a cell holds a comma, quote it."
-        )
-
-
 def _rows(lines: Iterable[str], separator: str) -> Iterator[_Row]:
     """Yield the rows that are not empty, with their cells stripped."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -216,69 +267,31 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[_Row]:
         raise InputError(f"line {first_line}: {error}. Is a quote left open?") from error
 
 
-_HEADER_ROWS = 100
+# The header
 
 
-def sheet_as_csv(path: Path, sheet: str | None, key_column: str | None) -> str:
-    """Without a name, take the one sheet that has `key_column`. Formulas give their stored values, and never run."""
-    with parsing("a workbook"):
-        sheets = excel.read_sheets(read_bytes(path), sheet)
-    if sheet is not None:
-        if sheet not in sheets:
-            raise unknown("sheet", sheet, sheets)
-        return sheets[sheet]
-    filled = {name: text for name, text in sheets.items() if text.strip()}
-    fitting = [name for name, text in filled.items() if key_column is None or _has_column(text, key_column)]
-    if len(fitting) > 1:
-        raise InputError(f"the sheets {some(fitting)} could each hold the table. Choose one with --sheet.")
-    return filled[fitting[0]] if fitting else next(iter(filled.values()), "")
+def _has_name(cells: Sequence[str], name: str) -> bool:
+    return folded(name) in map(folded, distinct_names(cells))
 
 
-def _has_column(text: str, name: str) -> bool:
-    lines = text.split("\n", _HEADER_ROWS)[:_HEADER_ROWS]
-    return any(has_name([cell.strip('"\r') for cell in line.split("\t")], name) for line in lines)
-
-
-Rows = Sequence[Sequence[str]]
-_LATE_ROWS = 10
-
-
-def has_name(cells: Sequence[str], name: str) -> bool:
-    return name.strip().casefold() in (cell.strip().casefold() for cell in distinct_names(cells))
-
-
-def distinct_names(names: Sequence[str]) -> list[str]:
-    """Put `.1`, `.2`, ... after each repeat, as pandas does. Blanks and separators are no names."""
-    written, distinct = set(names), []
-    n_repeats: dict[str, int] = {}
-    for name in names:
-        numbered = name
-        while name in n_repeats and numbered in written and name.strip(",;| \t"):
-            n_repeats[name] += 1
-            numbered = f"{name}.{n_repeats[name]}"
-        n_repeats.setdefault(name, 0)
-        distinct.append(numbered)
-    return distinct
-
-
-def usual_width(rows: Rows) -> int:
+def _usual_width(rows: Rows) -> int:
     return max(multimode(map(len, rows)))
 
 
-def find_header(rows: Rows, key_column: str) -> int:
+def _find_header(rows: Rows, key_column: str) -> int:
     """Return the first full row. If that lacks `key_column`, look among the titles above it, and then below it."""
-    width = usual_width(rows)
+    width = _usual_width(rows)
     full = next((i for i, row in enumerate(rows) if not _may_be_title(row, width)), 0)
-    if has_name(rows[full], key_column):
+    if _has_name(rows[full], key_column):
         return full
     above = [i for i in range(full) if len(rows[i]) >= max(2, width - 1)]
     below = [i for i in range(full, min(len(rows) - 1, full + _LATE_ROWS)) if _has_only_new_words(rows, i)]
-    return next((i for i in above + below if has_name(rows[i], key_column)), full)
+    return next((i for i in above + below if _has_name(rows[i], key_column)), full)
 
 
-def find_first_data(rows: Rows) -> int:
+def _find_first_data(rows: Rows) -> int:
     """Rows of data may be sparse, so without a header only a short row or one lone word is a title."""
-    width = usual_width(rows)
+    width = _usual_width(rows)
     for i, row in enumerate(rows):
         is_lone_word = width > 1 and not any(row[1:]) and row[0][0].isalpha()
         is_short = len(row) < width and _may_be_title(row, width)
@@ -287,13 +300,22 @@ def find_first_data(rows: Rows) -> int:
     return 0
 
 
-def have_row_names(header: Sequence[str], rows: Rows) -> bool:
+def _have_row_names(header: Sequence[str], rows: Rows) -> bool:
     """R's `write.table` starts each row with a name that no other has, and leaves that column out of the header."""
     n_names = sum(map(bool, header))  # each line may end with a separator
     if not all(header[:n_names]) or any(len(row) != len(header) + 1 for row in rows):
         return False
     names = {row[0] for row in rows if row[0] and not re.fullmatch(r"-?\d+[.,]\d{2,}", row[0])}  # those are measured
     return len(names) == len(rows) > 1 and any(row[n_names].strip(",;|") for row in rows)
+
+
+def _require_quoted_row_name(file: TextFile, line: int) -> None:
+    """A comma in a number or a name makes each row one cell longer, too."""
+    if not next(itertools.islice(file.lines(), line - 1, None)).startswith('"'):
+        raise InputError(
+            "each row has one cell more than the header. If the first is the row's name, start the header with a "
+            "comma. If a cell holds a comma, quote it."
+        )
 
 
 def _may_be_title(row: Sequence[str], width: int) -> bool:
@@ -307,14 +329,10 @@ def _has_only_new_words(rows: Rows, i: int) -> bool:
     return not any(cell[:1].isdigit() or (j, cell) in below for j, cell in enumerate(rows[i]))
 
 
-_WORD = re.compile(r'"((?:\\"|[^"])*)"(?=\s|$)|(\S+)')
-_QUOTED_NAMES = re.compile(r'"[^"]+"( "[^"]+")+')  # as R writes them
-_WIDE_GAP = re.compile(r"\S  +\S")
-_TWO_NUMBERS = re.compile(r"[-+.\d]+ [-+.\d]+( |$)")
-_TITLE_LINES = 30
+# Columns that are set apart by blanks
 
 
-def looks_aligned(lines: Sequence[str], separator: str | None, key_column: str | None) -> bool:
+def _looks_aligned(lines: Sequence[str], separator: str | None, key_column: str | None) -> bool:
     """Tell from the first lines whether blanks part the columns, where a sniffer has found `separator` or none."""
     if _QUOTED_NAMES.fullmatch(lines[0]):
         return True
@@ -324,17 +342,17 @@ def looks_aligned(lines: Sequence[str], separator: str | None, key_column: str |
         return _most([len(row) > 1 for row in words])
     width = mode(map(len, rows))
     full_rows = [[cell.strip(' "') for cell in row] for row in rows if len(row) == width]
-    if key_column and any(has_name(row, key_column) for row in full_rows):
+    if key_column and any(_has_name(row, key_column) for row in full_rows):
         return False
     # Decimal commas or a single tab can pass for separators. Then wide gaps lie inside the cells.
     has_gaps = _most([any(map(_WIDE_GAP.search, row)) for row in rows])
     return has_gaps and _is_even(words[len(words) // 4 :])  # the first may be titles
 
 
-def aligned_as_csv(text: str, key_column: str | None) -> str:
+def _aligned_with_tabs(text: str, key_column: str | None) -> str:
     """Split at any blanks, else at wide gaps, else at fixed places: whichever gives rows as long as the header."""
     lines = lines_of(text)
-    first, rows = _split(lines, (key_column or "").strip().casefold())
+    first, rows = _split(lines, folded(key_column or ""))
     converted = io.StringIO()
     padding = [""] * (len(rows[0]) - 1) if key_column else []  # so that many titles do not set the table's width
     titles = [[line.strip(), *padding] for line in lines[:first]]
@@ -347,7 +365,7 @@ def _split(lines: list[str], key: str) -> tuple[int, list[list[str]]]:
     named = [i for i, line in enumerate(lines[:_TITLE_LINES]) if key and key in line.casefold()]
     for split in (_words, _between_wide_gaps):
         rows = [split(line) for line in lines]
-        starts = [i for i in named if has_name(rows[i], key)] if named else [_first_of_table(rows)]
+        starts = [i for i in named if _has_name(rows[i], key)] if named else [_first_of_table(rows)]
         for first in starts:
             if _is_even(rows[first:]) or (split is _words and _is_from_r(lines[first], rows[first:])):
                 return first, rows[first:]
@@ -382,7 +400,7 @@ def _is_even(rows: Sequence[Sequence[str]]) -> bool:
 
 def _is_from_r(header_line: str, rows: Sequence[Sequence[str]]) -> bool:
     """R's `write.table` pads nothing."""
-    return "  " not in header_line and have_row_names(rows[0], [row for row in rows[1:] if row])
+    return "  " not in header_line and _have_row_names(rows[0], [row for row in rows[1:] if row])
 
 
 def _at_fixed_places(lines: list[str], words: list[list[str]], first: int) -> list[list[str]]:

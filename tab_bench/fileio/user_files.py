@@ -1,4 +1,4 @@
-"""A user's file as a stream of bytes, unpacked and within our limits."""
+"""A user's file as bytes or text: unpacked, in one encoding, within our limits, and never all in memory."""
 
 import bz2
 import codecs
@@ -15,29 +15,88 @@ from typing import IO, Any, TextIO
 from tab_bench.errors import InputError, unknown, warn
 
 MAX_BYTES = 20 * 10**9
-MAX_COLUMNS, MAX_CELLS, MAX_DEPTH = 200_000, 2 * 10**9, 20
+MAX_COLUMNS, MAX_CELLS = 200_000, 2 * 10**9
 _MAX_RATIO, _BYTES_AT_ANY_RATIO = 200, 500 * 10**6
 _BLOCK_BYTES = 2**18  # stays in the CPU's cache
+_OPENERS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".gzip": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+_MAX_LINE_BYTES = 64 * 10**6
+_SAMPLE_BYTES = 2**21
+_ASCII = bytes(range(128))
+# With other code pages on offer, symbols such as ° and € are taken for their letters.
+_GUESSED = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+_GARBLED = re.compile(rb"[\x80-\xff]{3}|\xc3[\x80-\xbf]")  # no word of a Western language looks so in Windows-1252
+_WAY_OUT = "Save all of it in UTF-8, or name its --encoding, which `import file` takes."
+_NOT_TEXT = f"this is not text in UTF-8, UTF-16 or Windows-1252, or it holds a NUL. {_WAY_OUT}"
 
 
-def _open_zip(file: IO[bytes]) -> IO[bytes]:
-    archive = zipfile.ZipFile(file)
-    names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
-    if len(names) != 1:
-        raise InputError(f"the archive holds {len(names)} files. Unpack the one that you mean.")
-    return archive.open(names[0])
+class TextFile:
+    """Text within our limits. `content` stands in for the file."""
+
+    def __init__(self, path: Path, encoding: str | None = None, content: bytes | None = None) -> None:
+        is_pipe = path.exists() and not (path.is_file() or path.is_dir())  # it can be read only once
+        self.path, self._given_encoding = path, encoding
+        self._content = b"".join(_byte_blocks(path)) if is_pipe and content is None else content
+        self.has_padded_quotes = False
+        sample, has_nul = self._check_limits()
+        self._codec = codecs.lookup(encoding or _guess_encoding(path, sample)).name
+        if has_nul and not self._codec.startswith(("utf-16", "utf-32")):  # pandas would end the cell there
+            raise InputError(_NOT_TEXT)
+        self.is_plain = self._content is None and not _is_packed(path) and self._codec.startswith("utf-8")
+
+    @contextmanager
+    def open(self) -> Iterator[TextIO]:
+        try:
+            with open(self.path, "rb") if self._content is None else io.BytesIO(self._content) as raw:
+                content = _unpacked(raw, self.path) if self._content is None else raw
+                text = io.TextIOWrapper(content, self._codec, newline="")
+                if text.read(1) != "\ufeff":
+                    text.seek(0)
+                yield text
+        except UnicodeError as error:
+            if self._given_encoding:
+                raise InputError(f"this is not text in {self._given_encoding}. Give another --encoding.") from error
+            raise InputError(f"parts of it are in {self._codec.upper()}, and others are not. {_WAY_OUT}") from error
+
+    def lines(self) -> Iterator[str]:
+        with self.open() as text:
+            yield from text
+
+    def _check_limits(self) -> tuple[bytes, bool]:
+        """Return the first bytes that are not ASCII, which alone tell the encoding, and whether any byte is NUL."""
+        sample, line_bytes, has_nul, last_byte = b"", 0, False, b""
+        for block in _byte_blocks(self.path) if self._content is None else [self._content]:
+            line_bytes = 0 if b"\n" in block or b"\r" in block else line_bytes + len(block)
+            if line_bytes > _MAX_LINE_BYTES:
+                raise InputError(f"a line is longer than {_MAX_LINE_BYTES // 10**6} MB, which is the limit.")
+            if len(sample) < _SAMPLE_BYTES and not block.isascii():
+                sample += block
+            has_nul = has_nul or b"\0" in block
+            self.has_padded_quotes |= b'"' in block and b' "' in last_byte + block
+            last_byte = block[-1:]
+        return sample.lstrip(_ASCII), has_nul
 
 
-_OPENERS: dict[str, Callable[[IO[bytes]], Any]]
-_OPENERS = {".gz": gzip.open, ".gzip": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _open_zip}
+def read_text(path: Path) -> str:
+    with TextFile(path).open() as text:
+        return text.read()
 
 
-def is_packed(path: Path) -> bool:
-    return path.suffix.lower() in _OPENERS
+def read_bytes(path: Path) -> bytes:
+    return b"".join(_byte_blocks(path))
+
+
+def lines_of(text: str) -> list[str]:
+    """`str.splitlines` also splits at characters that a cell may hold."""
+    return re.split(r"\r\n?|\n", text)
 
 
 def without_compression(path: Path) -> Path:
-    return path.with_suffix("") if is_packed(path) else path
+    return path.with_suffix("") if _is_packed(path) else path
 
 
 def ending_of(path: Path) -> str:
@@ -82,92 +141,33 @@ def parsing(kind: str) -> Iterator[None]:
         raise InputError(f"cut, damaged or not {kind} ({' '.join(str(error).split())[:200]}).") from error
 
 
-def unpacked(raw: IO[bytes], path: Path) -> IO[bytes]:
-    return _OPENERS[path.suffix.lower()](raw) if is_packed(path) else raw
+def _open_zip(file: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(file)
+    names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+    if len(names) != 1:
+        raise InputError(f"the archive holds {len(names)} files. Unpack the one that you mean.")
+    return archive.open(names[0])
 
 
-def byte_blocks(path: Path) -> Iterator[bytes]:
+def _is_packed(path: Path) -> bool:
+    return path.suffix.lower() in (".zip", *_OPENERS)
+
+
+def _unpacked(raw: IO[bytes], path: Path) -> IO[bytes]:
+    return _OPENERS.get(path.suffix.lower(), _open_zip)(raw) if _is_packed(path) else raw
+
+
+def _byte_blocks(path: Path) -> Iterator[bytes]:
     """Yield the unpacked content, until it passes a limit."""
     require_file(path)
     n_bytes, size = 0, path.stat().st_size
     check_size(size, size)
     with open(path, "rb") as raw, parsing(f"a {path.suffix} file"):
-        file = unpacked(raw, path)
+        file = _unpacked(raw, path)
         for block in iter(lambda: file.read(_BLOCK_BYTES), b""):
             n_bytes += len(block)
             check_size(n_bytes, raw.tell() if raw.seekable() else n_bytes)
             yield block
-
-
-def read_bytes(path: Path) -> bytes:
-    return b"".join(byte_blocks(path))
-
-
-_MAX_LINE_BYTES = 64 * 10**6
-_SAMPLE_BYTES = 2**21
-_ASCII = bytes(range(128))
-# With other code pages on offer, symbols such as ° and € are taken for their letters.
-_GUESSED = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
-_GARBLED = re.compile(rb"[\x80-\xff]{3}|\xc3[\x80-\xbf]")  # no word of a Western language looks so in Windows-1252
-_WAY_OUT = "Save all of it in UTF-8, or name its --encoding, which `import file` takes."
-_NOT_TEXT = f"this is not text in UTF-8, UTF-16 or Windows-1252, or it holds a NUL. {_WAY_OUT}"
-
-
-class TextFile:
-    """Text within our limits. `content` stands in for the file."""
-
-    def __init__(self, path: Path, encoding: str | None = None, content: bytes | None = None) -> None:
-        is_pipe = path.exists() and not (path.is_file() or path.is_dir())  # it can be read only once
-        self.path, self._given_encoding = path, encoding
-        self._content = b"".join(byte_blocks(path)) if is_pipe and content is None else content
-        self.has_padded_quotes = False
-        sample, has_nul = self._check_limits()
-        self._codec = codecs.lookup(encoding or _guess_encoding(path, sample)).name
-        if has_nul and not self._codec.startswith(("utf-16", "utf-32")):  # pandas would end the cell there
-            raise InputError(_NOT_TEXT)
-        self.is_plain = self._content is None and not is_packed(path) and self._codec.startswith("utf-8")
-
-    @contextmanager
-    def open(self) -> Iterator[TextIO]:
-        try:
-            with open(self.path, "rb") if self._content is None else io.BytesIO(self._content) as raw:
-                content = unpacked(raw, self.path) if self._content is None else raw
-                text = io.TextIOWrapper(content, self._codec, newline="")
-                if text.read(1) != "\ufeff":
-                    text.seek(0)
-                yield text
-        except UnicodeError as error:
-            if self._given_encoding:
-                raise InputError(f"this is not text in {self._given_encoding}. Give another --encoding.") from error
-            raise InputError(f"parts of it are in {self._codec.upper()}, and others are not. {_WAY_OUT}") from error
-
-    def lines(self) -> Iterator[str]:
-        with self.open() as text:
-            yield from text
-
-    def _check_limits(self) -> tuple[bytes, bool]:
-        """Return the first bytes that are not ASCII, which alone tell the encoding, and whether any byte is NUL."""
-        sample, line_bytes, has_nul, last_byte = b"", 0, False, b""
-        for block in byte_blocks(self.path) if self._content is None else [self._content]:
-            line_bytes = 0 if b"\n" in block or b"\r" in block else line_bytes + len(block)
-            if line_bytes > _MAX_LINE_BYTES:
-                raise InputError(f"a line is longer than {_MAX_LINE_BYTES // 10**6} MB, which is the limit.")
-            if len(sample) < _SAMPLE_BYTES and not block.isascii():
-                sample += block
-            has_nul = has_nul or b"\0" in block
-            self.has_padded_quotes |= b'"' in block and b' "' in last_byte + block
-            last_byte = block[-1:]
-        return sample.lstrip(_ASCII), has_nul
-
-
-def read_text(path: Path) -> str:
-    with TextFile(path).open() as text:
-        return text.read()
-
-
-def lines_of(text: str) -> list[str]:
-    """`str.splitlines` also splits at characters that a cell may hold."""
-    return re.split(r"\r\n?|\n", text)
 
 
 def _guess_encoding(path: Path, sample: bytes) -> str:

@@ -1,173 +1,216 @@
-"""CSV, aligned text and sheets of workbooks, as a table with true types."""
+"""CSV, aligned text and sheets of workbooks, as a table with true types.
+
+pandas parses the rows, and the columns that it leaves as text get a closer look. Until the end, columns go by number.
+"""
 
 import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from tab_bench.errors import InputError, about, count, some, warn
-from tab_bench.fileio import excel
-from tab_bench.fileio.text_tables import DelimitedText, distinct_names, find_column
-from tab_bench.fileio.user_files import ending_of
-from tab_bench.importers import typed_tables as reader
-from tab_bench.importers.missing_values import may_be_places, na_is_a_place
-from tab_bench.importers.options import Columns, ReadOptions
-from tab_bench.importers.stray_rows import without_stray_rows
+from tab_bench.fileio.text_tables import ONLY_SEPARATORS, DelimitedText, distinct_names
+from tab_bench.importers.missing_values import look_for_numbers_as_marks, marks_among_places, may_be_places
+from tab_bench.importers.options import ReadAs, ReadOptions
+from tab_bench.importers.stray_rows import count_short_ending, without_stray_rows
 from tab_bench.importers.typed_tables import SourceTable
-from tab_models.reading.cells import Cells
-from tab_models.reading.numbers import EXACT_IN_FLOAT64, needs_decimal_comma
-from tab_models.reading.rules import Reading
+from tab_models.reading.cells import Cells, all_match
+from tab_models.reading.dates import are_compact_dates
+from tab_models.reading.numbers import EXACT_IN_FLOAT64, needs_decimal_comma, with_plain_dtype
+from tab_models.reading.rules import Reading, read_text
 
-_LEAST_COLUMNS_WITH_A_MARK = 3
-_ROWS_SEARCHED_FOR_NA = 10_000
+_PLAIN_NUMBER = r"[-+]?(0|[1-9]\d{0,14})(\.0+|\.\d{0,14}[1-9])?"
+_UNPADDED_NUMBER = r"[-+]?(0|[1-9][\d.,]*|0?[.,]\d+)([eE][-+]?\d+)?"
 
 
-def read_delimited(paths: Sequence[Path], columns: Columns, options: ReadOptions) -> SourceTable:
-    tables = _find_tables(paths, str(columns.target), options)
-    header = tables[0].header
-    target = header.index(find_column(str(columns.target), header))
-    labels, verbatim, numeric = (
-        {header.index(find_column(name, header)) for name in names}
-        for names in (columns.as_labels, columns.verbatim, columns.numeric)
-    )
-    parse = partial(_Parsed, tables, labels=labels, verbatim=verbatim, target=target)
-    parsed, usual_decimal = parse(options), None
+def read_delimited(
+    paths: Sequence[Path], target: str, read_as: Mapping[str, ReadAs], options: ReadOptions
+) -> SourceTable:
+    files = []
+    for i, path in enumerate(paths):
+        with about(path) if i else nullcontext():
+            files.append(_find_table(path, target, options))
+    parser = _Parser(files, target, read_as, options)
+    parser.parse(options.decimal)
     # One column that is numeric only with decimal commas settles how the whole file reads 1.200.
-    if options.decimal is None and ending_of(paths[0]) not in excel.ENDINGS and parsed.has_decimal_commas():
-        parsed, usual_decimal = parse(replace(options, decimal=",")), ","
-    kept, readings = {}, {}
-    for j, name in parsed.names.items():
-        hints = reader.hints_for(options, is_typed=False, is_numeric=j in numeric, usual_decimal=usual_decimal)
+    if options.decimal is None and not files[0].is_sheet and parser.finds_decimal_commas():
+        parser.parse(",")
+    columns, readings = {}, {}
+    for j, name in parser.names.items():
         with about(f"column {name!r}"):
-            if j in verbatim:
-                kept[name], readings[name] = _whole_numbers_or_text(parsed.frame[j].str.strip()), Reading("category")
-            elif j in parsed.texts:
-                read = (
-                    reader.read_text if j not in labels else reader.read_classes if j == target else reader.read_labels
-                )
-                marks = parsed.texts[j].missing
-                kept[name], readings[name] = read(parsed.texts[j], replace(hints, missing=marks, missing_levels=marks))
-            else:
-                kept[name], readings[name] = reader.read_parsed(parsed.frame[j], hints)
-    frame = pd.DataFrame(kept, copy=False)
+            columns[name], readings[name] = parser.read_column(j)
+    frame = pd.DataFrame(columns, copy=False)
     if options.na_values is None:
-        _look_for_numbers_as_marks(frame)
-    return SourceTable(frame, readings, parsed.n_test, parsed.dropped)
+        look_for_numbers_as_marks(frame)
+    return SourceTable(frame, readings, n_test=parser.n_test, dropped=parser.dropped, is_read=True)
 
 
-def _whole_numbers_or_text(cells: pd.Series) -> pd.Series:
-    """Keys such as 7 are numbers, unless that would lose anything, as for 007."""
-    return cells.astype(np.int64) if cells.str.fullmatch(r"0|-?[1-9]\d{0,17}", na=False).all() else cells
+def _find_table(path: Path, target: str, options: ReadOptions) -> DelimitedText:
+    key_column = target if options.header else None
+    file = DelimitedText.read(path, key_column, options.separator, options.sheet, options.encoding)
+    numbers = pd.to_numeric(pd.Series(file.written_header).str.replace(",", "."), errors="coerce")
+    may_be_data = options.header and numbers.notna().mean() > 0.5
+    hint = "If the first row is data, give --no-header."
+    try:
+        place = file.place_of(target)
+    except InputError as error:
+        raise InputError(f"{error} {hint}" if may_be_data else str(error)) from None
+    could_be_years = (numbers.dropna().diff().dropna() > 0).all() and (numbers.dropna() % 1 == 0).all()
+    if may_be_data and not could_be_years and np.isfinite(numbers[place]):
+        raise InputError(f"the first row holds numbers, not names. {hint}")
+    if not file.sample:
+        raise InputError("the table has no rows.")
+    return file
 
 
-def _find_tables(paths: Sequence[Path], target: str, options: ReadOptions) -> list[DelimitedText]:
-    tables: list[DelimitedText] = []
-    for path in paths:
-        with about(path) if tables else nullcontext():
-            key = target if options.header else None
-            table = DelimitedText.read(path, key, options.separator, options.sheet, options.encoding)
-            require_target(table, target, options)
-            if not table.sample:
-                raise InputError("the table has no rows.")
-        tables.append(table)
-    return tables
-
-
-class _Parsed:
-    """The rows of data as pandas parses them, and a closer look at what it leaves as text. Columns go by number."""
+class _Parser:
+    """Reads the rows of a file, and below them those of its test file."""
 
     def __init__(
-        self, tables: Sequence[DelimitedText], options: ReadOptions, labels: set[int], verbatim: set[int], target: int
+        self, files: Sequence[DelimitedText], target: str, read_as: Mapping[str, ReadAs], options: ReadOptions
     ) -> None:
-        self._tables, self._options, self._labels = tables, options, labels | verbatim
-        frame, places = self._parse(verbatim)
-        self.frame, self.n_test, self.dropped = self._rows_of_data(frame)
-        self.names = self._names()
-        if len(self.names) < frame.shape[1]:
-            self.dropped.append(f"{count(frame.shape[1] - len(self.names), 'empty column')} without a name")
-        columns = {j: self.frame[j].rename(name) for j, name in self.names.items() if self.frame[j].dtype.kind == "O"}
-        marks = [
-            self._marks_among_places(column, places, j in labels - {target}) if j in places else options.marks
-            for j, column in columns.items()
-        ]
+        self._files, self._options = files, options
+        self._target = files[0].place_of(target)
+        self._read_as = {files[0].place_of(name): how for name, how in read_as.items()}
+        self._keys = {j for j, how in self._read_as.items() if how is ReadAs.KEYS}
+        self._labels = {j for j, how in self._read_as.items() if how is not ReadAs.NUMBERS}
+
+    def parse(self, decimal: str | None) -> None:
+        """Find the rows of data, the columns' `names`, what is `dropped`, and the different cells of each text."""
+        self._decimal = decimal
+        parts, places = self._parse_files()
+        self.dropped: list[str] = []
+        kept, n_before = [], 0
+        for file, part in zip(self._files, parts, strict=True):
+            rows, notes = self._rows_of_data(file, part)
+            self.dropped += [f"{note} of the test file" for note in notes] if kept else notes
+            kept.append(rows.set_axis(rows.index + n_before))
+            n_before += len(part)
+        self._frame = _stacked(kept)
+        self.n_test = len(self._frame) - len(kept[0])
+        self.names = self._name_columns()
+        texts = {j: self._frame[j].rename(name) for j, name in self.names.items() if self._frame[j].dtype.kind == "O"}
+        marks = dict.fromkeys(texts, self._options.marks)
+        for j in sorted(places & texts.keys()):
+            may_refuse = j == self._target or j not in self._labels
+            marks[j] = marks_among_places(texts[j], marks[j], self._files[0], places, may_refuse=may_refuse)
         with ThreadPoolExecutor(2) as pool:
-            self.texts = dict(zip(columns, pool.map(Cells, columns.values(), marks), strict=True))
-        for cells in self.texts.values():
-            _look_for_open_quotes(cells, tables[0].separator, frame.shape[1])
+            self._cells = dict(zip(texts, pool.map(Cells, texts.values(), marks.values()), strict=True))
+        for cells in self._cells.values():
+            _look_for_open_quotes(cells, self._files[0].separator, self._frame.shape[1])
 
-    def has_decimal_commas(self) -> bool:
-        names = [
-            self.names[j] for j, cells in self.texts.items() if j not in self._labels and needs_decimal_comma(cells)
-        ]
-        if names and self._tables[0].separator == ",":
-            warn(f"column {names[0]!r} is read with decimal commas. If it holds lists, name it as categorical.")
-        return bool(names)
+    def finds_decimal_commas(self) -> bool:
+        for j, cells in self._cells.items():
+            if j not in self._labels and needs_decimal_comma(cells):
+                if self._files[0].separator == ",":
+                    warn(
+                        f"column {cells.name!r} is read with decimal commas. If it holds lists, name it as categorical."
+                    )
+                return True
+        return False
 
-    def _parse(self, verbatim: set[int]) -> tuple[pd.DataFrame, set[int]]:
-        """Return all rows, and the columns in which NA is kept for now, since it may be a place."""
-        tables, options = self._tables, self._options
-        first_rows = [] if options.names_missing_words else tables[0].sample
-        places = {j for j, cells in enumerate(itertools.zip_longest(*first_rows)) if may_be_places(cells)} - verbatim
-        frame, self._n_short = parse_cells(tables, options, self._labels | places, verbatim | places)
-        spoilt = {j for j, cells in frame.items() if j not in self._labels and _may_be_spoilt(cells)}
-        with_gaps = [j for j, cells in frame.items() if first_rows and cells.dtype.kind == "O" and cells.hasnans]
-        late_places = {j for j in with_gaps if may_be_places(frame[j].dropna()[:1000].unique())} - places - verbatim
-        if spoilt or late_places:
-            places |= late_places
-            frame, _ = parse_cells(tables, options, self._labels | places | spoilt, verbatim | places)
-        for j, cells in frame.items():
-            if cells.dtype.kind == "O" and not self._name(j):
-                frame[j] = cells.mask(cells.astype(str).str.fullmatch(ONLY_SEPARATORS))
-        return frame, places
+    def read_column(self, j: int) -> tuple[pd.Series, Reading]:
+        column = self._frame[j]
+        if j in self._keys:
+            return _read_keys(column.str.strip()), Reading("category")
+        if j in self._labels:
+            return self._read_classes(self._cells[j]) if j == self._target else _read_labels(self._cells[j])
+        numeric = j in self._read_as
+        if j in self._cells:
+            column, reading = self._read_text(self._cells[j], numeric=numeric)
+        else:
+            reading = Reading("truth" if column.dtype == bool else "number", self._options.marks, self._decimal or ".")
+            column = reading.read(column)
+        if reading.kind == "number" and not reading.unit and not numeric and are_compact_dates(column):
+            reading = Reading("date", reading.missing)
+            column = reading.read(column)
+        return column, reading
 
-    def _rows_of_data(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, int, list[str]]:
-        """Return the rows of all files under one index, how many are from the test file, and what is dropped."""
-        header = self._tables[0].written_header if self._options.header else []
-        parts, dropped, n_before = [], [], 0
-        for i, table in enumerate(self._tables):
-            rows = frame if len(self._tables) == 1 else frame.loc[i]
-            part, notes = without_stray_rows(rows, header, self._options.decimal or ".", self._n_short[i])
-            dropped += [note + " of the test file" * (i > 0) for note in left_out(table) + notes]
-            parts.append(part.set_axis(part.index + n_before))
-            n_before += len(rows)
-        return pd.concat(parts) if len(parts) > 1 else parts[0], sum(map(len, parts[1:])), dropped
+    def _read_text(self, cells: Cells, *, numeric: bool = False) -> tuple[pd.Series, Reading]:
+        return read_text(cells, self._options, numeric=numeric, has_decimal_commas=self._decimal == ",")
 
-    def _names(self) -> dict[int, str]:
+    def _read_classes(self, cells: Cells) -> tuple[pd.Series, Reading]:
+        """Classes that are numbers have the missing marks and decimal commas of numbers."""
+        if len(cells.values) and all_match(cells.values, _UNPADDED_NUMBER):
+            with suppress(InputError):  # as labels, the cells need no decimal mark
+                column, reading = self._read_text(cells)
+                if reading.kind == "number" and reading.read(cells.values).dropna().is_unique:
+                    return column, Reading("category", reading.missing)
+        return _read_labels(cells)
+
+    def _parse_files(self) -> tuple[list[pd.DataFrame], set[int]]:
+        """Return each file's rows, and the columns in which NA is kept for now, since it may be a place."""
+        may_keep_na = not self._options.names_missing_words
+        first_cells = itertools.zip_longest(*self._files[0].sample)
+        places = {j for j, cells in enumerate(first_cells) if may_keep_na and may_be_places(cells)} - self._keys
+        parts = [self._read_csv(file, self._labels | places, self._keys | places) for file in self._files]
+        spoilt, late_places = set(), set()
+        for j, cells in _stacked(parts).items():
+            if j not in self._labels and _may_be_spoilt(cells):
+                spoilt.add(j)
+            has_text_and_gaps = cells.dtype.kind == "O" and cells.hasnans
+            if may_keep_na and has_text_and_gaps and may_be_places(cells.dropna()[:1000].unique()):
+                late_places.add(j)
+        if spoilt or late_places - places - self._keys:
+            places |= late_places - self._keys
+            parts = [self._read_csv(file, self._labels | places | spoilt, self._keys | places) for file in self._files]
+        return parts, places
+
+    def _read_csv(self, file: DelimitedText, as_text: Collection[int], as_written: Collection[int]) -> pd.DataFrame:
+        """The columns are numbered as in the first file."""
+        numbers = _places_in(self._files[0].header, file.header)
+        numbers += range(len(numbers), max(map(len, file.sample)))
+        na_values = {j: [""] if j in as_written else ["", *self._options.marks] for j in numbers}
+        if self._decimal == file.separator:  # which pandas cannot tell apart
+            return file.read_csv(numbers, na_values=na_values, dtype=str)
+        dtypes = dict.fromkeys(as_text, str) or None
+        return file.read_csv(numbers, na_values=na_values, dtype=dtypes, decimal=self._decimal or ".")
+
+    def _rows_of_data(self, file: DelimitedText, rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+        n_short = count_short_ending(file, rows)
+        for j, cells in rows.items():
+            if cells.dtype.kind == "O" and not self._written_name(j):
+                rows[j] = cells.mask(cells.astype(str).str.fullmatch(ONLY_SEPARATORS))
+        header = self._files[0].written_header if self._options.header else []
+        return without_stray_rows(file, rows.sort_index(axis=1), header, self._decimal or ".", n_short)
+
+    def _name_columns(self) -> dict[int, str]:
         """Return the names by column number, without the empty columns that have no name."""
         names = {}
-        for j, cells in self.frame.items():
-            if j >= len(self._tables[0].header) and cells.notna().any():
+        for j, cells in self._frame.items():
+            if j >= len(self._files[0].header) and cells.notna().any():
                 raise InputError(f"data row {cells.first_valid_index() + 1} has more cells than the header.")
-            if (self._name(j) and self._options.header) or cells.notna().any():
-                names[j] = self._name(j) or f"unnamed_{j}"
+            if (self._written_name(j) and self._options.header) or cells.notna().any():
+                names[j] = self._written_name(j) or f"unnamed_{j}"
         if not names:
             raise InputError("the table has no values.")
+        if len(names) < self._frame.shape[1]:
+            self.dropped.append(f"{count(self._frame.shape[1] - len(names), 'empty column')} without a name")
         return dict(zip(names, distinct_names(list(names.values())), strict=True))
 
-    def _name(self, j: int) -> str:
-        header = self._tables[0].header
+    def _written_name(self, j: int) -> str:
+        header = self._files[0].header
         return header[j] if j < len(header) and not re.fullmatch(ONLY_SEPARATORS, header[j]) else ""
 
-    def _marks_among_places(self, column: pd.Series, places: set[int], is_never_refused: bool) -> tuple[str, ...]:
-        def marks_gaps_elsewhere() -> bool:
-            rows = itertools.islice(self._tables[0].rows(), _ROWS_SEARCHED_FOR_NA)
-            return any(cell == "NA" and j not in places for _, cells in rows for j, cell in enumerate(cells))
 
-        try:
-            with about(f"column {column.name!r}"):
-                keeps_na = na_is_a_place(column, marks_gaps_elsewhere)
-        except InputError:
-            if not is_never_refused:
-                raise
-            keeps_na = True  # as it is written
-        return tuple(mark for mark in self._options.marks if mark != "NA" or not keeps_na)
+def _places_in(first_header: list[str], header: list[str]) -> list[int]:
+    """Return where each column of a further file lies in the first one."""
+    names = [name.casefold() for name in header]
+    known = [name.casefold() for name in first_header]
+    if names == known:
+        return list(range(len(names)))
+    if sorted(names) != sorted(known) or len(set(names)) < len(names):
+        raise InputError(f"the files have other columns: {some(sorted({*header} ^ {*first_header}) or header)}.")
+    return [known.index(name) for name in names]
+
+
+def _stacked(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(parts) if len(parts) > 1 else parts[0]  # older pandas would copy the one
 
 
 def _may_be_spoilt(cells: pd.Series) -> bool:
@@ -181,109 +224,20 @@ def _may_be_spoilt(cells: pd.Series) -> bool:
 def _look_for_open_quotes(cells: Cells, separator: str, width: int) -> None:
     with_breaks = cells.texts[cells.texts.str.contains("\n", regex=False)]
     if any(text.count(separator) == text.count("\n") * (width - 1) for text in with_breaks):
-        warn(f"a cell of column {cells.column.name!r} spans what look like whole rows. Is a quote left open?")
+        warn(f"a cell of column {cells.name!r} spans what look like whole rows. Is a quote left open?")
 
 
-def _look_for_numbers_as_marks(frame: pd.DataFrame) -> None:
-    """A round negative number far below all others, such as -200 or -999, may stand for a missing value."""
-    suspects: dict[int, list[str]] = {}
-    for name, cells in frame.items():
-        least = np.fmin.reduce(cells.to_numpy(), initial=0) if cells.dtype in (np.int64, np.float64) else 0
-        if least <= -9 and re.fullmatch(r"-(9+|\d0+)(\.0)?", str(least)):
-            others = cells[cells > least]
-            if (cells == least).sum() > 1 and others.nunique() > 2 and others.min() > least / 3:
-                suspects.setdefault(int(least), []).append(str(name))
-    for mark, names in suspects.items():
-        message = (
-            f"{mark} lies far below all other values of {some(names)}. "
-            f"If it marks missing values, give --na-values {mark}. If not, give --na-values NA."
-        )
-        if len(names) >= _LEAST_COLUMNS_WITH_A_MARK:
-            raise InputError(message)
-        warn(message)
+def _read_keys(cells: pd.Series) -> pd.Series:
+    """Keys such as 7 are numbers, unless that would lose anything, as for 007."""
+    return cells.astype(np.int64) if cells.str.fullmatch(r"0|-?[1-9]\d{0,17}", na=False).all() else cells
 
 
-ONLY_SEPARATORS = r"[,;|\s]*"
-
-
-def require_target(table: DelimitedText, target: str, options: ReadOptions) -> None:
-    numbers = pd.to_numeric(pd.Series(table.written_header).str.replace(",", "."), errors="coerce")
-    may_be_data = options.header and numbers.notna().mean() > 0.5
-    hint = "If the first row is data, give --no-header."
-    try:
-        found = find_column(target, table.header)
-    except InputError as error:
-        raise InputError(f"{error} {hint}" if may_be_data else str(error)) from None
-    could_be_years = (numbers.dropna().diff().dropna() > 0).all() and (numbers.dropna() % 1 == 0).all()
-    if may_be_data and not could_be_years and np.isfinite(numbers[table.header.index(found)]):
-        raise InputError(f"the first row holds numbers, not names. {hint}")
-
-
-def left_out(table: DelimitedText) -> list[str]:
-    """Say what of a file `parse_cells` never sees."""
-    notes = [f"{_name_row(line, cells)} above the table" for line, cells in table.titles]
-    if table.has_row_names:
-        notes.append("the row names (each row's first cell, since the header is one cell short)")
-    return notes
-
-
-def parse_cells(
-    tables: Sequence[DelimitedText], options: ReadOptions, as_text: Collection[int], as_written: Collection[int]
-) -> tuple[pd.DataFrame, list[int]]:
-    """Return the rows, and how many at the end of each file are too short to be data.
-
-    The columns are numbered as in the first file. The index is each row's place among the data rows of its file.
-    """
-    parts, n_short = [], []
-    for table in tables:
-        places = _places(table.header, tables[0].header)
-        names = [*places, *range(len(places), max(map(len, table.sample)))]
-        marks_clash = options.decimal == table.separator
-        part = table.read_csv(
-            names,
-            dtype=str if marks_clash else dict.fromkeys(as_text, str) or None,
-            decimal="." if marks_clash else options.decimal or ".",
-            na_values={j: [""] if j in as_written else ["", *options.marks] for j in names},
-        )
-        parts.append(part)
-        n_short.append(_count_short_ending(part, table))
-    return parts[0] if len(parts) == 1 else pd.concat(parts, keys=range(len(parts))), n_short
-
-
-def _places(header: list[str], first_header: list[str]) -> list[int]:
-    """Return where each column of a further file lies in the first one."""
-    names = [name.casefold() for name in header]
-    known = [name.casefold() for name in first_header]
-    if names == known:
-        return list(range(len(names)))
-    if sorted(names) != sorted(known) or len(set(names)) < len(names):
-        raise InputError(f"the files have other columns: {some(sorted({*header} ^ {*first_header}) or header)}.")
-    return [known.index(name) for name in names]
-
-
-def _count_short_ending(part: pd.DataFrame, table: DelimitedText) -> int:
-    """pandas fills short rows with gaps. At the end of an even table they are notes, or the file is cut."""
-    width = max((j + 1 for j, name in enumerate(table.header) if not re.fullmatch(ONLY_SEPARATORS, name)), default=1)
-    if not part.iloc[:, width - 1].isna().any() or table.is_even(len(part)):
-        return 0
-    ending: list[tuple[int, list[str]]] = []  # the rows after the last full one
-    short_lines, last_full_line = [], 0
-    for line, cells in table.rows():
-        if line > table.n_lines_above and len(cells) >= width:
-            ending, last_full_line = [], line
-        elif line > table.n_lines_above:
-            ending.append((line, cells))
-            short_lines += [line] if len(cells) > 1 or table.has_row_names else []  # else it may be a title
-    if not last_full_line or (short_lines and short_lines[0] < last_full_line):
-        lines = some(list(map(str, short_lines)))
-        warn(f"these lines have fewer cells than the header, so their last ones are missing: {lines}.")
-    elif ending and (width == 2 or short_lines):
-        named = some([_name_row(line, cells) for line, cells in ending], most=20)
-        warn(f"dropped the last rows, which are too short: {named}. Are they notes, or is the file cut?")
-        return len(replace(table, n_lines_above=ending[0][0] - 1).read_csv(part.columns))
-    return 0
-
-
-def _name_row(line: int, cells: Sequence[str]) -> str:
-    words = " ".join(" ".join(cells).split())
-    return f"line {line} ({words if len(words) <= 40 else words[:37] + '...'!r})"
+def _read_labels(cells: Cells) -> tuple[pd.Series, Reading]:
+    """Labels become numbers only if that loses nothing, so that `007` and `1.10` stay what they are."""
+    reading = Reading("category", cells.missing)
+    if not all_match(cells.texts, _PLAIN_NUMBER):
+        return cells.levels(), reading
+    numbers = cells.texts.astype(object).astype(np.float64)
+    if all_match(cells.texts, r"[^.]*"):
+        numbers = numbers.astype("Int64")
+    return reading.read(with_plain_dtype(cells.spread(numbers))), reading

@@ -56,7 +56,9 @@ def task_from_table(
 
     kept = {*features, target, *roles.of_rows, roles.time}
     table = _table_to_keep(source, [name for name in columns if name in kept], rows, {*roles.categorical} - {target})
-    ds = encode_table(table[features], source.readings, texts=roles.text, categorical=roles.categorical)
+    ds = encode_table(
+        table[features], source.readings, texts=roles.text, categorical=roles.categorical, is_read=source.is_read
+    )
     ds = with_target(ds, y.values[rows], y.labels, target)
     ds.table = Table.of(table)
     ds.names = replace(ds.column_names, group=roles.group, weight=roles.weight, was_array=source.was_array)

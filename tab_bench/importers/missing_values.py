@@ -1,11 +1,14 @@
-"""Whether `NA` is R's missing value, North America or Namibia."""
+"""Cells of a text file that may or may not be missing: `NA` as North America or Namibia, and numbers like -999."""
 
+import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable
 
+import numpy as np
 import pandas as pd
 
-from tab_bench.errors import InputError
+from tab_bench.errors import InputError, some, warn
+from tab_bench.fileio.text_tables import DelimitedText
 from tab_models.reading import MISSING_MARKS
 
 _SALES_REGIONS = {"EU", "EMEA", "APAC", "APJ", "LATAM", "MENA", "ANZ"}
@@ -20,6 +23,8 @@ _SECOND_LETTERS = (
 _COUNTRIES = {group[0] + letter for group in _SECOND_LETTERS.split() for letter in group[2:]}
 _NAMES_PLACES = re.compile(r"(?i)countr|[ck]ontinent|(?<![a-z])(nation|iso|land|pays|pa[ií]s|geo)")
 _MOST_BY_CHANCE = 7  # so many other codes, such as genotypes or US states, may all be countries too
+_ROWS_SEARCHED_FOR_NA = 10_000
+_LEAST_COLUMNS_WITH_A_MARK = 3
 
 
 def may_be_places(cells: Iterable[object]) -> bool:
@@ -27,8 +32,40 @@ def may_be_places(cells: Iterable[object]) -> bool:
     return bool(codes & _SALES_REGIONS) or len(codes & (_COUNTRIES | _REGIONS)) >= len(codes) / 2 > 0
 
 
-def na_is_a_place(column: pd.Series, marks_gaps_elsewhere: Callable[[], bool]) -> bool:
-    """Decide it for a column whose cells are as the file has them. The callable looks at the other columns."""
+def marks_among_places(
+    column: pd.Series, marks: tuple[str, ...], file: DelimitedText, places: Collection[int], *, may_refuse: bool
+) -> tuple[str, ...]:
+    """Return `marks`, without NA if that is a place in this column. `places` are all columns that may have some."""
+    is_a_place = _na_is_a_place(column, file, places)
+    if is_a_place is None and may_refuse:
+        raise InputError(
+            f"column {column.name!r}: NA could be a missing value here, or the code of Namibia or North America. "
+            "If it is missing, give --na-values NA. If it is a code, give --na-values '?'."
+        )
+    return marks if is_a_place is False else tuple(mark for mark in marks if mark != "NA")
+
+
+def look_for_numbers_as_marks(frame: pd.DataFrame) -> None:
+    """A round negative number far below all others, such as -200 or -999, may stand for a missing value."""
+    suspects: dict[int, list[str]] = {}
+    for name, cells in frame.items():
+        least = np.fmin.reduce(cells.to_numpy(), initial=0) if cells.dtype in (np.int64, np.float64) else 0
+        if least <= -9 and re.fullmatch(r"-(9+|\d0+)(\.0)?", str(least)):
+            others = cells[cells > least]
+            if (cells == least).sum() > 1 and others.nunique() > 2 and others.min() > least / 3:
+                suspects.setdefault(int(least), []).append(str(name))
+    for mark, names in suspects.items():
+        message = (
+            f"{mark} lies far below all other values of {some(names)}. "
+            f"If it marks missing values, give --na-values {mark}. If not, give --na-values NA."
+        )
+        if len(names) >= _LEAST_COLUMNS_WITH_A_MARK:
+            raise InputError(message)
+        warn(message)
+
+
+def _na_is_a_place(column: pd.Series, file: DelimitedText, places: Collection[int]) -> bool | None:
+    """Return None where the cells cannot tell."""
     counts = column.str.strip().value_counts()
     codes, n_na = _codes(counts.index), counts.get("NA", 0)
     if not may_be_places(codes):
@@ -44,14 +81,16 @@ def na_is_a_place(column: pd.Series, marks_gaps_elsewhere: Callable[[], bool]) -
     if are_surely_countries:
         most = counts.drop("NA").max()
         is_a_list_of_countries = n_na == most == 1 and len(codes) > _MOST_BY_CHANCE
-        if is_a_list_of_countries or (n_na <= 2 * most and not marks_gaps_elsewhere()):
+        if is_a_list_of_countries or (n_na <= 2 * most and not _has_na_elsewhere(file, places)):
             return True
-    elif _are_countries(codes) and marks_gaps_elsewhere():
+    elif _are_countries(codes) and _has_na_elsewhere(file, places):
         return False
-    raise InputError(
-        "NA could be a missing value here, or the code of Namibia or North America. "
-        "If it is missing, give --na-values NA. If it is a code, give --na-values '?'."
-    )
+    return None
+
+
+def _has_na_elsewhere(file: DelimitedText, places: Collection[int]) -> bool:
+    rows = itertools.islice(file.rows(), _ROWS_SEARCHED_FOR_NA)
+    return any(cell == "NA" and j not in places for _, cells in rows for j, cell in enumerate(cells))
 
 
 def _codes(cells: Iterable[object]) -> set[str]:

@@ -1,31 +1,35 @@
-"""What a user can say about a table, in place of our guesses."""
+"""What a user can say about a table, in place of our guesses. Checking that needs no pandas."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from itertools import combinations
 from typing import Any
 
 from tab_bench.data.common import as_list
 from tab_bench.errors import InputError, unknown, warn, whole_number
-from tab_bench.fileio.text_tables import find_column
-from tab_models.data.data import TaskType
-from tab_models.reading import DATE_ORDERS, MISSING_MARKS, numbers_among
+from tab_bench.fileio.text_tables import find_column, folded
+from tab_models.data.schema import TaskType
+from tab_models.reading import DATE_ORDERS, Spelling
 
+TASK_TYPES = {
+    "classification": TaskType.CLASSIFICATION,
+    "binary": TaskType.CLASSIFICATION,
+    "multiclass": TaskType.CLASSIFICATION,
+    "regression": TaskType.REGRESSION,
+}
+COLUMN_TYPES = ("categorical", "numeric", "text")
 _SEPARATORS = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions:
-    """How a file spells its values. None leaves it to the cells, and refuses those that could be read in two ways."""
+class ReadOptions(Spelling):
+    """How a file is laid out, besides how it spells its values."""
 
     encoding: str | None = None
     header: bool = True
     separator: str | None = None
     sheet: str | None = None
-    decimal: str | None = None
-    date_order: str | None = None
-    first_year: int | None = None
-    na_values: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         if self.encoding is not None:
@@ -46,52 +50,31 @@ class ReadOptions:
             marks = [self.na_values] if isinstance(self.na_values, int | float) else as_list(self.na_values)
             object.__setattr__(self, "na_values", tuple(map(str, marks)))
 
-    def warn_of_idle(
-        self, subject: object, *, is_text: bool = False, is_delimited: bool = False, is_workbook: bool = False
-    ) -> None:
-        """It is no error, since an index gives the same options to files of any format."""
-        is_idle = {
-            "--encoding": self.encoding is not None and not is_text,
-            "--no-header": not self.header and not (is_delimited or is_workbook),
-            "--separator": self.separator is not None and not is_delimited,
-            "--sheet": self.sheet is not None and not is_workbook,
+    def warn_of_idle(self, subject: object, useful: Collection[str] = ()) -> None:
+        """Name the flags that were given and are not `useful`. That is no error, since an index has many formats."""
+        is_given = {
+            "--encoding": self.encoding is not None,
+            "--no-header": not self.header,
+            "--separator": self.separator is not None,
+            "--sheet": self.sheet is not None,
         }
-        for flag in filter(is_idle.get, is_idle):
-            warn(f"{subject}: {flag} has no effect on this kind of table.")
-
-    @property
-    def names_missing_words(self) -> bool:
-        return len(numbers_among(self.na_values or ())) < len(self.na_values or ())
-
-    @property
-    def marks(self) -> tuple[str, ...]:
-        """What stands for a missing value, besides an empty cell. Numbers add to the marks; words replace them."""
-        usual = ("?",) if self.names_missing_words else MISSING_MARKS
-        return tuple(dict.fromkeys([*usual, *(self.na_values or ())]))
+        for flag in is_given:
+            if is_given[flag] and flag not in useful:
+                warn(f"{subject}: {flag} has no effect on this kind of table.")
 
 
-@dataclass(frozen=True)
-class Columns:
-    """The columns that are not left to the guess."""
+class ReadAs(Enum):
+    """How a column is read that is not left to the guess."""
 
-    target: str | None
-    as_labels: Collection[str] = ()  # their cells are not interpreted, so none is refused
-    numeric: Collection[str] = ()  # any cell that is no number is missing
-    verbatim: Collection[str] = ()  # text, in which not even `NA` is missing
-
-
-TASK_TYPES = {
-    "classification": TaskType.CLASSIFICATION,
-    "binary": TaskType.CLASSIFICATION,
-    "multiclass": TaskType.CLASSIFICATION,
-    "regression": TaskType.REGRESSION,
-}
-_KINDS = ("categorical", "numeric", "text")
-_SINGLE_COLUMNS = ("weight", "group", "time", "split_column")
+    NUMBERS = auto()  # any cell that is no number is missing
+    LABELS = auto()  # the cells are not interpreted, so none is refused
+    KEYS = auto()  # labels among which not even NA is missing
 
 
 @dataclass(frozen=True, kw_only=True)
 class Roles:
+    """What a table's columns are for."""
+
     task_type: str | None = None
     categorical: Collection[str] = ()
     numeric: Collection[str] = ()
@@ -104,11 +87,11 @@ class Roles:
     test_value: str | None = None
 
     def __post_init__(self) -> None:
-        for role in (*_KINDS, "drop"):
+        for role in (*COLUMN_TYPES, "drop"):
             object.__setattr__(self, role, [str(column) for column in as_list(getattr(self, role))])
-        for first, second in combinations(_KINDS, 2):
+        for first, second in combinations(COLUMN_TYPES, 2):
             for name in getattr(self, second):
-                if _folded(name) in map(_folded, getattr(self, first)):
+                if folded(name) in map(folded, getattr(self, first)):
                     raise InputError(f"column {name!r} is given as both {first} and {second}. Choose one.")
         if self.test_value is not None and self.split_column is None:
             raise InputError("--test-value needs the column that holds it. Name that with --split-column.")
@@ -116,27 +99,28 @@ class Roles:
             raise InputError("weight names a column. Add the weights to the table.")
 
     @property
-    def has_classes(self) -> bool:
-        return TASK_TYPES.get(self.task_type or "") == TaskType.CLASSIFICATION
-
-    @property
     def of_rows(self) -> list[str]:
         """The columns that tell where a row goes or how much it counts, and so are no features."""
         return _given(self.group, self.split_column, self.weight)
 
-    def columns(self, target: str | None) -> Columns:
-        needed = set(map(_folded, _given(self.time, self.weight)))
-        unread = [name for name in self.drop if _folded(name) not in needed]
-        classes = _given(target) if self.has_classes else []
-        as_labels = [*self.categorical, *self.text, *unread, *classes]
-        return Columns(target, as_labels, self.numeric, verbatim=_given(self.group, self.split_column))
+    def read_as(self, target: str) -> dict[str, ReadAs]:
+        """Return how the columns with a role are read, under their names as the user spelled them."""
+        needed = set(map(folded, _given(self.time, self.weight)))
+        labels = [*self.categorical, *self.text, *(name for name in self.drop if folded(name) not in needed)]
+        if TASK_TYPES.get(self.task_type or "") == TaskType.CLASSIFICATION:
+            labels.append(target)
+        return {
+            **dict.fromkeys(self.numeric, ReadAs.NUMBERS),
+            **dict.fromkeys(labels, ReadAs.LABELS),
+            **dict.fromkeys(_given(self.group, self.split_column), ReadAs.KEYS),
+        }
 
     def among(self, header: Sequence[str]) -> "Roles":
         """Return the same roles, with each column spelled as in `header`."""
         found: dict[str, Any] = {}
-        for role in (*_KINDS, "drop"):
+        for role in (*COLUMN_TYPES, "drop"):
             found[role] = [find_column(name, header) for name in getattr(self, role)]
-        for role in _SINGLE_COLUMNS:
+        for role in ("weight", "group", "time", "split_column"):
             if getattr(self, role) is not None:
                 found[role] = find_column(str(getattr(self, role)), header)
         return replace(self, **found)
@@ -144,7 +128,3 @@ class Roles:
 
 def _given(*names: object) -> list[str]:
     return [str(name) for name in names if name is not None]
-
-
-def _folded(name: str) -> str:
-    return name.strip().casefold()

@@ -1,12 +1,14 @@
-"""Rows below the header that are no data: empty ones, the header again, titles, notes and totals."""
+"""Rows of a text file that are no data: titles, empty rows, the header again, notes, totals and a cut end."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from tab_bench.errors import count, some
+from tab_bench.errors import count, some, warn
+from tab_bench.fileio.text_tables import ONLY_SEPARATORS, DelimitedText
 from tab_models.reading.cells import Cells
 from tab_models.reading.numbers import find_amounts, parse_numbers
 
@@ -20,31 +22,62 @@ _MARKED_NOTE = re.compile(r"[*†‡©¹²³]|# |[(\[]?\w[)\]] ")
 
 
 def without_stray_rows(
-    frame: pd.DataFrame, header: Sequence[str], decimal: str, n_short: int
+    file: DelimitedText, frame: pd.DataFrame, header: Sequence[str], decimal: str, n_short: int
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Return the rows of data, and name the others. `header` may be empty. The last `n_short` rows lack cells."""
+    """Return the rows of data, and name all else in the file. `header` may be empty. The last `n_short` lack cells."""
+    dropped = [f"line {line} ({_first_words(cells)!r}) above the table" for line, cells in file.titles]
+    if file.has_row_names:
+        dropped.append("the row names (each row's first cell, since the header is one cell short)")
+    kinds = _kinds_of_strays(frame, header, decimal, n_short)
+    if kinds.empty:
+        return frame, dropped
+    for kind, rows in kinds.groupby(kinds, sort=False):
+        dropped += _name_rows(frame.loc[rows.index], kind)
+    strays, frame = frame.loc[kinds.index].select_dtypes(float), frame.drop(kinds.index)
+    for j in strays.columns[(strays % 1 != 0).any()]:  # those cells alone may have made floats of whole numbers
+        if (frame[j] % 1 == 0).all():
+            frame[j] = frame[j].astype(np.int64)
+    return frame, dropped
+
+
+def count_short_ending(file: DelimitedText, frame: pd.DataFrame) -> int:
+    """pandas fills short rows with gaps. At the end of an even table they are notes, or the file is cut."""
+    width = max((j + 1 for j, name in enumerate(file.header) if not re.fullmatch(ONLY_SEPARATORS, name)), default=1)
+    if not frame.iloc[:, width - 1].hasnans or file.is_even(len(frame)):
+        return 0
+    ending: dict[int, list[str]] = {}  # by line, the rows after the last full one
+    short_lines, last_full_line = [], 0
+    for line, cells in file.rows():
+        if len(cells) >= width:
+            ending, last_full_line = {}, line
+            continue
+        ending[line] = cells
+        if len(cells) > 1 or file.has_row_names:  # else it may be a title
+            short_lines.append(line)
+    if not last_full_line or (short_lines and short_lines[0] < last_full_line):
+        lines = some(list(map(str, short_lines)))
+        warn(f"these lines have fewer cells than the header, so their last ones are missing: {lines}.")
+    elif ending and (width == 2 or short_lines):
+        named = some([f"line {line} ({_first_words(cells)!r})" for line, cells in ending.items()], most=20)
+        warn(f"dropped the last rows, which are too short: {named}. Are they notes, or is the file cut?")
+        return len(replace(file, n_lines_above=min(ending) - 1).read_csv(frame.columns))
+    return 0
+
+
+def _kinds_of_strays(frame: pd.DataFrame, header: Sequence[str], decimal: str, n_short: int) -> pd.Series:
+    """Return what each stray row is, by its position."""
     n_filled = _count_filled(frame)
-    kinds = dict.fromkeys(range(len(frame) - n_short, len(frame)), "short row")  # by position
+    kinds = dict.fromkeys(range(len(frame) - n_short, len(frame)), "short row")
     kinds |= dict.fromkeys(np.flatnonzero(n_filled == 0).tolist(), "empty row")
     kinds |= dict.fromkeys(_lone_notes(frame, n_filled), "note")
     kinds |= dict.fromkeys(_repeats_of_the_header(frame, header), "repeated header")
     is_data = np.ones(len(frame), bool)
     is_data[list(kinds)] = False
     for row in np.flatnonzero(is_data)[1:][-_LAST_ROWS:].tolist():
-        kind = _kind_of_late_row(frame, row, is_data[:row], decimal)
+        kind = _kind_of_late_row(frame.iloc[row].dropna(), frame.iloc[:row], is_data[:row], decimal)
         if kind is not None:
             kinds[row], is_data[row] = kind, False
-    if not kinds:
-        return frame, []
-    found = pd.Series(kinds).sort_index()
-    dropped = [
-        note for kind, rows in found.groupby(found, sort=False) for note in _name_rows(frame.iloc[rows.index], kind)
-    ]
-    strays, frame = frame[~is_data].select_dtypes(float), frame[is_data]
-    for j in strays.columns[(strays % 1 != 0).any()]:  # those cells alone may have made floats of whole numbers
-        if (frame[j] % 1 == 0).all():
-            frame[j] = frame[j].astype(np.int64)
-    return frame, dropped
+    return pd.Series(kinds, dtype=object).sort_index()
 
 
 def _count_filled(frame: pd.DataFrame) -> np.ndarray:
@@ -73,7 +106,7 @@ def _lone_notes(frame: pd.DataFrame, n_filled: np.ndarray) -> list[int]:
     is_narrow = frame.notna().any().sum() <= 2  # there, one gap in a row of data leaves a lone cell too
     last_full_row, notes = np.flatnonzero(n_filled > 1)[-1], []
     for _, column in frame.select_dtypes(exclude=["number", "bool"]).items():
-        lone = column.reset_index(drop=True)[n_filled == 1].dropna()
+        lone = column[n_filled == 1].dropna()
         lone = lone[~lone.isin(column[n_filled > 1].unique())].astype(str)
         for row, text in (lone.drop_duplicates(keep=False) if is_narrow else lone).items():
             has_words = _WORD.search(text) and not re.match(r"\W*\d[\d.,]* ?\S+$", text)  # 12 kg is a value
@@ -83,44 +116,49 @@ def _lone_notes(frame: pd.DataFrame, n_filled: np.ndarray) -> list[int]:
     return notes
 
 
-def _kind_of_late_row(frame: pd.DataFrame, row: int, is_data_above: np.ndarray, decimal: str) -> str | None:
-    cells = frame.iloc[row].dropna()
+def _kind_of_late_row(cells: pd.Series, above: pd.DataFrame, is_data: np.ndarray, decimal: str) -> str | None:
+    """`cells` are the row's filled ones. `is_data` is about the rows above it."""
     label = _text(cells.iloc[0])
     is_summary = _SUMMARY.fullmatch(label)
-    if not (is_summary or _NAMED_NOTE.match(label) or _MARKED_NOTE.match(label) or len(label.split()) > 2):
+    if not (is_summary or _starts_like_a_note(label) or len(label.split()) > 2):
         return None
-    labels = frame[cells.index[0]].iloc[:row][is_data_above].dropna().astype(str).str.strip()
+    labels = above[cells.index[0]][is_data].dropna().astype(str).str.strip()
     if is_summary and not (labels == label).any():
-        is_summed = is_data_above & ~frame[cells.index[0]].iloc[:row].astype(str).str.contains("(?i)total").to_numpy()
         is_plainly_no_data = labels.str.contains(r"\d").all()  # it stands below numbers, dates or IDs
-        if is_plainly_no_data or _sums_up(frame.iloc[: row + 1][cells.index[1:]][np.append(is_summed, True)], decimal):
+        subtotals = labels.index[labels.str.contains("(?i)total")]
+        if is_plainly_no_data or _sums_up(cells.iloc[1:], above[is_data].drop(subtotals), decimal):
             return "total or mean"
-    return "note" if _is_a_note(frame.iloc[:row], is_data_above, cells, labels.iloc[:100]) else None
+    return "note" if _is_a_note(cells, above, is_data, labels.iloc[:100]) else None
 
 
-def _is_a_note(above: pd.DataFrame, is_data: np.ndarray, cells: pd.Series, labels: pd.Series) -> bool:
-    """The commas of a note can spread it over as many cells as a row of data has."""
+def _starts_like_a_note(text: str) -> bool:
+    return bool(_NAMED_NOTE.match(text) or _MARKED_NOTE.match(text))
+
+
+def _is_a_note(cells: pd.Series, above: pd.DataFrame, is_data: np.ndarray, labels: pd.Series) -> bool:
+    """The commas of a note can spread it over as many cells as a row of data has. `labels` lie above its first."""
     texts = [_text(cell) for cell in cells]
-    if any(_NAMED_NOTE.match(label) or _MARKED_NOTE.match(label) for label in labels):
-        return False
-    if len(cells) == above.shape[1] and len(labels) and labels.str.count(" ").median() > 2:  # free text may begin so
+    is_free_text = len(cells) == above.shape[1] and len(labels) and labels.str.count(" ").median() > 2
+    if is_free_text or any(map(_starts_like_a_note, labels)):
         return False
     if _NAMED_NOTE.match(texts[0]):
         return True
-    columns = [above[j][is_data].dropna() for j in cells.index] if all(map(_WORD.search, texts)) else []
-    if not columns or any((column == cell).any() for column, cell in zip(columns, cells, strict=True)):
+    if not all(map(_WORD.search, texts)):
+        return False
+    columns = [above[j][is_data].dropna() for j in cells.index]
+    if any((column == cell).any() for column, cell in zip(columns, cells, strict=True)):
         return False
     has_words_below_numbers = any(len(column) and _numbers(column.iloc[:100], ".").notna().all() for column in columns)
     return has_words_below_numbers or bool(_MARKED_NOTE.match(texts[0]) and " " in texts[0])
 
 
-def _sums_up(rows: pd.DataFrame, decimal: str) -> bool:
-    """Tell whether the last row has the sums, or the means, of the others."""
+def _sums_up(cells: pd.Series, rows: pd.DataFrame, decimal: str) -> bool:
+    """Tell whether `cells` are the sums, or the means, of the `rows`."""
     agreements = []
-    for _, column in rows.items():
-        numbers = _numbers(column, decimal).replace([-np.inf, np.inf], np.nan)
+    for j, cell in cells.items():
+        numbers = _numbers(pd.concat([rows[j], pd.Series([cell])]), decimal).replace([-np.inf, np.inf], np.nan)
         above, last = numbers.iloc[:-1].dropna(), numbers.iloc[-1]
-        if np.isnan(last) or column.iloc[:-1].isna().all():
+        if np.isnan(last) or rows[j].isna().all():
             continue
         if above.empty:  # a count below words
             return True
@@ -149,15 +187,16 @@ def _text(cell: object) -> str:
 def _name_rows(rows: pd.DataFrame, kind: str) -> list[str]:
     """Rows are counted from 1, as in our other messages."""
     places = rows.index.to_numpy() + 1
-    quoted = [_first_words(cells) for _, cells in rows.iloc[:_MOST_QUOTED].iterrows()]
+    quoted = [_first_words(map(_text, cells.dropna())) for _, cells in rows.iloc[:_MOST_QUOTED].iterrows()]
     if len(rows) <= _MOST_QUOTED and all(quoted):
         return [f"a {kind} in data row {place} ({words!r})" for place, words in zip(places, quoted, strict=True)]
     runs = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)
     ranges = some([str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs], _MOST_RANGES)
     example = f" such as {quoted[0]!r}" if quoted[0] else ""
-    return [f"{count(len(rows), kind)}{example} (data row{'s' * (len(rows) > 1)} {ranges})"]
+    noun = "data row" if len(rows) == 1 else "data rows"
+    return [f"{count(len(rows), kind)}{example} ({noun} {ranges})"]
 
 
-def _first_words(cells: pd.Series) -> str:
-    words = " ".join(" ".join(map(_text, cells.dropna())).split())
+def _first_words(cells: Iterable[str]) -> str:
+    words = " ".join(" ".join(cells).split())
     return words if len(words) <= 40 else f"{words[:37]}..."

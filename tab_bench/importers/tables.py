@@ -1,8 +1,8 @@
-"""Importing one table, or an index of tables. Nothing is stored unless everything could be read."""
+"""A task from a user's file, from each table of an index, or from memory."""
 
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -21,10 +21,25 @@ from tab_bench.fileio.user_files import ending_of, without_compression
 from tab_bench.importers.arff import read_arff
 from tab_bench.importers.delimited import read_delimited
 from tab_bench.importers.frame import task_from_table
-from tab_bench.importers.options import Columns, ReadOptions, Roles
-from tab_bench.importers.typed_tables import SourceTable, read_json, read_parquet, read_typed
+from tab_bench.importers.options import ReadAs, ReadOptions, Roles
+from tab_bench.importers.typed_tables import SourceTable, read_json, read_parquet, typed_table
 from tab_models.data.data import DictDataset
 
+_FORMATS = {  # by ending. Any other file is text.
+    **dict.fromkeys(excel.ENDINGS, "workbook"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
+    **dict.fromkeys((".arff", ".sparse_arff"), "arff"),
+}
+_USEFUL_FLAGS = {
+    "text": ("--encoding", "--no-header", "--separator"),
+    "workbook": ("--no-header", "--sheet"),
+    "parquet": (),
+    "json": ("--encoding",),
+    "arff": ("--encoding",),
+}
+
+# The columns of an index
 _REQUIRED = ("name", "file", "target", "task_type")
 _LISTS = ("categorical", "integer_coded_categoricals", "numeric", "text", "drop")
 _SINGLES = ("weight", "group", "time", "split_column", "test_value")
@@ -34,11 +49,13 @@ _CREDITS = {"source": "citation", "version": "version", "licence": "licence"}  #
 def task_from_file(
     path: Path, target: str, source: str, name: str | None, roles: Roles, options: ReadOptions, test: Path | None = None
 ) -> Task:
-    desc = TaskDescription(source, table_name(path) if name is None else name)
+    """Without a `name`, `adult.csv.gz` becomes `adult`."""
+    desc = TaskDescription(source, without_compression(path).stem if name is None else name)
     if test and roles.split_column:
         raise InputError("--test and --split-column both give the test rows. Use one of them.")
+    target = str(target)
     with about(path):
-        table = read_tables([path, test] if test else [path], roles.columns(str(target)), options)
+        table = read_tables([path, test] if test else [path], target, roles.read_as(target), options)
         return task_from_table(desc, table, target, roles)
 
 
@@ -47,49 +64,20 @@ def tasks_from_index(index: Path, source: str, options: ReadOptions) -> Iterator
     """Read every table that `index` lists. Their arrays wait on disk, so memory holds one table at a time."""
     with about(index):
         records = DelimitedText.read(index, "file").records(_REQUIRED, [*_LISTS, *_SINGLES, *_CREDITS, "test"])
-        if not (rows := [(line, row) for line, row in records if row["task_type"].lower() != "task_type"]):
+        rows = {line: row for line, row in records if row["task_type"].lower() != "task_type"}
+        if not rows:
             raise InputError("it lists no table.")
     tasks: dict[TaskDescription, Task] = {}
     with tempfile.TemporaryDirectory(prefix="tab-bench-") as waiting:
-        for line, row in rows:
+        for line, row in rows.items():
             with about(f"{index}, line {line}"):
-                test = index.parent / row["test"] if row["test"] else None
-                path, name = index.parent / row["file"], row["name"] or None
-                task = task_from_file(path, row["target"], source, name, _roles(row), options, test)
-                info, folder = task.task_info, Path(waiting, str(line))
-                if info.task_desc in tasks:
-                    raise InputError(f"the name {info.task_desc.task_name!r} is listed twice.")
-            info.more_info_dict = (info.more_info_dict or {}) | {
-                _CREDITS[key]: row[key] for key in _CREDITS if row[key]
-            }
-            tasks[info.task_desc] = replace(task, ds=_put_on_disk(task.ds, folder))
+                task = _task_of_row(row, index.parent, source, options)
+                desc = task.task_info.task_desc
+                if desc in tasks:
+                    raise InputError(f"the name {desc.task_name!r} is listed twice.")
+            task.ds = _put_on_disk(task.ds, Path(waiting, str(line)))
+            tasks[desc] = task
         yield list(tasks.values())
-
-
-def _put_on_disk(ds: DictDataset, folder: Path) -> DictDataset:
-    assert ds.table is not None
-    folder.mkdir()
-    write_arrays(folder, ds)
-    write_table(folder, ds.table.whole())
-    optional = [name for name in OPTIONAL_ARRAYS if getattr(ds, name) is not None]
-    mapped = read_arrays(folder, len(ds), ds.tensor_infos, guides=ds.guides, optional=optional)
-    mapped.names, mapped.table = ds.names, replace(open_table(folder), remembers=False)
-    return mapped
-
-
-def _roles(row: dict[str, str]) -> Roles:
-    lists = {key: [name.strip() for name in re.split("[;,|]", row[key]) if name.strip()] for key in _LISTS}
-    return Roles(
-        task_type=row["task_type"].lower() or None,
-        categorical=lists["categorical"] + lists["integer_coded_categoricals"],
-        numeric=lists["numeric"],
-        text=lists["text"],
-        drop=lists["drop"],
-        **{key: row[key] or None for key in _SINGLES},
-    )
-
-
-_TEXT_TYPES = ("string", "mixed", "mixed-integer")
 
 
 def task_from_memory(
@@ -101,11 +89,11 @@ def task_from_memory(
     with about(desc):
         frame = as_frame(table)
         if not isinstance(target, str | int):
-            frame = _joined(desc, frame, target, dropped=[*roles.drop, *roles.of_rows])
+            frame = _with_target(desc, frame, target, dropped=[*roles.drop, *roles.of_rows])
             target = frame.columns[-1]
-        source = table_from_memory(frame, roles.columns(str(target)), options)
-        was_array = not isinstance(table, pd.DataFrame) and not hasattr(table, "to_pandas")
-        return task_from_table(desc, replace(source, was_array=was_array), target, roles)
+        source = typed_table(frame, roles.read_as(str(target)), options)
+        source.was_array = not isinstance(table, pd.DataFrame) and not hasattr(table, "to_pandas")
+        return task_from_table(desc, source, str(target), roles)
 
 
 def task_from_declared_types(
@@ -120,15 +108,34 @@ def task_from_declared_types(
 
     An index of whole numbers gives the rows' places. `options` are those of `task_from_table`.
     """
-    frame = _joined(desc, x, y, dropped=())
+    frame = _with_target(desc, x, y, dropped=())
     *features, target = frame.columns
     roles = Roles(task_type=task_type, categorical=[features[j] for j in np.flatnonzero(is_categorical)])
-    columns = roles.columns(target)
-    texts = [name for name in features if pd.api.types.infer_dtype(frame[name]) in _TEXT_TYPES]
-    source = table_from_memory(frame, replace(columns, as_labels=[*columns.as_labels, *texts]), ReadOptions())
+    texts = [name for name in features if pd.api.types.infer_dtype(frame[name]) in ("string", "mixed", "mixed-integer")]
+    source = typed_table(frame, roles.read_as(target) | dict.fromkeys(texts, ReadAs.LABELS), ReadOptions())
     if x.index.dtype.kind == "i" and x.index.is_unique:
-        source = SourceTable(source.frame.set_axis(x.index.rename(None)), source.readings)
+        source.frame.index = x.index.rename(None)
     return task_from_table(desc, source, target, roles, **options)
+
+
+def read_tables(paths: Sequence[Path], target: str, read_as: Mapping[str, ReadAs], options: ReadOptions) -> SourceTable:
+    """Return the rows of a file, and below them those of its test file, all read in one way."""
+    formats = {_FORMATS.get(ending_of(path), "text") for path in paths}
+    is_delimited = formats <= {"text", "workbook"}
+    if len(formats) > 1 and not is_delimited:
+        raise InputError(f"{paths[-1]} has another format. Save both files in the same one.")
+    options.warn_of_idle(paths[0], [flag for name in formats for flag in _USEFUL_FLAGS[name]])
+    try:
+        if is_delimited:
+            return read_delimited(paths, target, read_as, options)
+        frame = _read_typed(paths[0], options)
+        n_rows = len(frame)
+        for path in paths[1:]:
+            with about(path):
+                frame = _with_rows(frame, _read_typed(path, options))
+        return replace(typed_table(frame, read_as, options), n_test=len(frame) - n_rows)
+    except MemoryError:
+        raise InputError("the table does not fit into the memory that is left. Import a sample of its rows.") from None
 
 
 def as_frame(x: Any) -> pd.DataFrame:
@@ -155,7 +162,28 @@ def as_series(y: Any) -> pd.Series:
     return pd.Series(np.ravel(y)).infer_objects()
 
 
-def _joined(desc: TaskDescription, x: pd.DataFrame, y: Any, dropped: Sequence[str]) -> pd.DataFrame:
+def _read_typed(path: Path, options: ReadOptions) -> pd.DataFrame:
+    match _FORMATS[ending_of(path)]:
+        case "parquet":
+            return read_parquet(path)
+        case "json":
+            return read_json(path, options.encoding)
+        case _:
+            return read_arff(path, options.encoding, options.first_year)
+
+
+def _with_rows(frame: pd.DataFrame, further: pd.DataFrame) -> pd.DataFrame:
+    odd = sorted(map(str, {*further.columns} ^ {*frame.columns}))
+    if odd:
+        raise InputError(f"only one of the files has the columns {some(odd)}.")
+    for name in frame.select_dtypes("category"):  # or they would lose their declared order
+        levels = [*frame[name].cat.categories, *further[name].astype("category").cat.categories]
+        for part in (frame, further):
+            part[name] = part[name].astype(object).astype(pd.CategoricalDtype(list(dict.fromkeys(levels))))
+    return pd.concat([frame, further], ignore_index=True)
+
+
+def _with_target(desc: TaskDescription, x: pd.DataFrame, y: Any, dropped: Sequence[str]) -> pd.DataFrame:
     """Return `x` with `y` as its last column. Their rows are paired by position."""
     target = as_series(y)
     if len(x) != len(target):
@@ -171,60 +199,23 @@ def _joined(desc: TaskDescription, x: pd.DataFrame, y: Any, dropped: Sequence[st
     return joined.set_axis(distinct_names(list(joined.columns)), axis=1)
 
 
-_PARQUET = (".parquet", ".pq")
-_TYPED_READERS: dict[str, Callable[[Path, ReadOptions], pd.DataFrame]] = {
-    **dict.fromkeys(_PARQUET, lambda path, _: read_parquet(path)),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), lambda path, options: read_json(path, options.encoding)),
-    **dict.fromkeys(
-        (".arff", ".sparse_arff"), lambda path, options: read_arff(path, options.encoding, options.first_year)
-    ),
-}
+def _task_of_row(row: dict[str, str], folder: Path, source: str, options: ReadOptions) -> Task:
+    lists = {key: [name.strip() for name in re.split("[;,|]", row[key]) if name.strip()] for key in _LISTS}
+    lists["categorical"] += lists.pop("integer_coded_categoricals")
+    given: dict[str, Any] = lists | {key: row[key] or None for key in _SINGLES}
+    roles = Roles(task_type=row["task_type"].lower() or None, **given)
+    test = folder / row["test"] if row["test"] else None
+    task = task_from_file(folder / row["file"], row["target"], source, row["name"] or None, roles, options, test)
+    task.task_info.add_more_info({_CREDITS[key]: row[key] for key in _CREDITS if row[key]})
+    return task
 
 
-def table_name(path: Path) -> str:
-    """Return `adult` for `adult.csv.gz`."""
-    return without_compression(path).stem
-
-
-def table_from_memory(frame: pd.DataFrame, columns: Columns, options: ReadOptions) -> SourceTable:
-    """The table keeps its own types, and the readings say what its text means."""
-    names = pd.Index(distinct_names(list(map(str, frame.columns))))
-    names = names.where(~names.duplicated(), [f"unnamed_{j}" for j in range(len(names))])  # blank ones may repeat
-    frame = frame.set_axis(names, axis=1).set_axis(pd.RangeIndex(len(frame)))
-    return SourceTable(frame, read_typed(frame, columns, options))
-
-
-def read_tables(paths: Sequence[Path], columns: Columns, options: ReadOptions) -> SourceTable:
-    """Return the rows of a file, and below them those of its test file, all read in one way."""
-    readers = {_TYPED_READERS.get(ending_of(path)) for path in paths}
-    if len(readers) > 1:
-        raise InputError(f"{paths[-1]} has another format. Save both files in the same one.")
-    n_workbooks, read = sum(ending_of(path) in excel.ENDINGS for path in paths), readers.pop()
-    is_text = n_workbooks < len(paths) and ending_of(paths[0]) not in _PARQUET
-    options.warn_of_idle(paths[0], is_text=is_text, is_delimited=is_text and read is None, is_workbook=n_workbooks > 0)
-    try:
-        if read is None:
-            return read_delimited(paths, columns, options)
-        parts = [read(paths[0], options)]
-        for path in paths[1:]:
-            with about(path):
-                parts.append(_like(read(path, options), parts[0]))
-        return replace(table_from_memory(_stacked(parts), columns, options), n_test=sum(map(len, parts[1:])))
-    except MemoryError:
-        raise InputError("the table does not fit into the memory that is left. Import a sample of its rows.") from None
-
-
-def _like(part: pd.DataFrame, first: pd.DataFrame) -> pd.DataFrame:
-    if odd := sorted(map(str, {*part.columns} ^ {*first.columns})):
-        raise InputError(f"only one of the files has the columns {some(odd)}.")
-    return part[first.columns]
-
-
-def _stacked(parts: list[pd.DataFrame]) -> pd.DataFrame:
-    if len(parts) == 1:
-        return parts[0]
-    for name in parts[0].select_dtypes("category"):  # or they would lose their declared order
-        levels = dict.fromkeys(level for part in parts for level in part[name].astype("category").cat.categories)
-        for part in parts:
-            part[name] = part[name].astype(object).astype(pd.CategoricalDtype(list(levels)))
-    return pd.concat(parts, ignore_index=True)
+def _put_on_disk(ds: DictDataset, folder: Path) -> DictDataset:
+    assert ds.table is not None
+    folder.mkdir()
+    write_arrays(folder, ds)
+    write_table(folder, ds.table.whole())
+    optional = [name for name in OPTIONAL_ARRAYS if getattr(ds, name) is not None]
+    mapped = read_arrays(folder, len(ds), ds.tensor_infos, guides=ds.guides, optional=optional)
+    mapped.names, mapped.table = ds.names, replace(open_table(folder), remembers=False)
+    return mapped

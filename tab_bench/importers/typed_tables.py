@@ -1,4 +1,4 @@
-"""The columns of a table, read as the user's options and the columns' roles say."""
+"""Tables whose cells have types of their own: DataFrames, Parquet and JSON."""
 
 import io
 import json
@@ -7,28 +7,30 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+import pyarrow.parquet
 
 from tab_bench.errors import InputError, about
-from tab_bench.fileio.text_tables import find_column, json_lines
-from tab_bench.fileio.user_files import MAX_DEPTH, TextFile, check_shape, parsing, read_bytes, require_file
-from tab_bench.importers.options import Columns, ReadOptions
-from tab_models.reading import numbers_among
-from tab_models.reading.cells import Cells, matches
-from tab_models.reading.dates import are_compact_dates
-from tab_models.reading.numbers import with_plain_dtype, without_marks
-from tab_models.reading.rules import Hints, Reading, choose_for_cells, choose_reading
+from tab_bench.fileio.text_tables import distinct_names, find_column, json_lines
+from tab_bench.fileio.user_files import TextFile, check_shape, parsing, read_bytes, require_file
+from tab_bench.importers.options import ReadAs
+from tab_models.reading import Spelling, numbers_among
+from tab_models.reading.numbers import without_marks
+from tab_models.reading.rules import Reading, choose_reading
+
+_MAX_DEPTH = 20
+_ONE_OBJECT = 'it starts with one JSON object. Save an array with an object for each row (orient="records").'
 
 
-@dataclass(frozen=True)
+@dataclass
 class SourceTable:
-    """A user's table. Its index is each row's place among the source's data rows, from 0."""
+    """A user's table from any source. Its index is each row's place among the source's data rows, from 0."""
 
     frame: pd.DataFrame
     readings: dict[str, Reading]  # by column name
     n_test: int = 0  # so many of the last rows come from a test file
     dropped: list[str] = field(default_factory=list)
+    is_read: bool = False  # the readings have been applied, as to a text file
     was_array: bool = False  # the columns came without names
 
     def values_of(self, name: str) -> pd.Series:
@@ -36,97 +38,31 @@ class SourceTable:
         return self.readings[name].read(self.frame[name])
 
 
-def hints_for(options: ReadOptions, *, is_typed: bool, is_numeric: bool, usual_decimal: str | None = None) -> Hints:
-    return Hints(
-        is_typed=is_typed,
-        is_numeric=is_numeric,
-        missing=options.marks,
-        missing_levels=("?", *(options.na_values or ())) if is_typed else options.marks,
-        decimal=options.decimal,
-        usual_decimal=usual_decimal,
-        date_order=options.date_order,
-        first_year=options.first_year,
-    )
-
-
-def read_typed(frame: pd.DataFrame, columns: Columns, options: ReadOptions) -> dict[str, Reading]:
-    """Choose the readings of a table with types of its own. `frame` changes only where the user asked for that."""
-    header, readings = list(frame.columns), {}
-    labels, verbatim, numeric = (
-        {find_column(str(name), header) for name in names}
-        for names in (columns.as_labels, columns.verbatim, columns.numeric)
-    )
+def typed_table(frame: pd.DataFrame, read_as: Mapping[str, ReadAs], spelling: Spelling) -> SourceTable:
+    """The table keeps its types, unless the user asks for a change. The readings say what its text means."""
+    header = distinct_names(list(map(str, frame.columns)))
+    is_repeated = pd.Index(header).duplicated()  # blank names may be
+    header = [f"unnamed_{j}" if is_repeated[j] else name for j, name in enumerate(header)]
+    frame = frame.set_axis(header, axis=1).reset_index(drop=True)
+    read_as = {find_column(name, header): how for name, how in read_as.items()}
+    readings = {}
     for name in header:
-        column, hints = frame[name], hints_for(options, is_typed=True, is_numeric=name in numeric)
+        column, how = frame[name], read_as.get(name)
         with about(f"column {name!r}"):
-            if name in verbatim:
+            if how is ReadAs.KEYS:
                 readings[name] = Reading("category")
-                continue
-            if name in labels and not isinstance(column.dtype, pd.CategoricalDtype):
-                readings[name] = Reading("category", tuple(hints.missing_levels))
+            elif how is ReadAs.LABELS and not isinstance(column.dtype, pd.CategoricalDtype):
+                readings[name] = Reading("category", spelling.typed_marks)
             else:
-                readings[name] = choose_reading(column, hints)
-            if name in numeric:
+                readings[name] = choose_reading(column, spelling, numeric=how is ReadAs.NUMBERS)
+            if how is ReadAs.NUMBERS:
                 frame[name] = readings[name].read(column)
-            elif options.na_values:
-                frame[name] = _without_marks(column, options.na_values)
-    return readings
-
-
-def _without_marks(column: pd.Series, marks: Sequence[str]) -> pd.Series:
-    if column.dtype.kind != "O":
-        return without_marks(column, numbers_among(marks))
-    return column.mask(column.astype(object).isin([*marks, *numbers_among(marks)]))
-
-
-def read_parsed(column: pd.Series, hints: Hints) -> tuple[pd.Series, Reading]:
-    """Read a column of a text file in which pandas found only numbers, or only truth values."""
-    decimal = hints.decimal or hints.usual_decimal or "."
-    reading = Reading("truth" if column.dtype == bool else "number", tuple(hints.missing), decimal)
-    column = reading.read(column)
-    if reading.kind == "number" and not hints.is_numeric and are_compact_dates(column):
-        reading = Reading("date", reading.missing)
-        column = reading.read(column)
-    return column, reading
-
-
-def read_text(cells: Cells, hints: Hints) -> tuple[pd.Series, Reading]:
-    reading = choose_for_cells(cells, hints)
-    column = reading.read_cells(cells)
-    if reading.kind == "number" and not reading.unit and not hints.is_numeric and are_compact_dates(column):
-        return read_parsed(column, hints)
-    return column, reading
-
-
-def read_labels(cells: Cells, hints: Hints) -> tuple[pd.Series, Reading]:
-    """Labels become numbers only if that loses nothing, so that `007` and `1.10` stay what they are."""
-    reading = Reading("category", tuple(hints.missing))
-    if matches(cells.texts, r"[-+]?(0|[1-9]\d{0,14})(\.0+|\.\d{0,14}[1-9])?").all():
-        numbers = cells.texts.astype(object).astype(np.float64)
-        is_whole = not matches(cells.texts, r".*\..*").any()
-        return reading.read(with_plain_dtype(cells.spread(numbers.astype("Int64") if is_whole else numbers))), reading
-    return reading.read_cells(cells), reading
-
-
-def read_classes(cells: Cells, hints: Hints) -> tuple[pd.Series, Reading]:
-    """Classes that are numbers have the missing marks and decimal commas of numbers."""
-    if len(cells.values) and matches(cells.values, r"[-+]?(0|[1-9][\d.,]*|0?[.,]\d+)([eE][-+]?\d+)?").all():
-        try:
-            reading = choose_for_cells(cells, hints)
-        except InputError:  # as labels, the cells need no decimal mark
-            return read_labels(cells, hints)
-        column = reading.read_cells(cells)
-        if reading.kind == "number" and reading.read(cells.values).dropna().is_unique:
-            return column, Reading("category", reading.missing)
-    return read_labels(cells, hints)
-
-
-_ONE_OBJECT = 'it starts with one JSON object. Save an array with an object for each row (orient="records").'
+            elif how is not ReadAs.KEYS and spelling.na_values:
+                frame[name] = _without_marks(column, spelling.na_values)
+    return SourceTable(frame, readings)
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
-    import pyarrow.parquet
-
     require_file(path)
     with open(path, "rb") as file:
         is_plain = file.read(4) == b"PAR1"  # a name such as a.parquet.gzip may only tell how its pages are packed
@@ -150,7 +86,7 @@ def read_json(path: Path, encoding: str | None = None) -> pd.DataFrame:
     records = _array(file) if is_array else (record for _, record in json_lines(file.lines(), parse_int=_whole_number))
     rows, names = [], dict[str, Any]()
     for record in records:
-        rows.append(dict(_flattened(record, "", MAX_DEPTH)))
+        rows.append(dict(_flattened(record, "", _MAX_DEPTH)))
         names |= rows[-1]
         check_shape(len(rows), len(names))
     if not names:
@@ -158,6 +94,12 @@ def read_json(path: Path, encoding: str | None = None) -> pd.DataFrame:
     if len(rows) == 1 and not is_array:
         raise InputError(_ONE_OBJECT)
     return pd.DataFrame(rows, columns=list(names))
+
+
+def _without_marks(column: pd.Series, marks: Sequence[str]) -> pd.Series:
+    if column.dtype.kind != "O":
+        return without_marks(column, marks)
+    return column.mask(column.astype(object).isin([*marks, *numbers_among(marks)]))
 
 
 def _array(file: TextFile) -> list[dict[str, Any]]:
@@ -171,7 +113,7 @@ def _array(file: TextFile) -> list[dict[str, Any]]:
 
 def _flattened(record: Mapping[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
     if not depth:
-        raise InputError(f"the key {prefix[:-1]!r} is nested over {MAX_DEPTH} deep, which is the limit.")
+        raise InputError(f"the key {prefix[:-1]!r} is nested over {_MAX_DEPTH} deep, which is the limit.")
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.", depth - 1)

@@ -137,7 +137,7 @@ def _task(
     are_usual = set(symbols) <= set(MISSING_MARKS) - {"NA"}
     missing = [] if are_usual else [*MISSING_MARKS, *symbols]
     options = ReadOptions(separator=",", decimal=".", date_order=date_order, na_values=missing)
-    table = read_tables([path], roles.columns(target), options)
+    table = read_tables([path], target, roles.read_as(target), options)
     table.frame[target] = _without_stray_dots(table.frame[target], desc)
     task = task_from_table(desc, table, target, roles)
     credit = {

@@ -92,7 +92,7 @@ def _split_new(
     """Return the labels as items, read as in an item file, and the other columns as a table if there are any."""
     import pandas as pd
 
-    from tab_bench.importers.options import Columns, ReadOptions, Roles
+    from tab_bench.importers.options import ReadAs, ReadOptions, Roles
     from tab_bench.importers.tables import as_frame, read_tables, task_from_memory
 
     if not isinstance(on, str):
@@ -100,7 +100,12 @@ def _split_new(
     is_path = isinstance(table, str | os.PathLike)
     with about(origin := str(table if is_path else desc)):
         if is_path:
-            frame = read_tables([Path(table)], Columns(on, drop, verbatim=[on, *others]), ReadOptions()).frame
+            frame = read_tables(
+                [Path(table)],
+                on,
+                dict.fromkeys(drop, ReadAs.LABELS) | dict.fromkeys([on, *others], ReadAs.KEYS),
+                ReadOptions(),
+            ).frame
         elif isinstance(table, Mapping) and len({np.shape(column) for column in table.values()}) > 1:
             raise InputError("its columns differ in length, or one has several dimensions.")
         else:

@@ -36,12 +36,14 @@ def encode_table(
     *,
     texts: Collection[str] = (),
     categorical: Collection[str] = (),
+    is_read: bool = False,
 ) -> DictDataset:
     """Return the features in `frame` as a data set without labels. Its `names` say how each column was encoded.
 
     `texts` are columns of free text, besides those that look like it and are not named as `categorical`.
+    `is_read` says that the readings have been applied already.
     """
-    columns = _read(frame, readings)
+    columns = _read(frame, readings, is_read=is_read)
     numeric = {name: column for name, column in columns.items() if not _is_categorical(column)}
     levels = {name: levels_of(column) for name, column in columns.items() if _is_categorical(column)}
     offsets = {name: _offset_of(as_numbers(column)) for name, column in numeric.items()}
@@ -81,10 +83,10 @@ def with_target(ds: DictDataset, y: np.ndarray, labels: Sequence[Level], name: s
     )
 
 
-def _read(frame: pd.DataFrame, readings: Mapping[str, Reading]) -> dict[str, pd.Series]:
+def _read(frame: pd.DataFrame, readings: Mapping[str, Reading], *, is_read: bool = False) -> dict[str, pd.Series]:
     def read(name: str) -> pd.Series:
         with about(f"column {name!r}"):
-            values = readings[name].read(cells[name])
+            values = cells[name] if is_read else readings[name].read(cells[name])
             return as_categorical(values) if readings[name].kind == "category" else values
 
     cells = dict(frame.items())

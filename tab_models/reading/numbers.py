@@ -1,16 +1,17 @@
 """Numbers and amounts: 1,200.5, 1.200,5, $1,878, 0.5%, (1,200) or 12 kg."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tab_models.reading.cells import Cells, matches
+from tab_models.reading import numbers_among
+from tab_models.reading.cells import Cells, all_match, matches
 
 EXACT_IN_FLOAT64 = 2**53
 _MOST_CODES = 20
-
 CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪₫₱฿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|Rs\.?|kr\.?|zł|Kč"
 _MEASURE = (
     r"[%‰]|°[cf]?|[kmμ]g|lbs?|oz|[kcmμn]m|km/h|m/s|mph|kph|mpg|rpm|ft|mi|mile|inch|[ck]?m[23]|sq\.? ?ft|ha|[mcd]l|cc"
@@ -30,7 +31,7 @@ _THOUSANDS = {".": "[, ']", ",": "[. ']"}  # by decimal mark
 def find_amounts(texts: pd.Series) -> tuple[pd.DataFrame, list[str]]:
     """Return the texts that are numbers or amounts, and the decimal marks under which most of them are."""
     amounts = _without_codes(split_amounts(texts))
-    if matches(texts, r"\(\d\d?\)").all():  # the items of a list
+    if all_match(texts, r"\(\d\d?\)"):  # the items of a list
         amounts = amounts[:0]
     by_mark = {mark: fitting(amounts, mark) for mark in ".,"}
     best = max(by_mark.values(), key=len)
@@ -38,7 +39,8 @@ def find_amounts(texts: pd.Series) -> tuple[pd.DataFrame, list[str]]:
 
 
 def needs_decimal_comma(cells: Cells) -> bool:
-    if not matches(cells.texts, r".*\d,\d.*|,\d+").any():
+    """Tell whether the cells are numbers with a decimal comma, and not with a point."""
+    if not all_match(cells.values, _AMOUNT) or not matches(cells.values, r".*\d,\d.*|,\d+").any():
         return False
     amounts, marks = find_amounts(cells.values)
     return marks == [","] and len(amounts) == len(cells.values)
@@ -53,16 +55,6 @@ def split_amounts(texts: pd.Series) -> pd.DataFrame:
     return pd.DataFrame({"digits": parts["digits"], "sign": signs, "unit": units})[signs != 0]
 
 
-def _sign(surroundings: str) -> int:
-    """Accountants put negative amounts in brackets. 0 stands for signs that make no sense together."""
-    return {"": 1, "+": 1, "-": -1, "()": -1}.get(re.sub(r"[^-+()]", "", surroundings), 0)
-
-
-def _unit(surroundings: str) -> str:
-    unit = " ".join(re.sub(r"[-+()]", "", surroundings).split())
-    return unit.removesuffix("s") if len(unit) > 3 and unit.isalpha() else unit  # 1 year, 2 years
-
-
 def fitting(amounts: pd.DataFrame, decimal: str) -> pd.DataFrame:
     """Return the amounts whose digits form a number with this decimal mark."""
     whole = rf"\d+|[1-9]\d{{0,2}}({_THOUSANDS[decimal]}\d{{3}})+"
@@ -70,27 +62,12 @@ def fitting(amounts: pd.DataFrame, decimal: str) -> pd.DataFrame:
 
 
 def in_unit(amounts: pd.DataFrame, unit: str) -> pd.DataFrame:
-    """Zero is the same in any unit, and is often written without one."""
-    is_bare_zero = (amounts["unit"] == "") & matches(amounts["digits"], r"0([.,]0*)?")
-    return amounts[(amounts["unit"] == unit) | is_bare_zero]
+    return amounts[(amounts["unit"] == unit) | _is_bare_zero(amounts)]
 
 
 def usual_unit(amounts: pd.DataFrame) -> str:
-    units = amounts["unit"][~matches(amounts["digits"], r"0([.,]0*)?") | (amounts["unit"] != "")]
+    units = amounts["unit"][~_is_bare_zero(amounts)]
     return str(units.mode()[0]) if len(units) else ""
-
-
-def _without_codes(amounts: pd.DataFrame) -> pd.DataFrame:
-    """Leave out cells such as 3a or 4WD. A unit that we do not know counts only if it is the only one."""
-    units = set(amounts["unit"].unique()) - {"", "th"}
-    known = {unit for unit in units if _KNOWN_UNIT.fullmatch(unit)}
-    has_fractions = matches(amounts["digits"], r".*[.,]\d+").any()
-    if known or has_fractions or len(amounts) > _MOST_CODES:
-        known |= {unit for unit in units if unit in _UNIT_LETTERS or (len(units) == 1 and len(unit) > 1)}
-    has_unit, is_known = amounts["unit"] != "", amounts["unit"].isin(known)
-    is_padded = matches(amounts["digits"], r"0\d+")
-    are_measures = is_known.sum() > has_unit.sum() / 2 and not (is_known & is_padded).any()
-    return amounts[~has_unit | (is_known & are_measures)]
 
 
 def parse_numbers(amounts: pd.DataFrame, decimal: str) -> pd.Series:
@@ -113,9 +90,38 @@ def with_plain_dtype(column: pd.Series) -> pd.Series:
     return column.astype(np.float64) if is_exact else column
 
 
-def without_marks(column: pd.Series, marks: list[float]) -> pd.Series:
+def without_marks(column: pd.Series, marks: Iterable[str]) -> pd.Series:
     """Make the numbers missing that stand for a gap, such as -999."""
-    if not marks or column.dtype.kind not in "iuf" or not column.isin(marks).any():
+    gaps = numbers_among(marks)
+    if not gaps or column.dtype.kind not in "iuf" or not column.isin(gaps).any():
         return column
     exact = column.convert_dtypes() if column.dtype in (np.int64, np.uint64) else column
-    return with_plain_dtype(exact.mask(column.isin(marks)))
+    return with_plain_dtype(exact.mask(column.isin(gaps)))
+
+
+def _sign(surroundings: str) -> int:
+    """Accountants put negative amounts in brackets. 0 stands for signs that make no sense together."""
+    return {"": 1, "+": 1, "-": -1, "()": -1}.get(re.sub(r"[^-+()]", "", surroundings), 0)
+
+
+def _unit(surroundings: str) -> str:
+    unit = " ".join(re.sub(r"[-+()]", "", surroundings).split())
+    return unit.removesuffix("s") if len(unit) > 3 and unit.isalpha() else unit  # 1 year, 2 years
+
+
+def _is_bare_zero(amounts: pd.DataFrame) -> pd.Series:
+    """Zero is the same in any unit, and is often written without one."""
+    return (amounts["unit"] == "") & matches(amounts["digits"], r"0([.,]0*)?")
+
+
+def _without_codes(amounts: pd.DataFrame) -> pd.DataFrame:
+    """Leave out cells such as 3a or 4WD. A unit that we do not know counts only if it is the only one."""
+    units = set(amounts["unit"].unique()) - {"", "th"}
+    known = {unit for unit in units if _KNOWN_UNIT.fullmatch(unit)}
+    has_fractions = matches(amounts["digits"], r".*[.,]\d+").any()
+    if known or has_fractions or len(amounts) > _MOST_CODES:
+        known |= {unit for unit in units if unit in _UNIT_LETTERS or (len(units) == 1 and len(unit) > 1)}
+    has_unit, is_known = amounts["unit"] != "", amounts["unit"].isin(known)
+    is_padded = matches(amounts["digits"], r"0\d+")
+    are_measures = is_known.sum() > has_unit.sum() / 2 and not (is_known & is_padded).any()
+    return amounts[~has_unit | (is_known & are_measures)]

@@ -6,17 +6,16 @@
 """
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
+from pandas.api.types import infer_dtype
 
 from tab_models.errors import InputError, warn
-from tab_models.reading import MISSING_MARKS, numbers, numbers_among
-from tab_models.reading.cells import Cells, matches
-from tab_models.reading.dates import Dates, choose_first_year, parse_clock
+from tab_models.reading import Spelling, numbers
+from tab_models.reading.cells import Cells, all_match, matches
+from tab_models.reading.dates import Dates, are_clock_times, choose_first_year, parse_clock
 
 _KINDS = {  # by what `infer_dtype` finds
     **dict.fromkeys(("integer", "floating", "mixed-integer-float", "decimal", "complex", "empty"), "number"),
@@ -24,15 +23,15 @@ _KINDS = {  # by what `infer_dtype` finds
     **dict.fromkeys(("timedelta64", "timedelta"), "duration"),
     "boolean": "truth",
 }
+_NOUNS = {"number": "number", "truth": "truth value", "date": "date", "duration": "time of day or duration"}
 _TRUTH = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
 _MAY_BE_A_VALUE = rf"(?s)\W*({numbers.CURRENCY})?\W*\d.*|.*\d\d.*"  # any date has two digits in a row
-_NOUNS = {"number": "number", "truth": "truth value", "date": "date", "duration": "time of day or duration"}
-_WAYS_OUT = "Mend those cells, name them with --na-values, or list the column under {}--categorical or --drop."
+_ENGLISH_AMOUNT = r"[-+(]*([$£¥₹].*|€.*,.*)|\(.*,.*"
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What a column holds, and all that was decided about its spelling."""
+    """What a column holds, and all that was decided about its spelling. Its fields are stored with a task."""
 
     kind: str  # number, truth, date, duration or category
     missing: tuple[str, ...] = ()  # besides the empty cell
@@ -48,9 +47,9 @@ class Reading:
 
     def read(self, column: pd.Series) -> pd.Series:
         """Return what the cells stand for, with no new guess. A cell that does not fit is an `InputError`."""
-        held = _KINDS.get(types.infer_dtype(column, skipna=True))
+        held = _KINDS.get(infer_dtype(column))
         if self.kind == "category" and held is not None:
-            return numbers.without_marks(column, numbers_among(self.missing))
+            return numbers.without_marks(column, self.missing)
         if held == self.kind or (held, self.kind) == ("truth", "number"):
             return self._read_typed(column)
         if held == "number" and self.kind == "date":  # such as 20240131, which a gap turns into a float
@@ -59,14 +58,16 @@ class Reading:
             column = column.map(lambda cell: str(cell).replace(".", ",") if isinstance(cell, float) else cell, "ignore")
         return self.read_cells(Cells(column, self.missing))
 
-    def read_cells(self, cells: Cells) -> pd.Series:
+    def read_cells(self, cells: Cells, parsed: pd.Series | None = None) -> pd.Series:
+        """Like `read`, for text. `parsed` spares the work where the values have been parsed already."""
         if self.kind == "category":
-            return _levels(cells)
-        parsed = self._parse(cells.values)
+            return cells.levels()
+        if parsed is None:
+            parsed = self._parse(cells.values)
         if len(parsed) < len(cells.values) and not self.strays_are_missing:
             unit = f" in {self.unit}" if self.unit else ""
             raise InputError(f"{cells.strays(parsed)[0]!r} is no {_NOUNS[self.kind]}{unit} as this column has them.")
-        return numbers.without_marks(numbers.with_plain_dtype(cells.spread(parsed)), numbers_among(self.missing))
+        return numbers.without_marks(numbers.with_plain_dtype(cells.spread(parsed)), self.missing)
 
     def _parse(self, texts: pd.Series) -> pd.Series:
         """Return what the texts stand for, without those that do not fit."""
@@ -88,187 +89,171 @@ class Reading:
         if self.kind == "duration":
             return pd.to_timedelta(column)
         if column.dtype == object:
-            dtype = "boolean" if self.kind == "truth" else "Int64" if _are_int64(column) else "float64"
-            column = numbers.with_plain_dtype(column.where(column.notna(), np.nan).astype(dtype))
-        return numbers.without_marks(column, numbers_among(self.missing))
+            number_dtype = "Int64" if _are_int64(column) else "float64"
+            column = column.where(column.notna(), np.nan).astype("boolean" if self.kind == "truth" else number_dtype)
+            column = numbers.with_plain_dtype(column)
+        return numbers.without_marks(column, self.missing)
 
     def _in_zone(self, dates: pd.Series) -> pd.Series:
-        if dates.dt.tz is not None and self.zone is None:
-            if dates.notna().any():
-                raise InputError(f"'{dates.dropna().iloc[0]}' has a time zone, which this column's dates had not.")
-            return dates.dt.tz_localize(None)
-        if dates.dt.tz is not None:
-            return dates.dt.tz_convert(self.zone)
-        return dates if self.zone is None else self.read_cells(Cells(dates, ()))
+        if dates.dt.tz is None:
+            return dates if self.zone is None else self.read_cells(Cells(dates, ()))
+        if self.zone is None and dates.notna().any():
+            raise InputError(f"'{dates.dropna().iloc[0]}' has a time zone, which this column's dates had not.")
+        return dates.dt.tz_convert(self.zone)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Hints:
-    """What is known about a column besides its cells. The defaults suit a DataFrame."""
+def choose_reading(column: pd.Series, spelling: Spelling | None = None, *, numeric: bool = False) -> Reading:
+    """Decide what a column of a table with types holds. Cells that could be read in two ways are an `InputError`.
 
-    is_typed: bool = True  # its table has types, so that text is text on purpose. In a CSV, everything is text.
-    is_numeric: bool = False  # any cell that is no number is missing
-    missing: Sequence[str] = MISSING_MARKS  # among numbers and dates
-    missing_levels: Sequence[str] = ("?",)  # among categories
-    decimal: str | None = None
-    usual_decimal: str | None = None  # of the other columns, for numbers that fit either mark
-    date_order: str | None = None
-    first_year: int | None = None
-
-
-def choose_reading(column: pd.Series, hints: Hints | None = None) -> Reading:
-    """Decide what a column of any dtype holds. Cells that could be read in two ways are an `InputError`."""
-    hints, held = hints or Hints(), types.infer_dtype(column, skipna=True)
+    With `numeric`, any cell that is no number is missing.
+    """
+    spelling = spelling or Spelling()
+    held = infer_dtype(column)
     if _KINDS.get(held) == "date":
-        return Reading("date", tuple(hints.missing), date_order=hints.date_order, zone=_zone_of(column))
+        return Reading("date", spelling.marks, date_order=spelling.date_order, zone=_zone_of(column))
     if held == "integer" and column.dtype == object and not _are_int64(column):
-        return Reading("category", tuple(hints.missing_levels))  # float64 would round them together
+        return Reading("category", spelling.typed_marks)  # float64 would round them together
     if held in _KINDS:
-        return Reading(_KINDS[held], tuple(hints.missing), hints.decimal or ".")
-    if held == "categorical" and not hints.is_numeric:
-        return Reading("category", tuple(mark for mark in hints.missing_levels if mark != "?"))  # it may be declared
-    return choose_for_cells(Cells(column, hints.missing), hints)
+        return Reading(_KINDS[held], spelling.marks, spelling.decimal or ".")
+    if held == "categorical" and not numeric:  # ? may be one of its declared levels
+        return Reading("category", tuple(mark for mark in spelling.typed_marks if mark != "?"))
+    guess = _Guess(Cells(column, spelling.marks), spelling, is_typed=True)
+    return guess.as_numeric() if numeric else guess.choose()
 
 
-def choose_for_cells(cells: Cells, hints: Hints) -> Reading:
-    """Like `choose_reading`, for a column of text."""
-    category, missing = Reading("category", tuple(hints.missing_levels)), tuple(hints.missing)
-    if hints.is_numeric:
-        return _as_numeric(cells, hints)
-    if cells.values.empty:
-        return Reading("number", missing) if cells.texts.empty and not hints.is_typed else category
-    if not hints.is_typed and matches(cells.values, "(?i)true|false").all():
-        return Reading("truth", missing)
-    if not matches(cells.values, _MAY_BE_A_VALUE).any():  # spares a wide table of words the closer look
-        return category
-    amounts, marks = numbers.find_amounts(cells.values)
-    if len(amounts) == len(cells.values):
-        return _as_numbers(cells, amounts, marks, hints) or category
-    if not hints.is_typed:
-        _refuse_strays(cells, amounts, "numbers")
-    times = _as_times(cells, hints)
-    if times is None and len(amounts) > 1 and cells.share(amounts) > (0.5 if len(amounts) > 2 else 0.95):
-        warn(
-            f"column {cells.column.name!r} looks numeric, but cells such as {cells.strays(amounts)[0]!r} make it "
-            "categorical. Mend them, or name the column as categorical."
-        )
-    return times or category
+def read_text(
+    cells: Cells, spelling: Spelling, *, numeric: bool = False, has_decimal_commas: bool = False
+) -> tuple[pd.Series, Reading]:
+    """Choose and apply the reading of a column of a text file. `has_decimal_commas` is about its other columns."""
+    guess = _Guess(cells, spelling, is_typed=False, has_decimal_commas=has_decimal_commas)
+    reading = guess.as_numeric() if numeric else guess.choose()
+    return reading.read_cells(cells, guess.dates), reading
 
 
-def _as_numbers(cells: Cells, amounts: pd.DataFrame, marks: list[str], hints: Hints) -> Reading | None:
-    """Return None for digits that are codes or lists."""
-    unit = _one_unit(cells, amounts)
-    if matches(cells.values, r"[-+]?\d+").all():
-        is_too_long = numbers.parse_numbers(amounts, ".").dtype == np.float64
-        has_marks = len(cells.values) < len(cells.distinct)  # they explain why a typed table has numbers as text
-        if is_too_long or (hints.is_typed and not has_marks):
+@dataclass
+class _Guess:
+    """Decides what a column of text holds."""
+
+    cells: Cells
+    spelling: Spelling
+    is_typed: bool  # its table has types, so that text is text on purpose. In a CSV, everything is text.
+    has_decimal_commas: bool = False
+    dates: pd.Series | None = None  # the values, once they have proved to be dates
+
+    def choose(self) -> Reading:
+        cells, values = self.cells, self.cells.values
+        category = Reading("category", self.spelling.typed_marks if self.is_typed else cells.missing)
+        if not self.is_typed and cells.texts.empty:
+            return Reading("number", cells.missing)
+        if not self.is_typed and len(values) and all_match(values, "(?i)true|false"):
+            return Reading("truth", cells.missing)
+        if not matches(values, _MAY_BE_A_VALUE).any():  # spares a wide table of words the closer look
+            return category
+        amounts, marks = numbers.find_amounts(values)
+        if len(amounts) == len(values):
+            return self._as_numbers(amounts, marks) or category
+        if not self.is_typed:
+            self._refuse_strays(amounts, "numbers", "--numeric, --categorical")
+        if are_clock_times(values):
+            return Reading("duration", cells.missing)
+        reading = self._as_dates()
+        if reading is None and len(amounts) > 1 and cells.share(amounts) > (0.5 if len(amounts) > 2 else 0.95):
+            warn(
+                f"column {cells.name!r} looks numeric, but cells such as {cells.strays(amounts)[0]!r} make it "
+                "categorical. Mend them, or name the column as categorical."
+            )
+        return reading or category
+
+    def as_numeric(self) -> Reading:
+        """A stray word is missing, as the user asked. Amounts in a second unit are no strays."""
+        amounts, marks = numbers.find_amounts(self.cells.values)
+        unit = numbers.usual_unit(amounts) and self._one_unit(amounts)
+        strays = self.cells.strays(numbers.in_unit(amounts, unit))
+        if strays:
+            warn(f"column {self.cells.name!r}: cells such as {strays[0]!r} are no numbers, and so are missing.")
+        return Reading("number", self.cells.missing, self._decimal(amounts, marks, unit), unit, strays_are_missing=True)
+
+    def _as_numbers(self, amounts: pd.DataFrame, marks: list[str]) -> Reading | None:
+        """Return None for digits that are codes or lists."""
+        cells = self.cells
+        unit = self._one_unit(amounts)
+        if all_match(cells.values, r"[-+]?\d+"):
+            is_too_long = numbers.parse_numbers(amounts, ".").dtype == np.float64
+            has_marks = len(cells.values) < len(cells.distinct)  # they explain why a typed table has numbers as text
+            if is_too_long or (self.is_typed and not has_marks):
+                return None
+        if self.is_typed and marks == [","] and self.spelling.decimal != "," and not unit:
+            warn(f"column {cells.name!r} is categorical. If it holds numbers with decimal commas, give --decimal ,")
             return None
-    if hints.is_typed and marks == [","] and hints.decimal != "," and not unit:
-        warn(f"column {cells.column.name!r} is categorical. If it holds numbers with decimal commas, give --decimal ,")
-        return None
-    return Reading("number", tuple(hints.missing), _decimal(cells, amounts, marks, unit, hints), unit)
+        return Reading("number", cells.missing, self._decimal(amounts, marks, unit), unit)
 
+    def _one_unit(self, amounts: pd.DataFrame) -> str:
+        unit = numbers.usual_unit(amounts)
+        usual = numbers.in_unit(amounts, unit).index
+        if len(usual) < len(amounts):
+            first, other = self.cells.texts[[usual[0], amounts.index.difference(usual)[0]]]
+            raise InputError(
+                f"it holds {first!r}, but also {other!r}, which has another unit. "
+                "Write all in one unit, or list the column under --categorical or --drop."
+            )
+        return unit
 
-def _as_numeric(cells: Cells, hints: Hints) -> Reading:
-    amounts, marks = numbers.find_amounts(cells.values)
-    unit = numbers.usual_unit(amounts)
-    # A stray word is missing, as the user asked. Amounts in a second unit are no strays.
-    if unit:
-        _one_unit(cells, amounts)
-    strays = cells.strays(numbers.in_unit(amounts, unit))
-    if strays:
-        warn(f"column {cells.column.name!r}: cells such as {strays[0]!r} are no numbers, and so are missing.")
-    decimal = _decimal(cells, amounts, marks, unit, hints)
-    return Reading("number", tuple(hints.missing), decimal, unit, strays_are_missing=True)
-
-
-def _one_unit(cells: Cells, amounts: pd.DataFrame) -> str:
-    unit = numbers.usual_unit(amounts)
-    usual = numbers.in_unit(amounts, unit)
-    if len(usual) < len(amounts):
-        first, other = cells.texts[usual.index[0]], cells.texts[amounts.index.difference(usual.index)[0]]
-        raise InputError(
-            f"it holds {first!r}, but also {other!r}, which has another unit. "
-            "Write all in one unit, or list the column under --categorical or --drop."
-        )
-    return unit
-
-
-def _decimal(cells: Cells, amounts: pd.DataFrame, marks: list[str], unit: str, hints: Hints) -> str:
-    with_mark = cells.texts[amounts.index[matches(amounts["digits"], ".*[.,].*")]]
-    if with_mark.empty:
-        return hints.decimal or hints.usual_decimal or "."
-    example = with_mark.iloc[0]
-    if hints.decimal is not None and hints.decimal not in marks:
-        raise InputError(f"{example!r} has another decimal mark, which does not fit --decimal {hints.decimal}")
-    if hints.decimal is not None or len(marks) == 1:
-        return hints.decimal or marks[0]
-    # What is left are numbers such as 1,200 and 1.200.
-    is_english = matches(with_mark, r"[-+(]*([$£¥₹].*|€.*,.*)|\(.*,.*").any()
-    if is_english and hints.usual_decimal != ",":
+    def _decimal(self, amounts: pd.DataFrame, marks: list[str], unit: str) -> str:
+        """Choose among the decimal `marks` that the amounts fit."""
+        given = self.spelling.decimal
+        with_mark = self.cells.texts[amounts.index[matches(amounts["digits"], ".*[.,].*")]]
+        if with_mark.empty:
+            return given or ("," if self.has_decimal_commas else ".")
+        example = with_mark.iloc[0]
+        if given is not None and given not in marks:
+            raise InputError(f"{example!r} has another decimal mark, which does not fit --decimal {given}")
+        if given is not None or len(marks) == 1:
+            return given or marks[0]
+        # What is left are numbers such as 1,200 and 1.200.
+        is_english = matches(with_mark, _ENGLISH_AMOUNT).any()
+        if is_english and not self.has_decimal_commas:
+            return "."
+        if self.has_decimal_commas and not is_english:
+            if "." in example:
+                warn(
+                    f"column {self.cells.name!r}: {example!r} is read as thousands, since the file has decimal commas."
+                )
+            return ","
+        if matches(with_mark, ".*,.*").any() or re.match(numbers.CURRENCY, unit):
+            raise InputError(f"{example!r} could be two numbers. Give the decimal mark with --decimal.")
         return "."
-    if hints.usual_decimal is not None and not is_english:
-        if hints.usual_decimal == "," and "." in example:
-            warn(f"column {cells.column.name!r}: {example!r} is read as thousands, since the file has decimal commas.")
-        return hints.usual_decimal
-    if matches(with_mark, ".*,.*").any() or re.match(numbers.CURRENCY, unit):
-        raise InputError(f"{example!r} could be two numbers. Give the decimal mark with --decimal.")
-    return "."
 
+    def _as_dates(self) -> Reading | None:
+        cells = self.cells
+        if Dates(cells.values[:100]).share_like_dates() <= 0.5:
+            return None
+        dates = Dates(cells.values)
+        order, zone = dates.choose_order(self.spelling.date_order), dates.zone()
+        parsed = dates.parse(order, 2000, zone)  # the century matters only once we know that these are dates
+        if len(parsed) < len(cells.values):
+            self._refuse_strays(parsed, "dates", "--categorical")
+            example = cells.strays(parsed)[0]
+            warn(f"column {cells.name!r} looks like dates, but cells such as {example!r} make it categorical.")
+            return None
+        first_year = self.spelling.first_year or choose_first_year(dates.two_digit_years(order))
+        self.dates = parsed if first_year is None else dates.parse(order, first_year, zone)
+        return Reading("date", cells.missing, date_order=order, first_year=first_year, zone=zone)
 
-def _as_times(cells: Cells, hints: Hints) -> Reading | None:
-    texts, duration = cells.values, Reading("duration", tuple(hints.missing))
-    if len(parse_clock(texts[:100])) == len(texts[:100]) and len(parse_clock(texts)) == len(texts):
-        return duration
-    if Dates(texts[:100]).share_like_dates() <= 0.5:
-        return None
-    dates = Dates(texts)
-    order, zone = dates.choose_order(hints.date_order), dates.zone()
-    parsed = dates.parse(order, 2000, zone)  # the century matters only once we know that these are dates
-    if len(parsed) == len(texts):
-        first_year = hints.first_year or choose_first_year(dates.two_digit_years(order))
-        return replace(duration, kind="date", date_order=order, first_year=first_year, zone=zone)
-    _refuse_strays(cells, parsed, "dates")
-    example = cells.strays(parsed)[0]
-    warn(f"column {cells.column.name!r} looks like dates, but cells such as {example!r} make it categorical.")
-    return None
-
-
-def _refuse_strays(cells: Cells, parsed: pd.Series | pd.DataFrame, kind: str) -> None:
-    if len(parsed) > 10 and cells.share(parsed) >= 0.9:
-        strays = ", ".join(map(repr, cells.strays(parsed)))
-        raise InputError(f"it holds {kind}, but also {strays}. {_WAYS_OUT.format('--numeric, ' * (kind == 'numbers'))}")
-
-
-def _levels(cells: Cells) -> pd.Series:
-    column = cells.column
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column if cells.is_tidy else _declared_levels(cells)
-    if cells.is_tidy:
-        return column
-    if types.infer_dtype(cells.distinct) == "string":
-        return cells.spread(cells.texts.astype(pd.Series([""]).dtype))
-    originals = pd.Series(cells.distinct, dtype=object)[cells.texts.index]
-    is_text = np.array([isinstance(cell, str) for cell in originals], bool)
-    return cells.spread(originals.mask(is_text, cells.texts.astype(object)))
-
-
-def _declared_levels(cells: Cells) -> pd.Series:
-    column = cells.column
-    declared = Cells(pd.Series(column.cat.categories), ())
-    is_gap = column.cat.categories.isin(cells.distinct.delete(cells.texts.index))
-    levels = _levels(declared).mask(is_gap)
-    codes, categories = pd.factorize(levels)
-    merged = pd.Categorical.from_codes(np.append(codes, -1)[column.cat.codes], categories, column.cat.ordered)
-    return pd.Series(merged, column.index, name=column.name)
+    def _refuse_strays(self, parsed: pd.Series | pd.DataFrame, kind: str, options: str) -> None:
+        if len(parsed) > 10 and self.cells.share(parsed) >= 0.9:
+            strays = ", ".join(map(repr, self.cells.strays(parsed)))
+            raise InputError(
+                f"it holds {kind}, but also {strays}. "
+                f"Mend those cells, name them with --na-values, or list the column under {options} or --drop."
+            )
 
 
 def _are_int64(column: pd.Series) -> bool:
-    return types.infer_dtype(column, skipna=True) == "integer" and column.dropna().abs().max() < 2**63
+    return infer_dtype(column) == "integer" and column.dropna().abs().max() < 2**63
 
 
 def _as_datetimes(column: pd.Series) -> pd.Series:
-    if types.infer_dtype(column, skipna=True) == "period":
+    if infer_dtype(column) == "period":
         return column.map(lambda period: period.start_time, "ignore").astype("datetime64[us]")
     if isinstance(column.dtype, pd.ArrowDtype):
         column = column.astype(object)

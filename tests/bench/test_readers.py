@@ -17,8 +17,8 @@ from test_import import CLEAN, assert_is_the_clean_table, load_text, zipped
 from tab_bench.errors import InputError, TabBenchWarning
 from tab_bench.fileio.text_tables import DelimitedText
 from tab_bench.importers.arff import read_arff
-from tab_bench.importers.delimited import parse_cells
 from tab_bench.importers.options import ReadOptions
+from tab_bench.importers.tables import read_tables
 
 XLS = Path(__file__).with_name("clean.xls").read_bytes()  # the clean table under a title, written by xlwt
 ARRAY = pd.read_csv(io.StringIO(CLEAN)).to_json(orient="records", indent=1)
@@ -178,10 +178,9 @@ def test_titles_are_named_by_line_and_words(bench, separator):
 def test_rows_keep_the_places_that_pandas_gives_them(bench):
     path = bench.write("t.csv", 'A title\nx,label\n1,a\n\n,\n2,"b\nb"\n3,c\n\nSource: us\n,\nNA\n')
     with pytest.warns(TabBenchWarning, match=r"line 10 \('Source: us'\), line 12 \('NA'\)"):
-        cells, (n_short,) = parse_cells([DelimitedText.read(path, "label")], ReadOptions(), (), ())
-    cells = cells[:-n_short]
-    assert cells[1].dropna().to_dict() == {0: "a", 2: "b\nb", 3: "c"}
-    assert cells.index.tolist() == pd.read_csv(path, skiprows=1).index[:4].tolist()
+        labels = read_tables([path], "label", {}, ReadOptions()).frame["label"]
+    assert labels.to_dict() == {0: "a", 2: "b\nb", 3: "c"}
+    assert labels.to_dict() == pd.read_csv(path, skiprows=1)["label"].dropna().to_dict()
 
 
 @pytest.mark.parametrize("ending", FILES)

@@ -9,8 +9,9 @@ from helpers import SHARED, needs_shared
 from test_import import load_text
 
 from tab_bench.errors import InputError
-from tab_bench.importers.options import Columns, ReadOptions
-from tab_bench.importers.tables import read_tables, table_from_memory
+from tab_bench.importers.options import ReadAs, ReadOptions
+from tab_bench.importers.tables import read_tables
+from tab_bench.importers.typed_tables import typed_table
 
 FIRMS = "firm,staff,y\nAlba,33,16.3\nBorea,66,9.0\nCirrus,41,11.6\nDelta,46,6.4\n"
 
@@ -21,7 +22,7 @@ def read(tmp_path):
         paths = [tmp_path / f"{i}.{suffix}" for i in range(len(contents))]
         for path, content in zip(paths, contents, strict=True):
             path.write_text(content, encoding="utf-8")
-        return read_tables(paths, Columns("y", labels), ReadOptions(**options))
+        return read_tables(paths, "y", dict.fromkeys(labels, ReadAs.LABELS), ReadOptions(**options))
 
     return read
 
@@ -65,12 +66,12 @@ def test_a_typed_table_changes_only_as_asked():
     given = pd.DataFrame([["31/01/2024", "$5", "1", -9, "x "], ["01/02/2024", "$6", "n.d.", 2, "-9"]], index=["a", "b"])
     given.columns = ["day", "x", "x", 3, "word"]
     before = given.copy()
-    table = table_from_memory(given, Columns(None), ReadOptions())
+    table = typed_table(given, {}, ReadOptions())
     pd.testing.assert_frame_equal(
         table.frame, given.set_axis(["day", "x", "x.1", "3", "word"], axis=1).set_axis([0, 1])
     )
     assert [reading.kind for reading in table.readings.values()] == ["date", "number", "category", "number", "category"]
-    frame = table_from_memory(given, Columns(None, numeric=["x.1"]), ReadOptions(na_values=[-9])).frame
+    frame = typed_table(given, {"x.1": ReadAs.NUMBERS}, ReadOptions(na_values=[-9])).frame
     assert frame.fillna({"x.1": 0, "3": 0, "word": ""}).iloc[:, 1:].to_numpy().tolist() == [
         ["$5", 1, 0, "x "],
         ["$6", 0, 2, ""],
@@ -183,7 +184,7 @@ def test_na_that_could_be_either_is_refused_until_it_is_named(read, columns):
 @needs_shared
 def test_namibia_is_in_the_list_of_the_united_nations():
     path = SHARED / "faults/files/public/UNSD-fr.csv"
-    frame = read_tables([path], Columns("Region Name"), ReadOptions()).frame.set_index("Country or Area")
+    frame = read_tables([path], "Region Name", {}, ReadOptions()).frame.set_index("Country or Area")
     assert frame.loc["Namibie", "ISO-alpha2 Code"] == "NA"
 
 

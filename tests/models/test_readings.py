@@ -13,18 +13,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tab_models.errors import InputError
-from tab_models.reading.rules import Hints, Reading, choose_reading
+from tab_models.reading import Spelling
+from tab_models.reading.cells import Cells
+from tab_models.reading.rules import Reading, choose_reading, read_text
 
 
-def remembered(cells, **hints):
-    reading = choose_reading(pd.Series(cells), Hints(**hints))
+def remembered(cells, **spelling):
+    reading = choose_reading(pd.Series(cells), Spelling(**spelling))
     stored = Reading(**yaml.safe_load(yaml.safe_dump(asdict(reading))))
     assert stored == reading
     return stored
 
 
-def read(cells, **hints):
-    return remembered(cells, **hints).read(pd.Series(cells))
+def read(cells, **spelling):
+    return remembered(cells, **spelling).read(pd.Series(cells))
 
 
 @pytest.mark.parametrize(
@@ -53,10 +55,11 @@ def test_amounts_are_numbers(cells, values, unit):
     "cells",
     [["$5", "€5"], ["2 kg", "500 g"], ["1.2k", "800"], ["1.2k", "3M"], ["5%", "0.05"], ["5 mW", "5 MW"], ["$5", "$2k"]],
 )
-@pytest.mark.parametrize("is_typed", [True, False])
-def test_amounts_in_two_units_are_refused(cells, is_typed):
+def test_amounts_in_two_units_are_refused(cells):
     with pytest.raises(InputError, match="another unit"):
-        remembered(cells, is_typed=is_typed)
+        remembered(cells)
+    with pytest.raises(InputError, match="another unit"):
+        read_text(Cells(pd.Series(cells), ()), Spelling())
 
 
 @pytest.mark.parametrize("cells", [["1,200 kg", "5 kg"], ["1.200 €", "5 €"], ["1,879 €", "1,912 €"]])
