@@ -1,40 +1,38 @@
-"""A model that runs given code, and ways to watch the processes that run it."""
+"""Specs of the models in user_code/acts.py, and ways to watch the processes that run them."""
 
 import json
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 from helpers import Bench, writable_copy
+from user_code import acts
 
 _MOUNT = "unshare -m mount -t tmpfs none /tmp"
 CAN_MOUNT = subprocess.run(_MOUNT, shell=True, capture_output=True).returncode == 0
 needs_mounts = pytest.mark.skipif(not CAN_MOUNT, reason="this user cannot mount in a private namespace")
 
-# These need no scikit-learn, so their workers start quickly.
-MODELS = """
-import ctypes, os, pathlib, random, signal, subprocess, sys, time
-from dataclasses import dataclass
-import numpy as np
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface
 
-@dataclass(frozen=True)
-class Does(AlgInterface):
-    code: str = ""
-
-    def fit(self, train, val, ctx):
-        exec(self.code)
-        return self
-
-    def predict(self, x):
-        return np.random.normal(size=(len(x), 2)) + random.random() * np.arange(2)
-"""
+def write_models(bench, name="models.py", *, before="", after="", is_mended=False):
+    """Give the test's folder its own copy of the acts, with any lines of the test's around it."""
+    source = Path(acts.__file__).read_text().replace("IS_MENDED = False", f"IS_MENDED = {is_mended}")
+    return bench.write(name, "\n".join([before, source, after]))
 
 
-def spec(bench, n_splits=2, extra="", **codes):
-    bench.write("models.py", MODELS)
-    algs = {name: {"model": "models:Does", "params": {"code": code}} for name, code in codes.items()}
+def params_of(act):
+    """`act` is a function of user_code/acts.py, or a `partial` of one."""
+    return {"act": getattr(act, "func", act).__name__, "options": getattr(act, "keywords", {})}
+
+
+def doing(act, model="models:Does", **entry):
+    return {"model": model, "params": params_of(act), **entry}
+
+
+def spec(bench, n_splits=2, extra="", **acts_by_name):
+    write_models(bench)
+    algs = {name: doing(act) for name, act in acts_by_name.items()}
     return bench.write("spec.yaml", f"protocol: {{n_tt_splits: {n_splits}}}\nalgs: {json.dumps(algs)}\n{extra}")
 
 
@@ -68,11 +66,6 @@ def copy_of(bench, name):
 
 def start_run(bench, *args, **kwargs):
     return bench.start("-m", "tab_bench", "run", *args, **kwargs)
-
-
-def note(text):
-    """Code for a job that adds a line to the file `notes`."""
-    return f"open('notes', 'a').write(' '.join(map(str, [{text}])) + chr(10))"
 
 
 def notes(bench):

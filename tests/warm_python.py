@@ -13,7 +13,7 @@ _CONTEXT.set_forkserver_preload(
     [
         *(f"sklearn.{part}" for part in ("ensemble", "linear_model", "neighbors", "pipeline")),
         *("clevercsv", "dill", "h5py", "lightgbm", "llvmlite.binding", "psutil", "tqdm", "xgboost"),
-        *(f"tab_bench.{part}" for part in ("api", "cli.main", "data.importers.tables", "racing.live", "run.times")),
+        *(f"tab_bench.{part}" for part in ("api", "cli.main", "importers.tables", "racing.live", "run.times")),
     ]
 )
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import table
-from run_helpers import MODELS, copy_of
+from run_helpers import copy_of, doing, write_models
+from user_code import acts
 
 import tab_bench
 from tab_bench import AlgWrapper, Ensemble, Search, Select
@@ -111,14 +112,14 @@ def test_a_task_that_no_member_can_do_is_left_out(bench):
 
 def test_a_failed_member_is_left_out_and_only_all_of_them_block(bench):
     bench.add()
-    bench.write("models.py", MODELS)
-    algs = {name: {"model": "models:Does", "params": {"code": f"open({name!r})"}} for name in ("a", "b")}
+    write_models(bench)
+    algs = {name: doing(acts.fail_until_told_to_go) for name in ("a", "b")}
     algs |= {"c": "constant", "some": {"ensemble": ["a", "c"]}, "none": {"select": ["a", "b"]}}
     bench.write("spec.yaml", json.dumps({"algs": algs, "protocol": {"n_tt_splits": 1}}))
     report = bench.json("run", "spec.yaml", code=1)
     assert [(f["alg"], f["kind"]) for f in report["failed"]] == [("a", "error"), ("b", "error"), ("none", "blocked")]
     assert (other(bench, "some")["fit_params"]["left_out"], bench.record("some")["left_out"]) == (["a"], ["a"])
-    bench.write("a", ""), bench.write("b", "")
+    bench.write("go", "")
     assert bench.json(*RUN, "--retry") == {"done": 4, "skipped": 1, "failed": []}
     assert bench.record("some")["left_out"] == []
 

@@ -1,6 +1,8 @@
 """The contract that the local and the Ray executor both keep, and what only a cluster can go through."""
 
+import json
 import signal
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,20 +11,20 @@ from helpers import Bench
 from ray_cluster import Cluster
 from run_helpers import (
     CAN_MOUNT,
-    MODELS,
     copy_of,
+    doing,
     metrics,
     needs_mounts,
-    note,
     noted_are_gone,
     notes,
     spec,
     start_run,
     wait_until,
+    write_models,
 )
+from user_code import acts
 
 on_ray = pytest.mark.xdist_group("ray")  # one cluster serves them all
-FAMILY = note("os.getpid(), subprocess.Popen(['sleep', '600'], start_new_session=True).pid")
 
 
 class Place(NamedTuple):
@@ -65,8 +67,8 @@ def place(request, bench):
 
 def test_results_equal_those_of_a_run_in_one_process(place):
     bench, calm = place.bench, copy_of(place.bench, "calm")
-    calm.cli("run", spec(calm, 4, noise=""), "--algs", "noise", "c=constant", "--workers", "0")
-    path = spec(bench, 4, noise="")
+    calm.cli("run", spec(calm, 4, noise=acts.nothing), "--algs", "noise", "c=constant", "--workers", "0")
+    path = spec(bench, 4, noise=acts.nothing)
     assert place.run(path, "--algs", "noise", "c=constant") == {"done": 8, "skipped": 0, "failed": []}
     assert metrics(bench) == metrics(calm)
     assert bench.json("verify") == calm.json("verify")
@@ -74,16 +76,16 @@ def test_results_equal_those_of_a_run_in_one_process(place):
 
 
 def test_each_failure_is_recorded_with_its_cause_and_the_others_finish(place):
-    codes = {
-        "raises": "print('last words'); 1 / 0",
-        "exits": "sys.exit(3)",
-        "orphans": f"{FAMILY}; os.fork() and os._exit(7); time.sleep(600)",
-        "segfault": "ctypes.string_at(0)",
-        "killed": "os.kill(os.getpid(), signal.SIGKILL)",
-        "once": "(flag := ctx.scratch / 'tried').exists() or (flag.touch(), os.abort())",
-        "fine": "",
+    failing = {
+        "raises": acts.fail,
+        "exits": acts.call_exit,
+        "orphans": acts.die_and_leave_orphans,
+        "segfault": acts.segfault,
+        "killed": acts.be_killed,
+        "once": acts.crash_once,
+        "fine": acts.nothing,
     }
-    bench, report = place.bench, place.run(spec(place.bench, 1, **codes), code=1)
+    bench, report = place.bench, place.run(spec(place.bench, 1, **failing), code=1)
     assert report["done"] == 2
     assert report["failed"] == bench.json("status")["failed"]
     failed = {failure["alg"]: failure for failure in report["failed"]}
@@ -104,15 +106,16 @@ def test_each_failure_is_recorded_with_its_cause_and_the_others_finish(place):
 
 
 def test_limits_end_the_whole_process_tree_and_a_higher_limit_tries_only_that_again(place):
-    codes = {
-        "slow": f"{FAMILY}; time.sleep(4)",
-        "hog": "block = np.ones(75_000_000); time.sleep(600)",
-        "brood": "os.fork(); block = np.ones(35_000_000); time.sleep(600)",
-        "fine": "",
+    failing = {
+        "slow": acts.wait_with_a_child,
+        "hog": partial(acts.hog, megabytes=600),
+        "brood": partial(acts.hog, megabytes=280, forks=True),
+        "fine": acts.nothing,
     }
-    bench, path = place.bench, spec(place.bench, 1, "limits: {memory: 500MB}", **codes)
+    bench, path = place.bench, spec(place.bench, 1, "limits: {memory: 500MB}", **failing)
     assert place.run(path, "--algs", "slow", "--time-limit", "1s", code=1)["failed"][0]["kind"] == "timeout"
     assert notes(bench) and noted_are_gone(bench)
+    (bench.folder / "go").touch()
     report = place.run(path, "--time-limit", "2m", code=1)
     assert report["done"] == 2
     assert [(f["alg"], f["kind"], f["peak_bytes"] > 500e6) for f in report["failed"]] == [
@@ -130,9 +133,7 @@ def test_limits_end_the_whole_process_tree_and_a_higher_limit_tries_only_that_ag
     indirect=["place"],
 )
 def test_a_stopped_run_keeps_its_work_and_its_checkpoint_and_leaves_no_process(place, stop):
-    # The second model holds the interpreter's lock, as a C library may.
-    hang = f"(mark.touch(), {FAMILY}, ctypes.PyDLL(None).sleep(600))"
-    bench, path = place.bench, spec(place.bench, 1, a="", b=f"(mark := ctx.scratch / 'epoch').exists() or {hang}")
+    bench, path = place.bench, spec(place.bench, 1, a=acts.nothing, b=acts.hang_with_a_child_once)
     runner = place.start(path)
     wait_until(lambda: notes(bench) and bench.result("a").exists())
     assert "b" in [job["alg"] for job in bench.json("status")["running"] if job["host"]]
@@ -148,13 +149,10 @@ def test_a_stopped_run_keeps_its_work_and_its_checkpoint_and_leaves_no_process(p
 
 
 def test_a_gpu_job_sees_one_device_and_a_job_that_fits_nowhere_fails_at_once(place):
-    bench, show = (
-        place.bench,
-        "{model: 'models:Does', params: {code: \"print(repr(os.environ['CUDA_VISIBLE_DEVICES']), ctx.device)\"}",
-    )
-    bench.write("models.py", MODELS)
-    algs = f"{{cpu: {show}}}, gpu: {show}, device: cuda}}, wide: {show}, limits: {{threads: 4000}}}}}}"
-    report = place.run(bench.write("spec.yaml", f"algs: {algs}"), "--splits", "1", code=1)
+    bench, show = place.bench, doing(acts.show_device)
+    write_models(bench)
+    algs = {"cpu": show, "gpu": show | {"device": "cuda"}, "wide": show | {"limits": {"threads": 4000}}}
+    report = place.run(bench.write("spec.yaml", f"algs: {json.dumps(algs)}"), "--splits", "1", code=1)
     assert (bench.result("cpu") / "log.txt").read_text() == "'' cpu\n"
     assert (bench.result("gpu") / "log.txt").read_text() in ("'0' cuda\n", "'1' cuda\n")
     assert [(f["alg"], f["message"].split(", but")[0]) for f in report["failed"]] == [("wide", "it needs 4,000 cores")]
@@ -164,9 +162,9 @@ def test_a_gpu_job_sees_one_device_and_a_job_that_fits_nowhere_fails_at_once(pla
 @needs_mounts
 def test_a_node_gets_the_users_code_and_a_store_that_it_cannot_see_is_refused(ray, cluster):
     hidden = Bench(cluster.private / "work")
-    path = spec(hidden, 1, mine="import helper; print(os.environ['NODE'], helper.WORD)")
+    path = spec(hidden, 1, mine=acts.show_node_and_helper)
     hidden.write("helper.py", "WORD = 'shipped'")
-    hidden.write("models.py", f"import helper\n{MODELS}")
+    write_models(hidden, after="import helper")
     assert ray.run(path, "--threads", "2")["done"] == 1
     assert (ray.bench.result("mine") / "log.txt").read_text() == "other shipped\n"
     hidden.add()
@@ -178,8 +176,8 @@ def test_a_node_gets_the_users_code_and_a_store_that_it_cannot_see_is_refused(ra
 def test_a_race_on_ray_gives_the_verdict_of_a_local_one(ray, cluster):
     bench, calm = ray.bench, copy_of(ray.bench, "calm")
     command = ["race", "noise", "--against", "constant", "--budget", 6, "--spec"]
-    (local,) = calm.json(*command, spec(calm, 12, noise=""), "--workers", "0")
-    (remote,) = bench.json(*command, spec(bench, 12, noise=""), *ray.flags, env=ray.env)
+    (local,) = calm.json(*command, spec(calm, 12, noise=acts.nothing), "--workers", "0")
+    (remote,) = bench.json(*command, spec(bench, 12, noise=acts.nothing), *ray.flags, env=ray.env)
     assert all(remote[key] == local[key] for key in ("verdict", "cells_used", "low", "high", "wins", "jobs_run"))
     assert metrics(bench) == metrics(calm)
 
@@ -187,10 +185,8 @@ def test_a_race_on_ray_gives_the_verdict_of_a_local_one(ray, cluster):
 @on_ray
 def test_the_jobs_of_a_lost_node_run_again_elsewhere(ray, cluster):
     bench, calm = ray.bench, copy_of(ray.bench, "calm")
-    calm.cli("run", spec(calm, 12, noise=""), "--workers", "0")
-    runner = ray.start(
-        spec(bench, 12, noise=f"os.environ['NODE'] == 'other' and ({note('os.getpid()')}, time.sleep(600))")
-    )
+    calm.cli("run", spec(calm, 12, noise=acts.nothing), "--workers", "0")
+    runner = ray.start(spec(bench, 12, noise=acts.hang_on_the_other_node))
     wait_until(lambda: len(notes(bench)) == 2)
     cluster.kill_other_node()
     output, errors = runner.communicate(timeout=200)

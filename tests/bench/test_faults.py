@@ -1,17 +1,29 @@
 """Failures that repeat, disks that refuse, and what a run may touch."""
 
 import errno
+import json
 import os
 import shlex
 import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
-from helpers import snapshot
+from helpers import ROOT, snapshot
 from result_tables import Picky
-from run_helpers import MODELS, copy_of, metrics, needs_mounts, note, notes, spec, start_run, wait_until
+from run_helpers import (
+    copy_of,
+    metrics,
+    needs_mounts,
+    notes,
+    spec,
+    start_run,
+    wait_until,
+    write_models,
+)
+from user_code import acts
 from warm_python import run_program
 
 from tab_bench.errors import TabBenchWarning
@@ -27,12 +39,12 @@ def in_own_mounts(bench, script):
 
 def test_only_what_failed_runs_again_and_only_if_something_has_changed(bench):
     bench.add(), bench.add("large", n=200)
-    path = spec(bench, 1, picky=f"{note('len(train)')}; assert len(train) < 100 or hasattr(self, 'fixed'), 'too large'")
+    path = spec(bench, 1, picky=acts.fail_on_large_tasks)
     for flags, n_fits in (([], 2), ([], 2), (["--retry"], 3)):
         assert [f["task"] for f in bench.json("run", path, *flags, code=1)["failed"]] == ["custom/large"]
         assert len(notes(bench)) == n_fits
     assert "AssertionError: too large" in bench.cli("status", "--tracebacks").stdout
-    bench.write("models.py", MODELS.replace('code: str = ""', 'code: str = ""\n    fixed = True'))
+    write_models(bench, is_mended=True)
     assert bench.json("run", path, "--keep-results") == {"done": 1, "skipped": 1, "failed": []}
     assert (len(notes(bench)), bench.json("status")["failed"]) == (4, [])
 
@@ -40,7 +52,7 @@ def test_only_what_failed_runs_again_and_only_if_something_has_changed(bench):
 def test_an_algorithm_that_keeps_failing_is_paused_and_its_failures_are_grouped(bench):
     for i in range(12):
         bench.add(f"t{i}", n=60 + i)
-    path = spec(bench, 20, broken=f"{note('1')}; raise ValueError(f'bad seed {{ctx.seed}}')", fine="")
+    path = spec(bench, 20, broken=acts.fail_with_the_seed, fine=acts.nothing)
     report = bench.json("run", path, "--workers", "0", code=1)
     assert (report["done"], len(report["failed"])) == (240, 240)
     assert sum(not failure["paused"] for failure in report["failed"]) == len(notes(bench)) <= 12
@@ -53,17 +65,17 @@ def test_an_algorithm_that_keeps_failing_is_paused_and_its_failures_are_grouped(
 
 def test_failing_on_one_task_pauses_that_task_alone(bench):
     bench.add(), bench.add("large", n=200)
-    report = bench.json("run", spec(bench, 20, picky="assert len(train) < 100"), "--workers", "0", code=1)
+    report = bench.json("run", spec(bench, 20, picky=acts.fail_on_large_tasks), "--workers", "0", code=1)
     assert report["done"] == 20
     assert [failure["paused"] for failure in report["failed"]] == [False] * 5 + [True] * 15
 
 
 def test_a_checkpoint_of_other_code_is_not_offered(bench):
     bench.add()
-    path = spec(bench, 1, net=f"{note('len(os.listdir(ctx.scratch))')}; (ctx.scratch / 'epoch').touch(); 1 / 0")
+    path = spec(bench, 1, net=acts.fail_after_a_checkpoint)
     bench.cli("run", path, "--workers", "0", code=1)
     bench.cli("run", path, "--workers", "0", "--retry", code=1)
-    bench.write("models.py", MODELS.replace("return self", "self.code.strip()\n        return self"))
+    write_models(bench, is_mended=True)
     bench.cli("run", path, "--workers", "0", code=1)
     assert notes(bench) == ["0", "1", "0"]
     assert [path.name for path in bench.result("net").parent.iterdir()] == [".0.scratch"]
@@ -71,9 +83,7 @@ def test_a_checkpoint_of_other_code_is_not_offered(bench):
 
 def test_a_flood_of_output_keeps_its_end_and_stays_off_the_terminal(bench):
     bench.add()
-    done = bench.cli(
-        "run", spec(bench, 1, loud="[print('x' * 10**6) or time.sleep(0.01) for _ in range(40)]; print('end')")
-    )
+    done = bench.cli("run", spec(bench, 1, loud=acts.flood_the_output))
     assert "xxx" not in done.stdout + done.stderr
     log = (bench.result("loud") / "log.txt").read_text()
     assert (len(log), log.strip("x\n")) == (64_000, "end")
@@ -89,12 +99,12 @@ def test_a_store_that_cannot_take_results_stops_the_run(bench, workers):
 
 
 @needs_mounts
-@pytest.mark.parametrize("code", ["", "(ctx.scratch / 'epoch').write_bytes(bytes(100_000))"])
-def test_a_full_disk_stops_the_run_with_one_message_and_loses_nothing(bench, code):
+@pytest.mark.parametrize("act", [acts.nothing, partial(acts.write_a_checkpoint, n_bytes=100_000)])
+def test_a_full_disk_stops_the_run_with_one_message_and_loses_nothing(bench, act):
     bench.add()
     calm = copy_of(bench, "calm")
-    calm.cli("run", spec(calm, 60, noise=""), "--workers", "0")
-    spec(bench, 60, noise=code)
+    calm.cli("run", spec(calm, 60, noise=acts.nothing), "--workers", "0")
+    spec(bench, 60, noise=act)
     done = in_own_mounts(
         bench,
         """mv store before; mkdir store; mount -t tmpfs -o size=600k none store; cp -r before/. store
@@ -126,7 +136,7 @@ def test_a_read_only_store_can_be_read_and_stops_a_run_with_one_message(bench):
 
 def test_a_run_writes_only_to_the_store_and_the_temporary_folder(bench):
     bench.add()
-    spec(bench, 1, mine="from tab_models.nn import training")  # which compiles kernels
+    spec(bench, 1, mine=partial(acts.import_module, name="tab_models.nn.training"))  # which compiles kernels
     (temporary := bench.folder / "tmp").mkdir()
     before = {name for name in snapshot(bench.folder) if not name.startswith("store")}
     env = {"HOME": str(bench.folder / "home"), "TMPDIR": str(temporary)}
@@ -152,7 +162,7 @@ def test_a_script_is_warned_of_failed_jobs(bench):
         assert len(bench.run("picky", Picky()).failed) == 2
 
 
-def test_a_file_system_without_locks_will_do(bench):
+def test_runners_share_jobs_on_a_file_system_without_locks(bench):
     bench.add()
     bench.write(
         "site/sitecustomize.py",
@@ -163,7 +173,13 @@ def test_a_file_system_without_locks_will_do(bench):
         fcntl.flock = fcntl.lockf = refuse
         """,
     )
-    assert bench.json("run", spec(bench, a=""), env={"PYTHONPATH": "site"})["done"] == 2
+    env = {"PYTHONPATH": os.pathsep.join([str(bench.folder / "site"), str(ROOT)])}
+    path = spec(bench, 6, a=acts.note_whether_locks_work)
+    runners = [start_run(bench, path, "--workers", 1, "--json", env=env) for _ in range(2)]
+    wait_until(lambda: len(notes(bench)) == 2)  # each is in a job
+    (bench.folder / "go").touch()
+    assert sum(json.loads(runner.communicate()[0])["done"] for runner in runners) == 6
+    assert notes(bench) == ["ENOLCK"] * 6
 
 
 def test_a_run_after_openmp_has_been_used_does_not_hang_and_msgpack_is_untouched(bench):
@@ -180,32 +196,22 @@ def test_a_run_after_openmp_has_been_used_does_not_hang_and_msgpack_is_untouched
 
 def test_a_model_that_is_edited_during_a_run_stays_as_it_was_planned(bench):
     bench.add()
-    edit = "path = pathlib.Path('models.py'); path.write_text(path.read_text().replace('return self', '1 / 0'))"
-    report = bench.json("run", spec(bench, 1, a=f"{edit}; os._exit(1)", b=""), "--workers", "1", code=1)
-    assert "1 / 0" in (bench.folder / "models.py").read_text()
+    report = bench.json("run", spec(bench, 1, a=acts.edit_this_file_and_die, b=acts.nothing), "--workers", "1", code=1)
+    assert (bench.folder / "models.py").read_text().endswith("Does.predict = None\n")
     assert (report["done"], [failure["alg"] for failure in report["failed"]]) == (1, ["a"])
 
 
 def test_what_one_model_leaves_in_its_worker_does_not_fail_the_next(bench):
     bench.add()
-    hog = "import time; block = b'x' * 330_000_000; print(flush=True); time.sleep(600)"
-    needy = "import warnings; warnings.warn('harmless'); print(open('spec.yaml').read(1)); np.ones(1) / 0"
-    litter = {
-        "a": "os.chdir(ctx.scratch)",
-        "b": "import warnings; warnings.simplefilter('error')",
-        "c": "sys.stdout.close()",
-        "d": "np.seterr(all='raise')",
-        "e": f"subprocess.Popen([sys.executable, '-c', {hog!r}], stdout=-1).stdout.readline()",
-        "f": "block = np.ones(25_000_000); time.sleep(1)",
-    }
-    path = spec(bench, 1, "limits: {memory: 450MB}", **{name: f"{needy}; {code}" for name, code in litter.items()})
+    kinds = ("folder", "warnings", "output", "numpy", "child", "memory")
+    litter = {f"{place} {kind}": partial(acts.litter, kind=kind) for place, kind in enumerate(kinds)}
+    path = spec(bench, 1, "limits: {memory: 450MB}", **litter)
     assert bench.json("run", path, "--workers", "1")["done"] == 6
 
 
 def test_an_interrupted_rerun_goes_on_and_starts_from_no_old_checkpoint(bench):
     bench.add()
-    stop = "len(open('notes').readlines()) == 6 and os.kill(os.getpid(), signal.SIGHUP)"
-    path = spec(bench, 3, net=f"{note('len(os.listdir(ctx.scratch))')}; {stop}")
+    path = spec(bench, 3, net=partial(acts.hang_up_at_fit, number=6))
     bench.cli("run", path, "--workers", "0")
     old = bench.write(f"{bench.result('net').parent}/.2.scratch/old", "")
     assert "interrupted" in start_run(bench, path, "--workers", "0", "--rerun").communicate()[1]
@@ -215,7 +221,7 @@ def test_an_interrupted_rerun_goes_on_and_starts_from_no_old_checkpoint(bench):
 
 def test_a_burst_of_signals_and_a_closed_pipe_cost_no_summary(bench):
     bench.add()
-    runner = start_run(bench, spec(bench, 9, a=f"{note('1')}; len(open('notes').readlines()) > 3 and time.sleep(600)"))
+    runner = start_run(bench, spec(bench, 9, a=partial(acts.hang_after, n_fits=3)))
     runner.stderr.close()
     wait_until(lambda: len(list(bench.result("a").parent.glob("[0-9]"))) >= 2 and len(notes(bench)) > 3)
     while runner.poll() is None:

@@ -2,42 +2,35 @@
 
 import json
 import os
+from functools import partial
 
 import numpy as np
 import pytest
 from helpers import ROOT
-from run_helpers import MODELS, note, notes
+from run_helpers import doing, notes, write_models
+from user_code import acts
 
 import tab_bench
 from tab_models.alg_interfaces.alg_interfaces import FitContext
 from tab_models.registry import make_model
 
-# Only while the job ends does it look as if torch had taken 3.4 GB, to which 0.6 GB are added for CUDA itself.
-USES_TORCH = """
-class Uses(Does):
-    def predict(self, x):
-        from unittest.mock import Mock
-        sys.modules["torch"] = Mock(**{"cuda.max_memory_reserved.return_value": 3_400_000_000})
-        return super().predict(x)
-"""
-
 
 def run_on_card(bench, mebibytes, algs, *flags, code=0):
-    bench.write("models.py", MODELS + USES_TORCH)
+    write_models(bench)
     bench.write("bin/nvidia-smi", f"#!/bin/sh\necho '{mebibytes}, [N/A]'").chmod(0o755)
     env = {"CUDA_VISIBLE_DEVICES": "0", "PATH": f"{bench.folder}/bin{os.pathsep}{os.environ['PATH']}"}
     return bench.json("run", bench.write("spec.yaml", f"algs: {json.dumps(algs)}"), *flags, env=env, code=code)
 
 
-def on_gpu(model, code, **options):
-    return {"model": f"models:{model}", "params": {"code": code}, "device": "cuda", **options}
+def on_gpu(model, act, **options):
+    return doing(act, f"models:{model}", device="cuda", **options)
 
 
 def test_a_learned_share_is_the_jobs_own_and_grows_on_a_smaller_card(bench):
     bench.add()
     algs = {
-        "net": on_gpu("Uses", note("'net', ctx.gpu_share")),
-        "trees": on_gpu("Does", note("'trees', ctx.gpu_share")),
+        "net": on_gpu("SeemsToUseTorch", partial(acts.note_gpu_share, name="net")),
+        "trees": on_gpu("Does", partial(acts.note_gpu_share, name="trees")),
     }
     for n_splits, mebibytes in enumerate([80_000, 80_000, 8_000, "[N/A]"], 1):
         run_on_card(bench, mebibytes, algs, "--splits", n_splits, "--workers", 1)
@@ -47,9 +40,9 @@ def test_a_learned_share_is_the_jobs_own_and_grows_on_a_smaller_card(bench):
 
 def test_a_job_that_runs_out_of_a_shared_card_gets_the_whole_and_fails_only_there(bench):
     bench.add()
-    full = "raise RuntimeError('CUDA out of memory')"
+    full = acts.run_out_of_gpu_memory
     algs = {
-        "large": on_gpu("Does", f"if ctx.gpu_share < 1: {full}", limits={"gpu": 0.5}),
+        "large": on_gpu("Does", partial(full, below_share=1), limits={"gpu": 0.5}),
         "huge": on_gpu("Does", full, limits={"gpu": 0.5}),
         "alone": on_gpu("Does", full),
     }
@@ -65,11 +58,11 @@ def test_no_process_of_a_built_in_model_outlives_its_job_on_a_gpu(bench):
     """An idle one would keep its memory on a card that has been handed on."""
     pytest.importorskip("catboost")
     tab_bench.import_table(np.ones((60, 1)), np.arange(60) % 2, name="t", store=bench.store)
-    watch = f"""
+    watch = """
         import os, sys
         def note_commit(event, args):
             if event == "os.rename" and "/results/" in str(args[1]):
-                {note("os.getpid()")}
+                print(os.getpid(), file=open("notes", "a"), flush=True)
         sys.addaudithook(note_commit)
     """
     bench.write("site/sitecustomize.py", watch)

@@ -1,15 +1,23 @@
 """Real processes that lack the calls that macOS and Windows lack."""
 
 import os
+from functools import partial
 
 import psutil
 import pytest
 from abx_helpers import Corpus
 from helpers import ROOT
-from run_helpers import copy_of, is_gone, metrics, note, noted_are_gone, notes, spec, start_run, wait_until
-
-SLEEPER = "subprocess.Popen([sys.executable, '-S', '-c', 'import time; time.sleep(600)']).pid"
-FAMILY = note(f"os.getpid(), {SLEEPER}")
+from run_helpers import (
+    copy_of,
+    is_gone,
+    metrics,
+    noted_are_gone,
+    notes,
+    spec,
+    start_run,
+    wait_until,
+)
+from user_code import acts
 
 
 @pytest.fixture(params=["macos", "windows"])
@@ -20,12 +28,12 @@ def env(request, bench):
 
 
 def test_failures_are_recorded_and_leave_no_process(bench, env):
-    codes = {
-        "exits": "print('last words'); os._exit(7)",
-        "hog": f"{FAMILY}; block = np.ones(40_000_000); time.sleep(600)",
-        "fine": "print('fitted')",
+    failing = {
+        "exits": acts.die,
+        "hog": partial(acts.hog, megabytes=320, has_child=True),
+        "fine": partial(acts.say, text="fitted"),
     }
-    report = bench.json("run", spec(bench, 1, "limits: {memory: 300MB}", **codes), env=env, code=1)
+    report = bench.json("run", spec(bench, 1, "limits: {memory: 300MB}", **failing), env=env, code=1)
     failed = {failure["alg"]: failure for failure in report["failed"]}
     assert (report["done"], (bench.result("fine") / "log.txt").read_text()) == (1, "fitted\n")
     assert (failed["exits"]["message"], failed["exits"]["log"].strip()) == (
@@ -39,10 +47,8 @@ def test_failures_are_recorded_and_leave_no_process(bench, env):
 
 def test_a_killed_runner_leaves_no_process_and_the_next_takes_over(bench, env):
     calm = copy_of(bench, "calm")
-    calm.cli("run", spec(calm, 2, noise=""), "--workers", "0")
-    # The second job holds the interpreter's lock, as a C library may.
-    hang = f"({FAMILY}, sum(range(10**15)))"
-    path = spec(bench, 2, noise=f"os.path.exists('notes') or not os.path.exists('once') or {hang}; open('once', 'w')")
+    calm.cli("run", spec(calm, 2, noise=acts.nothing), "--workers", "0")
+    path = spec(bench, 2, noise=acts.hang_in_the_second_job)
     runner = start_run(bench, path, "--workers", "1", env=env)
     wait_until(lambda: notes(bench))
     tree = psutil.Process(runner.pid).children(recursive=True)
@@ -55,8 +61,7 @@ def test_a_killed_runner_leaves_no_process_and_the_next_takes_over(bench, env):
 
 @pytest.mark.parametrize("env", ["windows"], indirect=True)
 def test_a_killed_watcher_leaves_no_process_and_its_job_runs_again(bench, env):
-    hang = f"(time.sleep(0.5), {note('os.getpid()')}, time.sleep(600))"
-    runner = start_run(bench, spec(bench, 1, noise=f"os.path.exists('notes') or {hang}"), env=env)
+    runner = start_run(bench, spec(bench, 1, noise=acts.hang_if_first), env=env)
     wait_until(lambda: notes(bench))
     watcher = psutil.Process(int(notes(bench)[0])).parent()
     assert "tab_bench.machine.watcher" in watcher.cmdline()

@@ -2,11 +2,13 @@
 
 import shutil
 import signal
+from functools import partial
 
 import pytest
 from fake_servers import Handler, add_openml, add_uci, rows, serving
 from helpers import snapshot, table
 from run_helpers import copy_of, spec
+from user_code import acts
 from warm_python import run_program
 
 import tab_bench
@@ -134,9 +136,8 @@ def test_a_task_cannot_be_replaced_under_a_run(bench):
     bench.add("t", n=60)
     bench.add("idle", n=60)
     csv_file(bench, 70)
-    importing = "tab_bench.import_table('t.csv', 'y', name='{}', replace=True)"
-    code = "\n".join(["import tab_bench", importing.format("idle"), importing.format("t")])
-    done = bench.cli("run", spec(bench, n_splits=1, m=code), "--tasks", "t", "--workers", "0", code=1)
+    act = partial(acts.replace_tasks, names=["idle", "t"])
+    done = bench.cli("run", spec(bench, n_splits=1, m=act), "--tasks", "t", "--workers", "0", code=1)
     assert "custom/t is in use by a run" in done.stdout + done.stderr
     assert sizes(bench.store) == [70, 60]
     by_file(bench, 70, replace=True)

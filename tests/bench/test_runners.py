@@ -5,17 +5,17 @@ import os
 import random
 import signal
 import time
+from functools import partial
 
 import psutil
 import pytest
-from run_helpers import copy_of, metrics, note, notes, spec, start_run, wait_until
-
-WAITS = f"{note('os.getpid()')}; [time.sleep(0.02) for _ in iter(lambda: os.path.exists('go'), True)]"
+from run_helpers import copy_of, metrics, notes, spec, start_run, wait_until
+from user_code import acts
 
 
 def calm_metrics(bench, n_splits):
     calm = copy_of(bench, "calm")
-    calm.cli("run", spec(calm, n_splits, noise=""), "--workers", "0")
+    calm.cli("run", spec(calm, n_splits, noise=acts.nothing), "--workers", "0")
     return metrics(calm)
 
 
@@ -23,7 +23,7 @@ def calm_metrics(bench, n_splits):
 def busy(bench):
     """A runner in the middle of its only job, which ends once the file `go` exists."""
     bench.add()
-    runner = start_run(bench, spec(bench, 1, noise=WAITS))
+    runner = start_run(bench, spec(bench, 1, noise=acts.wait_for_go))
     wait_until(lambda: notes(bench))
     yield runner
     runner.kill()
@@ -32,7 +32,7 @@ def busy(bench):
 
 def test_four_runners_do_each_job_once_and_can_be_read_meanwhile(bench):
     bench.add()
-    expected, path = calm_metrics(bench, 40), spec(bench, 40, noise=WAITS)
+    expected, path = calm_metrics(bench, 40), spec(bench, 40, noise=acts.wait_for_go)
     runners = [start_run(bench, path, "--workers", "1", "--json") for _ in range(4)]
     wait_until(lambda: len(notes(bench)) == 4)
     assert len({job["runner"] for job in bench.json("status")["running"]}) == 4
@@ -47,7 +47,8 @@ def test_four_runners_do_each_job_once_and_can_be_read_meanwhile(bench):
 
 def test_kills_at_random_moments_lose_and_tear_nothing(bench):
     bench.add()
-    expected, path, rng = calm_metrics(bench, 150), spec(bench, 150, noise="time.sleep(0.01)"), random.Random(0)
+    expected, rng = calm_metrics(bench, 150), random.Random(0)
+    path = spec(bench, 150, noise=partial(acts.sleep, seconds=0.01))
 
     def finished():
         return set(bench.result("noise").parent.glob("[0-9]*"))

@@ -6,11 +6,13 @@ import re
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import pytest
 from helpers import ROOT, Bench, snapshot, writable_copy
-from run_helpers import MODELS, metrics, spec
+from run_helpers import metrics, spec, write_models
 from sklearn.dummy import DummyClassifier
+from user_code import acts
 
 from tab_bench.errors import InputError
 from tab_bench.run.results import ResultManager
@@ -23,7 +25,7 @@ def test_results_do_not_depend_on_the_number_of_workers(bench, tmp_path_factory)
     for workers in (0, 2):
         copy = Bench(tmp_path_factory.mktemp("copy"))
         writable_copy(bench.store, copy.store)
-        path = spec(copy, 3, noise="")
+        path = spec(copy, 3, noise=acts.nothing)
         assert (
             copy.json("run", path, "--algs", "noise", "et=extra-trees", "l=lgbm-d", "--workers", workers)["done"] == 18
         )
@@ -34,7 +36,7 @@ def test_results_do_not_depend_on_the_number_of_workers(bench, tmp_path_factory)
 
 def test_a_second_run_does_nothing(bench):
     bench.add()
-    bench.cli("run", spec(bench, fine=""))
+    bench.cli("run", spec(bench, fine=acts.nothing))
     assert (bench.store / "algs/fine/src/spec.yaml").read_text() == (bench.folder / "spec.yaml").read_text()
     before = snapshot(bench.store)
     assert bench.json("run", "spec.yaml") == {"done": 0, "skipped": 2, "failed": []}
@@ -45,9 +47,7 @@ def test_a_second_run_does_nothing(bench):
 
 def test_workers_are_warm_and_have_the_threads_they_were_given(bench):
     bench.add()
-    path = spec(
-        bench, 4, report="print(os.getppid(), os.environ['OMP_NUM_THREADS'], ctx.threads, 'torch' in sys.modules)"
-    )
+    path = spec(bench, 4, report=acts.show_worker)
     bench.cli("run", path, "--workers", "1", "--threads", "2", env={"OMP_NUM_THREADS": "64"})
     (log,) = {path.read_text() for path in bench.store.glob("results/**/log.txt")}
     assert log.split()[1:] == ["2", "2", "False"]
@@ -56,15 +56,15 @@ def test_workers_are_warm_and_have_the_threads_they_were_given(bench):
 def test_importing_a_library_is_not_counted_as_fitting(bench):
     bench.add()
     bench.write("heavy.py", "import time; time.sleep(2)")
-    path = spec(bench, 1, lazy="import heavy")
-    bench.write("models.py", MODELS.replace('code: str = ""', 'code: str = ""\n    libraries = ("heavy",)'))
+    path = spec(bench, 1, lazy=partial(acts.import_module, name="heavy"))
+    write_models(bench, after="Does.libraries = ('heavy',)")
     bench.cli("run", path, "--time-limit", "1.9s")
     assert ResultManager.load(bench.result("lazy")).other_dict["cv"]["fit_time_s"] < 1.9
 
 
 def test_a_models_output_stays_out_of_the_json(bench):
     bench.add()
-    path = spec(bench, 1, loud="print('python'); ctypes.CDLL(None).printf(b'c'); os.system('echo shell')")
+    path = spec(bench, 1, loud=acts.print_in_every_way)
     for workers in (0, 1):
         assert bench.json("run", path, "--workers", workers, "--rerun")["done"] == 1
 
@@ -72,7 +72,11 @@ def test_a_models_output_stays_out_of_the_json(bench):
 def test_zero_workers_stop_at_a_breakpoint(bench):
     bench.add()
     done = bench.cli(
-        "run", spec(bench, 1, stops="breakpoint(); pass"), "--workers", "0", stdin="p len(train) * 1000\ncontinue\n"
+        "run",
+        spec(bench, 1, stops=acts.stop_at_a_breakpoint),
+        "--workers",
+        "0",
+        stdin="p len(fit.train) * 1000\ncontinue\n",
     )
     assert "72000" in done.stderr
 
@@ -80,7 +84,8 @@ def test_zero_workers_stop_at_a_breakpoint(bench):
 def test_the_progress_bar_estimates_the_time_left(bench):
     bench.add()
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "tab_bench", "run", spec(bench, 3, slow="time.sleep(0.3)"), "--workers", "1"]
+    path = spec(bench, 3, slow=partial(acts.sleep, seconds=0.3))
+    command = [sys.executable, "-m", "tab_bench", "run", path, "--workers", "1"]
     subprocess.run([*command, "--store", bench.store], stderr=theirs, stdout=subprocess.DEVNULL, check=True)
     shown = os.read(ours, 10_000).decode()
     os.close(ours), os.close(theirs)

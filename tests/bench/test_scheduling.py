@@ -2,23 +2,21 @@
 
 import os
 import sys
+from functools import partial
 
 import pytest
 import yaml
 from helpers import snapshot
-from run_helpers import MODELS, note, notes, spec
+from run_helpers import notes, params_of, spec, write_models
+from user_code import acts
 
 from tab_bench.machine import usable_cores, usable_memory
 from tab_bench.run.task_execution import AlgWrapper, Limits, LocalExecutor, RunConfig, TabBenchJobManager
 from tab_models.gpus import visible_gpus
 
-DEVICE = "os.environ['CUDA_VISIBLE_DEVICES'] or 'cpu'"
-
 
 def stays(amount, until):
-    """Code for a job that notes its start and end, and stays until so many lines are noted."""
-    wait = f"[time.sleep(0.02) for _ in iter(lambda: len(open('notes').readlines()) >= {until}, True)]"
-    return f"{note(f'{DEVICE}, {amount}')}; {wait}; time.sleep(0.2); {note(f'{DEVICE}, -{amount}')}"
+    return partial(acts.occupy, amount=amount, until_notes=until)
 
 
 def peaks(bench):
@@ -31,16 +29,16 @@ def peaks(bench):
 
 @pytest.fixture
 def run_on(bench, monkeypatch):
-    """Run algorithms, each given as (code, device, limits), on a declared machine."""
+    """Run algorithms, each given as (act, device, limits), on a declared machine."""
     info = bench.add()
-    bench.write("placed.py", MODELS)
+    write_models(bench, "placed.py")
     monkeypatch.chdir(bench.folder), monkeypatch.syspath_prepend(bench.folder)
     monkeypatch.delitem(sys.modules, "placed", raising=False)
 
     def run(executor, n_splits, **algs):
         manager = TabBenchJobManager(bench.paths)
-        for name, (code, device, limits) in algs.items():
-            wrapper = AlgWrapper.of("placed:Does", {"code": code}, device=device)
+        for name, (act, device, limits) in algs.items():
+            wrapper = AlgWrapper.of("placed:Does", params_of(act), device=device)
             manager.add_jobs([info], RunConfig(n_splits), name, wrapper, limits=Limits(**limits))
         return manager.run_jobs(executor, progress=False)
 
@@ -68,9 +66,9 @@ def test_a_gpu_job_gets_one_device_and_small_ones_share_it(bench, run_on, share,
 
 def test_jobs_that_outgrow_the_machine_together_run_apart_and_one_that_does_so_alone_fails(run_on):
     machine = LocalExecutor(cores=2, memory="700MB")
-    first = f"block = np.ones(50_000_000); {note('1')}; n = len(open('notes').readlines()); time.sleep(3 * (n < 3))"
+    first = partial(acts.crowd_the_machine, megabytes=400)
     assert run_on(machine, 2, large=(first, "cpu", {})).done == 2
-    (failure,) = run_on(machine, 1, huge=("block = np.ones(100_000_000); time.sleep(600)", "cpu", {})).failed
+    (failure,) = run_on(machine, 1, huge=(partial(acts.hog, megabytes=800), "cpu", {})).failed
     assert (failure.cause.kind, "over the 700 MB" in failure.cause.message) == ("memory", True)
     (failure,) = run_on(LocalExecutor(memory="300MB"), 3, large=(first, "cpu", {})).failed
     assert (failure.attempts, "MB that it used before" in failure.cause.message) == (0, True)
@@ -78,43 +76,43 @@ def test_jobs_that_outgrow_the_machine_together_run_apart_and_one_that_does_so_a
 
 def test_the_memory_that_other_code_took_refuses_no_job(bench):
     bench.add()
-    path, small = spec(bench, 1, a="np.ones(getattr(self, 'size', 40_000_000))"), {"SLURM_MEM_PER_NODE": "250"}
+    path, small = spec(bench, 1, a=partial(acts.use_memory, megabytes=320)), {"SLURM_MEM_PER_NODE": "250"}
     bench.cli("run", path)
     assert "that it used before" in bench.cli("run", path, "--splits", "2", env=small, code=1).stdout
-    bench.write("models.py", MODELS.replace('code: str = ""', 'code: str = ""\n    size = 1'))
+    write_models(bench, is_mended=True)
     assert bench.json("run", path, "--splits", "2", "--keep-results", env=small)["done"] == 1
 
 
 def test_a_job_without_its_gpu_fails_at_once_and_runs_when_there_is_one(run_on):
-    (failure,) = run_on(LocalExecutor(gpus=[]), 1, a=("", "cuda", {})).failed
+    (failure,) = run_on(LocalExecutor(gpus=[]), 1, a=(acts.nothing, "cuda", {})).failed
     assert "needs 1 core and a GPU" in failure.cause.message
-    assert run_on(LocalExecutor(gpus=[0]), 1, a=("", "cuda", {})).done == 1
+    assert run_on(LocalExecutor(gpus=[0]), 1, a=(acts.nothing, "cuda", {})).done == 1
 
 
 @pytest.mark.skipif(not visible_gpus(), reason="there is no GPU")
 def test_a_real_gpu_is_used_and_its_share_is_learned(bench, run_on):
-    code = "import torch; assert torch.cuda.device_count() == 1; torch.ones(9, device=ctx.device).sum().item()"
-    assert run_on(LocalExecutor(), 1, a=(code, "cuda", {})).done == 1
+    act = partial(acts.use_the_gpu, library="torch")
+    assert run_on(LocalExecutor(), 1, a=(act, "cuda", {})).done == 1
     (cost,) = yaml.safe_load(bench.paths.alg_costs("a").read_text())["jobs"].values()
     assert 0 < cost["gpu_bytes"] < 2e9
 
 
 def test_costs_are_learned_and_long_jobs_go_first(bench):
     bench.add()
-    codes = {name: f"{note(repr(name))}; time.sleep({seconds})" for name, seconds in (("a", 0), ("b", 1), ("c", 0.5))}
-    path = spec(bench, 1, **codes)
+    seconds = {"a": 0, "b": 100, "c": 50}
+    path = spec(bench, 1, **{name: partial(acts.take_time, name=name, seconds=seconds[name]) for name in seconds})
     assert bench.json("run", path, "--dry-run")["expected_seconds"] is None
     bench.cli("run", path, "--workers", "1")
     before = snapshot(bench.store)
     forecast = bench.json("run", path, "--splits", "3", "--workers", "1", "--dry-run")
     assert [(job["alg"], job["split"]) for job in forecast["jobs"]] == [(a, i) for a in "abc" for i in (1, 2)]
     assert forecast["expected_seconds"] == pytest.approx(sum(job["seconds"] for job in forecast["jobs"]))
-    assert forecast["expected_seconds"] >= 3
+    assert forecast["expected_seconds"] >= 300
     shown = bench.cli("run", path, "--splits", "3", "--dry-run").stdout
     assert "1-2" in shown and "Expected time: about" in shown
     assert snapshot(bench.store) == before
     bench.cli("run", path, "--splits", "2", "--workers", "1")
-    assert notes(bench)[3:] == ["b", "c", "a"]
+    assert [line.split()[0] for line in notes(bench)[3:]] == ["b", "c", "a"]
     bench.paths.alg_costs("a").write_text("{")
     assert bench.json("run", path, "--splits", "3", "--algs", "a")["done"] == 1
 
@@ -168,22 +166,22 @@ def test_affinity_limits_the_workers_whatever_is_asked(bench):
 def test_an_import_inside_fit_is_not_in_the_measured_time(bench):
     bench.add()
     bench.write("heavy.py", "import time\nclock = time.perf_counter\ntime.perf_counter = lambda: clock() + 50")
-    (measured,) = bench.json("times", spec(bench, 1, lazy="import heavy"))["times"]
+    (measured,) = bench.json("times", spec(bench, 1, lazy=partial(acts.import_module, name="heavy")))["times"]
     assert measured["fit_s"] < 50
 
 
 def test_times_are_measured_once_into_pytabkits_files(bench):
     bench.add()
-    path = spec(bench, 5, slow=f"{note('len(train)')}; time.sleep(0.3)", broken="1 / 0")
+    path = spec(bench, 5, slow=partial(acts.take_time, name="slow", seconds=100), broken=acts.fail)
     report = bench.json("times", path, code=1)
-    assert ([f["alg"] for f in report["failed"]], report["done"], notes(bench)) == (["broken"], 1, ["72"])
+    assert ([f["alg"] for f in report["failed"]], report["done"], notes(bench)) == (["broken"], 1, ["slow 72"])
     times = yaml.safe_load((bench.store / "times/slow_CPU/custom/t/times.yaml").read_text())
     assert times.keys() == {"fit_time", "predict_time"}
-    assert times["fit_time"] >= 0.3 > times["predict_time"] > 0
+    assert times["fit_time"] >= 100 > times["predict_time"] > 0
     assert bench.json("times", path, "--algs", "slow")["times"] == report["times"]
     assert not (bench.store / "results").exists()
     assert [alg["name"] for alg in bench.json("algs", "list")] == ["slow"]
-    assert bench.json("times", spec(bench, 1, slow="pass"))["done"] == 1
-    bench.cli("run", spec(bench, 1, slow=""), "--workers", "0")
+    assert bench.json("times", spec(bench, 1, slow=partial(acts.sleep, seconds=0)))["done"] == 1
+    bench.cli("run", spec(bench, 1, slow=acts.nothing), "--workers", "0")
     assert not list(bench.store.glob("times/**/times.yaml"))
     assert "other parameters" in bench.refused("times", "--algs", "slow=constant")

@@ -3,10 +3,12 @@
 import json
 import os
 import time
+from functools import partial
 
 import pytest
 from helpers import ROOT
-from run_helpers import copy_of, metrics, note, notes, spec, start_run, wait_until
+from run_helpers import copy_of, metrics, notes, spec, start_run, wait_until
+from user_code import acts
 from warm_python import run_program
 
 ON_NFS = {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests/nfs"), str(ROOT)])}
@@ -30,8 +32,8 @@ def test_a_race_sees_what_other_hosts_have_committed(bench):
     bench.add()
     calm = copy_of(bench, "calm")
     command = ["race", "noise", "--against", "constant", "--budget", 4, "--spec"]
-    (expected,) = calm.json(*command, spec(calm, 8, noise=""), "--workers", 0)
-    (found,) = bench.json(*command, spec(bench, 8, noise=""), "--workers", 1, env=ON_NFS)
+    (expected,) = calm.json(*command, spec(calm, 8, noise=acts.nothing), "--workers", 0)
+    (found,) = bench.json(*command, spec(bench, 8, noise=acts.nothing), "--workers", 1, env=ON_NFS)
     assert all(found[key] == expected[key] for key in ("verdict", "cells_used", "wins"))
 
 
@@ -39,17 +41,16 @@ def test_summaries_and_ensembles_have_what_other_hosts_have_committed(bench):
     bench.add()
     calm = copy_of(bench, "calm")
     for place, options in ((calm, ["--workers", 0]), (bench, [])):
-        path = spec(place, 3, a="", b="np.random.normal()")
+        path = spec(place, 3, a=acts.nothing, b=acts.draw_a_number)
         path.write_text(path.read_text().replace("algs: {", 'algs: {"both": {"ensemble": ["a", "b"]}, '))
         assert place.json("run", path, *options, env=ON_NFS if place is bench else {})["done"] == 9
     assert metrics(bench) == metrics(calm)
 
 
-@pytest.mark.parametrize("ending", ["", "1 / 0"])
-def test_a_waiting_runner_does_not_repeat_another_hosts_job(bench, ending):
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_waiting_runner_does_not_repeat_another_hosts_job(bench, fails):
     bench.add()
-    wait = "[time.sleep(0.02) for _ in iter(lambda: os.path.exists('go'), True)]"
-    path = spec(bench, 1, a=f"{note('1')}; {wait}; {ending}", b="open('go', 'w')")
+    path = spec(bench, 1, a=partial(acts.wait_for_go, then_fails=fails), b=acts.let_others_go)
     first = start_run(bench, path, "--algs", "a", "--workers", 0, env=ON_NFS)
     wait_until(lambda: notes(bench))
     # It finds the first job taken, and its second lets that one end.

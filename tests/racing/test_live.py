@@ -4,37 +4,19 @@ import pty
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from abx_helpers import Corpus
-from run_helpers import copy_of, note, notes, wait_until
+from run_helpers import copy_of, notes, params_of, wait_until, write_models
 from sklearn.linear_model import LogisticRegression
+from user_code import acts
 
 import tab_bench
 from tab_bench.abx import Representation
 from tab_bench.errors import TabBenchWarning
 from tab_bench.run.task_execution import RunConfig
 
-# The first column nearly gives the label, so `skill` decides who wins. These need no scikit-learn.
-MODELS = """
-import os, time
-from dataclasses import dataclass
-import numpy as np
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface
-
-@dataclass(frozen=True)
-class Guess(AlgInterface):
-    skill: float = 0
-    code: str = ""
-
-    def fit(self, train, val, ctx):
-        n_rows = len(train)
-        exec(self.code)
-        return self
-
-    def predict(self, x):
-        return np.outer(self.skill * x.tensors["x_cont"][:, 0] + np.random.normal(size=len(x)), [0, 1])
-"""
 N_CELLS = 30
 
 
@@ -42,7 +24,7 @@ N_CELLS = 30
 def track(bench):
     for i in range(3):
         bench.add(f"t{i}", seed=i, n=100 + 50 * i)
-    bench.write("models.py", MODELS)
+    write_models(bench)
     return bench
 
 
@@ -112,23 +94,21 @@ def test_stored_results_are_reused_and_set_the_number_of_splits(track):
 def test_results_count_in_the_drawn_order_while_workers_run_ahead(track, waiting):
     """The first job to start ends only after 20 others have started."""
     calm = copy_of(track, "calm")
-    calm.write("models.py", MODELS)
+    write_models(calm)
     write_spec(calm, mine={"skill": 9}, near={"skill": 3})
-    wait = "while is_first and len(open('notes').readlines()) < 21: time.sleep(0.01)"
-    slow = f"{note('1')}\ntry: os.mkdir('first'); is_first = True\nexcept OSError: is_first = False\n{wait}"
+    slow = params_of(partial(acts.wait_if_first, until_notes=21))
     algs = {"mine": {"skill": 9}, "near": {"skill": 3}}
-    write_spec(track, **algs | {waiting: algs[waiting] | {"code": slow}})
+    write_spec(track, **algs | {waiting: algs[waiting] | slow})
     expected = race(calm, "mine")["near"]
     assert essence(race(track, "mine", workers=2)["near"]) == essence(expected)
     assert len(done(track, waiting)) >= 20 > expected["cells_used"]
 
 
 def test_a_killed_race_has_its_plan_and_resumes_to_the_same_verdict(track):
-    code = note("os.path.isdir('store/races/mine')")
-    code += "\nwhile len(open('notes').readlines()) > 4 and not os.path.exists('go'): time.sleep(0.01)"
-    write_spec(track, mine={"skill": 9, "code": code}, near={"skill": 3})
+    waits = params_of(partial(acts.note_plan_and_wait, after=4))
+    write_spec(track, mine={"skill": 9} | waits, near={"skill": 3})
     calm = copy_of(track, "calm")
-    calm.write("models.py", MODELS), write_spec(calm, mine={"skill": 9}, near={"skill": 3})
+    write_models(calm), write_spec(calm, mine={"skill": 9}, near={"skill": 3})
     process = track.start("-m", "tab_bench", "race", "mine", "--spec", "spec.yaml", "--workers", 0)
     wait_until(lambda: len(notes(track)) == 5)
     process.kill(), process.communicate()
@@ -144,7 +124,7 @@ def test_another_seed_is_flagged_and_so_is_an_edit_under_the_same_seed(track):
     assert race(track, "mine", "--budget", 3)["weak"]["verdict"] == "undecided"
     assert len(done(track, "mine")) == 3
     assert race(track, "mine")["weak"]["warnings"] == []
-    track.write("models.py", MODELS.replace("[0, 1]", "[1, 0]"))
+    write_models(track, after="Guess.predict = lambda self, x, right=Guess.predict: right(self, x)[:, ::-1]")
     assert "from other code" in track.refused("race", "mine", "--spec", "spec.yaml")
     assert "A race reruns only mine" in track.refused("race", "mine", "--spec", "spec.yaml", "--rerun")
     track.cli("run", "spec.yaml", "--algs", "weak", "--keep-results", "--workers", 0)
@@ -159,7 +139,7 @@ def test_another_seed_is_flagged_and_so_is_an_edit_under_the_same_seed(track):
 
 
 def test_a_failed_job_is_a_loss_and_no_job_is_paused(track):
-    write_spec(track, mine={"skill": 9, "code": "assert n_rows < 70"}, weak={})
+    write_spec(track, mine={"skill": 9} | params_of(partial(acts.fail_on_large_tasks, most_rows=69)), weak={})
     found = race(track, "mine", "--alpha", "0.0001", code=1)["weak"]
     assert (found["verdict"], found["failures"]) == ("worse", found["losses"])
     failures = [json.loads(path.read_text()) for path in track.store.glob("state/failures/**/*.json")]
@@ -172,7 +152,7 @@ def test_a_failed_job_is_a_loss_and_no_job_is_paused(track):
 
 
 def test_jobs_that_a_run_has_paused_are_tried(track):
-    write_spec(track, mine={"skill": 9, "code": "assert os.path.exists('go')"}, weak={})
+    write_spec(track, mine={"skill": 9} | params_of(acts.fail_until_told_to_go), weak={})
     failed = track.json("run", "spec.yaml", "--workers", 0, code=1)["failed"]
     track.write("go", "")
     found = race(track, "mine", "--alpha", "0.0001", code=1)["weak"]
@@ -181,7 +161,7 @@ def test_jobs_that_a_run_has_paused_are_tried(track):
 
 
 def test_a_budget_of_time_stops_the_jobs_that_run(track):
-    write_spec(track, mine={"code": "time.sleep(600)"}, weak={})
+    write_spec(track, mine=params_of(acts.hang), weak={})
     found = race(track, "mine", "--budget", "1s", workers=1)["weak"]
     assert essence(found)[:4] == ["undecided", 0, -1, 1]
     assert not list(track.store.glob("state/failures/**/*.json"))
