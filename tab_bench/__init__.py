@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tab_bench import abx as abx
-    from tab_bench.api import benchmark, compare, leaderboard, race, report, rescore
-    from tab_bench.errors import ConfigDriftError, InputError, TabBenchWarning
-    from tab_bench.importing import (
+    from tab_bench.api.benchmarking import benchmark, compare, leaderboard, race, report, rescore
+    from tab_bench.api.importing import (
         check_data,
         import_abx,
         import_openml,
@@ -15,20 +14,19 @@ if TYPE_CHECKING:
         import_uci,
         load_table,
     )
-    from tab_bench.run.algorithms.algs import AlgWrapper
-    from tab_bench.run.algorithms.search import Search
+    from tab_bench.errors import ConfigDriftError, InputError, TabBenchWarning
+    from tab_bench.run.algorithms import AlgWrapper, Search
     from tab_bench.run.derived import Ensemble, Select
-    from tab_models.alg_interfaces.scratch import scratch_folder
+    from tab_models.alg_interfaces.alg_interfaces import scratch_folder
     from tab_models.checks import AlgCheckError, check_alg
 
 _NAMES_BY_MODULE = {
-    "tab_bench.api": "benchmark compare leaderboard race report rescore",
+    "tab_bench.api.benchmarking": "benchmark compare leaderboard race report rescore",
     "tab_bench.errors": "ConfigDriftError InputError TabBenchWarning",
-    "tab_bench.importing": "check_data import_abx import_openml import_suite import_table import_uci load_table",
-    "tab_bench.run.algorithms.algs": "AlgWrapper",
+    "tab_bench.api.importing": "check_data import_abx import_openml import_suite import_table import_uci load_table",
+    "tab_bench.run.algorithms": "AlgWrapper Search",
     "tab_bench.run.derived": "Ensemble Select",
-    "tab_bench.run.algorithms.search": "Search",
-    "tab_models.alg_interfaces.scratch": "scratch_folder",
+    "tab_models.alg_interfaces.alg_interfaces": "scratch_folder",
     "tab_models.checks": "AlgCheckError check_alg",
 }
 __all__ = [

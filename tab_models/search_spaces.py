@@ -1,7 +1,20 @@
-"""The search spaces of Holzmüller, Grinsztajn and Steinwart (2024) as `default`, and those of TabArena."""
+"""The spaces of random searches, and how one step is drawn from a space.
 
+`default` is the space of Holzmüller, Grinsztajn and Steinwart (2024), and `tabarena` that of TabArena.
+"""
+
+import math
+import zlib
+from collections.abc import Mapping
 from math import exp
+from numbers import Integral, Real
 from typing import Any, NamedTuple
+
+import numpy as np
+
+from tab_models.errors import InputError, about, unknown
+
+_RANGES = ("uniform", "log_uniform", "int", "log_int", "log_rounded")
 
 
 class Space(NamedTuple):
@@ -171,3 +184,73 @@ SPACES: dict[str, dict[str, Space]] = {
         ),
     },
 }
+
+
+def draw(space: Mapping[str, Any], seed: int, step: int) -> dict[str, Any]:
+    """A parameter's value depends on the seed, the step and its name, and on no other parameter or step."""
+    values = {}
+    for name, entry in space.items():
+        rng = np.random.default_rng([seed, step, zlib.crc32(str(name).encode())])
+        entry = entry.tolist() if isinstance(entry, np.ndarray) else entry
+        if isinstance(entry, list | range):
+            entry = {"choice": entry}
+        with about(f"the space of {name}"):
+            values[name] = _value(entry, rng, is_top=True)
+    return values
+
+
+def _value(entry: Any, rng: np.random.Generator, is_top: bool = False) -> Any:
+    if hasattr(entry, "rvs"):  # one of scipy's distributions
+        return np.asarray(entry.rvs(random_state=rng)).item()
+    if not isinstance(entry, Mapping):
+        return entry
+    if "choice" in entry and entry.keys() <= {"choice", "weights"}:
+        return _value(_choice(entry["choice"], entry.get("weights"), rng), rng)
+    kind = next(iter(entry), None)
+    if len(entry) == 1 and kind in _RANGES:
+        value = _from_range(kind, rng.random(), *_ends(kind, entry[kind]))
+        return value if isinstance(value, int) else float(f"{value:.6g}")  # machines differ in the last digits
+    if is_top:
+        raise unknown("distribution", ", ".join(map(str, entry)), [*_RANGES, "choice"])
+    return dict(entry)
+
+
+def _choice(values: Any, weights: Any, rng: np.random.Generator) -> Any:
+    if not isinstance(values, list | tuple | range) or not values:
+        raise InputError(f"a choice needs a list of values, got {values!r}.")
+    weights = [1] * len(values) if weights is None else weights
+    is_list = isinstance(weights, list | tuple) and len(weights) == len(values)
+    if not (is_list and all(_is_number(w) and w >= 0 for w in weights) and sum(weights) > 0):
+        raise InputError(f"weights must be {len(values)} numbers of at least 0 and not all 0, got {weights!r}.")
+    return values[np.searchsorted(np.cumsum(weights), rng.random() * sum(weights), "right")]
+
+
+def _from_range(kind: str, share: float, low: Any, high: Any) -> float:
+    """Return the value that lies `share` of the way from `low` to `high`."""
+    if kind == "uniform":
+        return low + share * (high - low)
+    if kind == "int":
+        return low + int(share * (high - low + 1))
+    if kind == "log_int":
+        return int(low * ((high + 1) / low) ** share)
+    value = low * (high / low) ** share
+    return round(value) if kind == "log_rounded" else value
+
+
+def _ends(kind: str, ends: Any) -> tuple[Any, Any]:
+    is_whole, is_log = kind.endswith("int"), kind.startswith("log")
+
+    def is_allowed(end: Any) -> bool:
+        return _is_number(end) and (isinstance(end, Integral) or not is_whole) and (end > 0 or not is_log)
+
+    if isinstance(ends, list | tuple) and len(ends) == 2 and all(map(is_allowed, ends)):
+        low, high = ends
+        if low <= high:
+            return low, high
+    numbers = "whole numbers" if is_whole else "numbers"
+    bound = " above 0" if is_log else ""
+    raise InputError(f"{kind} takes [low, high], two {numbers}{bound}, got {ends!r}.")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tab_bench.cli.parser import Parser, Reply, at_least, fraction
 from tab_bench.errors import InputError, count
-from tab_bench.tables import json_ready, printable, text_table
+from tab_bench.formatting.tables import json_ready, printable, text_table
 
 if TYPE_CHECKING:
     from tab_bench.abx import Result
@@ -161,8 +161,7 @@ def _scored(args: Namespace, features: list[Path]) -> list[Result]:
 
 
 def score_features(args: Namespace) -> Reply:
-    from tab_bench.abx.heat_map import image_format
-    from tab_bench.abx.outputs import check_outputs
+    from tab_bench.abx.outputs import check_outputs, image_format
 
     check_outputs([args.cells, args.confusions, args.heat_map], [args.item, args.features])
     if args.heat_map:
@@ -222,7 +221,7 @@ def compare_features(args: Namespace) -> Reply:
 
 
 def pack_features(args: Namespace) -> Reply:
-    from tab_bench.abx.features.packing import pack
+    from tab_bench.abx.features.sources import pack
 
     packed = pack(args.features, args.out, frequency=args.frequency, times=args.times, group=args.group)
     frames = f"{count(packed.n_frames, 'frame')} of {count(packed.dim, 'dimension')}"

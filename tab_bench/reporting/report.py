@@ -13,12 +13,13 @@ from typing import Any
 from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, count, some, unknown
-from tab_bench.fileio.file_sets import replace_files
-from tab_bench.latex import latex_table
+from tab_bench.fileio.outputs import replace_files
+from tab_bench.formatting.latex import latex_table
+from tab_bench.formatting.tables import markdown_table, printable
 from tab_bench.ranking.comparison import check_pair
 from tab_bench.ranking.leaderboard import Leaderboard, rank
-from tab_bench.ranking.remarks import Remarks
-from tab_bench.ranking.tuning_curves import searches
+from tab_bench.ranking.measures import searches
+from tab_bench.ranking.sentences import Remarks
 from tab_bench.reporting.canvas import drawing
 from tab_bench.reporting.documents import latex_document, page
 from tab_bench.reporting.export import csv_text, write_scores
@@ -26,8 +27,7 @@ from tab_bench.reporting.sections import Section, abx_section, add_races, table_
 from tab_bench.scores.loading import load_scores
 from tab_bench.scores.scores import Scores
 from tab_bench.scores.selection import Selection
-from tab_bench.store.index import ResultIndex
-from tab_bench.tables import markdown_table, printable
+from tab_bench.store.store import Store
 
 _PAGE, _FILE_LIST = "index.html", ".files.json"
 _MOST_KINDS = 6
@@ -58,7 +58,7 @@ class Report:
 def write_report(
     paths: Paths, selection: Selection, out: Path | None, pair: Sequence[str], reference: str | None
 ) -> Report:
-    folder, index = _writable(out or paths.plots()), ResultIndex(paths)
+    folder, index = _writable(out or paths.plots()), Store(paths)
     families = _families(index, selection)
     known = [name for scores in families for name in scores.names]
     if pair:
@@ -109,13 +109,13 @@ def _writable(folder: Path) -> Path:
     return folder
 
 
-def _families(index: ResultIndex, selection: Selection) -> list[Scores]:
+def _families(index: Store, selection: Selection) -> list[Scores]:
     """Return the scores on tables and those on ABX tasks, as far as there are any."""
     first = load_scores(index, selection, with_times=True)
-    if not first.leaves_abx_out or selection.part != "test":
+    if not first.other_kinds or selection.part != "test":
         return [first]
     on_abx = replace(selection, metric=ABX_METRIC, n_folds=1, split_type=None, models="bag", best_of={})
-    return [replace(first, leaves_abx_out=False), load_scores(index, on_abx, with_times=True)]
+    return [replace(first, other_kinds=[]), load_scores(index, on_abx, with_times=True)]
 
 
 def _rank(scores: Scores, selection: Selection) -> Leaderboard:
@@ -135,7 +135,7 @@ def _views(scores: Scores, selection: Selection) -> Iterator[tuple[str, Leaderbo
             yield kind, _rank(scores.on_tasks({t for t, own in scores.tasks.items() if own.kind == kind}), selection)
 
 
-def _steps(index: ResultIndex, selection: Selection, scores: Scores) -> Scores:
+def _steps(index: Store, selection: Selection, scores: Scores) -> Scores:
     """Return the steps of searches: those that are ranked, left out by `without`, or behind a selection or ensemble."""
     members = {name for name in scores.provenance.members if index.paths.alg(name).exists()}
     stored = {name.removesuffix(" [bag-1]") for name in scores.names} if selection.models == "all" else scores.names

@@ -7,16 +7,7 @@ import psutil
 import pytest
 from abx_helpers import Corpus
 from helpers import ROOT
-from run_helpers import (
-    copy_of,
-    is_gone,
-    metrics,
-    noted_are_gone,
-    notes,
-    spec,
-    start_run,
-    wait_until,
-)
+from run_helpers import copy_of, is_gone, metrics, noted_are_gone, notes, spec, start_run, wait_until
 from user_code import acts
 
 
@@ -64,7 +55,7 @@ def test_a_killed_watcher_leaves_no_process_and_its_job_runs_again(bench, env):
     runner = start_run(bench, spec(bench, 1, noise=acts.hang_if_first), env=env)
     wait_until(lambda: notes(bench))
     watcher = psutil.Process(int(notes(bench)[0])).parent()
-    assert "tab_bench.machine.watcher" in watcher.cmdline()
+    assert "tab_bench.machine.trees" in watcher.cmdline()
     watcher.kill()
     runner.communicate()
     assert runner.returncode == 0 and noted_are_gone(bench)

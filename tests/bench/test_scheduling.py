@@ -10,7 +10,7 @@ from helpers import snapshot
 from run_helpers import notes, params_of, spec, write_models
 from user_code import acts
 
-from tab_bench.machine import usable_cores, usable_memory
+from tab_bench.machine.host import usable_cores, usable_memory
 from tab_bench.run.task_execution import AlgWrapper, Limits, LocalExecutor, RunConfig, TabBenchJobManager
 from tab_models.gpus import visible_gpus
 
