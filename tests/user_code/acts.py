@@ -95,10 +95,10 @@ def is_alive(pid):
     return os.path.exists(f"/proc/{pid}")
 
 
-def start_a_child():
+def start_a_child(*, in_new_session=True):
     """Note this process, and a child of its own that would outlive it."""
     command = [sys.executable, "-S", "-c", f"import time; time.sleep({FOREVER})"]
-    note(os.getpid(), subprocess.Popen(command, start_new_session=True).pid)
+    note(os.getpid(), subprocess.Popen(command, start_new_session=in_new_session).pid)
 
 
 def hold_the_interpreters_lock():
@@ -293,7 +293,7 @@ def fork(fit, ending, code):
 
 def hog(fit, megabytes, *, forks=False, has_child=False):
     if has_child:
-        start_a_child()
+        start_a_child(in_new_session=False)  # only Linux can follow it into another
     if forks:
         os.fork()
     _held = np.ones(megabytes * 125_000)
@@ -331,7 +331,7 @@ def hang_with_a_child_once(fit):
 
 def hang_in_the_second_job(fit):
     if Path("once").exists() and not Path("notes").exists():
-        start_a_child()
+        start_a_child(in_new_session=False)
         hold_the_interpreters_lock()
     Path("once").touch()
 
