@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tab_bench.data.paths import Paths
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 
 ErrorsWithout = dict[tuple[str, str], float]  # an error without each (column, value), such as one speaker
 
 _BUILT_IN = ("tab_bench.kinds.tabular", "tab_bench.kinds.abx")
 _registered: dict[str, TaskKind] = {}
+
+
+class Confusions(NamedTuple):
+    """The labels that one algorithm confuses on one task, as far as a report has room for them."""
+
+    pairs: Sequence[tuple[Any, Any, float, int]]  # the worst: two labels, their error, and the count behind it
+    labels: list[str]
+    percent: np.ndarray  # (labels, labels) errors
+    n_labels: int  # that the task has
+    meaning: str  # a sentence on the rows and columns of `percent`
 
 
 class TaskKind:
@@ -30,6 +43,8 @@ class TaskKind:
     units: str = "items"  # what intervals resample
     units_option: str = ""  # how users choose other units, as in "column to resample (--resample)"
     errors_are_rates: bool = False  # shares from 0 to 1, which are shown in percent
+    chance: str = ""  # the error of guessing, as in "50 %"
+    confusions_count: str = ""  # what stands behind each of its `confusions`, if it has any, as in "triplets"
 
     def load_info(self, paths: Paths, desc: TaskDescription) -> TaskInfo:
         raise NotImplementedError
@@ -42,7 +57,7 @@ class TaskKind:
         """Return a result's error without each of its units, from which intervals are made. There may be none."""
         return {}
 
-    def confusions(self, paths: Paths, alg: str, task: str) -> Any:
+    def confusions(self, paths: Paths, alg: str, task: str) -> Confusions | None:
         """Return the labels that an algorithm confuses on a task, or None if its results do not tell."""
         return None
 

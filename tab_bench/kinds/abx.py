@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.data.paths import CELLS_FILE, METRICS_FILE, OTHER_FILE, Paths
 from tab_bench.data.task_files import write_names
-from tab_bench.data.task_kinds import ErrorsWithout, TaskKind
+from tab_bench.data.task_kinds import Confusions, ErrorsWithout, TaskKind
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import write_file
@@ -26,6 +26,7 @@ ABX_INFO_FILE = "abx_task.yaml"
 ITEMS_FILE = "items.msgpack.gz"
 # All that a stored file may pass to `abx.Task`. Its constraints are code, so they are not among these.
 _SETTINGS = ("on", "by", "across", "levels", "weighted", "max_size_group", "max_x_across", "all_different")
+_MOST_PAIRS, _MOST_LABELS = 10, 20  # of the confusions in a report
 
 
 @dataclass(kw_only=True)
@@ -141,6 +142,8 @@ class AbxKind(TaskKind):
     units = "speakers"
     units_option = "column to resample (--resample)"
     errors_are_rates = True
+    chance = "50 %"
+    confusions_count = "triplets"
 
     def load_info(self, paths: Paths, desc: TaskDescription) -> TaskInfo:
         return AbxTaskInfo.load(paths, desc)
@@ -157,9 +160,10 @@ class AbxKind(TaskKind):
             column = "speaker" if str(info.resample).casefold() in SPEAKER_COLUMNS else str(info.resample)
             return {(column, str(value)): float(error) for value, error in errors.items()}
 
-    def confusions(self, paths: Paths, alg: str, task: str) -> abx.Result | None:
-        """Return a result with the confusions over all stored seeds."""
-        from tab_bench.abx.result import pairs_over_seeds
+    def confusions(self, paths: Paths, alg: str, task: str) -> Confusions | None:
+        """Average over all stored seeds."""
+        from tab_bench.abx.outputs import confusion_matrix
+        from tab_bench.abx.result import errors_by_pair, pairs_over_seeds
 
         desc = TaskDescription(*task.split("/"))
         found = paths.results_alg_task(desc, alg, 1).glob(f"*/*/{CELLS_FILE}")
@@ -167,7 +171,10 @@ class AbxKind(TaskKind):
         if not files:
             return None
         settings = AbxTaskInfo.load(paths, desc).settings
-        return pairs_over_seeds(_read_cells(file, settings) for file in files)
+        result = pairs_over_seeds(_read_cells(file, settings) for file in files)
+        labels, percent, n_labels = confusion_matrix(*errors_by_pair(result), _MOST_LABELS)
+        meaning = f"Rows have the {settings['on']} of A and X, and columns that of B."
+        return Confusions(result.most_confused(_MOST_PAIRS), labels, percent, n_labels, meaning)
 
     def check_result(self, info: TaskInfo, folder: Path, error: float) -> None:
         """Average the result's cells again."""

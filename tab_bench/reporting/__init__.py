@@ -1,1 +1,1 @@
-"""Draws what `ranking` computes: plots, tables and one page."""
+"""Draws what `ranking` and `racing` compute. Start at report.py; tables.py and plots.py list what a report holds."""

@@ -1,11 +1,10 @@
 """Figures as wide as a paper's column. They are laid out in inches, so that their text keeps its size."""
 
-import io
+import math
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -20,20 +19,16 @@ from matplotlib.textpath import text_to_path
 from tab_bench.errors import warn
 from tab_bench.formatting.tables import printable, shortened
 
-WIDTH, SIZE, SMALL = 3.3, 8, 7  # inches, and points
+WIDTH = 3.3  # inches, as all lengths here
+SIZE, SMALL = 8, 7  # of text, in points
 # Okabe and Ito's colours, which colour-blind readers can tell apart
-BLUE, ORANGE, GREEN, PINK, SKY, YELLOW, GREY = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#56B4E9",
-    "#E69F00",
-    "#666666",
-)
-COLOURS, MARKERS = (BLUE, ORANGE, GREEN, PINK, SKY, YELLOW, "black", GREY), "os^DvPX*"
-MOST_LABEL, FEW_ROWS = 1.95, 15
-_MARGIN, _LINE = 0.04, 0.115
+BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#666666"
+COLOURS = (BLUE, ORANGE, GREEN, "#CC79A7", "#56B4E9", "#E69F00", "black", GREY)
+MARKERS = "os^DvPX*"
+MOST_LABEL = 1.95  # the width of a row's label
+FEW_ROWS = 15  # so many have room to spare
+_ROW_HEIGHTS = {FEW_ROWS: 0.16, 40: 0.125, math.inf: 0.107}  # for up to so many rows
+_MARGIN, _LINE_HEIGHT = 0.04, 0.115
 _STYLE: dict[str, Any] = {
     "font.family": ["STIXGeneral", "DejaVu Sans"],  # both come with matplotlib
     "font.size": SIZE,
@@ -61,21 +56,6 @@ _STYLE: dict[str, Any] = {
         for key, value in {"labelsize": SMALL, "major.size": 2, "major.width": 0.5, "major.pad": 2}.items()
     },
 }
-_WITHOUT_DATES = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
-
-
-class NothingToDraw(Exception):
-    """The inputs of an output are absent. The message says which."""
-
-
-@dataclass
-class Plot:
-    figure: Figure
-    caption: str
-
-    def to_bytes(self, ending: str) -> bytes:
-        self.figure.savefig(content := io.BytesIO(), format=ending, dpi=300, metadata=_WITHOUT_DATES[ending])
-        return content.getvalue()
 
 
 @contextmanager
@@ -90,6 +70,7 @@ def drawing() -> Iterator[None]:
 
 @lru_cache(maxsize=1024)
 def text_width(text: str, size: float = SMALL) -> float:
+    """Return the inches of the longest line."""
     font = FontProperties(size=size)
     return max(text_to_path.get_text_width_height_descent(line, font, False)[0] for line in text.split("\n")) / 72
 
@@ -99,7 +80,7 @@ def fitted(names: Sequence[str], endings: Sequence[str] | None = None, most: flo
     short, endings = [], endings or [""] * len(names)
     for name, ending in zip(names, endings, strict=True):
         versions = (shortened([name], length)[0] for length in range(80, 5, -2))
-        short.append(next((own for own in versions if text_width(own + ending) <= most), "…"))
+        short.append(next((version for version in versions if text_width(version + ending) <= most), "…"))
     return [name + ending for name, ending in zip(shortened(short, 80), endings, strict=True)]
 
 
@@ -117,19 +98,22 @@ def new_axes(
     height: float, footnote: str, *, left: float = 0.47, top: float = 0.08, below: float = 0.32, key: Sequence[str] = ()
 ) -> tuple[Figure, Axes]:
     """Return axes of this height, above the lines of a key and a footnote."""
-    n_columns = max(1, min(3, int((WIDTH - _MARGIN) / (max(map(text_width, ["", *key])) + 0.1))))
-    n_key_lines, lines = -(-len(key) // n_columns), _wrapped(printable(footnote))
-    bottom = _MARGIN + _LINE * (len(lines) + n_key_lines) + 0.04 * bool(key) + below
-    figure = Figure(figsize=(WIDTH, total := bottom + height + top))
+    entry_width = max(map(text_width, key), default=0) + 0.1
+    n_columns = max(1, min(3, int((WIDTH - _MARGIN) / entry_width)))
+    n_key_lines = math.ceil(len(key) / n_columns)
+    lines = _wrapped(printable(footnote))
+    bottom = _MARGIN + _LINE_HEIGHT * (len(lines) + n_key_lines) + (_MARGIN if key else 0) + below
+    total = bottom + height + top
+    figure = Figure(figsize=(WIDTH, total))
 
     def write(x: float, line: float, text: str, colour: str) -> None:
-        figure.text(x / WIDTH, (_MARGIN + 0.02 + _LINE * line) / total, text, size=SMALL, color=colour)
+        figure.text(x / WIDTH, (_MARGIN + 0.02 + _LINE_HEIGHT * line) / total, text, size=SMALL, color=colour)
 
     for i, line in enumerate(reversed(lines)):
         write(_MARGIN, i, line, GREY)
     for i, entry in enumerate(key):
-        x = _MARGIN + i // n_key_lines * WIDTH / n_columns
-        write(x, len(lines) + n_key_lines - 0.65 - i % n_key_lines, entry, "black")
+        column, line_in_key = divmod(i, n_key_lines)
+        write(_MARGIN + column * WIDTH / n_columns, len(lines) + n_key_lines - 0.65 - line_in_key, entry, "black")
     return figure, figure.add_axes((left / WIDTH, bottom / total, (WIDTH - left - 0.13) / WIDTH, height / total))
 
 
@@ -143,8 +127,10 @@ def row_axes(
     left: float = 0.3,
 ) -> tuple[Figure, Axes]:
     """Return axes with a row for each label, from the top."""
-    row = row or (0.16 if len(labels) <= FEW_ROWS else 0.125 if len(labels) <= 40 else 0.107)
-    row = max(row, 0.235) if any("\n" in label for label in labels) else row
+    if row is None:
+        row = next(height for most, height in _ROW_HEIGHTS.items() if len(labels) <= most)
+    if any("\n" in label for label in labels):
+        row = max(row, 0.235)
     left = max(left, max(map(text_width, labels)) + 0.1)
     figure, axes = new_axes(row * len(labels), footnote, left=left, top=top, below=below)
     axes.set(ylim=(len(labels) - 0.5, -0.5), yticks=[])
@@ -157,6 +143,7 @@ def row_axes(
 
 
 def stripe(axes: Axes, n_rows: int) -> None:
+    """Shade every other row."""
     axes.barh(range(0, n_rows, 2), 1, 1, color="0.96", zorder=0, transform=axes.get_yaxis_transform())
     axes.xaxis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
     axes.grid(axis="x")
@@ -173,14 +160,15 @@ def scale(axis: Axis, values: np.ndarray) -> None:
     """Use a log scale for values that span much, with plain numbers at its ticks."""
     axes: Any = axis.axes
     is_whole = values.dtype.kind == "i"
-    if values.min() > 0 and (span := values.max() / values.min()) > 5:
-        axes.set(**{f"{'x' if axis is axes.xaxis else 'y'}scale": "log"})
+    span = values.max() / values.min() if values.min() > 0 else 0
+    if span > 5:
+        set_scale = axes.set_xscale if axis is axes.xaxis else axes.set_yscale
+        set_scale("log")
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if span < 300 else (1,), numticks=8))
         axis.set_minor_locator(ticker.NullLocator())
     else:
-        axis.set_major_locator(
-            ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=is_whole, min_n_ticks=3 - 2 * is_whole)
-        )
+        least_ticks = 1 if is_whole else 3
+        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=is_whole, min_n_ticks=least_ticks))
     if not is_whole and np.ptp(values) < 0.02 * values.min():  # closer ticks would need more digits than fit
         axis.set_data_interval(0.98 * values.min(), 1.02 * values.max(), ignore=True)
     axis.set_major_formatter(lambda value, _: _plain(value))

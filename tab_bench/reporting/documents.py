@@ -2,9 +2,10 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
-from typing import Any
+from itertools import compress
 
 import jinja2
 
@@ -12,9 +13,7 @@ from tab_bench import __version__
 from tab_bench.errors import count, some
 from tab_bench.formatting.latex import escape
 from tab_bench.formatting.tables import printable
-from tab_bench.reporting.canvas import Plot
-from tab_bench.reporting.sections import Section
-from tab_bench.reporting.tables import Table
+from tab_bench.reporting.sections import Plot, Section, Table
 from tab_bench.scores.scores import Scores
 from tab_bench.store.failures import by_cause
 
@@ -31,20 +30,17 @@ _PREAMBLE = r"""\documentclass{article}
 def latex_document(sections: Sequence[Section]) -> str:
     lines = [_PREAMBLE]
     for section in sections:
-        verdicts = dict.fromkeys([*section.caveats, *section.board.verdicts.values()])
+        verdicts = dict.fromkeys([*section.remarks.caveats, *section.board.verdicts.values()])
         lines += [rf"\section*{{{escape(section.title)}}}", *map(escape, verdicts), ""]
-        for stem, title in section.tables:
-            lines += [rf"\subsection*{{{title}}}", rf"\input{{{stem}.tex}}", ""]
-        for stem, title in section.plots:
-            lines += [rf"\subsection*{{{title}}}", rf"\includegraphics{{{stem}.pdf}}", ""]
+        for stem, table in section.tables.items():
+            lines += [rf"\subsection*{{{escape(table.title)}}}", rf"\input{{{stem}.tex}}", ""]
+        for stem, plot in section.plots.items():
+            lines += [rf"\subsection*{{{escape(plot.title)}}}", rf"\includegraphics{{{stem}.pdf}}", ""]
     return "\n".join([*lines, "\\end{document}\n"])
 
 
-def page(sections: Sequence[Section], by_kind: Sequence[Section], families: Sequence[Scores]) -> str:
-    """The first section and `by_kind` are the views to switch between."""
-    sources = {
-        name: (files(__package__) / f"page.{name}").read_text(encoding="utf-8") for name in ("html", "css", "js")
-    }
+def page(sections: Sequence[Section], by_type: Sequence[Section], all_scores: Sequence[Scores]) -> str:
+    """The reader can switch between the first section and `by_type`. The other sections follow below."""
     environment = jinja2.Environment(
         autoescape=True,
         trim_blocks=True,
@@ -53,15 +49,20 @@ def page(sections: Sequence[Section], by_kind: Sequence[Section], families: Sequ
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters["image"] = _image
-    return environment.from_string(sources["html"]).render(
-        views=[sections[0], *by_kind],
+    script = _source("page.js")
+    return environment.from_string(_source("page.html")).render(
+        views=[sections[0], *by_type],
         others=sections[1:],
-        failures=_failures(sections, families),
-        making=_making(families),
-        style=sources["css"],
-        script=sources["js"],
-        script_hash=_base64(hashlib.sha256(sources["js"].encode()).digest()),
+        failures=[table for table in (_not_ranked(sections), _failed_jobs(all_scores)) if len(table.rows) > 1],
+        making=_making(all_scores),
+        style=_source("page.css"),
+        script=script,
+        script_hash=_base64(hashlib.sha256(script.encode()).digest()),
     )
+
+
+def _source(name: str) -> str:
+    return (files(__package__) / name).read_text(encoding="utf-8")
 
 
 def _image(plot: Plot) -> str:
@@ -72,54 +73,52 @@ def _base64(content: bytes) -> str:
     return base64.b64encode(content).decode()
 
 
-def _failures(sections: Sequence[Section], families: Sequence[Scores]) -> list[Table]:
-    lacks = [[name, lack] for section in sections for name, lack in section.board.incomplete.items()]
-    causes = [
-        [
-            group[0].key.series.alg,
-            group[0].cause.kind,
-            group[0].cause.message,
-            some(sorted({str(own.key.series.task) for own in group})),
-            str(len(group)),
-        ]
-        for group in by_cause(failure for scores in families for failure in scores.provenance.failures)
-    ]
-    causes += [
-        [
-            name,
-            "no error",
-            "The error is empty or not a number.",
-            some(sorted({scores.cells[j][0] for j in own.nonzero()[0]})),
-            str(own.sum()),
-        ]
-        for scores in families
-        for name, own in zip(scores.names, scores.results["failed"], strict=True)
-        if own.any() and not any(name.startswith(row[0]) for row in causes) and name not in scores.groups
-    ]
-    tables = [
-        Table([["Not ranked", "Why"], *lacks], [], [], n_left=2),
-        Table([["Algorithm", "Kind", "Cause", "Tasks", "Jobs"], *causes], [], [], n_left=4),
-    ]
-    return [table for table in tables if len(table.rows) > 1]
+def _not_ranked(sections: Sequence[Section]) -> Table:
+    rows = [[name, reason] for section in sections for name, reason in section.board.incomplete.items()]
+    return Table("Not ranked", [["Not ranked", "Why"], *rows], n_left=2)
 
 
-def _making(families: Sequence[Scores]) -> dict[str, list[str]]:
-    def listed(part: str) -> list[str]:
-        values: dict[str, Any] = {}
-        for name, own in (item for scores in families for item in getattr(scores.provenance, part).items()):
-            values.setdefault(name, set()).update(own)
-        if part == "machines":
-            return [f"{machine}: {count(len(algs), 'algorithm')}" for machine, algs in sorted(values.items())]
-        return [f"{name}: {some(sorted(own))}" for name, own in sorted(values.items()) if name != "features"]
+def _failed_jobs(all_scores: Sequence[Scores]) -> Table:
+    rows = []
+    for failures in by_cause(failure for scores in all_scores for failure in scores.provenance.failures):
+        first = failures[0]
+        tasks = sorted({str(failure.key.series.task) for failure in failures})
+        rows.append([first.key.series.alg, first.cause.kind, first.cause.message, some(tasks), str(len(failures))])
+    # A file of results, or a metric that is undefined, has failures without a record.
+    with_record = tuple(alg for alg, *_ in rows)
+    for scores in all_scores:
+        for name, has_failed in zip(scores.names, scores.results["failed"], strict=True):
+            if has_failed.any() and not name.startswith(with_record) and name not in scores.groups:
+                tasks = sorted({task for task, _ in compress(scores.cells, has_failed)})
+                rows.append(
+                    [name, "no error", "The error is empty or not a number.", some(tasks), str(has_failed.sum())]
+                )
+    return Table("Failed jobs", [["Algorithm", "Kind", "Cause", "Tasks", "Jobs"], *rows], n_left=4)
 
+
+def _making(all_scores: Sequence[Scores]) -> dict[str, list[str]]:
+    """Return the lines under each heading of "How it was made"."""
+    provenances = [scores.provenance for scores in all_scores]
+    protocol = _merged(provenance.protocol for provenance in provenances)
+    versions = _merged(provenance.versions for provenance in provenances)
+    machines = _merged(provenance.machines for provenance in provenances)
+    protocol.pop("features", None)  # a digest, which tells a reader nothing
     unknown = ["The results do not tell."]
     return {
-        "Protocol": listed("protocol") or unknown,
-        "Versions": listed("versions") or unknown,
-        "Hardware": listed("machines") or unknown,
+        "Protocol": [f"{setting}: {some(values)}" for setting, values in protocol.items()] or unknown,
+        "Versions": [f"{library}: {some(numbers)}" for library, numbers in versions.items()] or unknown,
+        "Hardware": [f"{machine}: {count(len(algs), 'algorithm')}" for machine, algs in machines.items()] or unknown,
         "Report": [
             f"Made by tab_bench {__version__}.",
             "Each task weighs the same, unless a table says otherwise.",
-            f"Fit times are {families[0].provenance.times}.",
+            f"Fit times are {provenances[0].times}.",
         ],
     }
+
+
+def _merged(mappings: Iterable[Mapping[str, set[str]]]) -> dict[str, list[str]]:
+    merged = defaultdict(set)
+    for mapping in mappings:
+        for key, values in mapping.items():
+            merged[key] |= values
+    return {key: sorted(merged[key]) for key in sorted(merged)}

@@ -1,208 +1,240 @@
-"""Plots with a row for each algorithm."""
+"""Plots with a row for each algorithm or label: intervals, mean ranks and heat maps."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tab_bench.abx.outputs import confusion_matrix
-from tab_bench.abx.result import Result, errors_by_pair
 from tab_bench.ranking import sentences
-from tab_bench.ranking.leaderboard import Leaderboard, ResampledStanding, Standing
-from tab_bench.ranking.sentences import Remarks
+from tab_bench.ranking.leaderboard import ResampledStanding
 from tab_bench.ranking.verdicts import WORSE, judge_pairs
 from tab_bench.reporting import canvas
-from tab_bench.reporting.canvas import BLUE, GREY, ORANGE, SMALL, NothingToDraw, Plot
+from tab_bench.reporting.canvas import BLUE, GREY, ORANGE, SMALL
+from tab_bench.reporting.sections import MOST_ALGS, NothingToDraw, Plot, Section
 from tab_bench.scores.grid import HERE, Grid
 
-MOST_ROWS = 75  # what a page holds
-_MOST_LABELS = 20
+Intervals = Sequence[tuple[float, float, float]]  # low, middle and high. One of NaN is not drawn.
+
 _MOST_LINES, _LINES_BETWEEN = 68, 3  # of the errors by task: a title, an axis and a gap part two tasks
+_LUMINANCE = (0.3, 0.59, 0.11)  # of red, green and blue
 
 
-def elo(board: Leaderboard) -> Plot:
-    rows, baseline = board.algs[:MOST_ROWS], board.grid.selection.baseline
-    _require_two(len(rows), "ranked algorithms")
-    anchor = "The baseline has 1000." if baseline else "The mean is 1000."
-    if board.scope == HERE:
-        anchor += " So few data sets allow no interval, and a rating is arbitrary if it always or never wins."
-    figure, axes = _intervals(board, rows, [(row.elo_low, row.elo, row.elo_high) for row in rows], anchor)
+def elo(section: Section) -> Plot:
+    standings = section.board.algs[:MOST_ALGS]
+    _require_two(len(standings), "ranked algorithms")
+    note = "The baseline has 1000." if section.board.grid.selection.baseline else "The mean is 1000."
+    if section.board.scope == HERE:
+        note += " So few data sets allow no interval, and a rating is arbitrary if it always or never wins."
+    intervals = [(row.elo_low, row.elo, row.elo_high) for row in standings]
+    figure, axes = _interval_plot(section, [row.name for row in standings], intervals, "Elo", note)
     axes.axvline(1000, color=GREY, lw=0.5, ls="--")
-    canvas.label_x(axes, "Elo" + ", with 95 % interval" * any(row.elo_low < row.elo_high for row in rows))
-    return Plot(figure, "Higher is better. A lead of 400 points means odds of 10 to 1.")
+    return Plot("Elo", figure, "Higher is better. A lead of 400 points means odds of 10 to 1.")
 
 
-def errors(board: Leaderboard) -> Plot:
-    """Each task has its own axis, since their errors have unlike scales."""
-    grid, remarks = board.grid, Remarks(board.grid)
-    n_shown = min(len(board.algs), _MOST_LINES // len(grid.tasks) - _LINES_BETWEEN)
-    labels = canvas.fitted(
-        [row.name for row in board.algs[:n_shown]], [remarks.marks(row.name) for row in board.algs[:n_shown]], most=1.4
-    )
-    lines = ["", *labels, *[""] * (_LINES_BETWEEN - 1)] * len(grid.tasks)
-    footnote = _footnote(board, n_shown, "Lines are 95 % intervals for new rows.")
+def errors_by_task(section: Section) -> Plot:
+    """Each task has an axis, since their errors have unlike scales."""
+    grid, remarks = section.board.grid, section.remarks
+    names = section.ranked[: _MOST_LINES // len(grid.tasks) - _LINES_BETWEEN]
+    labels = canvas.fitted(names, [remarks.marks(name) for name in names], most=1.4)
+    lines_of_task = ["", *labels] + [""] * (_LINES_BETWEEN - 1)
+    lines = lines_of_task * len(grid.tasks)
+    footnote = _footnote(section, len(names), "Lines are 95 % intervals for new rows.")
     figure, whole = canvas.row_axes(lines, footnote, row=0.125, below=0)
     whole.set_xticks([])
     whole.spines["bottom"].set_visible(False)
+    intervals = {(entry.task, entry.alg): (entry.low, entry.error, entry.high) for entry in section.board.by_task}
+    height = len(names) / len(lines)
     for number, task in enumerate(grid.tasks):
-        on_task = board.by_task[number * len(board.algs) :][:n_shown]
-        top = 1 - (number * (n_shown + _LINES_BETWEEN) + 1) / len(lines)
-        axes = whole.inset_axes((0, top - n_shown / len(lines), 1, n_shown / len(lines)))
-        axes.set(ylim=(n_shown - 0.5, -0.5), yticks=[])
+        top = 1 - (number * len(lines_of_task) + 1) / len(lines)
+        axes = whole.inset_axes((0, top - height, 1, height))
+        axes.set(ylim=(len(names) - 0.5, -0.5), yticks=[])
         axes.spines["left"].set_visible(False)
-        _draw_intervals(axes, board, [own.alg for own in on_task], [(own.low, own.error, own.high) for own in on_task])
+        _draw_intervals(axes, section, names, [intervals[task, name] for name in names])
         metric = grid.scores.tasks[task].metric
-        most = canvas.WIDTH * whole.get_position().width
-        (title,) = canvas.fitted([task], [remarks.task_mark(task) + f": {metric}" * (len(metric) < 25)], most=most)
+        ending = remarks.task_mark(task) + (f": {metric}" if len(metric) < 25 else "")
+        (title,) = canvas.fitted([task], [ending], most=canvas.WIDTH * whole.get_position().width)
         axes.set_title(title, loc="left", size=SMALL, pad=2)
-    return Plot(
-        figure, "The mean error on each task. Lower is better. Overlapping intervals may still differ in a test."
-    )
+    caption = "The mean error on each task. Lower is better. Overlapping intervals may still differ in a test."
+    return Plot("Errors", figure, caption)
 
 
-def abx_errors(board: Leaderboard) -> Plot:
-    rows = [row for row in board.algs if isinstance(row, ResampledStanding) and math.isfinite(row.mean_error)][
-        :MOST_ROWS
-    ]
-    if not rows:
+def mean_errors(section: Section) -> Plot:
+    """For a kind of task with one metric, whose errors can be averaged."""
+    kind = section.task_kind
+    standings = [row for row in section.board.algs if isinstance(row, ResampledStanding)]
+    standings = [row for row in standings if math.isfinite(row.mean_error)][:MOST_ALGS]
+    if not standings:
         raise NothingToDraw("no algorithm is ranked")
-    figure, axes = _intervals(board, rows, [(r.error_low, r.mean_error, r.error_high) for r in rows], "")
-    axes.xaxis.set_major_formatter(lambda value, _: f"{round(100 * value, 9):g}")
-    axes.set_xlim(left=0)
-    canvas.label_x(
-        axes, "ABX error in %" + ", with 95 % interval" * any(row.error_low < row.error_high for row in rows)
-    )
-    return Plot(figure, "ABX errors. Lower is better, and chance is 50 %.")
+    intervals = [(row.error_low, row.mean_error, row.error_high) for row in standings]
+    meaning = f"{kind.title} error in %" if kind.errors_are_rates else f"{kind.title} error"
+    figure, axes = _interval_plot(section, [row.name for row in standings], intervals, meaning)
+    if kind.errors_are_rates:
+        axes.xaxis.set_major_formatter(lambda value, _: f"{round(100 * value, 9):g}")
+        axes.set_xlim(left=0)
+    chance = f", and chance is {kind.chance}" if kind.chance else ""
+    return Plot(f"{kind.title} errors", figure, f"{kind.title} errors. Lower is better{chance}.")
 
 
-def critical_difference(board: Leaderboard) -> Plot:
+def critical_difference(section: Section) -> Plot:
     """All names stand on one side, and each bar lies above its best member. So it needs no more room for more bars."""
-    grid = board.grid
-    standings = [row for row in board.algs if not math.isnan(row.mean_rank)][:MOST_ROWS]
+    grid = section.board.grid
+    standings = [row for row in section.board.algs if not math.isnan(row.mean_rank)][:MOST_ALGS]
     _require_two(len(standings), "algorithms with every result")
     _require_two(len(grid.tasks), "tasks")
-    names, ranks = [row.name for row in standings], np.array([row.mean_rank for row in standings])
+    names = [row.name for row in standings]
+    ranks = np.array([row.mean_rank for row in standings])
     place = sentences.where(grid.scope, len(grid.tasks))
     meaning = f"A bar reaches from an algorithm to the last one that it is not shown to beat {place}."
-    labels = _labels(board, names, [f" [{rank:.2f}]" for rank in ranks] if len(names) <= canvas.FEW_ROWS else None)
-    figure, axes = canvas.row_axes(labels, _footnote(board, len(names), meaning), top=0.25, below=0.06, left=0.62)
-    low, high, rows = 1, min(len(grid.names), math.ceil(ranks[-1]) + 1), np.arange(len(names))
-    edge = low - 0.05 * (high - low)
-    axes.set_xlim(edge, high)
+    labels = _labels(section, names, [f" [{rank:.2f}]" for rank in ranks] if len(names) <= canvas.FEW_ROWS else None)
+    figure, axes = canvas.row_axes(labels, _footnote(section, len(names), meaning), top=0.25, below=0.06, left=0.62)
+
+    # The axis of ranks, at the top
+    last = min(len(grid.names), math.ceil(ranks[-1]) + 1)
+    span = last - 1
+    edge = 1 - 0.05 * span
+    axes.set_xlim(edge, last)
     axes.spines["bottom"].set_visible(False)
-    axes.spines["top"].set(visible=True, bounds=(low, high), position=("outward", 3))
-    ticks = ticker.MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]).tick_values(low, high)
-    axes.set_xticks([1, *(tick for tick in ticks if 1 + (high - low) / 15 < tick <= high)])
+    axes.spines["top"].set(visible=True, bounds=(1, last), position=("outward", 3))
+    ticks = ticker.MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]).tick_values(1, last)
+    axes.set_xticks([1, *(tick for tick in ticks if 1 + span / 15 < tick <= last)])
     axes.xaxis.tick_top()
-    row_points = 72 * axes.get_position().height * figure.get_figheight() / len(names)
-    axes.vlines(ranks, -0.5 - 3 / row_points, rows, color="0.45", lw=0.4, clip_on=False)
+
+    # A line from each name to its rank
+    rows = np.arange(len(names))
+    points_per_row = 72 * axes.get_position().height * figure.get_figheight() / len(names)
+    axes.vlines(ranks, -0.5 - 3 / points_per_row, rows, color="0.45", lw=0.4, clip_on=False)
     axes.hlines(rows, edge, ranks, color="0.45", lw=0.4)
+
+    # A bar that lies within an earlier one is left out.
     reach = _last_unbeaten(grid, names)
-    firsts, pad = (
-        np.flatnonzero((reach > rows) & (np.diff(np.maximum.accumulate(reach), prepend=-1) > 0)),
-        0.008 * (high - low),
-    )
+    reaches_further = np.diff(np.maximum.accumulate(reach), prepend=-1) > 0
+    firsts = np.flatnonzero((reach > rows) & reaches_further)
+    pad = 0.008 * span
     axes.hlines(firsts - 0.4, ranks[firsts] - pad, ranks[reach[firsts]] + pad, color=BLUE, lw=1.8, clip_on=False)
     axes.annotate("Mean rank", (0, 1), (-3, 9), "axes fraction", "offset points", ha="right")
-    return Plot(figure, "The leaderboard's mean ranks. Lower is better, and the bars follow the verdict's test.")
+    caption = "The leaderboard's mean ranks. Lower is better, and the bars follow the verdict's test."
+    return Plot("Mean ranks", figure, caption)
+
+
+def win_rates(section: Section) -> Plot:
+    _require_two(len(section.ranked), "ranked algorithms")
+    rates = section.board.win_rates().iloc[:MOST_ALGS, :MOST_ALGS]
+    n = len(rates)
+    step = next(step for step, most in ((1, 12), (2, 20), (5, 40), (10, MOST_ALGS)) if n <= most)
+    numbers = {1, *range(step if step > 2 else 1, n + 1, step)}
+    figure = _heat_map(
+        100 * rates.to_numpy(),
+        rows=_labels(section, list(rates.index), [f"  {i + 1}" for i in range(n)]),
+        columns={number - 1: str(number) for number in numbers},
+        footnote=_footnote(section, n),
+        meaning="How often the row beats the column, in %",
+        colours="RdBu",
+        top=100,
+    )
+    return Plot("Win rates", figure, "A tie counts half, and the columns are numbered as the rows.")
+
+
+def confusions(section: Section, task: str) -> Plot:
+    found = section.confusions[task]
+    labels = canvas.fitted(found.labels, most=0.8)
+    caption = f"{section.ranked[0]} on {task}. {found.meaning}"
+    if len(labels) < found.n_labels:
+        caption += f" The {len(labels)} most confused of {found.n_labels:,} labels."
+    figure = _heat_map(
+        found.percent,
+        rows=labels,
+        columns=dict(enumerate(labels)),
+        footnote=caption,
+        meaning=f"{section.task_kind.title} error in %",
+        colours="Blues",
+        top=max(1, np.nanmax(found.percent)),
+    )
+    return Plot("Confusions", figure, caption)
 
 
 def _last_unbeaten(grid: Grid, names: list[str]) -> np.ndarray:
     """Judge each algorithm as the verdict judges the leader, and return the place of the last that it does not beat."""
-    numbers, reach = grid.scores.positions(names, [])[0].tolist(), []
-    for place, number in enumerate(numbers):
-        others = [other for other in range(len(grid.names)) if other != number]
-        results = zip(others, judge_pairs(grid, others, number), strict=True)
-        beaten = {other for other, duel in results if duel.answer(grid.scope).verdict == WORSE}
-        reach.append(max(later for later in range(place, len(numbers)) if numbers[later] not in beaten))
+    algs, reach = grid.scores.rows(names).tolist(), []
+    for place, alg in enumerate(algs):
+        others = [other for other in range(len(grid.names)) if other != alg]
+        pairs = zip(others, judge_pairs(grid, others, alg), strict=True)
+        beaten = {other for other, pair in pairs if pair.answer(grid.scope).verdict == WORSE}
+        reach.append(max(later for later in range(place, len(algs)) if algs[later] not in beaten))
     return np.array(reach)
 
 
-def win_rates(board: Leaderboard) -> Plot:
-    _require_two(len(board.algs), "ranked algorithms")
-    rates = board.win_rates().iloc[:MOST_ROWS, :MOST_ROWS]
-    n, names = len(rates), list(rates.index)
-    labels = _labels(board, names, [f"  {i + 1}" for i in range(n)])
-    step = 1 if n <= 12 else 2 if n <= 20 else 5 if n <= 40 else 10
-    columns = {number - 1: str(number) for number in {1, *range(step if step > 2 else 1, n + 1, step)}}
-    meaning = "How often the row beats the column, in %"
-    figure = _matrix(100 * rates.to_numpy(), labels, columns, _footnote(board, n, ""), meaning, "RdBu", 100)
-    return Plot(figure, "A tie counts half, and the columns are numbered as the rows.")
-
-
-def confusions(board: Leaderboard, result: Result, alg: str, task: str) -> Plot:
-    names, matrix, n_used = confusion_matrix(*errors_by_pair(result), _MOST_LABELS)
-    labels, on = canvas.fitted(names, most=0.8), result.settings["on"]
-    scope = f"The {len(names)} most confused of {n_used:,} labels. " * (len(names) < n_used)
-    meaning = f"{alg} on {task}. Rows have the {on} of A and X, and columns that of B. {scope}"
-    top = max(1, np.nanmax(matrix))
-    return Plot(_matrix(matrix, labels, dict(enumerate(labels)), meaning, "ABX error in %", "Blues", top), meaning)
-
-
-def _matrix(
+def _heat_map(
     values: np.ndarray,
-    labels: list[str],
+    *,
+    rows: list[str],
     columns: dict[int, str],
     footnote: str,
     meaning: str,
     colours: str,
     top: float,
 ) -> Figure:
-    n, widest = len(labels), max(map(canvas.text_width, columns.values()))
-    cell = (canvas.WIDTH - 0.23 - max(map(canvas.text_width, labels))) / n
-    is_turned, row = len(columns) == n and widest > 0.95 * cell, min(0.3, max(cell, 0.107))
-    figure, axes = canvas.row_axes(labels, footnote, row=row, top=0.1 + (widest if is_turned else 0.08), below=0.45)
-    cmap = colormaps[colours].with_extremes(bad="0.85")
-    image = axes.imshow(values, cmap, vmin=0, vmax=top, aspect="auto", interpolation="none")
-    axes.set_xticks(list(columns), list(columns.values()), rotation=90 * is_turned)
+    """Draw a square matrix of values from 0 to `top`. `columns` has a label for some or all of its columns."""
+    side = (canvas.WIDTH - 0.23 - max(map(canvas.text_width, rows))) / len(rows)  # of one square, in inches
+    widest = max(map(canvas.text_width, columns.values()))
+    is_turned = len(columns) == len(rows) and widest > 0.95 * side
+    above = 0.1 + (widest if is_turned else 0.08)
+    figure, axes = canvas.row_axes(rows, footnote, row=min(0.3, max(side, 0.107)), top=above, below=0.45)
+    colour_of = colormaps[colours].with_extremes(bad="0.85")
+    image = axes.imshow(values, colour_of, vmin=0, vmax=top, aspect="auto", interpolation="none")
+    axes.set_xticks(list(columns), list(columns.values()), rotation=90 if is_turned else 0)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.spines["bottom"].set_visible(False)
-    for i, j in np.argwhere(~np.isnan(values)) if cell >= 0.13 else ():
-        colour = "white" if np.dot(cmap(values[i, j] / top)[:3], (0.3, 0.59, 0.11)) < 0.5 else "black"
-        text = format(values[i, j], ".1f" if top < 50 and cell > 0.22 else ".0f")
-        axes.text(j, i, text, size=SMALL if cell > 0.17 else 6, ha="center", va="center_baseline", color=colour)
+    if side >= 0.13:  # a number fits
+        spec = ".1f" if top < 50 and side > 0.22 else ".0f"
+        size = SMALL if side > 0.17 else 6
+        for i, j in np.argwhere(~np.isnan(values)):
+            is_dark = np.dot(colour_of(values[i, j] / top)[:3], _LUMINANCE) < 0.5
+            colour = "white" if is_dark else "black"
+            axes.text(j, i, format(values[i, j], spec), size=size, ha="center", va="center_baseline", color=colour)
     box, inch = axes.get_position(), 1 / figure.get_figheight()
-    bar = figure.colorbar(
-        image, figure.add_axes((box.x0, box.y0 - 0.13 * inch, box.width, 0.07 * inch)), location="bottom"
-    )
-    canvas.label_x(bar.ax, meaning)
+    bar = figure.add_axes((box.x0, box.y0 - 0.13 * inch, box.width, 0.07 * inch))
+    figure.colorbar(image, bar, location="bottom")
+    canvas.label_x(bar, meaning)
     return figure
 
 
-def _intervals(board: Leaderboard, rows: Sequence[Standing], values: Any, note: str) -> tuple[Figure, Axes]:
-    figure, axes = canvas.row_axes(_labels(board, [row.name for row in rows]), _footnote(board, len(rows), note))
-    _draw_intervals(axes, board, [row.name for row in rows], values)
+def _interval_plot(
+    section: Section, names: list[str], intervals: Intervals, meaning: str, note: str = ""
+) -> tuple[Figure, Axes]:
+    figure, axes = canvas.row_axes(_labels(section, names), _footnote(section, len(names), note))
+    _draw_intervals(axes, section, names, intervals)
+    has_intervals = any(low < high for low, _, high in intervals)
+    canvas.label_x(axes, f"{meaning}, with 95 % interval" if has_intervals else meaning)
     return figure, axes
 
 
-def _draw_intervals(axes: Axes, board: Leaderboard, names: list[str], values: Any) -> None:
-    """`values` has (low, middle, high) for each name. An interval of NaN is not drawn."""
-    low, middle, high = np.array(values).T
-    colours = [ORANGE if name == board.grid.selection.baseline else BLUE for name in names]
+def _draw_intervals(axes: Axes, section: Section, names: list[str], intervals: Intervals) -> None:
+    low, middle, high = np.array(intervals).T
+    colours = [ORANGE if name == section.board.grid.selection.baseline else BLUE for name in names]
     canvas.stripe(axes, len(names))
     axes.hlines(range(len(names)), low, high, colors=colours)
     axes.scatter(middle, range(len(names)), c=colours, s=12, lw=0, zorder=3)
 
 
-def _labels(board: Leaderboard, names: list[str], endings: list[str] | None = None) -> list[str]:
+def _labels(section: Section, names: list[str], endings: list[str] | None = None) -> list[str]:
     """Few names may take two lines each, which leaves more room for the plot."""
-    marks = map(Remarks(board.grid).marks, names)
+    marks = map(section.remarks.marks, names)
     endings = [mark + ending for mark, ending in zip(marks, endings or [""] * len(names), strict=True)]
     if len(names) <= canvas.FEW_ROWS:
-        labels = canvas.fitted(names, [ending.replace(" ", "\u00a0") for ending in endings], most=2.8)
-        labels = [canvas.in_two_lines(label, 1.5) for label in labels]
+        unbreakable = [ending.replace(" ", "\N{NO-BREAK SPACE}") for ending in endings]
+        labels = [canvas.in_two_lines(label, 1.5) for label in canvas.fitted(names, unbreakable, most=2.8)]
         if max(map(canvas.text_width, labels)) <= canvas.MOST_LABEL:
             return labels
     return canvas.fitted(names, endings)
 
 
-def _footnote(board: Leaderboard, n_shown: int, more: str) -> str:
-    cut = f"Shows {n_shown} of {len(board.algs):,} algorithms." if n_shown < len(board.algs) else ""
-    return " ".join(filter(None, [more, cut, Remarks(board.grid).brief()]))
+def _footnote(section: Section, n_shown: int, note: str = "") -> str:
+    n_algs = len(section.board.algs)
+    cut = f"Shows {n_shown} of {n_algs:,} algorithms." if n_shown < n_algs else ""
+    return " ".join(filter(None, [note, cut, section.remarks.brief()]))
 
 
 def _require_two(n: int, things: str) -> None:

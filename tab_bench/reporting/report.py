@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, count, some, unknown
 from tab_bench.fileio.outputs import replace_files
 from tab_bench.formatting.latex import latex_table
 from tab_bench.formatting.tables import markdown_table, printable
+from tab_bench.racing.stored import latest_verdicts
 from tab_bench.ranking.comparison import check_pair
 from tab_bench.ranking.leaderboard import Leaderboard, rank
 from tab_bench.ranking.measures import searches
@@ -23,85 +23,85 @@ from tab_bench.ranking.sentences import Remarks
 from tab_bench.reporting.canvas import drawing
 from tab_bench.reporting.documents import latex_document, page
 from tab_bench.reporting.export import csv_text, write_scores
-from tab_bench.reporting.sections import Section, abx_section, add_races, table_section
+from tab_bench.reporting.plots import add_plots
+from tab_bench.reporting.sections import Section
+from tab_bench.reporting.tables import add_tables
 from tab_bench.scores.loading import load_scores
 from tab_bench.scores.scores import Scores
 from tab_bench.scores.selection import Selection
 from tab_bench.store.store import Store
 
 _PAGE, _FILE_LIST = "index.html", ".files.json"
-_MOST_KINDS = 6
+_MOST_TASK_TYPES = 6  # that the page can switch between
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """What a report has written. It prints as the verdict, the warnings and where to look.
+
+    Attributes
+    ----------
+    page : Path
+        The file to open in a browser.
+    files : list of Path
+        All files, the page included.
+    skipped : list of str
+        A sentence for each plot or table whose inputs were absent.
+    leaderboard : Leaderboard
+        The ranking that it shows first.
+    """
+
     page: Path
     files: list[Path]
     skipped: list[str]
     leaderboard: Leaderboard
 
     def to_dict(self) -> dict[str, Any]:
+        """Return what `report --json` prints."""
         files = {"page": str(self.page), "files": list(map(str, self.files)), "skipped": self.skipped}
         return files | {"leaderboard": self.leaderboard.to_dict()}
-
-    def summary(self) -> str:
-        return "\n".join(map(printable, [*self.skipped, f"Wrote {count(len(self.files), 'file')}. Open {self.page}"]))
 
     def __repr__(self) -> str:
         board = self.leaderboard
         remarks = Remarks(board.grid)
         others = [f"Warning: {warning}" for warning in board.warnings if warning not in remarks.caveats]
         lines = [*remarks.first(), *dict.fromkeys(board.verdicts.values()), remarks.scope(), *others]
-        return "\n".join([*map(printable, lines), self.summary()])
+        written = f"Wrote {count(len(self.files), 'file')}. Open {self.page}"
+        return "\n".join(map(printable, [*lines, *self.skipped, written]))
 
 
 def write_report(
     paths: Paths, selection: Selection, out: Path | None, pair: Sequence[str], reference: str | None
 ) -> Report:
-    folder, index = _writable(out or paths.plots()), Store(paths)
-    families = _families(index, selection)
-    known = [name for scores in families for name in scores.names]
-    if pair:
-        if isinstance(pair, str) or len(pair) != 2:
-            raise InputError(f"a pair is the names of two algorithms, not {pair!r}.")
-        check_pair(pair[0], pair[1], known)
-        if not any({*pair} <= {*scores.names} for scores in families):
-            raise InputError(f"{pair[0]} and {pair[1]} cannot be compared: one is for tables, and one for ABX.")
-    for role, name in (("reference", reference), ("baseline", selection.baseline)):
-        if name is not None and name not in known:
-            raise unknown(role, name, known)
-    boards = [_rank(scores, selection) for scores in families]
-    for name, lack in (item for board in boards for item in board.incomplete.items()):
-        if name in (*pair, reference):
-            raise InputError(f"{name} is not ranked ({lack}). Choose another, or see --missing.")
-
+    """Write a section for each kind of task. Bad choices are refused before anything is drawn."""
+    folder = _writable(out or paths.plots())
+    store = Store(paths)
+    all_scores = _scores_of_each_kind(store, selection)
+    _check_names(all_scores, pair=pair, reference=reference, baseline=selection.baseline)
+    sections = [_section(store, selection, scores, pair, reference) for scores in all_scores]
+    by_type = list(_sections_by_type(sections[0], all_scores[0], selection))
     with drawing():
-        sections, by_kind = [], []
-        for scores, board in zip(families, boards, strict=True):
-            own_pair = pair if {*pair} <= {*scores.names} else ()
-            if board.metric == ABX_METRIC:
-                sections.append(abx_section(board, paths if selection.results is None else None, own_pair))
-                continue
-            steps = _steps(index, selection, scores)
-            sections.append(table_section("All tasks", board, steps, own_pair, reference))
-            by_kind = [table_section(*view, steps, own_pair, reference) for view in _views(scores, selection)]
-        for section, scores in zip(sections, families, strict=True) if selection.results is None else ():
-            add_races(section, paths, scores.names)
-        files = dict(item for section in sections for item in _files(section))
-        for scores, board in zip(families, boards, strict=True) if selection.part == "test" else ():
-            write_scores(text := io.StringIO(), scores, board.grid)
-            files["abx_" * (board.metric == ABX_METRIC) + "scores.csv"] = text.getvalue().encode()
+        for section in (*sections, *by_type):
+            add_tables(section)
+            add_plots(section)
+        files: dict[str, bytes] = {}
+        for section, scores in zip(sections, all_scores, strict=True):
+            files.update(_files(section, scores))
         files["report.tex"] = latex_document(sections).encode()
-        files[_PAGE] = page(sections, by_kind, families).encode()
+        files[_PAGE] = page(sections, by_type, all_scores).encode()
     _replace_files(folder, files, paths)
-    index.save_cache()
-    skipped = [note for section in sections for note in section.skipped]
-    return Report(folder / _PAGE, [folder / name for name in sorted(files)], skipped, boards[0])
+    store.save_cache()
+    return Report(
+        page=folder / _PAGE,
+        files=[folder / name for name in sorted(files)],
+        skipped=[note for section in sections for note in section.skipped],
+        leaderboard=sections[0].board,
+    )
 
 
 def _writable(folder: Path) -> Path:
     """Refuse before the work. The mode is checked too, because root may write anywhere."""
-    there = next(own for own in (folder.absolute(), *folder.absolute().parents) if own.exists())
+    there = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     if not there.is_dir():
         raise InputError(f"{there} is a file. Name a folder with --out.")
     if not (os.access(there, os.W_OK) and there.stat().st_mode & stat.S_IWUSR):
@@ -109,53 +109,102 @@ def _writable(folder: Path) -> Path:
     return folder
 
 
-def _families(index: Store, selection: Selection) -> list[Scores]:
-    """Return the scores on tables and those on ABX tasks, as far as there are any."""
-    first = load_scores(index, selection, with_times=True)
-    if not first.other_kinds or selection.part != "test":
+def _scores_of_each_kind(store: Store, selection: Selection) -> list[Scores]:
+    first = load_scores(store, selection, with_times=True)
+    if selection.part != "test":  # the other kinds have only test errors
         return [first]
-    on_abx = replace(selection, metric=ABX_METRIC, n_folds=1, split_type=None, models="bag", best_of={})
-    return [replace(first, other_kinds=[]), load_scores(index, on_abx, with_times=True)]
+    unsplit = replace(selection, n_folds=1, split_type=None, models="bag", best_of={})
+    others = [load_scores(store, replace(unsplit, metric=kind.metric), with_times=True) for kind in first.other_kinds]
+    return [replace(scores, other_kinds=[]) for scores in (first, *others)]
+
+
+def _check_names(all_scores: list[Scores], *, pair: Sequence[str], reference: str | None, baseline: str | None) -> None:
+    kind_of = {name: scores.task_kind for scores in all_scores for name in scores.names}
+    if pair:
+        if isinstance(pair, str) or len(pair) != 2:
+            raise InputError(f"a pair is the names of two algorithms, not {pair!r}.")
+        a, b = pair
+        check_pair(a, b, list(kind_of))
+        if not any(a in scores.names and b in scores.names for scores in all_scores):
+            raise InputError(
+                f"{a} and {b} cannot be compared: one is for {kind_of[a].title} tasks, "
+                f"and one for {kind_of[b].title} tasks."
+            )
+    for role, name in (("reference", reference), ("baseline", baseline)):
+        if name is not None and name not in kind_of:
+            raise unknown(role, name, kind_of)
+
+
+def _section(store: Store, selection: Selection, scores: Scores, pair: Sequence[str], reference: str | None) -> Section:
+    """Gather what the tables and plots about one kind of task are made from."""
+    board, kind = _rank(scores, selection), scores.task_kind
+    for name, reason in board.incomplete.items():
+        if name in (*pair, reference):
+            raise InputError(f"{name} is not ranked ({reason}). Choose another, or see --missing.")
+    section = Section(
+        title="All tasks" if kind.has_splits else kind.title,
+        board=board,
+        pair=pair if set(pair) <= set(scores.names) else (),
+        reference=reference,
+        steps=_steps(store, selection, scores) if kind.has_splits else None,
+    )
+    if selection.results is None:  # a file of results has neither races nor confusions
+        section.races, section.skipped = latest_verdicts(store.paths, scores.names)
+        if section.ranked:
+            found = {task: kind.confusions(store.paths, section.ranked[0], task) for task in board.grid.tasks}
+            section.confusions = {task: confusions for task, confusions in found.items() if confusions}
+    return section
+
+
+def _sections_by_type(whole: Section, scores: Scores, selection: Selection) -> Iterator[Section]:
+    """Yield a section for each type of task, such as regression, if there are several."""
+    task_types = sorted({scores.tasks[task].kind for task, _ in scores.cells} - {""})
+    if not 1 < len(task_types) <= _MOST_TASK_TYPES:
+        return
+    for task_type in task_types:
+        tasks = {task for task, facts in scores.tasks.items() if facts.kind == task_type}
+        with suppress(InputError):  # a policy may leave nothing of one type
+            board = _rank(scores.on_tasks(tasks), selection)
+            yield Section(title=task_type, board=board, pair=whole.pair, reference=whole.reference, steps=whole.steps)
 
 
 def _rank(scores: Scores, selection: Selection) -> Leaderboard:
-    if selection.baseline not in scores.names:  # it belongs to the other family
+    if selection.baseline not in scores.names:  # it belongs to another kind of task
         selection = replace(selection, baseline=None, missing=selection.missing.replace("baseline", "apart"))
     board = rank(scores, selection)
     warnings = board.warnings + scores.provenance.hardware_warnings({*board.grid.names})
-    if doubted := [task for task in board.grid.tasks if scores.provenance.findings.get(task)]:
-        warnings.append(f"The data checks warn about {some(doubted)}.")
+    with_findings = [task for task in board.grid.tasks if scores.provenance.findings.get(task)]
+    if with_findings:
+        warnings.append(f"The data checks warn about {some(with_findings)}.")
     return replace(board, warnings=warnings)
 
 
-def _views(scores: Scores, selection: Selection) -> Iterator[tuple[str, Leaderboard]]:
-    kinds = sorted({scores.tasks[task].kind for task, _ in scores.cells} - {ABX, ""})
-    for kind in kinds if 1 < len(kinds) <= _MOST_KINDS else ():
-        with suppress(InputError):  # a policy may leave nothing of one type
-            yield kind, _rank(scores.on_tasks({t for t, own in scores.tasks.items() if own.kind == kind}), selection)
-
-
-def _steps(index: Store, selection: Selection, scores: Scores) -> Scores:
+def _steps(store: Store, selection: Selection, scores: Scores) -> Scores:
     """Return the steps of searches: those that are ranked, left out by `without`, or behind a selection or ensemble."""
-    members = {name for name in scores.provenance.members if index.paths.alg(name).exists()}
+    members = {name for name in scores.provenance.members if store.paths.alg(name).exists()}
     stored = {name.removesuffix(" [bag-1]") for name in scores.names} if selection.models == "all" else scores.names
-    wanted = [step for own in searches({*stored, *scores.excluded, *members}).values() for step in own]
-    if {*wanted} <= {*scores.names} or selection.with_algs:
+    wanted = [step for steps in searches({*stored, *scores.excluded, *members}).values() for step in steps]
+    if set(wanted) <= set(scores.names) or selection.with_algs:
         return scores
     try:
         models = selection.models.replace("all", "bag")
-        return load_scores(index, replace(selection, algs=wanted, without=None, tags=None, best_of={}, models=models))
+        return load_scores(store, replace(selection, algs=wanted, without=None, tags=None, best_of={}, models=models))
     except InputError:  # they have no results of this kind
         return scores
 
 
-def _files(section: Section) -> Iterator[tuple[str, bytes]]:
-    for (stem, _), plot in section.plots.items():
-        yield from ((f"{stem}.{ending}", plot.to_bytes(ending)) for ending in ("pdf", "png"))
-    for (stem, _), table in section.tables.items():
+def _files(section: Section, scores: Scores) -> Iterator[tuple[str, bytes]]:
+    for stem, plot in section.plots.items():
+        yield f"{stem}.pdf", plot.to_bytes("pdf")
+        yield f"{stem}.png", plot.to_bytes("png")
+    for stem, table in section.tables.items():
         yield f"{stem}.tex", latex_table(table.rows, table.notes, table.bold, table.n_left).encode()
         yield f"{stem}.md", markdown_table(table.rows, table.notes, table.bold, table.n_left).encode()
         yield f"{stem}.csv", csv_text(table.records).encode()
+    if section.board.grid.selection.part == "test":
+        text = io.StringIO()
+        write_scores(text, scores, section.board.grid)
+        yield section.file_stem("scores.csv"), text.getvalue().encode()
 
 
 def _replace_files(folder: Path, files: dict[str, bytes], paths: Paths) -> None:

@@ -1,119 +1,99 @@
-"""What a report holds about one leaderboard."""
+"""A section of the report: one leaderboard, what else is known about it, and the tables and plots made from that."""
 
-from collections.abc import Callable, Sequence
+import io
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import groupby
+from functools import cached_property
 from typing import Any
 
-from tab_bench.data.paths import Paths
-from tab_bench.errors import InputError
-from tab_bench.racing.stored import latest_verdicts
-from tab_bench.ranking.comparison import compare
+from matplotlib.figure import Figure
+
+from tab_bench.data.task_kinds import Confusions, TaskKind
+from tab_bench.racing.stored import Recorded
 from tab_bench.ranking.leaderboard import Leaderboard
-from tab_bench.ranking.measures import tuning_curves
 from tab_bench.ranking.sentences import Remarks
-from tab_bench.reporting import plots, races, ranking_plots, tables
-from tab_bench.reporting.canvas import NothingToDraw, Plot
-from tab_bench.reporting.tables import Table
 from tab_bench.scores.scores import Scores
 
-_MOST_HEAT_MAPS = 12
+MOST_ALGS = 75  # in one plot or table of errors: what a page holds
+_WITHOUT_DATES: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+
+
+class NothingToDraw(Exception):
+    """The inputs of a table or plot are absent. The message says which, and the report passes it on."""
 
 
 @dataclass
-class Section:
-    """Outputs are keyed by the stem of their files and their title. No user's text goes into a file's name."""
+class Table:
+    title: str
+    rows: list[list[str]]  # for people. The header comes first.
+    records: list[dict[str, Any]] = field(default_factory=list)  # for the CSV, with all digits
+    notes: list[str] = field(default_factory=list)
+    bold: set[tuple[int, int]] = field(default_factory=set)  # (row, column)
+    n_left: int = 1  # columns of text, before those of numbers
+    is_prose: bool = False  # on the page, its text wraps
+    is_first: bool = False  # on the page, it stands above the plots
 
+
+@dataclass
+class Plot:
+    title: str
+    figure: Figure
+    caption: str
+
+    def to_bytes(self, ending: str) -> bytes:
+        content = io.BytesIO()
+        self.figure.savefig(content, format=ending, dpi=300, metadata=_WITHOUT_DATES[ending])
+        return content.getvalue()
+
+
+@dataclass(kw_only=True)
+class Section:
     title: str
     board: Leaderboard
-    plots: dict[tuple[str, str], Plot] = field(default_factory=dict)
-    tables: dict[tuple[str, str], Table] = field(default_factory=dict)
+    pair: Sequence[str] = ()  # to set head to head, in place of the two leaders
+    reference: str | None = None  # to measure changes from, in place of the baseline or the leader
+    steps: Scores | None = None  # of searches, also those that are not ranked
+    confusions: Mapping[str, Confusions] = field(default_factory=dict)  # the leader's, by task
+    races: Sequence[Recorded] = ()
+
+    # By the stem of their files. No user's text goes into that.
+    tables: dict[str, Table] = field(default_factory=dict)
+    plots: dict[str, Plot] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
 
     @property
-    def caveats(self) -> list[str]:
-        """The warnings that come before the verdict."""
-        return Remarks(self.board.grid).caveats
+    def task_kind(self) -> TaskKind:
+        return self.board.grid.scores.task_kind
 
     @property
-    def first_tables(self) -> list[str]:
-        """The titles of the tables that come before the plots."""
-        has_few = self.board.leads_with_errors and self.board.n_tasks > 1
-        return ["Results by task", "Leaderboard"] if has_few else ["Leaderboard"]
+    def ranked(self) -> list[str]:
+        """The algorithms' names, best first."""
+        return [standing.name for standing in self.board.algs]
 
-    def add_plot(self, stem: str, title: str, draw: Callable[[Leaderboard], Plot]) -> None:
-        self._add(self.plots, stem, title, draw, "plot")
+    @cached_property
+    def remarks(self) -> Remarks:
+        return Remarks(self.board.grid)
 
-    def add_table(self, stem: str, title: str, make: Callable[[Leaderboard], Table]) -> None:
-        self._add(self.tables, stem, title, make, "table")
+    @property
+    def first_tables(self) -> list[Table]:
+        """Those above the plots. The leaderboard, which is made first, stands last among them."""
+        return [table for table in reversed(self.tables.values()) if table.is_first]
 
-    def _add(self, outputs: dict, stem: str, title: str, make: Callable[[Leaderboard], Any], kind: str) -> None:
+    def file_stem(self, name: str) -> str:
+        """The files about a kind of task that is ranked apart start with its name."""
+        return name if self.task_kind.metric is None else f"{self.task_kind.name}_{name}"
+
+    def add_table(self, name: str, make: Callable[["Section"], Table | None]) -> None:
         try:
-            outputs[stem, title] = make(self.board)
+            table = make(self)
         except NothingToDraw as reason:
-            self.skipped.append(f"Skipped the {kind} {stem}: {reason}.")
+            self.skipped.append(f"Skipped the table {self.file_stem(name)}: {reason}.")
+            return
+        if table:
+            self.tables[self.file_stem(name)] = table
 
-
-def table_section(title: str, board: Leaderboard, steps: Scores, pair: Sequence[str], reference: str | None) -> Section:
-    section, leaders = Section(title, board), [row.name for row in board.algs[:2]]
-    reference = reference or board.grid.selection.baseline or next(iter(leaders), "")
-    section.add_table("leaderboard", "Leaderboard", tables.leaderboard)
-    section.add_table("errors_by_task", "Results by task", tables.errors_by_task)
-    section.add_table("changes", "Changes against the reference", partial(tables.changes, reference=reference))
-    section.add_table("datasets", "Data sets", tables.datasets)
-    if any(map(board.grid.scores.provenance.findings.get, board.grid.tasks)):
-        section.add_table("data_checks", "Warnings about the data", tables.data_checks)
-    has_few = board.leads_with_errors and len(board.algs) > 1
-    if has_few:
-        section.add_plot("errors", "Errors", ranking_plots.errors)
-    else:
-        section.add_plot("elo", "Elo", ranking_plots.elo)
-    section.add_plot("critical_difference", "Mean ranks", ranking_plots.critical_difference)
-    section.add_plot("win_rates", "Win rates", ranking_plots.win_rates)
-    section.add_plot("pareto", "Error against training time", plots.pareto)
-    section.add_plot("head_to_head", "Head to head", partial(_head_to_head, pair=pair or leaders))
-    curves = tuning_curves(steps, board.grid) if board.algs else {}
-    section.add_plot("tuning", "Error against tuning budget", partial(plots.tuning, curves=curves))
-    section.add_plot("datasets", "Data sets", plots.datasets)
-    if has_few:  # it says least about a few tasks, so it comes last
-        section.add_plot("elo", "Elo", ranking_plots.elo)
-    return section
-
-
-def abx_section(board: Leaderboard, paths: Paths | None, pair: Sequence[str]) -> Section:
-    section, leaders = Section("ABX", board), [row.name for row in board.algs[:2]]
-    kind = board.grid.scores.task_kind
-    found = {task: kind.confusions(paths, leaders[0], task) for task in board.grid.tasks} if paths and leaders else {}
-    results = {task: result for task, result in found.items() if result}
-    section.add_table("abx_leaderboard", "Leaderboard", tables.leaderboard)
-    section.add_table("abx_errors_by_task", "Results by task", tables.errors_by_task)
-    section.add_table("abx_confusions", "Most confused pairs", partial(tables.confusions, results=results))
-    section.add_plot("abx_errors", "ABX errors", ranking_plots.abx_errors)
-    section.add_plot("abx_head_to_head", "Head to head", partial(_head_to_head, pair=pair or leaders))
-    for i, (task, result) in enumerate(list(results.items())[:_MOST_HEAT_MAPS], 1):
-        draw = partial(ranking_plots.confusions, result=result, alg=leaders[0], task=task)
-        section.add_plot(f"abx_confusions_{i}", "Confusions", draw)
-    return section
-
-
-def add_races(section: Section, paths: Paths, algs: Sequence[str]) -> None:
-    recorded, skipped = latest_verdicts(paths, algs)
-    section.skipped += skipped
-    if recorded:
-        section.tables["races", "Races"] = races.table(recorded)
-    by_challenger = [list(own) for _, own in groupby(recorded, key=lambda own: own.alg)]
-    parts = [
-        own[i : i + races.MOST_OPPONENTS] for own in by_challenger for i in range(0, len(own), races.MOST_OPPONENTS)
-    ]
-    for i, part in enumerate(parts, 1):
-        section.plots[f"race_{i}", "Race"] = races.plot(part)
-
-
-def _head_to_head(board: Leaderboard, pair: Sequence[str]) -> Plot:
-    if len({*pair} & {*board.grid.names}) < 2:
-        raise NothingToDraw("it needs 2 ranked algorithms")
-    try:
-        return plots.head_to_head(compare(board.grid, *pair))
-    except InputError as error:
-        raise NothingToDraw(str(error).rstrip(".")) from error
+    def add_plot(self, name: str, draw: Callable[["Section"], Plot]) -> None:
+        try:
+            self.plots[self.file_stem(name)] = draw(self)
+        except NothingToDraw as reason:
+            self.skipped.append(f"Skipped the plot {self.file_stem(name)}: {reason}.")
