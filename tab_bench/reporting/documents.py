@@ -117,7 +117,7 @@ def _making(all_scores: Sequence[Scores]) -> dict[str, list[str]]:
 
 
 def _merged(mappings: Iterable[Mapping[str, set[str]]]) -> dict[str, list[str]]:
-    merged = defaultdict(set)
+    merged: dict[str, set[str]] = defaultdict(set)
     for mapping in mappings:
         for key, values in mapping.items():
             merged[key] |= values
