@@ -59,8 +59,10 @@ def medians(commands: dict[str, Command], repeats: int) -> dict[str, Figures]:
             reply = json.loads(output)
             runs[name].append(Figures(reply.get("seconds", wall), wall, mib, reply))
     return {
-        name: own[0]._replace(**{key: statistics.median(getattr(r, key) for r in own) for key in Figures._fields[:3]})
-        for name, own in runs.items()
+        name: measured[0]._replace(
+            **{key: statistics.median(getattr(r, key) for r in measured) for key in Figures._fields[:3]}
+        )
+        for name, measured in runs.items()
     }
 
 
@@ -96,7 +98,7 @@ def four_commands(folder: Path, speaker: str, n_triplets: int) -> tuple[list[flo
     for _ in range(2):  # the first round compiles
         for output in (task, distance, score, csv):
             output.unlink(missing_ok=True)
-        runs = [run_measured([TAB_BENCH.with_name(f"abx-{name}"), *own]) for name, own in steps.items()]
+        runs = [run_measured([TAB_BENCH.with_name(f"abx-{name}"), *arguments]) for name, arguments in steps.items()]
     assert sum(int(line.rpartition("\t")[2]) for line in csv.read_text().splitlines()[1:]) == n_triplets
     return [wall for wall, _, _ in runs], max(mib for _, mib, _ in runs)
 
@@ -151,7 +153,7 @@ def main() -> None:
                     f"{sum(walls) / peer.seconds:.2f} times fastabx's time without its imports (target: at most 3)"
                 )
     if ratios:
-        means = [f"{statistics.geometric_mean(own):.1f}" for own in zip(*ratios, strict=True)]
+        means = [f"{statistics.geometric_mean(column):.1f}" for column in zip(*ratios, strict=True)]
         rows += [
             ["Geometric mean", "", "", *means, *[""] * 5],
             ["Target", "", "", "10, mean 25", "mean 12", "", "", "0.33", "1.6", ""],

@@ -62,7 +62,9 @@ def storm(folder: Path, calm: Path, tally: Counter[str]) -> None:
     verdict = json.loads(subprocess.run([TAB_BENCH, "verify", "--store", store, "--json"], capture_output=True).stdout)
     tally["results"] += verdict["recomputed"]
     tally["problems that verify finds"] += len(verdict["problems"])
-    tally["final results unlike the calm run's"] += sum(content(store / key) != own for key, own in expected.items())
+    tally["final results unlike the calm run's"] += sum(
+        content(store / key) != calm_content for key, calm_content in expected.items()
+    )
     tally["stores with other summaries"] += summaries(store) != summaries(calm)
     tally["tracebacks"] += (folder / "errors").read_text().count("Traceback")
 

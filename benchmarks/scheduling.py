@@ -43,7 +43,7 @@ def scaling() -> list[Row]:
         with tempfile.TemporaryDirectory() as folder:
             command = toy_run(Path(folder), {f"alg{i}": 0 for i in range(10)}, n_tasks)
             runs[n_tasks].append(watched([*command, *WORKERS, "--splits", "10"]))
-    few, many = ([statistics.median(column) for column in zip(*own, strict=True)] for own in runs.values())
+    few, many = ([statistics.median(column) for column in zip(*measured, strict=True)] for measured in runs.values())
     return [
         ("time per job: 10,000 jobs against 1,000", many[0] / 10, few[0], "ms", 1.2),
         ("the runner's peak memory", many[1], few[1], "MB", 1.2),
@@ -55,7 +55,7 @@ def mixed() -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
         command = [*toy_run(Path(folder), {f"alg{i:02}": s for i, s in enumerate(LENGTHS)}, 1), *WORKERS]
         unlearned, learned = (run_measured([*command, "--splits", n])[0] for n in "12")
-    shares = {sum(own) for n in range(len(LENGTHS)) for own in itertools.combinations(LENGTHS, n)}
+    shares = {sum(chosen) for n in range(len(LENGTHS)) for chosen in itertools.combinations(LENGTHS, n)}
     best = min(max(share, sum(LENGTHS) - share) for share in shares)
     return [
         ("mixed lengths, against the best possible", learned, best, "s", 1.1),
@@ -69,10 +69,10 @@ def large() -> list[Row]:
     for shape in ((1000, 100), (1_000_000, 100)):
         with tempfile.TemporaryDirectory() as folder:
             peaks.append(watched([*toy_run(Path(folder), {"a": 3}, 1, shape, "Reader"), *WORKERS, "--splits", "2"]))
-    runner, own, mapped = (peaks[1][i] - peaks[0][i] for i in (1, 2, 3))
+    runner, private, mapped = (peaks[1][i] - peaks[0][i] for i in (1, 2, 3))
     return [
         ("a million rows: mapped by 2 workers together, against the table", mapped, 400, "MB", None),
-        ("each worker's own memory", own / 2, 400, "MB", None),
+        ("each worker's private memory", private / 2, 400, "MB", None),
         ("the runner's peak, while it checks the table", runner, 400, "MB", None),
     ]
 

@@ -77,7 +77,9 @@ for _ in range(REPEATS):
     if peer:
         runs["pytabkit 100"].append(theirs([OFFLINE, peer], ["make", "runner"], 10, 5))
         runs["ours 100"].append(ours(10, 5))
-seconds, megabytes = ({name: statistics.median(run[i] for run in own) for name, own in runs.items()} for i in (0, 1))
+seconds, megabytes = (
+    {name: statistics.median(run[i] for run in measured) for name, measured in runs.items()} for i in (0, 1)
+)
 rows = [
     ("400 jobs, against the bare fits", seconds["ours 400"], seconds["bare 400"], "s", 1.5),
     ("the same, with sklearn's DummyClassifier", seconds["estimator 400"], seconds["bare 400"], "s", 1.5),

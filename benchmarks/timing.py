@@ -32,7 +32,7 @@ def median_seconds(commands: Mapping[str, Command], repeats: int) -> dict[str, f
             start = time.perf_counter()
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(own[1:]) for name, own in times.items()}
+    return {name: statistics.median(measured[1:]) for name, measured in times.items()}
 
 
 def run_measured(command: Command) -> tuple[float, float, str]:

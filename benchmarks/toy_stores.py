@@ -20,6 +20,6 @@ def toy_run(
         x = rng.standard_normal(shape, dtype=np.float32)
         tab_bench.import_table(x, x[:, 0] > 0, name=f"t{i}", store=folder / "store")
     shutil.copy(Path(__file__).with_name("toy_models.py"), folder)
-    algs = {name: {"model": f"toy_models:{model}", "params": {"seconds": own}} for name, own in seconds.items()}
+    algs = {name: {"model": f"toy_models:{model}", "params": {"seconds": length}} for name, length in seconds.items()}
     (folder / "spec.yaml").write_text(json.dumps({"algs": algs}))
     return [TAB_BENCH, "run", folder / "spec.yaml", "--store", folder / "store", "--json"]

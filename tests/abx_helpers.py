@@ -48,8 +48,8 @@ class Corpus:
             "units": lambda length: rng.integers(3, size=(length, 1)),
         }[kind]
         frames = [draw(rng.integers(1, longest + 1)).astype(dtype) for _ in rows]
-        for row, own in zip(rows, frames, strict=True) if signal else ():
-            own[:, LABELS["phone"].index(row["phone"])] += signal
+        for row, item_frames in zip(rows, frames, strict=True) if signal else ():
+            item_frames[:, LABELS["phone"].index(row["phone"])] += signal
         return cls(rows, frames)
 
     @property

@@ -79,7 +79,7 @@ def add_openml(server, number, name, frame):
         "row_id_attribute": "id",
     }
     description |= {"url": f"{server.url}/{number}.arff", "parquet_url": f"{server.url}/{number}.pq"}
-    features = [{"name": own, "data_type": "numeric"} for own in ("id", "x", "y")]
+    features = [{"name": column, "data_type": "numeric"} for column in ("id", "x", "y")]
     procedure = {
         "data_splits_url": f"{server.url}/{number}.splits",
         "parameter": {"name": "number_folds", "value": "4"},

@@ -224,10 +224,13 @@ def test_a_table_ranks_transformers_that_see_no_label(bench):
         "pca": make_pipeline(StandardScaler(), PCA(2)),
         "clusters": KMeans(3, random_state=1),
     }
-    algs = {name: abx.Representation(transformer=own, distance="euclidean") for name, own in transformers.items()}
+    algs = {
+        name: abx.Representation(transformer=transformer, distance="euclidean")
+        for name, transformer in transformers.items()
+    }
     algs["own"] = abx.Representation(bench.folder / "own.npy", distance="euclidean")
     board = tab_bench.benchmark(algs, ["abx/t"], store=bench.store, workers=0).to_frame()
-    embeddings = {name: own.fit_transform(x) for name, own in transformers.items()} | {"own": x[:, :1]}
+    embeddings = {name: transformer.fit_transform(x) for name, transformer in transformers.items()} | {"own": x[:, :1]}
     task = abx.Task(frame, "y", across="colour")
     assert board["mean_error"].to_dict() == pytest.approx(
         {name: abx.score(task, rows, distance="euclidean").error_rate for name, rows in embeddings.items()}

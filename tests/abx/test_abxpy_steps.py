@@ -181,8 +181,10 @@ def test_jobs_and_own_distances_change_nothing(bench):
     assert all(first.equals(other) for other in others)
     built_in = distances_in(bench.folder / "j1.distance")
     assert built_in.tolist() == distances_in(bench.folder / "j8.distance").tolist()
-    own = ("-d", "code/mine.distance", "-n", "1", "-j", "2")
-    bench.program("abx-distance", "data.features", "j1.abx", "own", *own, env={})  # a warm one would wait for its pool
+    with_own_distance = ("-d", "code/mine.distance", "-n", "1", "-j", "2")
+    bench.program(
+        "abx-distance", "data.features", "j1.abx", "own", *with_own_distance, env={}
+    )  # a warm one would wait for its pool
     assert distances_in(bench.folder / "own") == pytest.approx(built_in, abs=1e-12)
 
 

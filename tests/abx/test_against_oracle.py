@@ -78,7 +78,7 @@ def test_groups_of_many_hundred_items_are_counted_right(across):
         halves = 0
         for third in x:
             to_a, to_b = (
-                np.bincount(abs(points[own] - points[third]).astype(int), minlength=50) for own in (a[a != third], b)
+                np.bincount(abs(points[side] - points[third]).astype(int), minlength=50) for side in (a[a != third], b)
             )
             halves += to_a @ (2 * to_b.cumsum() - to_b)
         assert size == (len(a) - (not across)) * len(b) * len(x)
@@ -153,7 +153,7 @@ def test_neither_threads_nor_frames_on_the_disk_change_a_result(conditions):
     corpus = Corpus.random(500, dim=39, longest=12, dtype=np.float32, n_values=(5, 6, 3, 2))
     task = abx.Task(corpus.table, "phone", *conditions)
     options = [{"threads": 1}, {"threads": 2}, {"threads": 8}, {"threads": 3, "max_memory": "40kB"}, {"max_memory": 1}]
-    first, *others = (cells_of(abx.score(task, corpus.files, frequency=100, **own)) for own in options)
+    first, *others = (cells_of(abx.score(task, corpus.files, frequency=100, **option)) for option in options)
     assert all(other == first for other in others)
 
 

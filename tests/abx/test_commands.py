@@ -107,8 +107,8 @@ def test_intervals_are_the_jackknife_over_speakers(roles):
     other = [frames[:, 3:] for frames in CORPUS.frames]  # without the signal of most phones
     without = np.array(
         [
-            [scored(frames=own, keep=lambda row, s=s: row["speaker"] != s, **roles).error_rate for s in "stuvw"]
-            for own in (None, other)
+            [scored(frames=variant, keep=lambda row, s=s: row["speaker"] != s, **roles).error_rate for s in "stuvw"]
+            for variant in (None, other)
         ]
     )
     first, second = scored(**roles), scored(frames=other, **roles)

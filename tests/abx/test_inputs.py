@@ -113,7 +113,7 @@ def test_features_in_python_and_times_beside_them():
 def test_each_h5features_layout(tmp_path, version):
     files = {f"in/{name}" if version == "0.1" else name: frames for name, frames in CORPUS.files.items()}
     frames, times = np.concatenate(list(files.values())), np.concatenate(list(TIMES.values()))
-    last_rows = np.cumsum([len(own) for own in files.values()]) - 1
+    last_rows = np.cumsum([len(file_frames) for file_frames in files.values()]) - 1
     with h5py.File(tmp_path / "data.h5f", "w") as file:
         group = file.create_group("mfcc")
         if version == "0.1":
@@ -121,8 +121,8 @@ def test_each_h5features_layout(tmp_path, version):
             group.update({"files": codes, "index": last_rows, "times": times, "features": frames.T})
         elif version == "2.0":
             group.attrs.update({"version": version, "dim_features": 5, "dim_times": 2})
-            for name, own in files.items():
-                group[f"{name}/features"] = own.ravel().astype(float)
+            for name, file_frames in files.items():
+                group[f"{name}/features"] = file_frames.ravel().astype(float)
                 group[f"{name}/times"] = (TIMES[name][:, None] + [-0.005, 0.005]).ravel()
                 group[f"{name}/features"].attrs["dim"], group[f"{name}/times"].attrs["format"] = 5, "interval"
         else:

@@ -42,5 +42,7 @@ def test_each_score_carries_its_own_distance_in_any_order(bench, flags):
         np.save(bench.folder / f"feats/{name}.npy", np.array([frame], float))  # the angle tells a from b
     command = f"abx compare data.item feats feats --frequency 1 --on phone --by speaker {flags}"
     found = bench.json(*command.split())
-    errors = {own["distance"]: found[key] for own, key in zip(found["settings"], ("first", "second"), strict=True)}
+    errors = {
+        settings["distance"]: found[key] for settings, key in zip(found["settings"], ("first", "second"), strict=True)
+    }
     assert errors == {"angular": 0, "euclidean": 0.625}

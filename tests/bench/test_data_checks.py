@@ -10,7 +10,7 @@ from tab_bench.errors import TabBenchWarning
 def found(bench, frame, **options):
     info = tab_bench.import_table(frame, "y", name="t", store=bench.store, **options)
     assert info.n_samples == len(frame)
-    return [(own.check, own.names) for own in tab_bench.check_data(bench.store)["custom/t"]]
+    return [(finding.check, finding.names) for finding in tab_bench.check_data(bench.store)["custom/t"]]
 
 
 @pytest.mark.parametrize("kind", ["binary", "multiclass", "regression"])
@@ -53,7 +53,7 @@ def test_the_same_table_is_known_shuffled_and_is_warned_of_in_the_report(bench):
     done = bench.cli("import", "file", "again.csv", "--target", "y", "--collection", "mine")
     assert "warning: custom/again: it is the same table as custom/first, or" in done.stderr
     assert [len(row["warnings"]) for row in bench.json("tasks")] == [2, 0, 0]
-    arrays = {name: own for name, own in snapshot(bench.store).items() if name.endswith(".npy")}
+    arrays = {name: content for name, content in snapshot(bench.store).items() if name.endswith(".npy")}
     rows = bench.json("check", "--tasks", "first", "--folds", "50")
     assert [(row["check"], row["names"]) for row in rows] == [("rare-class", ["y"]), ("same-table", ["custom/again"])]
     assert snapshot(bench.store).items() >= arrays.items()

@@ -83,10 +83,10 @@ def test_test_labels_play_no_part(bench, rule):
     rows = bench.json("export", "splits", "t")["test"]
     frame.loc[rows, "y"] *= -1
     tab_bench.import_table(frame, "y", name="t", store=(swapped := copy_of(bench, "swapped")).store, replace=True)
-    for own in (bench, swapped):
+    for place in (bench, swapped):
         algs = {**{name: name for name in members}, "made": rule(members)}
-        tab_bench.benchmark(algs, n_splits=1, store=own.store, workers=0, progress=False)
-    honest, misled = (ResultManager.load(own.result("made")) for own in (bench, swapped))
+        tab_bench.benchmark(algs, n_splits=1, store=place.store, workers=0, progress=False)
+    honest, misled = (ResultManager.load(place.result("made")) for place in (bench, swapped))
     assert honest.other_dict["cv"]["fit_params"] == misled.other_dict["cv"]["fit_params"]
     assert np.array_equal(honest.y_preds_cv, misled.y_preds_cv)
     assert (
@@ -155,7 +155,7 @@ def test_draws_follow_their_distributions_and_given_params_win():
         "c": {"choice": [0, {"uniform": [1, 2]}], "weights": [3, 1]},
     }
     drawn = [step.params for step in steps_of("s", AlgWrapper(Search("m:M", 2000, space=space))).values()]
-    a, b, c = (np.array([own[name] for own in drawn]) for name in space)
+    a, b, c = (np.array([params[name] for params in drawn]) for name in space)
     assert (np.mean(a < 0.01), np.mean(b == 3), np.mean(c == 0)) == pytest.approx((1 / 2, 1 / 3, 3 / 4), abs=0.03)
     fewer = steps_of("s", AlgWrapper(Search("m:M", 1, space={"b": space["b"]})))
     assert fewer["s_step-0"].params == {"b": b[0]}

@@ -77,7 +77,7 @@ def test_a_sheet_is_chosen_by_name_where_several_could_be_meant(bench):
 )
 def test_arff_keeps_quoted_levels_in_their_declared_order(tmp_path_factory, levels, is_sparse):
     quoted = ["'" + level.replace("\\", "\\\\").replace("'", "\\'") + "'" for level in levels]
-    rows = [f"{{0 {own}, 1 1}}" if is_sparse else f"{own},1" for own in reversed(quoted)]
+    rows = [f"{{0 {value}, 1 1}}" if is_sparse else f"{value},1" for value in reversed(quoted)]
     path = tmp_path_factory.getbasetemp() / "levels.arff"
     path.write_text("\n".join([f"@attribute c {{{','.join(quoted)}}}", "@attribute n numeric", "@data", *rows]))
     column = read_arff(path)["c"]

@@ -14,7 +14,7 @@ def idle(action):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TabBenchWarning)
         action()
-    return [str(own.message) for own in caught if "no effect" in str(own.message)]
+    return [str(warning.message) for warning in caught if "no effect" in str(warning.message)]
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_the_part_and_the_models_choose_the_stored_value(original):
     stored = yaml.safe_load((original.result("linear", "regression", n_cv=3) / "metrics.yaml").read_text())
 
     def mean(mode, part, n):
-        return np.mean([own["nrmse"] for own in stored[mode][part][n].values()])
+        return np.mean([values["nrmse"] for values in stored[mode][part][n].values()])
 
     def ranked(**options):
         board = tab_bench.leaderboard(original.store, algs="linear", n_folds=3, **options)
@@ -69,7 +69,7 @@ def test_the_part_and_the_models_choose_the_stored_value(original):
     single, refit = (stored[mode]["test"]["1"]["0"]["nrmse"] for mode in ("cv", "refit"))
     expected = {"bag-1": single, "bag-3": mean("cv", "test", "3"), "ens-1": refit, "ens-2": mean("refit", "test", "2")}
     assert ranked(models="all") == {f"linear [{name}]": error for name, error in expected.items()}
-    assert [ranked(models=own)["linear"] for own in ("single", "bag", "refit")] == [
+    assert [ranked(models=models)["linear"] for models in ("single", "bag", "refit")] == [
         single,
         *list(expected.values())[1::2],
     ]
@@ -97,7 +97,7 @@ def test_a_job_that_failed_is_a_loss_under_every_policy(filled):
 
 
 def test_times_from_other_hardware_or_threads_are_flagged(filled):
-    assert not any("hardware" in own for own in tab_bench.compare("linear", "constant", filled.store).warnings)
+    assert not any("hardware" in warning for warning in tab_bench.compare("linear", "constant", filled.store).warnings)
     filled.run("knn", "knn", config=RunConfig(4), limits=Limits(threads=2))
     assert "knn on 2 threads" in tab_bench.compare("linear", "knn", filled.store).warnings[-1]
     path = filled.result("linear", "binary") / "run.json"
@@ -159,8 +159,8 @@ def test_a_stored_algorithm_is_scored_by_the_published_metric(original):
         np.ones((1, 3, 4)), tasks=["binary", "regression", "x"], metric=[["roc_auc"], ["rmse"], ["rmse"]]
     )
     board = tab_bench.leaderboard(original.store, results=published, with_algs="linear")
-    own = errors_of(original, "linear", "binary", "1-auc_ovr"), errors_of(original, "linear", metric="rmse")
-    assert board.to_frame().loc["linear", "mean_error"] == pytest.approx(np.mean(own))
+    by_task = errors_of(original, "linear", "binary", "1-auc_ovr"), errors_of(original, "linear", metric="rmse")
+    assert board.to_frame().loc["linear", "mean_error"] == pytest.approx(np.mean(by_task))
     assert (board.metric, board.notes[:1]) == (
         {"binary": "1-auc_ovr", "regression": "rmse"},
         ["Left out 1 published task without results of linear."],

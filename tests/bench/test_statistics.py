@@ -71,10 +71,10 @@ def test_crashing_never_helps(seed, missing, average_splits):
     crashed = errors.copy()
     crashed[2][(errors[2] == errors.max(axis=0)) & (rng.random((8, 3)) < 0.6)] = np.nan  # where it would lose
     options = {"missing": missing, "baseline": "a", "average_splits": average_splits}
-    calm, after = (board_of(own, **options).to_frame().loc["c"] for own in (errors, crashed))
+    calm, after = (board_of(table, **options).to_frame().loc["c"] for table in (errors, crashed))
     assert after["win_rate"] <= calm["win_rate"] + 1e-12
     assert after["mean_rank"] >= calm["mean_rank"] - 1e-12
-    calm, after = (tab_bench.compare("c", "a", results=results_of(own), **options) for own in (errors, crashed))
+    calm, after = (tab_bench.compare("c", "a", results=results_of(table), **options) for table in (errors, crashed))
     assert after.wins <= calm.wins
     assert after.losses >= calm.losses
 
@@ -166,7 +166,7 @@ def test_compare_tells_wins_gap_test_cost_and_tasks(bench):
     expected = [2 * r / (2 - r) for r in (shares.mean(), *stats.ttest_1samp(shares, 0).confidence_interval())]
     assert [value["gap"], value["gap_low"], value["gap_high"]] == pytest.approx(expected)
     assert value["p_value"] == pytest.approx(stats.wilcoxon(*errors.mean(axis=2)).pvalue)
-    assert [(own["task"], own["advantage"]) for own in value["tasks"][:2]] == [
+    assert [(entry["task"], entry["advantage"]) for entry in value["tasks"][:2]] == [
         ("t4", pytest.approx(-0.75)),
         ("t5", pytest.approx(0.5)),
     ]

@@ -119,8 +119,8 @@ def test_an_import_with_its_steps_equals_pytabkits_row_for_row(bench):
     ours, theirs = (
         {
             desc.task_name: desc.load_info(bench.paths).data_identity(bench.paths)
-            for desc in select_tasks(bench.paths, own)
+            for desc in select_tasks(bench.paths, pattern)
         }
-        for own in ("ours/*", "theirs/*")
+        for pattern in ("ours/*", "theirs/*")
     )
     assert (ours, len(ours)) == (theirs, 5)

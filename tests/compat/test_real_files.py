@@ -37,7 +37,7 @@ def test_a_wild_file_gives_what_is_expected(bench, folder):
     if counts := expected.get("class_counts"):
         assert dict(zip(map(str, ds.names.labels), np.bincount(ds.y[:, 0]).tolist(), strict=True)) == counts
     frame, findings = ds.to_df(), tab_bench.check_data(bench.store)[str(info.task_desc)]
-    warned = {(own.check, name) for own in findings for name in own.names}
+    warned = {(finding.check, name) for finding in findings for name in finding.names}
     for name, column in zip(ds.names.columns, columns, strict=True):
         kind = "date" if name in ds.names.dates else "numeric" if name in ds.names.x_cont else "categorical"
         assert kind == column["kind"] or column["kind"] in ("id", "text")
@@ -72,7 +72,7 @@ def test_a_recorded_suite_imports_with_its_folds(bench, replay):
         bench.json("export", "splits", "anneal", "--split-type", "official-split", "--split", i)["test"]
         for i in (98, 99)
     ]
-    assert ({len(own) for own in tests}, set(tests[0]) & set(tests[1])) == ({89}, set())
+    assert ({len(rows) for rows in tests}, set(tests[0]) & set(tests[1])) == ({89}, set())
 
 
 def test_recorded_data_sets_and_errors(bench, replay):

@@ -36,8 +36,11 @@ def test_every_measure_equals_tabarenas(name, key):
     case, board = ranked(name, **OPTIONS[key])
     found = board.to_frame().join(board.measures()).loc[case["methods"]]
     found = found.rename(columns={"mean_rank": "rank", "win_rate": "winrate", "mean_error": "error"})
-    for own in ("elo", "improvability"):
-        found[f"{own}+"], found[f"{own}-"] = found[f"{own}_high"] - found[own], found[own] - found[f"{own}_low"]
+    for measure in ("elo", "improvability"):
+        found[f"{measure}+"], found[f"{measure}-"] = (
+            found[f"{measure}_high"] - found[measure],
+            found[measure] - found[f"{measure}_low"],
+        )
     for measure, expected in case[key].items():
         if name == "never_wins" and measure in ("elo+", "elo-"):  # TabArena's bars come from its ridge alone
             assert found[measure].isna().all()
@@ -90,13 +93,13 @@ def test_measures_weights_groups_and_portfolio_equal_pytabkits(number):
     )
     found = board.measures("pytabkit", "BestModel" if given["with_best_model"] else None)
     assert set(found.index) == set(case["test_errors"])
-    printed = {measure: own for measure, own in case.items() if measure in found}
+    printed = {measure: expected for measure, expected in case.items() if measure in found}
     assert len(printed) == 6
     for measures, key, prefix in ((printed, "interval", ""), (case.get("paper_scores", {}), "t_interval", "_t")):
         for theirs, by_name in measures.items():
             measure = theirs.replace("_best_model", "")
             ours = found.loc[list(by_name), [measure, f"{measure}{prefix}_low", f"{measure}{prefix}_high"]]
-            expected = [[own["value"], *own[key]] for own in by_name.values()]
+            expected = [[entry["value"], *entry[key]] for entry in by_name.values()]
             np.testing.assert_allclose(ours, expected, rtol=1e-9, atol=1e-6 if measure == "win_fraction" else 1e-12)
     if steps := case.get("greedy_portfolio"):
         assert list(board.portfolio().index) == [step["added"] for step in steps]

@@ -89,7 +89,7 @@ def test_scikit_learns_checks_pass(kind, name):
     excepted = rounding if name in ("realmlp", "realmlp-s", "tabm") else {}
     results = check_estimator(kind(name, BRIEF.get(name)), expected_failed_checks=excepted, on_fail=None)
     assert len(results) > 40
-    assert {own["check_name"]: own["exception"] for own in results if own["status"] == "failed"} == {}
+    assert {check["check_name"]: check["exception"] for check in results if check["status"] == "failed"} == {}
 
 
 @pytest.mark.parametrize("name", ["linear", "lgbm", "catboost", "realmlp"])
@@ -99,7 +99,7 @@ def test_a_dataframe_may_change_its_dtypes_between_fitting_and_predicting(name):
     fitted_on.loc[0, "level"] = None
     model = pickle.loads(pickle.dumps(TabClassifier(name, BRIEF.get(name), n_folds=2).fit(fitted_on, y)))
     for dtypes in ({"colour": "category"}, {"level": str}, {"level": float}):
-        assert np.array_equal(*(model.predict_proba(own[1:]) for own in (fitted_on, frame.astype(dtypes))))
+        assert np.array_equal(*(model.predict_proba(rows[1:]) for rows in (fitted_on, frame.astype(dtypes))))
     assert model.score(frame.assign(colour="new"), y) > 0.8
     with pytest.raises(ValueError, match="feature names"):
         model.predict(frame.rename(columns={"a": "z"}))

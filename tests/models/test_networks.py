@@ -37,7 +37,7 @@ def test_they_learn_each_type_of_task_with_folds_and_refits(bench, name, device)
         result = ResultManager.load(bench.result("net", kind, n_cv=2))
         assert result.metrics_dict["cv"]["test"]["2"]["0"][metric] < 0.35
         assert result.metrics_dict["refit"]["test"]["1"]["0"][metric] < 0.4
-        assert len({str(own["fit_params"]["stop_epoch"]) for own in result.other_dict.values()}) == 1
+        assert len({str(mode["fit_params"]["stop_epoch"]) for mode in result.other_dict.values()}) == 1
 
 
 @pytest.mark.skipif(not visible_gpus(), reason="there is no GPU")
@@ -143,7 +143,7 @@ def test_compiled_activations_and_their_gradients_equal_torchs(name, is_mixed):
     mask = activate("relu", torch.ones(x.shape), None, Dropout(0.3, generator.manual_seed(1)))
     ours = activate(name, x, mix, Dropout(0.3, generator.manual_seed(1)))
     theirs, weights = mask * activate_in_torch(name, x, mix, None), torch.rand(x.shape, generator=generator)
-    gradients = [torch.autograd.grad(own, [x, mix][: 1 + is_mixed], weights) for own in (ours, theirs)]
+    gradients = [torch.autograd.grad(output, [x, mix][: 1 + is_mixed], weights) for output in (ours, theirs)]
     torch.testing.assert_close((ours, gradients[0]), (theirs, gradients[1]), rtol=1e-4, atol=1e-4)
 
 
@@ -173,7 +173,7 @@ def test_realmlps_gradient_on_a_cpu_equals_autograds(name, embedding, task_type,
     for way in (type(network), Network):
         network.zero_grad(set_to_none=False)
         way.find_gradient(network, rows, torch.arange(9, 50)[None], Dropout(0.2, generator.manual_seed(1)))
-        found.append({name: own.grad.clone() for name, own in network.named_parameters() if own.numel()})
+        found.append({name: weights.grad.clone() for name, weights in network.named_parameters() if weights.numel()})
     assert all(gradient.any() for gradient in found[0].values())
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-5)
 

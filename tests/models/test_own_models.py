@@ -143,7 +143,7 @@ def test_catboost_in_any_form_is_seeded_and_leaves_no_files(bench, monkeypatch):
         assert bench.run(name, model, config=RunConfig(1, save_y_pred=True)).done == 1, name
     assert [path.name for path in bench.folder.iterdir()] == ["store"]
     for name in ("base", "subclass", "fitted"):
-        np.testing.assert_array_equal(*(ResultManager.load(bench.result(own)).y_preds_cv for own in (name, "plain")))
+        np.testing.assert_array_equal(*(ResultManager.load(bench.result(alg)).y_preds_cv for alg in (name, "plain")))
 
 
 def test_catboosts_class_weights_follow_the_users_labels(bench):

@@ -40,8 +40,8 @@ def test_every_bet_is_fair_at_the_true_mean(scores):
     by_cell, expected = dict(zip(cells, scores, strict=True)), np.zeros((3, 2))
     mean = pd.Series(by_cell).groupby(level=0).mean().mean()
     for order in itertools.permutations(cells):
-        own = np.array([rates[task] for task, _ in order])
-        chance = (own / own[::-1].cumsum()[::-1]).prod()
+        in_order = np.array([rates[task] for task, _ in order])
+        chance = (in_order / in_order[::-1].cumsum()[::-1]).prod()
         sequence = ConfidenceSequence(CellOrder(list(order), rates), alpha=1e-9, margin=abs(mean))
         for step, cell in enumerate(order[:3]):
             sequence.add(by_cell[cell])

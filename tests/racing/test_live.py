@@ -35,7 +35,7 @@ def write_spec(bench, more=None, **algs):
 
 def race(bench, *args, code=0, workers=0):
     found = bench.json("race", *args, "--spec", "spec.yaml", "--workers", workers, code=code)
-    return {own["against"]: own for own in found}
+    return {outcome["against"]: outcome for outcome in found}
 
 
 def essence(verdict):
@@ -58,7 +58,7 @@ def test_a_race_runs_only_what_it_needs_and_a_full_run_does_the_rest(track):
     write_spec(track, mine={"skill": 9}, weak={}, near={"skill": 3})
     found = race(track, "mine")
     order, n_weak, n_near = planned_order(track, "mine"), found["weak"]["cells_used"], found["near"]["cells_used"]
-    assert [(own["verdict"], own["cells_total"]) for own in found.values()] == [("better", N_CELLS)] * 2
+    assert [(outcome["verdict"], outcome["cells_total"]) for outcome in found.values()] == [("better", N_CELLS)] * 2
     assert n_weak < n_near < N_CELLS
     assert done(track, "weak") == set(order[:n_weak])
     assert done(track, "mine") == done(track, "near") == set(order[:n_near])
@@ -73,8 +73,8 @@ def test_a_race_runs_only_what_it_needs_and_a_full_run_does_the_rest(track):
     assert [row["name"] for row in track.json("leaderboard")["algs"]] == ["mine", "near", "weak"]
     assert track.json("verify")["problems"] == []
 
-    again = {own["against"]: own for own in track.json("race", "mine")}  # from the store alone
-    assert [essence(again[name]) for name in found] == [essence(own) for own in found.values()]
+    again = {outcome["against"]: outcome for outcome in track.json("race", "mine")}  # from the store alone
+    assert [essence(again[name]) for name in found] == [essence(outcome) for outcome in found.values()]
     assert (again["weak"]["jobs_run"], again["weak"]["warnings"]) == (0, [])
 
 
@@ -144,7 +144,7 @@ def test_a_failed_job_is_a_loss_and_no_job_is_paused(track):
     assert (found["verdict"], found["failures"]) == ("worse", found["losses"])
     failures = [json.loads(path.read_text()) for path in track.store.glob("state/failures/**/*.json")]
     assert len(failures) == found["failures"] > 10
-    assert not any(own["paused"] for own in failures)
+    assert not any(failure["paused"] for failure in failures)
     again = race(track, "mine", "--alpha", "0.0001", code=1)["weak"]
     assert (essence(again), again["jobs_run"]) == (essence(found), 0)
     assert race(track, "mine", "--alpha", "0.0001", "--retry", code=1)["weak"]["jobs_run"] == found["failures"]
@@ -156,7 +156,7 @@ def test_jobs_that_a_run_has_paused_are_tried(track):
     failed = track.json("run", "spec.yaml", "--workers", 0, code=1)["failed"]
     track.write("go", "")
     found = race(track, "mine", "--alpha", "0.0001", code=1)["weak"]
-    assert found["failures"] <= sum(not own["paused"] for own in failed)
+    assert found["failures"] <= sum(not failure["paused"] for failure in failed)
     assert found["wins"] > 0  # all its other jobs were paused
 
 
@@ -241,4 +241,4 @@ def test_mistakes_are_refused_before_anything_is_written(track):
     (plan,) = track.store.glob("races/mine/*/plan.json")
     plan.write_text(plan.read_text()[:100])
     assert str(plan) in track.refused("race", "mine", "--spec", "spec.yaml", "--budget", 1)
-    assert [own["path"] for own in track.json("verify", code=1)["problems"]] == [str(plan)]
+    assert [problem["path"] for problem in track.json("verify", code=1)["problems"]] == [str(plan)]

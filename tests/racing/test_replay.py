@@ -24,8 +24,8 @@ def alternating(task, split):
 
 def test_the_command_gives_a_verdict_on_each_opponent_and_writes_nothing(bench):
     results(mine=0.5, weak=0.9, strong=0.1, twin=0.5).to_csv(bench.folder / "r.csv", index=False)
-    found = {own["against"]: own for own in bench.json("race", "mine", "--from", "r.csv")}
-    assert {name: own["verdict"] for name, own in found.items()} == {
+    found = {outcome["against"]: outcome for outcome in bench.json("race", "mine", "--from", "r.csv")}
+    assert {name: outcome["verdict"] for name, outcome in found.items()} == {
         "strong": "worse",
         "twin": "undecided",
         "weak": "better",

@@ -37,10 +37,10 @@ def compiled(source, folder):
 
 def test_a_store_gives_every_output(study):
     expected = {
-        f"{stem}.{own}" for stem in [*PLOTS, "errors", "abx_errors", "abx_confusions_1"] for own in ("pdf", "png")
+        f"{stem}.{ending}" for stem in [*PLOTS, "errors", "abx_errors", "abx_confusions_1"] for ending in ("pdf", "png")
     }
     expected |= {
-        f"{stem}.{own}" for stem in [*TABLES, "abx_leaderboard", "abx_confusions"] for own in ("tex", "md", "csv")
+        f"{stem}.{ending}" for stem in [*TABLES, "abx_leaderboard", "abx_confusions"] for ending in ("tex", "md", "csv")
     }
     assert {path.name for path in (study.store / "plots").iterdir()} >= {*expected, "index.html", "report.tex"}
     assert (study.written["skipped"], study.written["page"]) == ([], str(study.store / "plots/index.html"))
@@ -184,7 +184,7 @@ def test_the_tuning_curve_is_the_mean_over_all_subsets_of_steps():
     budgets, curve = tuning_curves(grid.scores, grid)["s"]
     for n, value in zip(budgets, curve, strict=True):
         subsets = map(list, itertools.combinations(range(5), n))
-        chosen = [np.take_along_axis(errors[own], val[own].argmin(axis=0)[None], axis=0) for own in subsets]
+        chosen = [np.take_along_axis(errors[subset], val[subset].argmin(axis=0)[None], axis=0) for subset in subsets]
         assert value == pytest.approx(np.exp(np.log(np.array(chosen) + 0.01).mean()))
     assert budgets.tolist() == [1, 2, 3, 4, 5]
 
