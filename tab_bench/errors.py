@@ -1,16 +1,16 @@
 """The errors and warnings that users see. The command line prints each as one line."""
 
-from collections.abc import Sequence
 from numbers import Integral
 from os import PathLike
 from typing import Any
 
-from tab_models.errors import InputError, TabBenchWarning, about, unknown, warn
+from tab_models.errors import InputError, TabBenchWarning, about, some, unknown, warn
 
 __all__ = [
     "ConfigDriftError",
     "DamagedFileError",
     "InputError",
+    "OptionError",
     "TabBenchWarning",
     "about",
     "count",
@@ -25,6 +25,17 @@ class ConfigDriftError(InputError):
     """Stored results under this name came from other parameters, another protocol or other rows."""
 
     names_its_subject = True
+
+
+class OptionError(InputError):
+    """One option has a bad value. The command line and the Python calls put in the name that their user typed."""
+
+    def __init__(self, option: str, problem: str) -> None:
+        super().__init__(option, problem)
+        self.option, self.problem = option, problem
+
+    def __str__(self) -> str:
+        return f"{self.option} {self.problem}"
 
 
 class DamagedFileError(InputError):
@@ -42,20 +53,18 @@ class DamagedFileError(InputError):
 
 def count(n: int, noun: str) -> str:
     """Return "1 job" or "2 jobs"."""
-    return f"{n:,} {noun}{'' if n == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
-def some(names: Sequence[str], most: int = 5) -> str:
-    """Return "a, b, c, d, e and 7 more"."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    if n == 1:
+        return f"1 {noun}"
+    return f"{n:,} {noun}es" if noun.endswith("s") else f"{n:,} {noun}s"
 
 
 def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
-    if (
-        isinstance(value, Integral)
-        and not isinstance(value, bool)
-        and least <= int(value) <= (int(value) if most is None else most)
-    ):
-        return int(value)
-    bounds = f"of at least {least}" if most is None else f"from {least} to {most:,}"
-    raise InputError(f"{name} must be a whole number {bounds}, got {value!r}.")
+    """Check an argument that no dataclass declares. For those that one does, see `tab_bench.options`."""
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not is_whole or value < least or (most is not None and value > most):
+        raise OptionError(name, f"must be {whole_number_words(least, most)}, got {value!r}.")
+    return int(value)
+
+
+def whole_number_words(least: int, most: int | None) -> str:
+    return f"a whole number of at least {least}" if most is None else f"a whole number from {least} to {most:,}"

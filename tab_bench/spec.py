@@ -1,98 +1,169 @@
-"""A benchmark described in a YAML file, by flags, or by the arguments of a call."""
+"""What the user asks for. A YAML file, flags and keywords are three spellings of one `Spec`, and end in its checks.
+
+The keys of a file are the fields of `Spec`, and under `algs` those of `AlgSpec`. To add a key, add a field.
+"""
+
+from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from tab_bench.abx.representation import Representation
-from tab_bench.data.common import matching, select_names
+from tab_bench.data.common import Names, matching, select_names
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
+from tab_bench.data.task_kinds import task_kinds
 from tab_bench.data.tasks import Task, TaskInfo, select_tasks
 from tab_bench.errors import InputError, about, unknown, warn
 from tab_bench.fileio.user_files import read_text
 from tab_bench.fileio.yaml_files import parse_typed_yaml
+from tab_bench.options import (
+    Count,
+    NameList,
+    Pairs,
+    Switch,
+    Text,
+    check_fields,
+    checked,
+    checked_pairs,
+    chosen_names,
+    declared,
+    whole,
+)
 from tab_bench.run.algorithms import Algorithm, AlgWrapper, Request, Search, importing_model, steps_of
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig, SpecConfig
-from tab_bench.run.derived import Derived, Ensemble, Select, search_of, with_members
+from tab_bench.run.derived import Ensemble, Select, search_of, with_members
 from tab_bench.run.task_execution import TabBenchJobManager
 from tab_bench.store.alg_folder import list_algs
 from tab_models.registry import BUILTIN_MODELS, is_installed
 
-_PROTOCOL_KEYS = [f.name for f in fields(RunConfig) if f.name != "val_metric"]
-_ABX_KEYS = [f.name for f in fields(Representation) if f.name not in ("transformer", "device")]
-_DERIVED_KEYS = ("select", "ensemble", "steps")
-_LIMIT_KEYS = [f.name for f in fields(Limits)]
-
 
 @dataclass(frozen=True)
 class AlgSpec:
-    wrapper: AlgWrapper
-    tags: list[str] | None = None
+    """One algorithm's entry. A `model` that is an `AlgWrapper` is complete, and brings its own parameters."""
+
+    model: Any = None
+    _: KW_ONLY
+    params: Pairs = field(default_factory=dict)
+    input: str = "auto"
+    version: int | str | None = None
+    device: str | None = None
+    search: Pairs | None = None
+    select: NameList | None = None
+    ensemble: NameList | None = None
+    steps: Count = Ensemble.steps
+    tags: NameList | None = None
     val_metric: MetricOption = None
-    limits: Mapping[str, Any] = field(default_factory=dict)
+    limits: Pairs = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        _check_limits(self.limits)
+
+    @classmethod
+    def read(cls, name: str, entry: Any, folder: Path) -> AlgSpec:
+        """Make one from a file's entry, whose paths are relative to `folder`."""
+        kind_keys = [key for kind in task_kinds() for key in kind.spec_keys()]
+        annotations = declared(cls) | {"model": Text} | dict.fromkeys(kind_keys)
+        if isinstance(entry, str):
+            entry = {"model": entry}
+        given = checked_pairs(entry, dict.fromkeys(annotations))
+        if given.get("search", {}) is None:  # a bare `search:` asks for the default one
+            given["search"] = {}
+        given = {key: checked(key, value, annotations[key]) for key, value in given.items() if value is not None}
+        _check_derived(given, keys_of_models=["model", "params", "input", "device", "search", *kind_keys])
+        if not given.keys() & {"select", "ensemble"}:
+            given["model"] = _model(name, given, folder)
+        return cls(**{key: value for key, value in given.items() if key not in kind_keys})
+
+    @cached_property
+    def wrapper(self) -> AlgWrapper:
+        model = self.model
+        if isinstance(model, AlgWrapper):
+            return model
+        if self.select is not None:
+            model = Select(self.select)
+        elif self.ensemble is not None:
+            model = Ensemble(self.ensemble, self.steps)
+        elif self.search is not None:
+            model = Search(model, **checked_pairs(self.search, _declared(Search, but=["model"]), "under search"))
+        return AlgWrapper(model, self.params, input=self.input, version=self.version, device=self.device)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
-    algs: Mapping[str, AlgSpec] = field(default_factory=dict)
-    tasks: list[str] | None = None
-    protocol: Mapping[str, Any] = field(default_factory=dict)
-    limits: Mapping[str, Any] = field(default_factory=dict)
+    """Algorithms, tasks and a protocol. `protocol` and `limits` hold the arguments that were given, and no defaults."""
+
+    tasks: NameList | None = None  # None is all
+    protocol: Mapping[str, Any] = field(default_factory=dict)  # of `RunConfig`
     val_metric: MetricOption = None
+    limits: Mapping[str, Any] = field(default_factory=dict)  # of `Limits`
+    algs: Mapping[str, AlgSpec] = field(default_factory=dict)  # a search is here as its steps
+    # These two are no keys of a file.
     path: Path | None = None
-    unchosen: Mapping[str, AlgSpec] = field(default_factory=dict)  # these run only as members of the others
+    unchosen: Mapping[str, AlgSpec] = field(default_factory=dict)  # they run only as members of the others
+
+    def __post_init__(self) -> None:
+        # What holds between settings is left to `run_config`, since flags may yet override a file's.
+        protocol = checked_pairs(self.protocol, _declared(RunConfig, but=["val_metric"]), "under protocol")
+        object.__setattr__(self, "protocol", protocol)
+        object.__setattr__(self, "tasks", chosen_names("tasks", self.tasks))
+        _check_limits(self.limits)
 
     @classmethod
-    def read(cls, path: Path) -> "Spec":
+    def read(cls, path: Path) -> Spec:
         with about(path):
-            top = _section(
-                parse_typed_yaml(read_text(path)), "at the top", ("tasks", "protocol", "val_metric", "limits", "algs")
-            )
-            algs: dict[str, AlgSpec] = {}
-            for name, entry in _section(top.get("algs"), "under algs").items():
-                alg = _alg_spec(str(name), entry, path.parent)
-                for step, wrapper in steps_of(str(name), alg.wrapper).items():
-                    if step in algs:
-                        raise InputError(f"two algorithms are called {step!r}.")
-                    algs[step] = replace(alg, wrapper=wrapper)
-            return cls(
-                algs=algs,
-                tasks=_names(top.get("tasks"), "tasks"),
-                protocol=_section(top.get("protocol"), "under protocol", _PROTOCOL_KEYS),
-                limits=_section(top.get("limits"), "under limits", _LIMIT_KEYS),
-                val_metric=top.get("val_metric"),
-                path=path,
-            )
+            given = checked_pairs(parse_typed_yaml(read_text(path)), _declared(cls, but=["path", "unchosen"]))
+            given = {key: value for key, value in given.items() if value is not None}
+            entries = []
+            for name, entry in checked("algs", given.pop("algs", {}), Pairs).items():
+                with about(f"algs.{name}"):
+                    entries.append((str(name), AlgSpec.read(str(name), entry, path.parent)))
+            return cls(**given, algs=_steps(entries), path=path)
 
-    def with_flags(
-        self, *, tasks: list[str] | None, val_metric: str | None, protocol: Mapping[str, Any], limits: Mapping[str, Any]
-    ) -> "Spec":
-        """Let flags override the file. A flag that was not given is None."""
-        flagged = {name: value for name, value in limits.items() if value is not None}
-        algs = {
-            name: replace(alg, val_metric=None if val_metric else alg.val_metric, limits={**alg.limits, **flagged})
-            for name, alg in self.algs.items()
-        }
-        given = {name: value for name, value in protocol.items() if value is not None}
-        kept = {k: v for k, v in self.protocol.items() if not (k == "use_default_split" and "split_type" in given)}
-        return replace(
+    @classmethod
+    def of_models(cls, models: Iterable[tuple[str, Any]]) -> Spec:
+        """Make one from names with their models, as a Python call gives them."""
+        return cls(algs=_steps((name, AlgSpec(model)) for name, model in models))
+
+    def overridden(
+        self, *, tasks: Names, val_metric: MetricOption, protocol: Mapping[str, Any], limits: Mapping[str, Any] | None
+    ) -> Spec:
+        """Let flags or keywords override everything in the file. One that was not given is None."""
+        protocol, limits = _given(protocol), _given(checked("limits", limits, Pairs | None))
+        kept = dict(self.protocol)
+        if "split_type" in protocol:
+            kept.pop("use_default_split", None)
+        spec = replace(
             self,
-            tasks=tasks or self.tasks,
-            algs=algs,
+            tasks=self.tasks if tasks is None else chosen_names("tasks", tasks),
             val_metric=val_metric or self.val_metric,
-            protocol={**kept, **given},
-            limits={**self.limits, **flagged},
+            protocol=kept | protocol,
+            limits={**self.limits, **limits},
         )
+        spec.run_config()
+        algs = {}
+        for name, alg in self.algs.items():
+            kept = {key: value for key, value in alg.limits.items() if key not in limits}
+            algs[name] = replace(alg, val_metric=None if val_metric else alg.val_metric, limits=kept)
+        return replace(spec, algs=algs)
 
-    def choosing(self, patterns: Iterable[str] | None) -> "Spec":
-        chosen = self._chosen_algs(patterns)
-        return replace(self, algs=chosen, unchosen={name: own for name, own in self.algs.items() if name not in chosen})
+    def choosing(self, patterns: Iterable[str] | None) -> Spec:
+        """Choose among the algorithms or, if there is none, among the built-in models. `NAME=MODEL` adds one."""
+        everything = list(self.algs) if self.path else ["*"]
+        chosen = _by_name(pair for pattern in patterns or everything for pair in self._matching(pattern).items())
+        return replace(self, algs=chosen, unchosen={name: alg for name, alg in self.algs.items() if name not in chosen})
 
-    def storing(self, metric: MetricOption) -> "Spec":
+    def storing(self, metric: MetricOption) -> Spec:
+        """Return a spec that also stores the metric to rank by."""
         return replace(self, protocol={**self.protocol, "metrics": self.run_config().storing(metric).metrics})
+
+    def run_config(self) -> RunConfig:
+        settings = {"n_tt_splits": DEFAULT_N_SPLITS, "save_y_pred": True, **self.protocol}
+        return SpecConfig(**settings, val_metric=self.val_metric)
 
     def plan(
         self,
@@ -103,75 +174,142 @@ class Spec:
         keep_results: bool = False,
         new_tasks: Sequence[Task] = (),
     ) -> TabBenchJobManager:
-        """Check everything, and return a manager that holds the jobs.
+        """Check the spec against the store, and return a manager that holds its jobs.
 
         `new_tasks` take the place of the stored ones. The caller stores them once the plan has succeeded.
         """
-        manager, backup = TabBenchJobManager(paths), [self.path] if self.path else []
-        requests = self.requests(paths, [manager.expect_task(task) for task in new_tasks])
-        for name, wrapper, infos, config, limits in requests:
+        manager = TabBenchJobManager(paths)
+        algs = {**self.unchosen, **self.algs}
+        for request in self.requests(paths, [manager.expect_task(task) for task in new_tasks]):
             manager.add_jobs(
-                infos,
-                config,
-                name,
-                wrapper,
-                (self.algs.get(name) or self.unchosen[name]).tags,
-                name in rerun,
+                request.infos,
+                request.config,
+                request.name,
+                request.wrapper,
+                tags=algs[request.name].tags,
+                rerun=request.name in rerun,
                 retry=retry,
                 keep_results=keep_results,
-                limits=limits,
-                backup=backup,
+                limits=request.limits,
+                backup=[self.path] if self.path else [],
             )
         return manager
 
     def requests(self, paths: Paths, infos: list[TaskInfo] | None = None) -> list[Request]:
-        """Return what is asked of each algorithm. From now on, modules are found beside the file."""
-        config, limits = self.run_config(), Limits(**self.limits)
+        """Return what is asked of each algorithm, members first. From now on, modules are found beside the file."""
+        config = self.run_config()
         if not self.algs:
             raise InputError(f"{self.path} lists no algorithm. Add some under `algs`, or name them with --algs.")
-        if self.tasks == []:
-            raise InputError(f"{self.path} has an empty list of tasks. Leave the key out to run all.")
         infos = infos or [desc.load_info(paths) for desc in select_tasks(paths, self.tasks)]
         if not infos:
             raise InputError("there is no task to run. Import one with `tab-bench import`.")
         algs = {**self.unchosen, **self.algs}
-        names = with_members({name: alg.wrapper.model for name, alg in algs.items()}, self.algs, list_algs(paths))
-        algs = {name: algs[name] for name in names}
-        models = (getattr(alg.wrapper.model, "transformer", alg.wrapper.model) for alg in algs.values())
-        if any(isinstance(model, str) and ":" in model for model in models):
+        models = {name: alg.wrapper.model for name, alg in algs.items()}
+        names = with_members(models, self.algs, list_algs(paths))
+        if any(_names_a_module(models[name]) for name in names):
             sys.path.insert(0, str(self.path.parent.absolute() if self.path else Path.cwd()))
-        requests = []
-        for name, alg in algs.items():
-            with about(name):
-                own = replace(config, val_metric=alg.val_metric) if alg.val_metric else config
-                with importing_model(alg.wrapper.model, replace(limits, **alg.limits)):
-                    if alg.limits.get("gpu") and Algorithm.resolve(alg.wrapper).kind.device == "cpu":
-                        warn(f"{name} has a share of a GPU, but runs on the CPU. Give it `device: cuda`.")
-                requests.append(Request(name, alg.wrapper, infos, own, replace(limits, **alg.limits)))
-        return requests
+        return [self._request(name, algs[name], infos, config) for name in names]
 
-    def run_config(self) -> RunConfig:
-        settings = {"n_tt_splits": DEFAULT_N_SPLITS, "save_y_pred": True, **self.protocol}
-        return SpecConfig(**settings, val_metric=self.val_metric)
+    def _request(self, name: str, alg: AlgSpec, infos: list[TaskInfo], config: RunConfig) -> Request:
+        with about(name):
+            if alg.val_metric:
+                config = replace(config, val_metric=alg.val_metric)
+            limits = Limits(**{**self.limits, **alg.limits})
+            with importing_model(alg.wrapper.model, limits):
+                if alg.limits.get("gpu") and Algorithm.resolve(alg.wrapper).kind.device == "cpu":
+                    warn(f"{name} has a share of a GPU, but runs on the CPU. Give it `device: cuda`.")
+        return Request(name, alg.wrapper, infos, config, limits)
 
-    def _chosen_algs(self, patterns: Iterable[str] | None) -> dict[str, AlgSpec]:
-        """Pick among the file's algorithms or, if it has none, among the built-in ones. `NAME=MODEL` adds one."""
-        chosen: dict[str, AlgSpec] = {}
-        for pattern in patterns or (self.algs if self.path else ["*"]):
-            name, is_named, model = pattern.partition("=")
-            if is_named and ":" not in model and model not in BUILTIN_MODELS and Path(model).exists():
-                raise InputError(f"features go into a spec file, as in algs: {{{name}: {{features: {model}}}}}.")
-            if pattern in self.algs or (self.algs and not is_named):
-                steps = [] if pattern in self.algs else [name for name in self.algs if search_of(name) == pattern]
-                found = {name: self.algs[name] for name in steps or select_names("algorithm", pattern, list(self.algs))}
-            elif is_named or ":" in pattern:
-                found = {name.rpartition(":")[2]: AlgSpec(AlgWrapper(model or pattern))}
-            else:
-                found = {name: AlgSpec(AlgWrapper(name)) for name in _builtin_models(pattern)}
-            for name, alg in found.items():
-                if chosen.setdefault(name, alg) != alg:
-                    raise InputError(f"two algorithms are called {name!r}.")
-        return chosen
+    def _matching(self, pattern: str) -> dict[str, AlgSpec]:
+        if pattern in self.algs:
+            return {pattern: self.algs[pattern]}
+        name, is_named, model = pattern.partition("=")
+        if self.algs and not is_named:
+            steps = [step for step in self.algs if search_of(step) == pattern]
+            return {found: self.algs[found] for found in steps or select_names("algorithm", pattern, list(self.algs))}
+        if not is_named and ":" not in pattern:
+            return {builtin: AlgSpec(AlgWrapper(builtin)) for builtin in _builtin_models(pattern)}
+        if is_named and ":" not in model and model not in BUILTIN_MODELS and Path(model).exists():
+            raise InputError(f"features go into a spec file, as in algs: {{{name}: {{features: {model}}}}}.")
+        return {name.rpartition(":")[2]: AlgSpec(AlgWrapper(model or pattern))}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """How to carry a spec out. None of this shapes a result, and a file does not hold it."""
+
+    workers: Annotated[int, whole(0)] | None = None
+    ray: Text | None = None
+    rerun: Switch = False
+    retry: Switch = False
+    keep_results: Switch = False
+    progress: Switch = True
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        if self.rerun and self.keep_results:
+            raise InputError("--rerun replaces the results, and --keep-results keeps them. Give one of the two.")
+
+    def plan(self, spec: Spec, paths: Paths, new_tasks: Sequence[Task] = ()) -> TabBenchJobManager:
+        rerun = spec.algs if self.rerun else ()
+        retry, keep_results = bool(self.retry), bool(self.keep_results)
+        return spec.plan(paths, rerun=rerun, retry=retry, keep_results=keep_results, new_tasks=new_tasks)
+
+
+def _declared(options: type, but: Collection[str]) -> dict[str, Any]:
+    return {name: annotation for name, annotation in declared(options).items() if name not in but}
+
+
+def _given(values: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {name: value for name, value in (values or {}).items() if value is not None}
+
+
+def _check_limits(limits: Any) -> None:
+    Limits(**checked_pairs(limits, declared(Limits), "under limits"))
+
+
+def _check_derived(entry: Mapping[str, Any], keys_of_models: Sequence[str]) -> None:
+    """A selection or ensemble fits nothing, so what describes a model does not go with it."""
+    refused = {"select": ["ensemble", "steps", *keys_of_models], "ensemble": keys_of_models}
+    for kind, keys in refused.items():
+        odd = [key for key in keys if key in entry]
+        if kind in entry and odd:
+            raise InputError(f"{odd[0]} does not go with {kind}.")
+    if "steps" in entry and "ensemble" not in entry:
+        raise InputError("steps goes with ensemble.")
+
+
+def _model(name: str, entry: Mapping[str, Any], folder: Path) -> Any:
+    """Return an entry's model. If it has keys of a kind of task, that kind makes it."""
+    model = entry.get("model")
+    for kind in task_kinds():
+        options = {key: entry[key] for key in kind.spec_keys() if key in entry}
+        if options and model in BUILTIN_MODELS:
+            raise InputError(f"{next(iter(options))} is for {kind.title}, and does not go with the model {model}.")
+        if options:
+            return kind.model_from_spec(model, options, folder)
+    if model is None and name not in BUILTIN_MODELS:
+        raise InputError("it needs a model (a built-in name, or module:Class), or features for ABX.")
+    return name if model is None else model
+
+
+def _steps(algs: Iterable[tuple[str, AlgSpec]]) -> dict[str, AlgSpec]:
+    """Put each search's steps in its place. All that is returned has a complete model."""
+    steps = []
+    for name, alg in algs:
+        with about(f"algs.{name}"):
+            wrapper = alg.wrapper
+        steps += [(step, replace(alg, model=model)) for step, model in steps_of(name, wrapper).items()]
+    return _by_name(steps)
+
+
+def _by_name(algs: Iterable[tuple[str, AlgSpec]]) -> dict[str, AlgSpec]:
+    named: dict[str, AlgSpec] = {}
+    for name, alg in algs:
+        if name in named and named[name] != alg:
+            raise InputError(f"two algorithms are called {name!r}.")
+        named[name] = alg
+    return named
 
 
 def _builtin_models(pattern: str) -> list[str]:
@@ -179,64 +317,12 @@ def _builtin_models(pattern: str) -> list[str]:
     if not names:
         raise InputError(f"{unknown('model', pattern, BUILTIN_MODELS)} Name your own as NAME=module:Class.")
     installed = [name for name in names if is_installed(name)]
-    if installed and installed != names:
-        warn(
-            f"left out {', '.join(name for name in names if name not in installed)}, whose libraries are not installed."
-        )
+    lacking = [name for name in names if name not in installed]
+    if installed and lacking:
+        warn(f"left out {', '.join(lacking)}, whose libraries are not installed.")
     return installed or names
 
 
-def _alg_spec(name: str, entry: Any, folder: Path) -> AlgSpec:
-    keys = ("model", "params", "tags", "val_metric", "input", "version", "device", "limits", "search", *_DERIVED_KEYS)
-    entry = _section({"model": entry} if isinstance(entry, str) else entry, f"under algs.{name}", (*keys, *_ABX_KEYS))
-    model: Any = _derived(name, entry) if entry.keys() & _DERIVED_KEYS else _model(name, entry, folder)
-    if "search" in entry:
-        model = Search(model, **_section(entry["search"], f"under algs.{name}.search", ("n", "seed", "space")))
-    params = _section(entry.get("params"), f"under algs.{name}.params")
-    wrapper = AlgWrapper(
-        model, params, input=entry.get("input", "auto"), version=entry.get("version"), device=entry.get("device")
-    )
-    limits = _section(entry.get("limits"), f"under algs.{name}.limits", _LIMIT_KEYS)
-    return AlgSpec(wrapper, _names(entry.get("tags"), f"algs.{name}.tags"), entry.get("val_metric"), limits)
-
-
-def _model(name: str, entry: Mapping[str, Any], folder: Path) -> str | Representation:
-    model = entry.get("model", name if name in BUILTIN_MODELS and "features" not in entry else None)
-    if not isinstance(model, str) and (model is not None or entry.get("features") is None):
-        raise InputError(f"algs.{name} needs a model (a built-in name, or module:Class), or features for ABX.")
-    entry = {**entry, "pooling": None} if entry.get("pooling") == "none" else entry  # as on the command line
-    if not (options := {key: entry[key] for key in _ABX_KEYS if entry.get(key) is not None}):
-        return str(model)
-    if model in BUILTIN_MODELS:
-        raise InputError(f"algs.{name}.{next(iter(options))} is for ABX, and does not go with the model {model}.")
-    for key in options.keys() & {"features", "times"}:
-        options[key] = folder / Path(str(options[key])).expanduser()
-    return Representation(**options, transformer=model)
-
-
-def _derived(name: str, entry: Mapping[str, Any]) -> Derived:
-    kind = "select" if "select" in entry else "ensemble"
-    allowed = [kind, "tags", "val_metric", "limits", "version", *["steps"] * (kind == "ensemble")]
-    if odd := [key for key in entry if key not in allowed]:
-        raise InputError(f"algs.{name}.{odd[0]} does not go with {kind}.")
-    with about(f"algs.{name}.{kind}"):
-        members = _names(entry.get(kind), "it") or ()
-        return Select(members) if kind == "select" else Ensemble(members, entry.get("steps", Ensemble.steps))
-
-
-def _section(value: Any, where: str, keys: Collection[str] | None = None) -> dict[Any, Any]:
-    if value is None:
-        return {}
-    if not isinstance(value, dict):
-        raise InputError(f"expected `key: value` pairs {where}, got {str(value)[:60]!r}.")
-    for key in value:
-        if keys is not None and key not in keys:
-            raise unknown("key", key, keys, where=where)
-    return value
-
-
-def _names(value: Any, key: str) -> list[str] | None:
-    items = value if isinstance(value, list) else [value]
-    if any(isinstance(item, dict | list) for item in items):
-        raise InputError(f"{key} must be a name, or a list of names.")
-    return None if value is None else [str(item) for item in items]
+def _names_a_module(model: Any) -> bool:
+    named = getattr(model, "transformer", model)
+    return isinstance(named, str) and ":" in named

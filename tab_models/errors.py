@@ -1,12 +1,20 @@
 """Errors that a user can mend, and the wording that they share."""
 
+import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+from difflib import SequenceMatcher
 
 EXTRAS = {"lightgbm": "gbdt", "xgboost": "gbdt", "catboost": "gbdt", "torch": "nn", "ray": "ray"}
 _OUR_FRAMES = ("tab_bench", "tab_models", "contextlib")
+_NEAR = 0.65  # one slip in three letters gives 0.67, and `seeds` against `steps` 0.6
+_MOST_CHOICES_SHOWN = 30
+_MOST_CHOICES_BESIDE_A_GUESS = 15
+
+_keywords: ContextVar[Mapping[str, str]] = ContextVar("keywords")  # by flag, for the call under way
 
 
 class InputError(ValueError):
@@ -39,22 +47,60 @@ def warn(message: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _OUR_FRAMES:
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, TabBenchWarning, stacklevel=level)
+    warnings.warn(_with_keywords(message), TabBenchWarning, stacklevel=level)
+
+
+@contextmanager
+def naming_keywords(keywords: Mapping[str, str]) -> Iterator[None]:
+    """Let errors and warnings that name a flag also give its keyword. Of nested calls, the outermost decides."""
+    if _keywords.get(None) is not None:
+        yield
+        return
+    token = _keywords.set(keywords)
+    try:
+        yield
+    except InputError as error:
+        if len(error.args) == 1:
+            error.args = (_with_keywords(str(error)),)
+        raise
+    finally:
+        _keywords.reset(token)
+
+
+def _with_keywords(message: str) -> str:
+    keywords = _keywords.get({})
+    outside_commands = re.sub(r"`[^`]*`", "", message)
+    flags = dict.fromkeys(re.findall(r"(?<!\S)--[a-z-]+", outside_commands))
+    lacking = [f"{keywords[flag]}=" for flag in flags if flag in keywords and f"{keywords[flag]}=" not in message]
+    return f"{message} (In Python: {', '.join(lacking)})" if lacking else message
 
 
 def unknown(kind: str, name: object, choices: Iterable[object], *, where: str = "") -> InputError:
-    """Return the error for a name that is not among `choices`, with the nearest one."""
-    import difflib
-
-    message = f"unknown {kind} {name!r}{' ' if where else ''}{where}."
-    by_folded = {str(choice).casefold(): str(choice) for choice in choices}
-    if not by_folded:
+    """Return the error for a name that is not among `choices`. It offers one that is near, or else lists them."""
+    message = f"unknown {kind} {name!r} {where}".rstrip() + "."
+    names = list(dict.fromkeys(map(str, choices)))
+    if not names:
         return InputError(f"{message} There is none to choose from.")
-    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1, cutoff=0)[0]
-    message += f" The nearest is {by_folded[nearest]!r}."
-    if 1 < len(by_folded) <= 15:
-        message += f" Choose from: {', '.join(by_folded.values())}."
-    return InputError(message)
+    nearest = max(names, key=lambda choice: _likeness(str(name), choice))
+    if _likeness(str(name), nearest) >= _NEAR:
+        message += f" The nearest is {nearest!r}."
+        if not 1 < len(names) <= _MOST_CHOICES_BESIDE_A_GUESS:
+            return InputError(message)
+    return InputError(f"{message} Choose from: {some(names, _MOST_CHOICES_SHOWN)}.")
+
+
+def _likeness(typed: str, choice: str) -> float:
+    """From 0 to 1. A start that many choices share, such as `custom/` or `--`, makes no name near."""
+    pair = [text.casefold() for text in (typed, choice)]
+    ends = [text.rpartition("/")[2].lstrip("-") for text in pair]
+    of_ends, of_wholes = (SequenceMatcher(None, first, second).ratio() for first, second in (ends, pair))
+    return of_ends + of_wholes / 1000  # the rest only breaks ties
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """Return "a, b, c, d, e and 7 more"."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def missing_extra(subject: str, library: str) -> InputError:

@@ -1,1 +1,81 @@
-"""The Python calls. `tab_bench` itself offers them, as `tab_bench.benchmark` and so on."""
+"""The Python calls, which `tab_bench` itself offers, and what makes a function one of them."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, fields
+from typing import Any, ParamSpec, TypeVar
+
+from tab_bench.errors import OptionError, unknown
+from tab_bench.options import Switch, checked
+from tab_models.errors import naming_keywords
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Where a keyword is not called as its flag is, or as its key in a spec.
+_FLAGS = {
+    "n_splits": "--splits",
+    "n_folds": "--folds",
+    "results": "--from",
+    "with_algs": "--with",
+    "tags": "--tag",
+    "task_types": "--task-type",
+    "datasets": "--dataset",
+    "header": "--no-header",
+}
+_KEYWORDS_BY_KEY = {"n_tt_splits": "n_splits", "n_cv": "n_folds"}
+
+
+def python_call(*option_classes: Any, **docs: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Give a function the manners of a command: it refuses unknown options, and its errors name its keywords.
+
+    The fields of `option_classes` are what its `**options` take, and `help()` shows them in its signature.
+    Each of `docs` fills the place `{name}` of its docstring, for parameters that several calls share.
+    """
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        signature = _with_options(inspect.signature(function), option_classes)
+        parameters = signature.parameters
+        keywords = {_FLAGS.get(name, "--" + name.replace("_", "-")): name for name in parameters}
+
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> T:
+            _check_keywords(kwargs, parameters)
+            try:
+                with naming_keywords(keywords):
+                    return function(*args, **kwargs)
+            except OptionError as error:
+                error.option = _KEYWORDS_BY_KEY.get(error.option, error.option)
+                raise
+
+        call.__signature__ = signature  # type: ignore[attr-defined]
+        call.__doc__ = inspect.cleandoc(function.__doc__ or "")
+        for name, text in docs.items():
+            call.__doc__ = call.__doc__.replace(f"{{{name}}}", text.strip())
+        return call
+
+    return decorate
+
+
+def options_of(option_class: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of the values that are fields of this dataclass."""
+    return {field.name: values[field.name] for field in fields(option_class) if field.name in values}
+
+
+def _with_options(signature: inspect.Signature, option_classes: tuple[Any, ...]) -> inspect.Signature:
+    parameters = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
+    for option_class in option_classes:
+        for field in fields(option_class):
+            default = field.default_factory() if field.default is MISSING else field.default  # type: ignore[misc]
+            parameters.append(inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default))
+    plain = [parameter.replace(annotation=parameter.empty) for parameter in parameters]  # the docstring has the types
+    return inspect.Signature(plain)
+
+
+def _check_keywords(given: Mapping[str, Any], parameters: Mapping[str, inspect.Parameter]) -> None:
+    for name, value in given.items():
+        if name not in parameters:
+            raise unknown("option", name, parameters)
+        if isinstance(parameters[name].default, bool):  # or else replace="no" would replace
+            checked(name, value, Switch)

@@ -1,34 +1,117 @@
-"""The short way from Python: tables and models in, a leaderboard out."""
+"""The Python calls that run algorithms and rank their results."""
+
+from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tab_bench.api import python_call
+from tab_bench.auditing.rescore import Rescored, add_metrics
 from tab_bench.data.common import Names, TaskSource, as_list
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths, Store, as_paths
 from tab_bench.data.tasks import Task, TaskDescription, rows_identity, select_tasks
-from tab_bench.errors import ConfigDriftError, InputError, about, unknown
+from tab_bench.errors import ConfigDriftError, InputError, OptionError, about, unknown, warn
 from tab_bench.fileio.store_files import canonical
+from tab_bench.options import NameList, checked, chosen_names
+from tab_bench.racing.live import race_live
+from tab_bench.racing.outcome import Race
+from tab_bench.racing.replay import race_published
+from tab_bench.racing.rules import Rules
 from tab_bench.ranking.comparison import Comparison, compare_selection
 from tab_bench.ranking.leaderboard import Leaderboard, rank_selection
-from tab_bench.run.algorithms import Algorithm, AlgWrapper, importing_model, steps_of
+from tab_bench.run.algorithms import Algorithm, importing_model
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits
 from tab_bench.run.fitting import Fitting
 from tab_bench.run.task_execution import choose_executor
 from tab_bench.scores.selection import Selection
-from tab_bench.spec import AlgSpec, Spec
+from tab_bench.spec import RunOptions, Spec
 from tab_bench.store.origin import differences
 from tab_models.alg_interfaces.builtin import TASK_TYPES
+from tab_models.registry import import_named
 
 if TYPE_CHECKING:
-    from tab_bench.auditing.rescore import Rescored
-    from tab_bench.racing.outcome import Race
     from tab_bench.reporting.report import Report
 
+_STORE_DOC = """
+store : str or path, optional
+    The folder of tasks and results. The default is $TAB_BENCH_DATA_BASE_FOLDER, or else ./tab_bench_data.
+"""
+_JOBS_DOC = f"""
+n_folds : int, default 1
+    Validation folds. 1 is a holdout.
+split_type : str, optional
+    "random-split", "default-split", "official-split", "group-split" or "time-split". By default each task has the
+    one that its import declared.{_STORE_DOC}val_metric : str or dict, optional
+    The metric for early stopping, selections and ensembles. The default is "cross_entropy" or "rmse".
+limits : dict or Limits, optional
+    What each job may use: `time`, `memory`, `threads` and `gpu`, as in `{{"time": "30m", "memory": "8GB"}}`.
+workers : int, optional
+    Jobs at once. By default they fill the cores. 0 runs them in this process, for debugging.
+ray : str, optional
+    Run on this Ray cluster: "auto", "local" or "HOST:PORT".
+rerun : bool, default False
+    Set the stored results aside and run again, as after an edit of a model. A race reruns only `alg`.
+retry : bool, default False
+    Try failed jobs again, though nothing has changed.
+keep_results : bool, default False
+    Declare that the edits of the models' code change no result.
+progress : bool, default True
+    Show the progress on standard error.
+"""
+_METRIC_DOC = """
+metric : str or dict, optional
+    The metric to rank by, or one for each task type, as in `{"binary": "brier", "regression": "mae"}`.
+    The default is "1-auc_ovr" for two classes, "cross_entropy" for more, and "nrmse" for regression.
+"""
+_SELECTION_DOC = f"""
+tasks : str or list of str, optional
+    Collections, "source/name" and globs. The default is all.
+task_types : str or list of str, optional
+    Only tasks of these types: "binary", "multiclass", "classification", "regression" or "abx".
+min_rows, max_rows, min_features, max_features : int, optional
+    Only tasks of these sizes.
+algs : str or list of str, optional
+    Names and globs. The default is all.
+without : str or list of str, optional
+    Leave out these algorithms, such as "*_step-*".
+tags : str or list of str, optional
+    Only algorithms with one of these tags.
+best_of : dict, optional
+    Add rows that take the best of their members by validation on each split, as in `{{"trees": ["lgbm", "xgb"]}}`.
+n_folds : int, default 1
+    Use the results that were run with so many folds.
+n_splits : int, optional
+    Use only the first splits of each task.
+split_type : str, optional
+    Use the results of this split type. By default each task has the one that its import declared.{_METRIC_DOC}\
+part : {{"test", "val", "train"}}, default "test"
+    The rows that the errors are on.
+models : {{"bag", "single", "refit", "all"}}, default "bag"
+    The mean of the folds' models, the first of them, the refitted ones, or a row for each of those.
+results : path or DataFrame, optional
+    Rank these in place of the store. The columns are method, task, split and error.
+suite : str, optional
+    Keep the rows of `results` that have this in the column `suite`.
+with_algs : str or list of str, optional
+    Rank these stored algorithms together with `results`.
+baseline : str, optional
+    The algorithm with Elo 1000. By default the mean has 1000.
+missing : {{"apart", "baseline", "worst", "common", "pairs"}}, default "apart"
+    What to do about a result that an algorithm lacks: list it without a rank, copy the baseline's or the worst
+    result, keep the tasks that all have, or compare each two on the results that both have.
+weights : {{"equal", "prefix"}}, default "equal"
+    With "prefix", tasks whose names agree up to the first _ share one weight.
+average_splits : bool, default False
+    Average each task's errors before comparing them.
+"""
 
+
+@python_call(jobs=_JOBS_DOC, metric=_METRIC_DOC)
 def benchmark(
     algs: Mapping[str, Any] | Collection[str],
     tasks: Mapping[str, tuple[Any, Any]] | Collection[str] | None = None,
@@ -51,43 +134,77 @@ def benchmark(
 ) -> Leaderboard:
     """Run what the store lacks of these algorithms on these tasks, and rank them.
 
-    `algs` maps names to estimators, built-in names or `AlgWrapper`s, or lists built-in names. `tasks` names stored
-    tasks, or maps new names to `(X, y)` or `(DataFrame, "target column")`; `task_type` overrides the guess for those.
-    `limits` are for each job, as in `{"time": "30m", "memory": "8GB"}`. `ray` is the address of a cluster.
-    After an edit of a model's code, `rerun` replaces its results, and `keep_results` declares that they still hold.
+    Parameters
+    ----------
+    algs : dict or list of str
+        Names with their models, as in `{"mine": Ridge(), "forest": "rf"}`, or a list of built-in names. A model is an
+        estimator, a built-in name, "module:Class", an `AlgWrapper`, a `Search`, a `Select` or an `Ensemble`.
+    tasks : dict, str or list of str, optional
+        New tasks by name, each `(X, y)` or `(DataFrame, "target column")`; or stored ones, by collection,
+        "source/name" or glob. The default is all stored tasks.
+    n_splits : int, default 10
+        Train-test splits of each task.
+    task_type : {"classification", "regression"}, optional
+        What the targets of new tasks hold. By default that is guessed from them, and from what the models can do.
+    {metric}
+    baseline : str, optional
+        The algorithm with Elo 1000.
+    {jobs}
+
+    Returns
+    -------
+    Leaderboard
+        It prints as a table, also in a notebook.
     """
     paths = as_paths(store)
-    _require_names("algs", algs)
-    wrappers = _wrappers(algs if isinstance(algs, Mapping) else {name: name for name in as_list(algs)})
-    if not wrappers:
+    options = RunOptions(
+        workers=workers, ray=ray, rerun=rerun, retry=retry, keep_results=keep_results, progress=progress
+    )
+    executor = choose_executor(options.workers, options.ray)
+    has_new_tasks = isinstance(tasks, Mapping)
+    if not has_new_tasks:
+        _check_stored_tasks(tasks, task_type)
+    names = _names_of("algs", algs)
+    if not names:
         raise InputError("there is no algorithm to run.")
-    if baseline is not None and baseline not in wrappers:
-        raise unknown("baseline", baseline, wrappers)
-    executor, new_tasks = choose_executor(workers, ray), []
+    spec = Spec.of_models(algs.items() if isinstance(algs, Mapping) else ((name, name) for name in names)).overridden(
+        tasks=None if has_new_tasks else tasks,
+        val_metric=val_metric,
+        protocol={"n_tt_splits": n_splits, "n_cv": n_folds, "split_type": split_type},
+        limits=_limits(limits),
+    )
+    if baseline is not None and baseline not in list(spec.algs):
+        raise unknown("baseline", baseline, spec.algs)
+
     if isinstance(tasks, Mapping):
-        new_tasks = _tasks_from_pairs(tasks, task_type, wrappers, _as_limits(limits))
+        new_tasks = _tasks_from_pairs(tasks, task_type, spec)
         descs = [task.task_info.task_desc for task in new_tasks]
-    elif hasattr(tasks, "shape") or not all(isinstance(name, str) for name in as_list(tasks)):
-        raise InputError("tasks must name stored tasks, or map names to tables, as in {'churn': (X, y)}.")
     else:
-        descs = select_tasks(paths.require(), tasks)
+        new_tasks, descs = [], select_tasks(paths.require(), spec.tasks)
     if not descs:
         raise InputError("there is no task to run. Give some as in tasks={'churn': (X, y)}.")
-    spec = _spec(wrappers, None if new_tasks else tasks, n_splits, n_folds, split_type, val_metric, limits)
     expected = [_as_it_will_be_stored(paths, task, rerun) for task in new_tasks]
-    manager = spec.storing(metric).plan(
-        paths, rerun=wrappers if rerun else (), retry=retry, keep_results=keep_results, new_tasks=expected
-    )
+    manager = options.plan(spec.storing(metric), paths, expected)
     if new_tasks:
         from tab_bench.importers.saving import save_tasks
 
         save_tasks(paths, new_tasks, replace=rerun)
     manager.run_jobs(executor, progress=progress)
-    n_folds = n_folds if any(desc.task_kind(paths).has_splits for desc in descs) else 1
-    protocol = {"n_folds": n_folds, "n_splits": n_splits, "split_type": split_type}
-    return leaderboard(paths, tasks=list(map(str, descs)), algs=wrappers, metric=metric, baseline=baseline, **protocol)
+
+    has_folds = any(desc.task_kind(paths).has_splits for desc in descs)
+    return leaderboard(
+        paths,
+        tasks=[str(desc) for desc in descs],
+        algs=list(spec.algs),
+        metric=metric,
+        baseline=baseline,
+        n_folds=spec.run_config().n_cv if has_folds else 1,
+        n_splits=n_splits,
+        split_type=split_type,
+    )
 
 
+@python_call(jobs=_JOBS_DOC, metric=_METRIC_DOC)
 def race(
     alg: str | Mapping[str, Any],
     against: Mapping[str, Any] | Collection[str] | None = None,
@@ -115,17 +232,45 @@ def race(
     progress: bool = True,
     results: Any = None,
     suite: str | None = None,
-) -> "Race":
+) -> Race:
     """Tell whether `alg` is better than each opponent on the stored tasks, from as few jobs as that takes.
 
-    `alg` and `against` name stored or built-in algorithms, or map names to models. In `alg`, the first is the
-    challenger, and any others are its members. With `results`, a CSV or DataFrame, the race is replayed on those.
-    The options are those of the command `race`.
-    """
-    from tab_bench.racing.live import race_live
-    from tab_bench.racing.replay import race_published
-    from tab_bench.racing.rules import Rules
+    Parameters
+    ----------
+    alg : str or dict
+        A stored or built-in algorithm, or a name with its model. Further entries are the members of the first.
+    against : str, list of str or dict, optional
+        The opponents: names and globs, or names with their models. The default is all others.
+    tasks : str or list of str, optional
+        Collections, "source/name" and globs. The default is all.
+    alpha : float, default 0.05
+        The most chance that a verdict is wrong.
+    family_wise : bool, default False
+        Let `alpha` hold for all the verdicts together.
+    margin : float, default 0
+        A mean score this near to 0 is "equivalent".
+    score : {"wins", "log-ratio"}, default "wins"
+        What a split counts: 1, 0 or -1, or the log of the ratio of the errors.
+    clip : float, optional
+        The largest log ratio that counts. The default is 0.2.
+    {metric}
+    budget : int or str, optional
+        End as "undecided" after so many splits, such a share of them or so long: 50, "10%" or "2h".
+    seed : int, default 0
+        Of the order of the splits. Trying several voids the guarantee.
+    n_splits : int, optional
+        Train-test splits of each task. The default is as many as were run or raced before, or else 10.
+    {jobs}
+    results : path or DataFrame, optional
+        Replay the race on these rows of method, task, split and error. Then no option for jobs may be given.
+    suite : str, optional
+        Keep the rows of `results` that have this in the column `suite`.
 
+    Returns
+    -------
+    Race
+        It prints its verdicts, and `race[opponent]` is one of them.
+    """
     rules = Rules(
         alpha=alpha,
         family_wise=family_wise,
@@ -136,48 +281,64 @@ def race(
         budget=budget,
         seed=seed,
     )
-    _require_names("alg", alg)
-    _require_names("against", () if against is None else against)
-    if not (names := as_list(alg)):
-        raise InputError("there is no algorithm to race.")
-    if results is not None:
-        return race_published(results, suite, tasks, n_splits, names[0], as_list(against), rules)
-    if suite is not None:
-        raise InputError("suite goes with results.")
-    wrappers = _wrappers({name: own[name] for own in (against, alg) if isinstance(own, Mapping) for name in own})
-    spec = _spec(wrappers, tasks, n_splits, n_folds, split_type, val_metric, limits)
-    opponents = [name for name in as_list(against) if name in wrappers or not isinstance(against, Mapping)]
-    executor = choose_executor(workers, ray)
-    return race_live(
-        as_paths(store),
-        spec,
-        names[0],
-        opponents,
-        rules,
-        executor,
-        rerun=rerun,
-        retry=retry,
-        keep_results=keep_results,
-        progress=progress,
+    options = RunOptions(
+        workers=workers, ray=ray, rerun=rerun, retry=retry, keep_results=keep_results, progress=progress
     )
+    names = _names_of("alg", alg)
+    if not names:
+        raise InputError("there is no algorithm to race.")
+    opponents = [] if against is None else chosen_names("against", _names_of("against", against)) or []
+    models = [pair for given in (against, alg) if isinstance(given, Mapping) for pair in given.items()]
+    spec = Spec.of_models(models).overridden(
+        tasks=_chosen("tasks", tasks),
+        val_metric=val_metric,
+        protocol={"n_tt_splits": n_splits, "n_cv": None if n_folds == 1 else n_folds, "split_type": split_type},
+        limits=_limits(limits),
+    )
+    if isinstance(against, Mapping):  # a search is no opponent, since only its steps are algorithms
+        opponents = [name for name in opponents if name in spec.algs]
+    return run_race(spec, names[0], opponents, rules, options, store=store, results=results, suite=suite)
 
 
+@python_call(Selection, store=_STORE_DOC, options=_SELECTION_DOC)
 def leaderboard(store: Store = None, **options: Any) -> Leaderboard:
-    """Rank what a store holds, or the CSV or DataFrame `results`, as the command `leaderboard` does.
+    """Rank the algorithms of a store, or of published results, by their errors.
 
-    These options choose tasks: `tasks`, `task_types`, `min_rows`, `max_rows`, `min_features`, `max_features`;
-    algorithms: `algs`, `without`, `tags`, `best_of`; errors: `metric`, `part`, `n_folds`, `models`, `n_splits`,
-    `split_type`; published results: `results`, `suite`, `with_algs`; and how to rank: `baseline`, `missing`,
-    `weights`, `average_splits`.
+    Parameters
+    ----------
+    {store}
+    {options}
+
+    Returns
+    -------
+    Leaderboard
+        It prints as a table, also in a notebook.
     """
-    return rank_selection(as_paths(store), Selection.of(options))
+    return rank_selection(as_paths(store), _selection(options))
 
 
+@python_call(Selection, store=_STORE_DOC, options=_SELECTION_DOC)
 def compare(a: str, b: str, store: Store = None, **options: Any) -> Comparison:
-    """Compare two algorithms: wins, the gap, a test and the costs. The options are those of `leaderboard`."""
-    return compare_selection(as_paths(store), Selection.of(options), a, b)
+    """Compare two algorithms: their wins, the gap, a test and the costs.
+
+    Parameters
+    ----------
+    a : str
+        The algorithm from whose side the answer is given.
+    b : str
+        The algorithm that it is compared with.
+    {store}
+    {options}
+
+    Returns
+    -------
+    Comparison
+        It prints in plain words, and has the keys of `compare --json` as attributes.
+    """
+    return compare_selection(as_paths(store), _selection(options), a, b)
 
 
+@python_call(Selection, store=_STORE_DOC, options=_SELECTION_DOC)
 def report(
     store: Store = None,
     *,
@@ -185,78 +346,153 @@ def report(
     pair: Sequence[str] | None = None,
     reference: str | None = None,
     **options: Any,
-) -> "Report":
-    """Write plots, tables and a page into `out`, or the store's `plots/`. The options are those of `leaderboard`.
+) -> Report:
+    """Write plots, tables for LaTeX and Markdown, and one HTML page.
 
-    `pair` names the two algorithms that are drawn by task, and `reference` the one that changes are measured from.
+    Parameters
+    ----------
+    {store}
+    out : str or path, optional
+        The folder to write into. The default is plots/ in the store.
+    pair : two str, optional
+        The algorithms to plot head to head. The default is the leader and the runner-up.
+    reference : str, optional
+        The algorithm that changes in error are measured from. The default is the baseline, or else the leader.
+    {options}
+
+    Returns
+    -------
+    Report
+        It has the `page`, all `files`, what was `skipped`, and the `leaderboard`.
     """
-    from tab_bench.reporting.report import write_report
+    from tab_bench.reporting.report import write_report  # matplotlib writes to the home folder when it is imported
 
-    return write_report(as_paths(store), Selection.of(options), Path(out) if out else None, pair or (), reference)
+    two = checked("pair", pair, NameList | None) or []
+    if len(two) not in (0, 2):
+        raise OptionError("pair", f"must name two algorithms, got {pair!r}.")
+    return write_report(as_paths(store), _selection(options), Path(out) if out else None, two, reference)
 
 
+@python_call(store=_STORE_DOC)
 def rescore(
     metrics: str | Iterable[str] | Mapping[str, Any], store: Store = None, *, tasks: Names = None, algs: Names = None
-) -> "Rescored":
-    """Add metrics from stored predictions, and count the results that `changed`, and those `left_out` by reason.
+) -> Rescored:
+    """Add metrics to stored results, from their predictions.
 
-    `metrics` lists built-in names, or maps names to functions `f(y_true, y_pred)`, for which lower is better.
+    Parameters
+    ----------
+    metrics : str, list of str or dict
+        Built-in metrics and "NAME=module:function", or names with their functions. A function is `f(y_true, y_pred)`,
+        and gets probabilities or values. Lower is better, and None skips a task.
+    {store}
+    tasks, algs : str or list of str, optional
+        Names and globs. The default is all.
+
+    Returns
+    -------
+    Rescored
+        The numbers of results that were `changed` and `unchanged`, and of those `left_out` by reason.
     """
-    from tab_bench.auditing.rescore import add_metrics
-
-    named = metrics if isinstance(metrics, Mapping) else dict.fromkeys(as_list(metrics))
-    return add_metrics(as_paths(store).require(), named, tasks, algs)
-
-
-def _wrappers(algs: Mapping[str, Any]) -> dict[str, AlgWrapper]:
-    wrappers = {name: model if isinstance(model, AlgWrapper) else AlgWrapper(model) for name, model in algs.items()}
-    return {step: own for name, wrapper in wrappers.items() for step, own in steps_of(name, wrapper).items()}
+    if not isinstance(metrics, Mapping):
+        metrics = dict(map(_named_metric, checked("metrics", metrics, NameList)))
+    if not metrics:
+        raise InputError("there is no metric to add.")
+    return add_metrics(as_paths(store).require(), metrics, _chosen("tasks", tasks), _chosen("algs", algs))
 
 
-def _spec(
-    wrappers: Mapping[str, AlgWrapper],
-    tasks: Names,
-    n_splits: int | None,
-    n_folds: int,
-    split_type: str | None,
-    val_metric: MetricOption,
-    limits: Mapping[str, Any] | Limits | None,
-) -> Spec:
-    protocol = {"n_tt_splits": n_splits, "n_cv": n_folds, "split_type": split_type}
-    return Spec(
-        algs={name: AlgSpec(wrapper) for name, wrapper in wrappers.items()},
-        tasks=as_list(tasks) or None,
-        protocol={name: value for name, value in protocol.items() if value is not None},
-        limits=asdict(_as_limits(limits)),
-        val_metric=val_metric,
+def run_race(
+    spec: Spec,
+    alg: str,
+    against: Sequence[str],
+    rules: Rules,
+    options: RunOptions,
+    *,
+    store: Store,
+    results: Any,
+    suite: str | None,
+) -> Race:
+    """Race on the store, or replay on `results`. The command and the call both end here."""
+    if results is not None:
+        _refuse_options_for_jobs(spec, rules, options)
+        return race_published(results, suite, spec.tasks, spec.protocol.get("n_tt_splits"), alg, against, rules)
+    if suite is not None:
+        raise InputError("--suite goes with a CSV of results. Name that with --from.")
+    return race_live(
+        as_paths(store),
+        spec,
+        alg,
+        against,
+        rules,
+        choose_executor(options.workers, options.ray),
+        rerun=bool(options.rerun),
+        retry=bool(options.retry),
+        keep_results=bool(options.keep_results),
+        progress=bool(options.progress),
     )
 
 
-def _as_limits(limits: Mapping[str, Any] | Limits | None) -> Limits:
-    return limits if isinstance(limits, Limits) else Limits.from_mapping(limits or {})
+def _refuse_options_for_jobs(spec: Spec, rules: Rules, options: RunOptions) -> None:
+    others = {"spec": spec.path, "a model": spec.algs, "val_metric": spec.val_metric, "metric": rules.metric}
+    given = [name for name, value in others.items() if value]
+    given += [*spec.protocol, *spec.limits]
+    given += [field.name for field in fields(options) if getattr(options, field.name) != field.default]
+    for name in given:
+        if name not in ("n_tt_splits", "progress"):
+            raise OptionError(name, "is for a race on a store, and does not go with --from (results=).")
 
 
-def _require_names(role: str, algs: Any) -> None:
+def _names_of(option: str, algs: Any) -> list[str]:
     if hasattr(algs, "fit") or not isinstance(algs, Collection) or not all(isinstance(name, str) for name in algs):
-        raise InputError(f"{role} must map names to models, as in {{'mine': model}}.")
+        raise OptionError(option, "must map names to models, as in {'mine': model}.")
+    return as_list(algs)
 
 
-def _tasks_from_pairs(
-    pairs: Mapping[str, Any], task_type: str | None, algs: Mapping[str, AlgWrapper], limits: Limits
-) -> list[Task]:
+def _chosen(option: str, names: Names) -> list[str] | None:
+    """The mapping that was given to `benchmark` stands for its names."""
+    return chosen_names(option, list(names) if isinstance(names, Mapping) else names)
+
+
+def _selection(options: Mapping[str, Any]) -> Selection:
+    chosen = {name: _chosen(name, options.get(name)) for name in ("tasks", "task_types", "algs", "tags")}
+    return Selection(**{**options, **chosen})
+
+
+def _limits(limits: Mapping[str, Any] | Limits | None) -> Mapping[str, Any] | None:
+    return asdict(limits) if isinstance(limits, Limits) else limits
+
+
+def _named_metric(text: str) -> tuple[str, Any]:
+    """Return a metric's name, with its function unless it is built in."""
+    name, _, target = text.rpartition("=")
+    if ":" not in target:
+        return text, None
+    sys.path.insert(0, str(Path.cwd()))
+    return name or target.rpartition(":")[2], import_named(target)
+
+
+def _check_stored_tasks(tasks: Any, task_type: str | None) -> None:
+    is_data = isinstance(tasks, list | tuple) and not all(isinstance(name, str) for name in tasks)
+    if is_data or hasattr(tasks, "shape"):
+        raise OptionError("tasks", "must name stored tasks, or map names to tables, as in {'churn': (X, y)}.")
+    if task_type is not None:
+        warn("task_type has no effect on stored tasks.")
+
+
+def _tasks_from_pairs(pairs: Mapping[str, Any], task_type: str | None, spec: Spec) -> list[Task]:
     tasks = [_task_from_pair(name, pair, task_type) for name, pair in pairs.items()]
-    only = None if task_type else _only_task_type(algs, limits)
+    only = None if task_type else _only_task_type(spec)
     if only and all(task.task_info.task_type != only for task in tasks):
         return [_task_from_pair(name, pair, only) for name, pair in pairs.items()]
     return tasks
 
 
-def _only_task_type(wrappers: Mapping[str, AlgWrapper], limits: Limits) -> str | None:
+def _only_task_type(spec: Spec) -> str | None:
     """Return the one task type that all models can do, if there is just one: regressors settle an integer target."""
     possible = set(TASK_TYPES)
-    for name, wrapper in wrappers.items():
-        with about(name), importing_model(wrapper.model, limits):
-            if isinstance(kind := Algorithm.resolve(wrapper).kind, Fitting):
+    for name, alg in spec.algs.items():
+        with about(name), importing_model(alg.wrapper.model, Limits(**spec.limits)):
+            kind = Algorithm.resolve(alg.wrapper).kind
+            if isinstance(kind, Fitting):
                 possible = set(filter(kind.model.accepts, possible))
     return possible.pop() if len(possible) == 1 else None
 

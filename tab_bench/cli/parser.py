@@ -1,14 +1,23 @@
 """An argument parser with one-line errors, and the options that commands share."""
 
+from __future__ import annotations
+
 import argparse
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any, NamedTuple, NoReturn
 
 from tab_bench import __version__
+from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, unknown
 
-if TYPE_CHECKING:
-    from tab_bench.data.paths import Paths
+NAMES: dict[str, Any] = {"nargs": "+", "action": "extend"}  # for a flag that takes several, and may be repeated
+SPLIT_TYPE_HELP = (
+    "random-split, default-split, official-split, group-split or time-split "
+    "(default: what the task's import declared, else random-split)"
+)
+_STORE_HELP = "the folder of tasks and results (default: $TAB_BENCH_DATA_BASE_FOLDER, else ./tab_bench_data)"
 
 
 class Reply(NamedTuple):
@@ -24,6 +33,8 @@ Handler = Callable[[argparse.Namespace], Reply]
 
 
 class Parser(argparse.ArgumentParser):
+    """A flag that sets an option has that option's name as its `dest`. It leaves the default and checks to it."""
+
     def __init__(self, **kwargs: Any) -> None:
         # No abbreviations: one that works today would break when a later release adds an option.
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **kwargs)
@@ -36,7 +47,7 @@ class Parser(argparse.ArgumentParser):
         if action.choices is not None and value not in action.choices:
             raise unknown(action.option_strings[0] if action.option_strings else "command", value, action.choices)
 
-    def group(self, name: str, summary: str, example: str) -> "Parser":
+    def group(self, name: str, summary: str, example: str) -> Parser:
         """Add a command that has commands of its own."""
         if self._commands is None:
             self._commands = self.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -44,26 +55,25 @@ class Parser(argparse.ArgumentParser):
             name, help=summary.partition("\n")[0], description=summary, epilog=_epilog(example)
         )
 
-    def command(self, name: str, handler: Handler, summary: str, example: str, uses_store: bool = True) -> "Parser":
+    def command(self, name: str, handler: Handler, summary: str, example: str, uses_store: bool = True) -> Parser:
         parser = self.group(name, summary, example)
-        store_help = "the folder of tasks and results (default: $TAB_BENCH_DATA_BASE_FOLDER, else ./tab_bench_data)"
-        parser.add_argument("--store", metavar="DIR", help=store_help if uses_store else argparse.SUPPRESS)
+        parser.add_argument("--store", metavar="DIR", help=_STORE_HELP if uses_store else argparse.SUPPRESS)
         return parser._handled_by(handler, uses_store)
 
     @classmethod
-    def program(cls, name: str, handler: Handler, summary: str, example: str) -> "Parser":
+    def program(cls, name: str, handler: Handler, summary: str, example: str) -> Parser:
         """Make a program that is one command."""
         parser = cls(prog=name, description=summary, epilog=_epilog(example))
         parser.add_argument("--version", action="version", version=f"{name} {__version__}")
         return parser._handled_by(handler, uses_store=False)
 
-    def _handled_by(self, handler: Handler, uses_store: bool) -> "Parser":
+    def _handled_by(self, handler: Handler, uses_store: bool) -> Parser:
         self.set_defaults(handler=handler, parser=self, uses_store=uses_store)
         self.add_argument("--json", action="store_true", help="print one JSON value, and nothing else")
         return self
 
     def add_names(self, flag: str, help: str, metavar: str = "NAME") -> None:
-        self.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=help)
+        self.add_argument(flag, **NAMES, metavar=metavar, help=help)
 
     def add_tasks(self) -> None:
         self.add_names("--tasks", "collections, source/name and globs (default: all)")
@@ -71,8 +81,14 @@ class Parser(argparse.ArgumentParser):
     def add_algs(self) -> None:
         self.add_names("--algs", "names and globs (default: all)")
 
+    def flag_of(self, option: str) -> str:
+        """Return the flag that sets this option, if there is one."""
+        flags = {action.dest: action.option_strings[-1] for action in self._actions if action.option_strings}
+        return flags.get(option, option)
+
     def parse(self, argv: Sequence[str] | None) -> argparse.Namespace:
-        args, extra = (self.parse_known_args if self._commands else self.parse_known_intermixed_args)(argv)
+        parse = self.parse_known_args if self._commands else self.parse_known_intermixed_args
+        args, extra = parse(argv)
         if extra and extra[0].startswith("-"):
             flags = [flag for action in args.parser._actions for flag in action.option_strings]
             raise unknown("option", extra[0].partition("=")[0], flags, where=f"for `{args.parser.prog}`")
@@ -83,6 +99,14 @@ class Parser(argparse.ArgumentParser):
 
 def _epilog(example: str) -> str:
     return "example:\n" + "\n".join(f"  {line}" for line in example.splitlines())
+
+
+def number(text: str) -> int | float | str:
+    """Read a number as YAML or Python would give it. Other text passes, so that the option refuses it in its words."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
 
 
 def fraction(text: str) -> float:
@@ -100,7 +124,11 @@ def at_least(least: int) -> Callable[[str], int]:
     return convert
 
 
-def store_of(args: argparse.Namespace) -> "Paths":
-    from tab_bench.data.paths import Paths
+def given(args: argparse.Namespace, options: Any) -> dict[str, Any]:
+    """Return the fields of the dataclass `options` that flags have set."""
+    values = {field.name: getattr(args, field.name, None) for field in fields(options)}
+    return {name: value for name, value in values.items() if value is not None}
 
+
+def store_of(args: argparse.Namespace) -> Paths:
     return Paths.from_env_variables(args.store)

@@ -5,9 +5,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from tab_bench.cli.parser import Parser, Reply, at_least, store_of
+from tab_bench.cli.parser import SPLIT_TYPE_HELP, Parser, Reply, at_least, store_of
 from tab_bench.cli.rankings import add_selection, selection_of
-from tab_bench.cli.run import SPLIT_TYPE_HELP
 from tab_bench.errors import InputError, count
 from tab_bench.formatting.tables import printable
 

@@ -1,16 +1,15 @@
-"""The commands `run`, `times` and `demo`."""
+"""The commands that run jobs: `run`, `times`, `demo` and `race`."""
 
 from __future__ import annotations
 
 from argparse import Namespace
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tab_bench.cli.parser import Parser, Reply, at_least, fraction, store_of
+from tab_bench.cli.parser import SPLIT_TYPE_HELP, Parser, Reply, given, number, store_of
 from tab_bench.cli.rankings import temporary_font_cache
 from tab_bench.cli.status import describe_failures
-from tab_bench.errors import InputError, count, some
+from tab_bench.errors import count, some
 from tab_bench.formatting.tables import number_ranges, printable, text_table
 from tab_bench.units import format_bytes, format_seconds
 
@@ -20,11 +19,7 @@ if TYPE_CHECKING:
     from tab_bench.spec import Spec
 
 
-SPLIT_TYPE_HELP = (
-    "random-split, default-split, official-split, group-split or time-split "
-    "(default: what the task's import declared, else random-split)"
-)
-KEEP_RESULTS_HELP = "declare that the edits of the models' code change no result"
+_KEEP_RESULTS_HELP = "declare that the edits of the models' code change no result"
 _DEMO_SETS = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 _DEMO_SPLITS = 5
 _DEMO_MODELS = ("constant", "linear", "knn", "rf", "extra-trees")
@@ -39,64 +34,72 @@ def add_commands(parser: Parser) -> None:
         "tab-bench run --algs rf lgbm mine=my_models:Net --splits 5\ntab-bench run bench.yaml --workers 4",
     )
     _add_choices(command)
-    add_protocol(command, "10")
+    _add_protocol(command, default_splits="10")
     command.add_argument("--dry-run", action="store_true", help="list the jobs and the expected time, but run none")
     command.add_argument("--retry", action="store_true", help="try failed jobs again, though nothing has changed")
     command.add_argument("--rerun", action="store_true", help="set finished and stale results aside, and run again")
-    command.add_argument("--keep-results", action="store_true", help=KEEP_RESULTS_HELP)
-    times_command = parser.command(
+    command.add_argument("--keep-results", action="store_true", help=_KEEP_RESULTS_HELP)
+    _add_workers(command)
+
+    command = parser.command(
         "times",
         times,
         "Measure fit and predict times, one job at a time.\n"
         "Each is one fit on a task's first holdout split, and the mean of 20 predictions of its test rows.",
         "tab-bench times --algs rf lgbm --threads 4\ntab-bench times bench.yaml",
     )
-    _add_choices(times_command)
-    times_command.add_argument("--rerun", action="store_true", help="measure again what has times already")
-    demo_command = parser.command(
+    _add_choices(command)
+    command.add_argument("--rerun", action="store_true", help="measure again what has times already")
+
+    command = parser.command(
         "demo",
         demo,
         "Run a whole benchmark on scikit-learn's bundled data, offline, and write its report.",
         "tab-bench demo --store demo",
     )
-    add_workers(command)
-    add_workers(demo_command, with_ray=False)
+    _add_workers(command, with_ray=False)
     _add_race(parser)
 
 
-def add_protocol(group: Any, default_splits: str) -> None:
-    add = group.add_argument
-    add("--splits", type=at_least(1), metavar="N", help=f"train-test splits of each task (default: {default_splits})")
-    add("--folds", type=at_least(1), metavar="K", help="validation folds; 1, the default, is a holdout")
-    add("--refit", type=at_least(0), metavar="N", help="also fit N models on all non-test rows")
-    add("--split-type", metavar="TYPE", help=SPLIT_TYPE_HELP)
-    add(
-        "--predictions",
-        choices=("npz", "msgpack", "none"),
-        help="how to store predictions, which rescore and ensembles need (default: npz)",
+def _add_race(parser: Parser) -> None:
+    command = parser.command(
+        "race",
+        race,
+        "Tell whether one algorithm is better than others, from as few jobs as that takes.\n"
+        "It runs the benchmark's cells (one split of one task) in a random order, and stops once the verdict is sure.",
+        "tab-bench race mine=my_models:Net --against lgbm xgb\ntab-bench race mine --spec bench.yaml --margin 0.1\n"
+        "tab-bench race TabM --from published.csv",
     )
-
-
-def add_workers(group: Any, with_ray: bool = True) -> None:
-    add = group.add_argument
-    add(
-        "--workers",
-        type=at_least(0),
-        metavar="N",
-        help="jobs at once (default: fill the cores); 0 runs in this process",
+    command.add_argument(
+        "alg", metavar="ALG", help="a name from the spec or the store, a built-in model, or NAME=module:Class"
     )
-    if with_ray:
-        add("--ray", metavar="ADDRESS", help="run on a Ray cluster: auto, local or HOST:PORT")
+    command.add_names("--against", "opponents, named in the same ways or by globs (default: all others)", "ALG")
+    command.add_argument("--spec", type=Path, metavar="FILE", help="a YAML file that describes the benchmark")
+    command.add_tasks()
+    add = command.add_argument_group("the verdict").add_argument
+    add("--alpha", type=float, help="the most chance that a verdict is wrong (default: 0.05)")
+    add("--family-wise", action="store_true", help="let alpha hold for all the verdicts together")
+    add("--margin", type=float, help="a mean score this near to 0 is `equivalent`, such as 0.1 (default: 0)")
+    add("--score", help="wins (default): 1, 0 or -1 for each cell; or log-ratio of the errors")
+    add("--clip", type=float, help="the largest log ratio that counts (default: 0.2)")
+    add("--metric", help="a name, or TYPE=NAME,... (default: 1-auc_ovr, cross_entropy and nrmse)")
+    add("--budget", help="end as `undecided` after so many cells, such a share or so long: 50, 10%% or 2h")
+    add("--seed", type=number, help="of the order; trying several voids the guarantee (default: 0)")
+    jobs = command.add_argument_group("the jobs, as for `run`")
+    _add_protocol(jobs, default_splits="without a spec, as many as were run or raced before, else 10")
+    _add_job_options(jobs)
+    _add_workers(jobs)
+    jobs.add_argument("--retry", action="store_true", help="try failed jobs again, rather than count them as losses")
+    jobs.add_argument("--rerun", action="store_true", help="replace ALG's results, as after an edit of its code")
+    jobs.add_argument("--keep-results", action="store_true", help=_KEEP_RESULTS_HELP)
+    add = command.add_argument_group("published results").add_argument
+    add("--from", dest="results", type=Path, metavar="CSV", help="replay on rows of method, task, split, error")
+    add("--suite", metavar="NAME", help="keep the rows with this value in `suite`")
 
 
 def _add_choices(command: Parser) -> None:
-    command.add_argument(
-        "spec",
-        nargs="?",
-        type=Path,
-        metavar="SPEC",
-        help="a YAML file that describes the benchmark (see docs/running.md)",
-    )
+    spec_help = "a YAML file that describes the benchmark"
+    command.add_argument("spec", nargs="?", type=Path, metavar="SPEC", help=spec_help)
     command.add_tasks()
     command.add_names(
         "--algs",
@@ -104,51 +107,66 @@ def _add_choices(command: Parser) -> None:
         "rf, extra-trees, hist-gbt, lgbm, xgb, catboost, lgbm-d, xgb-d, catboost-d, realmlp, realmlp-s, tabm "
         "(default: all of the spec's, or without one all built-in models)",
     )
-    add_job_options(command)
+    _add_job_options(command)
 
 
-def add_job_options(group: Any) -> None:
-    group.add_argument(
-        "--val-metric",
-        metavar="METRIC",
-        help="for early stopping, selections and ensembles (default: cross_entropy or rmse)",
-    )
-    group.add_argument("--threads", type=at_least(1), metavar="N", help="threads of each job (default: 1)")
-    group.add_argument("--time-limit", metavar="TIME", help="the most time of each job, such as 90s, 30m or 2h")
-    group.add_argument("--memory-limit", metavar="SIZE", help="the most memory of each job, such as 500MB or 8GB")
+def _add_job_options(group: Any) -> None:
+    add = group.add_argument
+    val_help = "for early stopping, selections and ensembles (default: cross_entropy or rmse)"
+    add("--val-metric", metavar="METRIC", help=val_help)
+    add("--threads", type=number, metavar="N", help="threads of each job (default: 1)")
+    add("--time-limit", dest="time", metavar="TIME", help="the most time of each job, such as 90s, 30m or 2h")
+    add("--memory-limit", dest="memory", metavar="SIZE", help="the most memory of each job, such as 500MB or 8GB")
 
 
-def protocol_of(args: Namespace) -> dict[str, Any]:
-    protocol = {"n_tt_splits": args.splits, "n_cv": args.folds, "n_refit": args.refit, "split_type": args.split_type}
-    if args.predictions:
-        protocol["save_y_pred"] = args.predictions != "none"
-        protocol["y_pred_format"] = args.predictions.replace("none", "npz")
-    return protocol
+def _add_protocol(group: Any, default_splits: str) -> None:
+    add = group.add_argument
+    splits_help = f"train-test splits of each task (default: {default_splits})"
+    add("--splits", dest="n_tt_splits", type=number, metavar="N", help=splits_help)
+    add("--folds", dest="n_cv", type=number, metavar="K", help="validation folds; 1, the default, is a holdout")
+    add("--refit", dest="n_refit", type=number, metavar="N", help="also fit N models on all non-test rows")
+    add("--split-type", metavar="TYPE", help=SPLIT_TYPE_HELP)
+    predictions_help = "how to store predictions, which rescore and ensembles need (default: npz)"
+    add("--predictions", dest="y_pred_format", choices=("npz", "msgpack", "none"), help=predictions_help)
 
 
-def spec_of(args: Namespace, protocol: dict[str, Any]) -> Spec:
+def _add_workers(group: Any, with_ray: bool = True) -> None:
+    add = group.add_argument
+    add("--workers", type=number, metavar="N", help="jobs at once (default: fill the cores); 0 runs in this process")
+    if with_ray:
+        add("--ray", metavar="ADDRESS", help="run on a Ray cluster: auto, local or HOST:PORT")
+
+
+def _spec_of(args: Namespace) -> Spec:
+    from tab_bench.run.config import Limits, RunConfig
     from tab_bench.spec import Spec
 
-    limits = {"time": args.time_limit, "memory": args.memory_limit, "threads": args.threads}
+    protocol = given(args, RunConfig)
+    val_metric = protocol.pop("val_metric", None)
+    if protocol.get("y_pred_format") == "none":
+        protocol |= {"y_pred_format": "npz", "save_y_pred": False}
+    elif "y_pred_format" in protocol:
+        protocol["save_y_pred"] = True
     spec = Spec.read(args.spec) if args.spec else Spec()
-    return spec.with_flags(tasks=args.tasks, val_metric=args.val_metric, protocol=protocol, limits=limits)
+    return spec.overridden(tasks=args.tasks, val_metric=val_metric, protocol=protocol, limits=given(args, Limits))
 
 
 def run(args: Namespace) -> Reply:
     from tab_bench.run.task_execution import choose_executor
+    from tab_bench.spec import RunOptions
 
-    spec, paths = spec_of(args, protocol_of(args)).choosing(args.algs), store_of(args).require()
-    manager = spec.plan(paths, rerun=spec.algs if args.rerun else (), retry=args.retry, keep_results=args.keep_results)
+    options = RunOptions(**given(args, RunOptions))
+    spec = _spec_of(args).choosing(args.algs)
+    paths = store_of(args).require()
+    executor = choose_executor(options.workers, options.ray)
+    manager = options.plan(spec, paths)
     found = manager.found()
     if args.dry_run:
         from tab_bench.run.scheduling import Costs, Forecast
 
-        machines = choose_executor(args.workers, args.ray).survey()
-        return _forecast_reply(Forecast.of(manager.pending(), Costs(paths), machines), found, manager.n_to_set_aside())
-    if args.ray is None:  # then a run with nothing to do imports no executor
-        report = manager.run_jobs(workers=args.workers)
-    else:
-        report = manager.run_jobs(choose_executor(args.workers, args.ray))
+        forecast = Forecast.of(manager.pending(), Costs(paths), executor.survey())
+        return _forecast_reply(forecast, found, manager.n_to_set_aside())
+    report = manager.run_jobs(executor)
     lines = [f"{count(report.done, 'job')} done now, {report.skipped:,} already done, {len(report.failed):,} failed."]
     lines += describe_failures(report.failed, tracebacks=False)
     if found.failed:
@@ -196,7 +214,7 @@ def _inputs(forecast: Forecast) -> list[str]:
 def times(args: Namespace) -> Reply:
     from tab_bench.run.times import measure_times
 
-    spec, paths = spec_of(args, {}).choosing(args.algs), store_of(args).require()
+    spec, paths = _spec_of(args).choosing(args.algs), store_of(args).require()
     report = measure_times(paths, spec.requests(paths), args.rerun)
     rows = [[t["alg"], t["task"], t["device"], f"{t['fit_s']:.4f}", f"{t['predict_s']:.5f}"] for t in report.times]
     skipped = len(report.times) - report.done
@@ -228,73 +246,20 @@ def demo(args: Namespace) -> Reply:
     return Reply(board.to_dict() | {"page": str(written.page)}, text, 1 if board.incomplete else 0)
 
 
-_FOR_JOBS = "spec folds refit split_type predictions val_metric threads time_limit memory_limit metric"
-_FOR_JOBS += " ray workers retry rerun keep_results"
-
-
-def _add_race(parser: Parser) -> None:
-    command = parser.command(
-        "race",
-        race,
-        "Tell whether one algorithm is better than others, from as few jobs as that takes.\n"
-        "It runs the benchmark's cells (one split of one task) in a random order, and stops once the verdict is sure.",
-        "tab-bench race mine=my_models:Net --against lgbm xgb\ntab-bench race mine --spec bench.yaml --margin 0.1\n"
-        "tab-bench race TabM --from published.csv",
-    )
-    command.add_argument(
-        "alg", metavar="ALG", help="a name from the spec or the store, a built-in model, or NAME=module:Class"
-    )
-    command.add_names("--against", "opponents, named in the same ways or by globs (default: all others)", "ALG")
-    command.add_argument("--spec", type=Path, metavar="FILE", help="a YAML file that describes the benchmark")
-    command.add_tasks()
-    add = command.add_argument_group("the verdict").add_argument
-    add("--alpha", type=fraction, default=0.05, help="the most chance that a verdict is wrong (default: 0.05)")
-    add("--family-wise", action="store_true", help="let alpha hold for all the verdicts together")
-    add("--margin", type=float, default=0, help="a mean score this near to 0 is `equivalent`, such as 0.1 (default: 0)")
-    add("--score", default="wins", help="wins (default): 1, 0 or -1 for each cell; or log-ratio of the errors")
-    add("--clip", type=float, help="the largest log ratio that counts (default: 0.2)")
-    add("--metric", help="a name, or TYPE=NAME,... (default: 1-auc_ovr, cross_entropy and nrmse)")
-    add("--budget", help="end as `undecided` after so many cells, such a share or so long: 50, 10%% or 2h")
-    add("--seed", type=at_least(0), default=0, help="of the order; trying several voids the guarantee (default: 0)")
-    jobs = command.add_argument_group("the jobs, as for `run`")
-    add_protocol(jobs, "without a spec, as many as were run or raced before, else 10")
-    add_job_options(jobs)
-    add_workers(jobs)
-    jobs.add_argument("--retry", action="store_true", help="try failed jobs again, rather than count them as losses")
-    jobs.add_argument("--rerun", action="store_true", help="replace ALG's results, as after an edit of its code")
-    jobs.add_argument("--keep-results", action="store_true", help=KEEP_RESULTS_HELP)
-    add = command.add_argument_group("published results").add_argument
-    add("--from", dest="results", type=Path, metavar="CSV", help="replay on rows of method, task, split, error")
-    add("--suite", metavar="NAME", help="keep the rows with this value in `suite`")
-
-
 def race(args: Namespace) -> Reply:
+    from tab_bench.api.benchmarking import run_race
     from tab_bench.racing.rules import Rules
+    from tab_bench.spec import RunOptions
 
-    rules = Rules(**{own.name: getattr(args, own.name) for own in fields(Rules)})
-    if args.results is None:
-        from tab_bench.racing.live import race_live
-        from tab_bench.run.task_execution import choose_executor
-
-        if args.suite:
-            raise InputError("--suite goes with a CSV of results. Name that with --from.")
-        spec, executor = spec_of(args, protocol_of(args)), choose_executor(args.workers, args.ray)
-        outcome = race_live(
-            store_of(args),
-            spec,
-            args.alg,
-            args.against or (),
-            rules,
-            executor,
-            rerun=args.rerun,
-            retry=args.retry,
-            keep_results=args.keep_results,
-        )
-    else:
-        from tab_bench.racing.replay import race_published
-
-        if given := [name for name in _FOR_JOBS.split() if getattr(args, name) is not args.parser.get_default(name)]:
-            raise InputError(f"--{given[0].replace('_', '-')} is for a race on a store, and does not go with --from.")
-        outcome = race_published(args.results, args.suite, args.tasks, args.splits, args.alg, args.against or (), rules)
+    outcome = run_race(
+        _spec_of(args),
+        args.alg,
+        args.against or (),
+        Rules(**given(args, Rules)),
+        RunOptions(**given(args, RunOptions)),
+        store=args.store,
+        results=args.results,
+        suite=args.suite,
+    )
     lines = [str(outcome), *describe_failures(outcome.failed, tracebacks=False)]
     return Reply(outcome.to_list(), "\n".join(lines), 1 if outcome.failed else 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.paths import Paths
 
@@ -34,6 +34,14 @@ class TaskKind:
 
     def save_task(self, paths: Paths, task: Task, *, replace: bool) -> None:
         """Do the work of `Task.save`. Only the kind of tables needs it."""
+        raise NotImplementedError
+
+    def spec_keys(self) -> list[str]:
+        """Return the keys that this kind adds to an algorithm's entry in a spec file."""
+        return []
+
+    def model_from_spec(self, model: str | None, options: dict[str, Any], folder: Path) -> Any:
+        """Return the model of an entry that has some of those keys. Its paths are relative to `folder`."""
         raise NotImplementedError
 
     def errors_without(self, info: TaskInfo, folder: Path) -> ErrorsWithout:

@@ -143,6 +143,18 @@ class AbxKind(TaskKind):
     def load_info(self, paths: Paths, desc: TaskDescription) -> TaskInfo:
         return AbxTaskInfo.load(paths, desc)
 
+    def spec_keys(self) -> list[str]:
+        return ["features", "frequency", "distance", "pooling", "drop_last_frame", "times", "group"]
+
+    def model_from_spec(self, model: str | None, options: dict[str, Any], folder: Path) -> Any:
+        from tab_bench.abx.representation import Representation
+
+        if options.get("pooling") == "none":  # as on the command line
+            options["pooling"] = None
+        for key in options.keys() & {"features", "times"}:
+            options[key] = folder / Path(str(options[key])).expanduser()
+        return Representation(**options, transformer=model)
+
     def errors_without(self, info: TaskInfo, folder: Path) -> ErrorsWithout:
         from tab_bench.abx.representation import SPEAKER_COLUMNS
 

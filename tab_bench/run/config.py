@@ -1,23 +1,26 @@
 """How to evaluate (`RunConfig`), and what one job may use (`Limits`)."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields, replace
-from functools import cached_property
-from numbers import Real
-from typing import Any, ClassVar
+from __future__ import annotations
 
-from tab_bench.data.common import ABX_METRIC, SplitType, as_list
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal
+
+from tab_bench.data.common import SplitType, as_list
 from tab_bench.data.metric_choice import (
     KINDS,
     ONE_MINUS_R2,
     RANKING_METRICS,
     MetricOption,
     builtin_fits,
+    is_one_table_metric,
     metrics_by_kind,
 )
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo, ValidationGuide
 from tab_bench.errors import InputError, count, unknown, warn, whole_number
+from tab_bench.options import Count, Must, NameList, Share, Switch, check_fields, whole
 from tab_bench.units import parse_bytes, parse_seconds
 from tab_models.data.schema import TaskType
 from tab_models.data.splits import GuidedSplitter, Splitter
@@ -41,23 +44,54 @@ def chosen_metrics(metric: MetricOption) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class RunConfig:
-    """The protocol: runs splits `min_split_idx` to `n_tt_splits - 1`. The positional arguments are pytabkit's."""
+    """The protocol: which splits to run, how to validate, and what to store. The positional arguments are pytabkit's.
 
-    n_tt_splits: int
-    n_cv: int = 1
-    n_refit: int = 0
-    use_default_split: bool | None = None  # false asks for the random split
-    trainval_fraction: float = 0.8
-    train_fraction: float = 0.75
-    save_y_pred: bool = False
-    min_split_idx: int = 0
-    metrics: Sequence[str] | None = None
-    max_trainval_samples: int | None = None
-    max_test_samples: int | None = None
+    Parameters
+    ----------
+    n_tt_splits : int
+        Run the train-test splits from `min_split_idx` to `n_tt_splits - 1`. At most 100,000.
+    n_cv : int, default 1
+        Validation folds. 1 is a holdout.
+    n_refit : int, default 0
+        Also fit so many models on all rows but the test rows.
+    use_default_split : bool, optional
+        pytabkit's way to give `split_type`: true is "default-split", and false is "random-split".
+    trainval_fraction : float, default 0.8
+        The share of the rows for training and validation.
+    train_fraction : float, default 0.75
+        The share of those for training, with one fold.
+    save_y_pred : bool, default False
+        Keep the predictions, which `rescore` and ensembles need.
+    min_split_idx : int, default 0
+        The first split to run.
+    metrics : list of str, optional
+        Metrics to store in place of the default ones, on the tasks that they fit.
+    max_trainval_samples, max_test_samples : int, optional
+        The most rows that a random split uses for training and validation, and for testing.
+    split_type : str, optional
+        "random-split", "default-split", "official-split", "group-split" or "time-split". By default each task has
+        the one that its import declared.
+    val_metric : str or dict, optional
+        The metric for early stopping, selections and ensembles. The default is pytabkit's: "class_error" or "rmse".
+    y_pred_format : {"npz", "msgpack"}, default "npz"
+        "msgpack" puts the predictions into other.msgpack.gz, as pytabkit does.
+    """
+
+    n_tt_splits: Annotated[int, whole(1, MAX_SPLITS)]
+    n_cv: Annotated[int, whole(1, MAX_FOLDS)] = 1
+    n_refit: Annotated[int, whole(0, MAX_FOLDS)] = 0
+    use_default_split: Switch | None = None
+    trainval_fraction: Share = 0.8
+    train_fraction: Share = 0.75
+    save_y_pred: Switch = False
+    min_split_idx: Annotated[int, whole(0)] = 0
+    metrics: NameList | None = None
+    max_trainval_samples: Count | None = None
+    max_test_samples: Count | None = None
     _: KW_ONLY
-    split_type: str = ""  # by default each task's own; see `split_type_for`
+    split_type: str = ""
     val_metric: MetricOption = None
-    y_pred_format: str = "npz"  # or "msgpack", inside other.msgpack.gz
+    y_pred_format: Literal["npz", "msgpack"] = "npz"
 
     # pytabkit's, so that a ported script gives its numbers
     _default_val_metrics: ClassVar[Mapping[str, str]] = {
@@ -67,30 +101,12 @@ class RunConfig:
     }
 
     def __post_init__(self) -> None:
-        self._whole("n_tt_splits", 1, MAX_SPLITS)
-        self._whole("n_cv", 1, MAX_FOLDS)
-        self._whole("n_refit", 0, MAX_FOLDS)
-        self._whole("min_split_idx", 0, self.n_tt_splits - 1)
-        for name in _CAPS:
-            if getattr(self, name) is not None:
-                self._whole(name, 1)
-        for name in ("trainval_fraction", "train_fraction"):
-            if not isinstance(value := getattr(self, name), Real) or not 0 < float(value) < 1:
-                raise InputError(f"{name} must be a number between 0 and 1, got {value!r}.")
-        for name, allowed in (("use_default_split", (True, False, None)), ("save_y_pred", (True, False))):
-            if getattr(self, name) not in allowed:
-                raise InputError(f"{name} must be true or false, got {getattr(self, name)!r}.")
+        check_fields(self)
+        whole_number("min_split_idx", self.min_split_idx, 0, self.n_tt_splits - 1)
         self._settle_split_type()
-        if self.y_pred_format not in ("npz", "msgpack"):
-            raise unknown("y_pred_format", self.y_pred_format, ("npz", "msgpack"))
-        if not isinstance(self.metrics or [], Sequence):
-            raise InputError(f"metrics must be a list of names, got {self.metrics!r}.")
         for metric in as_list(self.metrics):
-            check_metric(str(metric))
+            check_metric(metric)
         metrics_by_kind(self.val_metric, self._default_val_metrics, builtin_fits)
-
-    def _whole(self, name: str, least: int, most: int | None = None) -> None:
-        object.__setattr__(self, name, whole_number(name, getattr(self, name), least, most))
 
     def _settle_split_type(self) -> None:
         split_type = self.split_type or ""
@@ -114,24 +130,28 @@ class RunConfig:
 
     def warn_of_idle_settings(self, infos: Sequence[TaskInfo]) -> None:
         """A setting that shapes no result on these tasks is no error, since flags may have overridden a spec."""
-        idle_caps = _CAPS if self.split_type else ()  # with a declared split, `splitter_for` refuses them
-        unused = {
-            SplitType.DEFAULT: ("trainval_fraction", "train_fraction", *idle_caps),
-            SplitType.OFFICIAL: ("trainval_fraction",),
-        }
-        reasons: dict[str, str] = {}
-        for split_type in {self.split_type_for(info) for info in infos}:
-            reasons |= dict.fromkeys(unused.get(split_type, ()), f"the {split_type}")
-        reasons |= {"train_fraction": f"{self.n_cv} folds"} if self.n_cv > 1 else {}
-        for name, reason in reasons.items():
+        for name, reason in self._idle_settings(infos).items():
             if getattr(self, name) != getattr(RunConfig, name):
                 warn(f"{name} has no effect with {reason}.")
         kinds = {info.kind for info in infos} & {*KINDS}
-        is_one_name = isinstance(self.val_metric, str) and "=" not in self.val_metric and self.val_metric != ABX_METRIC
-        for name, metrics in (("val_metric", [str(self.val_metric)] * is_one_name), ("metrics", as_list(self.metrics))):
-            for metric in metrics if kinds else ():
-                if not any(builtin_fits(metric, kind) for kind in kinds):
-                    warn(f"{name}: {metric} fits none of these tasks, so it has no effect.")
+        named = [("val_metric", self.val_metric)] if is_one_table_metric(self.val_metric) else []
+        named += [("metrics", metric) for metric in as_list(self.metrics)]
+        for setting, metric in named:
+            if kinds and not any(builtin_fits(str(metric), kind) for kind in kinds):
+                warn(f"{setting}: {metric} fits none of these tasks, so it has no effect.")
+
+    def _idle_settings(self, infos: Sequence[TaskInfo]) -> dict[str, str]:
+        """Return the settings that would have no effect, with what overrules each."""
+        split_types = {self.split_type_for(info) for info in infos}
+        idle = {}
+        if SplitType.OFFICIAL in split_types:
+            idle["trainval_fraction"] = f"the {SplitType.OFFICIAL}"
+        if SplitType.DEFAULT in split_types:
+            caps = _CAPS if self.split_type else ()  # with a declared split, `splitter_for` refuses them
+            idle |= dict.fromkeys(("trainval_fraction", "train_fraction", *caps), f"the {SplitType.DEFAULT}")
+        if self.n_cv > 1:
+            idle["train_fraction"] = f"{self.n_cv} folds"
+        return idle
 
     def splits_for(self, paths: Paths, info: TaskInfo) -> range:
         n_available = self.n_splits_available(paths, info) or self.n_tt_splits
@@ -150,7 +170,7 @@ class RunConfig:
         times = info.load_task(paths, with_names=False).ds.guides[SplitType.TIME]
         return self._guided_splitter(info, SplitType.TIME).distinct_origins(times)
 
-    def storing(self, metric: MetricOption) -> "RunConfig":
+    def storing(self, metric: MetricOption) -> RunConfig:
         """Return a protocol that also stores the metrics to rank by."""
         stored = as_list(self.metrics) or [*default_metrics(2), *default_metrics(0)]
         ranked = {name or RANKING_METRICS[kind] for kind, name in chosen_metrics(metric).items()}
@@ -189,10 +209,10 @@ class RunConfig:
             n_refit=self.n_refit,
             skips_repeats=split_type == SplitType.TIME,
         )
-        n, unit = info.guides[split_type]["n"], split_type.removesuffix("-split")
+        n_units, unit = info.guides[split_type]["n"], split_type.removesuffix("-split")
         if split_type == SplitType.OFFICIAL:
-            n, unit = info.n_samples // 2, "row"
-        if n <= splitter.least_units:
+            n_units, unit = info.n_samples // 2, "row"
+        if n_units <= splitter.least_units:
             raise InputError(f"{info.task_desc} has too few {unit}s for a test set and {count(self.n_cv, 'fold')}.")
         return splitter
 
@@ -218,15 +238,12 @@ class RunConfig:
             )
         else:
             splitter = Splitter.default(info.n_samples, info.default_split_idx, n_cv=self.n_cv, n_refit=self.n_refit)
-        if splitter.n_test < 1 or splitter.n_val < 1:
-            lacking = (
-                "test rows"
-                if splitter.n_test < 1
-                else "validation rows"
-                if self.n_cv == 1
-                else f"rows for {self.n_cv} folds"
-            )
-            raise InputError(f"{info.task_desc} is too small: its {info.n_samples} rows leave no {lacking}.")
+        too_small = f"{info.task_desc} is too small: its {info.n_samples} rows leave no"
+        if splitter.n_test < 1:
+            raise InputError(f"{too_small} test rows.")
+        if splitter.n_val < 1:
+            lacking = "validation rows" if self.n_cv == 1 else f"rows for {self.n_cv} folds"
+            raise InputError(f"{too_small} {lacking}.")
         return splitter
 
     def protocol_for(self, paths: Paths, info: TaskInfo, uses_validation: bool) -> dict[str, Any]:
@@ -269,33 +286,31 @@ class SpecConfig(RunConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """What one job may use. `time` is seconds or text such as `30m`; `memory` is bytes or text such as `8GB`.
+    """What one job may use.
 
-    `gpu` is the share of a device that a job on a GPU takes. By default that is learned, or else all of it.
+    Parameters
+    ----------
+    time : float or str, optional
+        Seconds, or text such as "30m".
+    memory : float or str, optional
+        Bytes, or text such as "8GB".
+    threads : int, default 1
+        The threads of a job.
+    gpu : float, optional
+        The share of a device that a job on a GPU takes. By default that is learned, or else it takes all.
     """
 
     time: float | str | None = None
     memory: float | str | None = None
-    threads: int = 1
-    gpu: float | None = None
+    threads: Annotated[int, whole(1, MAX_THREADS)] = 1
+    gpu: Annotated[float, Must("a share of one device, from 0.01 to 1", ge=0.01, le=1)] | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "threads", whole_number("threads", self.threads, 1, MAX_THREADS))
-        if self.gpu is not None and not (isinstance(self.gpu, Real) and 0.01 <= float(self.gpu) <= 1):
-            raise InputError(f"gpu is a share of one device, from 0.01 to 1, got {self.gpu!r}.")
+        check_fields(self)
         if self.seconds == 0:
             raise InputError("the time limit must be above 0.")
         if self.n_bytes is not None and self.n_bytes < 10**6:
             raise InputError(f"the memory limit {self.memory!r} is under 1MB. Give it with a unit, such as 8GB.")
-
-    @classmethod
-    def from_mapping(cls, limits: Mapping[str, Any]) -> "Limits":
-        names = [field.name for field in fields(cls)]
-        if not isinstance(limits, Mapping):
-            raise InputError(f"limits must map names to values, as in {{'time': '30m'}}, got {limits!r}.")
-        for name in limits.keys() - names:
-            raise unknown("limit", name, names)
-        return cls(**limits)
 
     @cached_property
     def seconds(self) -> float | None:

@@ -56,7 +56,7 @@ def test_the_help_lists_every_builtin_model(bench):
     [
         ("leaderbord", "nearest is 'leaderboard'"),
         ("run --split 3", "nearest is '--splits'"),
-        ("run --splits 0", "at least 1"),
+        ("run --splits 0", "--splits must be a whole number"),
         ("import file chrun.csv --target y", "nearest is 'churn.csv'"),
         ("import file . --name x --target y", "a folder"),
         ("import file churn.csv --target color", "nearest is 'colour'"),
@@ -116,7 +116,7 @@ def test_bad_input_gets_one_line(ready, command, message):
         ("algs: [rf", "not valid YAML"),
         ("algs: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("- rf", "expected `key: value` pairs"),
-        ("{tasks: [], algs: {a: rf}}", "empty list of tasks"),
+        ("{tasks: [], algs: {a: rf}}", "tasks is an empty list"),
         ("", "lists no algorithm"),
     ],
 )
