@@ -20,7 +20,7 @@ from tab_bench.fileio.store_files import canonical
 from tab_bench.options import NameList, checked, chosen_names
 from tab_bench.racing.live import race_live
 from tab_bench.racing.outcome import Race
-from tab_bench.racing.replay import race_published
+from tab_bench.racing.pair_race import race_published
 from tab_bench.racing.rules import Rules
 from tab_bench.ranking.comparison import Comparison, compare_selection
 from tab_bench.ranking.leaderboard import Leaderboard, rank_selection
@@ -271,6 +271,8 @@ def race(
     Race
         It prints its verdicts, and `race[opponent]` is one of them.
     """
+    from tab_bench.racing.rules import Rules
+
     rules = Rules(
         alpha=alpha,
         family_wise=family_wise,
