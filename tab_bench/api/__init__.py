@@ -7,12 +7,16 @@ from dataclasses import MISSING, fields
 from typing import Any, ParamSpec, TypeVar
 
 from tab_bench.errors import OptionError, unknown
-from tab_bench.options import Switch, checked
+from tab_bench.options import Switch, checked, chosen_names
 from tab_models.errors import naming_keywords
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+STORE_DOC = """
+store : str or path, optional
+    The folder of tasks and results. The default is $TAB_BENCH_DATA_BASE_FOLDER, or else ./tab_bench_data.
+"""
 # Where a keyword is not called as its flag is, or as its key in a spec.
 _FLAGS = {
     "n_splits": "--splits",
@@ -56,6 +60,11 @@ def python_call(*option_classes: Any, **docs: str) -> Callable[[Callable[P, T]],
         return call
 
     return decorate
+
+
+def chosen(option: str, names: Any) -> list[str] | None:
+    """Check names that choose tasks or algorithms. The mapping that was given to `benchmark` stands for its names."""
+    return chosen_names(option, list(names) if isinstance(names, Mapping) else names)
 
 
 def options_of(option_class: Any, values: Mapping[str, Any]) -> dict[str, Any]:

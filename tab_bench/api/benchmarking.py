@@ -9,7 +9,7 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tab_bench.api import python_call
+from tab_bench.api import STORE_DOC, chosen, python_call
 from tab_bench.auditing.rescore import Rescored, add_metrics
 from tab_bench.data.common import Names, TaskSource, as_list
 from tab_bench.data.metric_choice import MetricOption
@@ -37,16 +37,12 @@ from tab_models.registry import import_named
 if TYPE_CHECKING:
     from tab_bench.reporting.report import Report
 
-_STORE_DOC = """
-store : str or path, optional
-    The folder of tasks and results. The default is $TAB_BENCH_DATA_BASE_FOLDER, or else ./tab_bench_data.
-"""
 _JOBS_DOC = f"""
 n_folds : int, default 1
     Validation folds. 1 is a holdout.
 split_type : str, optional
     "random-split", "default-split", "official-split", "group-split" or "time-split". By default each task has the
-    one that its import declared.{_STORE_DOC}val_metric : str or dict, optional
+    one that its import declared.{STORE_DOC}val_metric : str or dict, optional
     The metric for early stopping, selections and ensembles. The default is "cross_entropy" or "rmse".
 limits : dict or Limits, optional
     What each job may use: `time`, `memory`, `threads` and `gpu`, as in `{{"time": "30m", "memory": "8GB"}}`.
@@ -292,7 +288,7 @@ def race(
     opponents = [] if against is None else chosen_names("against", _names_of("against", against)) or []
     models = [pair for given in (against, alg) if isinstance(given, Mapping) for pair in given.items()]
     spec = Spec.of_models(models).overridden(
-        tasks=_chosen("tasks", tasks),
+        tasks=chosen("tasks", tasks),
         val_metric=val_metric,
         protocol={"n_tt_splits": n_splits, "n_cv": None if n_folds == 1 else n_folds, "split_type": split_type},
         limits=_limits(limits),
@@ -302,7 +298,7 @@ def race(
     return run_race(spec, names[0], opponents, rules, options, store=store, results=results, suite=suite)
 
 
-@python_call(Selection, store=_STORE_DOC, options=_SELECTION_DOC)
+@python_call(Selection, store=STORE_DOC, options=_SELECTION_DOC)
 def leaderboard(store: Store = None, **options: Any) -> Leaderboard:
     """Rank the algorithms of a store, or of published results, by their errors.
 
@@ -319,7 +315,7 @@ def leaderboard(store: Store = None, **options: Any) -> Leaderboard:
     return rank_selection(as_paths(store), _selection(options))
 
 
-@python_call(Selection, store=_STORE_DOC, options=_SELECTION_DOC)
+@python_call(Selection, store=STORE_DOC, options=_SELECTION_DOC)
 def compare(a: str, b: str, store: Store = None, **options: Any) -> Comparison:
     """Compare two algorithms: their wins, the gap, a test and the costs.
 
@@ -340,7 +336,7 @@ def compare(a: str, b: str, store: Store = None, **options: Any) -> Comparison:
     return compare_selection(as_paths(store), _selection(options), a, b)
 
 
-@python_call(Selection, store=_STORE_DOC, options=_SELECTION_DOC)
+@python_call(Selection, store=STORE_DOC, options=_SELECTION_DOC)
 def report(
     store: Store = None,
     *,
@@ -375,7 +371,7 @@ def report(
     return write_report(as_paths(store), _selection(options), Path(out) if out else None, two, reference)
 
 
-@python_call(store=_STORE_DOC)
+@python_call(store=STORE_DOC)
 def rescore(
     metrics: str | Iterable[str] | Mapping[str, Any], store: Store = None, *, tasks: Names = None, algs: Names = None
 ) -> Rescored:
@@ -399,7 +395,7 @@ def rescore(
         metrics = dict(map(_named_metric, checked("metrics", metrics, NameList)))
     if not metrics:
         raise InputError("there is no metric to add.")
-    return add_metrics(as_paths(store).require(), metrics, _chosen("tasks", tasks), _chosen("algs", algs))
+    return add_metrics(as_paths(store).require(), metrics, chosen("tasks", tasks), chosen("algs", algs))
 
 
 def run_race(
@@ -449,14 +445,9 @@ def _names_of(option: str, algs: Any) -> list[str]:
     return as_list(algs)
 
 
-def _chosen(option: str, names: Names) -> list[str] | None:
-    """The mapping that was given to `benchmark` stands for its names."""
-    return chosen_names(option, list(names) if isinstance(names, Mapping) else names)
-
-
 def _selection(options: Mapping[str, Any]) -> Selection:
-    chosen = {name: _chosen(name, options.get(name)) for name in ("tasks", "task_types", "algs", "tags")}
-    return Selection(**{**options, **chosen})
+    names = {name: chosen(name, options.get(name)) for name in ("tasks", "task_types", "algs", "tags")}
+    return Selection(**{**options, **names})
 
 
 def _limits(limits: Mapping[str, Any] | Limits | None) -> Mapping[str, Any] | None:

@@ -1,27 +1,51 @@
-"""The Python calls that bring data into a store, and out again. pandas is loaded only when one is used."""
+"""The Python calls that bring data into a store, and out again."""
 
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import pandas as pd
+
+from tab_bench.api import STORE_DOC, chosen, options_of, python_call
 from tab_bench.data.common import ABX, Names, TaskSource, as_list
 from tab_bench.data.paths import Store, as_paths
 from tab_bench.data.task_files import Finding
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, unknown, whole_number
-from tab_bench.importers.options import ReadOptions
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from tab_bench.importers.downloads import Imported
+from tab_bench.importers import openml, uci
+from tab_bench.importers.downloads import Batch, Imported, Server
+from tab_bench.importers.options import ReadOptions, Roles
+from tab_bench.importers.saving import check_stored, save_tasks
+from tab_bench.importers.suites import SUITES
+from tab_bench.importers.tables import task_from_file, task_from_memory
+from tab_bench.kinds import abx_import
 
 Ids = int | Iterable[int]
-_ABX_OPTIONS = ("speaker", "context", "levels", "weighted", "max_size_group", "max_x_across", "all_different")
+
+_COLLECTION_DOC = """
+collection : str, optional
+    Add what is imported to this collection.
+"""
+_REPLACE_DOC = """
+replace : bool, default False
+    Let other data take a task's name, and set the old task aside. Without it, that is refused.
+"""
+_DOWNLOAD_DOC = f"""{STORE_DOC}\
+server : str, optional
+    The address to download from. The default is the public service.
+replace : bool, default False
+    Fetch stored data sets again, and set aside those that have changed.
+
+Returns
+-------
+Imported
+    It has the `tasks`, and with their reasons the data sets that `failed` or were `left_out`. One that fails does
+    not stop the rest, and a second call fetches only what is missing.
+"""
 
 
+@python_call(Roles, ReadOptions, collection=_COLLECTION_DOC, store=STORE_DOC, replace=_REPLACE_DOC)
 def import_table(
     table: Any,
     target: Any,
@@ -34,22 +58,67 @@ def import_table(
     replace: bool = False,
     **options: Any,
 ) -> TaskInfo:
-    """Store a file or DataFrame with the name of its target column, or `X` with `y`, as the task `source/name`.
+    """Store a table as the task "source/name".
 
-    These options are the command's: `task_type`, `categorical`, `numeric`, `text`, `drop`, `weight`; for splits
-    `group`, `time`, `split_column`, `test_value`, and the file `test`; and `encoding`, `header`, `separator`, `sheet`,
-    `decimal`, `date_order`, `first_year`, `na_values`. If other rows have the name, `replace` sets those aside; else
-    the import is refused.
+    Parameters
+    ----------
+    table : path, DataFrame or array
+        A file of any format that `tab-bench import file` takes, or a table in memory.
+    target : str or array
+        The column to predict, or its values.
+    name : str, optional
+        The task's name. The default for a file is its name without the endings.
+    source : str, default "custom"
+        The first part of the task's name.
+    {collection}
+    {store}
+    test : path, optional
+        A second file, with the test rows of the "default-split".
+    {replace}
+    task_type : {"classification", "regression"}, optional
+        What the target holds. The default is classes for text, two values, or at most 20 whole numbers.
+    categorical : list of str, optional
+        Columns of numbers that are codes.
+    numeric : list of str, optional
+        Columns of numbers, in which any other cell is missing.
+    text : list of str, optional
+        Columns of free text, besides those with many different phrases.
+    drop : list of str, optional
+        Columns to leave out.
+    weight : str, optional
+        The column that says how much each row counts, in the metrics and in fitting.
+    group : str, optional
+        For the "group-split": rows that agree in this column stay together.
+    time : str, optional
+        For the "time-split": by this column, test rows come later than training rows.
+    split_column : str, optional
+        A column that marks the test rows, in place of `test`.
+    test_value : str, optional
+        What `split_column` holds in test rows. The default is "test".
+    encoding : str, optional
+        Such as "cp1250" or "gbk". The default is UTF-8, UTF-16 or Windows-1252.
+    header : bool, default True
+        If false, the first row is data, and the columns are called 0, 1 and so on.
+    separator : str, optional
+        What separates the cells: a character, "tab", or "space" for aligned columns.
+    sheet : str, optional
+        The sheet of a workbook. The default is the one with the target.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    date_order : {"dmy", "mdy", "ymd"}, optional
+        How to read 01/02/2024.
+    first_year : int, optional
+        The earliest year that two digits can mean, such as 1930.
+    na_values : list, optional
+        What marks a missing value. Numbers add to NA, N/A, NaN, null and ?, and words replace them.
+
+    Returns
+    -------
+    TaskInfo
+        The stored task's name, type and sizes.
     """
-    from tab_bench.importers.options import Roles
-    from tab_bench.importers.saving import save_tasks
-    from tab_bench.importers.tables import task_from_file, task_from_memory
-
-    of_reading, of_roles = ([own.name for own in fields(kind)] for kind in (ReadOptions, Roles))
-    for option in options.keys() - {*of_reading, *of_roles}:
-        raise unknown("option", option, [*of_reading, *of_roles])
-    reading = ReadOptions(**{key: value for key, value in options.items() if key in of_reading})
-    paths, roles = as_paths(store), Roles(**{key: value for key, value in options.items() if key in of_roles})
+    paths = as_paths(store)
+    roles, reading = Roles(**options_of(Roles, options)), ReadOptions(**options_of(ReadOptions, options))
     if isinstance(table, str | os.PathLike):
         task = task_from_file(Path(table), target, source, name, roles, reading, None if test is None else Path(test))
     elif name is None:
@@ -62,11 +131,21 @@ def import_table(
     return task.task_info.task_desc.load_info(paths)
 
 
-def load_table(task: str, store: Store = None) -> "pd.DataFrame":
-    """Return a task's table as it was imported: its features, its target, and its columns of groups, times and weights.
+@python_call(store=STORE_DOC)
+def load_table(task: str, store: Store = None) -> pd.DataFrame:
+    """Return a task's table as it was imported. One that was stored without its table has it rebuilt from the arrays.
 
-    The rows are in the task's order, which `export splits` counts. The index is each row's place in the source.
-    A task that was stored without its table has it rebuilt from the arrays.
+    Parameters
+    ----------
+    task : str
+        "source/name", or a name that only one source has.
+    {store}
+
+    Returns
+    -------
+    DataFrame
+        The features, the target, and the columns of groups, times and weights. The rows are in the task's order,
+        which `export splits` counts, and the index is each row's place in the source.
     """
     paths = as_paths(store).require()
     desc, *others = select_tasks(paths, str(task))
@@ -86,6 +165,7 @@ def load_table(task: str, store: Store = None) -> "pd.DataFrame":
     return frame
 
 
+@python_call(collection=_COLLECTION_DOC, download=_DOWNLOAD_DOC)
 def import_openml(
     *,
     suite: int | str | None = None,
@@ -97,17 +177,35 @@ def import_openml(
     store: Store = None,
     server: str | None = None,
     replace: bool = False,
-) -> "Imported":
-    """Store an OpenML suite, tasks or data sets. The result has `tasks`, and `failed` with the reasons."""
-    from tab_bench.importers import openml
-    from tab_bench.importers.downloads import Batch, Server
+) -> Imported:
+    """Download and store a suite, tasks or data sets from OpenML.
 
-    batch = Batch(as_paths(store), source, collection, replace=replace)
-    suites = [] if suite is None else [suite]
-    ids: dict[str, Any] = {"suites": suites, "task_ids": _listed(tasks), "dataset_ids": _listed(datasets)}
-    return openml.import_openml(batch, Server(server or openml.ADDRESS), **ids, target=target)
+    Parameters
+    ----------
+    suite : int or str, optional
+        The id or alias of a suite.
+    tasks : int or list of int, optional
+        The ids of tasks, which come with their official splits.
+    datasets : int or list of int, optional
+        The ids of data sets.
+    target : str, optional
+        The column to predict, for `datasets`. The default is the one that the server states.
+    source : str, default "openml"
+        The first part of the tasks' names.
+    {collection}
+    {download}
+    """
+    return openml.import_openml(
+        Batch(as_paths(store), source, collection, replace=replace),
+        Server(server or openml.ADDRESS),
+        suites=[] if suite is None else [suite],
+        task_ids=_listed(tasks),
+        dataset_ids=_listed(datasets),
+        target=target,
+    )
 
 
+@python_call(collection=_COLLECTION_DOC, download=_DOWNLOAD_DOC)
 def import_uci(
     ids: Ids,
     *,
@@ -119,37 +217,69 @@ def import_uci(
     store: Store = None,
     server: str | None = None,
     replace: bool = False,
-) -> "Imported":
-    """Store data sets of the UCI repository. The result has `tasks`, and `failed` with the reasons."""
-    from tab_bench.importers import uci
-    from tab_bench.importers.downloads import Batch, Server
+) -> Imported:
+    """Download and store data sets from the UCI repository.
 
+    Parameters
+    ----------
+    ids : int or list of int
+        The number in each data set's address.
+    target : str, optional
+        The column to predict. The default is the one that the repository states.
+    task_type : {"classification", "regression"}, optional
+        What the target holds. The default is what the repository states.
+    date_order : {"dmy", "mdy", "ymd"}, optional
+        How to read 01/02/2024, where that is in doubt.
+    source : str, default "uci"
+        The first part of the tasks' names.
+    {collection}
+    {download}
+    """
     batch = Batch(as_paths(store), source, collection, replace=replace)
     return uci.import_uci(batch, Server(server or uci.ADDRESS), _listed(ids), target, task_type, date_order)
 
 
-def import_suite(name: str, *, store: Store = None, server: str | None = None, replace: bool = False) -> "Imported":
-    """Store a known suite, such as `openml-cc18` or `meta-test-class`, as the collection of that name."""
-    from tab_bench.importers import openml
-    from tab_bench.importers.downloads import Batch, Server
-    from tab_bench.importers.suites import SUITES
+@python_call(download=_DOWNLOAD_DOC)
+def import_suite(name: str, *, store: Store = None, server: str | None = None, replace: bool = False) -> Imported:
+    """Download a known suite, and store it as the collection of that name.
 
-    if (suite := SUITES.get(name := name.lower())) is None:
+    Parameters
+    ----------
+    name : str
+        Such as "openml-cc18" or "meta-test-class".
+    {download}
+    """
+    name = str(name).lower()
+    if name not in SUITES:
         raise unknown("suite", name, SUITES)
+    suite = SUITES[name]
     if suite.uci_ids:
         return import_uci(suite.uci_ids, collection=name, store=store, server=server, replace=replace)
     batch = Batch(as_paths(store), suite.source, name, replace=replace)
-    own_server = Server(server or openml.ADDRESS)
-    return openml.import_openml(batch, own_server, suites=suite.openml_suites, steps=suite.steps)
+    return openml.import_openml(batch, Server(server or openml.ADDRESS), suites=suite.openml_suites, steps=suite.steps)
 
 
+@python_call(store=STORE_DOC)
 def check_data(store: Store = None, *, tasks: Names = None, n_folds: int = 5) -> dict[str, list[Finding]]:
-    """Run the data checks on stored tasks, and return the findings by task."""
-    from tab_bench.importers.saving import check_stored
+    """Check stored tables for faults that would spoil results: IDs, leaks, duplicate rows, rare classes and more.
 
-    return check_stored(as_paths(store).require(), as_list(tasks), whole_number("n_folds", n_folds, 1))
+    Parameters
+    ----------
+    {store}
+    tasks : str or list of str, optional
+        Collections, "source/name" and globs. The default is all.
+    n_folds : int, default 5
+        Warn of classes that are too rare for so many folds.
+
+    Returns
+    -------
+    dict
+        Each task's findings. A finding has the `check`, the `names` of the columns, and a `message`.
+    """
+    return check_stored(as_paths(store).require(), chosen("tasks", tasks) or [], whole_number("n_folds", n_folds, 1))
 
 
+@python_call(collection=_COLLECTION_DOC, store=STORE_DOC, replace=_REPLACE_DOC)
 def import_abx(
     items: Any,
     on: str | None = None,
@@ -163,19 +293,69 @@ def import_abx(
     drop: Collection[str] = (),
     store: Store = None,
     replace: bool = False,
-    **options: Any,
+    speaker: str | None = None,
+    context: str | None = None,
+    levels: Any = None,
+    weighted: bool = False,
+    max_size_group: int | None = None,
+    max_x_across: int | None = None,
+    all_different: Names = None,
 ) -> TaskInfo:
-    """Store an ABX task as `source/name`. `options` are `speaker` and `context`, or those of `abx.Task`.
+    """Store an ABX task as "source/name", on which `benchmark` scores features or transformers.
 
-    `items` is an item file or DataFrame, a table whose other columns transformers will embed, or a stored table's name.
+    Parameters
+    ----------
+    items : path, DataFrame or str
+        An item file or its table, a table whose other columns transformers will embed, or a stored table's name.
+    on : str, optional
+        The label that A and X share, and B does not. Without it, the task is one of ZeroSpeech's.
+    by : str or list of str, optional
+        Labels that all three share.
+    across : str or list of str, optional
+        Labels that A and B share, and X does not.
+    name : str, optional
+        The task's name. The default is that of `items`, without its endings.
+    source : str, default "abx"
+        The first part of the task's name.
+    {collection}
+    resample : str, optional
+        The column of `by` or `across` that intervals resample. The default is the speaker.
+    drop : list of str, optional
+        Columns of a table that are not to be embedded, such as an ID.
+    {store}
+    {replace}
+    speaker : {"within", "across"}, optional
+        ZeroSpeech's condition, in place of `on`, `by` and `across`.
+    context : {"within", "any"}, optional
+        Likewise.
+    levels, weighted, max_size_group, max_x_across, all_different : optional
+        As for `tab_bench.abx.Task`.
+
+    Returns
+    -------
+    TaskInfo
+        The stored task's name, type and sizes.
     """
-    from tab_bench.kinds import abx_import as abx
-
-    for option in options.keys() - {*_ABX_OPTIONS, "constraints", "seed"}:  # those two have their own message
-        raise unknown("option", option, _ABX_OPTIONS)
-    where: dict[str, Any] = {"name": name, "source": source, "collection": collection, "resample": resample}
-    where["replace"] = replace
-    return abx.import_abx(as_paths(store), items, on=on, by=by, across=across, drop=as_list(drop), **where, **options)
+    return abx_import.import_abx(
+        as_paths(store),
+        items,
+        on=on,
+        by=by,
+        across=across,
+        name=name,
+        source=source,
+        collection=collection,
+        resample=resample,
+        drop=as_list(drop),
+        replace=replace,
+        speaker=speaker,
+        context=context,
+        levels=levels,
+        weighted=weighted,
+        max_size_group=max_size_group,
+        max_x_across=max_x_across,
+        all_different=all_different,
+    )
 
 
 def _listed(ids: Any) -> list[Any]:
