@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import MISSING, fields
 from typing import Any, ParamSpec, TypeVar
 
-from tab_bench.errors import OptionError, unknown
+from tab_bench.errors import InputError, OptionError, unknown
 from tab_bench.options import Switch, checked, chosen_names
 from tab_models.errors import naming_keywords
 
@@ -31,10 +31,13 @@ _FLAGS = {
 _KEYWORDS_BY_KEY = {"n_tt_splits": "n_splits", "n_cv": "n_folds"}
 
 
-def python_call(*option_classes: Any, **docs: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def python_call(
+    *option_classes: Any, refused: Mapping[str, str] | None = None, **docs: str
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Give a function the manners of a command: it refuses unknown options, and its errors name its keywords.
 
     The fields of `option_classes` are what its `**options` take, and `help()` shows them in its signature.
+    `refused` has the reasons for keywords that users may expect, but that it does not take.
     Each of `docs` fills the place `{name}` of its docstring, for parameters that several calls share.
     """
 
@@ -45,7 +48,7 @@ def python_call(*option_classes: Any, **docs: str) -> Callable[[Callable[P, T]],
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
-            _check_keywords(kwargs, parameters)
+            _check_keywords(kwargs, parameters, refused or {})
             try:
                 with naming_keywords(keywords):
                     return function(*args, **kwargs)
@@ -82,8 +85,12 @@ def _with_options(signature: inspect.Signature, option_classes: tuple[Any, ...])
     return inspect.Signature(plain)
 
 
-def _check_keywords(given: Mapping[str, Any], parameters: Mapping[str, inspect.Parameter]) -> None:
+def _check_keywords(
+    given: Mapping[str, Any], parameters: Mapping[str, inspect.Parameter], refused: Mapping[str, str]
+) -> None:
     for name, value in given.items():
+        if name in refused:
+            raise InputError(refused[name])
         if name not in parameters:
             raise unknown("option", name, parameters)
         if isinstance(parameters[name].default, bool):  # or else replace="no" would replace

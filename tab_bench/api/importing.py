@@ -23,6 +23,10 @@ from tab_bench.kinds import abx_import
 
 Ids = int | Iterable[int]
 
+_NOT_STORED = {
+    "constraints": "a stored task has no constraints, which are code.",
+    "seed": "a stored task has no seed: its splits are its seeds.",
+}
 _COLLECTION_DOC = """
 collection : str, optional
     Add what is imported to this collection.
@@ -279,7 +283,7 @@ def check_data(store: Store = None, *, tasks: Names = None, n_folds: int = 5) ->
     return check_stored(as_paths(store).require(), chosen("tasks", tasks) or [], whole_number("n_folds", n_folds, 1))
 
 
-@python_call(collection=_COLLECTION_DOC, store=STORE_DOC, replace=_REPLACE_DOC)
+@python_call(refused=_NOT_STORED, collection=_COLLECTION_DOC, store=STORE_DOC, replace=_REPLACE_DOC)
 def import_abx(
     items: Any,
     on: str | None = None,
