@@ -24,7 +24,7 @@ start = time.perf_counter()
 elo = {call}
 print(json.dumps([time.perf_counter() - start, (elo - elo["m0"]).sort_index().tolist()]))
 """
-OURS = "import tab_bench.api.benchmarking"
+OURS = "import tab_bench.api.results"
 THEIRS = """
 from bencheval.evaluator import BenchmarkEvaluator
 evaluator = BenchmarkEvaluator(error_col="error", seed_column="split", columns_to_agg_extra=None)

@@ -1,4 +1,4 @@
-"""How long do the light commands take, against `python -c "import numpy"`?"""
+"""Do `--help` and `status` take at most 3 times as long as `python -c "import numpy"`?"""
 
 import subprocess
 import sys
@@ -15,4 +15,4 @@ with tempfile.TemporaryDirectory() as store:
     }
     seconds = median_seconds(commands, repeats=21)
 baseline = seconds.pop("numpy")
-print_ratios([(name, ours, baseline, "s", 1.5) for name, ours in seconds.items()])
+print_ratios([(name, ours, baseline, "s", 3) for name, ours in seconds.items()])

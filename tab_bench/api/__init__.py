@@ -17,6 +17,11 @@ STORE_DOC = """
 store : str or path, optional
     The folder of tasks and results. The default is $TAB_BENCH_DATA_BASE_FOLDER, or else ./tab_bench_data.
 """
+METRIC_DOC = """
+metric : str or dict, optional
+    The metric to rank by, or one for each task type, as in `{"binary": "brier", "regression": "mae"}`.
+    The default is "1-auc_ovr" for two classes, "cross_entropy" for more, and "nrmse" for regression.
+"""
 # Where a keyword is not called as its flag is, or as its key in a spec.
 _FLAGS = {
     "n_splits": "--splits",

@@ -1,42 +1,40 @@
-"""The Python calls that run algorithms and rank their results."""
+"""The Python calls that run jobs."""
 
 from __future__ import annotations
 
-import os
-import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tab_bench.api import STORE_DOC, chosen, python_call
-from tab_bench.auditing.rescore import Rescored, add_metrics
+from tab_bench.api import METRIC_DOC, STORE_DOC, chosen, python_call
+from tab_bench.api.results import leaderboard, report
 from tab_bench.data.common import Names, TaskSource, as_list
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths, Store, as_paths
 from tab_bench.data.tasks import Task, TaskDescription, rows_identity, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, OptionError, about, unknown, warn
 from tab_bench.fileio.store_files import canonical
-from tab_bench.options import NameList, checked, chosen_names
+from tab_bench.options import chosen_names
 from tab_bench.racing.live import race_live
 from tab_bench.racing.outcome import Race
 from tab_bench.racing.pair_race import race_published
 from tab_bench.racing.rules import Rules
-from tab_bench.ranking.comparison import Comparison, compare_selection
-from tab_bench.ranking.leaderboard import Leaderboard, rank_selection
+from tab_bench.ranking.leaderboard import Leaderboard
 from tab_bench.run.algorithms import Algorithm, importing_model
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits
 from tab_bench.run.fitting import Fitting
 from tab_bench.run.task_execution import choose_executor
-from tab_bench.scores.selection import Selection
 from tab_bench.spec import RunOptions, Spec
 from tab_bench.store.origin import differences
 from tab_models.alg_interfaces.builtin import TASK_TYPES
-from tab_models.registry import import_named
 
 if TYPE_CHECKING:
-    from tab_bench.reporting.report import Report
+    pass
 
+_DEMO_TABLES = ("breast_cancer", "diabetes", "digits", "iris", "wine")
+_DEMO_MODELS = ("constant", "linear", "knn", "rf", "extra-trees")
+_DEMO_SPLITS = 5
 _JOBS_DOC = f"""
 n_folds : int, default 1
     Validation folds. 1 is a holdout.
@@ -59,55 +57,9 @@ keep_results : bool, default False
 progress : bool, default True
     Show the progress on standard error.
 """
-_METRIC_DOC = """
-metric : str or dict, optional
-    The metric to rank by, or one for each task type, as in `{"binary": "brier", "regression": "mae"}`.
-    The default is "1-auc_ovr" for two classes, "cross_entropy" for more, and "nrmse" for regression.
-"""
-_SELECTION_DOC = f"""
-tasks : str or list of str, optional
-    Collections, "source/name" and globs. The default is all.
-task_types : str or list of str, optional
-    Only tasks of these types: "binary", "multiclass", "classification", "regression" or "abx".
-min_rows, max_rows, min_features, max_features : int, optional
-    Only tasks of these sizes.
-algs : str or list of str, optional
-    Names and globs. The default is all.
-without : str or list of str, optional
-    Leave out these algorithms, such as "*_step-*".
-tags : str or list of str, optional
-    Only algorithms with one of these tags.
-best_of : dict, optional
-    Add rows that take the best of their members by validation on each split, as in `{{"trees": ["lgbm", "xgb"]}}`.
-n_folds : int, default 1
-    Use the results that were run with so many folds.
-n_splits : int, optional
-    Use only the first splits of each task.
-split_type : str, optional
-    Use the results of this split type. By default each task has the one that its import declared.{_METRIC_DOC}\
-part : {{"test", "val", "train"}}, default "test"
-    The rows that the errors are on.
-models : {{"bag", "single", "refit", "all"}}, default "bag"
-    The mean of the folds' models, the first of them, the refitted ones, or a row for each of those.
-results : path or DataFrame, optional
-    Rank these in place of the store. The columns are method, task, split and error.
-suite : str, optional
-    Keep the rows of `results` that have this in the column `suite`.
-with_algs : str or list of str, optional
-    Rank these stored algorithms together with `results`.
-baseline : str, optional
-    The algorithm with Elo 1000. By default the mean has 1000.
-missing : {{"apart", "baseline", "worst", "common", "pairs"}}, default "apart"
-    What to do about a result that an algorithm lacks: list it without a rank, copy the baseline's or the worst
-    result, keep the tasks that all have, or compare each two on the results that both have.
-weights : {{"equal", "prefix"}}, default "equal"
-    With "prefix", tasks whose names agree up to the first _ share one weight.
-average_splits : bool, default False
-    Average each task's errors before comparing them.
-"""
 
 
-@python_call(jobs=_JOBS_DOC, metric=_METRIC_DOC)
+@python_call(jobs=_JOBS_DOC, metric=METRIC_DOC)
 def benchmark(
     algs: Mapping[str, Any] | Collection[str],
     tasks: Mapping[str, tuple[Any, Any]] | Collection[str] | None = None,
@@ -200,7 +152,7 @@ def benchmark(
     )
 
 
-@python_call(jobs=_JOBS_DOC, metric=_METRIC_DOC)
+@python_call(jobs=_JOBS_DOC, metric=METRIC_DOC)
 def race(
     alg: str | Mapping[str, Any],
     against: Mapping[str, Any] | Collection[str] | None = None,
@@ -298,106 +250,6 @@ def race(
     return run_race(spec, names[0], opponents, rules, options, store=store, results=results, suite=suite)
 
 
-@python_call(Selection, store=STORE_DOC, options=_SELECTION_DOC)
-def leaderboard(store: Store = None, **options: Any) -> Leaderboard:
-    """Rank the algorithms of a store, or of published results, by their errors.
-
-    Parameters
-    ----------
-    {store}
-    {options}
-
-    Returns
-    -------
-    Leaderboard
-        It prints as a table, also in a notebook.
-    """
-    return rank_selection(as_paths(store), _selection(options))
-
-
-@python_call(Selection, store=STORE_DOC, options=_SELECTION_DOC)
-def compare(a: str, b: str, store: Store = None, **options: Any) -> Comparison:
-    """Compare two algorithms: their wins, the gap, a test and the costs.
-
-    Parameters
-    ----------
-    a : str
-        The algorithm from whose side the answer is given.
-    b : str
-        The algorithm that it is compared with.
-    {store}
-    {options}
-
-    Returns
-    -------
-    Comparison
-        It prints in plain words, and has the keys of `compare --json` as attributes.
-    """
-    return compare_selection(as_paths(store), _selection(options), a, b)
-
-
-@python_call(Selection, store=STORE_DOC, options=_SELECTION_DOC)
-def report(
-    store: Store = None,
-    *,
-    out: str | os.PathLike[str] | None = None,
-    pair: Sequence[str] | None = None,
-    reference: str | None = None,
-    **options: Any,
-) -> Report:
-    """Write plots, tables for LaTeX and Markdown, and one HTML page.
-
-    Parameters
-    ----------
-    {store}
-    out : str or path, optional
-        The folder to write into. The default is plots/ in the store.
-    pair : two str, optional
-        The algorithms to plot head to head. The default is the leader and the runner-up.
-    reference : str, optional
-        The algorithm that changes in error are measured from. The default is the baseline, or else the leader.
-    {options}
-
-    Returns
-    -------
-    Report
-        It has the `page`, all `files`, what was `skipped`, and the `leaderboard`.
-    """
-    from tab_bench.reporting.report import write_report  # matplotlib writes to the home folder when it is imported
-
-    two = checked("pair", pair, NameList | None) or []
-    if len(two) not in (0, 2):
-        raise OptionError("pair", f"must name two algorithms, got {pair!r}.")
-    return write_report(as_paths(store), _selection(options), Path(out) if out else None, two, reference)
-
-
-@python_call(store=STORE_DOC)
-def rescore(
-    metrics: str | Iterable[str] | Mapping[str, Any], store: Store = None, *, tasks: Names = None, algs: Names = None
-) -> Rescored:
-    """Add metrics to stored results, from their predictions.
-
-    Parameters
-    ----------
-    metrics : str, list of str or dict
-        Built-in metrics and "NAME=module:function", or names with their functions. A function is `f(y_true, y_pred)`,
-        and gets probabilities or values. Lower is better, and None skips a task.
-    {store}
-    tasks, algs : str or list of str, optional
-        Names and globs. The default is all.
-
-    Returns
-    -------
-    Rescored
-        The numbers of results that were `changed` and `unchanged`, and of those `left_out` by reason.
-    """
-    if not isinstance(metrics, Mapping):
-        metrics = dict(map(_named_metric, checked("metrics", metrics, NameList)))
-    if not metrics:
-        raise InputError("there is no metric to add.")
-    return add_metrics(as_paths(store).require(), metrics, chosen("tasks", tasks), chosen("algs", algs))
-
-
 def run_race(
     spec: Spec,
     alg: str,
@@ -429,6 +281,21 @@ def run_race(
     )
 
 
+def run_demo(store: Store, workers: int | None) -> tuple[Leaderboard, Path]:
+    """Benchmark some models on scikit-learn's bundled tables. Return the leaderboard, and the page of its report."""
+    from sklearn import datasets
+
+    tasks = {}
+    for name in _DEMO_TABLES:
+        features, target = getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True)
+        if target.dtype.kind == "i":  # classes, which would else be guessed with a warning
+            target = target.astype("category")
+        tasks[f"demo/{name}"] = features.loc[:, features.nunique() > 1], target  # some pixels of digits are blank
+    board = benchmark(_DEMO_MODELS, tasks, n_splits=_DEMO_SPLITS, baseline="rf", store=store, workers=workers)
+    written = report(store, tasks=list(tasks), algs=_DEMO_MODELS, n_splits=_DEMO_SPLITS, baseline="rf")
+    return board, written.page
+
+
 def _refuse_options_for_jobs(spec: Spec, rules: Rules, options: RunOptions) -> None:
     others = {"spec": spec.path, "a model": spec.algs, "val_metric": spec.val_metric, "metric": rules.metric}
     given = [name for name, value in others.items() if value]
@@ -445,22 +312,8 @@ def _names_of(option: str, algs: Any) -> list[str]:
     return as_list(algs)
 
 
-def _selection(options: Mapping[str, Any]) -> Selection:
-    names = {name: chosen(name, options.get(name)) for name in ("tasks", "task_types", "algs", "tags")}
-    return Selection(**{**options, **names})
-
-
 def _limits(limits: Mapping[str, Any] | Limits | None) -> Mapping[str, Any] | None:
     return asdict(limits) if isinstance(limits, Limits) else limits
-
-
-def _named_metric(text: str) -> tuple[str, Any]:
-    """Return a metric's name, with its function unless it is built in."""
-    name, _, target = text.rpartition("=")
-    if ":" not in target:
-        return text, None
-    sys.path.insert(0, str(Path.cwd()))
-    return name or target.rpartition(":")[2], import_named(target)
 
 
 def _check_stored_tasks(tasks: Any, task_type: str | None) -> None:

@@ -11,8 +11,8 @@ from tab_bench.api import STORE_DOC, chosen, options_of, python_call
 from tab_bench.data.common import ABX, Names, TaskSource, as_list
 from tab_bench.data.paths import Store, as_paths
 from tab_bench.data.task_files import Finding
-from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
-from tab_bench.errors import InputError, count, unknown, whole_number
+from tab_bench.data.tasks import TaskDescription, TaskInfo, one_task
+from tab_bench.errors import InputError, unknown, whole_number
 from tab_bench.importers import openml, uci
 from tab_bench.importers.downloads import Batch, Imported, Server
 from tab_bench.importers.options import ReadOptions, Roles
@@ -152,10 +152,7 @@ def load_table(task: str, store: Store = None) -> pd.DataFrame:
         which `export splits` counts, and the index is each row's place in the source.
     """
     paths = as_paths(store).require()
-    desc, *others = select_tasks(paths, str(task))
-    if others:
-        raise InputError(f"{task!r} names {count(1 + len(others), 'task')}. Choose one.")
-    info = desc.load_info(paths)
+    info = one_task(paths, str(task)).load_info(paths)
     info.data_identity(paths, check=True)
     ds = info.load_task(paths).ds
     if ds.table is not None:

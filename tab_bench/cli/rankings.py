@@ -1,10 +1,12 @@
 """The commands `leaderboard`, `compare` and `report`, and the options with which they choose results."""
 
+from __future__ import annotations
+
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tab_bench.cli.parser import Parser, Reply, at_least, store_of
+from tab_bench.cli.parser import NAMES, Parser, Reply, given, number, store_of
 from tab_bench.errors import InputError, unknown
 from tab_bench.formatting.tables import json_ready, shown, text_table
 
@@ -46,15 +48,9 @@ def add_commands(parser: Parser) -> None:
         "Write plots, tables for LaTeX and Markdown, and one HTML page.",
         "tab-bench report --baseline rf --without '*_step-*' --out paper/plots",
     )
-    whole.add_argument(
-        "--out", type=Path, metavar="DIR", help="the folder to write into (default: plots/ in the store)"
-    )
-    whole.add_argument(
-        "--pair",
-        nargs=2,
-        metavar=("A", "B"),
-        help="the two algorithms to plot head to head (default: leader and runner-up)",
-    )
+    add = whole.add_argument
+    add("--out", type=Path, metavar="DIR", help="the folder to write into (default: plots/ in the store)")
+    add("--pair", nargs=2, metavar=("A", "B"), help="the two to plot head to head (default: leader and runner-up)")
     for command in (board, whole):
         command.add_argument(
             "--reference",
@@ -66,21 +62,20 @@ def add_commands(parser: Parser) -> None:
 
 
 def add_selection(command: Parser) -> None:
-    def names(group: Any, flag: str, metavar: str, help: str, **more: Any) -> None:
-        group.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=help, **more)
-
-    tasks = command.add_argument_group("which tasks")
-    names(tasks, "--tasks", "NAME", "collections, source/name and globs (default: all)")
-    names(tasks, "--task-type", "TYPE", "binary, multiclass, classification, regression or abx", dest="task_types")
+    """Add the flags that `selection_of` reads."""
+    add = command.add_argument_group("which tasks").add_argument
+    add("--tasks", **NAMES, metavar="NAME", help="collections, source/name and globs (default: all)")
+    types_help = "binary, multiclass, classification, regression or abx"
+    add("--task-type", dest="task_types", **NAMES, metavar="TYPE", help=types_help)
     for size in ("rows", "features"):
-        for bound, word in (("min", "least"), ("max", "most")):
-            tasks.add_argument(f"--{bound}-{size}", type=at_least(0), metavar="N", help=f"with at {word} N {size}")
+        add(f"--min-{size}", type=number, metavar="N", help=f"with at least N {size}")
+        add(f"--max-{size}", type=number, metavar="N", help=f"with at most N {size}")
 
-    algs = command.add_argument_group("which algorithms")
-    names(algs, "--algs", "NAME", "names and globs (default: all)")
-    names(algs, "--without", "NAME", "leave out these names and globs, such as '*_step-*'")
-    names(algs, "--tag", "TAG", "only those with one of these tags", dest="tags")
-    algs.add_argument(
+    add = command.add_argument_group("which algorithms").add_argument
+    add("--algs", **NAMES, metavar="NAME", help="names and globs (default: all)")
+    add("--without", **NAMES, metavar="NAME", help="leave out these names and globs, such as '*_step-*'")
+    add("--tag", dest="tags", **NAMES, metavar="TAG", help="only those with one of these tags")
+    add(
         "--best-of",
         nargs="+",
         action="append",
@@ -96,22 +91,14 @@ def add_selection(command: Parser) -> None:
         help="a name such as cross_entropy, 1-auc_ovr or rmse, or one for each type, as in binary=brier,regression=mae "
         "(default: 1-auc_ovr, cross_entropy and nrmse); abx_error ranks ABX tasks",
     )
-    add("--part", default="test", help="the rows that the errors are on: test (default), val or train")
-    add(
-        "--folds",
-        dest="n_folds",
-        type=at_least(1),
-        default=1,
-        metavar="K",
-        help="use the results of `run --folds K` (default: 1)",
-    )
+    add("--part", help="the rows that the errors are on: test (default), val or train")
+    add("--folds", dest="n_folds", type=number, metavar="K", help="use the results of `run --folds K` (default: 1)")
     add(
         "--models",
-        default="bag",
         help="bag (default) averages the predictions of the folds' models; single is the first of them; "
         "refit is those of `run --refit`; all gives a row for each",
     )
-    add("--splits", dest="n_splits", type=at_least(1), metavar="N", help="use only the first N splits of each task")
+    add("--splits", dest="n_splits", type=number, metavar="N", help="use only the first N splits of each task")
     add(
         "--split-type",
         metavar="TYPE",
@@ -119,22 +106,17 @@ def add_selection(command: Parser) -> None:
         "or else random-split)",
     )
 
-    published = command.add_argument_group("published results")
-    published.add_argument(
-        "--from",
-        dest="results",
-        type=Path,
-        metavar="CSV",
-        help="rank this file in place of the store; it has the columns method, task, split and error",
-    )
-    published.add_argument("--suite", metavar="NAME", help="keep the file's rows that have NAME in the column `suite`")
-    names(published, "--with", "ALG", "rank these stored algorithms together with the file's", dest="with_algs")
+    add = command.add_argument_group("published results").add_argument
+    from_help = "rank this file in place of the store; it has the columns method, task, split and error"
+    add("--from", dest="results", type=Path, metavar="CSV", help=from_help)
+    add("--suite", metavar="NAME", help="keep the file's rows that have NAME in the column `suite`")
+    with_help = "rank these stored algorithms together with the file's"
+    add("--with", dest="with_algs", **NAMES, metavar="ALG", help=with_help)
 
     add = command.add_argument_group("how to rank").add_argument
     add("--baseline", metavar="ALG", help="the algorithm with Elo 1000 (default: the mean has 1000)")
     add(
         "--missing",
-        default="apart",
         metavar="POLICY",
         help="what to do about a result that an algorithm lacks: apart (default) lists it without a rank; "
         "baseline and worst copy that algorithm's result; common keeps the tasks that all have; "
@@ -142,24 +124,21 @@ def add_selection(command: Parser) -> None:
     )
     add(
         "--weights",
-        default="equal",
         help="of the tasks: equal (default), or prefix: those whose names agree up to the first _ share one weight",
     )
     add("--average-splits", action="store_true", help="average each task's errors before comparing them")
 
 
-def selection_of(args: Namespace) -> "Selection":
-    from dataclasses import fields
-
+def selection_of(args: Namespace) -> Selection:
     from tab_bench.scores.selection import Selection
 
-    options = {own.name: getattr(args, own.name) for own in fields(Selection) if own.name != "best_of"}
-    if len(metrics := args.metric or []) > 1 and not all("=" in own for own in metrics):
+    metrics, groups = args.metric or [], args.best_of or []  # both flags may be repeated
+    if len(metrics) > 1 and not all("=" in metric for metric in metrics):
         raise InputError("--metric is given twice. Give one name, or one for each task type, as in binary=brier.")
-    if len(groups := {name: members for name, *members in args.best_of or ()}) < len(args.best_of or ()):
+    best_of = {name: members for name, *members in groups}
+    if len(best_of) < len(groups):
         raise InputError("two --best-of options have the same name. Give each its own.")
-    options["metric"] = ",".join(metrics) or None
-    return Selection(**options, best_of=groups)
+    return Selection(**given(args, Selection) | {"metric": ",".join(metrics) or None, "best_of": best_of})
 
 
 def leaderboard(args: Namespace) -> Reply:
@@ -171,12 +150,13 @@ def leaderboard(args: Namespace) -> Reply:
     value = board.to_dict() if args.json else {}  # it has an interval for each algorithm and task, which takes time
     parts = [str(board)]
     for what in dict.fromkeys(args.show or ()):
-        value[what.replace("-", "_")], text = _tests(board) if what == "tests" else _frame(board, what, args.reference)
+        extra, text = _tests(board) if what == "tests" else _frame(board, what, args.reference)
+        value[what.replace("-", "_")] = extra
         parts.append(text)
     return Reply(json_ready(value), "\n\n".join(parts))
 
 
-def _frame(board: "Leaderboard", what: str, reference: str | None) -> tuple[Any, str]:
+def _frame(board: Leaderboard, what: str, reference: str | None) -> tuple[Any, str]:
     makers = {"win-rates": board.win_rates, "portfolio": board.portfolio}
     frame = makers[what]() if what in makers else board.measures(what, reference)
     value = frame.to_dict("index")
@@ -186,7 +166,7 @@ def _frame(board: "Leaderboard", what: str, reference: str | None) -> tuple[Any,
     return value, text_table([["Added" if what == "portfolio" else "Algorithm", *frame.columns], *rows])
 
 
-def _tests(board: "Leaderboard") -> tuple[Any, str]:
+def _tests(board: Leaderboard) -> tuple[Any, str]:
     tests, columns = board.tests(), ("nemenyi_p", "wilcoxon_p", "wilcoxon_holm_p")
     rows = [[pair["first"], pair["second"], *(f"{pair[key]:.3g}" for key in columns)] for pair in tests["pairs"]]
     summary = (

@@ -1,13 +1,12 @@
 """The commands `export`, `rescore` and `verify`."""
 
-import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
-from tab_bench.cli.parser import SPLIT_TYPE_HELP, Parser, Reply, at_least, store_of
+from tab_bench.cli.parser import NAMES, SPLIT_TYPE_HELP, Parser, Reply, at_least, given, number, store_of
 from tab_bench.cli.rankings import add_selection, selection_of
-from tab_bench.errors import InputError, count
+from tab_bench.data.paths import remedy
+from tab_bench.errors import count
 from tab_bench.formatting.tables import printable
 
 
@@ -34,28 +33,17 @@ def add_commands(parser: Parser) -> None:
         "Print the row numbers of one split, counted from 0 in the stored task.",
         "tab-bench export splits custom/churn --split 0 --json",
     )
-    rows.add_argument("task", metavar="TASK", help="source/name, or a name that only one source has")
-    rows.add_argument("--split", type=at_least(0), default=0, metavar="I", help="which split, from 0 (default: 0)")
-    rows.add_argument(
-        "--folds", type=at_least(1), default=1, metavar="K", help="validation folds (default: 1, a holdout)"
-    )
-    rows.add_argument("--split-type", metavar="TYPE", help=SPLIT_TYPE_HELP)
-    rows.add_argument(
-        "--trainval-fraction",
-        type=float,
-        default=0.8,
-        metavar="F",
-        help="the share of rows for training and validation (default: 0.8)",
-    )
-    rows.add_argument(
-        "--train-fraction",
-        type=float,
-        default=0.75,
-        metavar="F",
-        help="the share of those for training, with one fold (default: 0.75)",
-    )
-    for part, what in (("trainval", "training and validation"), ("test", "test")):
-        rows.add_argument(f"--max-{part}-samples", type=at_least(1), metavar="N", help=f"use at most N {what} rows")
+    add = rows.add_argument
+    add("task", metavar="TASK", help="source/name, or a name that only one source has")
+    add("--split", type=at_least(0), default=0, metavar="I", help="which split, from 0 (default: 0)")
+    add("--folds", dest="n_cv", type=number, metavar="K", help="validation folds (default: 1, a holdout)")
+    add("--split-type", metavar="TYPE", help=SPLIT_TYPE_HELP)
+    both = "training and validation"
+    add("--trainval-fraction", type=number, metavar="F", help=f"the share of rows for {both} (default: 0.8)")
+    train_help = "the share of those for training, with one fold (default: 0.75)"
+    add("--train-fraction", type=number, metavar="F", help=train_help)
+    add("--max-trainval-samples", type=number, metavar="N", help=f"use at most N {both} rows")
+    add("--max-test-samples", type=number, metavar="N", help="use at most N test rows")
 
     more = parser.command(
         "rescore",
@@ -64,13 +52,7 @@ def add_commands(parser: Parser) -> None:
         "Your own is f(y_true, y_pred), with probabilities or values. Lower is better, and None skips a task.",
         "tab-bench rescore --metric 1-auc_mu 'pinball(0.9)' cost=my_metrics:cost",
     )
-    more.add_argument(
-        "--metric",
-        nargs="+",
-        action="extend",
-        required=True,
-        help="built-in metrics (docs/metrics.md lists them), or NAME=module:function",
-    )
+    more.add_argument("--metric", **NAMES, required=True, help="built-in metrics, or NAME=module:function")
     more.add_tasks()
     more.add_algs()
 
@@ -107,45 +89,25 @@ def export_results(args: Namespace) -> Reply:
 
 
 def export_splits(args: Namespace) -> Reply:
-    from tab_bench.data.tasks import select_tasks
+    from tab_bench.data.tasks import one_task
     from tab_bench.reporting.export import split_rows
     from tab_bench.run.config import RunConfig
 
     paths = store_of(args).require()
-    tasks = select_tasks(paths, args.task)
-    if len(tasks) != 1:
-        raise InputError(f"{args.task!r} names {len(tasks)} tasks. Give one, such as {tasks[0]}.")
-    config = RunConfig(
-        1,
-        args.folds,
-        split_type=args.split_type or "",
-        trainval_fraction=args.trainval_fraction,
-        train_fraction=args.train_fraction,
-        max_trainval_samples=args.max_trainval_samples,
-        max_test_samples=args.max_test_samples,
-    )
-    rows = split_rows(paths, info := tasks[0].load_info(paths), config, args.split)
+    config = RunConfig(n_tt_splits=1, **given(args, RunConfig))
+    info = one_task(paths, args.task).load_info(paths)
+    rows = split_rows(paths, info, config, args.split)
     config.warn_of_idle_settings([info])
-    parts = {
-        "test": rows["test"],
-        **{f"fold {j} {part}": fold[part] for j, fold in enumerate(rows["folds"]) for part in fold},
-    }
+    parts = {"test": rows["test"]}
+    for index, fold in enumerate(rows["folds"]):
+        parts |= {f"fold {index} {part}": numbers for part, numbers in fold.items()}
     return Reply(rows, "\n".join(f"{name}: {' '.join(map(str, numbers))}" for name, numbers in parts.items()))
 
 
 def rescore(args: Namespace) -> Reply:
-    from tab_bench.auditing.rescore import add_metrics
-    from tab_models.registry import import_named
+    from tab_bench.api import results
 
-    metrics: dict[str, Any] = {}
-    for text in args.metric:
-        name, _, target = text.rpartition("=")
-        if ":" in target:
-            sys.path.insert(0, str(Path.cwd()))
-            metrics[name or target.rpartition(":")[2]] = import_named(target)
-        else:
-            metrics[text] = None
-    report = add_metrics(store_of(args).require(), metrics, args.tasks, args.algs)
+    report = results.rescore(args.metric, args.store, tasks=args.tasks, algs=args.algs)
     lines = [f"Rescored {count(report.changed, 'result')}; {report.unchanged:,} needed nothing."]
     lines += [f"Left out {count(n, 'result')}: {reason}." for reason, n in report.left_out.items()]
     return Reply(vars(report), "\n".join(lines))
@@ -154,14 +116,18 @@ def rescore(args: Namespace) -> Reply:
 def verify(args: Namespace) -> Reply:
     from tab_bench.auditing.verify import repair
     from tab_bench.auditing.verify import verify as verify_store
-    from tab_bench.data.paths import remedy
 
     paths = store_of(args).require()
     verdict = (repair if args.fix else verify_store)(paths, args.tasks, args.algs)
     found = count(len(verdict.problems), "problem") if verdict.problems else "no problem"
-    found += " that --fix cannot solve" if args.fix and verdict.problems else " that remains" if verdict.fixed else ""
+    if args.fix and verdict.problems:
+        found += " that --fix cannot solve"
+    elif verdict.fixed:
+        found += " that remains"
     lines = [f"fixed: {fix['path']}: {fix['action']}." for fix in verdict.fixed]
-    lines += [f"{own}. {advice}" if (advice := remedy(paths, own)) else str(own) for own in verdict.problems]
+    for problem in verdict.problems:
+        advice = remedy(paths, problem)
+        lines.append(f"{problem}. {advice}" if advice else str(problem))
     lines += [f"note: {note}." for note in verdict.notes]
     lines.append(f"Checked {count(verdict.checked, 'result')}, rescored {verdict.recomputed:,}, and found {found}.")
     return Reply(verdict.to_dict(), "\n".join(map(printable, lines)), 1 if verdict.problems else 0)

@@ -19,9 +19,6 @@ if TYPE_CHECKING:
 
 
 _KEEP_RESULTS_HELP = "declare that the edits of the models' code change no result"
-_DEMO_SETS = ("breast_cancer", "diabetes", "digits", "iris", "wine")
-_DEMO_SPLITS = 5
-_DEMO_MODELS = ("constant", "linear", "knn", "rf", "extra-trees")
 
 
 def add_commands(parser: Parser) -> None:
@@ -103,7 +100,7 @@ def _add_choices(command: Parser) -> None:
     command.add_names(
         "--algs",
         "names and globs from the spec, or NAME=module:Class. Without a spec, built-in models: constant, linear, knn, "
-        "rf, extra-trees, hist-gbt, lgbm, xgb, catboost, lgbm-d, xgb-d, catboost-d, realmlp, realmlp-s, tabm "
+        "rf, extra-trees, hist-gbt, lgbm, lgbm-d, xgb, xgb-d, catboost, catboost-d, realmlp, realmlp-s, tabm "
         "(default: all of the spec's, or without one all built-in models)",
     )
     _add_job_options(command)
@@ -227,21 +224,11 @@ def times(args: Namespace) -> Reply:
 
 
 def demo(args: Namespace) -> Reply:
-    from sklearn import datasets
+    from tab_bench.api.benchmarking import run_demo
 
-    from tab_bench.api.benchmarking import benchmark, report
-
-    tasks = {}
-    for name in _DEMO_SETS:
-        features, target = getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True)
-        if target.dtype.kind == "i":  # classes, which would else be guessed with a warning
-            target = target.astype("category")
-        tasks[f"demo/{name}"] = features.loc[:, features.nunique() > 1], target  # some pixels of digits are blank
-    options: dict[str, Any] = {"n_splits": _DEMO_SPLITS, "baseline": "rf", "store": store_of(args)}
-    board = benchmark(_DEMO_MODELS, tasks, workers=args.workers, **options)
-    written = report(tasks=list(tasks), algs=_DEMO_MODELS, **options)
-    text = f"Wrote plots and tables. Open {written.page}\n\n{board}"
-    return Reply(board.to_dict() | {"page": str(written.page)}, text, 1 if board.incomplete else 0)
+    board, page = run_demo(args.store, args.workers)
+    text = f"Wrote plots and tables. Open {page}\n\n{board}"
+    return Reply(board.to_dict() | {"page": str(page)}, text, 1 if board.incomplete else 0)
 
 
 def race(args: Namespace) -> Reply:

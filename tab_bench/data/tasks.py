@@ -388,6 +388,15 @@ def list_collections(paths: Paths) -> list[str]:
     return sorted(path.stem for path in paths.task_collections().glob("[!.]*.yaml"))
 
 
+def one_task(paths: Paths, name: str) -> TaskDescription:
+    """Return the task that a name or glob stands for, which must be just one."""
+    tasks = select_tasks(paths, name)
+    if len(tasks) != 1:
+        example = f", such as {tasks[0]}" if tasks else ""
+        raise InputError(f"{name!r} names {len(tasks)} tasks. Give one{example}.")
+    return tasks[0]
+
+
 def select_tasks(paths: Paths, patterns: str | Iterable[str] | None) -> list[TaskDescription]:
     """Return the tasks named by collections, `source/name`, bare names and globs; all if nothing is named."""
     by_name = {str(desc): desc for desc in list_tasks(paths)}

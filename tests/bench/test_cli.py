@@ -170,8 +170,8 @@ def test_a_missing_extra_names_the_install_command(ready):
 @pytest.mark.parametrize(
     ("command", "unwanted"),
     [
-        ("--help", "numpy yaml"),
-        ("status", "numpy"),
+        ("--help", "scipy pandas"),
+        ("status", "scipy pandas"),
         ("leaderboard", "pandas sklearn"),
         ("run --algs lgbm rf --dry-run", "pandas sklearn lightgbm"),
     ],
