@@ -53,6 +53,14 @@ class TaskKind:
         """Do the work of `Task.save`. Only the kind of tables needs it."""
         raise NotImplementedError
 
+    def spec_keys(self) -> list[str]:
+        """Return the keys that this kind adds to an algorithm's entry in a spec file."""
+        return []
+
+    def model_from_spec(self, model: str | None, options: dict[str, Any], folder: Path) -> Any:
+        """Return the model of an entry that has some of those keys. Its paths are relative to `folder`."""
+        raise NotImplementedError
+
     def errors_without(self, info: TaskInfo, folder: Path) -> ErrorsWithout:
         """Return a result's error without each of its units, from which intervals are made. There may be none."""
         return {}
