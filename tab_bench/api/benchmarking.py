@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from tab_bench.data.common import Names, TaskSource, as_list
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths, Store, as_paths
-from tab_bench.data.tasks import Task, TaskDescription, rows_identity, select_tasks
+from tab_bench.data.tasks import Task, TaskDescription, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, about, unknown
 from tab_bench.fileio.store_files import canonical
+from tab_bench.importers.replacing import rows_identity
 from tab_bench.ranking.comparison import Comparison, compare_selection
 from tab_bench.ranking.leaderboard import Leaderboard, rank_selection
 from tab_bench.run.algorithms import Algorithm, AlgWrapper, importing_model, steps_of

@@ -26,15 +26,8 @@ from tab_bench.data.paths import (
     TIMES_FILE,
     Paths,
 )
-from tab_bench.data.tasks import (
-    INFO_FILES,
-    Task,
-    TaskCollection,
-    TaskDescription,
-    finish_imports,
-    list_collections,
-    select_tasks,
-)
+from tab_bench.data.task_files import INFO_FILES
+from tab_bench.data.tasks import Task, TaskCollection, TaskDescription, finish_imports, list_collections, select_tasks
 from tab_bench.errors import DamagedFileError, count
 from tab_bench.fileio.store_files import digest, reading, stamp, subfolders, with_unix_lines
 from tab_bench.fileio.yaml_files import read_yaml

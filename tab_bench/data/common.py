@@ -13,6 +13,8 @@ MAX_NAME_BYTES = 200  # file systems allow 255, and staging adds a suffix
 
 
 class SplitType:
+    """The names of the ways to split a task's rows."""
+
     RANDOM = "random-split"
     DEFAULT = "default-split"
     OFFICIAL = "official-split"
@@ -22,6 +24,8 @@ class SplitType:
 
 
 class TaskSource:
+    """`CUSTOM` is the source of the tables that users import."""
+
     CUSTOM = "custom"
 
 
@@ -40,7 +44,7 @@ def check_name(kind: str, name: object) -> str:
     raise InputError(f"{name!r} cannot name {kind}: {problem}.")
 
 
-def as_list(names: str | Iterable[str] | None) -> list[str]:
+def as_list(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
 
@@ -49,11 +53,12 @@ def matching(pattern: str, names: Sequence[str]) -> list[str]:
     return [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
 
 
-def select_names(kind: str, patterns: str | Iterable[str] | None, names: Sequence[str]) -> list[str]:
+def select_names(kind: str, patterns: Names, names: Sequence[str]) -> list[str]:
     """Return the names that the patterns match, or all if there is no pattern. Each must match something."""
     selected: dict[str, None] = {}
     for pattern in as_list(patterns):
-        if not (found := matching(pattern, names)):
+        found = matching(pattern, names)
+        if not found:
             raise unknown(kind, pattern, names)
         selected |= dict.fromkeys(found)
     return list(selected or names)

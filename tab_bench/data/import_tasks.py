@@ -11,7 +11,21 @@ from tab_bench.importers.tables import as_frame, as_series, task_from_declared_t
 
 
 class PandasTask:
-    """Features and targets on their way to a task. A column is categorical if flagged so, or if it is not numeric."""
+    """Features and targets on their way to a task.
+
+    Parameters
+    ----------
+    x_df : DataFrame or array
+        The features.
+    y_df : Series or array
+        The target of each row.
+    cat_indicator : list of bool
+        Which columns are categorical, besides those that are not numeric.
+    task_type : str
+        `classification` or `regression`.
+    more_info : dict, optional
+        Anything else to keep with the task.
+    """
 
     def __init__(
         self,
@@ -36,17 +50,20 @@ class PandasTask:
         self._keep(~self.x_df.duplicated().to_numpy())
 
     def subsample(self, max_size: int) -> None:
+        """Keep at most `max_size` random rows, the same ones each time."""
         if len(self.x_df) > max_size:
             self._keep(np.random.default_rng(0).permutation(len(self.x_df))[:max_size])
 
     def normalize_regression_y(self) -> None:
+        """Give a regression target the mean 0 and the standard deviation 1."""
         if self.task_type == "regression":
             self.y_df = (self.y_df - self.y_df.mean()) / (self.y_df.std(ddof=0) + 1e-30)
 
     def get_task(self, task_desc: TaskDescription) -> Task:
+        """Return the task with the address `task_desc`, ready to be saved."""
         with about(task_desc):
             task = task_from_declared_types(task_desc, self.x_df, self.y_df, self.task_type, self.cat_indicator)
-        task.task_info.more_info_dict = {**(task.task_info.more_info_dict or {}), **self.more_info}
+        task.task_info.add_more_info(self.more_info)
         return task
 
     def _keep(self, rows: np.ndarray) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from tab_bench import __version__
 from tab_bench.data.common import check_name
@@ -14,10 +15,6 @@ from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.store_files import reading
 from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
-
-if TYPE_CHECKING:
-    from tab_bench.data.tasks import TaskDescription
-
 
 FORMAT_VERSION = 1
 
@@ -33,8 +30,25 @@ SUMMARY_FILE = "metrics.msgpack.gz"
 Folder = str | os.PathLike[str]
 
 
+class _Task(Protocol):
+    """A `TaskDescription`. As text it is `source/name`."""
+
+    @property
+    def task_name(self) -> str: ...
+
+
 class Paths:
-    """The folders of one store. Making this object writes nothing, but refuses a store in a newer format."""
+    """The folders of one store. Making this object writes nothing, but refuses a store in a newer format.
+
+    Each method that is named after a folder or file returns its `pathlib.Path`, whether it exists or not.
+
+    Parameters
+    ----------
+    base_folder : str or Path
+        The store.
+    tasks_folder, results_folder, result_summaries_folder, uci_download_folder : str or Path, optional
+        Other places for these parts of it.
+    """
 
     def __init__(
         self,
@@ -54,7 +68,13 @@ class Paths:
 
     @classmethod
     def from_env_variables(cls, base_folder: Folder | None = None) -> Paths:
-        """Use `base_folder`, else `$TAB_BENCH_DATA_BASE_FOLDER`, else `./tab_bench_data`, and the folder variables."""
+        """Return the store that the variables `TAB_BENCH_DATA_*_FOLDER` name.
+
+        Parameters
+        ----------
+        base_folder : str or Path, optional
+            The store. By default it is `$TAB_BENCH_DATA_BASE_FOLDER`, or else `./tab_bench_data`.
+        """
         base, *moved = (
             os.environ.get(f"TAB_BENCH_DATA_{name}_FOLDER")
             for name in ("BASE", "TASKS", "RESULTS", "RESULT_SUMMARIES", "UCI_DOWNLOAD")
@@ -72,10 +92,8 @@ class Paths:
 
     def prepare_for_writing(self) -> None:
         if not self._format_file.exists():
-            write_file(
-                self._format_file,
-                dump_yaml({"format_version": FORMAT_VERSION, "written_by": f"tab_bench {__version__}"}),
-            )
+            content = {"format_version": FORMAT_VERSION, "written_by": f"tab_bench {__version__}"}
+            write_file(self._format_file, dump_yaml(content))
 
     def _check_format(self) -> None:
         if self._base.is_file():
@@ -183,22 +201,20 @@ class Paths:
     def task_source(self, task_source_name: str) -> Path:
         return self._tasks / check_name("a source", task_source_name)
 
-    def tasks_task(self, task_desc: TaskDescription) -> Path:
+    def tasks_task(self, task_desc: _Task) -> Path:
         return self._tasks / str(task_desc)
 
-    def results_alg_task(self, task_desc: TaskDescription, alg_name: str, n_cv: int) -> Path:
+    def results_alg_task(self, task_desc: _Task, alg_name: str, n_cv: int) -> Path:
         return self._results / _alg_task(task_desc, alg_name, n_cv)
 
-    def summary_alg_task(self, task_desc: TaskDescription, alg_name: str, n_cv: int) -> Path:
+    def summary_alg_task(self, task_desc: _Task, alg_name: str, n_cv: int) -> Path:
         return self._result_summaries / _alg_task(task_desc, alg_name, n_cv)
 
     def results_alg_task_split(
-        self, task_desc: TaskDescription, alg_name: str, n_cv: int, split_type: str, split_id: int
+        self, task_desc: _Task, alg_name: str, n_cv: int, split_type: str, split_id: int
     ) -> Path:
-        return (
-            self._results
-            / f"{_alg_task(task_desc, alg_name, n_cv)}/{check_name('a split type', split_type)}/{split_id:d}"
-        )
+        check_name("a split type", split_type)
+        return self._results / f"{_alg_task(task_desc, alg_name, n_cv)}/{split_type}/{split_id:d}"
 
     def times_alg(self, alg_name: str, device: str) -> Path:
         """`device` is `CPU` or `GPU`."""
@@ -207,7 +223,7 @@ class Paths:
     def all_times_alg(self, alg_name: str) -> list[Path]:
         return [self.times_alg(alg_name, device) for device in ("CPU", "GPU")]
 
-    def times_alg_task(self, alg_name: str, task_desc: TaskDescription) -> Path:
+    def times_alg_task(self, alg_name: str, task_desc: _Task) -> Path:
         return self.times() / _alg(alg_name) / str(task_desc)
 
     def resources_exp_it(self, exp_name: str, iteration: int) -> Path:
@@ -216,8 +232,6 @@ class Paths:
     @contextmanager
     def new_tmp_folder(self) -> Iterator[Path]:
         """Yield a new folder under `tmp/`, which is deleted afterwards."""
-        import tempfile
-
         self.tmp().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.tmp()) as folder:
             yield Path(folder)
@@ -230,20 +244,8 @@ def as_paths(store: Store) -> Paths:
     return store if isinstance(store, Paths) else Paths.from_env_variables(store)
 
 
-def _absolute(folder: Folder) -> Path:
-    return Path(folder).expanduser().absolute()
-
-
-def _alg(name: str) -> str:
-    return check_name("an algorithm", name)
-
-
-def _alg_task(task_desc: TaskDescription, alg_name: str, n_cv: int) -> str:
-    return f"{_alg(alg_name)}/{task_desc}/{n_cv:d}-fold"
-
-
 def remedy(paths: Paths, error: DamagedFileError) -> str | None:
-    """Return a sentence, unless the file lies outside the store, or the error ends in one of its own."""
+    """Say what a user can do about a damaged file of the store, unless the error says that itself."""
     fix = "Run `tab-bench verify --fix`."
     by_folder = {
         paths.tasks(): "Import the task again as before. Its results then stay valid.",
@@ -253,3 +255,15 @@ def remedy(paths: Paths, error: DamagedFileError) -> str | None:
     }
     found = (text for folder, text in by_folder.items() if Path(error.path).is_relative_to(folder))
     return None if error.problem.endswith((".", "?")) else next(found, None)
+
+
+def _absolute(folder: Folder) -> Path:
+    return Path(folder).expanduser().absolute()
+
+
+def _alg(name: str) -> str:
+    return check_name("an algorithm", name)
+
+
+def _alg_task(task_desc: _Task, alg_name: str, n_cv: int) -> str:
+    return f"{_alg(alg_name)}/{task_desc}/{n_cv:d}-fold"

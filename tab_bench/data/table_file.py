@@ -1,4 +1,7 @@
-"""A task's own table, as Parquet. Its index is each row's place in the source."""
+"""A task's table, as Parquet. Its index is each row's place in the source.
+
+pandas and pyarrow are imported late, since `status` and the workers of most models never look at the table.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Requests with timeouts, bounded retries and progress. A reply counts only once it has been read and understood."""
+"""Downloads: requests with timeouts, bounded retries and progress, and batches of data sets.
+
+A reply counts only once it has been read and understood.
+"""
 
 import dataclasses
 import hashlib
@@ -22,11 +25,11 @@ from tab_bench import __version__
 from tab_bench.data.common import MAX_NAME_BYTES
 from tab_bench.data.paths import Paths
 from tab_bench.data.task_files import read_findings
-from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, add_to_collection, list_tasks
+from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, list_tasks
 from tab_bench.errors import InputError, count, warn, whole_number
 from tab_bench.fileio.user_files import MAX_BYTES
 from tab_bench.formatting.tables import printable
-from tab_bench.importers.saving import require_room, save_tasks
+from tab_bench.importers.saving import add_to_collection, require_room, save_tasks
 
 _T = TypeVar("_T")
 _HEADERS = {"User-Agent": f"tab_bench/{__version__}"}
@@ -41,14 +44,6 @@ class Reply(NamedTuple):
     md5: str
     etag: str
     is_whole: bool  # HTTP vouches for that by a length or by chunks. Without them, a cut looks like the end.
-
-
-class _PassingError(Exception):
-    """Worth another try. The response may say when."""
-
-    def __init__(self, message: str, response: urllib3.BaseHTTPResponse | None = None) -> None:
-        super().__init__(message)
-        self.response = response
 
 
 @dataclass(frozen=True)
@@ -128,7 +123,131 @@ class Server:
 
 def listed(value: Any) -> list[Any]:
     """In JSON that was made from XML, an element that occurs once is no list."""
-    return value if isinstance(value, list) else [] if value in (None, "") else [value]
+    if isinstance(value, list):
+        return value
+    return [] if value in (None, "") else [value]
+
+
+@dataclass
+class Imported:
+    """What a download of several data sets gave.
+
+    Attributes
+    ----------
+    tasks : list of TaskInfo
+        The tasks that were stored, now or before.
+    failed, left_out : dict
+        By data set, why it failed, or why its suite's rules exclude it.
+    """
+
+    tasks: list[TaskInfo] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+
+
+class Download(NamedTuple):
+    identity: dict[str, Any]  # the entries of `more_info_dict` by which its task is known in the store
+    fetch: Callable[[], Task]
+
+
+class LeftOut(Exception):
+    """A suite's own rules exclude this data set."""
+
+
+class Batch:
+    """Imports several data sets, of which one that fails does not stop the rest.
+
+    `seen` is told of each task, while its rows are still in memory. With `replace`, data sets that the store has
+    are fetched again, and keep their names.
+    """
+
+    def __init__(
+        self,
+        paths: Paths,
+        source: str,
+        collection: str | None,
+        dry_run: bool = False,
+        seen: Callable[[Task], None] | None = None,
+        *,
+        replace: bool = False,
+    ) -> None:
+        require_room(paths, source, collection)
+        self.paths, self.source, self.dry_run, self.replace = paths, source, dry_run, replace
+        self._collection, self._seen = collection, seen
+        self._earlier: TaskInfo | None = None  # the stored task of the data set that is being fetched
+        self._known = {desc: desc.load_info(paths) for desc in list_tasks(paths) if desc.task_source == source}
+
+    def run(self, downloads: Mapping[str, Download]) -> Imported:
+        """The keys name the data sets in messages."""
+        done = Imported()
+        for number, (label, download) in enumerate(downloads.items(), 1):
+            progress = f"{number} of {len(downloads)}: {printable(label)}" if len(downloads) > 1 else None
+            try:
+                info = self._import(download, progress)
+                done.tasks.append(info)
+                if not self.dry_run:
+                    add_to_collection(self.paths, self._collection, [info.task_desc])
+            except LeftOut as reason:
+                done.left_out[label] = str(reason)
+            except InputError as error:
+                if len(downloads) == 1:
+                    raise InputError(f"{label}: {error}") from error
+                done.failed[label] = str(error)
+                warn(f"{label}: {error}")
+        if done.failed and not done.tasks:
+            raise InputError(f"none of the {count(len(downloads), 'data set')} could be imported.")
+        return done
+
+    def name(self, title: str, ending: object) -> TaskDescription:
+        """Return a name that can be a folder, and that no other task of the source has."""
+        if self._earlier:
+            return self._earlier.task_desc
+        name = "".join(char if char.isprintable() and char not in "/\\" else "_" for char in title).strip().lstrip(".")
+        name = name.encode()[: MAX_NAME_BYTES - 30].decode(errors="ignore") or str(ending)
+        while TaskDescription(self.source, name) in self._known:
+            name += f"-{ending}"
+        return TaskDescription(self.source, name)
+
+    def _import(self, download: Download, progress: str | None) -> TaskInfo:
+        earlier = self._earlier = self._find(download.identity)
+        if earlier is not None and not self.replace:
+            if self._seen:
+                findings = read_findings(self.paths.tasks_task(earlier.task_desc))
+                self._seen(dataclasses.replace(earlier.load_task(self.paths), findings=findings))
+            return earlier
+        if progress:
+            print(progress, file=sys.stderr, flush=True)
+        task = download.fetch()
+        save_tasks(self.paths, [task], dry_run=self.dry_run, replace=earlier is not None)
+        self._known[task.task_info.task_desc] = task.task_info
+        if self._seen:
+            self._seen(task)
+        return task.task_info
+
+    def _find(self, identity: Mapping[str, Any]) -> TaskInfo | None:
+        for info in self._known.values():
+            if identity == {key: (info.more_info_dict or {}).get(key) for key in identity}:
+                return info
+        return None
+
+
+@contextmanager
+def understanding(subject: str) -> Iterator[None]:
+    """A reply of another shape is the server's fault, and no bug of ours to trace."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, StopIteration) as error:
+        raise InputError(f"the server's {subject} is not as documented ({type(error).__name__}: {error}).") from error
+
+
+class _PassingError(Exception):
+    """Worth another try. The response may say when."""
+
+    def __init__(self, message: str, response: urllib3.BaseHTTPResponse | None = None) -> None:
+        super().__init__(message)
+        self.response = response
 
 
 def _json_object(reply: Reply) -> dict[str, Any]:
@@ -150,101 +269,3 @@ def _refusal(url: str, response: requests.Response) -> Exception:
     if status in _BUSY or code == _OVERLOADED or (status == 412 and not code):
         return _PassingError(message, response.raw)
     return InputError(f"{url}: {message}.")
-
-
-@dataclass
-class Imported:
-    """`tasks` were stored now or before. The others are named by their ids, with the reasons."""
-
-    tasks: list[TaskInfo] = field(default_factory=list)
-    failed: dict[str, str] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)
-
-
-class LeftOut(Exception):
-    """A suite's own rules exclude this data set."""
-
-
-class Batch:
-    """`seen` is told of each task, while its rows are still in memory.
-
-    With `replace`, data sets that the store has are fetched again, and keep their names.
-    """
-
-    def __init__(
-        self,
-        paths: Paths,
-        source: str,
-        collection: str | None,
-        dry_run: bool = False,
-        seen: Callable[[Task], None] | None = None,
-        *,
-        replace: bool = False,
-    ) -> None:
-        TaskDescription(source, "any")
-        require_room(paths, source, collection)
-        self.paths, self.source, self.dry_run, self._collection, self._seen = paths, source, dry_run, collection, seen
-        self.replace = replace
-        self._earlier: TaskInfo | None = None  # the stored task of the data set that is being fetched
-        self._known = {desc: desc.load_info(paths) for desc in list_tasks(paths) if desc.task_source == source}
-
-    def run(self, items: Mapping[str, tuple[dict[str, Any], Callable[[], Task]]]) -> Imported:
-        """Each item has a label, the entries of `more_info_dict` that tell its task, and a way to fetch that."""
-        done = Imported()
-        for number, (label, (marks, fetch)) in enumerate(items.items(), 1):
-            try:
-                info = self._earlier = self._stored(marks)
-                if info is None or self.replace:
-                    if len(items) > 1:
-                        print(f"{number} of {len(items)}: {printable(label)}", file=sys.stderr, flush=True)
-                    info = self._store(fetch())
-                elif self._seen:
-                    findings = read_findings(self.paths.tasks_task(info.task_desc))
-                    self._seen(dataclasses.replace(info.load_task(self.paths), findings=findings))
-                done.tasks.append(info)
-                if not self.dry_run:
-                    add_to_collection(self.paths, self._collection, [info.task_desc])
-            except LeftOut as reason:
-                done.left_out[label] = str(reason)
-            except InputError as error:
-                if len(items) == 1:
-                    raise InputError(f"{label}: {error}") from error
-                done.failed[label] = str(error)
-                warn(f"{label}: {error}")
-        if done.failed and not done.tasks:
-            raise InputError(f"none of the {count(len(items), 'data set')} could be imported.")
-        return done
-
-    def name(self, wanted: str, ending: object) -> TaskDescription:
-        """Return a name that can be a folder, and that no other task of the source has."""
-        if self._earlier:
-            return self._earlier.task_desc
-        name = "".join(char if char.isprintable() and char not in "/\\" else "_" for char in wanted).strip().lstrip(".")
-        name = name.encode()[: MAX_NAME_BYTES - 30].decode(errors="ignore") or str(ending)
-        while TaskDescription(self.source, name) in self._known:
-            name += f"-{ending}"
-        return TaskDescription(self.source, name)
-
-    def _stored(self, marks: Mapping[str, Any]) -> TaskInfo | None:
-        return next(
-            (own for own in self._known.values() if all((own.more_info_dict or {}).get(k) == marks[k] for k in marks)),
-            None,
-        )
-
-    def _store(self, task: Task) -> TaskInfo:
-        save_tasks(self.paths, [task], dry_run=self.dry_run, replace=self._earlier is not None)
-        self._known[task.task_info.task_desc] = task.task_info
-        if self._seen:
-            self._seen(task)
-        return task.task_info
-
-
-@contextmanager
-def understanding(subject: str) -> Iterator[None]:
-    """A reply of another shape is the server's fault, and no bug of ours to trace."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError, StopIteration) as error:
-        raise InputError(f"the server's {subject} is not as documented ({type(error).__name__}: {error}).") from error

@@ -9,8 +9,8 @@ import pandas as pd
 
 from tab_bench.data.common import SplitType
 from tab_bench.data.table_file import storable
-from tab_bench.data.task_files import describe_guides
-from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, ValidationGuide
+from tab_bench.data.task_files import ValidationGuide, describe_guides
+from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, some, unknown, warn
 from tab_bench.fileio.text_tables import find_column
 from tab_bench.fileio.user_files import check_shape

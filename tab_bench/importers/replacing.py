@@ -1,13 +1,12 @@
 """Writing a task under a name that may be taken. Other rows need `replace`, and what they replace is kept."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from enum import Enum, auto
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,12 +20,14 @@ from tab_bench.data.task_files import (
     write_findings,
     write_names,
 )
-from tab_bench.data.tasks import Task, TaskInfo, rows_identity
+from tab_bench.data.tasks import Task, TaskInfo
 from tab_bench.errors import DamagedFileError, InputError, about, warn
 from tab_bench.fileio.atomic import staged_folder
 from tab_bench.fileio.store_files import canonical, digest, reading, subfolders, with_unix_lines
 from tab_bench.store.runners import copy_aside, holding_alone
 from tab_models.data.data import DictDataset
+
+_DERIVED_INPUTS = ("table", "texts", "local_times")
 
 
 class Stored(Enum):
@@ -105,10 +106,10 @@ def staged_task(paths: Paths, info: TaskInfo, ds: DictDataset | None, replace: b
         staging = staged_folder(paths.tasks_task(desc), replace=stored is not Stored.NOTHING, stage_in=paths.tasks())
         folder = stack.enter_context(staging)
         yield folder
-        own_inode = folder.stat().st_ino
+        our_inode = folder.stat().st_ino
         place = copy_aside(paths, desc) if keeps_old else None
 
-    another_import_won = paths.tasks_task(desc).stat().st_ino != own_inode
+    another_import_won = paths.tasks_task(desc).stat().st_ino != our_inode
     if another_import_won and look_up(paths, info, ds) is Stored.OTHER_ROWS:
         raise InputError(f"another import has just stored other data as {desc}. Choose another name.")
     if stored is Stored.OTHER_ROWS:
@@ -117,6 +118,11 @@ def staged_task(paths: Paths, info: TaskInfo, ds: DictDataset | None, replace: b
         warn(f"{desc} is now read otherwise, so results whose input has changed are stale. The old task is in {place}.")
     elif stored is Stored.OTHER_SPLITS:
         warn(f"{desc} now has other splits. The old task is in {place}.")
+
+
+def rows_identity(paths: Paths, info: TaskInfo) -> dict[str, Any]:
+    """Return the part of a task's identity that says which rows it has, whatever models derive from them."""
+    return {key: value for key, value in info.data_identity(paths).items() if key not in _DERIVED_INPUTS}
 
 
 def _compare(paths: Paths, old: TaskInfo, new: TaskInfo, ds: DictDataset | None) -> Stored:
@@ -128,10 +134,9 @@ def _compare(paths: Paths, old: TaskInfo, new: TaskInfo, ds: DictDataset | None)
     keeps_guides = all(new.guides.get(split_type) == guide for split_type, guide in old.guides.items())
     keeps_test_rows = old.default_split_idx in (None, new.default_split_idx)
     keeps_cap = old.max_n_trainval in (None, new.max_n_trainval)
-    keeps_splits = keeps_guides and keeps_test_rows and keeps_cap
     if old.table_digests and old.data_identity(paths) != new.data_identity(paths):
         return Stored.OTHER_FORM
-    if not keeps_splits:
+    if not (keeps_guides and keeps_test_rows and keeps_cap):
         return Stored.OTHER_SPLITS
     return Stored.LACKS_TABLE if new.table_digests and not old.table_digests else Stored.SAME_ROWS
 

@@ -1,15 +1,16 @@
 """The last step of every import: the data checks, and the store."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from tab_bench.data.common import SplitType
 from tab_bench.data.paths import Paths
-from tab_bench.data.task_files import Finding, as_stored, describe_guides, write_findings
-from tab_bench.data.task_kinds import kind_named
-from tab_bench.data.tasks import Task, TaskCollection, TaskInfo, add_to_collection, require_source_of, select_tasks
-from tab_bench.errors import DamagedFileError, warn
+from tab_bench.data.task_files import Finding, describe_guides, names_as_stored, write_findings
+from tab_bench.data.task_kinds import TaskKind, kind_named
+from tab_bench.data.tasks import Task, TaskCollection, TaskDescription, TaskInfo, select_tasks
+from tab_bench.errors import DamagedFileError, InputError, warn
+from tab_bench.fileio.store_files import subfolders
 from tab_bench.importers.checks import Checker
 from tab_bench.importers.frame import choose_validation_guide
 from tab_bench.importers.replacing import Stored, look_up, require_consent, require_unused
@@ -18,38 +19,50 @@ from tab_models.data.data import DictDataset, Table
 _NEW_INPUT = (Stored.LACKS_TABLE, Stored.OTHER_FORM)
 
 
-def require_room(paths: Paths, source: str, collection: str | None) -> None:
-    """Refuse what would stop an import half-way."""
-    if collection is not None and paths.task_collection(collection).exists():
-        TaskCollection.from_name(collection, paths)
-    require_source_of(kind_named("table"), paths, source)
-
-
 def save_tasks(
     paths: Paths, tasks: Sequence[Task], collection: str | None = None, dry_run: bool = False, replace: bool = False
 ) -> None:
     """Check the tasks, store those that differ from what is there, and add all of them to `collection`."""
     for source in {task.task_info.task_desc.task_source for task in tasks}:
         require_room(paths, source, collection)
-    stored = [look_up(paths, task.task_info, task.ds) for task in tasks]
-    for task, found in zip(tasks, stored, strict=True):
-        require_consent(task.task_info, found, replace)
-    replaced = [task for task, found in zip(tasks, stored, strict=True) if found is Stored.OTHER_ROWS]
+    looked_up = [(task, look_up(paths, task.task_info, task.ds)) for task in tasks]
+    for task, stored in looked_up:
+        require_consent(task.task_info, stored, replace)
     checker = Checker(paths)
-    for task in tasks:
+    for task, stored in looked_up:
         task.findings = checker.check(task)
-    if dry_run:
-        for task in replaced:
+        if stored is Stored.OTHER_ROWS and dry_run:
             warn(f"{task.task_info.task_desc} has other data. It would be set aside, and its results would be stale.")
-    else:
-        for task in replaced:  # before the first is stored
-            require_unused(paths, task.task_info)
-        for task, found in zip(tasks, stored, strict=True):
-            _save_task(paths, task, found, replace)
+        elif stored is Stored.OTHER_ROWS:
+            require_unused(paths, task.task_info)  # before the first is stored
+    if not dry_run:
+        for task, stored in looked_up:
+            _save_task(paths, task, stored, replace)
         add_to_collection(paths, collection, [task.task_info.task_desc for task in tasks])
     for task in tasks:
         for finding in task.findings or ():
             warn(f"{task.task_info.task_desc}: {finding.message}")
+
+
+def require_room(paths: Paths, source: str, collection: str | None, kind: TaskKind | None = None) -> None:
+    """Refuse what would stop an import half-way. pytabkit fails on a source with any task but tables."""
+    kind = kind or kind_named("table")
+    if collection is not None and paths.task_collection(collection).exists():
+        TaskCollection.from_name(collection, paths)
+    for name in subfolders(paths.task_source(source)):
+        desc = TaskDescription(source, name)
+        found = desc.task_kind(paths)
+        if found is not kind and desc.exists_task(paths):
+            raise InputError(
+                f"the source {source!r} has the {found.title} task {name}, so for pytabkit's sake it takes no "
+                f"{kind.title} task. Name another with --source (source=)."
+            )
+
+
+def add_to_collection(paths: Paths, name: str | None, descs: Iterable[TaskDescription]) -> None:
+    if name is not None:
+        members = TaskCollection.from_name(name, paths).task_descs if paths.task_collection(name).exists() else []
+        TaskCollection(name, list(dict.fromkeys([*members, *descs]))).save(paths)
 
 
 def check_stored(paths: Paths, patterns: Sequence[str], n_folds: int) -> dict[str, list[Finding]]:
@@ -120,5 +133,7 @@ def _have_same_names_and_places(new: DictDataset, stored: DictDataset) -> bool:
     if not (new.table and stored.table):
         return new.names == stored.names and new.table is stored.table
     target = [new.column_names.target]
-    has_same_names = as_stored(new.column_names, has_table=True) == as_stored(stored.column_names, has_table=True)
+    has_same_names = names_as_stored(new.column_names, has_table=True) == names_as_stored(
+        stored.column_names, has_table=True
+    )
     return has_same_names and new.table.columns(target).index.equals(stored.table.columns(target).index)

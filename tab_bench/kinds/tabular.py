@@ -1,8 +1,9 @@
 """Tables, from which models learn a target."""
 
 from tab_bench.data.paths import Paths
+from tab_bench.data.task_files import INFO_FILES
 from tab_bench.data.task_kinds import TaskKind
-from tab_bench.data.tasks import INFO_FILES, Task, TaskDescription, TaskInfo
+from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 
 
 class TabularKind(TaskKind):

@@ -16,7 +16,8 @@ from tab_bench.data.metric_choice import (
     metrics_by_kind,
 )
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import TaskInfo, ValidationGuide
+from tab_bench.data.task_files import ValidationGuide
+from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError, count, unknown, warn, whole_number
 from tab_bench.units import parse_bytes, parse_seconds
 from tab_models.data.schema import TaskType
