@@ -108,8 +108,9 @@ def _columns_that_predict(sample: DictDataset) -> Iterator[str]:
     y = sample.y[:, 0].astype(np.float64)
     ranks = np.sort(y).searchsorted(y) / len(y)
     by_chance = 1 - np.square(np.bincount(y.astype(int)) / len(y)).sum() if n_classes else 2 * ranks.var()
-    for name, values in zip(names.x_cont + names.x_cat, [*sample.x_cont.T, *sample.x_cat.T], strict=True):
-        is_number = values.dtype.kind == "f"
+    columns = [*sample.x_cont.T, *sample.x_cat.T]
+    for j, name in enumerate(names.x_cont + names.x_cat):
+        values, is_number = columns[j], j < len(names.x_cont)
         order = np.argsort(values, kind="stable")
         steps = np.diff(ranks[order])
         if not is_number:  # only rows of one category are neighbours

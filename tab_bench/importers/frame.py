@@ -1,4 +1,4 @@
-"""From a table and the roles of its columns to a task."""
+"""From a table and the roles of its columns to a task: its target, its features, and the splits that it declares."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -12,7 +12,7 @@ from tab_bench.data.table_file import storable
 from tab_bench.data.task_files import ValidationGuide, describe_guides
 from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, some, unknown, warn
-from tab_bench.fileio.text_tables import find_column
+from tab_bench.fileio.text_tables import find_column, folded
 from tab_bench.fileio.user_files import check_shape
 from tab_bench.formatting.tables import number_ranges
 from tab_bench.importers.options import TASK_TYPES, Roles
@@ -21,11 +21,13 @@ from tab_models.data.data import DictDataset, Table, TaskType
 from tab_models.data.frames import as_categorical, as_numbers, codes_among, encode_table, levels_of, with_target
 from tab_models.data.schema import Level
 
+_MAX_GUESSED_CLASSES = 20
+
 
 def task_from_table(
     desc: TaskDescription,
     source: SourceTable,
-    target: str | int,
+    target: str,
     roles: Roles,
     *,
     official_splits: np.ndarray | None = None,
@@ -33,7 +35,7 @@ def task_from_table(
 ) -> Task:
     """`official_splits` is (splits, rows). `trusts_classes` keeps a target of which only one declared class occurs."""
     columns = list(source.frame.columns)
-    target, roles = find_column(str(target), columns), roles.among(columns)
+    target, roles = find_column(target, columns), roles.among(columns)
     unused = {*roles.drop, *roles.of_rows}
     if target in unused:
         raise InputError(f"the target {target!r} cannot be dropped, nor tell the splits or the weights.")
@@ -43,11 +45,9 @@ def task_from_table(
     check_shape(len(source.frame), len(features))
 
     with about(f"the target {target!r}"):
-        task_type = roles.task_type or (TaskType.CLASSIFICATION if target in roles.categorical else None)
-        if task_type is None and source.readings[target].unit:  # amounts, however few
-            task_type = TaskType.REGRESSION
-        y = encode_target(desc, source.values_of(target), task_type, trusts_classes=trusts_classes)
-    guides = guides_of(source, roles)
+        task_type = roles.task_type or _task_type_by_role(source, target, roles)
+        y = _encode_target(desc, source.values_of(target), task_type, trusts_classes=trusts_classes)
+    guides = _guides_of(source, roles)
     if official_splits is not None:
         guides[SplitType.OFFICIAL] = official_splits
     rows = np.flatnonzero(y.is_present)
@@ -68,13 +68,31 @@ def task_from_table(
     _mend_numbers(desc, ds)
 
     info = TaskInfo.from_ds(desc, ds)
-    add_splits(info, ds, {split_type: guide[..., rows] for split_type, guide in guides.items()})
+    _add_splits(info, ds, {split_type: guide[..., rows] for split_type, guide in guides.items()})
     dropped = [*source.dropped, *(f"the column {name}" for name in columns if name in unused - {roles.weight})]
     if len(rows) < len(source.frame):
         places = source.frame.index[~y.is_present]
         info.more_info_dict = {"n_rows_without_target": len(places)}
         dropped.append(_rows_without_target(desc, places))
     return Task(info, ds, dropped=dropped)
+
+
+def choose_validation_guide(info: TaskInfo, ds: DictDataset) -> ValidationGuide | None:
+    """Beside given test rows, validation rows follow the times, else the groups. Random ones would be too easy."""
+    if not info.declares_test_rows:
+        return None
+    for split_type in (SplitType.TIME, SplitType.GROUP):
+        if split_type in ds.guides:
+            n_units = len(np.unique(ds.guides[split_type][: info.default_split_idx]))
+            if n_units > 1:
+                return ValidationGuide(split_type, n_units)
+    return None
+
+
+def _task_type_by_role(source: SourceTable, target: str, roles: Roles) -> str | None:
+    if target in roles.categorical:
+        return TaskType.CLASSIFICATION
+    return TaskType.REGRESSION if source.readings[target].unit else None  # amounts, however few
 
 
 def _table_to_keep(source: SourceTable, names: list[str], rows: np.ndarray, codes: Collection[str]) -> pd.DataFrame:
@@ -115,12 +133,10 @@ def _mend_numbers(desc: TaskDescription, ds: DictDataset) -> None:
     names = ds.column_names
     if np.isinf(ds.x_cont).any():
         for name, values in zip(names.x_cont, ds.x_cont.T, strict=True):
-            is_infinite = np.isinf(values)
-            if is_infinite.any():
-                warn(
-                    f"{desc}: column {name!r} has {count(int(is_infinite.sum()), 'value')} beyond float32, now missing."
-                )
-                values[is_infinite] = np.nan
+            n_infinite = int(np.isinf(values).sum())
+            if n_infinite:
+                warn(f"{desc}: column {name!r} has {count(n_infinite, 'value')} beyond float32, now missing.")
+                values[np.isinf(values)] = np.nan
     starts_empty = np.flatnonzero(np.isnan(ds.x_cont[0]))
     empty = [names.x_cont[j] for j in starts_empty if np.isnan(ds.x_cont[:, j]).all()]
     empty += [name for name, levels in zip(names.x_cat, names.categories, strict=True) if not levels]
@@ -135,16 +151,16 @@ def _rows_without_target(desc: TaskDescription, places: pd.Index) -> str:
     return f"{rows} without a target ({noun} {', '.join(ranges)})"
 
 
-MAX_GUESSED_CLASSES = 20
+# The target
 
 
-class Target(NamedTuple):
+class _Target(NamedTuple):
     values: np.ndarray  # for each row: its class, counted from 0, or its number
     labels: list[Level]  # empty for regression
     is_present: np.ndarray
 
 
-def encode_target(desc: TaskDescription, column: pd.Series, task_type: str | None, *, trusts_classes: bool) -> Target:
+def _encode_target(desc: TaskDescription, column: pd.Series, task_type: str | None, *, trusts_classes: bool) -> _Target:
     """Without a `task_type`, it is guessed."""
     if task_type is not None and task_type not in TASK_TYPES:
         raise unknown("task type", task_type, TASK_TYPES)
@@ -165,10 +181,10 @@ def _looks_like_classes(column: pd.Series) -> bool:
         return True
     numbers = as_numbers(column)
     distinct = pd.unique(numbers[np.isfinite(numbers)])
-    return len(distinct) <= 2 or (len(distinct) <= MAX_GUESSED_CLASSES and not (distinct % 1).any())
+    return len(distinct) <= 2 or (len(distinct) <= _MAX_GUESSED_CLASSES and not (distinct % 1).any())
 
 
-def _classes(column: pd.Series, trusts_classes: bool) -> Target:
+def _classes(column: pd.Series, trusts_classes: bool) -> _Target:
     categorical = as_categorical(column)
     labels = levels_of(categorical)
     if len(labels) == 1 and trusts_classes and len(categorical.cat.categories) > 1:
@@ -182,10 +198,10 @@ def _classes(column: pd.Series, trusts_classes: bool) -> Target:
     n_rows = np.count_nonzero(codes)
     if len(labels) > max(100, n_rows / 2):
         raise InputError(f"it has {len(labels):,} classes in {n_rows:,} rows. Is it an ID, or a regression target?")
-    return Target(codes - 1, labels, codes > 0)
+    return _Target(codes - 1, labels, codes > 0)
 
 
-def _values(column: pd.Series) -> Target:
+def _values(column: pd.Series) -> _Target:
     if column.dtype.kind == "O":
         categorical = as_categorical(column)
         levels = levels_of(categorical)
@@ -200,10 +216,13 @@ def _values(column: pd.Series) -> Target:
         raise InputError("it is empty.")
     if numbers[is_present].min() == numbers[is_present].max():
         raise InputError("it has one value, so there is nothing to learn.")
-    return Target(numbers, [], is_present)
+    return _Target(numbers, [], is_present)
 
 
-def guides_of(source: SourceTable, roles: Roles) -> dict[str, np.ndarray]:
+# The declared splits
+
+
+def _guides_of(source: SourceTable, roles: Roles) -> dict[str, np.ndarray]:
     """Return, by split type, what tells each row's place. NaN is a row that lacks it."""
     n_rows, guides = len(source.frame), {}
     if source.n_test:
@@ -222,7 +241,7 @@ def guides_of(source: SourceTable, roles: Roles) -> dict[str, np.ndarray]:
     return guides
 
 
-def add_splits(info: TaskInfo, ds: DictDataset, guides: Mapping[str, np.ndarray]) -> None:
+def _add_splits(info: TaskInfo, ds: DictDataset, guides: Mapping[str, np.ndarray]) -> None:
     for split_type, guide in guides.items():
         if split_type == SplitType.DEFAULT:
             if guide.all() or not guide.any():
@@ -236,18 +255,6 @@ def add_splits(info: TaskInfo, ds: DictDataset, guides: Mapping[str, np.ndarray]
     info.validation_guide = choose_validation_guide(info, ds)
 
 
-def choose_validation_guide(info: TaskInfo, ds: DictDataset) -> ValidationGuide | None:
-    """Beside given test rows, validation rows follow the times, else the groups. Random ones would be too easy."""
-    if not info.declares_test_rows:
-        return None
-    for split_type in (SplitType.TIME, SplitType.GROUP):
-        if split_type in ds.guides:
-            n_units = len(np.unique(ds.guides[split_type][: info.default_split_idx]))
-            if n_units > 1:
-                return ValidationGuide(split_type, n_units)
-    return None
-
-
 def _numbered(guide: np.ndarray, unit: str) -> np.ndarray:
     n_lacking = int(np.isnan(guide).sum())
     if n_lacking:
@@ -259,14 +266,14 @@ def _numbered(guide: np.ndarray, unit: str) -> np.ndarray:
 
 
 def _are_test_rows(cells: pd.Series, test_value: str | None) -> np.ndarray:
-    def folded(value: object) -> str:
-        return str(value).strip().casefold().removesuffix(".0")
+    def plain(value: object) -> str:
+        return folded(str(value)).removesuffix(".0")
 
     codes, values = pd.factorize(cells)
     n_empty = int((codes < 0).sum())
     if n_empty:
         raise InputError(f"{count(n_empty, 'row')} lack a value, so they are neither training nor test rows.")
-    is_test = np.array([folded(value) == folded("test" if test_value is None else test_value) for value in values])
+    is_test = np.array([plain(value) == plain("test" if test_value is None else test_value) for value in values])
     if not is_test.any():
         raise InputError(f"it holds {some(sorted(map(str, values)))}. Say which one marks test rows with --test-value.")
     return is_test[codes]
