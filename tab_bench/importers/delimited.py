@@ -85,7 +85,8 @@ class _Parser:
         self._decimal = decimal
         parts, places = self._parse_files()
         self.dropped: list[str] = []
-        kept, n_before = [], 0
+        kept: list[pd.DataFrame] = []
+        n_before = 0
         for file, part in zip(self._files, parts, strict=True):
             rows, notes = self._rows_of_data(file, part)
             self.dropped += [f"{note} of the test file" for note in notes] if kept else notes
