@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from tab_bench.data.common import as_list, matching
-from tab_bench.errors import InputError, unknown, whole_number
+from tab_bench.errors import InputError, about, unknown, whole_number
 
 
 @dataclass(frozen=True)
@@ -20,24 +20,40 @@ class Derived:
             raise InputError(f"members are a name or glob, or a list of those, not {self.members!r}.")
         object.__setattr__(self, "members", tuple(names))
 
-    def members_among(self, names: Collection[str], own_name: str) -> list[str]:
+    def members_among(self, names: Collection[str], derived_name: str) -> list[str]:
         """Keep the order of the patterns, since the first member wins a tie. Within one, step 2 precedes step 10."""
-        others, found = sorted(set(names) - {own_name}, key=_natural), dict[str, None]()
+        others = sorted(set(names) - {derived_name}, key=_natural)
+        members = []
         for pattern in self.members:
-            if not (own := matching(pattern, others) or [name for name in others if search_of(name) == pattern]):
+            found = matching(pattern, others) or [name for name in others if search_of(name) == pattern]
+            if not found:
                 raise unknown("member", pattern, others)
-            found |= dict.fromkeys(own)
-        return list(found)
+            members += found
+        return list(dict.fromkeys(members))
 
 
 @dataclass(frozen=True)
 class Select(Derived):
-    """On each split, the result of the member with the least validation error."""
+    """On each split, the result of the member with the least validation error.
+
+    Parameters
+    ----------
+    members : str or list of str
+        Names and globs of other algorithms. The name of a search stands for its steps. The first wins a tie.
+    """
 
 
 @dataclass(frozen=True)
 class Ensemble(Derived):
-    """On each split, Caruana's greedy weighted mean of the members' predictions."""
+    """On each split, Caruana's greedy weighted mean of the members' predictions.
+
+    Parameters
+    ----------
+    members : str or list of str
+        Names and globs of other algorithms, which must keep their predictions. A search stands for its steps.
+    steps : int, default 40
+        How often a member is added. One may be added several times.
+    """
 
     steps: int = 40
 
@@ -51,7 +67,9 @@ def step_name(search: str, step: int) -> str:
 
 
 def search_of(name: str) -> str | None:
-    return match[1] if (match := re.fullmatch(r"(.+)_step-\d+", name)) else None
+    """Return the name of the search that an algorithm is a step of."""
+    match = re.fullmatch(r"(.+)_step-\d+", name)
+    return match[1] if match else None
 
 
 def candidates(defined: Iterable[str], stored: Iterable[str]) -> set[str]:
@@ -63,13 +81,13 @@ def candidates(defined: Iterable[str], stored: Iterable[str]) -> set[str]:
 
 def with_members(models: Mapping[str, Any], chosen: Iterable[str], stored: Iterable[str]) -> list[str]:
     """Return the chosen names and those of `models` that they are made from, each after its members."""
-    names, needs, waiting = candidates(models, stored), dict[str, list[str]](), list(chosen)
+    names = candidates(models, stored)
+    needs: dict[str, list[str]] = {}
+    waiting = list(chosen)
     for name in waiting:
         if name not in needs:
-            try:
+            with about(name):
                 members = models[name].members_among(names, name) if isinstance(models[name], Derived) else []
-            except InputError as error:
-                raise InputError(f"{name}: {error}") from None
             needs[name] = [member for member in members if member in models]
             waiting += needs[name]
     sorter = TopologicalSorter[str]({name: [] for name in needs})  # keeps the order of the rest

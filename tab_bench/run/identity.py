@@ -1,4 +1,7 @@
-"""What makes an algorithm this one and no other: its class and parameters, as flat plain data."""
+"""What makes an algorithm this one and no other: its class and parameters, and the user's code that it can reach.
+
+Both are plain data. Pickles are not stable, and people edit their files all day, so neither of those would do.
+"""
 
 import dataclasses
 import enum
@@ -28,6 +31,10 @@ from tab_models.registry import BUILTIN_MODELS
 _WITHOUT_EFFECT = {*THREAD_PARAMS, "verbose", "verbosity", "silent", "device"}
 _MAX_DEPTH = 50
 _MAX_LISTED = 100  # a longer list or array is described by its digest
+_LONGEST_NAME = 250  # a longer string names no module or file
+# Fits in this process may change a script's globals, such as a cache. By each one's name and digest after a run, this
+# holds the digest that it had before.
+_before_fits: dict[tuple[str, str], str] = {}
 
 
 class Description:
@@ -54,7 +61,8 @@ class Description:
             self.params["(input)"] = model.input
 
     def _describe_builtin(self, model: BuiltinModel) -> None:
-        self.name = next((name for name, cls in BUILTIN_MODELS.items() if cls is type(model)), self._name(type(model)))
+        builtin_names = {cls: name for name, cls in BUILTIN_MODELS.items()}
+        self.name = builtin_names.get(type(model), self._name(type(model)))
         for name, value in model.overrides().items():
             if name not in _WITHOUT_EFFECT:
                 self.params[name] = self._value(value, name)
@@ -106,12 +114,7 @@ class Description:
         if isinstance(value, set | frozenset):
             return sorted((self._value(item, key) for item in value), key=canonical)
         if isinstance(value, list | tuple):
-            is_step = len(value) > 1 and isinstance(value[0], str)  # a pipeline's (name, estimator)
-            keys = (
-                [f"{key.rpartition('.')[0]}.{value[0]}"] * len(value) if is_step and hasattr(value[1], "fit") else None
-            )
-            items = [self._value(item, keys[i] if keys else f"{key}.{i}") for i, item in enumerate(value)]
-            return items if len(items) <= _MAX_LISTED else f"list {digest(canonical(items).encode())}"
+            return self._sequence(value, key)
         if isinstance(value, type) or inspect.isroutine(value) or isinstance(value, np.ufunc):
             return self._function(value, key)
         if isinstance(value, np.random.RandomState):
@@ -126,6 +129,14 @@ class Description:
             return getattr(value, "__name__", None) or re.sub(r" at 0x[0-9a-f]+", "", repr(value))
         self._add_params(value, f"{key}.", {})
         return self._name(type(value))
+
+    def _sequence(self, values: Sequence[Any], key: str) -> Any:
+        is_pipeline_step = len(values) > 1 and isinstance(values[0], str) and hasattr(values[1], "fit")
+        if is_pipeline_step:  # it goes by its name, and not by its position
+            items = [self._value(item, f"{key.rpartition('.')[0]}.{values[0]}") for item in values]
+        else:
+            items = [self._value(item, f"{key}.{position}") for position, item in enumerate(values)]
+        return items if len(items) <= _MAX_LISTED else f"list {digest(canonical(items).encode())}"
 
     def _function(self, function: Any, key: str) -> str:
         if inspect.isfunction(function) and is_outside_environment(function.__module__):
@@ -145,48 +156,10 @@ class Description:
         return f"{module if is_outside_environment(module) else module.partition('.')[0]}:{code.__name__}"
 
 
-def _defaults(cls: type) -> dict[str, Any]:
-    return {name: value for name, value in constructor_defaults(cls).items() if value is not inspect.Parameter.empty}
-
-
-def _params(subject: Any, given: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Return the arguments that an object was made with, as far as they can be known."""
-    cls, attributes = type(subject), getattr(subject, "__dict__", {})
-    names, own = constructor_defaults(cls), is_outside_environment(cls.__module__)
-    declared, takes_more = declared_params(subject), takes_any_argument(cls)
-    if declared is not None and not (own and takes_more):
-        return declared
-    if dataclasses.is_dataclass(subject):
-        return {field.name: getattr(subject, field.name) for field in dataclasses.fields(subject) if field.init}
-    if given:
-        return {**_defaults(cls), **(declared or {}), **given}
-    if not takes_more and all(name in attributes for name in names) and (names or own):
-        return {name: attributes[name] for name in names}
-    # The arguments are kept under other names. A library's private attributes are caches, but the user's may count.
-    return {
-        name: value
-        for name, value in attributes.items()
-        if name.removeprefix("_") in names or (not name.endswith("_") and (own or name[0] != "_"))
-    }
-
-
-def _same_literal(described: Any, default: Any) -> bool:
-    """Compare by JSON, since scikit-learn tells 1 from 1.0 and from True."""
-    try:
-        return canonical(described) == canonical(default)
-    except TypeError:
-        return False
-
-
-_LONGEST_NAME = 250  # a longer string names no module or file
-
-# Fits in this process may change a script's globals, such as a cache. By each one's name and digest after a run, this
-# holds the digest that it had before.
-_before_fits: dict[tuple[str, str], str] = {}
-
-
 class CodeHash:
-    """Modules are read from their files. Scripts and notebooks do more than define things, so their objects are read.
+    """One digest of the user's code that a model can reach, which comments and formatting leave as it is.
+
+    Modules are read from their files. Scripts and notebooks do more than define things, so their objects are read.
 
     `code` has the model's classes and functions, `state` its attributes that are no arguments, and `params` its
     parameters, which may name modules to load.
@@ -329,6 +302,40 @@ class CodeHash:
         elif isinstance(value, dict | list):
             for item in value.values() if isinstance(value, dict) else value:
                 self._note_texts(item)
+
+
+def _defaults(cls: type) -> dict[str, Any]:
+    return {name: value for name, value in constructor_defaults(cls).items() if value is not inspect.Parameter.empty}
+
+
+def _params(subject: Any, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the arguments that an object was made with, as far as they can be known."""
+    cls, attributes = type(subject), getattr(subject, "__dict__", {})
+    names = constructor_defaults(cls)
+    is_users = is_outside_environment(cls.__module__)
+    declared, takes_more = declared_params(subject), takes_any_argument(cls)
+    if declared is not None and not (is_users and takes_more):
+        return declared
+    if dataclasses.is_dataclass(subject):
+        return {field.name: getattr(subject, field.name) for field in dataclasses.fields(subject) if field.init}
+    if given:
+        return {**_defaults(cls), **(declared or {}), **given}
+    if not takes_more and all(name in attributes for name in names) and (names or is_users):
+        return {name: attributes[name] for name in names}
+    # The arguments are kept under other names. A library's private attributes are caches, but the user's may count.
+    return {
+        name: value
+        for name, value in attributes.items()
+        if name.removeprefix("_") in names or (not name.endswith("_") and (is_users or name[0] != "_"))
+    }
+
+
+def _same_literal(described: Any, default: Any) -> bool:
+    """Compare by JSON, since scikit-learn tells 1 from 1.0 and from True."""
+    try:
+        return canonical(described) == canonical(default)
+    except TypeError:
+        return False
 
 
 @lru_cache(maxsize=1024)  # the first reading stands, since the script may be edited while it runs

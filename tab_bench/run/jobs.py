@@ -23,6 +23,7 @@ import cloudpickle
 
 from tab_bench.data.common import SplitType
 from tab_bench.data.paths import Paths
+from tab_bench.data.task_files import ValidationGuide
 from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import InputError
 from tab_bench.fileio.store_files import canonical, digest
@@ -209,7 +210,10 @@ class Job(NamedTuple):
             "task": group.series.task.to_dict(),
             "task_kind": type(info.task_kind).__module__,
             "task_identity": task_identity(paths, info),
-            "row_bounds": {"default_split_idx": info.default_split_idx, "max_n_trainval": info.max_n_trainval},
+            # A script may have set these on its TaskInfo alone.
+            "default_split_idx": info.default_split_idx,
+            "max_n_trainval": info.max_n_trainval,
+            "validation_guide": info.validation_guide and asdict(info.validation_guide),
             "n_cv": group.series.n_cv,
             "split_type": group.series.split_type,
             "split": self.split,
@@ -231,6 +235,12 @@ class Job(NamedTuple):
         importlib.import_module(data["task_kind"])  # which registers it
         paths = Paths(*data["folders"])
         task = TaskDescription.from_dict(data["task"])
+        info = replace(
+            load_planned_task(paths, task, data["task_identity"]),
+            default_split_idx=data["default_split_idx"],
+            max_n_trainval=data["max_n_trainval"],
+            validation_guide=data["validation_guide"] and ValidationGuide(**data["validation_guide"]),
+        )
         arguments = {
             name: pickle.loads(value) if isinstance(value, bytes) else value
             for name, value in data["arguments"].items()
@@ -238,7 +248,7 @@ class Job(NamedTuple):
         group = JobGroup(
             series=Series(data["alg"], task, data["n_cv"], data["split_type"]),
             paths=paths,
-            info=replace(load_planned_task(paths, task, data["task_identity"]), **data["row_bounds"]),
+            info=info,
             kind=pkgutil.resolve_name(data["kind"]).from_arguments(arguments),
             config=RunConfig(**data["config"]),
             limits=Limits(**data["limits"]),
@@ -319,10 +329,12 @@ def is_tidy(module: str) -> bool:
 
 
 def _settled(config: RunConfig, info: TaskInfo) -> dict[str, Any]:
-    """Name the task's metrics, so that no default is left to the worker."""
+    """Name the task's split type and metrics, so that no default is left to the worker."""
     values = asdict(config) | {"metrics": None, "val_metric": None}
     if info.task_kind.has_splits:
-        values |= {"metrics": config.metrics_for(info), "val_metric": config.val_metric_for(info)}
+        values["split_type"] = config.split_type_for(info)
+        values["metrics"] = config.metrics_for(info)
+        values["val_metric"] = config.val_metric_for(info)
     return values
 
 

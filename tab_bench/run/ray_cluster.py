@@ -1,4 +1,7 @@
-"""What runs in Ray's own worker processes. Each watches a warm worker of ours, and never imports a model."""
+"""Jobs on a Ray cluster. Ray only places them: each of its tasks watches one of the same workers as on one machine.
+
+The functions from `_run_job` on are called in Ray's own processes, which never import a model.
+"""
 
 import logging
 import math

@@ -14,7 +14,16 @@ from typing import Any
 import numpy as np
 
 from tab_bench.fileio.store_files import canonical, digest
-from tab_bench.run.user_code import file_of, instructions, is_user_file, is_user_module, named_operations, unlike_file
+from tab_bench.run.user_code import (
+    Import,
+    file_of,
+    instructions,
+    is_user_file,
+    is_user_module,
+    named_operations,
+    package_of,
+    unlike_file,
+)
 from tab_models.alg_interfaces.estimator_parts import declared_params
 
 
@@ -44,10 +53,11 @@ class Sources:
         self._ours: list[str] = []
         for item in code:
             self._add(item)
-            if (module := getattr(item, "__module__", None)) and not self._is_users(module):
+            module = getattr(item, "__module__", None)
+            if module and not self._is_users(module):
                 self._copy_library_file(module)
         for name in loaded_by_name:
-            self._add_module(name, hashed=True)
+            self._add_module(name)
         script = Path(getattr(sys.modules["__main__"], "__file__", None) or "")
         if script.suffix == ".py" and script.is_file() and is_user_file(script):
             self.files[script.name] = script.read_bytes()
@@ -64,7 +74,7 @@ class Sources:
     def all_files(self) -> dict[str, bytes]:
         """Return `files` with our own modules behind the model, which take time to find and only a backup needs."""
         while self._ours:
-            self._add_module(self._ours.pop(), hashed=False)
+            self._add_our_module(self._ours.pop())
         return self.files
 
     def _add(self, value: Any) -> None:
@@ -82,35 +92,43 @@ class Sources:
         elif not self._is_users(module):
             self.libraries.add(module.partition(".")[0])
         elif module != "__main__" and file_of(module):
-            self._add_module(module, hashed=True)
+            self._add_module(module)
         elif isinstance(value, type):
             self._add_class(value)
-        elif inspect.isfunction(function := inspect.unwrap(value)):
-            self._add_function(function)
+        elif inspect.isfunction(inspect.unwrap(value)):
+            self._add_function(inspect.unwrap(value))
         elif not inspect.ismodule(value):
             self._add(type(value))
 
-    def _add_module(self, name: str, hashed: bool) -> None:
-        """Add a module and those of its kind, ours or the user's, that it imports."""
+    def _add_module(self, name: str) -> None:
+        """Add one of the user's modules, with its package and their other modules that it imports."""
         path = file_of(name)
-        if path is None or (stored_name := _stored_name(name, path)) in self.files:
+        if path is None or _stored_name(name, path) in self.files:
             return
-        self.files[stored_name] = content = path.read_bytes()
-        if hashed:
-            self.user_files.append(stored_name)
-            self.modules[stored_name] = content
-            if (parent := name.rpartition(".")[0]) and self._is_users(parent):
-                self._add_module(parent, hashed)
-            self._hashed[name] = digest(content.replace(b"\r\n", b"\n"))
-            for attribute, loaded in unlike_file(sys.modules.get(name), content):
-                self.unlike_file.append(f"{name}.{attribute}")
-                self._hashed[self.unlike_file[-1]] = digest(loaded.encode())
-        for imported in _imports(content, name if path.stem == "__init__" else name.rpartition(".")[0]):
-            package = imported.partition(".")[0]
-            if (self._is_users(imported) and file_of(imported)) if hashed else package == "tab_models":
-                self._add_module(imported, hashed)
-            elif hashed:
-                self.libraries.add(package)
+        stored_name, content = _stored_name(name, path), path.read_bytes()
+        self.files[stored_name] = self.modules[stored_name] = content
+        self.user_files.append(stored_name)
+        parent = name.rpartition(".")[0]
+        if parent and self._is_users(parent):
+            self._add_module(parent)
+        self._hashed[name] = digest(content.replace(b"\r\n", b"\n"))
+        for attribute, loaded in unlike_file(sys.modules.get(name), content):
+            self.unlike_file.append(f"{name}.{attribute}")
+            self._hashed[f"{name}.{attribute}"] = digest(loaded.encode())
+        for imported in _imports(content, package_of(name, path)):
+            if self._is_users(imported) and file_of(imported):
+                self._add_module(imported)
+            else:
+                self.libraries.add(imported.partition(".")[0])
+
+    def _add_our_module(self, name: str) -> None:
+        path = file_of(name)
+        if path is None or _stored_name(name, path) in self.files:
+            return
+        content = self.files[_stored_name(name, path)] = path.read_bytes()
+        self._ours += [
+            imported for imported in _imports(content, package_of(name, path)) if imported.startswith("tab_models")
+        ]
 
     def _add_class(self, cls: type) -> None:
         self._definitions.append(f"class {cls.__name__}({', '.join(base.__name__ for base in cls.__bases__)}):")
@@ -133,7 +151,7 @@ class Sources:
             if operation in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
                 self._add_global(name, function.__globals__[name])
             elif operation == "IMPORT_NAME" and file_of(name) and self._is_users(name):
-                self._add_module(name, hashed=True)
+                self._add_module(name)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # a cell that is still empty
                 self._add_global(f"{function.__qualname__}.{name}", cell.cell_contents)
@@ -142,14 +160,16 @@ class Sources:
         try:
             self._hashed[name] = digest(canonical(value).encode())
         except (TypeError, ValueError):  # no plain data, so perhaps code
-            if (params := declared_params(value)) is not None:
+            params = declared_params(value)
+            if params is not None:
                 self._hashed[name] = digest(re.sub(r" at 0x[0-9a-f]+", "", repr(params)).encode())
             elif isinstance(value, np.ndarray):
                 self._hashed[name] = digest(repr(value.tolist()).encode() if value.dtype == object else value.tobytes())
             self._add(value)
 
     def _copy_library_file(self, module: str) -> None:
-        if path := file_of(module):
+        path = file_of(module)
+        if path:
             self.files.setdefault(_stored_name(module, path), path.read_bytes())
 
 
@@ -172,6 +192,6 @@ def _imported_names(source: bytes, package: str) -> Iterator[str]:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            parent = package.rsplit(".", node.level - 1)[0] if node.level else ""
-            if base := ".".join(filter(None, [parent, node.module])):
+            base = Import(node.level, node.module or "", ()).absolute(package)
+            if base:
                 yield from (base, *(f"{base}.{alias.name}" for alias in node.names))

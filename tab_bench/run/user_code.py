@@ -1,4 +1,4 @@
-"""Which modules are the user's source, and where their files are. Nothing is imported to find that out."""
+"""Looking at the user's code without running it: which modules are theirs, and what compiled code refers to."""
 
 import ast
 import csv
@@ -20,6 +20,13 @@ from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 _OUR_PACKAGES = ("tab_bench", "tab_models")
+# The functions that load a module or file by a name in a string
+LOADERS = frozenset(
+    {"import_module", "__import__", "find_spec", "resolve_name", "run_module"}
+    | {"spec_from_file_location", "SourceFileLoader", "run_path"}
+)
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def is_user_module(name: str | None) -> bool:
@@ -54,6 +61,11 @@ def file_of(module: str) -> Path | None:
     return Path(file) if file and file.endswith(".py") and Path(file).is_file() else None
 
 
+def package_of(module: str, file: Path) -> str:
+    """Return the package that a module's relative imports start from."""
+    return module if file.stem == "__init__" else module.rpartition(".")[0]
+
+
 def folders_of(package: str) -> list[str]:
     """Return the folders that hold a package's modules. A plain module has none."""
     if package in sys.modules:
@@ -62,52 +74,11 @@ def folders_of(package: str) -> list[str]:
     return folders
 
 
-def _locate(module: str) -> tuple[str | None, list[str]]:
-    file, folders = None, None
-    for part in module.split("."):
-        spec = PathFinder.find_spec(part, folders)
-        if spec is None:
-            return None, []
-        file, folders = spec.origin, list(spec.submodule_search_locations or [])
-    return file, folders or []
-
-
-def _any_file_of(module: str) -> Path | None:
-    file = getattr(sys.modules.get(module), "__file__", None) or file_of(module) or file_of(module.partition(".")[0])
-    return Path(file) if file else None
-
-
-@lru_cache(maxsize=1024)
-def _lies_outside_environment(path: Path) -> bool:
-    if not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
-        return False
-    ours = [Path(__file__).parents[2] / package for package in _OUR_PACKAGES]
-    return not any(path.is_relative_to(top) for top in (Path(sysconfig.get_path("stdlib")), *ours))
-
-
-@lru_cache(maxsize=1024)
-def _was_installed(path: Path) -> bool:
-    return any(path.relative_to(folder).as_posix() in _installed_files(folder) for folder in path.parents)
-
-
-@lru_cache(maxsize=256)
-def _installed_files(folder: Path) -> frozenset[str]:
-    """An installer lists each file that it wrote, so the user's modules may lie in the same folder."""
-    files: set[str] = set()
-    for record in folder.glob("*.dist-info/RECORD"):
-        lines = record.read_text(encoding="utf-8", errors="replace").splitlines()
-        files.update(row[0] for row in csv.reader(lines) if row)
-    return frozenset(files)
-
-
-LOADERS = frozenset(
-    {"import_module", "__import__", "find_spec", "resolve_name", "run_module"}
-    | {"spec_from_file_location", "SourceFileLoader", "run_path"}
-)
-
-
 def modules_named(texts: Collection[str], package: str) -> set[str]:
-    """A text may be `head`, `head:logits`, a name within `package`, or a part such as `heads.` or `_head`."""
+    """Return the user's modules that a loader might get from these strings.
+
+    A text may be `head`, `head:logits`, a name within `package`, or a part such as `heads.` or `_head`.
+    """
     found: set[str] = set()
     for text in texts:
         name = re.split(r"[:{%]", text)[0]
@@ -120,7 +91,7 @@ def modules_named(texts: Collection[str], package: str) -> set[str]:
 
 
 def files_named(texts: Collection[str], folder: Path) -> set[Path]:
-    """Look in `folder`, in the working folder, and in the folders that other texts name."""
+    """Return the user's files that these strings name: in `folder`, the working folder, or one that they name too."""
     tops = [folder, Path.cwd()]
     folders = [*tops, *(top / text for top in tops for text in texts if os.path.isdir(top / text))]
     paths = [place / text for place in folders for text in texts if text.endswith(".py")]
@@ -130,26 +101,6 @@ def files_named(texts: Collection[str], folder: Path) -> set[Path]:
 def submodules(package: str) -> list[str]:
     names = (module.name for module in pkgutil.iter_modules(folders_of(package)))
     return [f"{package}.{name}" for name in names if name != "__main__"]
-
-
-def _matching(name: str) -> Iterator[str]:
-    parent, _, last = name.rpartition(".")
-    if not all(name.split(".")[:-1]):
-        return
-    if not last or last.endswith("_"):
-        names = [module for module in _modules_in(parent) if module.startswith(name)]
-    elif last.startswith("_"):
-        names = [module for module in _modules_in(parent) if module.endswith(last)]
-    else:
-        names = [name if file_of(name) or not parent else parent]  # `head.logits` names a function of `head`
-    yield from (module for module in names if file_of(module) and is_user_module(module))
-
-
-def _modules_in(package: str) -> list[str]:
-    if package:
-        return submodules(package)
-    folders = [folder for folder in sys.path if is_user_file(Path(folder, "any.py").absolute())]
-    return [module.name for module in pkgutil.iter_modules(folders)]
 
 
 def instructions(constant: Any) -> Any:
@@ -190,27 +141,19 @@ def unlike_file(module: ModuleType | None, source: bytes) -> Iterator[tuple[str,
         tree, compiled, assigned = _parsed(source)
     except SyntaxError:
         return
-    values = list(vars(module).values())
-    for member in [*values, *(inner for value in values if isinstance(value, type) for inner in vars(value).values())]:
+    classes = [value for value in vars(module).values() if isinstance(value, type)]
+    for member in [member for owner in (module, *classes) for member in vars(owner).values()]:
         is_from_file = inspect.isfunction(member) and member.__code__.co_filename == module.__file__
         if is_from_file and repr(behaviour(member.__code__)) not in compiled:
             yield member.__qualname__, repr(instructions(member.__code__))
     for node in tree.body:
-        if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+            name = node.targets[0].id
             with suppress(ValueError, TypeError):  # it is no literal
-                literal, value = ast.literal_eval(node.value), vars(module).get(target.id)
+                literal, value = ast.literal_eval(node.value), vars(module).get(name)
                 # A name that the module assigns twice, or fills as a container, is its own business.
-                if assigned.count(target.id) == 1 and isinstance(literal, int | float | str) and value != literal:
-                    yield target.id, repr(value)
-
-
-@lru_cache(maxsize=64)  # many algorithms share one module
-def _parsed(source: bytes) -> tuple[ast.Module, set[str], list[str]]:
-    """Return the tree, each function's behaviour, and each name that is assigned."""
-    tree = ast.parse(source)
-    compiled = {repr(behaviour(code)) for code in nested_code(compile(tree, "", "exec", dont_inherit=True))}
-    assigned = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
-    return tree, compiled, assigned
+                if assigned.count(name) == 1 and isinstance(literal, int | float | str) and value != literal:
+                    yield name, repr(value)
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -218,10 +161,6 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from nested_code(constant)
-
-
-_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 class Import(NamedTuple):
@@ -237,6 +176,8 @@ class Import(NamedTuple):
 
 @dataclass
 class Uses:
+    """What a piece of compiled code refers to."""
+
     globals: set[tuple[str, ...]] = field(default_factory=set)  # with their attributes, as ("np", "linalg", "norm")
     imports: set[Import] = field(default_factory=set)
     words: set[str] = field(default_factory=set)  # every name and attribute
@@ -257,6 +198,73 @@ def uses_of(code: CodeType) -> Uses:
                 level, names = steps[position - 2].argval, steps[position - 1].argval
                 uses.imports.add(Import(level, step.argval, names or ()))
     return uses
+
+
+def _locate(module: str) -> tuple[str | None, list[str]]:
+    file, folders = None, None
+    for part in module.split("."):
+        spec = PathFinder.find_spec(part, folders)
+        if spec is None:
+            return None, []
+        file, folders = spec.origin, list(spec.submodule_search_locations or [])
+    return file, folders or []
+
+
+def _any_file_of(module: str) -> Path | None:
+    file = getattr(sys.modules.get(module), "__file__", None) or file_of(module) or file_of(module.partition(".")[0])
+    return Path(file) if file else None
+
+
+@lru_cache(maxsize=1024)
+def _lies_outside_environment(path: Path) -> bool:
+    if not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
+        return False
+    ours = [Path(__file__).parents[2] / package for package in _OUR_PACKAGES]
+    return not any(path.is_relative_to(top) for top in (Path(sysconfig.get_path("stdlib")), *ours))
+
+
+@lru_cache(maxsize=1024)
+def _was_installed(path: Path) -> bool:
+    return any(path.relative_to(folder).as_posix() in _installed_files(folder) for folder in path.parents)
+
+
+@lru_cache(maxsize=256)
+def _installed_files(folder: Path) -> frozenset[str]:
+    """An installer lists each file that it wrote, so the user's modules may lie in the same folder."""
+    files: set[str] = set()
+    for record in folder.glob("*.dist-info/RECORD"):
+        lines = record.read_text(encoding="utf-8", errors="replace").splitlines()
+        files.update(row[0] for row in csv.reader(lines) if row)
+    return frozenset(files)
+
+
+def _matching(name: str) -> Iterator[str]:
+    parent, _, last = name.rpartition(".")
+    if not all(name.split(".")[:-1]):
+        return
+    if not last or last.endswith("_"):
+        names = [module for module in _modules_in(parent) if module.startswith(name)]
+    elif last.startswith("_"):
+        names = [module for module in _modules_in(parent) if module.endswith(last)]
+    else:
+        names = [name if file_of(name) or not parent else parent]  # `head.logits` names a function of `head`
+    yield from (module for module in names if file_of(module) and is_user_module(module))
+
+
+def _modules_in(package: str) -> list[str]:
+    if package:
+        return submodules(package)
+    folders = [folder for folder in sys.path if is_user_file(Path(folder, "any.py").absolute())]
+    return [module.name for module in pkgutil.iter_modules(folders)]
+
+
+@lru_cache(maxsize=64)  # many algorithms share one module
+def _parsed(source: bytes) -> tuple[ast.Module, set[str], list[str]]:
+    """Return the tree, each function's behaviour, and each name that is assigned."""
+    tree = ast.parse(source)
+    compiled = {repr(behaviour(code)) for code in nested_code(compile(tree, "", "exec", dont_inherit=True))}
+    assigned = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+    return tree, compiled, assigned
 
 
 def _dotted_name(steps: list[dis.Instruction], start: int) -> tuple[str, ...]:

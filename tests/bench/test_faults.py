@@ -61,6 +61,14 @@ def test_failing_on_one_task_pauses_that_task_alone(bench):
     assert [failure["paused"] for failure in report["failed"]] == [False] * 5 + [True] * 15
 
 
+def test_an_algorithm_is_not_paused_where_the_smallest_task_of_a_type_works(bench):
+    for i in range(9):
+        bench.add(f"large{i}", n=200 + i)
+    bench.add("small", n=100), bench.add("tiny", "regression", n=50)
+    report = bench.json("run", spec(bench, 1, picky="assert 40 < len(train) < 100"), "--workers", "0", code=1)
+    assert (report["done"], [failure["paused"] for failure in report["failed"]]) == (1, [False] * 10)
+
+
 def test_a_checkpoint_of_other_code_is_not_offered(bench):
     bench.add()
     path = spec(bench, 1, net=acts.fail_after_a_checkpoint)
