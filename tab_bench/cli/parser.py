@@ -17,6 +17,7 @@ SPLIT_TYPE_HELP = (
     "random-split, default-split, official-split, group-split or time-split "
     "(default: what the task's import declared, else random-split)"
 )
+MODEL_NAMES = "<models>"  # stands for the built-in models in the help of a flag
 _STORE_HELP = "the folder of tasks and results (default: $TAB_BENCH_DATA_BASE_FOLDER, else ./tab_bench_data)"
 
 
@@ -42,6 +43,14 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
+
+    def format_help(self) -> str:
+        for action in self._actions:
+            if action.help and MODEL_NAMES in action.help:
+                from tab_models.registry import BUILTIN_MODELS  # too slow for the start of every command
+
+                action.help = action.help.replace(MODEL_NAMES, ", ".join(BUILTIN_MODELS))
+        return super().format_help()
 
     def _check_value(self, action: argparse.Action, value: Any) -> None:
         if action.choices is not None and value not in action.choices:

@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tab_bench.cli.parser import SPLIT_TYPE_HELP, Parser, Reply, given, number, store_of
+from tab_bench.cli.parser import MODEL_NAMES, SPLIT_TYPE_HELP, Parser, Reply, given, number, store_of
 from tab_bench.cli.status import describe_failures
 from tab_bench.errors import count, some
 from tab_bench.formatting.tables import number_ranges, printable, text_table
@@ -99,8 +99,7 @@ def _add_choices(command: Parser) -> None:
     command.add_tasks()
     command.add_names(
         "--algs",
-        "names and globs from the spec, or NAME=module:Class. Without a spec, built-in models: constant, linear, knn, "
-        "rf, extra-trees, hist-gbt, lgbm, lgbm-d, xgb, xgb-d, catboost, catboost-d, realmlp, realmlp-s, tabm "
+        f"names and globs from the spec, or NAME=module:Class. Without a spec, built-in models: {MODEL_NAMES} "
         "(default: all of the spec's, or without one all built-in models)",
     )
     _add_job_options(command)

@@ -26,12 +26,16 @@ class NothingToDraw(Exception):
 class Table:
     title: str
     rows: list[list[str]]  # for people. The header comes first.
-    records: list[dict[str, Any]] = field(default_factory=list)  # for the CSV, with all digits
+    records: list[dict[str, Any]] = field(default_factory=list)  # for the CSV, with all digits. Without, it has `rows`.
     notes: list[str] = field(default_factory=list)
     bold: set[tuple[int, int]] = field(default_factory=set)  # (row, column)
     n_left: int = 1  # columns of text, before those of numbers
     is_prose: bool = False  # on the page, its text wraps
     is_first: bool = False  # on the page, it stands above the plots
+
+    def __post_init__(self) -> None:
+        header, *lines = self.rows
+        self.records = self.records or [dict(zip(header, line, strict=True)) for line in lines]
 
 
 @dataclass

@@ -16,6 +16,8 @@ from result_tables import HOSTILE, graded, results_of
 import tab_bench
 from tab_bench.formatting.latex import latex_table
 from tab_bench.ranking.measures import tuning_curves
+from tab_bench.reporting import tables
+from tab_bench.reporting.sections import Table
 
 needs_poppler = pytest.mark.skipif(not shutil.which("pdftotext"), reason="poppler's pdftotext is absent")
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is absent")
@@ -170,6 +172,18 @@ def test_an_old_plot_does_not_outlive_its_results(bench, hostile):
     mine = bench.write("out/tuning.pdf", "mine")
     tab_bench.report(results=results_of([[[0.1]]]), out=mine.parent)
     assert list(mine.parent.glob("*.pdf")) == [mine]
+
+
+def test_a_new_table_is_one_function(tmp_path, monkeypatch):
+    def letters(section):
+        return Table("Letters", [["Algorithm", "Letters"], *([name, str(len(name))] for name in section.ranked)])
+
+    monkeypatch.setattr(tables, "_TABLES", [letters])
+    written = tab_bench.report(results=results_of([[[0.1]]], ["forest"]), out=tmp_path)
+    assert pd.read_csv(tmp_path / "letters.csv").to_dict("records") == [{"Algorithm": "forest", "Letters": 6}]
+    assert all("forest" in (tmp_path / f"letters.{ending}").read_text() for ending in ("md", "tex"))
+    assert "letters.tex" in (tmp_path / "report.tex").read_text()
+    assert "<h2>Letters</h2>" in written.page.read_text()
 
 
 def test_bad_choices_are_refused_before_anything_is_written(study):
