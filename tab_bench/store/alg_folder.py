@@ -1,12 +1,10 @@
-"""Reading `algs/<name>`."""
+"""The algorithms of a store, and what `algs/<name>` says about each."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-from tab_bench.data.paths import CONFIG_FILE, RECORD_FILE, Paths
+from tab_bench.data.paths import CONFIG_FILE, Paths
 from tab_bench.errors import DamagedFileError
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.store_files import canonical, reading, subfolders
@@ -17,33 +15,21 @@ from tab_bench.store.origin import algorithm_differences, foreign_differences
 TAGS_FILE = "tags.yaml"
 IDENTITY_FILE = "algorithm.json"
 WRAPPER_FILE = "wrapper.pkl"
+_FINGERPRINT_KEY = "tab_bench_fingerprint"
+_DEVICE_SUFFIXES = ("_CPU", "_GPU")
 
 
 def list_algs(paths: Paths) -> list[str]:
     """Return every algorithm that the store has any trace of."""
     finish_pending(paths)
-    return sorted(
-        {name for top in (paths.algs(), paths.results(), paths.result_summaries()) for name in subfolders(top)}
-    )
+    tops = paths.algs(), paths.results(), paths.result_summaries()
+    return sorted({name for top in tops for name in subfolders(top)})
 
 
 def list_names(paths: Paths) -> list[str]:
     """Like `list_algs`, with those that have only been timed."""
-    timed = (name[:-4] for name in subfolders(paths.times()) if name[:-4] and name.endswith(("_CPU", "_GPU")))
-    return sorted({*list_algs(paths), *timed})
-
-
-def stale_times(
-    paths: Paths, alg: str, identity: Mapping[str, Any], codes: Collection[str | None] | None = None
-) -> Iterator[Path]:
-    """Yield the folders with times that other parameters, or a source outside `codes`, gave under this name."""
-    for folder in paths.all_times_alg(alg):
-        for path in sorted(folder.glob(f"[!.]*/[!.]*/{RECORD_FILE}")):
-            with suppress(DamagedFileError), reading(path):
-                record = json.loads(path.read_bytes())
-                changes = algorithm_differences(canonical(record["algorithm"]), canonical(identity))
-                if changes or (codes is not None and record["source_hash"] not in codes):
-                    yield path.parent
+    timed = [name.rpartition("_")[0] for name in subfolders(paths.times()) if name.endswith(_DEVICE_SUFFIXES)]
+    return sorted({*list_algs(paths), *filter(None, timed)})
 
 
 def read_tags(paths: Paths, alg: str) -> list[str]:
@@ -58,17 +44,41 @@ def read_config(paths: Paths, alg: str) -> dict[str, Any]:
     return _read(paths, alg, CONFIG_FILE, dict)
 
 
+def read_fingerprint(paths: Paths, alg: str) -> str | None:
+    return read_config(paths, alg).get(_FINGERPRINT_KEY)
+
+
+def foreign_config(paths: Paths, alg: str) -> dict[str, Any]:
+    """Return the config if another tool wrote it, and else nothing."""
+    try:
+        config = read_config(paths, alg)
+    except DamagedFileError:  # half-written; a run writes it anew
+        return {}
+    return {} if _FINGERPRINT_KEY in config else config
+
+
+def is_ours(paths: Paths, alg: str) -> bool:
+    """Tell whether tab_bench was the last tool to write the config."""
+    try:
+        return read_fingerprint(paths, alg) is not None
+    except DamagedFileError:
+        return False
+
+
 def read_identity(paths: Paths, alg: str) -> dict[str, Any]:
     """Return the model and parameters, or nothing if another tool wrote the folder."""
-    if not (path := paths.alg(alg) / IDENTITY_FILE).exists():
+    path = paths.alg(alg) / IDENTITY_FILE
+    if not path.exists():
         return {}
     with reading(path):
-        algorithm_differences(text := path.read_text(), text)  # reads every key
+        text = path.read_text()
+        algorithm_differences(text, text)  # fails here, with the file's name, if a key is missing
         return json.loads(text)
 
 
 def identity_differences(paths: Paths, alg: str, identity: Mapping[str, Any]) -> list[str]:
-    if stored := read_identity(paths, alg):
+    stored = read_identity(paths, alg)
+    if stored:
         return algorithm_differences(canonical(stored), canonical(identity))
     return foreign_differences(read_config(paths, alg), identity)
 
@@ -79,7 +89,3 @@ def _read(paths: Paths, alg: str, name: str, kind: type) -> Any:
     if not isinstance(content, kind):
         raise DamagedFileError(path, f"it should hold a {kind.__name__}")
     return content
-
-
-def read_fingerprint(paths: Paths, alg: str) -> str | None:
-    return read_config(paths, alg).get("tab_bench_fingerprint")

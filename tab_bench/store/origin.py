@@ -1,20 +1,26 @@
 """Where a result came from, as its `run.json` says, and how two origins differ."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.store_files import canonical, digest
-from tab_models.data.schema import OUTPUTS, PROBABILITIES
+from tab_models.outputs import OUTPUTS, PROBABILITIES
 
-_ABSENT: Any = object()
+SAME_CODE_FOLDER = "same_results"  # in `algs/<name>`
+_NO_CODE = "none"
+_REQUIRED_PARTS = ("algorithm", "protocol", "data", "source_hash", "versions")
 
 
 class Origin(NamedTuple):
-    """Each part is canonical JSON, so equal parts compare as equal text without being parsed."""
+    """The parts of `run.json` that many results share.
+
+    Each is canonical JSON, so equal parts compare as equal text without being parsed.
+    """
 
     algorithm: str
     protocol: str
@@ -24,16 +30,18 @@ class Origin(NamedTuple):
     cut_at: str  # the time limit at which the fit stopped early
     members: str  # the algorithms that a selection or ensemble was made from
     inputs: str  # a digest of their results
-    classifier_output: str  # see `output`
+    classifier_output: str
     device: str
-    rerun: str  # see `rerun_number`
+    hardware: str
+    threads: str
+    rerun: str
     added_metrics: str  # those that came from `rescore`
     refusal: str  # the error of an estimator that could not take the table, and so got numbers
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Origin":
-        required, optional = cls._fields[:5], cls._fields[5:]
-        return cls(*(canonical(record[part]) for part in required), *(canonical(record.get(part)) for part in optional))
+        parts = [record[name] if name in _REQUIRED_PARTS else record.get(name) for name in cls._fields]
+        return cls._make(map(canonical, parts))
 
     @property
     def code(self) -> str | None:
@@ -58,8 +66,12 @@ class Origin(NamedTuple):
     @property
     def output(self) -> str:
         """`probabilities`, `margins` or `labels`. The first is also for regression, and for results that do not say."""
-        recorded = json.loads(self.classifier_output)
+        recorded = self.classifier_output.strip('"')
         return recorded if recorded in OUTPUTS else PROBABILITIES
+
+    @property
+    def member_names(self) -> list[str]:
+        return [] if self.members == "null" else list(map(str, json.loads(self.members)))
 
     def data_changes(self, data: str) -> list[str]:
         """Return how a task's present identity differs from that of the input that the result came from."""
@@ -72,10 +84,6 @@ class Origin(NamedTuple):
             data = canonical(without_table(json.loads(data)))
         return differences(self.data, data)
 
-    @property
-    def member_names(self) -> list[str]:
-        return [] if self.members == "null" else list(map(str, json.loads(self.members)))
-
 
 def reads_table(identity: Mapping[str, Any]) -> bool:
     """Tell whether an algorithm can see a task's table: any that is named as `module:Class`."""
@@ -87,8 +95,11 @@ def without_table(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def fingerprints(record: Mapping[str, Any]) -> dict[str, str]:
-    rest = {part: digest(canonical(record[part]).encode()) for part in ("protocol", "data")}
-    return {"algorithm": algorithm_fingerprint(record["algorithm"]), **rest}
+    return {
+        "algorithm": algorithm_fingerprint(record["algorithm"]),
+        "protocol": digest(canonical(record["protocol"]).encode()),
+        "data": digest(canonical(record["data"]).encode()),
+    }
 
 
 def algorithm_fingerprint(identity: Mapping[str, Any]) -> str:
@@ -102,41 +113,29 @@ def code_digest(algorithm: str, source_hash: str | None) -> str:
 
 def differences(old: str, new: str) -> list[str]:
     """Return `key: old -> new` for each key in which two flat JSON objects differ."""
+    if old == new:
+        return []
     before, after = json.loads(old), json.loads(new)
-    return _changes(before, after, {*before, *after}, "(not set)")
+    return _changes(before, after, {*before, *after}, absent="(not set)")
 
 
 def algorithm_differences(old: str, new: str) -> list[str]:
     """Like `differences`. A default that only one side knows is a new or dropped option, and no difference."""
-    before, after = json.loads(old), json.loads(new)
-    if before["model"] != after["model"]:
-        return _changes(before, after, {"model"}, "")
-    keys = {*before["params"], *after["params"], *(before["defaults"].keys() & after["defaults"].keys())}
-    resolved = [{**side["defaults"], **side["params"]} for side in (before, after)]
-    return _changes(before, after, {"version"}, "") + _changes(resolved[0], resolved[1], keys, "(default)")
+    return list(_algorithm_differences(old, new))
 
 
 def foreign_differences(config: Mapping[str, Any], identity: Mapping[str, Any]) -> list[str]:
     """Compare another tool's `extended_config.yaml` with ours, on the single values that both name."""
-    ours = {**identity["defaults"], **identity["params"]}
-    shared = {key for key in ours if isinstance(config.get(key), int | float | str) and config[key] != ours[key]}
-    return _changes(config, ours, shared, "")
-
-
-def _changes(before: Mapping[str, Any], after: Mapping[str, Any], keys: set[str], absent: str) -> list[str]:
-    def show(value: Any) -> str:
-        return absent if value is _ABSENT else canonical(value)
-
-    pairs = {key: (show(before.get(key, _ABSENT)), show(after.get(key, _ABSENT))) for key in sorted(keys)}
-    return [f"{key}: {old} -> {new}" for key, (old, new) in pairs.items() if old != new]
-
-
-SAME_CODE_FOLDER = "same_results"  # in `algs/<name>`
-_NO_CODE = "none"
+    ours = _resolved_params(identity)
+    differing = [key for key in ours if isinstance(config.get(key), int | float | str) and config[key] != ours[key]]
+    return _changes(config, ours, differing)
 
 
 class SameCode:
-    """Each declaration is a file that is named after two source hashes, so merging two stores loses none."""
+    """Which versions of a model's code give the same results, as `--keep-results` has declared.
+
+    Each declaration is a file that is named after two source hashes, so merging two stores loses none.
+    """
 
     def __init__(self, *alg_folders: Path) -> None:
         self._pairs: set[frozenset[str | None]] = set()
@@ -147,9 +146,11 @@ class SameCode:
     def versions_like(self, source_hash: str | None) -> set[str | None]:
         """Return this hash, and those that a chain of declarations ties to it."""
         versions = {source_hash}
-        while more := {other for pair in self._pairs if pair & versions for other in pair} - versions:
-            versions |= more
-        return versions
+        while True:
+            tied = versions.union(*(pair for pair in self._pairs if pair & versions))
+            if tied == versions:
+                return versions
+            versions = tied
 
     def are_alike(self, source_hashes: Iterable[str | None]) -> bool:
         distinct = set(source_hashes)
@@ -164,5 +165,31 @@ def declare_same(alg_folder: Path, old: str | None, new: str | None, reason: str
 
 def copy_declarations(alg_folder: Path, target: Path) -> None:
     for path in (alg_folder / SAME_CODE_FOLDER).glob("[!.]*.json"):
-        if not (target / SAME_CODE_FOLDER / path.name).exists():
-            write_file(target / SAME_CODE_FOLDER / path.name, path.read_bytes())
+        copy = target / SAME_CODE_FOLDER / path.name
+        if not copy.exists():
+            write_file(copy, path.read_bytes())
+
+
+@lru_cache(maxsize=256)  # all results of an algorithm are compared with the same text
+def _algorithm_differences(old: str, new: str) -> tuple[str, ...]:
+    before, after = json.loads(old), json.loads(new)
+    if before["model"] != after["model"]:
+        return tuple(_changes(before, after, ["model"]))
+    shared_defaults = before["defaults"].keys() & after["defaults"].keys()
+    keys = {*before["params"], *after["params"], *shared_defaults}
+    of_params = _changes(_resolved_params(before), _resolved_params(after), keys, absent="(default)")
+    return *_changes(before, after, ["version"]), *of_params
+
+
+def _resolved_params(identity: Mapping[str, Any]) -> dict[str, Any]:
+    return {**identity["defaults"], **identity["params"]}
+
+
+def _changes(before: Mapping[str, Any], after: Mapping[str, Any], keys: Collection[str], absent: str = "") -> list[str]:
+    lines = []
+    for key in sorted(keys):
+        old = canonical(before[key]) if key in before else absent
+        new = canonical(after[key]) if key in after else absent
+        if old != new:
+            lines.append(f"{key}: {old} -> {new}")
+    return lines

@@ -1,6 +1,6 @@
 """What a store has finished, what runs, and what failed."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import select_tasks
 from tab_bench.store.alg_folder import list_algs
 from tab_bench.store.failures import Failure, read_failures
+from tab_bench.store.keys import ResultKey
 from tab_bench.store.run_notes import noted_jobs
 from tab_bench.store.runners import running_jobs
 from tab_bench.store.store import Store
@@ -32,30 +33,39 @@ class AlgStatus:
 def store_status(
     paths: Paths, tasks: Iterable[str] | None = None, algs: Iterable[str] | None = None
 ) -> list[AlgStatus]:
-    chosen = set(select_tasks(paths, tasks)) if tasks else None
-    index, statuses, running = Store(paths), [], running_jobs(paths)
-    running = [job for job in running if chosen is None or job["task"] in map(str, chosen)]
+    chosen = set(map(str, select_tasks(paths, tasks))) if tasks else None
+
+    def is_chosen(task: object) -> bool:
+        return chosen is None or str(task) in chosen
+
+    store, statuses = Store(paths), []
+    running = [job for job in running_jobs(paths) if is_chosen(job["task"])]
     for alg in select_names("algorithm", algs, list_algs(paths)):
-        results, status, covered = index.scan_with_summaries(alg), AlgStatus(alg), set()
-        current = set()
-        for series, splits in results.done.items():
-            if chosen is None or series.task in chosen:
-                stale = index.stale_splits(series, splits)
-                status.stale += len(stale)
-                status.done += len(splits) - len(stale)
-                current |= {(series, split) for split in splits.keys() - stale}
-                covered.add(series.task)
-        status.n_tasks = len(covered)
-        status.half_written = sum(chosen is None or key.series.task in chosen for key in results.unfinished)
-        failures = read_failures(paths, alg)
-        left = [key for key in noted_jobs(paths, alg) if key not in current and key not in failures]
-        status.unfinished = sum(chosen is None or key.series.task in chosen for key in left)
-        status.failed = [
-            f
-            for key, f in failures.items()
-            if (f.was_rerun or key not in current) and (chosen is None or key.series.task in chosen)
-        ]
+        status = _status_of(store, alg, is_chosen)
         status.running = [job for job in running if job["alg"] == alg]
         statuses.append(status)
-    index.save_cache()
+    store.save_cache()
     return statuses
+
+
+def _status_of(store: Store, alg: str, is_chosen: Callable[[object], bool]) -> AlgStatus:
+    results = store.scan_with_summaries(alg, with_values=False).only(lambda series: is_chosen(series.task))
+    current = results.without(store.stale(results))
+    failures = read_failures(store.paths, alg)
+
+    def is_open(key: ResultKey) -> bool:
+        return is_chosen(key.series.task) and not current.is_done(key)
+
+    return AlgStatus(
+        name=alg,
+        n_tasks=len({series.task for series in results.done}),
+        done=len(current),
+        unfinished=sum(is_open(key) and key not in failures for key in noted_jobs(store.paths, alg)),
+        stale=len(results) - len(current),
+        half_written=sum(is_chosen(key.series.task) for key in results.unfinished),
+        failed=[
+            failure
+            for key, failure in failures.items()
+            if is_open(key) or (failure.was_rerun and is_chosen(key.series.task))
+        ],
+    )
