@@ -50,13 +50,15 @@ from tab_bench.store.alg_folder import (
     read_identity,
     read_tags,
 )
+from tab_bench.store.columns import AlgResults, read_summary
+from tab_bench.store.index import fold_folders
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.moving import SetAside
 from tab_bench.store.origin import algorithm_differences, differences
 from tab_bench.store.race_plans import race_folders, read_plan
-from tab_bench.store.results import ResultManager, StoredResult, ValueKey, read_result, read_summary, read_times
+from tab_bench.store.results import ResultManager, StoredResult, ValueKey, read_result, read_times
 from tab_bench.store.runners import live_runners, require_idle
-from tab_bench.store.store import AlgResults, Store, fold_folders
+from tab_bench.store.store import Store
 from tab_bench.store.summaries import Summariser
 from tab_models.data.splits import GuidedSplitter, Splitter, splitter_from
 from tab_models.metrics import task_type_of

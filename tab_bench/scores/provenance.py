@@ -14,11 +14,12 @@ from tab_bench.data.task_files import Finding
 from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import count, some
 from tab_bench.fileio.store_files import canonical, read_packed, reading
-from tab_bench.store.alg_folder import read_identity, stale_times
+from tab_bench.store.alg_folder import read_identity
 from tab_bench.store.failures import Failure
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.origin import Origin
 from tab_bench.store.results import StoredResult, read_times
+from tab_bench.store.staleness import stale_times
 
 UNKNOWN_MACHINE = "hardware that was not recorded"
 

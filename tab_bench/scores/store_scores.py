@@ -26,13 +26,14 @@ from tab_bench.scores.task_facts import (
     stale_splits,
     stored_facts,
 )
+from tab_bench.store.columns import AlgResults
 from tab_bench.store.failures import Failure, is_a_loss, read_failures
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.race_plans import planned_cells
 from tab_bench.store.results import Shape, StoredResult
 from tab_bench.store.run_notes import noted_jobs
 from tab_bench.store.staleness import mixed_series
-from tab_bench.store.store import AlgResults, Store
+from tab_bench.store.store import Store
 
 Failures = Mapping[ResultKey, Failure]
 Gaps = Counter[tuple[str, str]]  # absent results by task and reason

@@ -9,7 +9,7 @@ import os
 import stat
 import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -209,9 +209,7 @@ class Index:
         entry.merge(all_series)
         return replace(entry.results, unfinished=unfinished) if unfinished else entry.results
 
-    def _scan_series(
-        self, series: Series, entry: _Entry, unfinished: dict[ResultKey, DamagedFileError]
-    ) -> "_Look":
+    def _scan_series(self, series: Series, entry: _Entry, unfinished: dict[ResultKey, DamagedFileError]) -> "_Look":
         """Bring one series of the entry up to date, and return the look at its folder that this rests on."""
         path = _path_of(series)
         folder = f"{self._paths.results()}/{series.alg}/{path}"

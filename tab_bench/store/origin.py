@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.store_files import canonical, digest
-from tab_models.outputs import OUTPUTS, PROBABILITIES
+from tab_models.data.schema import OUTPUTS, PROBABILITIES
 
 SAME_CODE_FOLDER = "same_results"  # in `algs/<name>`
 _NO_CODE = "none"

@@ -17,6 +17,7 @@ from tab_bench.run.algorithms import Algorithm
 from tab_bench.run.combining import Combining
 from tab_bench.run.derived import Select
 from tab_bench.run.jobs import Job, JobGroup, Setup
+from tab_bench.store.columns import AlgResults
 from tab_bench.store.failures import failure_path
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.origin import (
@@ -28,7 +29,7 @@ from tab_bench.store.origin import (
     foreign_differences,
 )
 from tab_bench.store.results import StoredResult, read_predictions
-from tab_bench.store.store import AlgResults, Store
+from tab_bench.store.store import Store
 
 _MAX_REASONS = 4
 _OTHER_CODE = "other code"

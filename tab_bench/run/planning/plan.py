@@ -19,13 +19,15 @@ from tab_bench.run.combining import Combining
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.jobs import Job, JobGroup
 from tab_bench.run.planning.checks import KeptCode, Members, Wanted, find_drift
-from tab_bench.store.alg_folder import read_config, read_tags, stale_times, write_tags
+from tab_bench.store.alg_folder import read_config, read_tags, write_tags
+from tab_bench.store.columns import SeriesResults
 from tab_bench.store.failures import Failure, failure_path, read_failures
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.moving import SetAside
 from tab_bench.store.origin import SAME_CODE_FOLDER, Origin, algorithm_differences, code_digest, differences
-from tab_bench.store.results import SeriesResults, read_result
+from tab_bench.store.results import read_result
 from tab_bench.store.run_notes import Rerun, note_run
+from tab_bench.store.staleness import stale_times
 from tab_bench.store.store import Store
 from tab_bench.store.summaries import Summariser
 

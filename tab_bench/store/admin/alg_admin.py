@@ -22,6 +22,7 @@ from tab_bench.store.alg_folder import (
     read_tags,
     write_tags,
 )
+from tab_bench.store.columns import AlgResults
 from tab_bench.store.failures import read_failures
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.moving import (
@@ -37,7 +38,7 @@ from tab_bench.store.origin import SameCode, algorithm_differences, code_digest,
 from tab_bench.store.results import StoredResult
 from tab_bench.store.runners import Runner, require_idle
 from tab_bench.store.staleness import model_mixture, origins_of, protocol_mixture
-from tab_bench.store.store import AlgResults, Store
+from tab_bench.store.store import Store
 from tab_bench.store.summaries import Summariser
 
 _BOOKKEEPING = ("alg_name", "pred_params_name", "wrapper_class_name")
