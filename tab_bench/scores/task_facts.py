@@ -1,4 +1,4 @@
-"""What a ranking knows about a stored task: its sizes, how it was split, and what is doubtful about it."""
+"""What a ranking knows about a stored task: its sizes, which rows its splits test, and what is doubtful about it."""
 
 import json
 import math
@@ -15,6 +15,8 @@ from tab_bench.data.metric_choice import ONE_MINUS_R2
 from tab_bench.data.paths import RECORD_FILE, Paths
 from tab_bench.data.task_files import read_findings
 from tab_bench.data.tasks import TaskInfo
+from tab_bench.data.task_kinds import kind_of_metric
+from tab_bench.store.results import read_result
 from tab_bench.errors import DamagedFileError, some
 from tab_bench.fileio.store_files import canonical, reading
 from tab_bench.run.config import RunConfig
@@ -38,6 +40,12 @@ _IGNORED = {
     SplitType.TIME: "the order in time, and trains on later rows than it tests",
     SplitType.GROUP: "the groups, and trains on the same ones that it tests",
 }
+_USUAL = {"trainval_fraction": RunConfig.trainval_fraction, "train_fraction": RunConfig.train_fraction}
+_SIZES = (*_USUAL, "max_trainval_samples", "max_test_samples", "validation_guide", "time_origins")
+_N_BLOCKS = 40
+_N_PERIODS = 20  # of the whole table, of which ten time splits test twelve
+_N_PERIODS_OF_A_TEST_SET = 10
+_SAME_ERROR = 0.02  # predictions that give another error than the stored one were scored on other rows
 
 
 def sizes_of(info: TaskInfo) -> TaskFacts:
@@ -54,7 +62,7 @@ def sizes_of(info: TaskInfo) -> TaskFacts:
 def stored_facts(paths: Paths, info: TaskInfo, metric: str, split_type: str, protocol: Mapping[str, Any]) -> TaskFacts:
     """`protocol` is that of the results. It is empty for pytabkit's."""
     facts = sizes_of(info)._replace(metric=metric, split_type=split_type)
-    if info.kind == ABX:
+    if not info.task_kind.has_splits:
         return facts
     n_trainval, n_test = _split_sizes(paths, info, split_type, protocol)
     # A flexible model's luck with a few large groups outweighs that of the test rows. So for groups the ratio is to
@@ -74,7 +82,8 @@ def stored_facts(paths: Paths, info: TaskInfo, metric: str, split_type: str, pro
 
 def is_judged_by_rows(facts: TaskFacts, n_splits: int) -> bool:
     """Tell whether the luck of the sample must be read from the test rows, since the splits cannot show it."""
-    return facts.kind != ABX and (facts.test_ratio is None or n_splits <= _MOST_SPLITS_BY_ROWS)
+    has_splits = kind_of_metric(facts.metric).has_splits
+    return has_splits and (facts.test_ratio is None or n_splits <= _MOST_SPLITS_BY_ROWS)
 
 
 def caveats(facts: Mapping[str, TaskFacts], tasks: Iterable[str]) -> list[str]:
@@ -88,6 +97,111 @@ def caveats(facts: Mapping[str, TaskFacts], tasks: Iterable[str]) -> list[str]:
                 f"Run and rank the {split_type}."
             )
     return found + [f"{task} has a leak: {facts[task].leak}" for task in tasks if facts[task].leak]
+
+
+@lru_cache(maxsize=1024)
+def split_sizes(protocol: str) -> str:
+    """Return the settings that choose a result's training and test rows. Both are canonical JSON."""
+    return canonical({name: value for name, value in json.loads(protocol).items() if name in _SIZES})
+
+
+def other_rows(usual: str, sizes: str) -> str:
+    return f"on other training or test rows ({', '.join(differences(usual, sizes))})"
+
+
+def prevailing_sizes(n_algs: Mapping[str, int]) -> str:
+    """Return the sizes that most algorithms ran with on a task. On a tie, the nearest to the defaults."""
+    return min(n_algs, key=lambda sizes: (-n_algs[sizes], _n_unusual(json.loads(sizes)), sizes), default="{}")
+
+
+def default_splitter(info: TaskInfo, split_type: str, n_cv: int = 1) -> Splitter:
+    """Return the splitter of pytabkit's defaults. Its results do not say which one they used."""
+    if split_type == SplitType.DEFAULT and info.default_split_idx is not None:
+        return Splitter.default(info.n_samples, info.default_split_idx, n_cv=n_cv)
+    return Splitter.random(info.n_samples, max_trainval_samples=info.max_n_trainval, n_cv=n_cv)
+
+
+class RowBlocks:
+    """Takes the test errors on one task apart by blocks of rows, from the stored predictions.
+
+    Time splits and a given test set are not drawn at random, so their splits cannot show the luck of the sample.
+    Blocks of their rows can. A task has the same blocks in every split and for every algorithm.
+    """
+
+    def __init__(self, paths: Paths, info: TaskInfo, split_type: str) -> None:
+        self._paths, self._info, self._split_type = paths, info, split_type
+        self._test_rows: dict[int, np.ndarray] = {}
+
+    def read_listed(self, key: ResultKey, digest: str, *, variant: Variant, metric: str) -> Blocks | None:
+        """Like `read`, for a result that was listed with this digest. Return None if it is no longer there."""
+        try:
+            result = read_result(str(key.folder(self._paths)), key.series.n_cv)
+        except DamagedFileError:
+            return None
+        return self.read(key, result, variant, metric) if result.digest == digest else None
+
+    def read(self, key: ResultKey, result: StoredResult, variant: Variant, metric: str) -> Blocks | None:
+        """Return None where there are no predictions, or the metric is the user's own."""
+        errors = variant.errors(result, "nrmse" if metric == ONE_MINUS_R2 else metric)
+        if errors is None or not np.isfinite(errors.error):
+            return None
+        if metric == ONE_MINUS_R2:  # the square of nrmse
+            root = self.read(key, result, variant, "nrmse")
+            return root and root._replace(influences=2 * errors.error * root.influences)
+        if not task_type_of(metric):
+            return None
+        folder = key.folder(self._paths)
+        try:
+            predictions = read_predictions(folder, variant.mode)
+            if predictions is None or predictions.shape[1] != len(self._ds):
+                return None
+            rows = self._rows_of(folder, key.split)
+        except DamagedFileError:  # published stores have no arrays, or only summaries
+            return None
+        models = predictions[: variant.n_models, rows].astype(np.float32)
+        predicted = models[0] if len(models) == 1 else average(models, self._ds.task_type)
+        y, blocks = self._ds.y[rows], self._blocks[rows]
+        task_type = self._ds.task_type
+        weights = weighting.of_rows(self._ds.weights, rows)
+        output = result.origin.output if result.origin else PROBABILITIES
+        recomputed = score(predicted, y, [metric], task_type, output=output, weights=weights)[metric]
+        if not np.isclose(recomputed, errors.error, rtol=_SAME_ERROR):
+            return None
+        influences = block_influences(
+            predicted, y, metric, task_type, output=output, blocks=blocks, n_blocks=_N_BLOCKS, weights=weights
+        )
+        return Blocks(weighting.shares(blocks, _N_BLOCKS, weights), influences)
+
+    @cached_property
+    def _ds(self) -> DictDataset:
+        return self._info.load_task(self._paths, with_names=False).ds
+
+    @cached_property
+    def _blocks(self) -> np.ndarray:
+        """Each row's block. Rows that resemble each other, by their group or their time, share one."""
+        groups, times = self._ds.guides.get(SplitType.GROUP), self._ds.guides.get(SplitType.TIME)
+        is_given = self._split_type == SplitType.DEFAULT
+        first = (self._info.default_split_idx or 0) if is_given else 0
+        blocks = np.zeros(len(self._ds), int)
+        if times is not None and (self._split_type == SplitType.TIME or groups is None):
+            blocks[first:] = _periods(times[first:], _N_PERIODS_OF_A_TEST_SET if is_given else _N_PERIODS)
+        else:
+            units = np.arange(len(self._ds)) if groups is None else groups
+            distinct, numbers = np.unique(units[first:], return_inverse=True)
+            blocks[first:] = np.random.default_rng(0).permutation(len(distinct))[numbers] % _N_BLOCKS
+        return blocks
+
+    def _rows_of(self, folder: Path, split: int) -> np.ndarray:
+        """The results that are ranked together share their test rows."""
+        if split not in self._test_rows:
+            path = folder / RECORD_FILE
+            if path.exists():
+                with reading(path):
+                    splitter = splitter_from(json.loads(path.read_bytes())["splitter"])
+            else:
+                splitter = default_splitter(self._info, self._split_type)
+            self._test_rows[split] = splitter.split(self._ds, split).test
+        return self._test_rows[split]
 
 
 def _effective_share(paths: Paths, info: TaskInfo) -> float:
@@ -114,130 +228,8 @@ def _split_sizes(paths: Paths, info: TaskInfo, split_type: str, protocol: Mappin
     return n_trainval, protocol.get("max_test_samples", n_rows - n_trainval)
 
 
-_USUAL = {"trainval_fraction": RunConfig.trainval_fraction, "train_fraction": RunConfig.train_fraction}
-_SIZES = (*_USUAL, "max_trainval_samples", "max_test_samples", "validation_guide", "time_origins")
-
-
-@lru_cache(maxsize=1024)
-def split_sizes(protocol: str) -> str:
-    """Return the settings that choose a result's training and test rows. Both are canonical JSON."""
-    return canonical({name: value for name, value in json.loads(protocol).items() if name in _SIZES})
-
-
-def other_rows(usual: str, sizes: str) -> str:
-    return f"on other training or test rows ({', '.join(differences(usual, sizes))})"
-
-
-def prevailing_sizes(by_alg: Iterable[Iterable[Origin | None]]) -> str:
-    """Return the sizes that most algorithms ran with on a task. On a tie, the nearest to the defaults."""
-    counts = Counter[str]()
-    for origins in by_alg:
-        counts.update({split_sizes(origin.protocol) for origin in origins if origin})
-    return min(counts, key=lambda sizes: (-counts[sizes], _n_unusual(json.loads(sizes)), sizes), default="{}")
-
-
-def default_splitter(info: TaskInfo, split_type: str, n_cv: int = 1) -> Splitter:
-    """Return the splitter of pytabkit's defaults. Its results do not say which one they used."""
-    if split_type == SplitType.DEFAULT and info.default_split_idx is not None:
-        return Splitter.default(info.n_samples, info.default_split_idx, n_cv=n_cv)
-    return Splitter.random(info.n_samples, max_trainval_samples=info.max_n_trainval, n_cv=n_cv)
-
-
-def stale_splits(index: Store, series: Series, results: Mapping[int, StoredResult]) -> set[int]:
-    """Also those from before an import that gave the same rows other groups, times or test rows."""
-    stale = index.stale_splits(series, results)
-    if series.split_type != SplitType.RANDOM and (info := index.task_info(series.task)):
-        origins = {result.origin for result in results.values() if result.origin}
-        earlier = {origin for origin in origins if _is_on_earlier_split(origin, info, series.split_type)}
-        stale |= {split for split, result in results.items() if result.origin in earlier}
-    return stale
-
-
-def _is_on_earlier_split(origin: Origin, info: TaskInfo, split_type: str) -> bool:
-    protocol = json.loads(origin.protocol)
-    if split_type == SplitType.DEFAULT:
-        return protocol.get("default_split_idx", info.default_split_idx) != info.default_split_idx
-    return protocol.get("split_guide") != info.guides.get(split_type, {}).get("digest")
-
-
 def _n_unusual(sizes: Mapping[str, Any]) -> int:
     return sum(value != _USUAL.get(name) for name, value in sizes.items())
-
-
-_N_BLOCKS = 40
-_N_PERIODS = 20  # of the whole table, of which ten time splits test twelve
-_N_PERIODS_OF_A_TEST_SET = 10
-_SAME_ERROR = 0.02  # predictions that give another error than the stored one were scored on other rows
-
-
-class RowBlocks:
-    """Reads the results of one task."""
-
-    def __init__(self, paths: Paths, info: TaskInfo, split_type: str) -> None:
-        self._paths, self._info, self._split_type = paths, info, split_type
-        self._test_rows: dict[int, np.ndarray] = {}
-
-    def read(self, key: ResultKey, result: StoredResult, variant: Variant, metric: str) -> Blocks | None:
-        """Return None where there are no predictions, or the metric is the user's own."""
-        errors = variant.errors(result, "nrmse" if metric == ONE_MINUS_R2 else metric)
-        if errors is None or not np.isfinite(errors.error):
-            return None
-        if metric == ONE_MINUS_R2:  # the square of nrmse
-            root = self.read(key, result, variant, "nrmse")
-            return root and root._replace(influences=2 * errors.error * root.influences)
-        if not task_type_of(metric):
-            return None
-        folder = key.folder(self._paths)
-        try:
-            predictions = read_predictions(folder, variant.mode)
-            if predictions is None or predictions.shape[1] != len(self._ds):
-                return None
-            rows = self._rows_of(folder, key.split)
-        except DamagedFileError:  # published stores have no arrays, or only summaries
-            return None
-        models = predictions[: variant.n_models, rows].astype(np.float32)
-        predicted = models[0] if len(models) == 1 else average(models, self._ds.task_type)
-        y, blocks, task_type = self._ds.y[rows], self._blocks[rows], self._ds.task_type
-        weights = weighting.of_rows(self._ds.weights, rows)
-        output = result.origin.output if result.origin else PROBABILITIES
-        recomputed = score(predicted, y, [metric], task_type, output=output, weights=weights)[metric]
-        if not np.isclose(recomputed, errors.error, rtol=_SAME_ERROR):
-            return None
-        influences = block_influences(
-            predicted, y, metric, task_type, output=output, blocks=blocks, n_blocks=_N_BLOCKS, weights=weights
-        )
-        return Blocks(weighting.shares(blocks, _N_BLOCKS, weights), influences)
-
-    @cached_property
-    def _ds(self) -> DictDataset:
-        return self._info.load_task(self._paths, with_names=False).ds
-
-    @cached_property
-    def _blocks(self) -> np.ndarray:
-        """Each row's block. Rows that resemble each other, by their group or their time, share one."""
-        groups, times = (self._ds.guides.get(guide) for guide in (SplitType.GROUP, SplitType.TIME))
-        is_given = self._split_type == SplitType.DEFAULT
-        first = (self._info.default_split_idx or 0) if is_given else 0
-        blocks = np.zeros(len(self._ds), int)
-        if times is not None and (self._split_type == SplitType.TIME or groups is None):
-            blocks[first:] = _periods(times[first:], _N_PERIODS_OF_A_TEST_SET if is_given else _N_PERIODS)
-        else:
-            units = np.arange(len(self._ds)) if groups is None else groups
-            distinct, numbers = np.unique(units[first:], return_inverse=True)
-            blocks[first:] = np.random.default_rng(0).permutation(len(distinct))[numbers] % _N_BLOCKS
-        return blocks
-
-    def _rows_of(self, folder: Path, split: int) -> np.ndarray:
-        """The results that are ranked together share their test rows."""
-        if split not in self._test_rows:
-            path = folder / RECORD_FILE
-            if path.exists():
-                with reading(path):
-                    splitter = splitter_from(json.loads(path.read_bytes())["splitter"])
-            else:
-                splitter = default_splitter(self._info, self._split_type)
-            self._test_rows[split] = splitter.split(self._ds, split).test
-        return self._test_rows[split]
 
 
 def _periods(times: np.ndarray, n_periods: int) -> np.ndarray:

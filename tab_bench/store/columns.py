@@ -123,16 +123,15 @@ class SeriesResults(Mapping[int, StoredResult]):
         """Results of another tool say nothing of their origin."""
         return {shape.origin for shape in self.shapes if shape.origin}
 
-    def shapes_by_split(self) -> dict[int, Shape]:
-        positions = self.columns.rows["shape"].tolist()
-        return {split: self.columns.shapes[position] for split, position in zip(self.splits, positions, strict=True)}
+    def shape(self, split: int) -> Shape:
+        return self.columns.shapes[self.columns.rows["shape"][self._positions[split]]]
 
-    def digests_by_split(self) -> dict[int, str]:
-        return dict(zip(self.splits, self.columns.rows["digest"].astype(str).tolist(), strict=True))
+    def digest(self, split: int) -> str:
+        return self.columns.rows["digest"][self._positions[split]].decode()
 
     def splits_of(self, shapes: Collection[Shape]) -> set[int]:
         """Return the splits whose results have one of these shapes."""
-        return {split for split, shape in self.shapes_by_split().items() if shape in shapes} if shapes else set()
+        return {split for split in self if self.shape(split) in shapes} if shapes else set()
 
     def only(self, splits: Collection[int]) -> "SeriesResults":
         return SeriesResults(self.columns.take(np.isin(self.columns.rows["split"], list(splits))))
@@ -186,8 +185,13 @@ class AlgResults:
         }
 
     @property
+    def shapes(self) -> list[Shape]:
+        """Those that these results have."""
+        return [self.columns.shapes[position] for position in np.unique(self.columns.rows["shape"]).tolist()]
+
+    @property
     def origins(self) -> set[Origin]:
-        return {origin for results in self.done.values() for origin in results.origins}
+        return {shape.origin for shape in self.shapes if shape.origin}
 
     def __len__(self) -> int:
         return len(self.columns.rows)

@@ -139,7 +139,8 @@ class Staleness:
         results = SeriesResults.of(results)
         stale = self.on_other_rows(series, results)
         if any(origin.member_names for origin in results.origins):
-            for split, (_, origin, _) in results.shapes_by_split().items():
+            for split in results:
+                origin = results.shape(split).origin
                 if origin and self._has_other_members(series, split, origin):
                     stale.add(split)
         return stale
@@ -153,10 +154,8 @@ class Staleness:
         outdated = [shape for shape in results.shapes if shape.origin and self._is_outdated(shape.origin, series, info)]
         stale = results.splits_of(outdated)
         foreign = results.splits_of([shape for shape in results.shapes if not shape.origin])
-        if foreign:  # they name no data, so the task remembers them when its rows are replaced
-            digests = results.digests_by_split()
-            stale |= {split for split in foreign if info.disowns(digests[split])}
-        return stale
+        # Those of another tool name no data, so the task remembers them when its rows are replaced.
+        return stale | {split for split in foreign if info.disowns(results.digest(split))}
 
     def mixed_series(
         self, alg: str, results: Mapping[Series, BySplit], visited: tuple[str, ...] = ()
