@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -166,7 +166,9 @@ class _Reader:
     def _keep_current(self, alg: _Alg) -> None:
         """Narrow an algorithm's results to the chosen ones that are neither stale nor mixed."""
         self._explain_other_series(alg)
-        alg.gaps.update((str(key.series.task), "half-written") for key in alg.results.unfinished if self._is_wanted(key))
+        alg.gaps.update(
+            (str(key.series.task), "half-written") for key in alg.results.unfinished if self._is_wanted(key)
+        )
         chosen = alg.results.only(self.is_chosen)
         alg.results = chosen.where(chosen.columns.rows["split"] < self._n_splits)
         stale = self._store.stale(alg.results)

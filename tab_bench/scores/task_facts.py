@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -10,22 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from tab_bench.data.common import ABX, SplitType
+from tab_bench.data.common import SplitType
 from tab_bench.data.metric_choice import ONE_MINUS_R2
 from tab_bench.data.paths import RECORD_FILE, Paths
 from tab_bench.data.task_files import read_findings
-from tab_bench.data.tasks import TaskInfo
 from tab_bench.data.task_kinds import kind_of_metric
-from tab_bench.store.results import read_result
+from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import DamagedFileError, some
 from tab_bench.fileio.store_files import canonical, reading
 from tab_bench.run.config import RunConfig
 from tab_bench.scores.scores import Blocks, TaskFacts
 from tab_bench.scores.stored_errors import Variant
-from tab_bench.store.keys import ResultKey, Series
-from tab_bench.store.origin import Origin, differences
-from tab_bench.store.results import StoredResult, read_predictions
-from tab_bench.store.store import Store
+from tab_bench.store.keys import ResultKey
+from tab_bench.store.origin import differences
+from tab_bench.store.results import StoredResult, read_predictions, read_result
 from tab_models.data.data import DictDataset
 from tab_models.data.schema import PROBABILITIES
 from tab_models.data.splits import TEST, TRAIN, Splitter, splitter_from
