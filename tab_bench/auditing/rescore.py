@@ -15,14 +15,13 @@ from tab_bench.data.metric_choice import ONE_MINUS_R2
 from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, Paths
 from tab_bench.data.tasks import Task, select_tasks
 from tab_bench.errors import InputError, warn
-from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.store_files import digest, plain, reading
 from tab_bench.fileio.yaml_files import dump_yaml
 from tab_bench.scores.task_facts import default_splitter
 from tab_bench.store.admin.alg_admin import changing
 from tab_bench.store.alg_folder import list_algs
 from tab_bench.store.keys import ResultKey
-from tab_bench.store.results import ResultManager, StoredResult
+from tab_bench.store.results import ResultManager, StoredResult, replace_result_file
 from tab_bench.store.store import Store
 from tab_bench.store.summaries import Summariser
 from tab_models.data.data import DictDataset
@@ -77,7 +76,7 @@ def add_metrics(
             task = info.load_task(paths, with_names=any(metrics.values()))  # a user's metric needs the target's offset
             for series in on_task:
                 results = found[series.alg][series]
-                stale = index.on_other_rows(desc, results)
+                stale = index.on_other_rows(series, results)
                 for split, result in results.items():
                     key = ResultKey(series, split)
                     report.add("stale" if split in stale else _rescore(paths, key, result, task, metrics))
@@ -174,6 +173,6 @@ def _replace_metrics(folder: Path, record: dict[str, Any] | None, content: bytes
         return False
     if record:
         record["files"][METRICS_FILE], record["earlier_metrics"] = digest(content), old_digest
-        write_file(folder / RECORD_FILE, json.dumps(record, indent=1, sort_keys=True).encode())
-    write_file(folder / METRICS_FILE, content)
+        replace_result_file(folder / RECORD_FILE, json.dumps(record, indent=1, sort_keys=True).encode())
+    replace_result_file(folder / METRICS_FILE, content)
     return True

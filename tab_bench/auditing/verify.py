@@ -255,7 +255,7 @@ class _Verifier:
         check_copy_of_other(folder, loaded.other_dict)
         predictions = {mode: p for mode in PREDICTION_FILES if (p := getattr(loaded, f"y_preds_{mode}")) is not None}
         info = self._index.task_info(task) if task in self._sound_tasks else None
-        if info and self._index.on_other_rows(task, {key.split: result}):
+        if info and self._index.on_other_rows(key.series, {key.split: result}):
             raise DamagedFileError(folder, f"stale: it came from other rows than {task} has now. Run it with --rerun.")
         if info and self._index.stale_splits(key.series, {key.split: result}):
             self._notes["stale, since a member has changed. The next `run` renews that"] += 1

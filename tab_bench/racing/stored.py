@@ -17,14 +17,11 @@ from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.store_files import reading
 from tab_bench.racing.outcome import Race, Verdict
 from tab_bench.racing.rules import Rules
-from tab_bench.scores.provenance import Provenance
 from tab_bench.scores.stored_errors import Variant
-from tab_bench.scores.task_facts import stale_splits
 from tab_bench.store.failures import Failure, is_a_loss, read_failures
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.race_plans import race_folders, read_plan
 from tab_bench.store.results import StoredResult, read_result
-from tab_bench.store.staleness import mixed_series
 from tab_bench.store.store import Store
 
 TEST_ERROR = Variant("", "cv", None, "test")
@@ -40,13 +37,8 @@ class StoredResults:
 
     def done(self, alg: str) -> dict[ResultKey, StoredResult]:
         if alg not in self._done:
-            self._done[alg] = {}
-            for series, results in self._index.scan_with_summaries(alg).done.items():
-                rows = dict(results.rows())
-                stale = stale_splits(self._index, series, rows)
-                self._done[alg] |= {
-                    ResultKey(series, split): result for split, result in rows.items() if split not in stale
-                }
+            results = self._index.scan_with_summaries(alg)
+            self._done[alg] = dict(results.without(self._index.stale(results)).items())
         return self._done[alg]
 
     def failures(self, alg: str) -> dict[ResultKey, Failure]:
@@ -67,7 +59,7 @@ class StoredResults:
             result = self.result(key)
             if result:
                 by_series.setdefault(key.series, {})[key.split] = result
-        return next(iter(mixed_series(self._index, alg, by_series).values()), None)
+        return next(iter(self._index.mixed_series(alg, by_series).values()), None)
 
     def forget(self, key: ResultKey) -> None:
         self.done(key.series.alg).pop(key, None)
@@ -90,7 +82,7 @@ class StoredResults:
 
     def seconds(self, key: ResultKey) -> float:
         result = self.result(key)
-        return TEST_ERROR.seconds(Provenance().read(self.paths, key), result) if result else math.nan
+        return TEST_ERROR.seconds(result) if result else math.nan
 
 
 OUTCOME_FILE = "outcome.json"

@@ -14,7 +14,6 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from tab_bench.data.common import ABX
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, warn
@@ -25,8 +24,6 @@ from tab_bench.scores.grid import Grid, make_grid
 from tab_bench.scores.loading import load_scores
 from tab_bench.scores.scores import Scores, TaskFacts
 from tab_bench.scores.selection import Selection
-from tab_bench.store.keys import Series
-from tab_bench.store.results import StoredResult
 from tab_bench.store.columns import AlgResults
 from tab_bench.store.store import Store
 

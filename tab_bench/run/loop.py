@@ -13,12 +13,12 @@ from tab_bench.errors import ConfigDriftError, DamagedFileError
 from tab_bench.fileio.store_files import stamp
 from tab_bench.machine.files import look_again
 from tab_bench.run.jobs import Ending, Feed, Job, JobGroup, RunReport
-from tab_bench.run.planning.checks import origin_differences
 from tab_bench.run.scheduling import Costs, Needs, Pool, Queue, Waiting, cells_of, seconds_for
 from tab_bench.store.failures import Cause, Failure, failure_path, read_failure
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.results import read_result
 from tab_bench.store.runners import Leases
+from tab_bench.store.staleness import origin_differences
 
 _POLL_SECONDS = 0.1
 _LEASE_POLL_SECONDS = 0.5

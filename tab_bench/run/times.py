@@ -17,7 +17,6 @@ from tab_bench.run.executors import LocalExecutor
 from tab_bench.run.fitting import Fitting, Timing
 from tab_bench.run.jobs import Job
 from tab_bench.run.loop import Progress
-from tab_bench.run.planning.checks import origin_differences
 from tab_bench.run.scheduling import Costs, Needs, Pool
 from tab_bench.store.alg_folder import identity_differences
 from tab_bench.store.failures import Cause, Failure
@@ -25,6 +24,7 @@ from tab_bench.store.keys import Series
 from tab_bench.store.origin import Origin, algorithm_fingerprint
 from tab_bench.store.results import read_times
 from tab_bench.store.runners import Runner, live_runners
+from tab_bench.store.staleness import origin_differences
 
 _BUSY_CORES = 0.5
 

@@ -168,7 +168,7 @@ def _held(shapes: Iterable[Shape]) -> set[str]:
 
 @lru_cache(maxsize=1024)
 def _positions(layout: Layout, mode: str, n_models: int | None, part: str, metric: str) -> list[int]:
-    """Return the places of the values whose mean is the error. Only single models have training and validation errors."""
+    """Return the places of the values whose mean is the error. Only single models have other than test errors."""
     n_stored = _n_models(layout, mode)
     if not n_stored:
         return []

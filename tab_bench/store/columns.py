@@ -213,10 +213,13 @@ class AlgResults:
         return self.where(chosen[self.columns.rows["series"]])
 
     def without(self, splits: Mapping[Series, Collection[int]]) -> "AlgResults":
-        if not any(splits.values()):
-            return self
-        kept = [~np.isin(results.splits, list(splits.get(series, ()))) for series, results in self.done.items()]
-        return self.where(np.concatenate(kept))
+        rows = self.columns.rows
+        is_kept = np.ones(len(rows), bool)
+        for number, series in enumerate(self.series) if splits else ():
+            if series in splits:
+                start, stop = np.searchsorted(rows["series"], [number, number + 1])
+                is_kept[start:stop] = ~np.isin(rows["split"][start:stop], list(splits[series]))
+        return self.where(is_kept)
 
     def without_values(self) -> "AlgResults":
         return self if self.columns.values is None else replace(self, columns=replace(self.columns, values=None))

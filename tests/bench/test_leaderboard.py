@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from helpers import snapshot
 from hypothesis import given
 from hypothesis import strategies as st
 from result_tables import board_of
@@ -183,42 +182,6 @@ def test_algorithms_with_other_training_rows_are_not_ranked_as_equals(filled, se
     assert name in filled.refused("compare", "a-knn", "linear")
     assert name in filled.refused("race", "a-knn", "--against", "linear")
     assert [row.name for row in tab_bench.leaderboard(filled.store, algs="a-knn").algs] == ["a-knn"]
-
-
-def test_the_cache_never_hides_a_change(bench):
-    bench.add()
-    bench.run("c", "constant", config=RunConfig(210, save_y_pred=True))
-    cache = bench.store / "cache/c.index"
-    first, before = tab_bench.leaderboard(bench.store), snapshot(bench.store)
-    assert cache.exists()
-    assert tab_bench.leaderboard(bench.store).to_dict() == first.to_dict()
-    assert snapshot(bench.store) == before
-    content = bytearray(cache.read_bytes())
-    content[-200] ^= 1
-    cache.write_bytes(content)
-    assert tab_bench.leaderboard(bench.store).to_dict() == first.to_dict()
-    assert cache.read_bytes() != content
-
-    path = bench.result("c") / "metrics.yaml"
-    metrics = yaml.safe_load(path.read_text())
-    metrics["cv"]["test"]["1"]["0"]["1-auc_ovr"] += 210
-    path.write_text(yaml.dump(metrics))
-    edited = tab_bench.leaderboard(bench.store)
-    assert edited.algs[0].mean_error == pytest.approx(first.algs[0].mean_error + 1)
-    assert "changed after they were written" in edited.warnings[0]
-    (bench.result("c", split=5) / "other.msgpack.gz").write_bytes(b"")
-    assert tab_bench.leaderboard(bench.store).n_cells == 209
-    (bench.result("c", split=6) / "y_preds_cv.npz").write_bytes(b"")
-    assert tab_bench.leaderboard(bench.store).n_cells == 208
-
-
-def test_the_cache_does_not_hide_the_first_results_of_a_series(bench):
-    bench.add(), bench.add("u")
-    bench.run("c", "constant", tasks="t", config=RunConfig(210))
-    bench.result("c", "u").parent.mkdir(parents=True)  # as a killed job leaves it
-    assert tab_bench.leaderboard(bench.store).n_cells == 210
-    bench.run("c", "constant", tasks="u")
-    assert tab_bench.leaderboard(bench.store).n_cells == 212
 
 
 def test_export_has_every_value_and_no_formula(bench):

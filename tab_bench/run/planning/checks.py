@@ -2,13 +2,10 @@
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tab_bench.data.common import ABX
 from tab_bench.data.paths import PREDICTION_FILES
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import ConfigDriftError, InputError
@@ -17,24 +14,19 @@ from tab_bench.run.algorithms import Algorithm
 from tab_bench.run.combining import Combining
 from tab_bench.run.derived import Select
 from tab_bench.run.jobs import Job, JobGroup, Setup
-from tab_bench.store.columns import AlgResults
+from tab_bench.store.columns import AlgResults, SeriesResults
 from tab_bench.store.failures import failure_path
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.origin import (
     Origin,
     SameCode,
-    algorithm_differences,
     declare_same,
     differences,
     foreign_differences,
 )
-from tab_bench.store.results import StoredResult, read_predictions
-from tab_bench.store.store import Store
-from collections.abc import Iterable
-from tab_bench.errors import count
-from tab_bench.store.columns import SeriesResults
-from tab_bench.store.results import Shape
+from tab_bench.store.results import Shape, read_predictions
 from tab_bench.store.staleness import OTHER_CODE, OTHER_DATA, OTHER_DEVICE, OTHER_PARAMETERS, OTHER_PROTOCOL, Expected
+from tab_bench.store.store import Store
 
 _MAX_REASONS = 4
 _OF_THE_MODEL = (OTHER_PARAMETERS, OTHER_CODE, OTHER_DEVICE)  # as against the reasons that hold for one task

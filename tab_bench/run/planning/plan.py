@@ -7,9 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription
 from tab_bench.errors import ConfigDriftError, DamagedFileError, about, count, some, warn
 from tab_bench.fileio.atomic import remove_folder, write_file
@@ -18,21 +16,18 @@ from tab_bench.run.algorithms import Algorithm
 from tab_bench.run.combining import Combining
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.jobs import Job, JobGroup
-from tab_bench.run.planning.checks import KeptCode, Members, Wanted, Drift
-from tab_bench.store.alg_folder import read_config, read_tags, write_tags
-from tab_bench.store.columns import SeriesResults
+from tab_bench.run.planning.checks import Drift, KeptCode, Members, Wanted
+from tab_bench.store.alg_folder import foreign_config, read_tags, write_tags
+from tab_bench.store.columns import AlgResults, SeriesResults
 from tab_bench.store.failures import Failure, failure_path, read_failures
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.moving import SetAside
 from tab_bench.store.origin import SAME_CODE_FOLDER, Origin, algorithm_differences, code_digest, differences
 from tab_bench.store.results import read_result
 from tab_bench.store.run_notes import Rerun, note_run
-from tab_bench.store.staleness import stale_times
+from tab_bench.store.staleness import Expected, stale_times
 from tab_bench.store.store import Store
 from tab_bench.store.summaries import Summariser
-from tab_bench.store.alg_folder import foreign_config
-from tab_bench.store.staleness import Expected
-from tab_bench.store.columns import AlgResults
 
 
 @dataclass

@@ -284,7 +284,7 @@ class TabBenchJobManager:
         self._plans: dict[str, AlgPlan] = {}
         self._expected: set[TaskDescription] = set()
         self._checked: set[TaskDescription] = set()
-        self._index = Store(self.paths, is_quick=True)
+        self._index = Store(self.paths)
         plans = self._plans
         self._members = Members(
             self._index,

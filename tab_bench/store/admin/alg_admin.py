@@ -205,7 +205,7 @@ class AlgCopy:
         present: Mapping[int, StoredResult] = self._present.done.get(series._replace(alg=self.name), {})
         stale = self._source.stale_splits(series, results)
         fresh = {split: result for split, result in results.items() if split not in stale}
-        if self._source.task_info(series.task) is None and self._target.on_other_rows(series.task, fresh):
+        if self._source.task_info(series.task) is None and self._target.on_other_rows(series, fresh):
             raise ConfigDriftError(f"{self._target.paths.base()} has other data under the name {series.task}.")
         protocols = sorted({r.origin.protocol for r in (*fresh.values(), *present.values()) if r.origin})
         if present and len(protocols) > 1:
