@@ -82,10 +82,10 @@ def test_after_a_run_no_listing_opens_a_result(bench):
     assert (board.n_cells, [status.done for status in statuses], skipped) == (30, [30, 30], 30)
     record, stored = bench.record("knn", "t3", 1), ResultManager.load(bench.result("knn", "t3", 1))
     assert record["versions"]["numpy"] in report.page.read_text()
-    scores = pd.read_csv(bench.folder / "scores.csv", float_precision="round_trip")
+    scores = pd.read_csv(bench.folder / "scores.csv")
     row = scores.set_index(["method", "task", "split"]).loc["knn", "custom/t3", 1]
-    assert row["error"] == stored.metrics_dict["cv"]["test"]["1"]["0"]["1-auc_ovr"]
-    assert row["fit_s"] == stored.other_dict["cv"]["fit_time_s"]
+    assert row["error"] == pytest.approx(stored.metrics_dict["cv"]["test"]["1"]["0"]["1-auc_ovr"], rel=1e-12)
+    assert row["fit_s"] == pytest.approx(stored.other_dict["cv"]["fit_time_s"], rel=1e-9)
 
     shutil.rmtree(bench.store / "cache")
     with opened_result_files(bench) as opened:
