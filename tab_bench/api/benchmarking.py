@@ -12,9 +12,10 @@ from tab_bench.api.results import leaderboard, report
 from tab_bench.data.common import Names, TaskSource, as_list
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths, Store, as_paths
-from tab_bench.data.tasks import Task, TaskDescription, rows_identity, select_tasks
+from tab_bench.data.tasks import Task, TaskDescription, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, OptionError, about, unknown, warn
 from tab_bench.fileio.store_files import canonical
+from tab_bench.importers.replacing import rows_identity
 from tab_bench.options import chosen_names
 from tab_bench.racing.live import race_live
 from tab_bench.racing.outcome import Race
