@@ -65,7 +65,7 @@ def test_an_algorithm_is_not_paused_where_the_smallest_task_of_a_type_works(benc
     for i in range(9):
         bench.add(f"large{i}", n=200 + i)
     bench.add("small", n=100), bench.add("tiny", "regression", n=50)
-    report = bench.json("run", spec(bench, 1, picky="assert 40 < len(train) < 100"), "--workers", "0", code=1)
+    report = bench.json("run", spec(bench, 1, picky=acts.fail_on_large_tasks), "--workers", "0", code=1)
     assert (report["done"], [failure["paused"] for failure in report["failed"]]) == (1, [False] * 10)
 
 

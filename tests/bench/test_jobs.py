@@ -7,8 +7,8 @@ import sys
 
 import msgpack
 import pytest
-from helpers import Bench
-from run_helpers import MODELS, copy_of, metrics
+from run_helpers import copy_of, metrics, params_of
+from user_code import acts
 
 from tab_bench import Ensemble, Select
 from tab_bench.run.jobs import Job
@@ -23,31 +23,24 @@ from tab_bench.run.worker import JobRunner
 ending = JobRunner(hardware={}).attempt(Job.from_data(msgpack.unpackb(sys.stdin.buffer.read())))
 sys.exit(ending.cause and ending.cause.traceback)
 """
-READS_A_VARIABLE = """
-class Reads(Does):
-    def __init__(self):
-        object.__setattr__(self, "code", os.environ["CODE"])
-"""
+DOES = "user_code.acts:Does"
 ONE_SPLIT = RunConfig(1, n_cv=2, save_y_pred=True)
 
 
 @pytest.fixture
-def store(bench, monkeypatch):
+def store(bench):
     bench.add()
-    bench.write("plain_models.py", MODELS + READS_A_VARIABLE)
-    monkeypatch.syspath_prepend(bench.folder)
-    yield bench
-    sys.modules.pop("plain_models", None)
+    return bench
 
 
-def data_of(bench: Bench, model, params=None):
+def data_of(bench, model, params=None):
     (job,) = bench.manager("alg", model, params, config=ONE_SPLIT).pending()
     return job.to_data()
 
 
 @pytest.mark.parametrize(
     ("model", "params", "pickled"),
-    [("constant", {}, []), ("plain_models:Does", {"code": "1"}, []), (Constant({}), {}, ["model"])],
+    [("constant", {}, []), (DOES, params_of(acts.nothing), []), (Constant({}), {}, ["model"])],
 )
 def test_a_serialised_job_gives_the_same_result_in_a_fresh_interpreter(store, model, params, pickled):
     inline = copy_of(store, "inline")
@@ -75,10 +68,10 @@ def test_parameters_that_json_would_change_arrive_as_they_were(store):
 
 
 def test_a_model_whose_constructor_looks_around_arrives_as_it_was_planned(store, monkeypatch):
-    monkeypatch.setenv("CODE", "'planned'")
-    data = data_of(store, "plain_models:Reads")
-    monkeypatch.setenv("CODE", "'later'")
-    assert Job.from_data(data).group.kind.model.code == "'planned'"
+    monkeypatch.setenv("ACT", "nothing")
+    data = data_of(store, "user_code.acts:ReadsItsAct")
+    monkeypatch.setenv("ACT", "fail")
+    assert Job.from_data(data).group.kind.model.act == "nothing"
 
 
 def test_a_job_keeps_the_split_that_a_script_has_set_on_its_task(store):
@@ -102,7 +95,7 @@ class UntilOneSucceeds(Source):
             return [self.first.pop()]
         if len(self.outcomes) < self.n_steps or self.outcomes[-1] == "done":
             return []
-        wrapper = AlgWrapper.of("plain_models:Does", {"code": f"assert {self.n_steps} == 2"})
+        wrapper = AlgWrapper.of(DOES, params_of(acts.nothing if self.n_steps == 2 else acts.fail))
         self.manager.add_jobs([self.info], RunConfig(1), f"step-{self.n_steps}", wrapper)
         self.n_steps += 1
         return self.manager.join_run()
@@ -112,7 +105,7 @@ class UntilOneSucceeds(Source):
 
 
 def test_a_source_hears_each_outcome_and_adds_algorithms_as_it_goes(store):
-    manager = store.manager("step-0", "plain_models:Does", {"code": "raise MemoryError"}, config=RunConfig(1))
+    manager = store.manager("step-0", DOES, params_of(acts.run_out_of_gpu_memory), config=RunConfig(1))
     source = UntilOneSucceeds(manager, store.add())
     report = manager.run_source(source, LocalExecutor(1))
     assert source.outcomes == ["memory", "error", "done"]

@@ -66,6 +66,13 @@ class Draws(Does):
         return self.rng.normal(size=(len(x), 2))
 
 
+class ReadsItsAct(Does):
+    """Its constructor depends on more than its arguments."""
+
+    def __init__(self):
+        super().__init__(os.environ["ACT"])
+
+
 class SeemsToUseTorch(Does):
     """As its job ends, it looks as if torch had taken 3.4 GB, to which 0.6 GB are added for CUDA itself."""
 
