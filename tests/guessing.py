@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from tab_bench.data.task_kinds import TaskKind, register
 from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.fileio.atomic import write_file
@@ -49,7 +47,7 @@ class Riddles(TaskKind):
 
     def load_info(self, paths, desc):
         answer = read_yaml(paths.tasks_task(desc) / INFO_FILE)["answer"]
-        return Riddle(desc, 1, {"y": TensorInfo(cat_sizes=np.zeros(1, int))}, answer=answer)
+        return Riddle(desc, 1, dict.fromkeys(("x_cont", "x_cat", "y"), TensorInfo([1], [0])), answer=answer)
 
     def job_kind(self, wrapper, make):
         return wrapper.model if isinstance(wrapper.model, Guess) else None
