@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tab_bench.data.common import ABX_METRIC
 from tab_bench.data.paths import Paths
 from tab_bench.errors import InputError, count, unknown
 from tab_bench.formatting.tables import html_table, json_ready, printable, shown, text_table
@@ -35,14 +34,32 @@ class TaskGap(NamedTuple):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Comparison:
-    """All is from the side of `a`. The verdict, its test and the gap are those of the question that `scope` names.
+    """Two algorithms head to head, all from the side of `a`. It prints in plain words, also in a notebook.
 
-    `gap` is the relative change in error from `b`. For ABX, and where an error is negative, it is the difference.
+    Attributes
+    ----------
+    verdict : {"better", "worse", "undecided"}
+        With its `test` and `p_value`, it answers the question that `scope` names.
+    scope : {"here", "elsewhere"}
+        New rows from the sources of these tasks, or other data sets like them.
+    here, elsewhere : Answer or None
+        Each question's verdict, p-value and gap, if these results allow a test.
+    gap, gap_low, gap_high : float
+        The relative change in error from `b`, with its 95 % interval. For tasks without splits, and where an error is
+        negative, it is the difference.
+    wins, ties, losses : int
+        Tasks. `split_wins`, `split_ties` and `split_losses` count splits.
+    fit_s_a, fit_s_b : float
+        The seconds of a fit, on the median task.
+    tasks : list of TaskGap
+        Both errors on each task. Those where they differ most come first.
+    metric, split_type, missing, filled, notes, warnings
+        As in a leaderboard.
     """
 
     a: str
     b: str
-    verdict: str  # better, worse or undecided
+    verdict: str
     scope: str
     here: Answer | None
     elsewhere: Answer | None
@@ -59,7 +76,7 @@ class Comparison:
     p_value: float
     fit_s_a: float
     fit_s_b: float
-    tasks: list[TaskGap]  # those where they differ most come first
+    tasks: list[TaskGap]
     metric: str | dict[str, str]
     split_type: str | dict[str, str] | None
     missing: str
@@ -67,34 +84,43 @@ class Comparison:
     notes: list[str]
     warnings: list[str]
     grid: Grid = field(compare=False)
-    duel: PairResult = field(compare=False)
+    result: PairResult = field(compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        values = {name: value for name, value in vars(self).items() if name not in ("grid", "duel")}
-        answers = {"here": self.here and self.here.to_dict(), "elsewhere": self.elsewhere and self.elsewhere.to_dict()}
-        return json_ready({**values, **answers, "tasks": [task._asdict() for task in self.tasks]})
+        """Return what ``--json`` prints, with None for an undefined number."""
+        values = {name: value for name, value in vars(self).items() if name not in ("grid", "result")}
+        values["here"] = self.here and self.here.to_dict()
+        values["elsewhere"] = self.elsewhere and self.elsewhere.to_dict()
+        values["tasks"] = [task._asdict() for task in self.tasks]
+        return json_ready(values)
 
     def sentences(self) -> list[str]:
-        questions = self.scope, sentences.other_question(self.scope)
-        verdict, other = (sentences.about_pair(self.grid, self.a, self.b, self.duel, asked) for asked in questions)
+        """Return the verdicts, the gap, the wins and the cost in words."""
+        verdict = sentences.about_pair(self.grid, self.a, self.b, self.result, self.scope)
+        other = sentences.about_pair(self.grid, self.a, self.b, self.result, sentences.other_question(self.scope))
         return [verdict, *self._gap(), other, self._tally(), *self._cost()]
 
     def _tally(self) -> str:
-        a = self.a
-        by_task = f"{a} wins {count(self.wins, 'task')}, ties {self.ties} and loses {self.losses}."
+        by_task = f"{count(self.wins, 'task')}, ties {self.ties} and loses {self.losses}."
         by_split = f"{count(self.split_wins, 'split')}, ties {self.split_ties:,} and loses {self.split_losses:,}."
         if len(self.tasks) == 1:
-            return f"{a} wins {by_split}"
-        return by_task + f" It wins {by_split}" * (len(self.grid.scores.cells) > len(self.grid.tasks))
+            return f"{self.a} wins {by_split}"
+        if len(self.grid.scores.cells) == len(self.grid.tasks):
+            return f"{self.a} wins {by_task}"
+        return f"{self.a} wins {by_task} It wins {by_split}"
 
     def _gap(self) -> list[str]:
         if math.isnan(self.gap):
             return []
-        answer, is_abx = self.duel.answer(self.scope), self.metric == ABX_METRIC
-        gap = sentences.about_gap(answer, is_relative=self.duel.is_relative, is_abx=is_abx)
-        measure = ", on average over the tasks" * (len(self.tasks) > 1)
-        measure += ", where neither failed" * bool(np.isinf(self.grid.order).any())
-        lines = [f"The error of {self.a} is {gap}{measure}."]
+        of_rates = self.grid.scores.task_kind.errors_are_rates
+        gap = sentences.about_gap(
+            self.result.answer(self.scope), is_relative=self.result.is_relative, of_rates=of_rates
+        )
+        if len(self.tasks) > 1:
+            gap += ", on average over the tasks"
+        if np.isinf(self.grid.order).any():
+            gap += ", where neither failed"
+        lines = [f"The error of {self.a} is {gap}."]
         if self.verdict == (WORSE if self.gap < 0 else BETTER):
             lines.append("That mean points the other way than the test, so failures or a few tasks decide one of them.")
         return lines
@@ -106,17 +132,18 @@ class Comparison:
         return [f"A fit takes {seconds}" + (", on the median task." if len(self.tasks) > 1 else ".")]
 
     def _rows(self) -> list[list[str]]:
-        mark = Remarks(self.grid).task_mark
-        return [["Where they differ most", self.a, self.b, "Winner", "Lower by"]] + [
-            [
-                on_task.task + mark(on_task.task) + " †" * on_task.filled,
-                f"{on_task.failed_a} failed" if on_task.failed_a else shown(on_task.error_a),
-                f"{on_task.failed_b} failed" if on_task.failed_b else shown(on_task.error_b),
-                self.a if on_task.advantage > 0 else self.b if on_task.advantage else "tie",
-                "-" if on_task.failed_a or on_task.failed_b else shown(abs(on_task.advantage), ".1%"),
+        remarks, rows = Remarks(self.grid), [["Where they differ most", self.a, self.b, "Winner", "Lower by"]]
+        for gap in self.tasks[:_MOST_TASKS_SHOWN]:
+            winner = self.a if gap.advantage > 0 else self.b
+            row = [
+                gap.task + remarks.task_mark(gap.task) + (" †" if gap.filled else ""),
+                f"{gap.failed_a} failed" if gap.failed_a else shown(gap.error_a),
+                f"{gap.failed_b} failed" if gap.failed_b else shown(gap.error_b),
+                winner if gap.advantage else "tie",
+                "-" if gap.failed_a or gap.failed_b else shown(abs(gap.advantage), ".1%"),
             ]
-            for on_task in self.tasks[:_MOST_TASKS_SHOWN]
-        ]
+            rows.append(row)
+        return rows
 
     def _repr_html_(self) -> str:
         remarks = Remarks(self.grid)
@@ -130,14 +157,16 @@ class Comparison:
 
 def compare_selection(paths: Paths, selection: Selection, a: str, b: str) -> Comparison:
     """The other algorithms matter only where results are filled from them, or where groups choose among them."""
-    index, needs_others = Store(paths), selection.missing in ("baseline", "worst")
+    needs_others = selection.missing in ("baseline", "worst")
     is_narrowed = selection.algs or selection.without or selection.tags
-    is_plain = selection.results is None and not (selection.best_of or selection.algs or selection.models == "all")
-    if is_plain and not needs_others and not selection.without:
+    has_stored_names = selection.results is None and not selection.best_of and selection.models != "all"
+    if has_stored_names and not (needs_others or selection.algs or selection.without):
         selection = replace(selection, algs=[a, b, *filter(None, [selection.baseline])])
-    scores = load_scores(index, selection, with_times=True)
-    for name in {a, b} - {*scores.names} if is_narrowed else ():
-        raise unknown("algorithm", name, scores.names, where="among those that --algs, --without and --tag choose")
+    store = Store(paths)
+    scores = load_scores(store, selection, with_times=True)
+    for name in (a, b):
+        if is_narrowed and name not in scores.names:
+            raise unknown("algorithm", name, scores.names, where="among those that --algs, --without and --tag choose")
     check_pair(a, b, scores.names)
     if selection.baseline not in (None, *scores.names):
         raise unknown("baseline", selection.baseline, scores.names)
@@ -146,10 +175,11 @@ def compare_selection(paths: Paths, selection: Selection, a: str, b: str) -> Com
     grid = make_grid(scores, selection)
     if grid.incomplete and selection.missing == "apart":
         grid = make_grid(scores, replace(selection, missing="pairs"))  # with one set apart, nothing would be left
-    for name in {a, b} & grid.incomplete.keys():
-        raise InputError(f"{name} cannot be compared ({grid.incomplete[name]}).")
+    for name in (a, b):
+        if name in grid.incomplete:
+            raise InputError(f"{name} cannot be compared ({grid.incomplete[name]}).")
     comparison = compare(grid, a, b)
-    index.save_cache()
+    store.save_cache()
     return comparison
 
 
@@ -170,19 +200,21 @@ def compare(grid: Grid, a: str, b: str) -> Comparison:
     n_lacking = len(grid.scores.cells) - len(shared.scores.cells)
     if n_lacking:
         notes.append(f"Left out {count(n_lacking, 'split')} that one of them lacks.")
-    grid, i, j = shared, grid.names.index(a), grid.names.index(b)
-    (duel,), remarks = judge_pairs(grid, [i], j), Remarks(grid)
-    answer, ours, theirs = duel.answer(grid.scope), grid.order[i], grid.order[j]
+    grid, remarks = shared, Remarks(shared)
+    i, j = grid.names.index(a), grid.names.index(b)
+    (result,) = judge_pairs(grid, [i], j)
+    answer = result.answer(grid.scope)
+    ours, theirs = grid.order[i], grid.order[j]
     return Comparison(
         a=a,
         b=b,
         verdict=answer.verdict,
         scope=grid.scope,
-        here=duel.here,
-        elsewhere=duel.elsewhere,
-        wins=duel.wins,
-        ties=duel.ties,
-        losses=duel.losses,
+        here=result.here,
+        elsewhere=result.elsewhere,
+        wins=result.wins,
+        ties=result.ties,
+        losses=result.losses,
         split_wins=int((ours < theirs).sum()),
         split_ties=int((ours == theirs).sum()),
         split_losses=int((ours > theirs).sum()),
@@ -201,16 +233,27 @@ def compare(grid: Grid, a: str, b: str) -> Comparison:
         notes=notes,
         warnings=[*remarks.caveats, *grid.scores.warnings, *grid.scores.provenance.hardware_warnings({a, b})],
         grid=grid,
-        duel=duel,
+        result=result,
     )
 
 
-def _task_gaps(grid: Grid, i: int, j: int) -> list[TaskGap]:
+def _task_gaps(grid: Grid, a: int, b: int) -> list[TaskGap]:
     """The one that fails more often loses a task by 100 %."""
-    errors, (outcomes,) = grid.by_task(grid.errors), Pairs(grid.by_split, np.array([i]), j).outcomes
-    shares = np.where(np.isfinite(outcomes), advantage(errors[i], errors[j]) * (outcomes != 0), -np.sign(outcomes))
-    filled = grid.by_task(grid.filled).max(axis=0) > 0
-    failed = np.add.reduceat(grid.scores.results["failed"].astype(int), grid.starts, axis=1)
-    columns = (column.tolist() for column in (errors[i], errors[j], shares, filled, failed[i], failed[j]))
-    gaps = [TaskGap(*row) for row in zip(grid.tasks, *columns, strict=True) if not math.isnan(row[3])]
+    errors = grid.by_task(grid.errors)
+    (outcomes,) = Pairs(grid.by_split, np.array([a]), b).outcomes
+    shares = np.where(np.isfinite(outcomes), advantage(errors[a], errors[b]) * (outcomes != 0), -np.sign(outcomes))
+    is_filled = grid.by_task(grid.filled).any(axis=0)
+    n_failed = np.add.reduceat(grid.scores.results["failed"].astype(int), grid.starts, axis=1)
+    gaps = [
+        TaskGap(
+            task=grid.tasks[task],
+            error_a=float(errors[a, task]),
+            error_b=float(errors[b, task]),
+            advantage=float(shares[task]),
+            filled=bool(is_filled[task]),
+            failed_a=int(n_failed[a, task]),
+            failed_b=int(n_failed[b, task]),
+        )
+        for task in np.flatnonzero(~np.isnan(shares))
+    ]
     return sorted(gaps, key=lambda gap: -abs(gap.advantage))

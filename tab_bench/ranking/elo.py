@@ -2,8 +2,12 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebpts1, chebvander
+from scipy.sparse.csgraph import connected_components
+from scipy.special import expit
 
 from tab_bench.ranking import stats
 from tab_bench.scores.grid import ELSEWHERE, Grid
@@ -13,6 +17,8 @@ _RIDGE = 0.5 / (1e6 * np.log(10) ** 2)  # keeps the ratings finite when a method
 _LARGEST_EXPONENT = 700  # of e, in float64
 _ARBITRARY_STEP = 2000  # odds of 100,000 to 1: neighbours are further apart only if one side never won
 _PAIRS_AT_ONCE = 2**15  # rounds are fitted together while their pairs fit into the CPU's cache
+_MANY_ALGS = 300  # from here on, interpolating the chances is faster than computing each pair's
+_SMALLEST_STEP = 1e-8  # in logits
 
 
 class Contests:
@@ -22,15 +28,16 @@ class Contests:
     """
 
     def __init__(self, grid: Grid) -> None:
-        self._grid, self._unit_of = grid, np.repeat(grid.data_set_of, grid.sizes)
-        self._cell_weights = np.repeat(grid.weights * grid.n_data_sets / grid.sizes, grid.sizes)
-        self.n_units, self.wins = grid.n_data_sets, self._wins(grid.order)
+        self._grid = grid
+        self.n_units = grid.n_data_sets
+        self.wins = self._wins(grid.order)
         # Fitting in the order of the results makes even the rounding independent of the names.
         self._sorted = np.lexsort([*self.wins.T, self.wins.sum(axis=1)])
         self._present = None if grid.is_whole.all() else (~np.isnan(grid.order[self._sorted])).astype(float)
         once = np.ones((1, self.n_units))
-        self._all_games, totals = self._games(once), once @ self.wins[self._sorted].T
-        self._strengths = _fit(totals, self._all_games, np.zeros_like(totals), None)
+        self._all_games = self._games(once)
+        totals = once @ self.wins[self._sorted].T
+        self._strengths = self._fitted(totals, self._all_games, start=None)
 
     def ratings(self) -> np.ndarray:
         """Return ratings with a mean of 1000."""
@@ -56,32 +63,43 @@ class Contests:
 
     def ratings_without_each(self) -> np.ndarray:
         """Return (units, algorithms)."""
-        return self._refitted((1.0 * (np.arange(self.n_units) != unit), self.wins) for unit in range(self.n_units))
+        return self._refitted((counts, self.wins) for counts in 1 - np.eye(self.n_units))
 
     def win_rates(self) -> np.ndarray:
         """Return the share that each algorithm wins of its games."""
-        games, n_games = self._all_games[0], np.empty(len(self.wins))
-        n_games[self._sorted] = games.sum(axis=1) * (len(n_games) - 1 if self._present is None else 1)
+        if self._present is None:
+            n_games = self.n_units * (len(self.wins) - 1)
+        else:
+            n_games = self._all_games[0].sum(axis=1)[np.argsort(self._sorted)]
         with np.errstate(invalid="ignore"):
             return self.wins.sum(axis=1) / n_games
 
     def are_connected(self) -> bool:
         """Tell whether a chain of games links any two algorithms. If not, their ratings cannot be compared."""
-        if self._present is None:
-            return True
-        from scipy.sparse.csgraph import connected_components
-
-        return connected_components(self._all_games[0] > 0)[0] == 1
+        return self._present is None or connected_components(self._all_games[0] > 0)[0] == 1
 
     def _refitted(self, rounds: Iterator[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         """Return ratings for each round, which has a count for each unit, and the wins."""
-        inverse, parts = np.linalg.inv(_curvature(_chances(self._strengths), self._all_games)), []
-        while batch := list(
-            itertools.islice(rounds, max(1, min(stats.BOOTSTRAP_ROUNDS, _PAIRS_AT_ONCE // len(self.wins) ** 2)))
-        ):
+        n_at_once = np.clip(_PAIRS_AT_ONCE // len(self.wins) ** 2, 1, stats.BOOTSTRAP_ROUNDS)
+        parts = []
+        while batch := list(itertools.islice(rounds, n_at_once)):
             totals = np.array([wins[self._sorted] @ counts for counts, wins in batch])
-            parts.append(_fit(totals, self._games(np.array([counts for counts, _ in batch])), self._strengths, inverse))
+            games = self._games(np.array([counts for counts, _ in batch]))
+            parts.append(self._fitted(totals, games, start=self._strengths))
         return self._as_ratings(np.concatenate(parts))
+
+    def _fitted(self, totals: np.ndarray, games: np.ndarray, start: np.ndarray | None) -> np.ndarray:
+        """Return strengths as (rounds, algorithms). A resampling starts from the full fit, and reuses its curvature."""
+        at = np.zeros_like(totals) if start is None else start
+        if self._present is None and len(self.wins) >= _MANY_ALGS:  # so many come one round at a time
+            strengths = _fit_by_interpolation(totals[0], games.item(), at[0])
+            if strengths is not None:
+                return strengths[None]
+        return _fit(totals, games, at, None if start is None else self._inverse_curvature)
+
+    @cached_property
+    def _inverse_curvature(self) -> np.ndarray:
+        return np.linalg.inv(_curvature(_chances(self._strengths), self._all_games))
 
     def _as_ratings(self, strengths: np.ndarray) -> np.ndarray:
         return 1000 + _ELO_PER_LOGIT * strengths[:, np.argsort(self._sorted)]
@@ -96,8 +114,9 @@ class Contests:
         """Return how often each pair has met: (rounds, algorithms, algorithms), or (rounds, 1, 1) if all alike."""
         if self._present is None:
             return draws.sum(axis=1, dtype=float)[:, None, None]
-        weights = (self._cell_weights * counts[self._unit_of] for counts in draws)
-        games = np.array([(self._present * cell_weights) @ self._present.T for cell_weights in weights])
+        unit_of = np.repeat(self._grid.data_set_of, self._grid.sizes)
+        weights = self.n_units * self._grid.cell_weights * draws[:, unit_of]
+        games = np.array([(self._present * of_round) @ self._present.T for of_round in weights])
         _diagonals(games)[:] = 0
         return games
 
@@ -130,13 +149,48 @@ def _fit(totals: np.ndarray, games: np.ndarray, start: np.ndarray, inverse: np.n
             steps = _shortened((inverse @ gradient[..., None])[..., 0], strengths, totals, games)
         fitted[rounds] += steps
         sizes = np.abs(steps).max(axis=1)
-        goes_on = sizes >= 1e-8
+        goes_on = sizes >= _SMALLEST_STEP
         if not goes_on.any():
             break
         if not goes_on.all():
             rounds, sizes, totals, games = rounds[goes_on], sizes[goes_on], totals[goes_on], games[goes_on]
             inverse = inverse if inverse is None or len(inverse) == 1 else inverse[goes_on]
     return fitted - fitted.mean(axis=1, keepdims=True)
+
+
+def _fit_by_interpolation(totals: np.ndarray, n_games: float, start: np.ndarray) -> np.ndarray | None:
+    """Newton's method where each pair has met `n_games` times. Its time grows only linearly with the algorithms.
+
+    The chance of a win is smooth in both strengths, so its values at a few nodes give it for all pairs, up to rounding.
+    Return None if the strengths lie so far apart that this saves nothing.
+    """
+    strengths, n_algs = start, len(start)
+    for _ in range(100):
+        middle, reach = (strengths.max() + strengths.min()) / 2, np.ptp(strengths) / 2 + 0.1
+        n_nodes = int(36 / np.arcsinh(np.pi / reach)) + 2  # the logistic function's poles at ±iπ set the error: e^-36
+        if n_nodes > n_algs / 2:
+            return None
+        nodes = chebpts1(n_nodes)
+        # (algorithms, nodes): the weights that interpolate a function from the nodes to each strength
+        weights = chebvander((strengths - middle) / reach, n_nodes - 1) @ np.linalg.inv(chebvander(nodes, n_nodes - 1))
+        n_at_nodes = weights.sum(axis=0)
+        chances = expit(reach * (nodes[:, None] - nodes))
+        expected = n_games * (weights @ (chances @ n_at_nodes) - 0.5)  # nobody plays itself
+        gradient = totals - expected - 2 * _RIDGE * strengths
+
+        # The curvature is diag(diagonal) - weights @ coupling @ weights.T, which Woodbury's identity inverts.
+        slopes = n_games * chances * chances.T
+        diagonal = weights @ (slopes @ n_at_nodes) + 2 * _RIDGE
+        coupling = slopes - 1 / n_algs  # pins the mean, as in `_curvature`
+        scaled = weights.T / diagonal
+        at_nodes = np.linalg.solve(np.eye(n_nodes) - scaled @ weights @ coupling, scaled @ gradient)
+        step = (gradient + weights @ (coupling @ at_nodes)) / diagonal
+
+        size = np.abs(step).max()
+        strengths = strengths + step / max(1, size)  # a longer step could overshoot
+        if size < _SMALLEST_STEP or np.abs(gradient).max() <= 1e-13 * totals.max():  # only rounding is left
+            return strengths - strengths.mean()
+    return None
 
 
 def _diagonals(matrices: np.ndarray) -> np.ndarray:
@@ -171,6 +225,8 @@ def _shortened(steps: np.ndarray, strengths: np.ndarray, totals: np.ndarray, gam
     if np.abs(steps).max() <= 1:
         return steps
     before = likelihood(strengths)
-    while (overshoots := (np.abs(steps).max(axis=1) > 1) & (likelihood(strengths + steps) < before)).any():
+    while True:
+        overshoots = (np.abs(steps).max(axis=1) > 1) & (likelihood(strengths + steps) < before)
+        if not overshoots.any():
+            return steps
         steps[overshoots] /= 2
-    return steps

@@ -1,81 +1,81 @@
-"""Verdicts in plain words."""
-
-from __future__ import annotations
+"""What outputs say in words: verdicts, and remarks on what the numbers cover and what is missing from them."""
 
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tab_bench.data.common import ABX_METRIC
+from tab_bench.data.task_kinds import TaskKind
 from tab_bench.errors import count, some
 from tab_bench.formatting.tables import shown
-from tab_bench.ranking.verdicts import BETTER, FEWEST_TO_TELL, WORSE, Answer, PairResult
+from tab_bench.ranking.intervals import Jackknife
+from tab_bench.ranking.verdicts import BETTER, FEWEST_TO_TELL, UNDECIDED, WORSE, Answer, PairResult
 from tab_bench.scores.grid import ELSEWHERE, HERE, Grid
 from tab_bench.scores.selection import PARTS
 from tab_bench.scores.task_facts import caveats
 
 _MODELS = {"bag": "the bag of {} folds", "single": "one of {} folds' models", "refit": "the refitted models"}
-_MOST_LISTED = 12
+_MOST_LISTED = 12  # algorithms in a remark
+_MOST_NAMED = 4  # algorithms in a verdict
 
 
 class Remarks:
+    """What every output says about its numbers. The dictionaries count results by algorithm."""
+
     def __init__(self, grid: Grid) -> None:
-        self._grid, scores = grid, grid.scores
-        self.filled, self._lacking = self._counts(grid.filled), self._counts(np.isnan(grid.errors))
-        self._failed, tasks = self._counts(scores.results["failed"]), set(grid.tasks)
-        cut_short = {
-            name: sum(n for task, n in scores.cut_short.get(name, {}).items() if task in tasks) for name in grid.names
-        }
-        self.cut_short = {name: n for name, n in cut_short.items() if n}
-        self.caveats = caveats(scores.tasks, grid.tasks)
+        self._grid = grid
+        self.filled = self._counts(grid.filled)
+        self._lacking = self._counts(np.isnan(grid.errors))
+        self._failed = self._counts(grid.scores.results["failed"])
+        self.cut_short: dict[str, int] = {}
+        tasks = set(grid.tasks)
+        for name in grid.names:
+            n_cut = sum(n for task, n in grid.scores.cut_short.get(name, {}).items() if task in tasks)
+            if n_cut:
+                self.cut_short[name] = n_cut
+        self.caveats = caveats(grid.scores.tasks, grid.tasks)
 
     def task_mark(self, task: str) -> str:
         return " (leak)" if self._grid.scores.tasks[task].leak else ""
 
-    def policy(self) -> str:
-        """Say what was done with missing results, if any is missing."""
-        grid = self._grid
-        if not (grid.incomplete or self.filled or self._lacking or grid.selection.missing == "common"):
-            return ""
-        return f"Missing results: {grid.policy}."
-
     def marks(self, name: str) -> str:
-        kinds = {"†": self.filled, "‡": self._lacking, "*": self.cut_short}
-        marks = "".join(mark for mark, names in kinds.items() if name in names)
-        return marks and f" {marks}"
+        marked = {"†": self.filled, "‡": self._lacking, "*": self.cut_short}
+        marks = "".join(mark for mark, names in marked.items() if name in names)
+        return f" {marks}" if marks else ""
 
     def marked(self, name: str) -> str:
         return name + self.marks(name)
 
+    def policy(self) -> str:
+        """Say what was done with missing results, if any is missing."""
+        grid = self._grid
+        is_missing = grid.incomplete or self.filled or self._lacking or grid.selection.missing == "common"
+        return f"Missing results: {grid.policy}." if is_missing else ""
+
     def scope(self) -> str:
-        grid, metric, selection = self._grid, self._grid.scores.metric, self._grid.selection
-        if not isinstance(metric, str):
-            kinds = {name: [kind for kind in metric if metric[kind] == name] for name in metric.values()}
-            metric = ", ".join(f"{name} ({', '.join(named)})" for name, named in kinds.items())
-        if selection.part != "test":
-            is_refit = selection.models == "refit" and selection.part == "train"
-            metric += " of single refitted models" if is_refit else " of the folds' models" * (selection.n_folds > 1)
-        elif selection.models == "refit" or (selection.n_folds > 1 and selection.models != "all"):
-            metric += f" of {_MODELS[selection.models].format(selection.n_folds)}"
-        splits = f"with {count(len(grid.scores.cells), 'split')} in all"
-        splits = "each averaged over its splits first" if selection.average_splits else splits
-        weights = ", weighted by the prefixes of their names" if selection.weights == "prefix" else ""
+        """Return "Test nrmse on 3 tasks, with 30 splits in all (random-split)"."""
+        grid, selection = self._grid, self._grid.selection
         tasks = count(len(grid.tasks), "task")
-        return f"{PARTS[selection.part]} {metric} on {tasks}{weights}, {splits}{self._split_types()}."
+        if selection.weights == "prefix":
+            tasks += ", weighted by the prefixes of their names"
+        if selection.average_splits:
+            splits = "each averaged over its splits first"
+        else:
+            splits = f"with {count(len(grid.scores.cells), 'split')} in all"
+        return f"{PARTS[selection.part]} {self._metrics()}{self._models()} on {tasks}, {splits}{self._split_types()}."
 
     def brief(self) -> str:
         """For a plot, which has room for one or two lines."""
         grid = self._grid
-        legend = {
-            "† has filled results.": self.filled,
-            "‡ lacks results.": self._lacking,
-            "* was cut short.": self.cut_short,
-        }
-        scope = f"{PARTS[grid.selection.part]} errors on {count(len(grid.tasks), 'task')}{self._split_types()}."
-        apart = f"{len(grid.incomplete):,} not ranked." if grid.incomplete else ""
-        doubt = "These errors may be far too low: see the warnings." if self.caveats else ""
-        parts = [doubt, scope, self.policy(), apart, *(text for text, names in legend.items() if names)]
+        parts = [
+            "These errors may be far too low: see the warnings." if self.caveats else "",
+            f"{PARTS[grid.selection.part]} errors on {count(len(grid.tasks), 'task')}{self._split_types()}.",
+            self.policy(),
+            f"{len(grid.incomplete):,} not ranked." if grid.incomplete else "",
+            "† has filled results." if self.filled else "",
+            "‡ lacks results." if self._lacking else "",
+            "* was cut short." if self.cut_short else "",
+        ]
         return " ".join(filter(None, parts))
 
     def first(self) -> list[str]:
@@ -84,40 +84,62 @@ class Remarks:
 
     def all(self, notes: Sequence[str] = (), warnings: Sequence[str] = ()) -> list[str]:
         """Return what follows the numbers."""
-        grid, lines = self._grid, [f"{self.scope()} {self.policy()}".rstrip()]
-        incomplete = [f"{name} ({why})" for name, why in grid.incomplete.items()]
-        lines += [f"Incomplete, so not ranked: {some(incomplete, _MOST_LISTED)}."] if incomplete else []
+        grid = self._grid
+        lines = [f"{self.scope()} {self.policy()}".rstrip()]
+        if grid.incomplete:
+            incomplete = [f"{name} ({why})" for name, why in grid.incomplete.items()]
+            lines.append(f"Incomplete, so not ranked: {some(incomplete, _MOST_LISTED)}.")
         filled = "† Results that their source imputed" if grid.selection.missing == "apart" else "† Filled results"
-        for start, counts in (
-            (filled, self.filled),
-            ("Failures among them, which lose to every result and get the split's worst error", self._failed),
-            ("‡ Absent results", self._lacking),
-            ("* Results cut short by the time limit", self.cut_short),
-        ):
-            listed = some([f"{name} ({n:,})" for name, n in counts.items()], _MOST_LISTED)
-            lines += [f"{start}: {listed}."] if counts else []
+        counted = {
+            filled: self.filled,
+            "Failures among them, which lose to every result and get the split's worst error": self._failed,
+            "‡ Absent results": self._lacking,
+            "* Results cut short by the time limit": self.cut_short,
+        }
+        for what, counts in counted.items():
+            if counts:
+                listed = some([f"{name} ({n:,})" for name, n in counts.items()], _MOST_LISTED)
+                lines.append(f"{what}: {listed}.")
         return [*lines, *notes, *(f"Warning: {warning}" for warning in warnings if warning not in self.caveats)]
 
+    def _metrics(self) -> str:
+        metric = self._grid.scores.metric
+        if isinstance(metric, str):
+            return metric
+        task_types: dict[str, list[str]] = {}
+        for task_type, name in metric.items():
+            task_types.setdefault(name, []).append(task_type)
+        return ", ".join(f"{name} ({', '.join(types)})" for name, types in task_types.items())
+
+    def _models(self) -> str:
+        """Say which models the errors are of, where a result has several."""
+        part, models, n_folds = self._grid.selection.part, self._grid.selection.models, self._grid.selection.n_folds
+        if part == "train" and models == "refit":
+            return " of single refitted models"
+        if part != "test":
+            return " of the folds' models" if n_folds > 1 else ""
+        if models == "refit" or (n_folds > 1 and models != "all"):
+            return f" of {_MODELS[models].format(n_folds)}"
+        return ""
+
     def _split_types(self) -> str:
-        grid = self._grid
-        types = sorted({grid.scores.tasks[task].split_type for task in grid.tasks} - {""})
-        return f" ({', '.join(types)})" if types and grid.scores.metric != ABX_METRIC else ""
+        scores = self._grid.scores
+        types = sorted({scores.tasks[task].split_type for task in self._grid.tasks} - {""})
+        return f" ({', '.join(types)})" if types and scores.task_kind.has_splits else ""
 
     def _counts(self, mask: np.ndarray) -> dict[str, int]:
         return {name: n for name, n in zip(self._grid.names, mask.sum(axis=1).tolist(), strict=True) if n}
-
-
-_MOST_NAMED = 4
 
 
 def other_question(scope: str) -> str:
     return ELSEWHERE if scope == HERE else HERE
 
 
-def where(question: str, n_tasks: int, *, is_abx: bool = False) -> str:
+def where(question: str, n_tasks: int, units: str = "rows") -> str:
+    """Say what a verdict is about. `units` are those of the tasks' kind."""
     if question == ELSEWHERE:
         return "on other data sets like " + ("this one" if n_tasks == 1 else "these")
-    return f"on new {'speakers' if is_abx else 'rows'} from the same source{'s' * (n_tasks > 1)}"
+    return f"on new {units} from the same " + ("sources" if n_tasks > 1 else "source")
 
 
 def pair_sentence(a: str, b: str, verdict: str, place: str) -> str:
@@ -127,30 +149,31 @@ def pair_sentence(a: str, b: str, verdict: str, place: str) -> str:
     return f"{a} and {b} cannot be told apart {place}"
 
 
-def about_pair(grid: Grid, a: str, b: str, duel: PairResult, question: str) -> str:
-    answer, place = duel.answer(question), _where_in(grid, question)
+def about_pair(grid: Grid, a: str, b: str, result: PairResult, question: str) -> str:
+    answer, place = result.answer(question), _where_in(grid, question)
     reason = _why_untold(grid, question, has_test=answer.test is not None)
     if reason:
         return f"There is no verdict {place}: {reason}."
     return f"{pair_sentence(a, b, answer.verdict, place)}: {p_text(answer.p_value)} in {answer.test}."
 
 
-def about_leader(grid: Grid, leader: str, duels: Mapping[str, PairResult], question: str) -> str:
-    """`duels` has each other algorithm against the leader, best first."""
-    if not duels:
+def about_leader(grid: Grid, leader: str, results: Mapping[str, PairResult], question: str) -> str:
+    """`results` has each other algorithm against the leader, best first."""
+    if not results:
         return f"Only {leader} is ranked, so there is nothing to compare it with."
-    answers, place = {name: duel.answer(question) for name, duel in duels.items()}, _where_in(grid, question)
-    is_lead = question == grid.scope
+    answers = {name: result.answer(question) for name, result in results.items()}
+    place = _where_in(grid, question)
+    is_main = question == grid.scope
     reason = _why_untold(grid, question, has_test=any(answer.test for answer in answers.values()))
     if reason:
-        start = f"{leader} ranks first, but there" if is_lead else "There"
+        start = f"{leader} ranks first, but there" if is_main else "There"
         return f"{start} is no verdict {place}: {reason}."
     beaten = [name for name, answer in answers.items() if answer.verdict == WORSE]
     ahead = [name for name, answer in answers.items() if answer.verdict == BETTER]
-    close = [name for name in answers if name not in {*beaten, *ahead}]
+    close = [name for name in answers if answers[name].verdict == UNDECIDED]
     if len(beaten) == len(answers):
         return f"{leader} is better than {beaten[0] if len(beaten) == 1 else f'all {len(beaten)} others'} {place}."
-    start = f"{leader} ranks first, but" if is_lead else leader
+    start = f"{leader} ranks first, but" if is_main else leader
     if ahead:
         text = f"{start} is worse than {_listed(ahead, 'and')} {place}."
         text += f" It is not shown to be better than {_listed(close, 'or')}." if close else ""
@@ -162,7 +185,7 @@ def about_leader(grid: Grid, leader: str, duels: Mapping[str, PairResult], quest
 def about_tests(leader: str, answers: Mapping[str, Answer]) -> list[str]:
     """Name the test behind a leaderboard's verdict, and say where two algorithms alone would get another."""
     tests = sorted({answer.test for answer in answers.values() if answer.test})
-    holm = ", with Holm's correction" * (len(answers) > 1)
+    holm = ", with Holm's correction" if len(answers) > 1 else ""
     notes = [f"The verdict is that of {' or '.join(tests)}, at 5 %{holm}."] if tests else []
     beaten_alone = [
         name
@@ -181,16 +204,16 @@ def too_few_data_sets(n: int) -> str:
     return f"There is no verdict {where(ELSEWHERE, n)}: {_needs_more(n)}."
 
 
-def about_gap(answer: Answer, *, is_relative: bool, is_abx: bool) -> str:
+def about_gap(answer: Answer, *, is_relative: bool, of_rates: bool) -> str:
     """Return "12.0 % lower (95 % interval: 20.1 % lower to 3.2 % lower)"."""
 
     def worded(gap: float) -> str:
         if math.isinf(gap):
             size = "far"
-        elif is_abx:
-            size = f"{100 * abs(gap):.2f} points"
+        elif is_relative:
+            size = f"{100 * abs(gap):.1f} %"
         else:
-            size = f"{100 * abs(gap):.1f} %" if is_relative else shown(abs(gap))
+            size = f"{100 * abs(gap):.2f} points" if of_rates else shown(abs(gap))
         return f"{size} {'lower' if gap < 0 else 'higher'}"
 
     text = worded(answer.gap) if answer.gap else "the same"
@@ -199,12 +222,20 @@ def about_gap(answer: Answer, *, is_relative: bool, is_abx: bool) -> str:
     return text
 
 
+def about_units(kind: TaskKind, over_units: Jackknife | None) -> str:
+    """Say what the intervals of tasks without splits resample."""
+    if over_units:
+        return f"The intervals come from resampling {over_units.resampled}."
+    other_cause = f", or no {kind.units_option}" if kind.units_option else ""
+    return f"The errors have no intervals: a task has too few {kind.units}{other_cause}."
+
+
 def p_text(p_value: float) -> str:
     return "p < 0.0001" if p_value < 1e-4 else f"p = {p_value:.2g}"
 
 
 def _where_in(grid: Grid, question: str) -> str:
-    return where(question, len(grid.tasks), is_abx=grid.scores.metric == ABX_METRIC)
+    return where(question, len(grid.tasks), grid.scores.task_kind.units)
 
 
 def _why_untold(grid: Grid, question: str, *, has_test: bool) -> str | None:
@@ -214,8 +245,9 @@ def _why_untold(grid: Grid, question: str, *, has_test: bool) -> str | None:
         return None
     if question == ELSEWHERE:
         return f"a test needs results of both on {count(FEWEST_TO_TELL, 'data set')}"
-    if grid.scores.metric == ABX_METRIC:
-        return "a test needs more speakers, or a column to resample (--resample)"
+    kind = grid.scores.task_kind
+    if not kind.has_splits:
+        return f"a test needs more {kind.units}" + (f", or a {kind.units_option}" if kind.units_option else "")
     if grid.scores.split_type is None:
         return "a test needs several random splits, and the share of rows that each tests in a column `test_share`"
     return "a test needs several random splits, or else test predictions and a built-in metric"

@@ -1,44 +1,42 @@
 """Ranks, resampling and tests on plain arrays."""
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+from scipy.stats import rankdata
 
 from tab_bench.scores.scores import tied
 
 BOOTSTRAP_ROUNDS = 100
 ALPHA = 0.05
-_MOST_EXACT, _MOST_EXACT_WITH_TIES = 50, 13  # pairs, as in SciPy
+# Up to so many differences, Wilcoxon's test is exact, as SciPy's is.
+_MOST_EXACT = 50
+_MOST_EXACT_WITH_TIES = 13
 
 
-def ranks(errors: np.ndarray) -> np.ndarray:
-    """Rank the methods in each column of (methods, cells) errors from 1. Ties share their mean rank. NaN is last."""
-    first, last = places(errors)
-    return (first + last) / 2
+def ranks(errors: np.ndarray, ties: str = "average") -> np.ndarray:
+    """Rank each column of errors from 1. NaN comes last, after infinity. `ties` is a method of SciPy's `rankdata`."""
+    return rankdata(np.nan_to_num(errors, nan=np.inf, posinf=np.finfo(float).max), ties, axis=0)
 
 
-def places(errors: np.ndarray) -> np.ndarray:
-    """Return the first and the last place that each error shares with those that equal it."""
-    order = np.argsort(errors, axis=0)
-    ordered = np.take_along_axis(errors, order, axis=0)
-    numbers = np.arange(1, len(errors) + 1, dtype=np.int32)[:, None]
-    changes, edge = ordered[1:] != ordered[:-1], np.ones((1, errors.shape[1]), dtype=bool)
-    first = np.maximum.accumulate(np.where(np.vstack([edge, changes]), numbers, 0), axis=0)
-    last = np.minimum.accumulate(np.where(np.vstack([changes, edge]), numbers, len(errors))[::-1], axis=0)[::-1]
-    result = np.empty((2, *errors.shape), np.int32)
-    np.put_along_axis(result, order[None], np.array([first, last]), axis=1)
-    return result
-
-
+@np.errstate(invalid="ignore", divide="ignore")
 def improvability(errors: np.ndarray) -> np.ndarray:
-    """Return the share of each error that the best method in its column avoids. Negative errors have no shares."""
+    """Return the share of each error that the best one in its column avoids. Negative errors have no shares."""
     best = np.fmin.reduce(errors, axis=0)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return np.select([best < 0, errors == best], [np.nan, 0], 1 - best / errors)
+    return np.select([best < 0, errors == best], [np.nan, 0], 1 - best / errors)
+
+
+def bootstrap_counts(n: int) -> np.ndarray:
+    """Return (rounds, n): how often each of n units is drawn. The draws are TabArena's."""
+    rng = np.random.default_rng(0)
+    return np.array([np.bincount(rng.choice(n, size=n), minlength=n) for _ in range(BOOTSTRAP_ROUNDS)])
+
+
+def central_range(rounds: np.ndarray) -> np.ndarray:
+    return np.quantile(rounds, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -68,7 +66,7 @@ def sign_test(n_above: int, n_below: int) -> float:
 
 @np.errstate(invalid="ignore", divide="ignore")
 def fieller(
-    ratio: np.ndarray, variance: np.ndarray, covariance: np.ndarray, scale_variance: np.ndarray, t: np.ndarray
+    ratio: np.ndarray, *, variance: np.ndarray, covariance: np.ndarray, scale_variance: np.ndarray, t: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return Fieller's interval for a difference over a scale that is uncertain too. The moments are over scale².
 
@@ -80,19 +78,10 @@ def fieller(
     b = t**2 * (covariance - ratio * scale_variance)
     c = t**2 * (variance - 2 * ratio * covariance + ratio**2 * scale_variance)
     root = np.sqrt(b**2 + a * c)
-    below, above = (np.where(root + sign * b > 0, c / (root + sign * b), np.inf) for sign in (-1, 1))
+    below = np.where(root - b > 0, c / (root - b), np.inf)
+    above = np.where(root + b > 0, c / (root + b), np.inf)
     has_width = c > 1e-12 * ratio**2
     return np.where(has_width, ratio - below, np.nan), np.where(has_width, ratio + above, np.nan)
-
-
-def bootstrap_counts(n: int) -> np.ndarray:
-    """Return (rounds, n): how often each of n units is drawn. The draws are TabArena's."""
-    rng = np.random.default_rng(0)
-    return np.array([np.bincount(rng.choice(n, size=n), minlength=n) for _ in range(BOOTSTRAP_ROUNDS)])
-
-
-def central_range(rounds: np.ndarray) -> np.ndarray:
-    return np.quantile(rounds, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
 
 
 class SignedRanks(NamedTuple):
@@ -102,21 +91,27 @@ class SignedRanks(NamedTuple):
 
 
 def wilcoxon(differences: np.ndarray, tolerances: np.ndarray) -> SignedRanks:
-    """Test each row of (pairs, tasks), two-sided. It is exact where SciPy's default is.
+    """Test each row of (pairs, tasks), two-sided. Zeros and NaN are dropped.
 
-    Zeros and NaN are dropped. Sizes that differ by no more than their tolerance are equal, also to zero.
+    Sizes that differ by no more than their tolerance are equal, also to zero. Otherwise this gives SciPy's p-values.
+    SciPy's own test takes half a second for each pair that has ties on a dozen tasks.
     """
-    n_known, is_used = (~np.isnan(differences)).sum(axis=1), np.abs(differences) > tolerances
-    sizes = ranks(tied(np.where(is_used, np.abs(differences), np.nan).T, 2 * tolerances.T)).T * is_used
-    above, total, squares = (sizes * (differences > 0)).sum(axis=1), sizes.sum(axis=1), (sizes**2).sum(axis=1)
-    statistic = np.minimum(above, total - above)
-    z = (total - 2 * statistic) / np.sqrt(squares.clip(min=1))
-    p_values = special.erfc(z / math.sqrt(2))
-    is_plain = squares == n_known * (n_known + 1) * (2 * n_known + 1) / 6  # without ties or zeros
-    for i in np.flatnonzero(n_known <= np.where(is_plain, _MOST_EXACT, _MOST_EXACT_WITH_TIES)):
-        doubled = tuple(sorted((2 * sizes[i, is_used[i]]).astype(int).tolist()))
-        p_values[i] = min(1, 2 * _chances_of_sums(doubled)[int(2 * statistic[i])])
-    return SignedRanks(statistic, np.sign(2 * above - total), p_values)
+    is_used = np.abs(differences) > tolerances
+    sizes = np.where(is_used, np.abs(differences), np.nan)
+    size_ranks = ranks(tied(sizes.T, 2 * tolerances.T)).T * is_used
+    above = (size_ranks * (differences > 0)).sum(axis=1)
+    below = size_ranks.sum(axis=1) - above
+    statistic = np.minimum(above, below)
+    squares = np.square(size_ranks).sum(axis=1)
+    p_values = 2 * special.ndtr(-np.abs(above - below) / np.sqrt(squares.clip(min=1)))
+
+    n = (~np.isnan(differences)).sum(axis=1)
+    has_ties_or_zeros = squares != n * (n + 1) * (2 * n + 1) / 6
+    for pair in np.flatnonzero(n <= np.where(has_ties_or_zeros, _MOST_EXACT_WITH_TIES, _MOST_EXACT)):
+        doubled = np.sort(2 * size_ranks[pair, is_used[pair]]).astype(int)  # ties have half ranks
+        chances = _chances_of_sums(tuple(doubled.tolist()))
+        p_values[pair] = min(1, 2 * chances[int(2 * statistic[pair])])
+    return SignedRanks(statistic, np.sign(above - below), p_values)
 
 
 @lru_cache(maxsize=64)

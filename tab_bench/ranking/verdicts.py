@@ -4,8 +4,6 @@ There are two questions. `here` is about new rows from the sources of these task
 data sets like them. docs/statistics.md explains the tests.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,9 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tab_bench.data.common import ABX_METRIC
 from tab_bench.ranking import stats
-from tab_bench.ranking.intervals import Speakers, task_luck
+from tab_bench.ranking.intervals import Jackknife, task_luck
 from tab_bench.scores.grid import ELSEWHERE, HERE, Grid
 from tab_bench.scores.scores import tolerance
 
@@ -55,7 +52,7 @@ class PairResult:
     ties: int
     losses: int
     gap: float
-    is_relative: bool  # gaps are changes from the second's error; otherwise, for ABX or negative errors, differences
+    is_relative: bool  # gaps are relative changes from the second's error, and otherwise differences
     here: Answer | None
     elsewhere: Answer | None
 
@@ -69,7 +66,8 @@ def judge_pairs(grid: Grid, others: Sequence[int], against: int, alpha: float = 
         return []
     pairs = Pairs(grid.by_split, np.array(others), against)
     over_data_sets = _over_data_sets(pairs)
-    here, elsewhere = _here(pairs, over_data_sets.mean), _elsewhere(pairs, over_data_sets)
+    here = _here(pairs, over_data_sets.mean)
+    elsewhere = _elsewhere(pairs, over_data_sets)
     # The spread between tasks holds the luck of each one, and their real differences on top. So a test over
     # tasks is safe for `here` too, where the luck of each one is not known.
     over_tasks = _answers(over_data_sets, pairs.is_relative, "a t-test over tasks")
@@ -93,14 +91,78 @@ def judge_pairs(grid: Grid, others: Sequence[int], against: int, alpha: float = 
     ]
 
 
+class Pairs:
+    """Each of `others` against one algorithm, on the splits that both have. The arrays have a row for each pair."""
+
+    def __init__(self, grid: Grid, others: np.ndarray, against: int) -> None:
+        self.grid, self.others, self.against = grid, others, against
+        ours, theirs = grid.order[others], grid.order[against]
+        is_shared = ~np.isnan(ours) & ~np.isnan(theirs)
+        self.is_scored = np.isfinite(ours) & np.isfinite(theirs)  # (pairs, cells)
+        self.failures = is_shared * (np.isinf(ours).astype(np.int8) - np.isinf(theirs))  # 1 where only ours failed
+        is_negative = (self.is_scored & ((ours < 0) | (theirs < 0))).any(axis=1)
+        self.is_relative = ~is_negative & grid.scores.task_kind.has_splits  # the jackknife tests differences
+        self.n_unequal = (self.is_scored & (ours != theirs)).sum(axis=1)
+
+        # The rest is (pairs, tasks), on the splits where neither failed.
+        our_errors = np.where(self.is_scored, grid.errors[others], np.nan)
+        their_errors = np.where(self.is_scored, grid.errors[against], np.nan)
+        self.tolerances = np.nan_to_num(np.maximum(grid.tolerances(our_errors), grid.tolerances(their_errors)))
+        first, second = grid.by_task_where_known(our_errors), grid.by_task_where_known(their_errors)
+        self.differences = np.where(np.abs(first - second) <= self.tolerances, 0, first - second)
+        self.levels = (first + second) / 2
+        # Tasks have unlike scales, so each difference counts as a share of the two errors' mean.
+        self.scales = np.where(self.is_relative[:, None] & (self.levels > 0), self.levels, 1)
+
+        # Below 0 where ours wins the task. Who fails more often loses it, by infinity.
+        more_failures = grid.by_task(self.failures)
+        all_failed = (grid.by_task(is_shared) > 0) & np.isnan(self.differences)
+        outcomes = np.where(all_failed, 0, self.differences)
+        self.outcomes = np.where(more_failures != 0, np.copysign(np.inf, more_failures), outcomes)
+
+    def wilcoxon(self) -> stats.SignedRanks:
+        """Test the outcomes of the data sets."""
+        by_data_set = self.grid.by_data_set
+        is_forfeit = np.isinf(self.outcomes)
+        forfeits = by_data_set(np.where(is_forfeit, np.sign(self.outcomes), 0))
+        outcomes = by_data_set(np.where(is_forfeit, 0, self.outcomes))
+        outcomes = np.where(forfeits != 0, np.copysign(np.inf, forfeits), outcomes)
+        return stats.wilcoxon(outcomes, by_data_set(self.tolerances))
+
+
+class _Estimate(NamedTuple):
+    """Each pair's mean difference, in the unit of `Pairs.scales`. A p-value of NaN means that there is no test."""
+
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    p_value: np.ndarray
+
+
+class _Moments(NamedTuple):
+    """The luck of each pair's difference, and of its level, on each task."""
+
+    variance: np.ndarray
+    covariance: np.ndarray
+    level_variance: np.ndarray
+    dof: np.ndarray
+
+
 def _here(pairs: Pairs, mean: np.ndarray) -> list[Answer | None]:
     grid = pairs.grid
-    if grid.scores.metric == ABX_METRIC and (speakers := Speakers(grid)).are_enough:
-        return [_over_speakers(speakers, other, pairs.against) for other in pairs.others]
-    return _answers(over_new_rows(pairs, mean), pairs.is_relative, _name_of_test(grid))
+    over_units = Jackknife.of(grid)
+    if over_units:
+        return [_by_jackknife(over_units, other, pairs.against) for other in pairs.others]
+    if not grid.tasks_with_blocks:
+        test = "Nadeau and Bengio's corrected t-test over splits"
+    elif len(grid.tasks_with_blocks) < len(grid.tasks):
+        test = "a t-test over blocks of test rows and over splits"
+    else:
+        test = "a t-test over blocks of test rows"
+    return _answers(_over_new_rows(pairs, mean), pairs.is_relative, test)
 
 
-def _elsewhere(pairs: Pairs, over_data_sets: Estimate) -> list[Answer | None]:
+def _elsewhere(pairs: Pairs, over_data_sets: _Estimate) -> list[Answer | None]:
     n_data_sets = (~np.isnan(pairs.grid.by_data_set(np.sign(pairs.outcomes)))).sum(axis=1)
     ranks = pairs.wilcoxon()
     estimate = over_data_sets._replace(p_value=np.where(n_data_sets > 1, ranks.p_value, np.nan))
@@ -108,23 +170,88 @@ def _elsewhere(pairs: Pairs, over_data_sets: Estimate) -> list[Answer | None]:
     return [answer and replace(answer, lean=lean) for answer, lean in zip(answers, ranks.lean.tolist(), strict=True)]
 
 
-def _over_speakers(speakers: Speakers, first: int, second: int) -> Answer:
-    gap, low, high, p_value = speakers.difference(first, second)
-    test = f"a jackknife test over {speakers.resampled}"
+def _by_jackknife(over_units: Jackknife, first: int, second: int) -> Answer:
+    gap, low, high, p_value = over_units.difference(first, second)
+    test = f"a jackknife test over {over_units.resampled}"
     return Answer(lean=gap, p_value=p_value, gap=gap, gap_low=low, gap_high=high, test=test)
 
 
-def _name_of_test(grid: Grid) -> str:
-    with_blocks = {task for by_cell in grid.scores.blocks.values() for task, _ in by_cell}
-    n_by_rows = len(with_blocks.intersection(grid.tasks))
-    if n_by_rows == 0:
-        return "Nadeau and Bengio's corrected t-test over splits"
-    return "a t-test over blocks of test rows" + " and over splits" * (n_by_rows < len(grid.tasks))
+@np.errstate(invalid="ignore", divide="ignore")
+def _over_data_sets(pairs: Pairs) -> _Estimate:
+    """Student's interval and test, with the data sets as the units."""
+    values = pairs.grid.by_data_set(pairs.differences / pairs.scales)
+    n = (~np.isnan(values)).sum(axis=1)
+    mean = np.nansum(values, axis=1) / n
+    dof = np.where(n > 1, n - 1, np.nan)
+    error = np.sqrt(np.nansum(np.square(values - mean[:, None]), axis=1) / (n * dof))
+    has_spread = error > 1e-6 * np.abs(mean)
+    reach = np.where(has_spread, stats.t_quantile(dof) * error, np.nan)
+    # Equal values, as when one error is always 0, leave only the signs to count.
+    by_signs = np.where(mean == 0, 1, np.minimum(1, 2.0 ** (1 - pairs.n_unequal)))
+    p_value = np.where(has_spread | np.isnan(dof), stats.t_p_value(mean / error, dof), by_signs)
+    return _Estimate(mean, mean - reach, mean + reach, p_value)
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _over_new_rows(pairs: Pairs, mean: np.ndarray) -> _Estimate:
+    """Sum the luck of each task's sample, with Satterthwaite's degrees of freedom."""
+    grid, moments = pairs.grid, _moments(pairs)
+    is_known = ~np.isnan(pairs.differences)
+    n_by_data_set = grid.by_data_set(is_known.astype(float)) * np.bincount(grid.data_set_of)
+    n_data_sets = (n_by_data_set > 0).sum(axis=1, keepdims=True)
+    n_alike = n_by_data_set[:, grid.data_set_of]
+    # The tasks of one data set may share all their luck, so their variances do not average out.
+    factors = n_alike / np.square(n_alike * n_data_sets * pairs.scales)
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return np.where(is_known, values, 0).sum(axis=1)
+
+    variance = total(factors * moments.variance)
+    dof = np.square(variance) / total(np.square(factors * moments.variance) * n_alike / moments.dof)
+    p_value = np.where(mean == 0, 1, stats.t_p_value(mean / np.sqrt(variance), dof))
+    p_value[np.isnan(variance + total(moments.dof))] = np.nan
+    low, high = stats.fieller(
+        mean,
+        variance=variance,
+        covariance=np.where(pairs.is_relative, total(factors * moments.covariance), 0),
+        scale_variance=np.where(pairs.is_relative, total(factors * moments.level_variance), 0),
+        t=stats.t_quantile(dof),
+    )
+    return _Estimate(mean, low, high, p_value)
+
+
+def _moments(pairs: Pairs) -> _Moments:
+    grid, n_pairs = pairs.grid, len(pairs.others)
+    algs = np.concatenate([pairs.others, np.full(n_pairs, pairs.against)])
+    moments = _Moments(*np.full((len(_Moments._fields), *pairs.differences.shape), np.nan))
+    for task, name in enumerate(grid.tasks):
+        facts = grid.scores.tasks[name]
+        if facts.test_ratio is None and name not in grid.tasks_with_blocks:
+            continue
+        luck = task_luck(grid, task, algs, np.tile(pairs.is_scored[:, grid.columns_of(task)], (2, 1)))
+        ours, theirs = luck.deviations[:n_pairs], luck.deviations[n_pairs:]
+        differences, levels = ours - theirs, (ours + theirs) / 2
+        variance = np.square(differences).sum(axis=1)
+        dof = np.minimum(luck.dof[:n_pairs], luck.dof[n_pairs:])
+        if facts.n_test:
+            # The same difference on every split can be chance. At least this share of the rows must differ, though.
+            is_steady = np.sqrt(variance) <= pairs.tolerances[:, task]
+            variance[is_steady] = np.abs(pairs.differences[is_steady, task]) / facts.n_test
+            dof[is_steady] = facts.n_groups or facts.n_test
+        else:
+            is_steady = np.sqrt(variance) <= tolerance(pairs.levels[:, task])
+            variance[is_steady] = 0
+        moments.variance[:, task] = variance
+        moments.covariance[:, task] = np.where(is_steady, 0, (differences * levels).sum(axis=1))
+        moments.level_variance[:, task] = np.square(levels).sum(axis=1)
+        moments.dof[:, task] = dof
+    return moments
 
 
 def _with_failures(answer: Answer | None, grid: Grid, failures: np.ndarray, is_relative: bool) -> Answer | None:
     """`answer` is from the splits where neither failed. Failing must never help, though a failure has no size."""
-    if not failures.any() or not (share := float(grid.mean(failures))):  # above 0 if the first fails more often
+    share = float(grid.mean(failures)) if failures.any() else 0  # above 0 if the first fails more often
+    if not share:
         return answer
     by_signs = stats.sign_test(int((failures > 0).sum()), int((failures < 0).sum()))
     if answer and answer.lean * share > 0 and answer.p_value <= by_signs:
@@ -145,7 +272,7 @@ def _with_holm(answers: list[Answer | None], alpha: float) -> list[Answer | None
     ]
 
 
-def _answers(estimate: Estimate, is_relative: np.ndarray, test: str) -> list[Answer | None]:
+def _answers(estimate: _Estimate, is_relative: np.ndarray, test: str) -> list[Answer | None]:
     answers: list[Answer | None] = []
     for (mean, low, high, p_value), relative in zip(np.array(estimate).T.tolist(), is_relative, strict=True):
         gap, gap_low, gap_high = (_as_gap(value, relative) for value in (mean, low, high))
@@ -162,134 +289,3 @@ def _as_gap(scaled: float, is_relative: bool) -> float:
         return math.inf
     scaled = max(scaled, -_WIDEST)
     return float(2 * scaled / (_WIDEST - scaled))
-
-
-class Pairs:
-    """Each of `others` against one algorithm, on the splits that both have. The arrays have a row for each pair."""
-
-    def __init__(self, grid: Grid, others: np.ndarray, against: int) -> None:
-        self.grid, self.others, self.against = grid, others, against
-        ours, theirs = grid.order[others], grid.order[against]
-        is_shared = ~np.isnan(ours) & ~np.isnan(theirs)
-        self.is_scored = np.isfinite(ours) & np.isfinite(theirs)  # (pairs, cells)
-        self.failures = is_shared * (np.isinf(ours).astype(np.int8) - np.isinf(theirs))  # 1 where only ours failed
-        is_negative = (self.is_scored & ((ours < 0) | (theirs < 0))).any(axis=1)
-        self.is_relative = ~is_negative & (grid.scores.metric != ABX_METRIC)
-        self.n_unequal = (self.is_scored & (ours != theirs)).sum(axis=1)
-
-        # The rest is (pairs, tasks), on the splits where neither failed.
-        errors = [np.where(self.is_scored, grid.errors[rows], np.nan) for rows in (others, against)]
-        first, second = map(grid.by_task_where_known, errors)
-        self.tolerances = np.nan_to_num(np.maximum(*map(grid.tolerances, errors)))
-        self.differences = np.where(np.abs(first - second) <= self.tolerances, 0, first - second)
-        self.levels = (first + second) / 2
-        # Tasks have unlike scales, so each difference counts as a share of the two errors' mean.
-        self.scales = np.where(self.is_relative[:, None] & (self.levels > 0), self.levels, 1)
-        more_failures = grid.by_task(self.failures)
-        all_failed = (grid.by_task(is_shared) > 0) & np.isnan(self.differences)
-        # Below 0 where ours wins the task. Who fails more often loses it.
-        self.outcomes = np.select(
-            [more_failures != 0, all_failed], [np.copysign(np.inf, more_failures), 0], self.differences
-        )
-
-    def wilcoxon(self) -> stats.SignedRanks:
-        """Test the outcomes of the data sets."""
-        by_data_set = self.grid.by_data_set
-        is_forfeit = np.isinf(self.outcomes)
-        forfeits = by_data_set(np.where(is_forfeit, np.sign(self.outcomes), 0))
-        outcomes = by_data_set(np.where(is_forfeit, 0, self.outcomes))
-        outcomes = np.where(forfeits != 0, np.copysign(np.inf, forfeits), outcomes)
-        return stats.wilcoxon(outcomes, by_data_set(self.tolerances))
-
-
-def win_rate_matrix(grid: Grid) -> np.ndarray:
-    """Return how often each row beats each column, on the splits that both have, with ties as half."""
-    weights, is_present = np.repeat(grid.weights / grid.sizes, grid.sizes), ~np.isnan(grid.order)
-    wins = np.array([(errors < grid.order) @ weights for errors in grid.order])
-    with np.errstate(invalid="ignore"):
-        rates = 0.5 + (wins - wins.T) / (2 * (is_present * weights) @ is_present.T)
-    np.fill_diagonal(rates, np.nan)
-    return rates.clip(0, 1)
-
-
-class Estimate(NamedTuple):
-    """For each pair, in the unit of `Pairs.scales`. A p-value of NaN means that there is no test."""
-
-    mean: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    p_value: np.ndarray
-
-
-class _Moments(NamedTuple):
-    """The luck of each pair's difference, and of its level, on each task."""
-
-    variance: np.ndarray
-    covariance: np.ndarray
-    level_variance: np.ndarray
-    dof: np.ndarray
-
-
-@np.errstate(invalid="ignore", divide="ignore")
-def _over_data_sets(pairs: Pairs) -> Estimate:
-    """Student's interval and test, with the data sets as the units."""
-    values = pairs.grid.by_data_set(pairs.differences / pairs.scales)
-    n = (~np.isnan(values)).sum(axis=1)
-    mean = np.nansum(values, axis=1) / n
-    dof = np.where(n > 1, n - 1, np.nan)
-    error = np.sqrt(np.nansum(np.square(values - mean[:, None]), axis=1) / (n * dof))
-    has_spread = error > 1e-6 * np.abs(mean)
-    reach = np.where(has_spread, stats.t_quantile(dof) * error, np.nan)
-    # Equal values, as when one error is always 0, leave only the signs to count.
-    by_signs = np.where(mean == 0, 1, np.minimum(1, 2.0 ** (1 - pairs.n_unequal)))
-    p_value = np.where(has_spread | np.isnan(dof), stats.t_p_value(mean / error, dof), by_signs)
-    return Estimate(mean, mean - reach, mean + reach, p_value)
-
-
-@np.errstate(invalid="ignore", divide="ignore")
-def over_new_rows(pairs: Pairs, mean: np.ndarray) -> Estimate:
-    """Sum the luck of each task's sample, with Satterthwaite's degrees of freedom."""
-    grid, moments, is_known = pairs.grid, _moments(pairs), ~np.isnan(pairs.differences)
-    n_by_data_set = grid.by_data_set(1.0 * is_known) * np.bincount(grid.data_set_of)
-    n_data_sets = (n_by_data_set > 0).sum(axis=1, keepdims=True)
-    n_alike = n_by_data_set[:, grid.data_set_of]
-    # The tasks of one data set may share all their luck, so their variances do not average out.
-    factors = n_alike / np.square(n_alike * n_data_sets * pairs.scales)
-
-    def total(values: np.ndarray) -> np.ndarray:
-        return np.where(is_known, values, 0).sum(axis=1)
-
-    variance = total(factors * moments.variance)
-    dof = np.square(variance) / total(np.square(factors * moments.variance) * n_alike / moments.dof)
-    p_value = np.where(mean == 0, 1, stats.t_p_value(mean / np.sqrt(variance), dof))
-    p_value[np.isnan(variance + total(moments.dof))] = np.nan
-    covariance = np.where(pairs.is_relative, total(factors * moments.covariance), 0)
-    scale_variance = np.where(pairs.is_relative, total(factors * moments.level_variance), 0)
-    low, high = stats.fieller(mean, variance, covariance, scale_variance, stats.t_quantile(dof))
-    return Estimate(mean, low, high, p_value)
-
-
-def _moments(pairs: Pairs) -> _Moments:
-    grid, n_pairs = pairs.grid, len(pairs.others)
-    algs = np.concatenate([pairs.others, np.full(n_pairs, pairs.against)])
-    moments = _Moments(*np.full((len(_Moments._fields), *pairs.differences.shape), np.nan))
-    for task, (start, size) in enumerate(zip(grid.starts, grid.sizes, strict=True)):
-        facts = grid.scores.tasks[grid.tasks[task]]
-        if facts.test_ratio is None and not grid.scores.blocks:
-            continue
-        deviations, dof = task_luck(grid, task, algs, np.tile(pairs.is_scored[:, start : start + size], (2, 1)))
-        ours, theirs = deviations[:n_pairs], deviations[n_pairs:]
-        differences, levels = ours - theirs, (ours + theirs) / 2
-        variance, dof = np.square(differences).sum(axis=1), np.minimum(dof[:n_pairs], dof[n_pairs:])
-        if facts.n_test:
-            # The same difference on every split can be chance. At least this share of the rows must differ, though.
-            is_steady = np.sqrt(variance) <= pairs.tolerances[:, task]
-            variance[is_steady] = np.abs(pairs.differences[is_steady, task]) / facts.n_test
-            dof[is_steady] = facts.n_groups or facts.n_test
-        else:
-            is_steady = np.sqrt(variance) <= tolerance(pairs.levels[:, task])
-            variance[is_steady] = 0
-        moments.variance[:, task], moments.dof[:, task] = variance, dof
-        moments.covariance[:, task] = np.where(is_steady, 0, (differences * levels).sum(axis=1))
-        moments.level_variance[:, task] = np.square(levels).sum(axis=1)
-    return moments

@@ -1,18 +1,19 @@
-"""The errors that are ranked: scores after the policy for missing results."""
+"""Scores as they are ranked: with missing results dealt with, rounding tied, and a weight for each task."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from tab_bench.data.task_kinds import ErrorsWithout
 from tab_bench.errors import InputError, count, some, unknown
-from tab_bench.scores.scores import Cell, NotRun, Scores, tied, tolerance
+from tab_bench.scores.scores import RESULT, NotRun, Scores, tied, tolerance
 from tab_bench.scores.selection import Selection
 
 GEOMEAN_SHIFT = 0.01
 MANY_DATA_SETS = 10  # from here on, the verdict is about other data sets
+# The two questions: new rows from the sources of these tasks, and other data sets like them
 HERE, ELSEWHERE = "here", "elsewhere"
 _POLICIES = {
     "apart": "listed apart",
@@ -21,6 +22,18 @@ _POLICIES = {
     "common": "cut to the common tasks",
     "pairs": "rated on the pairs that exist",
 }
+
+
+class LeftOut(NamedTuple):
+    """The errors without each unit in turn, such as a speaker. A unit that several tasks share leaves them all."""
+
+    units: list[tuple[str, str]]  # a column and one of its values
+    errors: np.ndarray  # (algorithms, cells, units)
+    has_unit: np.ndarray  # (cells, units)
+
+    @property
+    def fewest_units(self) -> int:
+        return int(self.has_unit.sum(axis=1).min())
 
 
 @dataclass(frozen=True)
@@ -50,18 +63,25 @@ class Grid:
         return self.unaveraged or self
 
     @cached_property
-    def starts(self) -> np.ndarray:
-        """The first cell of each task."""
-        cells = self.scores.cells
-        return np.array([i for i, cell in enumerate(cells) if i == 0 or cell[0] != cells[i - 1][0]], int)
-
-    @cached_property
-    def sizes(self) -> np.ndarray:
-        return np.diff(self.starts, append=len(self.scores.cells))
+    def _n_splits(self) -> Counter[str]:
+        return Counter(task for task, _ in self.scores.cells)
 
     @cached_property
     def tasks(self) -> list[str]:
-        return [self.scores.cells[start][0] for start in self.starts]
+        return list(self._n_splits)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """How many cells each task has."""
+        return np.array(list(self._n_splits.values()), int)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The first cell of each task."""
+        return self.sizes.cumsum() - self.sizes
+
+    def columns_of(self, task: int) -> slice:
+        return slice(self.starts[task], self.starts[task] + self.sizes[task])
 
     @cached_property
     def data_set_of(self) -> np.ndarray:
@@ -86,6 +106,10 @@ class Grid:
         return 1 / (np.bincount(self.data_set_of)[self.data_set_of] * self.n_data_sets)
 
     @cached_property
+    def cell_weights(self) -> np.ndarray:
+        return np.repeat(self.weights / self.sizes, self.sizes)
+
+    @cached_property
     def is_whole(self) -> np.ndarray:
         """Whether each algorithm has an error in every cell."""
         return ~np.isnan(self.errors).any(axis=1)
@@ -103,11 +127,39 @@ class Grid:
         """
         seconds = self.by_task_where_known(np.where(self.filled, np.nan, self.scores.results["seconds"]))
         is_known = ~np.isnan(seconds)
-        if is_known.all(axis=1).any():
-            usual = np.median(seconds[is_known.all(axis=1)], axis=0).clip(min=1e-9)
-            for of_alg, known in zip(seconds, is_known, strict=True):
-                of_alg[~known] = usual[~known] * (np.median(of_alg[known] / usual[known]) if known.any() else np.nan)
+        has_all = is_known.all(axis=1)
+        if has_all.any():
+            usual = np.median(seconds[has_all], axis=0).clip(min=1e-9)
+            for alg in np.flatnonzero(is_known.any(axis=1) & ~has_all):
+                known = is_known[alg]
+                seconds[alg, ~known] = usual[~known] * np.median(seconds[alg, known] / usual[known])
         return np.median(seconds, axis=1)
+
+    @cached_property
+    def tasks_with_blocks(self) -> set[str]:
+        return {task for by_cell in self.scores.blocks.values() for task, _ in by_cell}.intersection(self.tasks)
+
+    @cached_property
+    def left_out(self) -> LeftOut | None:
+        """None unless every task has several units, and an error without any one of them."""
+        found = {
+            (row, self.scores.column_of[cell]): by_unit
+            for row, name in enumerate(self.names)
+            for cell, by_unit in self.scores.errors_without.get(name, {}).items()
+            if cell in self.scores.column_of
+        }
+        units = sorted(set().union(*found.values()))
+        if not units:
+            return None
+        number_of = {unit: number for number, unit in enumerate(units)}
+        errors = np.repeat(self.errors[..., None], len(units), axis=2)
+        has_unit = np.zeros(errors.shape[1:], bool)
+        for (row, column), by_unit in found.items():
+            numbers = [number_of[unit] for unit in by_unit]
+            errors[row, column, numbers] = list(by_unit.values())
+            has_unit[column, numbers] = True
+        left_out = LeftOut(units, errors, has_unit)
+        return left_out if left_out.fewest_units > 1 and not np.isnan(errors).any() else None
 
     def by_task(self, values: np.ndarray) -> np.ndarray:
         """Average over the splits of each task."""
@@ -115,8 +167,9 @@ class Grid:
             return np.add.reduceat(values, self.starts, axis=-1, dtype=float) / self.sizes
 
     def by_task_where_known(self, values: np.ndarray) -> np.ndarray:
+        is_known = ~np.isnan(values)
         with np.errstate(invalid="ignore"):
-            return self.by_task(np.where(np.isnan(values), 0, values)) / self.by_task(~np.isnan(values))
+            return self.by_task(np.where(is_known, values, 0)) / self.by_task(is_known)
 
     def by_data_set(self, by_task: np.ndarray) -> np.ndarray:
         """Average (rows, tasks) over the tasks of each data set that have a value."""
@@ -129,14 +182,14 @@ class Grid:
             np.add.at(counts, self.data_set_of, is_known.T)
             return (sums / counts).T
 
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return (self.by_task(values) * self.weights).sum(axis=-1)
+
     def tolerances(self, errors: np.ndarray) -> np.ndarray:
         """Return (rows, tasks): how far rounding can part the mean of these errors from an equal one."""
         last_places = np.array([self.scores.tasks[task].last_place for task in self.tasks])
         return tolerance(self.by_task_where_known(np.abs(errors)), last_places, self.sizes)
-
-    def mean(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            return (self.by_task(values) * self.weights).sum(axis=-1)
 
     @property
     def needs_geomean(self) -> bool:
@@ -152,29 +205,24 @@ class Grid:
 
     def only(self, names: list[str]) -> "Grid":
         scores = self.scores.only(names)
-        rows, _ = self.scores.positions(scores.names, [])
-        return replace(
-            self,
-            scores=scores,
-            errors=self.errors[rows],
-            order=self.order[rows],
-            filled=self.filled[rows],
-            unaveraged=self.unaveraged and self.unaveraged.only(names),
-        )
+        rows = self.scores.rows(scores.names)
+        return replace(self._part(scores, rows), unaveraged=self.unaveraged and self.unaveraged.only(names))
+
+    def whole(self) -> "Grid":
+        """Keep the algorithms that have an error in every cell."""
+        return self.only([self.names[row] for row in np.flatnonzero(self.is_whole)])
 
     def shared(self) -> "Grid":
         """Keep the cells in which every algorithm has an error."""
         if self.unaveraged:
             by_split = self.unaveraged.shared()
             return _averaged(by_split) if by_split.scores.cells else by_split
-        keep = ~np.isnan(self.errors).any(axis=0)
-        scores = self.scores.on_columns(keep)
-        return replace(
-            self, scores=scores, errors=self.errors[:, keep], order=self.order[:, keep], filled=self.filled[:, keep]
-        )
+        is_shared = ~np.isnan(self.errors).any(axis=0)
+        return self._part(self.scores.on_columns(is_shared), np.s_[:, is_shared])
 
-    def whole(self) -> "Grid":
-        return self.only([name for name, is_whole in zip(self.names, self.is_whole, strict=True) if is_whole])
+    def _part(self, scores: Scores, index: np.ndarray | tuple) -> "Grid":
+        errors, order, filled = self.errors[index], self.order[index], self.filled[index]
+        return replace(self, scores=scores, errors=errors, order=order, filled=filled)
 
 
 def scope_for(n_data_sets: int) -> str:
@@ -183,66 +231,39 @@ def scope_for(n_data_sets: int) -> str:
 
 def make_grid(scores: Scores, selection: Selection) -> Grid:
     """Use every split that any algorithm has. Under each policy but `apart`, a failure loses to every result."""
-    baseline, policy, notes, warnings = selection.baseline, selection.missing, [], []
+    baseline, policy = selection.baseline, selection.missing
     if baseline is not None and baseline not in scores.names:
         raise unknown("baseline", baseline, scores.names)
-    # A metric can be undefined through the labels alone, as the AUC is on test rows of one class.
-    defined = np.isfinite(_errors(scores, policy)).any(axis=0)
-    tried = (scores.results["failed"] | ~np.isnan(scores.results["error"])).any(axis=0)  # by those who were chosen
-    n = int((tried & ~defined).sum())
-    if defined.any() and n:
-        notes.append(f"Left out {count(n, 'split')} on which all failed, or the metric is undefined for all.")
-    scores = scores.on_columns(defined)
-    lacking = np.isnan(_errors(scores, policy))
-    is_apart = lacking.all(axis=1) if policy != "apart" or not scores.cells else lacking.any(axis=1)
-    raced = [name for name in scores.names if name in scores.not_run and scores.not_run[name].after_race]
-    unfinished = [name for name in scores.names if name in scores.not_run and name not in raced]
-    if policy == "apart":
-        is_apart |= np.isin(scores.names, raced + unfinished)
-    else:
-        warnings += _partial_warnings(scores, raced, unfinished, lacking.sum(axis=1))
-    incomplete = {
-        name: _lack(scores, name, int(lacking[i].sum())) for i, name in enumerate(scores.names) if is_apart[i]
-    }
+    # The steps below add their notes and warnings to this copy.
+    scores = replace(scores, notes=list(scores.notes), warnings=list(scores.warnings))
+    scores = _on_defined_cells(scores, policy)
+    scores, incomplete = _without_incomplete(scores, policy)
     if baseline in incomplete:
         raise InputError(f"the baseline {baseline} is not ranked ({incomplete[baseline]}). Choose another.")
-    scores = scores.only([name for name in scores.names if name not in incomplete])
-    if incomplete and len(scores.names) < 2 and scores.cells:
-        notes.append("To compare what they all have, narrow the choice with --tasks or --splits, or see --missing.")
-    absent = np.isnan(_errors(scores, policy)) & ~scores.results["failed"]
-    if absent.any() or scores.results["imputed"].any():
-        flattered = [
-            name for name, is_gap in zip(scores.names, absent | scores.results["imputed"], strict=True) if is_gap.any()
-        ]
-        warnings.append(f"Results of {some(flattered)} are absent or imputed. If those crashed, this may flatter them.")
-    if policy == "common" and absent.any():
-        cut = {task for (task, _), has_gap in zip(scores.cells, absent.any(axis=0), strict=True) if has_gap}
-        common = {task for task, _ in scores.cells} - cut
-        if not common:
-            raise InputError("no task has all results of all these algorithms. Choose fewer, or use --missing pairs.")
-        notes.append(f"Left out {count(len(cut), 'task')} on which some result is absent: {some(sorted(cut))}.")
-        scores = scores.on_tasks(common)
-    notes += [
-        f"{kind.title} tasks are ranked apart. See them with --metric {kind.metric}." for kind in scores.other_kinds
-    ]
-    scores = replace(scores, notes=scores.notes + notes, warnings=scores.warnings + warnings)
+
+    is_absent = np.isnan(_errors(scores, policy)) & ~scores.results["failed"]
+    flattered = [scores.names[row] for row in np.flatnonzero((is_absent | scores.results["imputed"]).any(axis=1))]
+    if flattered:
+        warning = f"Results of {some(flattered)} are absent or imputed. If those crashed, this may flatter them."
+        scores.warnings.append(warning)
+    if policy == "common" and is_absent.any():
+        scores = _on_common_tasks(scores, is_absent)
+    for kind in scores.other_kinds:
+        scores.notes.append(f"{kind.title} tasks are ranked apart. See them with --metric {kind.metric}.")
     grid = filled_grid(scores, selection, incomplete)
     return _averaged(grid) if selection.average_splits and grid.names else grid
 
 
-def _partial_warnings(scores: Scores, raced: list[str], unfinished: list[str], n_lacking: np.ndarray) -> list[str]:
-    warnings = []
-    if raced:
-        warnings.append(f"A race of {some(raced)} stopped when it saw a gap, so the results at hand may overstate it.")
-    if unfinished:
-        lacks = [f"{name} {_lack(scores, name, int(n_lacking[scores.names.index(name)]))}" for name in unfinished]
-        warnings.append(f"This is a part of what was asked for: {some(lacks)}.")
-    return warnings
-
-
 def filled_grid(scores: Scores, selection: Selection, incomplete: dict[str, str]) -> Grid:
     """Keep every algorithm and cell."""
-    errors, order, filled = _filled(scores, selection)
+    found, failed = _errors(scores, selection.missing), scores.results["failed"]
+    if np.isnan(found).any():
+        errors = _filled(found, scores, selection)
+        order = np.where(failed, np.inf, errors)
+        filled = np.isnan(found) & ~np.isnan(errors)
+    else:
+        errors = order = found
+        filled = scores.results["imputed"].copy()
     return Grid(scores, selection, errors, tied(order, tolerance(order)), filled, incomplete)
 
 
@@ -251,50 +272,92 @@ def _errors(scores: Scores, policy: str) -> np.ndarray:
     return np.where(scores.results["imputed"] & (policy != "apart"), np.nan, scores.results["error"])
 
 
-def _filled(scores: Scores, selection: Selection) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    found, failed = _errors(scores, selection.missing), scores.results["failed"]
-    if not np.isnan(found).any():
-        return found, found, scores.results["imputed"].copy()
-    worst = np.fmax.reduce(found, axis=0)
-    errors = np.where(failed, worst, found)
-    if selection.missing == "baseline":
-        source = errors[scores.names.index(str(selection.baseline))]
-        n = int(np.isnan(source).sum())
-        if n:
-            raise InputError(f"the baseline {selection.baseline} lacks {count(n, 'result')} itself. Choose another.")
-        errors = np.where(np.isnan(errors), source, errors)
-    elif selection.missing == "worst":
-        errors = np.where(np.isnan(errors), worst, errors)
-    return errors, np.where(failed, np.inf, errors), np.isnan(found) & ~np.isnan(errors)
+def _on_defined_cells(scores: Scores, policy: str) -> Scores:
+    """A metric can be undefined through the labels alone, as the AUC is on test rows of one class."""
+    is_defined = np.isfinite(_errors(scores, policy)).any(axis=0)
+    n_undefined = int((scores.is_tried.any(axis=0) & ~is_defined).sum())
+    if is_defined.any() and n_undefined:
+        splits = count(n_undefined, "split")
+        scores.notes.append(f"Left out {splits} on which all failed, or the metric is undefined for all.")
+    return scores.on_columns(is_defined)
 
 
-def _averaged(grid: Grid) -> Grid:
-    scores = Scores.empty(grid.names, [(task, "mean") for task in grid.tasks], grid.scores.tasks)
-    for name in ("error", "val", "seconds", "accuracy", "failed", "imputed"):
-        scores.results[name] = grid.by_task_where_known(grid.scores.results[name])
-    without: dict[str, dict[Cell, ErrorsWithout]] = {}
-    for name, by_cell in grid.scores.errors_without.items():
-        for task in grid.tasks:
-            seeds = [by_unit for cell, by_unit in by_cell.items() if cell[0] == task]
-            means = {
-                unit: float(np.mean([by_unit.get(unit, np.nan) for by_unit in seeds]))
-                for by_unit in seeds
-                for unit in by_unit
-            }
-            without.setdefault(name, {})[task, "mean"] = means
-    scores = replace(grid.scores, cells=scores.cells, results=scores.results, errors_without=without)
-    errors, order, filled = map(grid.by_task_where_known, (grid.errors, grid.order, grid.filled))
-    order = tied(order, grid.tolerances(grid.errors))
-    return replace(grid, scores=scores, errors=errors, order=order, filled=filled > 0, unaveraged=grid)
+def _without_incomplete(scores: Scores, policy: str) -> tuple[Scores, dict[str, str]]:
+    """Return the scores of the algorithms that can be ranked, and what each of the others lacks."""
+    n_lacking = dict(zip(scores.names, np.isnan(_errors(scores, policy)).sum(axis=1).tolist(), strict=True))
+    apart = {name for name, n in n_lacking.items() if n == len(scores.cells)}
+    stopped = [name for name in scores.names if name in scores.not_run]
+    if policy == "apart":
+        apart.update(stopped, (name for name, n in n_lacking.items() if n))
+    else:
+        raced = [name for name in stopped if scores.not_run[name].after_race]
+        if raced:
+            warning = f"A race of {some(raced)} stopped when it saw a gap, so the results at hand may overstate it."
+            scores.warnings.append(warning)
+        unfinished = [f"{name} {_lack(scores, name, n_lacking[name])}" for name in stopped if name not in raced]
+        if unfinished:
+            scores.warnings.append(f"This is a part of what was asked for: {some(unfinished)}.")
+    if apart and len(scores.names) - len(apart) < 2 and scores.cells:
+        scores.notes.append(
+            "To compare what they all have, narrow the choice with --tasks or --splits, or see --missing."
+        )
+    incomplete = {name: _lack(scores, name, n_lacking[name]) for name in sorted(apart)}
+    return scores.only(set(scores.names) - apart), incomplete
 
 
 def _lack(scores: Scores, name: str, n_lacking: int) -> str:
+    """Return "lacks 3 of 20 results: 2 failed, 1 stale"."""
+    not_run = scores.not_run.get(name, NotRun(0))
+    if scores.cells:
+        lack = f"lacks {n_lacking + not_run.n_cells:,} of {count(len(scores.cells) + not_run.n_cells, 'result')}"
+        if not_run.after_race:
+            lack += " after a race"
+    else:
+        lack = "no usable result"
     reasons = Counter[str]()
     for (task, reason), n in scores.gaps.get(name, {}).items():
-        reasons[reason] += n if task in scores.tasks or name in scores.not_run else 0
+        if task in scores.tasks or not_run.n_cells:
+            reasons[reason] += n
     reasons["failed"] = max(reasons["failed"], int(scores.results["failed"][scores.names.index(name)].sum()))
     known = ", ".join(f"{n:,} {reason}" for reason, n in reasons.items() if n)
-    n_unseen, after_race = scores.not_run.get(name, NotRun(0))
-    lack = f"lacks {n_lacking + n_unseen:,} of {count(len(scores.cells) + n_unseen, 'result')}"
-    lack = lack + " after a race" * after_race if scores.cells else "no usable result"
     return f"{lack}: {known}" if known else lack
+
+
+def _on_common_tasks(scores: Scores, is_absent: np.ndarray) -> Scores:
+    with_gaps = [scores.cells[column] for column in np.flatnonzero(is_absent.any(axis=0))]
+    cut = {task for task, _ in with_gaps}
+    common = {task for task, _ in scores.cells} - cut
+    if not common:
+        raise InputError("no task has all results of all these algorithms. Choose fewer, or use --missing pairs.")
+    scores.notes.append(f"Left out {count(len(cut), 'task')} on which some result is absent: {some(sorted(cut))}.")
+    return scores.on_tasks(common)
+
+
+def _filled(found: np.ndarray, scores: Scores, selection: Selection) -> np.ndarray:
+    """A failure gets its cell's worst error, and an absent result what the policy says."""
+    worst = np.fmax.reduce(found, axis=0)
+    errors = np.where(scores.results["failed"], worst, found)
+    if selection.missing == "worst":
+        return np.where(np.isnan(errors), worst, errors)
+    if selection.missing == "baseline":
+        of_baseline = errors[scores.names.index(str(selection.baseline))]
+        n = int(np.isnan(of_baseline).sum())
+        if n:
+            raise InputError(f"the baseline {selection.baseline} lacks {count(n, 'result')} itself. Choose another.")
+        return np.where(np.isnan(errors), of_baseline, errors)
+    return errors
+
+
+def _averaged(grid: Grid) -> Grid:
+    """Return a grid with one cell for each task."""
+    means = Scores.empty(grid.names, [(task, "mean") for task in grid.tasks], grid.scores.tasks)
+    for name in RESULT.names or ():
+        means.results[name] = grid.by_task_where_known(grid.scores.results[name])
+    return replace(
+        grid,
+        scores=replace(grid.scores, cells=means.cells, results=means.results),
+        errors=grid.by_task_where_known(grid.errors),
+        order=tied(grid.by_task_where_known(grid.order), grid.tolerances(grid.errors)),
+        filled=grid.by_task(grid.filled) > 0,
+        unaveraged=grid,
+    )

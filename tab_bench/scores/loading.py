@@ -1,6 +1,7 @@
 """From a selection to scores: a store, published results or both, and the groups of algorithms."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,42 +12,42 @@ from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import list_tasks
 from tab_bench.errors import InputError, about, count, some
 from tab_bench.scores.provenance import UNKNOWN_MACHINE
-from tab_bench.scores.scores import Scores, tied, tolerance
+from tab_bench.scores.published import load_published
+from tab_bench.scores.scores import Scores, TaskFacts, tied, tolerance
 from tab_bench.scores.selection import Selection
 from tab_bench.scores.store_scores import load_store_scores
 from tab_bench.store.store import Store
+from tab_models.metrics import task_type_of
+
+# What `--with` takes over from a selection, to choose the stored results
+_STORE_OPTIONS = ("tags", "n_folds", "n_splits", "split_type", "part", "models")
 
 
-def load_scores(index: Store, selection: Selection, with_times: bool = False) -> Scores:
+def load_scores(store: Store, selection: Selection, with_times: bool = False) -> Scores:
     if not selection.best_of:
-        return _load(index, selection, with_times)
-    scores = _load(index, replace(selection, without=None), with_times)  # a group may stand for what is left out
+        return _load(store, selection, with_times)
+    scores = _load(store, replace(selection, without=None), with_times)  # a group may stand for what is left out
     algs, excluded = scores.names, selection.excluded(scores.names)
     usual = [name for name in algs if name not in excluded and name not in scores.combined]
-    for name, members in selection.best_of.items():
+    for name, patterns in selection.best_of.items():
         with about(f"the group {name}"):
-            scores = scores.joined(
-                _group(scores.only(select_names("algorithm", members, algs) if members else usual), name)
-            )
-    return replace(scores.only({*scores.names} - {*excluded}), excluded=excluded)
+            members = select_names("algorithm", patterns, algs) if patterns else usual
+            scores = scores.joined(_best_of(scores.only(members), name))
+    return replace(scores.only(set(scores.names) - set(excluded)), excluded=excluded)
 
 
-def _load(index: Store, selection: Selection, with_times: bool) -> Scores:
+def _load(store: Store, selection: Selection, with_times: bool) -> Scores:
     if selection.results is None:
-        index.paths.require()
-        return load_store_scores(index, selection, with_times)
-    from tab_bench.scores.published import load_published
-
+        store.paths.require()
+        return load_store_scores(store, selection, with_times)
     scores = load_published(selection)
-    return _with_stored(scores, index, selection, with_times) if selection.with_algs else scores
+    return _with_stored(scores, store, selection, with_times) if selection.with_algs else scores
 
 
-def _with_stored(published: Scores, index: Store, selection: Selection, with_times: bool) -> Scores:
+def _with_stored(published: Scores, store: Store, selection: Selection, with_times: bool) -> Scores:
     """Keep the published tasks that the stored algorithms were run on, with all their published splits."""
-    from tab_models.metrics import task_type_of
-
-    theirs = _published_names(index.paths.require(), published)
-    known = {
+    theirs = _published_names(store.paths.require(), published)
+    their_metrics = {
         facts.kind: facts.metric
         for facts in published.tasks.values()
         if facts.kind in KINDS and facts.metric != "error"
@@ -54,21 +55,15 @@ def _with_stored(published: Scores, index: Store, selection: Selection, with_tim
     ours = Selection(
         tasks=list(theirs),
         algs=selection.with_algs,
-        metric=selection.metric or known or None,
-        **{name: getattr(selection, name) for name in ("tags", "n_folds", "n_splits", "split_type", "part", "models")},
+        metric=selection.metric or their_metrics or None,
+        **{name: getattr(selection, name) for name in _STORE_OPTIONS},
     )
-    stored = load_store_scores(index, ours, with_times)
+    stored = load_store_scores(store, ours, with_times)
     for task, facts in stored.tasks.items():
         metric = published.tasks[theirs[task]].metric
         if metric != facts.metric and metric != "error" and (task_type_of(metric) or not selection.metric):
             raise InputError(f"{theirs[task]} is published with {metric}, so it cannot be ranked by {facts.metric}.")
-    renamed = Scores.empty(stored.names, [(theirs[task], split) for task, split in stored.cells], published.tasks)
-    places = renamed.positions(stored.names, [(theirs[task], split) for task, split in stored.cells])
-    renamed.results[np.ix_(*places)], renamed.warnings = stored.results, stored.warnings
-    for name in stored.names:
-        renamed.gaps[name] = Counter({(theirs[t], why): n for (t, why), n in stored.gaps[name].items()})
-        renamed.cut_short[name] = Counter({theirs[t]: n for t, n in stored.cut_short[name].items()})
-    renamed.combined = stored.combined
+    renamed = _with_task_names(stored, theirs, published.tasks)
     scores = published.on_tasks({task for task, _ in renamed.cells}).joined(renamed)
     scores.tasks = {
         theirs[task]: facts._replace(last_place=published.tasks[theirs[task]].last_place)
@@ -101,19 +96,32 @@ def _published_names(paths: Paths, published: Scores) -> dict[str, str]:
     return {tasks[0]: name for name, tasks in names.items()}
 
 
-def _group(scores: Scores, name: str) -> Scores:
-    """On each split, take the member with the least validation error."""
-    members = scores.results
-    is_usable = ~np.isnan(members["val"]) & ~np.isnan(members["error"])
+def _with_task_names(stored: Scores, names: Mapping[str, str], facts: Mapping[str, TaskFacts]) -> Scores:
+    cells = [(names[task], split) for task, split in stored.cells]
+    renamed = Scores.empty(stored.names, cells, facts)
+    renamed.results[:, renamed.columns(cells)] = stored.results
+    for alg, gaps in stored.gaps.items():
+        renamed.gaps[alg] = Counter({(names[task], reason): n for (task, reason), n in gaps.items()})
+    for alg, cut_short in stored.cut_short.items():
+        renamed.cut_short[alg] = Counter({names[task]: n for task, n in cut_short.items()})
+    return replace(renamed, combined=stored.combined, warnings=stored.warnings)
+
+
+def _best_of(members: Scores, name: str) -> Scores:
+    """On each split, take the member with the least validation error. The group pays for all their fits."""
+    results = members.results
+    is_usable = ~np.isnan(results["val"]) & ~np.isnan(results["error"])
     if not is_usable.any():
         raise InputError("its members have no validation errors to choose by.")
-    val = np.where(is_usable, members["val"].clip(max=np.finfo(float).max), np.inf)
+    val = np.where(is_usable, results["val"].clip(max=np.finfo(float).max), np.inf)
     best = tied(val, tolerance(val)).argmin(axis=0)
-    group, has_one = Scores.empty([name], scores.cells, scores.tasks), is_usable.any(axis=0)
+    has_one = is_usable.any(axis=0)
+
+    group = replace(Scores.empty([name], members.cells, members.tasks), groups=[name])
     row = group.results[0]
-    row[has_one] = members[best, np.arange(len(best))][has_one]
-    row["seconds"] = np.where(is_usable, members["seconds"], 0).sum(axis=0)
-    row["failed"], group.groups = ~has_one & members["failed"].any(axis=0), [name]
-    chosen = {cell: scores.blocks.get(scores.names[i], {}) for cell, i in zip(scores.cells, best, strict=True)}
+    row[has_one] = results[best[has_one], has_one]
+    row["seconds"] = np.where(is_usable, results["seconds"], 0).sum(axis=0)
+    row["failed"] = ~has_one & results["failed"].any(axis=0)
+    chosen = {cell: members.blocks.get(members.names[i], {}) for cell, i in zip(members.cells, best, strict=True)}
     group.blocks[name] = {cell: blocks[cell] for cell, blocks in chosen.items() if cell in blocks}
     return group

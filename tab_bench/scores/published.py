@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from tab_bench.data.common import select_names
 from tab_bench.errors import InputError, about, some, unknown
 from tab_bench.fileio.text_tables import DelimitedText, find_column
 from tab_bench.formatting.tables import from_spreadsheet
-from tab_bench.scores.scores import Scores, TaskFacts, is_named_ensemble
+from tab_bench.scores.scores import Scores, TaskFacts, is_named_ensemble, split_order
 from tab_bench.scores.selection import Selection
 
 _REQUIRED = ("method", "task", "split", "error")
@@ -35,7 +35,8 @@ def load_published(selection: Selection) -> Scores:
     """Read the columns `method, task, split, error`. An empty error is a result that failed."""
     if isinstance(selection.results, pd.DataFrame):
         frame = selection.results
-        return _scores(_Rows(frame, list(map(str, frame)), lambda row: f"row {frame.index[row]}", False), selection)
+        rows = _Rows(frame, list(map(str, frame)), lambda row: f"row {frame.index[row]}", has_commas=False)
+        return _scores(rows, selection)
     if not isinstance(selection.results, str | os.PathLike):
         raise InputError("results must be a CSV file or a DataFrame, with the columns method, task, split and error.")
     with about(selection.results):
@@ -56,7 +57,8 @@ class _Rows:
         return len(self._kept)
 
     def keep(self, mask: np.ndarray) -> None:
-        self._kept, self._columns = self._kept[mask], {name: own[mask] for name, own in self._columns.items()}
+        self._kept = self._kept[mask]
+        self._columns = {name: column[mask] for name, column in self._columns.items()}
 
     def refuse(self, mask: np.ndarray, problem: str | Callable[[int], str]) -> None:
         if mask.any():
@@ -72,15 +74,23 @@ class _Rows:
         merged = [known.setdefault(convert(_label(value)), len(known)) for value in values]
         return np.array(merged, int)[codes], list(known)
 
+    def names(self, column: str) -> tuple[np.ndarray, list[str]]:
+        """Return labels of which none may be empty."""
+        codes, labels = self.labels(column)
+        if "" in labels:
+            self.refuse(codes == labels.index(""), f"the {column} is empty.")
+        return codes, labels
+
     def numbers(self, column: str) -> np.ndarray:
         if column not in self:
             return np.full(len(self), np.nan)
-        if pd.api.types.is_numeric_dtype(cells := self._columns[column]) and not pd.api.types.is_bool_dtype(cells):
+        cells = self._columns[column]
+        if pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_bool_dtype(cells):
             values = cells.to_numpy(float, na_value=np.nan)
         else:
             codes, texts = self.labels(column)
             parsed = [_number(text.replace(",", ".") if self._has_commas else text) for text in texts]
-            is_bad = np.array([own is None for own in parsed], bool)
+            is_bad = np.array([number is None for number in parsed], bool)
             self.refuse(is_bad[codes], lambda row: f"the {column} {texts[codes[row]]!r} is not a number.")
             values = np.array(parsed, float)[codes]
         if "error" not in column:
@@ -89,58 +99,74 @@ class _Rows:
 
 
 def _scores(rows: _Rows, selection: Selection) -> Scores:
-    codes, is_heading = rows.labels("split", lambda text: text.casefold() == "split")
-    if any(is_heading):  # files that were joined repeat their header
-        rows.keep(~np.array(is_heading)[codes])
-    suite_of, suites = rows.labels("suite")
-    if selection.suite is not None:
-        if selection.suite not in suites:
-            raise unknown("suite", selection.suite, sorted({*suites} - {""}))
-        rows.keep(suite_of == suites.index(selection.suite))
-    if not len(rows):
-        raise InputError("it has no rows.")
-    if selection.part == "train" or (selection.part == "val" and "val_error" not in rows):
-        raise InputError(f"it has no errors on the part {selection.part!r}.")
-    (alg_of, algs), (task_of, tasks) = rows.labels("method"), rows.labels("task")
-    for column, codes, labels in (("method", alg_of, algs), ("task", task_of, tasks)):
-        if "" in labels:
-            rows.refuse(codes == labels.index(""), f"the {column} is empty.")
+    mixed_suites = _keep_chosen_rows(rows, selection)
+    alg_of, algs = rows.names("method")
+    task_of, tasks = rows.names("task")
     split_of, splits = rows.labels("split", _split)
     cell_of, pairs = pd.factorize(task_of * len(splits) + split_of)
     cells = [(tasks[pair // len(splits)], splits[pair % len(splits)]) for pair in pairs.tolist()]
-    is_mixed = selection.suite is None and len(suites) > 1
+    remedy = " Choose one suite with --suite." if mixed_suites else ""
     rows.refuse(
         pd.Index(alg_of * len(cells) + cell_of).duplicated(),
         lambda row: (
-            f"{algs[alg_of[row]]} has a second row for {tasks[task_of[row]]}, split {splits[split_of[row]]}."
-            + " Choose one suite with --suite." * is_mixed
+            f"{algs[alg_of[row]]} has a second row for {tasks[task_of[row]]}, split {splits[split_of[row]]}.{remedy}"
         ),
     )
-    values = {name: rows.numbers(own) for name, own in (("error", "error"), ("val", "val_error"), ("seconds", "fit_s"))}
-    flag_of, flags = rows.labels("imputed", lambda text: text.lower() in ("true", "1", "1.0", "yes"))
-    values |= {"failed": np.isnan(values["error"]), "imputed": np.array(flags)[flag_of]}
-    values["error"] = values["val" if selection.part == "val" else "error"]
+    values = _values(rows, selection.part)
 
-    _refuse_false_negatives(rows, values["error"])
     facts = _facts(rows, task_of, tasks, values["error"])
     facts = {task: facts[task] for task in select_names("task", selection.tasks, sorted(tasks))}
     facts = {task: facts[task] for task in selection.fitting_tasks(facts)}
     names = select_names("algorithm", selection.algs, sorted(algs))
     excluded = selection.excluded(names)
-    first = set(sorted(splits, key=lambda split: str(split).zfill(20))[: selection.n_splits])
-    chosen = [cell for cell in cells if cell[0] in facts and cell[1] in first]
-    scores = Scores.empty({*names} - {*excluded}, chosen, facts)
-    row_of, column_of = pd.Index(scores.names).get_indexer(algs)[alg_of], _index(scores.cells, cells)[cell_of]
+    first_splits = set(sorted(splits, key=split_order)[: selection.n_splits])
+    chosen_cells = [(task, split) for task, split in cells if task in facts and split in first_splits]
+
+    scores = Scores.empty(set(names) - set(excluded), chosen_cells, facts)
+    row_of = pd.Index(scores.names).get_indexer(algs)[alg_of]
+    column_of = np.array([scores.column_of.get(cell, -1) for cell in cells], int)[cell_of]
     is_chosen = (row_of >= 0) & (column_of >= 0)
     places = row_of[is_chosen], column_of[is_chosen]
-    for name, own in values.items():
-        scores.results[name][places] = own[is_chosen]
+    for name, column in values.items():
+        scores.results[name][places] = column[is_chosen]
     scores.excluded, scores.combined = excluded, set(filter(is_named_ensemble, algs))
     if (scores.results["error"] < 0).any() and "metric" not in rows:
         scores.warnings.append("Some errors are negative. Lower counts as better, so turn the sign of scores.")
-    if is_mixed:
-        scores.warnings.append(f"The results mix the suites {some(sorted(suites))}. Choose one with --suite.")
-    return scores.on_columns(np.bincount(places[1], minlength=len(scores.cells)) > 0)
+    if mixed_suites:
+        scores.warnings.append(f"The results mix the suites {some(mixed_suites)}. Choose one with --suite.")
+    return scores.on_columns(np.bincount(column_of[is_chosen], minlength=len(scores.cells)) > 0)
+
+
+def _keep_chosen_rows(rows: _Rows, selection: Selection) -> list[str]:
+    """Drop repeated headers and other suites. Return the suites if several remain."""
+    codes, is_header = rows.labels("split", lambda text: text.casefold() == "split")
+    if any(is_header):  # files that were joined
+        rows.keep(~np.array(is_header)[codes])
+    suite_of, suites = rows.labels("suite")
+    if selection.suite is not None:
+        if selection.suite not in suites:
+            raise unknown("suite", selection.suite, sorted(filter(None, suites)))
+        rows.keep(suite_of == suites.index(selection.suite))
+    if not len(rows):
+        raise InputError("it has no rows.")
+    return sorted(suites) if selection.suite is None and len(suites) > 1 else []
+
+
+def _values(rows: _Rows, part: str) -> dict[str, np.ndarray]:
+    """Return the fields of `RESULT` that a file tells, with a value for each row."""
+    if part == "train" or (part == "val" and "val_error" not in rows):
+        raise InputError(f"it has no errors on the part {part!r}.")
+    test_errors, val_errors = rows.numbers("error"), rows.numbers("val_error")
+    flag_of, flags = rows.labels("imputed", lambda text: text.lower() in ("true", "1", "1.0", "yes"))
+    values = {
+        "error": val_errors if part == "val" else test_errors,
+        "val": val_errors,
+        "seconds": rows.numbers("fit_s"),
+        "failed": np.isnan(test_errors),
+        "imputed": np.array(flags)[flag_of],
+    }
+    _refuse_false_negatives(rows, values["error"])
+    return values
 
 
 def _refuse_false_negatives(rows: _Rows, errors: np.ndarray) -> None:
@@ -158,9 +184,10 @@ def _refuse_false_negatives(rows: _Rows, errors: np.ndarray) -> None:
 
 
 def _facts(rows: _Rows, task_of: np.ndarray, tasks: list[str], errors: np.ndarray) -> dict[str, TaskFacts]:
-    first = np.empty(len(tasks), int)
+    first = np.empty(len(tasks), int)  # each task's first row
     first[task_of[::-1]] = np.arange(len(task_of))[::-1]
-    (kind_of, kinds), (metric_of, metrics) = rows.labels("task_type", str.lower), rows.labels("metric")
+    kind_of, kinds = rows.labels("task_type", str.lower)
+    metric_of, metrics = rows.labels("metric")
     usual = metric_of[first][task_of]
     is_named = np.array([bool(metric) for metric in metrics])
     rows.refuse(
@@ -171,12 +198,10 @@ def _facts(rows: _Rows, task_of: np.ndarray, tasks: list[str], errors: np.ndarra
     )
     n_rows, n_features, test_shares = (rows.numbers(column) for column in ("n_samples", "n_features", "test_share"))
     rows.refuse((test_shares == 0) | (test_shares >= 1), "the test_share must be between 0 and 1, such as 0.2.")
-    digits, largest = Digits.of(errors), np.zeros(len(tasks))
-    np.maximum.at(largest, task_of, np.where(np.isfinite(errors), np.abs(errors), 0))
     facts = {}
-    for task, row, largest_error in zip(tasks, first, largest, strict=True):
+    for task, row, last_place in zip(tasks, first, _last_places(errors, task_of).tolist(), strict=True):
         metric, share = metrics[metric_of[row]], test_shares[row]
-        is_telling = metric != "log_loss" or "roc_auc" in metrics
+        is_telling = metric != "log_loss" or "roc_auc" in metrics  # else binary tasks may have the log loss too
         facts[task] = TaskFacts(
             kind=kinds[kind_of[row]] or (_KINDS_BY_METRIC.get(metric, metric) if is_telling else "classification"),
             metric=_THEIR_METRICS.get(metric, metric) or "error",
@@ -184,35 +209,26 @@ def _facts(rows: _Rows, task_of: np.ndarray, tasks: list[str], errors: np.ndarra
             n_features=_whole(n_features[row]),
             n_test=_whole(share * n_rows[row]),
             test_ratio=None if np.isnan(share) else float(share / (1 - share)),
-            last_place=digits.last_place(largest_error),
+            last_place=last_place,
         )
     return facts
 
 
-class Digits(NamedTuple):
-    """The most decimals, and the most significant digits, of a file's errors."""
+def _last_places(errors: np.ndarray, task_of: np.ndarray) -> np.ndarray:
+    """Return the value of the last digit that the file gives of each task's errors, or 0 if they were not rounded."""
+    is_finite = np.isfinite(errors)
+    sample = errors[is_finite][:: 1 + is_finite.sum() // _SAMPLE_SIZE]
+    numbers = [Decimal(repr(error)).normalize().as_tuple() for error in sample.tolist()]
+    n_decimals = max((-int(number.exponent) for number in numbers), default=0)
+    n_significant = max((len(number.digits) for number in numbers), default=0)
 
-    decimals: int
-    significant: int
-
-    @classmethod
-    def of(cls, errors: np.ndarray) -> "Digits":
-        errors = errors[np.isfinite(errors)]
-        sample = errors[:: 1 + len(errors) // _SAMPLE_SIZE]
-        numbers = [Decimal(repr(error)).normalize().as_tuple() for error in sample.tolist()]
-        return cls(
-            decimals=max((-int(number.exponent) for number in numbers), default=0),
-            significant=max((len(number.digits) for number in numbers), default=0),
-        )
-
-    def last_place(self, largest: float) -> float:
-        """Return the value of the last digit that was written, for errors up to `largest`."""
-        places = [0.0]
-        if self.decimals >= _FEWEST_DIGITS:
-            places.append(10.0**-self.decimals)
-        if self.significant >= _FEWEST_DIGITS and largest > 0:
-            places.append(10.0 ** (np.floor(np.log10(largest)) + 1 - self.significant))
-        return max(places)
+    largest = np.zeros(task_of.max() + 1)
+    np.maximum.at(largest, task_of, np.where(is_finite, np.abs(errors), 0))
+    places = np.full(len(largest), 10.0**-n_decimals if n_decimals >= _FEWEST_DIGITS else 0.0)
+    if n_significant >= _FEWEST_DIGITS:
+        with np.errstate(divide="ignore"):
+            places = np.maximum(places, 10.0 ** (np.floor(np.log10(largest)) + 1 - n_significant))
+    return places
 
 
 def _whole(number: float) -> int | None:
@@ -245,7 +261,7 @@ def _read(path: Path) -> _Rows:
         frame,
         table.written_header,
         lambda row: f"line {next(itertools.islice(lines(), row, None))}",
-        table.separator != ",",
+        has_commas=table.separator != ",",
     )
 
 
@@ -257,11 +273,6 @@ def _positions(header: list[str]) -> dict[str, int]:
         if name not in folded:
             raise InputError(f"the header row lacks the column {name!r}. It has: {some(header, 12)}.")
     return {name: header.index(find_column(name, header)) for name in (*_REQUIRED, *_OPTIONAL) if name in folded}
-
-
-def _index(known: list[Any], wanted: list[Any]) -> np.ndarray:
-    positions = {key: i for i, key in enumerate(known)}
-    return np.array([positions.get(key, -1) for key in wanted], int)
 
 
 def _label(cell: Any) -> str:

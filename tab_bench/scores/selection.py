@@ -8,6 +8,7 @@ from typing import Any
 from tab_bench.data.common import Names, as_list, select_names
 from tab_bench.data.metric_choice import KINDS, MetricOption
 from tab_bench.data.paths import Paths
+from tab_bench.data.task_kinds import task_kinds
 from tab_bench.errors import InputError, unknown, whole_number
 from tab_bench.scores.scores import TaskFacts
 from tab_bench.store.alg_folder import list_algs, read_tags
@@ -24,7 +25,7 @@ _SIZES = ("min_rows", "max_rows", "min_features", "max_features")
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """None means all. docs/results.md explains each option."""
+    """The options of `leaderboard`, `compare` and `report`. None means all."""
 
     tasks: Names = None
     task_types: Names = None
@@ -105,17 +106,19 @@ class Selection:
 
     def fitting_tasks(self, facts: Mapping[str, TaskFacts]) -> list[str]:
         """Return the tasks of the chosen types and sizes."""
-        kinds = {*as_list(self.task_types)}
-        known = sorted({*KINDS, "classification", "abx", *(of_task.kind for of_task in facts.values() if of_task.kind)})
-        for kind in kinds - set(known):
-            raise unknown("task type", kind, known)
-        if kinds and not any(of_task.kind for of_task in facts.values()):
+        types = set(as_list(self.task_types))
+        present = {of_task.kind for of_task in facts.values() if of_task.kind}
+        known = {*KINDS, "classification", *present, *(kind.name for kind in task_kinds() if not kind.has_splits)}
+        if types - known:
+            raise unknown("task type", min(types - known), sorted(known))
+        if types and not present:
             raise InputError("the results do not tell the task types. Add a column `task_type`.")
-        kinds |= set(KINDS[:2]) if "classification" in kinds else set()
+        if "classification" in types:
+            types |= {"binary", "multiclass"}
         fitting = [
             task
             for task, of_task in facts.items()
-            if (not kinds or of_task.kind in kinds)
+            if (not types or of_task.kind in types)
             and _within(of_task.n_rows, self.min_rows, self.max_rows, task, "n_samples")
             and _within(of_task.n_features, self.min_features, self.max_features, task, "n_features")
         ]

@@ -222,3 +222,15 @@ def test_a_group_may_stand_for_algorithms_that_are_left_out():
 def test_the_first_splits_of_a_csv_need_not_start_at_zero():
     results = results_of(graded(2))
     assert tab_bench.leaderboard(results=results.assign(split=results["split"] + 1), n_splits=2).n_cells == 24
+
+
+@pytest.mark.parametrize("lead", [0, 9])
+def test_elo_for_many_algorithms_expects_the_wins_that_they_have(lead):
+    """That is what maximises the likelihood. With the lead, one algorithm always wins."""
+    rng = np.random.default_rng(0)
+    strengths = np.append(rng.normal(0, 0.3, 699), lead)
+    errors = np.exp(rng.normal(0, 0.2, (700, 4, 1)) - strengths[:, None, None])
+    found = tab_bench.leaderboard(results=results_of(errors, [f"m{i}" for i in range(700)])).to_frame()
+    elo = found["elo"].to_numpy()
+    chances = 1 / (1 + 10 ** ((elo - elo[:, None]) / 400))
+    np.testing.assert_allclose((chances.sum(axis=1) - 0.5) / 699, found["win_rate"], atol=1e-8)
