@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from tab_bench.racing.betting import COST_POWER, RULE, Rule, draw
+from tab_bench.racing.betting import draw
 from tab_bench.racing.pair_race import replay
 from tab_bench.racing.rules import Rules
 from tab_bench.scores.published import load_published
@@ -65,8 +65,8 @@ def just_outside(margin: float, n_tasks: int) -> dict[str, Case]:
     in_turn = np.array([1] * n_wins + [0] + [-1] * (n_cells - n_wins - 1), float)
     mixed = np.random.default_rng(0).permutation(in_turn)
     return {
-        "mixed tasks": case([(list(own), 1) for own in mixed.reshape(n_tasks, 10)]),
-        "won tasks are dear": case([(list(own), 1e4 ** (own[0] > 0)) for own in in_turn.reshape(n_tasks, 10)]),
+        "mixed tasks": case([(list(gaps), 1) for gaps in mixed.reshape(n_tasks, 10)]),
+        "won tasks are dear": case([(list(gaps), 1e4 ** (gaps[0] > 0)) for gaps in in_turn.reshape(n_tasks, 10)]),
     }
 
 
@@ -74,8 +74,8 @@ def verdicts(case: Case, n_orders: int, margin: float = 0, alpha: float = 0.05) 
     """Return a race for each seed, and whether its interval ever lost the mean."""
     rows = []
     for seed in range(n_orders):
-        own = replay(case.scores, "a", ["b"], Rules(alpha=alpha, margin=margin, score=case.score, seed=seed))["b"]
-        rows.append((own.verdict, any(not low - 1e-9 <= case.mean <= high + 1e-9 for low, high in own.intervals)))
+        race = replay(case.scores, "a", ["b"], Rules(alpha=alpha, margin=margin, score=case.score, seed=seed))["b"]
+        rows.append((race.verdict, any(not low - 1e-9 <= case.mean <= high + 1e-9 for low, high in race.intervals)))
     return pd.DataFrame(rows, columns=["verdict", "missed"])
 
 
@@ -98,18 +98,18 @@ def allowed(alpha: float, n_orders: int) -> float:
     return alpha + 3 * (alpha * (1 - alpha) / n_orders) ** 0.5
 
 
-def replays(scores: Scores, n_orders: int, rule: Rule = RULE, cost_power: float = COST_POWER) -> pd.DataFrame:
+def replays(scores: Scores, n_orders: int) -> pd.DataFrame:
     """Race every ordered pair of the complete methods. No two races share a seed."""
     is_complete = ~(np.isnan(scores.results["error"]) | scores.results["imputed"]).any(axis=1)
-    scores = scores.only([name for name, own in zip(scores.names, is_complete, strict=True) if own])
+    scores = scores.only([name for name, has_all in zip(scores.names, is_complete, strict=True) if has_all])
     errors = pd.DataFrame(scores.results["error"].T, [task for task, _ in scores.cells], scores.names)
     rows, seeds = [], itertools.count()
     for a, b in itertools.permutations(scores.names, 2):
         mean = round((errors[b] - errors[a]).apply(np.sign).groupby(level=0).mean().mean(), 12)
         truth = "better" if mean > 0 else "worse" if mean < 0 else "undecided"
         for seed in itertools.islice(seeds, n_orders):
-            own = replay(scores, a, [b], Rules(seed=seed), rule, cost_power)[b]
-            time = own.seconds_used / (own.seconds_used + own.seconds_saved)
-            is_open = own.verdict == "undecided"
-            rows.append((not is_open and own.verdict != truth, is_open, own.cells_used / own.cells_total, time))
+            race = replay(scores, a, [b], Rules(seed=seed))[b]
+            time = race.seconds_used / (race.seconds_used + race.seconds_saved)
+            is_open = race.verdict == "undecided"
+            rows.append((not is_open and race.verdict != truth, is_open, race.cells_used / race.cells_total, time))
     return pd.DataFrame(rows, columns=["wrong", "undecided", "cells", "time"])

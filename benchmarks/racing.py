@@ -11,14 +11,11 @@ from timing import print_machine
 import tab_bench
 from tab_bench.cli.main import main
 from tab_bench.formatting.tables import text_table
-from tab_bench.racing.betting import COST_POWER, RULE, Gambler, Rule
 from tab_bench.scores.published import load_published
 from tab_bench.scores.selection import Selection
 
 DATA = Path(__file__).parents[2] / "shared/data"
 N_ORDERS, N_REPLAYS, MARGIN = 4000, 30, 0.2
-PLAIN = Rule([Gambler(1 / 7, stake) for stake in (0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.95)], raises_stakes=False)
-RULES = {"ours": (RULE, COST_POWER), "plain betting": (PLAIN, 0)}
 
 
 def errors() -> None:
@@ -35,15 +32,14 @@ def errors() -> None:
 
 
 def replay() -> None:
-    rows = [["Suite", "Rule", "Wrong", "Undecided", "Cells, median", "mean", "Fit time, median", "mean"]]
+    rows = [["Suite", "Wrong", "Undecided", "Cells, median", "mean", "Fit time, median", "mean"]]
     for suite in ("tabarena_prep", "amlb_2022"):
         scores = load_published(Selection(results=DATA / "results/real_results.csv.gz", suite=suite))
-        for name, (rule, cost_power) in RULES.items():
-            races = race_cases.replays(scores, N_REPLAYS, rule, cost_power)
-            costs = races[["cells", "time"]].agg(["median", "mean"]).T.to_numpy().ravel()
-            shares = [races["undecided"].mean(), *costs]
-            rows.append([suite, name, f"{races['wrong'].sum()} of {len(races):,}", *(f"{own:.2%}" for own in shares)])
-    print(text_table(rows, n_left=2))
+        races = race_cases.replays(scores, N_REPLAYS)
+        costs = races[["cells", "time"]].agg(["median", "mean"]).T.to_numpy().ravel()
+        shares = [f"{share:.2%}" for share in (races["undecided"].mean(), *costs)]
+        rows.append([suite, f"{races['wrong'].sum()} of {len(races):,}", *shares])
+    print(text_table(rows))
 
 
 def live() -> None:

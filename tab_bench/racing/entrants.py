@@ -1,26 +1,25 @@
 """Who takes part in a race, and on which cells. Some can be run; of others the store only has results."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from tab_bench.data.common import ABX, ABX_METRIC, select_names
+import numpy as np
+
+from tab_bench.data.common import select_names
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, count, some, unknown
 from tab_bench.fileio.store_files import canonical
-from tab_bench.racing.pair_race import Counted, Result
 from tab_bench.racing.stored import TEST_ERROR, StoredResults
 from tab_bench.run.algorithms import AlgWrapper
 from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig, chosen_metrics
 from tab_bench.run.derived import search_of
 from tab_bench.run.task_execution import TabBenchJobManager
-from tab_bench.scores.scores import Cell, TaskFacts
+from tab_bench.scores.scores import Cell, Scores, TaskFacts
 from tab_bench.scores.stored_errors import default_metric
 from tab_bench.scores.task_facts import RowBlocks, is_judged_by_rows, other_rows, split_sizes, stored_facts
 from tab_bench.spec import AlgSpec, Spec
@@ -50,43 +49,109 @@ def enter(
     spec: Spec,
     alg: str,
     against: Sequence[str],
+    *,
     metric: MetricOption,
     rerun: bool,
     keep_results: bool,
 ) -> Entrants:
+    """Find the algorithms and their cells, and plan the jobs of those that can be run. Nothing is written."""
     paths = stored.paths
     spec, alg, opponents = _names(spec, alg, against, list_algs(paths))
+    names = [alg, *opponents]
     infos = {str(task): task.load_info(paths) for task in select_tasks(paths, spec.tasks)}
-    spec = _with_protocol(spec, stored, [alg, *opponents], infos).storing(metric)
+    spec = _with_protocol(spec, stored, names, infos).storing(metric)
     config = spec.run_config()
-    keys = {name: _stored_keys(stored, name, infos, config) for name in (alg, *opponents) if name not in spec.algs}
-    wanted: set[Cell] = {(task, split) for task, info in infos.items() for split in _splits(paths, info, config)}
-    for name in [name for name, by_cell in keys.items() if wanted - by_cell.keys() or (rerun and name == alg)]:
-        if _is_plain_builtin(stored, name):
+    benchmark: set[Cell] = {(task, split) for task, info in infos.items() for split in _splits(paths, info, config)}
+
+    keys = {name: _stored_keys(stored, name, infos, config) for name in names if name not in spec.algs}
+    for name in list(keys):
+        needs_jobs = benchmark - keys[name].keys() or (rerun and name == alg)
+        if needs_jobs and _is_plain_builtin(stored, name):
             spec = replace(spec, algs={**spec.algs, name: AlgSpec(AlgWrapper(name))})
             del keys[name]
-    runnable = [name for name in (alg, *opponents) if name not in keys]
+    runnable = [name for name in names if name not in keys]
     if rerun and alg not in runnable:
         raise InputError(f"the store has only the results of {alg}. {_HOW_TO_RUN}")
-    if runnable:
-        try:
-            manager = spec.choosing(runnable).plan(paths, rerun=[alg] * rerun, retry=True, keep_results=keep_results)
-        except ConfigDriftError as error:
-            if not rerun:
-                raise
-            hint = f"A race reruns only {alg}, so give that option to `tab-bench run`."
-            raise ConfigDriftError(f"{error} {hint}") from None
-    else:
-        manager = TabBenchJobManager(paths)
-    keys |= {name: {(str(key.series.task), key.split): key for key in manager.requested(name)} for name in runnable}
-    if any(infos[task].kind == ABX for task, _ in keys[alg]):  # then the tables are no part of its benchmark
-        wanted = set()
-    unequal = _on_other_rows(stored, manager, keys, alg)
-    mixed = _mixed(stored, keys, runnable)
-    opponents, warnings = _fit_to_race(
-        alg, opponents, keys, runnable, wanted, config, unequal, mixed, may_leave_out=not against
+    manager = _planned(paths, spec, runnable, rerun=alg if rerun else None, keep_results=keep_results)
+    for name in runnable:
+        keys[name] = {(str(key.series.task), key.split): key for key in manager.requested(name)}
+    if any(not infos[task].task_kind.has_splits for task, _ in keys[alg]):  # then tables are no part of its benchmark
+        benchmark = set()
+    entrants = Entrants(
+        challenger=alg,
+        opponents=opponents,
+        keys=keys,
+        runnable=frozenset(runnable),
+        manager=manager,
+        config=config,
+        infos=infos,
+        warnings=[],
     )
-    return Entrants(alg, opponents, keys, frozenset(runnable), manager, config, infos, warnings)
+    return _fit_to_race(entrants, stored, benchmark, may_leave_out=not against)
+
+
+class CellReader:
+    """Reads the entrants' results into the tables on which their races are decided."""
+
+    def __init__(self, entrants: Entrants, stored: StoredResults, metric: MetricOption) -> None:
+        """A stored result that lacks a chosen metric is refused here, before any job."""
+        self._entrants, self._stored = entrants, stored
+        self._chosen = chosen_metrics(metric)
+        self._n_splits = Counter(task for task, _ in entrants.keys[entrants.challenger])
+        self._facts, self._row_blocks = cache(self._read_facts), cache(self._open_row_blocks)
+        self.notes: dict[str, None] = {}  # why the usual metric gave way
+        for name in (entrants.challenger, *entrants.opponents):
+            for (task, _), key in entrants.keys[name].items():
+                stored.error(key, self._metric(task, [key]))
+
+    def keys(self, opponent: str, cell: Cell) -> tuple[ResultKey, ResultKey]:
+        return self._entrants.keys[self._entrants.challenger][cell], self._entrants.keys[opponent][cell]
+
+    def fill(self, scores: Scores, opponent: str, cell: Cell) -> None:
+        """Put both results on a cell into a pair's table, with the facts of its task."""
+        task, _ = cell
+        ours, theirs = self.keys(opponent, cell)
+        origins = [result.origin for result in map(self._stored.result, (ours, theirs)) if result and result.origin]
+        protocol = origins[0].protocol if origins else "{}"
+        facts = self._facts(task, self._metric(task, [ours, theirs]), ours.series.split_type, protocol)
+        results = scores.results[:, scores.column_of[cell]]
+        for key in (ours, theirs):
+            results["error"][scores.names.index(key.series.alg)] = self._stored.error(key, facts.metric)
+            self._fill_luck(scores, cell, key, facts)
+        results["failed"] = np.isnan(results["error"])
+        results["seconds"][scores.names.index(ours.series.alg)] = self._stored.seconds(ours)
+        # A failed job does not tell how it was split, so results have the last word.
+        if task not in scores.tasks or not results["failed"].any():
+            scores.tasks[task] = facts
+
+    def _metric(self, task: str, keys: list[ResultKey]) -> str:
+        info = self._entrants.infos[task]
+        chosen = info.task_kind.metric or self._chosen[info.kind]
+        if chosen:
+            return chosen
+        results = {key.series.alg: self._stored.result(key) for key in keys}
+        metric, note = default_metric(info.kind, {alg: [result.shape] for alg, result in results.items() if result})
+        if note:
+            self.notes[note] = None
+        return metric
+
+    def _fill_luck(self, scores: Scores, cell: Cell, key: ResultKey, facts: TaskFacts) -> None:
+        """Add what shows the luck of the sample, where the splits cannot."""
+        task, _ = cell
+        alg, info, result = key.series.alg, self._entrants.infos[task], self._stored.result(key)
+        if not info.task_kind.has_splits:
+            without = info.task_kind.errors_without(info, key.folder(self._stored.paths))
+            scores.errors_without[alg] = {**scores.errors_without.get(alg, {}), cell: without}
+        elif result and is_judged_by_rows(facts, self._n_splits[task]):
+            blocks = self._row_blocks(task, facts.split_type).read(key, result, TEST_ERROR, facts.metric)
+            if blocks:
+                scores.blocks[alg] = {**scores.blocks.get(alg, {}), cell: blocks}
+
+    def _read_facts(self, task: str, metric: str, split_type: str, protocol: str) -> TaskFacts:
+        return stored_facts(self._stored.paths, self._entrants.infos[task], metric, split_type, json.loads(protocol))
+
+    def _open_row_blocks(self, task: str, split_type: str) -> RowBlocks:
+        return RowBlocks(self._stored.paths, self._entrants.infos[task], split_type)
 
 
 def _names(spec: Spec, alg: str, against: Sequence[str], stored: Sequence[str]) -> tuple[Spec, str, list[str]]:
@@ -106,7 +171,8 @@ def _with_named_models(spec: Spec, patterns: Sequence[str], stored: Sequence[str
     """Add each `NAME=module:Class`, and each built-in model that is new to the store. Return the plain names too."""
     algs, names = dict(spec.algs), []
     for pattern in patterns:
-        if pattern in spec.algs or pattern in stored or not ({*"=:"} & {*pattern} or pattern in BUILTIN_MODELS):
+        is_model = "=" in pattern or ":" in pattern or pattern in BUILTIN_MODELS
+        if pattern in spec.algs or pattern in stored or not is_model:
             names.append(pattern)
             continue
         for name, alg in Spec().choosing([pattern]).algs.items():
@@ -123,8 +189,8 @@ def _with_protocol(spec: Spec, stored: StoredResults, names: Sequence[str], info
         plans = [plan for name in names for plan in read_plans(stored.paths, name)]
         earlier = [plan.n_splits for plan in plans if _has_protocol(plan, infos, config)]
         keys = [key for name in names for key in _of_protocol(stored, name, infos, config)]
-        # Most ABX tasks have one split, however many were asked for.
-        earlier += [key.split + 1 for key in keys if key.split or infos[str(key.series.task)].kind != ABX]
+        # Most tasks without splits have one result, however many were asked for.
+        earlier += [key.split + 1 for key in keys if key.split or infos[str(key.series.task)].task_kind.has_splits]
         protocol["n_tt_splits"] = max(earlier, default=DEFAULT_N_SPLITS)
     return replace(spec, protocol=protocol)
 
@@ -137,12 +203,16 @@ def _has_protocol(plan: RacePlan, infos: Mapping[str, TaskInfo], config: RunConf
 
 
 def _of_protocol(stored: StoredResults, name: str, infos: Mapping[str, TaskInfo], config: RunConfig) -> list[ResultKey]:
-    return [
-        key
-        for key in stored.tried(name)
-        if (info := infos.get(str(key.series.task)))
-        and (info.kind == ABX or (key.series.n_cv, key.series.split_type) == (config.n_cv, config.split_type_for(info)))
-    ]
+    """Return what an algorithm has tried on these tasks, with these folds and split types."""
+    keys = []
+    for key in stored.tried(name):
+        series, info = key.series, infos.get(str(key.series.task))
+        if info is None:
+            continue
+        has_protocol = series.n_cv == config.n_cv and series.split_type == config.split_type_for(info)
+        if has_protocol or not info.task_kind.has_splits:
+            keys.append(key)
+    return keys
 
 
 def _stored_keys(stored: StoredResults, name: str, infos: Mapping[str, TaskInfo], config: RunConfig) -> Keys:
@@ -152,13 +222,13 @@ def _stored_keys(stored: StoredResults, name: str, infos: Mapping[str, TaskInfo]
     keys: Keys = {}
     for key in _of_protocol(stored, name, infos, config):
         task = str(key.series.task)
-        if key.split in (seeds if infos[task].kind == ABX else splits[task]):
+        if key.split in (splits[task] if infos[task].task_kind.has_splits else seeds):
             keys[task, key.split] = key
     return keys
 
 
 def _splits(paths: Paths, info: TaskInfo, config: RunConfig) -> range:
-    if info.kind == ABX or config.split_type_for(info) not in info.split_types:
+    if not info.task_kind.has_splits or config.split_type_for(info) not in info.split_types:
         return range(0)
     return config.splits_for(paths, info)
 
@@ -169,120 +239,75 @@ def _is_plain_builtin(stored: StoredResults, name: str) -> bool:
     return is_there and read_fingerprint(stored.paths, name) == AlgWrapper(name).fingerprint()
 
 
-def _on_other_rows(
-    stored: StoredResults, manager: TabBenchJobManager, keys: Mapping[str, Keys], alg: str
-) -> dict[str, str]:
-    """Return how each opponent's training or test rows differ from the challenger's, if they do."""
-    planned = {job.key: canonical(job.group.record["protocol"]) for job in manager.pending()}
+def _planned(
+    paths: Paths, spec: Spec, runnable: list[str], *, rerun: str | None, keep_results: bool
+) -> TabBenchJobManager:
+    if not runnable:
+        return TabBenchJobManager(paths)
+    try:
+        return spec.choosing(runnable).plan(
+            paths, rerun=[rerun] if rerun else [], retry=True, keep_results=keep_results
+        )
+    except ConfigDriftError as error:
+        if not rerun:
+            raise
+        raise ConfigDriftError(f"{error} A race reruns only {rerun}, so give that option to `tab-bench run`.") from None
+
+
+def _fit_to_race(entrants: Entrants, stored: StoredResults, benchmark: set[Cell], *, may_leave_out: bool) -> Entrants:
+    """Return the entrants without the opponents that cannot race, and with warnings."""
+    alg, keys = entrants.challenger, entrants.keys
+    on_other_rows = _on_other_rows(entrants, stored)
+    kept, warnings = [], []
+    for name in (alg, *entrants.opponents):
+        problem = _problem(entrants, stored, name) or on_other_rows.get(name)
+        if problem and (name == alg or not may_leave_out):
+            raise InputError(problem)
+        if problem:
+            warnings.append(f"Left out an opponent: {problem}")
+            continue
+        kept.append(name)
+        lacking = (benchmark if name == alg else keys[alg].keys()) - keys[name].keys()
+        if lacking:
+            tasks = some(sorted({task for task, _ in lacking}))
+            remedy = "" if name in entrants.runnable else f" {_HOW_TO_RUN}"
+            warnings.append(f"{name} lacks {count(len(lacking), 'cell')} of {tasks}, and races on the rest.{remedy}")
+    kept.remove(alg)
+    if not kept:
+        raise InputError(f"no opponent is left. {warnings[-1]}")
+    return replace(entrants, opponents=kept, warnings=warnings)
+
+
+def _problem(entrants: Entrants, stored: StoredResults, name: str) -> str | None:
+    """Say why an algorithm cannot race. Holes from an earlier race are no benchmark to race on."""
+    keys, first = entrants.keys[name], entrants.config.min_split_idx
+    if not keys:
+        return f"{name} has no result with these tasks, folds and split type. {_HOW_TO_RUN}"
+    # Planning has compared the results of the runnable ones with the models themselves.
+    mixture = None if name in entrants.runnable else stored.mixture(name, keys.values())
+    if mixture:
+        return f"{name} has results {mixture}. Run it with --rerun."
+    if any(split != first and (task, int(split) - 1) not in keys for task, split in keys):
+        return f"{name} has holes in its results. {_HOW_TO_RUN}"
+    if keys.keys().isdisjoint(entrants.keys[entrants.challenger]):
+        return f"{name} shares no cell with {entrants.challenger}."
+    return None
+
+
+def _on_other_rows(entrants: Entrants, stored: StoredResults) -> dict[str, str]:
+    """Say how each opponent's training or test rows differ from the challenger's, if they do."""
+    alg, keys = entrants.challenger, entrants.keys
+    planned = {job.key: canonical(job.group.record["protocol"]) for job in entrants.manager.pending()}
 
     def sizes(key: ResultKey) -> str | None:
         result = stored.result(key)
         protocol = planned.get(key) or (result.origin.protocol if result and result.origin else None)
         return protocol and split_sizes(protocol)
 
-    unequal = {}
-    for name, by_cell in keys.items():
-        for cell in sorted(by_cell.keys() & keys[alg].keys()):
-            ours, theirs = sizes(keys[alg][cell]), sizes(by_cell[cell])
+    problems = {}
+    for name in entrants.opponents:
+        for cell in sorted(keys[name].keys() & keys[alg].keys()):
+            ours, theirs = sizes(keys[alg][cell]), sizes(keys[name][cell])
             if ours and theirs and ours != theirs:
-                unequal[name] = other_rows(ours, theirs)
-    return unequal
-
-
-def _mixed(stored: StoredResults, keys: Mapping[str, Keys], runnable: Sequence[str]) -> dict[str, str | None]:
-    """Planning has compared the results of the runnable ones with the models themselves."""
-    return {name: stored.mixture(name, cells.values()) for name, cells in keys.items() if name not in runnable}
-
-
-def _fit_to_race(
-    alg: str,
-    opponents: Sequence[str],
-    keys: Mapping[str, Keys],
-    runnable: Sequence[str],
-    wanted: set[Cell],
-    config: RunConfig,
-    unequal: Mapping[str, str],
-    mixed: Mapping[str, str | None],
-    *,
-    may_leave_out: bool,
-) -> tuple[list[str], list[str]]:
-    """Return the opponents that remain, and warnings. Holes from an earlier race are no benchmark to race on."""
-    kept, warnings = [], []
-    for name in (alg, *opponents):
-        by_cell, first = keys[name], config.min_split_idx
-        if not by_cell:
-            problem = f"{name} has no result with these tasks, folds and split type. {_HOW_TO_RUN}"
-        elif mixed.get(name):
-            problem = f"{name} has results {mixed[name]}. Run it with --rerun."
-        elif any(split != first and (task, int(split) - 1) not in by_cell for task, split in by_cell):
-            problem = f"{name} has holes in its results. {_HOW_TO_RUN}"
-        elif not by_cell.keys() & keys[alg].keys():
-            problem = f"{name} shares no cell with {alg}."
-        elif name in unequal:
-            problem = f"{name} and {alg} cannot race as equals: {name} ran {unequal[name]}."
-        else:
-            kept.append(name)
-            lacking = (wanted if name == alg else keys[alg].keys()) - by_cell.keys()
-            if lacking:
-                tasks, remedy = some(sorted({task for task, _ in lacking})), f" {_HOW_TO_RUN}" * (name not in runnable)
-                warnings.append(
-                    f"{name} lacks {count(len(lacking), 'cell')} of {tasks}, and races on the rest.{remedy}"
-                )
-            continue
-        if name == alg or not may_leave_out:
-            raise InputError(problem)
-        warnings.append(f"Left out an opponent: {problem}")
-    if len(kept) < 2:
-        raise InputError(f"no opponent is left. {warnings[-1]}")
-    return kept[1:], warnings
-
-
-class CellReader:
-    def __init__(self, entrants: Entrants, stored: StoredResults, metric: MetricOption) -> None:
-        """A stored result that lacks a chosen metric is refused here, before any job."""
-        self._entrants, self._stored = entrants, stored
-        self._chosen = chosen_metrics(metric) | {ABX: ABX_METRIC}
-        self._n_splits = Counter(task for task, _ in entrants.keys[entrants.challenger])
-        self._facts, self._row_blocks = cache(self._read_facts), cache(self._open_row_blocks)
-        self.notes: dict[str, None] = {}  # why the usual metric gave way
-        for name in (entrants.challenger, *entrants.opponents):
-            for (task, _), key in entrants.keys[name].items():
-                stored.error(key, self._metric(task, [key]))
-
-    def keys(self, opponent: str, cell: Cell) -> tuple[ResultKey, ResultKey]:
-        return self._entrants.keys[self._entrants.challenger][cell], self._entrants.keys[opponent][cell]
-
-    def read(self, opponent: str, cell: Cell) -> Counted:
-        task, keys = cell[0], self.keys(opponent, cell)
-        origins = [result.origin for result in map(self._stored.result, keys) if result and result.origin]
-        protocol = origins[0].protocol if origins else "{}"
-        facts = self._facts(task, self._metric(task, list(keys)), keys[0].series.split_type, protocol)
-        challenger, opponent_result = (self._result(key, task, facts) for key in keys)
-        return Counted(challenger._replace(seconds=self._stored.seconds(keys[0])), opponent_result, facts)
-
-    def _metric(self, task: str, keys: list[ResultKey]) -> str:
-        kind = self._entrants.infos[task].kind
-        if self._chosen[kind]:
-            return self._chosen[kind]
-        results = {key.series.alg: self._stored.result(key) for key in keys}
-        metric, note = default_metric(kind, {alg: [result.shape] for alg, result in results.items() if result})
-        if note:
-            self.notes[note] = None
-        return metric
-
-    def _result(self, key: ResultKey, task: str, facts: TaskFacts) -> Result:
-        info, error = self._entrants.infos[task], self._stored.error(key, facts.metric)
-        if not info.task_kind.has_splits:
-            return Result(error, errors_without=info.task_kind.errors_without(info, key.folder(self._stored.paths)))
-        result = self._stored.result(key)
-        if result is None or not is_judged_by_rows(facts, self._n_splits[task]):
-            return Result(error)
-        return Result(
-            error, blocks=self._row_blocks(task, facts.split_type).read(key, result, TEST_ERROR, facts.metric)
-        )
-
-    def _read_facts(self, task: str, metric: str, split_type: str, protocol: str) -> TaskFacts:
-        return stored_facts(self._stored.paths, self._entrants.infos[task], metric, split_type, json.loads(protocol))
-
-    def _open_row_blocks(self, task: str, split_type: str) -> RowBlocks:
-        return RowBlocks(self._stored.paths, self._entrants.infos[task], split_type)
+                problems[name] = f"{name} and {alg} cannot race as equals: {name} ran {other_rows(ours, theirs)}."
+    return problems

@@ -76,5 +76,6 @@ class RaceFeed:
             while cell := heat.next_cell:
                 if any(key in self._undone for key in self._reader.keys(heat.opponent, cell)):
                     break
-                heat.count(self._reader.read(heat.opponent, cell))
+                self._reader.fill(heat.scores, heat.opponent, cell)
+                heat.count_next()
         self._display.show()

@@ -17,6 +17,7 @@ from tab_bench.racing.stored import RecordedCell, StoredResults, write_outcome
 from tab_bench.run.jobs import Job, JobGroup, RunReport
 from tab_bench.run.scheduling import Costs, Executor, table_size
 from tab_bench.scores.provenance import Origins
+from tab_bench.scores.scores import Scores
 from tab_bench.scores.task_facts import caveats
 from tab_bench.spec import Spec
 from tab_bench.store.failures import Failure
@@ -39,8 +40,8 @@ def race_live(
     progress: bool = True,
 ) -> Race:
     stored = StoredResults(paths.require())
-    entrants = enter(stored, spec, alg, against, rules.metric, rerun, keep_results)
-    alg, keys, undone = entrants.challenger, entrants.keys, _undone(entrants, stored, retry)
+    entrants = enter(stored, spec, alg, against, metric=rules.metric, rerun=rerun, keep_results=keep_results)
+    alg, undone = entrants.challenger, _undone(entrants, stored, retry)
     reader = CellReader(entrants, stored, rules.metric)
     plan = _plan(entrants, rules).store(paths, alg)
     entrants.manager.record_kept_code()
@@ -48,40 +49,53 @@ def race_live(
     repeats = list(_repeats(paths, alg, plan, same_codes))
     for warning in repeats:
         warn(warning)
-    order, n_opponents = CellOrder(plan.order, plan.rates), len(entrants.opponents)
-    heats = [PairRace(name, order.among(keys[name]), rules, n_opponents) for name in entrants.opponents]
-    with closing(Display(heats, progress)) as display:
-        feed = RaceFeed(entrants, order.cells, heats, undone, stored, reader, display)
+
+    order = CellOrder(plan.order, plan.rates)
+    pairs = [_pair_race(entrants, opponent, order, rules) for opponent in entrants.opponents]
+    with closing(Display(pairs, progress)) as display:
+        feed = RaceFeed(entrants, order.cells, pairs, undone, stored, reader, display)
         report = RunReport() if feed.is_over else entrants.manager.run_fed(feed, executor)
-    used = [key for heat in heats for pair in _counted_keys(entrants, heat) for key in pair]
+
+    used = [key for pair in pairs for cell in pair.cells[: pair.n_counted] for key in reader.keys(pair.opponent, cell)]
     costs = Costs(paths)
-    rest = {cell: _expected_seconds(key, undone, stored, costs) for cell, key in keys[alg].items()}
-    facts = {task: known for heat in heats for task, known in heat.evidence.facts.items()}
-    first = caveats(facts, sorted(facts))
+    seconds = {cell: _expected_seconds(key, undone, stored, costs) for cell, key in entrants.keys[alg].items()}
+    facts = {task: known for pair in pairs for task, known in pair.scores.tasks.items()}
+    first_warnings = caveats(facts, sorted(facts))
     race = Race(
         alg=alg,
-        verdicts=[heat.summary(alg, sum(rest[cell] for cell in heat.cells[len(heat.counted) :])) for heat in heats],
+        verdicts=[pair.summary(sum(seconds[cell] for cell in pair.cells[pair.n_counted :])) for pair in pairs],
         rules=rules,
-        caveats=first,
-        warnings=[*first, *repeats, *entrants.warnings, *_doubts(stored, used)],
+        caveats=first_warnings,
+        warnings=[*first_warnings, *repeats, *entrants.warnings, *_doubts(stored, used)],
         notes=[*measured_on(facts.values()), *reader.notes],
         jobs_run=report.done + len(report.failed),
         jobs_saved=len(undone),
         failed=_failures(report, used, stored),
     )
-    counted = {heat.opponent: list(_recorded_cells(entrants, heat)) for heat in heats}
+    counted = {pair.opponent: list(_recorded_cells(entrants, pair)) for pair in pairs}
     write_outcome(plan.folder(paths, alg), race, counted)
     return race
 
 
-def _counted_keys(entrants: Entrants, heat: PairRace) -> list[tuple[ResultKey, ResultKey]]:
-    ours, other = entrants.keys[entrants.challenger], entrants.keys[heat.opponent]
-    return [(ours[cell], other[cell]) for cell in heat.cells[: len(heat.counted)]]
+def _pair_race(entrants: Entrants, opponent: str, order: CellOrder, rules: Rules) -> PairRace:
+    """Each pair has a table of its own, since two algorithms may share a metric that a third one lacks."""
+    alg, order = entrants.challenger, order.among(entrants.keys[opponent])
+    scores = Scores.empty([alg, opponent], order.cells, tasks={})
+    return PairRace(scores, alg, opponent, order=order, rules=rules, n_opponents=len(entrants.opponents))
 
 
-def _recorded_cells(entrants: Entrants, heat: PairRace) -> Iterator[RecordedCell]:
-    for (key, _), counted in zip(_counted_keys(entrants, heat), heat.counted, strict=True):
-        yield RecordedCell.of(key, counted.facts.metric, counted.challenger.error, counted.opponent.error)
+def _recorded_cells(entrants: Entrants, pair: PairRace) -> Iterator[RecordedCell]:
+    for (task, split), ours, theirs in zip(pair.cells, *pair.counted_results(), strict=False):
+        facts = pair.scores.tasks[task]
+        yield RecordedCell(
+            task=task,
+            n_cv=entrants.keys[pair.challenger][task, split].series.n_cv,
+            split_type=facts.split_type,
+            split=int(split),
+            metric=facts.metric,
+            error=float(ours["error"]),
+            opponent_error=float(theirs["error"]),
+        )
 
 
 def _failures(report: RunReport, used: Sequence[ResultKey], stored: StoredResults) -> list[Failure]:
@@ -132,7 +146,8 @@ def _plan(entrants: Entrants, rules: Rules) -> RacePlan:
 
 
 def _repeats(paths: Paths, alg: str, plan: RacePlan, same_codes: set[str]) -> Iterator[str]:
-    seeds, seed, was_edited = set(), plan.rules["seed"], False
+    """Warn of earlier races that void the guarantee."""
+    seed, seeds, was_edited = plan.rules["seed"], set(), False
     for other in read_plans(paths, alg):
         if other.code and plan.code and other.code not in same_codes:
             was_edited = was_edited or other.rules["seed"] == seed
@@ -151,13 +166,17 @@ def _repeats(paths: Paths, alg: str, plan: RacePlan, same_codes: set[str]) -> It
 
 
 def _doubts(stored: StoredResults, keys: Sequence[ResultKey]) -> list[str]:
-    origins, cut_short = Origins(), set[str]()
+    origins, cut_short = Origins(), set[ResultKey]()
     for key in keys:
         result = stored.done(key.series.alg).get(key)
         if result:
             origins.add(key.series.alg, [result])
-            cut_short |= {key.relative()} if result.origin and result.origin.time_limit else set()
-    return origins.warnings() + [f"{count(len(cut_short), 'fit')} stopped early at a time limit."] * bool(cut_short)
+            if result.origin and result.origin.time_limit:
+                cut_short.add(key)
+    warnings = origins.warnings()
+    if cut_short:
+        warnings.append(f"{count(len(cut_short), 'fit')} stopped early at a time limit.")
+    return warnings
 
 
 def _expected_seconds(key: ResultKey, undone: Mapping[ResultKey, Job], stored: StoredResults, costs: Costs) -> float:

@@ -17,22 +17,44 @@ from tab_bench.units import format_seconds
 
 EQUIVALENT = "equivalent"
 HEADER = ("Against", "Winner", "Interval", "Won-tied-lost", "Cells", "Time used", "Time saved")
-_ONLY_FOR_WORDING = ("intervals", "n_tasks", "is_abx")
+_ONLY_FOR_WORDING = ("intervals", "n_tasks", "units")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
-    """From the challenger's side. Races in stores of format 1 have no scope: they did not test against luck."""
+    """How the race against one opponent ended, from the challenger's side.
+
+    Attributes
+    ----------
+    against : str
+        The opponent.
+    verdict : {"better", "worse", "equivalent", "undecided"}
+        `winner` names the better one, if there is one.
+    scope : {"here", "elsewhere"} or None
+        The question that the verdict answers. Races in stores of format 1 have none: they did not test against luck.
+    here, elsewhere : dict or None
+        As in a comparison, on the cells that were used.
+    gave_up : bool
+        More splits could not have decided it.
+    cells_used, cells_total : int
+        A cell is one split of one task.
+    low, high : float
+        The interval for the full benchmark's mean score. `intervals` has it after each cell.
+    wins, ties, losses, failures, opponent_failures : int
+        Among the cells that were used.
+    seconds_used, seconds_saved : float
+        The challenger's fit time on those cells, and an estimate of it on the rest.
+    """
 
     against: str
-    verdict: str  # better, worse, equivalent or undecided
+    verdict: str
     winner: str | None = None
     scope: str | None = None
-    here: dict[str, Any] | None = None  # as in a comparison, on the cells that were used
+    here: dict[str, Any] | None = None
     elsewhere: dict[str, Any] | None = None
-    gave_up: bool = False  # more splits could not have decided it
+    gave_up: bool = False
     n_tasks: int = 0
-    is_abx: bool = False
+    units: str = "rows"  # of the tasks' kind
     cells_used: int
     cells_total: int
     low: float
@@ -42,9 +64,9 @@ class Verdict:
     losses: int
     failures: int
     opponent_failures: int
-    seconds_used: float  # the challenger's fit time on the cells that were used
-    seconds_saved: float  # and on the rest, as far as it can be estimated
-    intervals: Sequence[Sequence[float]] = field(repr=False)  # after each cell
+    seconds_used: float
+    seconds_saved: float
+    intervals: Sequence[Sequence[float]] = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in _ONLY_FOR_WORDING}
@@ -60,7 +82,8 @@ class Verdict:
             "-" if math.isnan(seconds) else format_seconds(seconds)
             for seconds in (self.seconds_used, self.seconds_saved)
         ]
-        record, cells = f"{self.wins}-{self.ties}-{self.losses}", f"{self.cells_used:,} of {self.cells_total:,}"
+        record = f"{self.wins}-{self.ties}-{self.losses}"
+        cells = f"{self.cells_used:,} of {self.cells_total:,}"
         return [self.against, self.outcome, interval_text(self.low, self.high), record, cells, *times]
 
     def sentences(self, alg: str, *, could_run: bool = True) -> list[str]:
@@ -79,9 +102,10 @@ class Verdict:
     def _sentence(self, alg: str, verdict: str, question: str) -> str:
         if verdict == EQUIVALENT:
             return f"{alg} and {self.against} are equivalent on the full benchmark."
-        first, second = (self.against, alg) if verdict == WORSE else (alg, self.against)
-        place = sentences.where(question, self.n_tasks, is_abx=self.is_abx)
-        return sentences.pair_sentence(first, second, verdict.replace(WORSE, BETTER), place) + "."
+        place = sentences.where(question, self.n_tasks, self.units)
+        if verdict == WORSE:
+            return sentences.pair_sentence(self.against, alg, BETTER, place) + "."
+        return sentences.pair_sentence(alg, self.against, verdict, place) + "."
 
     def _why_undecided(self, alg: str, could_run: bool) -> list[str]:
         answer = self.elsewhere if self.scope == ELSEWHERE else self.here
@@ -101,22 +125,34 @@ class Verdict:
         remedy = "more data sets" if self.scope == ELSEWHERE else "more data"
         return [f"Any lead may be the luck of the sample. That takes {remedy} to settle, not more splits."]
 
-    def remarks(self) -> list[str]:
-        if not self.opponent_failures:
-            return []
-        return [f"{self.against} failed on {count(self.opponent_failures, 'cell')}. A failure is a loss."]
-
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Race:
+    """What a race has found. It prints as a table, and ``race[opponent]`` is the verdict on one opponent.
+
+    Attributes
+    ----------
+    verdicts : list of Verdict
+        One for each opponent.
+    guarantee : str
+        How often such verdicts go wrong, in words.
+    warnings : list of str
+    jobs_run : int
+        The jobs that ran now, of all algorithms, also on cells that were not needed in the end.
+    jobs_saved : int
+        The jobs that a full run would still do.
+    failed : list of Failure
+        This race's failures, and the earlier ones that it counted.
+    """
+
     alg: str
     verdicts: list[Verdict]
     rules: Rules
     warnings: list[str]
     caveats: Sequence[str] = ()  # the warnings that come first
     notes: Sequence[str] = ()
-    jobs_run: int = 0  # now, of all algorithms, also on cells that were not needed in the end
-    jobs_saved: int = 0  # those that a full run would still do
+    jobs_run: int = 0
+    jobs_saved: int = 0
     failed: Sequence[Failure] = ()
 
     @property
@@ -127,6 +163,7 @@ class Race:
         return {verdict.against: verdict for verdict in self.verdicts}[opponent]
 
     def to_list(self) -> list[dict[str, Any]]:
+        """Return what ``--json`` prints: a dictionary for each opponent."""
         shared = {"alg": self.alg, "jobs_run": self.jobs_run, "jobs_saved": self.jobs_saved}
         shared |= {name: getattr(self.rules, name) for name in ("score", "alpha", "family_wise", "margin", "seed")}
         shared |= {"guarantee": self.guarantee, "warnings": self.warnings}
@@ -157,11 +194,10 @@ class Race:
             *self.notes,
             f"A cell is one split of one task. The interval is for {self.alg}'s {self.rules.meaning}.{margin}",
             self.guarantee,
-            *(remark for verdict in self.verdicts for remark in verdict.remarks()),
         ]
-        n_failures = max(verdict.failures for verdict in self.verdicts)
-        if n_failures:
-            notes.append(f"{self.alg} failed on {count(n_failures, 'cell')}. A failure is a loss.")
+        n_failures = {verdict.against: verdict.opponent_failures for verdict in self.verdicts}
+        n_failures[self.alg] = max(verdict.failures for verdict in self.verdicts)
+        notes += [f"{name} failed on {count(n, 'cell')}. A failure is a loss." for name, n in n_failures.items() if n]
         if self.jobs_run or self.jobs_saved:
             notes.append(
                 f"Ran {count(self.jobs_run, 'job')} now, and saved {self.jobs_saved:,}. "

@@ -1,16 +1,15 @@
-"""The errors and fit times in a store, one result at a time."""
-
-from __future__ import annotations
+"""What a store holds for races: single results as they come in, and the outcomes of earlier races."""
 
 import json
 import math
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
 
 from tab_bench.data.paths import Paths
+from tab_bench.data.task_kinds import kind_of_metric
 from tab_bench.data.tasks import TaskDescription
 from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import write_file
@@ -27,7 +26,9 @@ from tab_bench.store.results import StoredResult, read_result
 from tab_bench.store.staleness import mixed_series
 from tab_bench.store.store import Store
 
+OUTCOME_FILE = "outcome.json"
 TEST_ERROR = Variant("", "cv", None, "test")
+_STORED_FIELDS = [entry.name for entry in fields(Verdict) if entry.name != "units"]  # the cells' metric tells those
 
 
 class StoredResults:
@@ -93,9 +94,6 @@ class StoredResults:
         return TEST_ERROR.seconds(Provenance().read(self.paths, key), result) if result else math.nan
 
 
-OUTCOME_FILE = "outcome.json"
-
-
 class RecordedCell(NamedTuple):
     """One cell of a race, with both errors. NaN is a failure."""
 
@@ -107,11 +105,6 @@ class RecordedCell(NamedTuple):
     error: float
     opponent_error: float
 
-    @classmethod
-    def of(cls, key: ResultKey, metric: str, error: float, opponent_error: float) -> RecordedCell:
-        _, task, n_cv, split_type = key.series
-        return cls(str(task), n_cv, split_type, key.split, metric, error, opponent_error)
-
     def still_holds(self, stored: StoredResults, alg: str, opponent: str) -> bool:
         task = TaskDescription(*self.task.split("/"))
         for name, then in ((alg, self.error), (opponent, self.opponent_error)):
@@ -122,55 +115,64 @@ class RecordedCell(NamedTuple):
 
 
 class Recorded(NamedTuple):
+    """An earlier race against one opponent."""
+
     alg: str
     verdict: Verdict
     rules: Rules
     warnings: list[str]
+    time: float
+    cells: list[RecordedCell]
 
 
 def write_outcome(folder: Path, race: Race, counted: Mapping[str, Sequence[RecordedCell]]) -> None:
-    verdicts = [asdict(verdict) for verdict in race.verdicts]
+    """Keep a race's outcome beside its plan, for the report. `counted` has the cells for each opponent."""
+    verdicts = [{name: getattr(verdict, name) for name in _STORED_FIELDS} for verdict in race.verdicts]
     content = {"time": time.time(), "verdicts": verdicts, "warnings": race.warnings, "counted": counted}
     write_file(folder / OUTCOME_FILE, json.dumps(content).encode())
 
 
-def read_outcome(folder: Path) -> tuple[float, list[tuple[Recorded, list[RecordedCell]]]]:
-    plan = read_plan(folder)
-    path = folder / OUTCOME_FILE
-    with reading(path):
-        content, rules = json.loads(path.read_bytes()), Rules(**plan.rules)
-        verdicts, warnings = [Verdict(**entry) for entry in content["verdicts"]], list(map(str, content["warnings"]))
-        return float(content["time"]), [
-            (
-                Recorded(folder.parent.name, verdict, rules, warnings),
-                [RecordedCell(*row) for row in content["counted"][verdict.against]],
-            )
-            for verdict in verdicts
-        ]
-
-
 def latest_verdicts(paths: Paths, algs: Collection[str]) -> tuple[list[Recorded], list[str]]:
     """Return the last verdict on each pair of these algorithms, and why any was left out."""
-    outcomes, skipped, stored = [], [], StoredResults(paths)
-    for folder in (folder for alg in algs for folder in race_folders(paths, alg) if (folder / OUTCOME_FILE).exists()):
+    found, skipped = [], []
+    for alg in algs:
+        for folder in race_folders(paths, alg):
+            try:
+                found += _read_outcome(folder)
+            except DamagedFileError as error:
+                skipped.append(f"Skipped a race: {error}.")
+    found.sort(key=lambda race: race.time)
+    latest = {(race.alg, race.verdict.against): race for race in found if race.verdict.against in algs}
+    kept, stored = [], StoredResults(paths)
+    for (alg, opponent), race in sorted(latest.items()):
         try:
-            outcomes.append(read_outcome(folder))
-        except DamagedFileError as error:
-            skipped.append(f"Skipped a race: {error}.")
-    latest = {
-        (recorded.alg, recorded.verdict.against): (recorded, counted)
-        for _, pairs in sorted(outcomes, key=lambda outcome: outcome[0])
-        for recorded, counted in pairs
-        if recorded.verdict.against in algs
-    }
-    kept = []
-    for pair, (recorded, counted) in sorted(latest.items()):
-        try:
-            is_current = all(cell.still_holds(stored, *pair) for cell in counted)
+            is_current = all(cell.still_holds(stored, alg, opponent) for cell in race.cells)
         except InputError:  # the results no longer hold its metric
             is_current = False
         if is_current:
-            kept.append(recorded)
+            kept.append(race)
         else:
-            skipped.append(f"Skipped the race of {pair[0]} against {pair[1]}: their results have changed since.")
+            skipped.append(f"Skipped the race of {alg} against {opponent}: their results have changed since.")
     return kept, skipped
+
+
+def _read_outcome(folder: Path) -> list[Recorded]:
+    path = folder / OUTCOME_FILE
+    if not path.exists():  # the race has not ended
+        return []
+    plan, races = read_plan(folder), []
+    with reading(path):
+        content = json.loads(path.read_bytes())
+        for entry in content["verdicts"]:
+            cells = [RecordedCell(*row) for row in content["counted"][entry["against"]]]
+            units = kind_of_metric(cells[0].metric if cells else "error").units
+            race = Recorded(
+                alg=folder.parent.name,
+                verdict=Verdict(units=units, **{name: entry[name] for name in _STORED_FIELDS if name in entry}),
+                rules=Rules(**plan.rules),
+                warnings=list(map(str, content["warnings"])),
+                time=float(content["time"]),
+                cells=cells,
+            )
+            races.append(race)
+    return races
