@@ -1,5 +1,10 @@
-"""The ABX discrimination test: is X closer to A, which has its label, than to B, which has another?"""
+"""The ABX discrimination test: is X closer to A, which has its label, than to B, which has another?
 
+`scoring.py` shows the whole way: a `task` sorts its `items` into `cells`, `features` loads their frames, `distances`
+aligns them, and the errors that are counted in each cell make a `result`. `abxpy` takes ABXpy's steps on its files.
+"""
+
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -22,11 +27,9 @@ _MODULES = {
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that a command which only lists ABX results needs no LLVM.
-    if name in _MODULES:
-        import importlib
-
-        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tab_bench.abx.indexing import bounds, combine, expand, ordered, pieces, run_bounds
+from tab_bench.abx.indexing import bounds, combine, expand, ordered, pieces, run_bounds, sample_groups
 from tab_bench.abx.items import Items
 from tab_bench.errors import InputError
 
@@ -32,6 +32,11 @@ class Cells:
     def __len__(self) -> int:
         return int(self.cell_start[-1])
 
+    @property
+    def leaders(self) -> np.ndarray:
+        """The first item of each group, as a row of the item table."""
+        return self.order[self.group_start[:-1]]
+
     def parts(self, n_items: float) -> Iterator[tuple["Cells", slice]]:
         """Cut it into whole islands of about `n_items` items. Yield each part, and the range of its cells."""
         for islands in pieces(self.island_start, n_items):
@@ -41,14 +46,14 @@ class Cells:
             low, high = (bisect_left(self.link_a, group) for group in (first, last))
             side_of, cell_start = self.side_of[first:last], self.cell_start[low : high + 1]
             part = Cells(
-                self.order[start:stop],
-                self.group_start[first : last + 1] - start,
-                self.side_start[side_of[0] : side_of[-1] + 2] - first,
-                side_of - side_of[0],
-                self.link_a[low:high] - first,
-                self.link_x[low:high] - first,
-                cell_start - cell_start[0],
-                np.array([0, stop - start]),
+                order=self.order[start:stop],
+                group_start=self.group_start[first : last + 1] - start,
+                side_start=self.side_start[side_of[0] : side_of[-1] + 2] - first,
+                side_of=side_of - side_of[0],
+                link_a=self.link_a[low:high] - first,
+                link_x=self.link_x[low:high] - first,
+                cell_start=cell_start - cell_start[0],
+                island_start=np.array([0, stop - start]),
             )
             yield part, slice(cell_start[0], cell_start[-1])
 
@@ -56,9 +61,10 @@ class Cells:
         """Return the groups of A, B and X for each cell."""
         link, b = expand(self.side_start[self.side_of[self.link_a]], np.diff(self.cell_start))
         a = self.link_a[link]
-        return a, b + (b >= a), self.link_x[link]
+        return a, b + (b >= a), self.link_x[link]  # B skips the group of A
 
     def sizes(self, a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Return the number of triplets in the cells with these groups. X is never its own A."""
         n_items = np.diff(self.group_start)
         return (n_items[a] - (a == x)) * n_items[b] * n_items[x]
 
@@ -105,15 +111,15 @@ def find_cells(
     if max_size_group is not None:
         order = order[_sample(groups[order], max_size_group, np.random.default_rng([seed, 0]))]
     group_start, island_start = run_bounds(groups[order]), run_bounds(islands[order])
-    blocks, order = blocks[order[group_start[:-1]]], chosen[order]
+    blocks = blocks[order[group_start[:-1]]]  # from here on, of each group
+    order = chosen[order]
     leaders = order[group_start[:-1]]
     side_start = run_bounds(blocks, *codes(across, leaders))
     side_of = np.repeat(np.arange(len(side_start) - 1), np.diff(side_start))
-    n_others = np.diff(side_start)[side_of] - 1
+    n_others = np.diff(side_start)[side_of] - 1  # the groups that can be its B
     if across:
-        link_a, link_x = _links_across(
-            np.flatnonzero(n_others), [blocks, *codes([on], leaders)], codes(across, leaders)
-        )
+        shared = [blocks, *codes([on], leaders)]
+        link_a, link_x = _links_across(np.flatnonzero(n_others), shared, codes(across, leaders))
         if max_x_across is not None:
             kept = _sample(link_a, max_x_across, np.random.default_rng([seed, 1]))
             link_a, link_x = link_a[kept], link_x[kept]
@@ -124,7 +130,7 @@ def find_cells(
         link_a = link_x = np.flatnonzero((n_others > 0) & (np.diff(group_start) > 1))
     if not len(link_a):
         raise InputError(f"the task has no triplet: {_reason(on, by, across, bool(n_others.any()))}.")
-    _limit(n_others[link_a].sum())
+    _check_size(n_others[link_a].sum())
     return Cells(order, group_start, side_start, side_of, link_a, link_x, bounds(n_others[link_a]), island_start)
 
 
@@ -132,7 +138,8 @@ def _islands(blocks: np.ndarray, files: np.ndarray) -> np.ndarray:
     """Return for each item the first file that blocks and files connect it to."""
     root = np.arange(files.max() + 1)
     while True:
-        islands, least = root[files], np.full(blocks.max() + 1, len(root))
+        islands = root[files]
+        least = np.full(blocks.max() + 1, len(root))  # the first island that each block touches
         np.minimum.at(least, blocks, islands)
         if (least[blocks] == islands).all():
             return islands
@@ -148,7 +155,7 @@ def _links_across(
     keys, _ = combine(shared, len(shared[0]))
     by_key, starts = ordered(keys), bounds(np.bincount(keys))
     n_partners = np.diff(starts)[keys[with_b]]
-    _limit(n_partners.sum() - len(with_b))
+    _check_size(n_partners.sum() - len(with_b))
     owners, partners = expand(starts[keys[with_b]], n_partners)
     a, x = with_b[owners], by_key[partners]
     differs = np.logical_and.reduce([column[a] != column[x] for column in across])
@@ -157,11 +164,10 @@ def _links_across(
 
 def _sample(keys: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
     """Return the positions of at most `most` random entries from each run of the sorted `keys`, in order."""
-    shuffled, edges = np.lexsort([rng.random(len(keys)), keys]), run_bounds(keys)
-    return np.sort(shuffled[expand(edges[:-1], np.minimum(np.diff(edges), most))[1]])
+    return np.sort(sample_groups(keys, rng.random(len(keys)), most))
 
 
-def _limit(n_cells: int) -> None:
+def _check_size(n_cells: int) -> None:
     if n_cells > MAX_CELLS:
         raise InputError(
             f"the task has about {n_cells:,} cells, and the limit is {MAX_CELLS:,}. "

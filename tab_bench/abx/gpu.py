@@ -5,20 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tab_bench.abx import kernels
 from tab_bench.abx.indexing import ordered, run_bounds
-from tab_bench.abx.kernels import layout
-from tab_bench.abx.kernels.layout import (
-    ANGULAR,
-    EDITS,
-    EUCLIDEAN,
-    IDENTICAL,
-    KL,
-    MEAN_COST,
-    Frames,
-    Pairs,
-    Rule,
-    padded,
-)
+from tab_bench.abx.kernels import ANGULAR, EDITS, EUCLIDEAN, IDENTICAL, KL, MEAN_COST, Frames, Pairs, Rule, padded
 from tab_bench.errors import InputError
 from tab_models.errors import missing_extra
 
@@ -35,28 +24,28 @@ class TorchEngine:
 
     def __init__(self, device: str, rule: Rule) -> None:
         self._rule, self._device = rule, torch.device("cpu" if device == "torch-cpu" else device)
-        self._frames: tuple[Frames, torch.Tensor] | None = None
+        self._frames: Frames | None = None  # those that are on the device, as `_values`
+        self._values = torch.empty(0)
         self._budget = _CPU_BYTES
         if self._device.type == "cuda":
             if int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
-                raise InputError(
-                    f"torch {torch.__version__} finds no GPU {device!r}. Leave out the device to use the CPU."
-                )
+                found = f"torch {torch.__version__} finds no GPU {device!r}"
+                raise InputError(f"{found}. Leave out the device to use the CPU.")
             self._budget = torch.cuda.mem_get_info(self._device.index)[0] // 4
 
     def measure_pairs(self, frames: Frames, pairs: Pairs, out: np.ndarray) -> None:
         if not len(pairs.first):
             return
-        if self._frames is None or self._frames[0] is not frames:
-            self._frames = None
-            self._frames = frames, _on_device(frames, self._rule.metric, self._device)
+        if self._frames is not frames:
+            self._values = torch.empty(0)  # frees the device's memory first
+            self._frames, self._values = frames, _on_device(frames, self._rule.metric, self._device)
         # Pairs of a batch are padded to its longest, so they are sorted into classes of length a factor of 1.4 apart.
         classes = np.ceil(2 * np.log2(np.maximum(frames.length, 1))).astype(np.int64)
         order = ordered(classes[pairs.first], classes[pairs.second])
         edges = run_bounds(classes[pairs.first[order]], classes[pairs.second[order]])
         with torch.autocast(self._device.type, enabled=False):
             for alike in np.split(order, edges[1:-1]):
-                self._measure_alike(frames, self._frames[1], Pairs(*(column[alike] for column in pairs)), out)
+                self._measure_alike(frames, self._values, Pairs(*(column[alike] for column in pairs)), out)
 
     def _measure_alike(self, frames: Frames, values: torch.Tensor, pairs: Pairs, out: np.ndarray) -> None:
         n, m = (int(frames.length[items].max()) for items in (pairs.first, pairs.second))
@@ -69,7 +58,8 @@ class TorchEngine:
             size = max(1, self._budget // pair_bytes)
             first, second, forward, backward = (column[start : start + size] for column in pairs)
             try:
-                (x, n_x), (y, n_y) = _gather(frames, values, first, n), _gather(frames, values, second, m)
+                x, n_x = _gather(frames, values, first, n)
+                y, n_y = _gather(frames, values, second, m)
                 costs = _frame_distances(x, y, frames.dim, self._rule.metric).to(dtype)
                 found = _align(costs, n_x, n_y, self._rule.alignment)
             except torch.cuda.OutOfMemoryError:
@@ -107,7 +97,7 @@ def _frame_distances(x: torch.Tensor, y: torch.Tensor, dim: int, metric: int) ->
     if metric == ANGULAR:
         cosines = torch.bmm(x, y.transpose(1, 2))
         distances = cosines.arccos() / math.pi
-        is_close = 1 - cosines.abs() < layout.CLOSE_COSINE_FLOAT64
+        is_close = 1 - cosines.abs() < kernels.CLOSE_COSINE_FLOAT64
     else:
         sums = torch.stack([_sums(frame, y, dim, metric) for frame in torch.split(x, 1, dim=1)], dim=1)
         if metric == IDENTICAL:
@@ -115,7 +105,7 @@ def _frame_distances(x: torch.Tensor, y: torch.Tensor, dim: int, metric: int) ->
         distances = sums if metric == KL else sums.sqrt()
         if x.dtype == torch.float64:
             return distances
-        is_close = sums < (layout.CLOSE_DIVERGENCE if metric == KL else layout.CLOSE_SQUARE)
+        is_close = sums < (kernels.CLOSE_DIVERGENCE if metric == KL else kernels.CLOSE_SQUARE)
     step = math.ceil(y.shape[0] * y.shape[1] / 8)  # then its float64 copies take no more memory than `y`
     for places in torch.split(is_close.nonzero(), step):
         pair, row, column = places.T
@@ -137,12 +127,12 @@ def _close_distances(x: torch.Tensor, y: torch.Tensor, metric: int) -> torch.Ten
     """Return the distance between each row of `x` and the same row of `y`, in a way that holds for close frames."""
     if metric == KL:
         gaps = (x - y).abs()
-        return (gaps * torch.log1p(gaps / (torch.minimum(x, y) + layout.KL_EPSILON))).sum(dim=1) / 2
+        return (gaps * torch.log1p(gaps / (torch.minimum(x, y) + kernels.KL_EPSILON))).sum(dim=1) / 2
     apart = torch.linalg.vector_norm(x - y, dim=1)
     if metric == EUCLIDEAN:
         return apart
     together = torch.linalg.vector_norm(x + y, dim=1)
-    apart, together = (torch.where(chord < layout.LEAST_CHORD, 0, chord) for chord in (apart, together))
+    apart, together = (torch.where(chord < kernels.LEAST_CHORD, 0, chord) for chord in (apart, together))
     return 2 * torch.atan2(apart, together) / math.pi
 
 
@@ -155,26 +145,23 @@ def _align(costs: torch.Tensor, n_rows: torch.Tensor, n_columns: torch.Tensor, a
     before[:, 0] = 0
     if alignment == EDITS:
         last[0, :2] = 1
-    found, pairs, ends = (
-        costs.new_zeros((3, n_pairs)),
-        torch.arange(n_pairs, device=costs.device),
-        n_rows + n_columns - 2,
-    )
+    found = costs.new_zeros((3, n_pairs))
+    pairs = torch.arange(n_pairs, device=costs.device)
+    ends = n_rows + n_columns - 2  # each pair's last antidiagonal
     for k in range(n + m - 1):
         low, high = max(0, k - m + 1), min(n, k + 1)
         here = costs.diagonal(m - 1 - k).T
         diagonal, up, left = before[:, low:high], last[:, low:high], last[:, low + 1 : high + 1]
         new: Any = torch.full_like(last, math.inf)
-        cells, side = new[:, low + 1 : high + 1], torch.minimum(left[0], up[0])
+        entries, side = new[:, low + 1 : high + 1], torch.minimum(left[0], up[0])
         if alignment == EDITS:
             new[0, 0] = new[0, k + 2 : k + 3] = k + 2
-            cells[0] = torch.minimum(diagonal[0] + here, side + 1)
+            entries[0] = torch.minimum(diagonal[0] + here, side + 1)
         else:
-            steps = torch.stack(
-                [torch.where(left[0] <= up[0], left[1], up[1]), torch.where(up[0] <= left[0], up[2], left[2])]
-            )
-            cells[0] = torch.minimum(diagonal[0], side) + here
-            cells[1:] = torch.where(diagonal[0] <= side, diagonal[1:], steps) + 1
+            steps = torch.where(left[0] <= up[0], left[1], up[1])
+            swapped_steps = torch.where(up[0] <= left[0], up[2], left[2])
+            entries[0] = torch.minimum(diagonal[0], side) + here
+            entries[1:] = torch.where(diagonal[0] <= side, diagonal[1:], torch.stack([steps, swapped_steps])) + 1
         found = torch.where(ends == k, new[:, n_rows, pairs], found)
         before, last = last, new
     return found[0] / found[1:] if alignment == MEAN_COST else found[0].expand(2, -1)

@@ -1,7 +1,12 @@
-"""Opening HDF5 files, and writing them whole or not at all."""
+"""HDF5 files: opening them, writing them whole or not at all, and treating many datasets as one table of rows.
 
+A task may have 100,000 blocks with a dataset each, so the tables use h5py's low-level calls: a fifth of the time.
+"""
+
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +14,7 @@ import h5py
 import numpy as np
 from h5py import h5d, h5p, h5s, h5t
 
-from tab_bench.abx.indexing import bounds
+from tab_bench.abx.indexing import bounds, overlap
 from tab_bench.errors import InputError, about
 from tab_bench.fileio.outputs import staged_file
 from tab_bench.fileio.store_files import reading
@@ -19,11 +24,13 @@ UTF8_NAMES = h5py.h5p.create(h5py.h5p.LINK_CREATE)
 UTF8_NAMES.set_char_encoding(h5py.h5t.CSET_UTF8)
 
 
-def open_file(path: Path) -> h5py.File:
+def open_file(path: str | os.PathLike[str]) -> h5py.File:
+    path = Path(path)
     with about(path):
         require_file(path)
         if not h5py.is_hdf5(path):
-            raise InputError("this is no HDF5 file." + " Decompress it first." * (path.suffix == ".gz"))
+            advice = " Decompress it first." if path.suffix == ".gz" else ""
+            raise InputError(f"this is no HDF5 file.{advice}")
     with reading(path):
         try:
             return h5py.File(path, "r", locking=False)  # locks fail on many network disks, and files are never changed
@@ -48,13 +55,6 @@ def texts(dataset: h5py.Dataset) -> list[str]:
     return [text(value) for value in dataset[()].ravel()]
 
 
-def _parts(starts: np.ndarray, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """Yield each dataset that has some of the rows `start:stop`, and the range of those."""
-    low, high = int(starts.searchsorted(start, "right")) - 1, int(starts.searchsorted(stop))
-    edges = np.clip(starts[low : high + 1], start, stop).tolist()
-    return ((low + i, edges[i], edges[i + 1]) for i in range(high - low) if edges[i] < edges[i + 1])
-
-
 def open_dataset(group: h5py.Group, name: str) -> h5d.DatasetID:
     try:
         return h5d.open(group.id, name.encode())
@@ -63,13 +63,14 @@ def open_dataset(group: h5py.Group, name: str) -> h5d.DatasetID:
 
 
 class Stack:
-    """Each dataset is (rows, width), or (rows,) for a width of 1, or (width, rows) if `is_transposed`."""
+    """Datasets laid end to end. Each is (rows, width), or (rows,) for one column, or (width, rows) if transposed."""
 
     def __init__(self, group: h5py.Group, names: Sequence[str], width: int, is_transposed: bool = False) -> None:
         self._group, self._names, self._width, self._is_transposed = group, names, width, is_transposed
         shapes = [open_dataset(group, name).shape[:: -1 if is_transposed else 1] for name in names]
         for name, shape in zip(names, shapes, strict=True):
-            if not shape or (shape[0] and (shape[1:] or (1,)) != (width,)):
+            columns = shape[1:] or (1,)
+            if not shape or (shape[0] and columns != (width,)):
                 raise InputError(f"its dataset {name!r} has the shape {shape}, but should have {width} columns.")
         self.sizes = np.array([shape[0] for shape in shapes], np.int64)
         self._starts = bounds(self.sizes)
@@ -77,14 +78,15 @@ class Stack:
     def read(self, start: int, stop: int, dtype: type[np.number] = np.int64) -> np.ndarray:
         rows, kind = np.empty((stop - start, self._width), dtype), h5t.py_create(np.dtype(dtype))
         for i, low, high in _parts(self._starts, start, stop):
-            dataset, own = open_dataset(self._group, self._names[i]), rows[low - start : high - start]
+            dataset = open_dataset(self._group, self._names[i])
+            part = rows[low - start : high - start]
             wanted = slice(low - self._starts[i], high - self._starts[i])
             if self._is_transposed:
-                own[:] = h5py.Dataset(dataset)[:, wanted].T
-            elif len(own) == self.sizes[i]:
-                dataset.read(h5s.ALL, h5s.ALL, own, kind)
+                part[:] = h5py.Dataset(dataset)[:, wanted].T
+            elif len(part) == self.sizes[i]:
+                dataset.read(h5s.ALL, h5s.ALL, part, kind)
             else:
-                own[:] = h5py.Dataset(dataset)[wanted].reshape(own.shape)
+                part[:] = h5py.Dataset(dataset)[wanted].reshape(part.shape)
         return rows
 
 
@@ -111,3 +113,11 @@ class StackWriter:
             else:
                 h5py.Dataset(self._dataset)[low - first : high - first] = rows[low - start : high - start]
         self._n_written += len(rows)
+
+
+def _parts(dataset_start: np.ndarray, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Yield each dataset that has some of the rows `start:stop`, and the range of those."""
+    datasets, edges = overlap(dataset_start, start, stop)
+    for dataset, (low, high) in zip(datasets.tolist(), pairwise(edges.tolist()), strict=True):
+        if low < high:
+            yield dataset, low, high

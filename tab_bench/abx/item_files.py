@@ -25,7 +25,7 @@ _FLOAT_DIGITS = 15
 class _Table(NamedTuple):
     header: list[str]
     columns: Sequence[Texts]
-    lines: np.ndarray
+    lines: np.ndarray  # each row's number, for messages
 
 
 def read_items(source: Any) -> Items:
@@ -68,42 +68,49 @@ def _unix_lines(text: str) -> str:
 
 def _from_text(path: Path, text: str, header_at: int | None, key_column: str) -> _Table:
     """Split at runs of blanks from `header_at` on. Without that, or if tabs part labels with spaces, read a CSV."""
-    separator = None
-    if header_at is not None:
-        text = _unix_lines(text)
-        content, n_above = text[header_at:].encode() + b"\n", text.count("\n", 0, header_at)
-        words, numbers, widths = _fields(content)
-        lines = np.flatnonzero(widths)
-        width, uneven = int(widths[0]), lines[widths[lines] != widths[0]]
-        has_tabs = b"\t" in content[: content.find(b"\n")]
-        if not len(uneven) and not (has_tabs and re.search(rb"[^\s] +[^\s]", content) and b"\t\t" in content):
-            header, columns = words[numbers[:width]].tolist(), []
-            for own in numbers[width:].reshape(-1, width).T:
-                codes, n = combine([own], len(own))
-                columns.append(Texts(words[own[representatives(codes, n)]].tolist(), codes))
-            return _Table(header, columns, lines[1:] + n_above + 1)
-        if len(uneven) and (not has_tabs or content.split(b"\n")[uneven[0]].count(b"\t") != width - 1):
-            line = uneven[0] + n_above + 1
-            raise InputError(f"line {line} has {widths[uneven[0]]} fields, but the header has {width}.")
-        separator = "\t"
+    if header_at is None:
+        return _from_csv(path, key_column, separator=None)
+    text = _unix_lines(text)
+    content = text[header_at:].encode() + b"\n"
+    header_line = text.count("\n", 0, header_at) + 1
+    words, numbers, widths = _split_at_blanks(content)
+    filled = np.flatnonzero(widths)
+    width = int(widths[0])
+    uneven = filled[widths[filled] != width]
+    has_tabs = b"\t" in content[: content.find(b"\n")]
+    if len(uneven):
+        line = uneven[0]
+        if has_tabs and content.split(b"\n")[line].count(b"\t") == width - 1:
+            return _from_csv(path, key_column, separator="\t")
+        raise InputError(f"line {header_line + line} has {widths[line]} fields, but the header has {width}.")
+    # An empty field and a label with a space may make up for each other.
+    if has_tabs and b"\t\t" in content and re.search(rb"[^\s] +[^\s]", content):
+        return _from_csv(path, key_column, separator="\t")
+    columns = []
+    for column in numbers[width:].reshape(-1, width).T:
+        codes, n_distinct = combine([column], len(column))
+        columns.append(Texts(words[column[representatives(codes, n_distinct)]].tolist(), codes))
+    return _Table(words[numbers[:width]].tolist(), columns, filled[1:] + header_line)
+
+
+def _split_at_blanks(content: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the distinct words, each field's number among them, and how many fields each line has."""
+    text = np.frombuffer(content, np.uint8)
+    words, numbers = np.empty_like(text), np.empty(len(text) // 2, np.int32)
+    widths = np.empty(np.count_nonzero(text == ord("\n")), np.int64)
+    n_slots, n_bytes = 1 << 10, -1
+    while n_bytes < 0:  # until the hash table is large enough
+        n_slots *= 8
+        n_bytes = KERNELS.call("reading.number_fields", text, np.zeros((n_slots, 2), np.int64), words, numbers, widths)
+    return np.array(words[:n_bytes].tobytes().decode().split("\n"), object), numbers[: widths.sum()], widths
+
+
+def _from_csv(path: Path, key_column: str, separator: str | None) -> _Table:
     table = DelimitedText.read(path, key_column, separator)
     names = [name for name in table.written_header if name]
     records = list(table.records(names))
-    return _Table(
-        names, [Texts.of([row[name] for _, row in records]) for name in names], np.array([n for n, _ in records])
-    )
-
-
-def _fields(content: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the distinct words, each field's number among them, and the fields of each line."""
-    text, n_slots = np.frombuffer(content, np.uint8), 1 << 13
-    words, numbers = np.empty_like(text), np.empty(len(text) // 2, np.int32)
-    widths = np.empty(np.count_nonzero(text == 10), np.int64)
-    while (
-        size := KERNELS.call("fields.number_fields", text, np.zeros((n_slots, 2), np.int64), words, numbers, widths)
-    ) < 0:
-        n_slots *= 8
-    return np.array(words[:size].tobytes().decode().split("\n"), object), numbers[: widths.sum()], widths
+    columns = [Texts.of([row[name] for _, row in records]) for name in names]
+    return _Table(names, columns, np.array([line for line, _ in records]))
 
 
 def _from_json_lines(text: str) -> _Table:
@@ -117,7 +124,7 @@ def _from_memory(table: Any) -> _Table:
     if not isinstance(table, Mapping) and not hasattr(table, "columns"):
         raise InputError(f"expected a path, a DataFrame or a mapping of columns, got {type(table).__name__}.")
     header = list(table if isinstance(table, Mapping) else table.columns)
-    _refuse_twins(list(map(str, header)))
+    _refuse_repeated_names(list(map(str, header)))
     # numpy's own scalars print as they were typed, whatever their precision.
     arrays = (table[name].to_numpy() if hasattr(table[name], "to_numpy") else table[name] for name in header)
     columns = [[_text(cell) for cell in array] for array in arrays]
@@ -131,7 +138,7 @@ def _text(cell: Any) -> str:
     return "" if not isinstance(cell, str) and text in ("None", "nan", "<NA>", "NaT") else text
 
 
-def _refuse_twins(names: Sequence[str]) -> None:
+def _refuse_repeated_names(names: Sequence[str]) -> None:
     if len(set(names)) < len(names):
         raise InputError(f"two columns are called {next(name for name in names if names.count(name) > 1)!r}.")
 
@@ -140,36 +147,41 @@ def _items(table: _Table, origin: str, line_word: str) -> Items:
     if not len(table.lines):
         raise InputError("it lists no item.")
     names = [name.removeprefix("#") for name in table.header]
-    _refuse_twins(names)
+    _refuse_repeated_names(names)
     folded = [name.casefold() for name in names]
-    located = [folded.index(name) for name in SPAN_COLUMNS if name in folded]
-    if "onset" in folded and "offset" in folded and len(located) < 3:
-        raise InputError("it has onsets and offsets, but no column `#file`.")
-    located = located if len(located) == 3 else []
-    marked = [j for j, name in enumerate(table.header) if name.startswith("#") and j not in located]
-    first_label = marked[0] if marked and located == [0, 1, 2] else 0
-    labels = {names[j]: Column.of(table.columns[j]) for j in range(first_label, len(names)) if j not in located}
-    spans = _spans([table.columns[j] for j in located], table.lines, line_word) if located else None
+    span_columns = [folded.index(name) for name in SPAN_COLUMNS if name in folded]
+    if len(span_columns) < 3:
+        if "onset" in folded and "offset" in folded:
+            raise InputError("it has onsets and offsets, but no column `#file`.")
+        span_columns = []
+    label_columns = [j for j in range(len(names)) if j not in span_columns]
+    marked = [j for j in label_columns if table.header[j].startswith("#")]
+    if marked and span_columns == [0, 1, 2]:  # in an item file, a `#` marks the first label
+        label_columns = [j for j in label_columns if j >= marked[0]]
+    labels = {names[j]: Column.of(table.columns[j]) for j in label_columns}
+    spans = _spans([table.columns[j] for j in span_columns], table.lines, line_word) if span_columns else None
     return Items(origin, labels, spans, table.lines, line_word)
 
 
-def _spans(columns: Sequence[Texts], lines: np.ndarray, word: str) -> Spans:
+def _spans(columns: Sequence[Texts], lines: np.ndarray, line_word: str) -> Spans:
     files, onsets, offsets = columns
-    times, exact = np.empty((2, len(lines))), dict[tuple[int, int], str]()
-    for side, (written, codes) in enumerate((onsets, offsets)):
-        cells = [cell.replace(",", ".") for cell in written]
-        times[side] = np.fromiter(map(_number, cells), float, len(cells))[codes]
-        if len(bad := np.flatnonzero(~np.isfinite(times[side]))):
-            raise InputError(
-                f"{word} {lines[bad[0]]}: the {SPAN_COLUMNS[side + 1]} {written[codes[bad[0]]]!r} is no number."
-            )
-        if max(map(len, cells)) > _FLOAT_DIGITS:
-            exact |= {
-                (side, i): cells[code] for i, code in enumerate(codes.tolist()) if len(cells[code]) > _FLOAT_DIGITS
-            }
+    times = np.empty((2, len(lines)))
+    exact = {}
+    for end, (written, codes) in enumerate((onsets, offsets)):
+        texts = [text.replace(",", ".") for text in written]
+        times[end] = np.fromiter(map(_number, texts), float, len(texts))[codes]
+        bad = np.flatnonzero(~np.isfinite(times[end]))
+        if len(bad):
+            place = f"{line_word} {lines[bad[0]]}"
+            raise InputError(f"{place}: the {SPAN_COLUMNS[end + 1]} {written[codes[bad[0]]]!r} is no number.")
+        if max(map(len, texts)) > _FLOAT_DIGITS:
+            for item, code in enumerate(codes.tolist()):
+                if len(texts[code]) > _FLOAT_DIGITS:
+                    exact[end, item] = texts[code]
     column = Column.of(files, typed=False)
-    if len(bad := np.flatnonzero(column.codes == MISSING)):
-        raise InputError(f"{word} {lines[bad[0]]} names no file.")
+    bad = np.flatnonzero(column.codes == MISSING)
+    if len(bad):
+        raise InputError(f"{line_word} {lines[bad[0]]} names no file.")
     return Spans(column, times, exact)
 
 
@@ -194,7 +206,7 @@ def _with_side_tables(labels: Mapping[str, Column], path: Path) -> dict[str, Col
             names = [cell.removeprefix("#") for cell in table.header]
             if names[0] != name:
                 raise InputError(f"the first column of this side table must be {name!r}, not {names[0]!r}.")
-            _refuse_twins([*labels, *names[1:]])
+            _refuse_repeated_names([*labels, *names[1:]])
             rows = _matching_rows(labels[name], table)
         for added, cells in zip(names[1:], table.columns[1:], strict=True):
             column = Column.of(cells)

@@ -1,9 +1,8 @@
-"""A table of items: stretches of files, with labels."""
+"""A table of items, which are stretches of files with labels, and its form as plain data for storing."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgpack
@@ -48,7 +47,9 @@ class Column:
             values = list(map(int, filled))
         elif typed and all(map(_DECIMAL.fullmatch, filled)) and len(set(map(float, filled))) == len(filled):
             values = list(map(float, filled))
-        keys = [(float(text), text) for text in filled] if values is filled and _all_numbers(filled) else values
+        keys = values
+        if values is filled and all(map(_ANY_NUMBER.fullmatch, filled)):  # such as 007, which stays text
+            keys = [(float(text), text) for text in filled]
         order = sorted(range(len(filled)), key=keys.__getitem__)
         rank = {filled[i]: position for position, i in enumerate(order)}
         recoded = np.array([rank.get(text, MISSING) for text in texts], np.int64)[codes]
@@ -58,16 +59,13 @@ class Column:
         return Column(self.levels, self.codes[rows])
 
     def values(self, rows: Any = slice(None)) -> np.ndarray:
+        """Return the values of these rows, with None for a missing one."""
         return np.append(self.levels, [None])[self.codes[rows]]
-
-
-def _all_numbers(texts: Sequence[str]) -> bool:
-    return all(map(_ANY_NUMBER.fullmatch, texts))
 
 
 @dataclass(frozen=True)
 class Spans:
-    """Where the items lie. `exact` has the times that were written with more digits than a float keeps."""
+    """Where the items lie. `exact` has, by their place in `times`, those with more digits than a float keeps."""
 
     files: Column
     times: np.ndarray  # (2, items): onsets and offsets
@@ -85,7 +83,7 @@ class Items:
     def __len__(self) -> int:
         return len(self.lines)
 
-    @cached_property
+    @property
     def names(self) -> list[str]:
         return list(self.labels)
 
@@ -107,14 +105,15 @@ class Items:
         """Return the items that have all of these labels, and warn of the others."""
         is_whole = np.ones(len(self), bool)
         for name in names:
-            if len(lacking := np.flatnonzero(is_whole & (self.labels[name].codes == MISSING))):
-                if not quietly:
-                    warn(f"left out {count(len(lacking), 'item')} with no {name}, such as {self.describe(lacking[0])}.")
-                is_whole[lacking] = False
+            lacking = np.flatnonzero(is_whole & (self.labels[name].codes == MISSING))
+            if len(lacking) and not quietly:
+                warn(f"left out {count(len(lacking), 'item')} with no {name}, such as {self.describe(lacking[0])}.")
+            is_whole[lacking] = False
         return np.flatnonzero(is_whole)
 
 
 def items_to_plain(items: Items) -> dict[str, Any]:
+    """Return what was read as plain data, which does not depend on how a file was spelled."""
     return {
         "origin": items.origin,
         "line_word": items.line_word,

@@ -10,9 +10,16 @@ SPEAKER_COLUMNS = ("speaker", "talker")
 
 @dataclass(frozen=True)
 class Representation:
-    """Give `features`, a path, or a `transformer`, which embeds the rows of a table without seeing any label.
+    """An algorithm for `benchmark` and `add_jobs` on ABX tasks. Give either `features` or a `transformer`.
 
-    A transformer is an instance, a class or `module:Class`. The other arguments are those of `score`.
+    Parameters
+    ----------
+    features : path, optional
+        A folder or file of features, as for `score`.
+    transformer : instance, class or "module:Class", optional
+        A scikit-learn transformer that embeds the rows of the task's table. It sees no label.
+    frequency, distance, pooling, drop_last_frame, times, group, device
+        As for `score`.
     """
 
     features: str | os.PathLike[str] | None = None

@@ -1,13 +1,15 @@
-"""Direct scoring: from a task and features to the error of each cell, without listing triplets."""
+"""Scoring: from a task and features to the error of each cell, without listing triplets.
+
+Errors are counted in halves, 2 for a wrong triplet and 1 for a tie, so that no order of threads changes a sum.
+"""
 
 import re
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +19,10 @@ from tab_bench.abx.cells import Cells, find_cells
 from tab_bench.abx.distances import Batch, Batches
 from tab_bench.abx.features import parse_frequency
 from tab_bench.abx.features.frames import POOLINGS, FramePool, Preparation, default_budget
-from tab_bench.abx.features.loading import Cutting, Loader
+from tab_bench.abx.features.loading import Loader
 from tab_bench.abx.features.sources import open_source
 from tab_bench.abx.indexing import pieces, run_bounds
-from tab_bench.abx.kernels import KERNELS
-from tab_bench.abx.kernels.layout import LANES, OVERRUN, Frames, Pairs, Rows, Rule, Tally
+from tab_bench.abx.kernels import KERNELS, LANES, OVERRUN, Frames, Pairs, RowCells, Rows, Rule
 from tab_bench.abx.result import Result
 from tab_bench.abx.task import Constraint, Task
 from tab_bench.abx.workers import Workers
@@ -29,9 +30,16 @@ from tab_bench.errors import InputError, unknown, warn
 from tab_bench.machine.host import usable_memory
 from tab_bench.units import parse_bytes
 
-_MeasurePairs = Callable[[Frames, Pairs, np.ndarray], None]
 _PART_BYTES = 2 << 20  # counting one frame an item
-_READING_COST = 10  # of an item, in distances
+_READING_WORK = 10  # of an item, in distances
+_SORTED_FROM = 400  # items in a side's average group; below, comparing all with all is faster
+_MASK_TRIPLETS = 1 << 20  # that constraints see at once
+
+
+class Distance(NamedTuple):
+    name: str
+    rule: Rule | None  # None for a user's function
+    measure: Callable[[Frames, Pairs, np.ndarray], None] | None  # None for the CPU's kernels
 
 
 def score(
@@ -49,227 +57,238 @@ def score(
     max_memory: int | str | None = None,
     progress: bool = True,
 ) -> Result:
-    """Return the ABX error of `features` on `task`.
+    """Return the ABX error of some features on a task.
 
-    `features` is a folder, an h5features or units file, or maps files' names to (frames, dim) arrays. For items
-    without files it has an entry for each item. `frequency` is the frames a second; without it, stored `times` choose
-    an item's frames. `distance` is a name, or a function of two items' frames. Frames beyond `max_memory` bytes wait in
-    a temporary file.
+    Parameters
+    ----------
+    task : Task
+    features : path, mapping, callable or array
+        A folder of `.npy`, `.npz` or `.pt` files, an h5features file, a file of units, or a mapping or function from
+        each file's name to its (frames, dimensions) array. For items without files, an entry for each item.
+    frequency : float or str, optional
+        Frames a second. Without it, stored times choose an item's frames.
+    distance : str or callable, default "angular"
+        "angular", "euclidean", "kl_symmetric", "identical" or "levenshtein". Or a function of two items' frames that
+        returns their distance, or the matrix of their frames' distances for DTW.
+    pooling : {"mean", "hamming"}, optional
+        Give each item one vector, in place of DTW.
+    drop_last_frame : bool, default False
+        Leave out each item's last frame, as Libri-light and ZeroSpeech 2021 do.
+    times : path or mapping, optional
+        The times of each file's frames, in seconds.
+    group : str, optional
+        The group in an h5features file.
+    threads : int, optional
+        By default, all cores are used.
+    device : str, default "cpu"
+        "cpu", "cuda" or "cuda:N".
+    max_memory : int or str, optional
+        The bytes for frames, such as "2GiB". The rest wait in a temporary file.
+    progress : bool, default True
+        Show the progress of long work.
+
+    Returns
+    -------
+    Result
+        The error rate, with its cells, interval and confusions.
     """
     if not isinstance(task, Task):
         raise InputError("score takes a Task, as in abx.score(abx.Task('data.item', on='phone'), 'features/').")
-    name, rule, measure_pairs = check_options(distance, pooling, device)
+    chosen = check_options(distance, pooling, device)
     rate = None if frequency is None else parse_frequency(frequency)
     budget = default_budget() if max_memory is None else int(min(parse_bytes(max_memory), usable_memory()))
-    cutting = Cutting(rate=rate, drop_last_frame=bool(drop_last_frame), pooling=pooling)
+    preparation = Preparation(chosen.rule.metric if chosen.rule else None, pooling=pooling)
     cells = task_cells(task)
     with ExitStack() as stack:
         if task.items.spans:
             features = stack.enter_context(closing(open_source(features, group=group, times=times)))
-        loader = Loader(task.items, cells.order, features, cutting, Preparation(rule and rule.metric), budget)
-        stack.callback(loader.close)
-        counts = _count_parts(task, cells, loader, rule, measure_pairs, stack.enter_context(Workers(threads, progress)))
+        loader = Loader(task.items, cells.order, features, preparation, rate=rate, drop_last_frame=drop_last_frame)
+        workers = stack.enter_context(Workers(threads, progress))
+        counts = _Scorer(task, loader, chosen).count(cells, workers, budget)
     loader.warn_of_unused_frames()
     settings = {
-        "distance": name,
+        "distance": chosen.name,
         "frequency": rate and float(rate),
         "pooling": pooling,
         "drop_last_frame": drop_last_frame,
     }
-    return Result(_table(task, cells, counts), {**task.settings(), **settings})
+    return Result(_cell_table(task, cells, counts), {**task.settings(), **settings})
 
 
-def check_options(distance: Any, pooling: str | None, device: str) -> tuple[str, Rule | None, _MeasurePairs | None]:
-    """Return the distance's name, its rule if it is built in, and what measures it if the CPU's kernels do not."""
+def check_options(distance: Any, pooling: str | None, device: str) -> Distance:
+    """Check these arguments of `score`, and return the distance with what measures it."""
     if pooling is not None and pooling not in POOLINGS:
         raise unknown("pooling", pooling, POOLINGS)
-    name = getattr(distance, "__name__", "own") if callable(distance) else distances.distance_name(distance)
-    rule = None if callable(distance) else distances.DISTANCES[name]
-    return name, rule, _other_engine(distance, rule, device)
+    device = str(device)
+    if not re.fullmatch(r"cpu|cuda(:\d{1,3})?|torch-cpu", device):
+        raise InputError(f"the device must be cpu, cuda or cuda:N, not {device!r}.")
+    if callable(distance):
+        if device != "cpu":
+            raise InputError("a distance of your own runs on the CPU. Leave out the device.")
+        return Distance(getattr(distance, "__name__", "own"), None, partial(distances.measure_with, distance))
+    name = distances.distance_name(distance)
+    rule = distances.DISTANCES[name]
+    if device == "cpu":
+        return Distance(name, rule, None)
+    from tab_bench.abx.gpu import TorchEngine
+
+    return Distance(name, rule, TorchEngine(device, rule).measure_pairs)
 
 
 def task_cells(task: Task) -> Cells:
-    labels = [task.on, *task.by, *task.across, *(name for rule in task.constraints for name in rule.columns)]
+    """Return the task's cells, or raise `InputError` with the reason why it has none."""
     levels = task.items.labels[task.on].levels
     if len(levels) > 50 and isinstance(levels[0], float) and any(level % 1 for level in levels):
         warn(f"{task.on} has {len(levels):,} different numbers. ABX takes each for a label, so bin a quantity first.")
-    caps = {"max_size_group": task.max_size_group, "max_x_across": task.max_x_across}
-    return find_cells(task.items, task.items.labelled(labels), task.on, task.by, task.across, **caps, seed=task.seed)
+    constrained = [label for constraint in task.constraints for label in constraint.values]
+    chosen = task.items.labelled([task.on, *task.by, *task.across, *constrained])
+    limits = {"max_size_group": task.max_size_group, "max_x_across": task.max_x_across}
+    return find_cells(task.items, chosen, task.on, task.by, task.across, **limits, seed=task.seed)
 
 
-def _other_engine(distance: Any, rule: Rule | None, device: str) -> _MeasurePairs | None:
-    if str(device) == "cpu":
-        return partial(distances.measure_with, distance) if rule is None else None
-    if not re.fullmatch(r"cuda(:\d{1,3})?|torch-cpu", str(device)):
-        raise InputError(f"the device must be cpu, cuda or cuda:N, not {device!r}.")
-    if rule is None:
-        raise InputError("a distance of your own runs on the CPU. Leave out the device.")
-    from tab_bench.abx.gpu import TorchEngine
-
-    return TorchEngine(str(device), rule).measure_pairs
-
-
-def _count_parts(
-    task: Task, cells: Cells, loader: Loader, rule: Rule | None, other: _MeasurePairs | None, workers: Workers
-) -> np.ndarray:
-    """Return each cell's errors in halves and, with constraints, its size.
-
-    Islands are read and scored a few at a time, so their frames take little memory and are still in the CPU's cache.
-    """
-    counts = np.zeros((1 + bool(task.constraints), len(cells)), np.int64)
-    parts = [(_work(part), (part, own)) for part, own in cells.parts(_PART_BYTES / loader.pool.row_bytes)]
-    total = sum(work for work, _ in parts)
-    workers.start("Scoring", total)
-
-    def count_part(part: Cells, own: slice, loader: Loader, workers: Workers) -> None:
-        loader.load(part.order, part.is_used(), workers, _READING_COST * len(part.order))
-        if len(part):
-            _Scorer(task, part, loader.pool, rule, other, workers, counts[:, own]).run()
-
-    # A thread takes a small part whole, so that none waits for another. All threads share a large one.
-    may_hand_out = other is None and workers.n_threads > 1 and not loader.needs_callers_thread
-    most = total / (3 * workers.n_threads) if may_hand_out else 0
-    with ExitStack() as stack:
-        mine = threading.local()
-
-        def count_alone(step: tuple[Cells, slice]) -> None:
-            if not hasattr(mine, "loader"):
-                mine.loader = stack.enter_context(closing(loader.share(workers.n_threads)))
-            count_part(*step, mine.loader, Workers(1, progress=False))
-
-        workers.run(count_alone, [(work, step) for work, step in parts if work <= most])
-    for step in (step for work, step in parts if work > most):
-        count_part(*step, loader, workers)
-    return counts
-
-
-def _work(cells: Cells) -> int:
-    return _READING_COST * len(cells.order) + cells.n_distances()
-
-
-@dataclass
 class _Scorer:
-    _task: Task
-    _cells: Cells
-    _pool: FramePool
-    _rule: Rule | None
-    _other: _MeasurePairs | None
-    _workers: Workers
-    _counts: np.ndarray
-    _adding: threading.Lock = field(default_factory=threading.Lock)
+    """Reads and scores a few islands at a time, so their frames take little memory and are still in the CPU's cache."""
 
-    def run(self) -> None:
-        pool, workers = self._pool, self._workers
-        batches = Batches(self._cells, pool.length, pool.dim, pool.rows_at_once, use_panels=self._other is None)
-        unit = self._cells.n_distances() / batches.total_work
-        room = np.empty(0, pool.dtype if self._rule else np.float64)
+    def __init__(self, task: Task, loader: Loader, distance: Distance) -> None:
+        self._task, self._loader, self._distance = task, loader, distance
+        self._adding = threading.Lock()
+
+    def count(self, cells: Cells, workers: Workers, budget: int) -> np.ndarray:
+        """Return (1, cells) errors. With constraints, a second row has the number of triplets that meet them."""
+        counts = np.zeros((2 if self._task.constraints else 1, len(cells)), np.int64)
+        loader = self._loader
+        parts = [
+            (_READING_WORK * len(part.order) + part.n_distances(), (part, counts[:, span]))
+            for part, span in cells.parts(_PART_BYTES / loader.layout.row_bytes)
+        ]
+        total = sum(work for work, _ in parts)
+        workers.start("Scoring", total)
+        # A thread takes a small part whole, so that none waits for another. All threads share a large one.
+        is_parallel = workers.n_threads > 1 and not self._distance.measure and not loader.needs_callers_thread
+        small = total / (3 * workers.n_threads) if is_parallel else 0
+        self._count_apart([(work, part) for work, part in parts if work <= small], workers, budget)
+        with closing(FramePool(loader.layout, budget)) as pool:
+            for work, part in parts:
+                if work > small:
+                    self._count_part(*part, pool, workers)
+        return counts
+
+    def _count_apart(self, parts: list[tuple[int, tuple[Cells, np.ndarray]]], workers: Workers, budget: int) -> None:
+        """Give each part to one thread, which has a pool with its share of the memory."""
+        thread, pool_bytes = threading.local(), budget // workers.n_threads
+
+        def count_part(part: tuple[Cells, np.ndarray]) -> None:
+            if not hasattr(thread, "pool"):
+                thread.pool = pools.enter_context(closing(FramePool(self._loader.layout, pool_bytes)))
+            self._count_part(*part, thread.pool, Workers(1, progress=False))
+
+        with ExitStack() as pools:
+            workers.run(count_part, parts)
+
+    def _count_part(self, cells: Cells, counts: np.ndarray, pool: FramePool, workers: Workers) -> None:
+        self._loader.load(pool, cells.order, cells.is_used(), workers, work=_READING_WORK * len(cells.order))
+        if not len(cells):
+            return
+        rule, has_constraints = self._distance.rule, bool(self._task.constraints)
+        use_kernels, dim = self._distance.measure is None, pool.layout.dim
+        batches = Batches(cells, pool.length, dim=dim, frames_at_once=pool.rows_at_once, use_panels=use_kernels)
+        # Progress counts distances. Most of the time goes into measuring them, unless Python checks each triplet.
+        per_work = cells.n_distances() / batches.total_work
+        measuring = per_work * (0.2 if has_constraints else 0.9)
+        found = np.empty(0, pool.layout.dtype if rule else np.float64)
         for batch in batches:
-            if len(room) < batch.n_distances + OVERRUN:
-                room = np.zeros(batch.n_distances + OVERRUN, room.dtype)
-            # Most of the time goes into the distances, unless Python checks each triplet.
-            share = unit * (0.2 if self._task.constraints else 0.9)
-            if self._other is None:
+            if len(found) < batch.n_distances + OVERRUN:
+                found = np.zeros(batch.n_distances + OVERRUN, found.dtype)
+            if rule and use_kernels:
                 frames = pool.take(batch.items()) if pool.is_on_disk else pool.held
-                steps = batch.steps(workers.n_threads)
-                workers.run(partial(self._measure, frames, batch, room), [(share * work, rows) for work, rows in steps])
-            else:
-                self._measure_elsewhere(self._other, batch, room, share)
-            steps = batch.steps(workers.n_threads, scale=0.25 if self._task.constraints else 8)
-            workers.run(partial(self._count, batch, room), [((unit - share) * work, rows) for work, rows in steps])
+                measure = partial(distances.measure_rows, frames, rule, batch.rows, found)
+                workers.run(measure, batch.steps(workers.n_threads), work_unit=measuring)
+            else:  # one thread feeds a GPU in large steps, or a user's function in small ones
+                measure = partial(self._measure_listed, cells, pool.take(batch.items()), batch.rows, found)
+                workers.run(measure, batch.steps(1, 30 if rule else 0.02), work_unit=measuring, in_this_thread=True)
+            steps = batch.steps(workers.n_threads, 0.25 if has_constraints else 8)
+            workers.run(partial(self._count_rows, cells, batch, found, counts), steps, work_unit=per_work - measuring)
 
-    def _measure(self, frames: Frames, batch: Batch, out: np.ndarray, rows: tuple[int, int]) -> None:
-        assert self._rule
-        in_panels = batch.rows.in_panels[slice(*rows)]
-        if in_panels.any():
-            distances.measure_panels(frames, self._rule, batch.rows, *rows, out)
-        if not in_panels.all():
-            distances.measure_pairs(frames, self._rule, distances.list_pairs(batch.rows, *rows, len(frames.start)), out)
+    def _measure_listed(self, cells: Cells, frames: Frames, rows: Rows, out: np.ndarray, step: slice) -> None:
+        assert self._distance.measure
+        try:
+            self._distance.measure(frames, distances.list_pairs(rows, step, len(frames.start)), out)
+        except distances.NotANumberError as error:
+            x, other = (self._task.items.describe(cells.order[item]) for item in error.args)
+            raise InputError(f"the distance gave NaN between {x} and {other}.") from None
 
-    def _measure_elsewhere(self, measure: _MeasurePairs, batch: Batch, out: np.ndarray, share: float) -> None:
-        """One thread feeds a GPU in large steps, or a user's function in small ones."""
-        frames = self._pool.take(batch.items())
-        for work, (start, stop) in batch.steps(1, scale=30 if self._rule else 0.02):
-            try:
-                measure(frames, distances.list_pairs(batch.rows, start, stop, len(frames.start)), out)
-            except distances.NotANumberError as error:
-                x, other = (self._task.items.describe(self._cells.order[item]) for item in error.args)
-                raise InputError(f"the distance gave NaN between {x} and {other}.") from None
-            self._workers.advance(share * work)
-
-    def _count(self, batch: Batch, room: np.ndarray, rows: tuple[int, int]) -> None:
-        part, tally, cells = batch.part(*rows)
-        counts = np.zeros_like(self._counts[:, cells])
+    def _count_rows(self, cells: Cells, batch: Batch, found: np.ndarray, counts: np.ndarray, step: slice) -> None:
+        rows, row_cells, span = batch.part(step)
+        added = np.zeros_like(counts[:, span])
         if self._task.constraints:
-            count_allowed(self._cells, part, tally, room, self._task.constraints, counts)
+            _count_allowed(cells, rows, row_cells, found, self._task.constraints, added)
         else:
-            count_errors(self._cells, part, tally, room, counts[0])
+            _count_errors(cells.group_start, rows, row_cells, found, added[0])
         with self._adding:
-            self._counts[:, cells] += counts
+            counts[:, span] += added
 
 
-def _table(task: Task, cells: Cells, counts: np.ndarray) -> CellTable:
+def _count_errors(group_start: np.ndarray, rows: Rows, row_cells: RowCells, found: np.ndarray, out: np.ndarray) -> None:
+    """Add each cell's errors to `out`, given the rows' distances `found`."""
+    widths = rows.right - rows.left
+    is_large = widths >= _SORTED_FROM * (row_cells.stop - row_cells.first)
+    for low, high in pairwise(run_bounds(is_large, is_large * rows.left).tolist()):
+        if is_large[low]:
+            edges = group_start[row_cells.first[low] : row_cells.stop[low] + 1]
+            _sort_groups(found[rows.offset[low] :], rows.x[low:high], edges)
+            KERNELS.call("counting.count_by_merging", rows, row_cells, low, high, group_start, found, out)
+        else:
+            by_b = np.empty(widths.max() + LANES, found.dtype)
+            KERNELS.call("counting.count_by_comparing", rows, row_cells, low, high, group_start, found, by_b, out)
+
+
+def _sort_groups(found: np.ndarray, x: np.ndarray, edges: np.ndarray) -> None:
+    """Sort each group's distances in the rows from some X to one side, whose groups have the bounds `edges`."""
+    matrix = found[: len(x) * (edges[-1] - edges[0])].reshape(len(x), -1)
+    if edges[0] <= x[0] < edges[-1]:  # X is on that side, and must not be its own A
+        matrix[np.arange(len(x)), x - edges[0]] = np.inf
+    for low, high in pairwise(edges - edges[0]):
+        matrix[:, low:high].sort()
+
+
+def _count_allowed(
+    cells: Cells, rows: Rows, row_cells: RowCells, found: np.ndarray, constraints: Sequence[Constraint], out: np.ndarray
+) -> None:
+    """Add to the (2, cells) `out` the errors among the triplets that meet the constraints, and the number of those."""
+    by_link = np.argsort(row_cells.cell, kind="stable")
+    for low, high in pairwise(run_bounds(row_cells.cell[by_link]).tolist()):
+        link_rows = by_link[low:high]
+        group, first, stop, cell = (column[link_rows[0]] for column in row_cells)
+        edges = cells.group_start[first : stop + 1]
+        side = np.arange(edges[0], edges[-1])
+        is_a = (cells.group_start[group] <= side) & (side < cells.group_start[group + 1])
+        all_a, b = side[is_a], side[~is_a]
+        by_b = np.zeros((2, len(side)), np.int64)
+        n_a = max(1, min(len(all_a), _MASK_TRIPLETS // len(b)))
+        for start, end in pieces(np.arange(len(link_rows) + 1) * n_a * len(b), _MASK_TRIPLETS):
+            # Arrays broadcast to (X, A, B).
+            some_rows = link_rows[start:end, None, None]
+            x, base = rows.x[some_rows], rows.offset[some_rows] - edges[0]
+            to_b = found[base + b]
+            for i in range(0, len(all_a), n_a):
+                a = all_a[i : i + n_a, None]
+                to_a = found[base + a]
+                members = {"x": cells.order[x], "a": cells.order[a][None], "b": cells.order[b][None, None]}
+                allowed = np.broadcast_to(a != x, (len(x), len(a), len(b)))
+                for constraint in constraints:
+                    allowed = allowed & constraint.allows(members)
+                errors = ((to_b < to_a).view(np.uint8) + (to_b <= to_a)) * allowed
+                by_b[:, ~is_a] += [errors.sum(axis=(0, 1), dtype=np.int32), allowed.sum(axis=(0, 1), dtype=np.int32)]
+        by_group = np.add.reduceat(by_b, edges[:-1] - edges[0], axis=1)
+        out[:, cell : cell + stop - first - 1] += by_group[:, np.arange(first, stop) != group]
+
+
+def _cell_table(task: Task, cells: Cells, counts: np.ndarray) -> CellTable:
     a, b, x = cells.groups()
     sizes = counts[1] if task.constraints else cells.sizes(a, b, x)
     if not sizes.any():
         raise InputError("the task has no triplet that meets its constraints.")
     with np.errstate(invalid="ignore"):
         errors = counts[0] / (2 * sizes)
-    leaders = cells.order[cells.group_start[:-1]]
-    labels = {name: task.items.labels[name].at(leaders) for name in (task.on, *task.by, *task.across)}
-    return CellTable(task.on, task.by, task.across, labels, a, b, x, errors, sizes)
-
-
-_SORTED_FROM = 400  # items in a side's average group; below, comparing all with all is faster
-_MASK_TRIPLETS = 1 << 20
-
-
-def count_errors(cells: Cells, rows: Rows, tally: Tally, distances: np.ndarray, errors: np.ndarray) -> None:
-    widths = rows.right - rows.left
-    is_large = widths >= _SORTED_FROM * (tally.stop - tally.first)
-    for low, high in pairwise(run_bounds(is_large, is_large * rows.left).tolist()):
-        if is_large[low]:
-            edges = cells.group_start[tally.first[low] : tally.stop[low] + 1]
-            _sort_groups(distances[rows.offset[low] :], rows.x[low:high], edges)
-            KERNELS.call("counting.count_by_merging", rows, tally, low, high, cells.group_start, distances, errors)
-        else:
-            by_b = np.empty(widths.max() + LANES, distances.dtype)
-            KERNELS.call(
-                "counting.count_by_comparing", rows, tally, low, high, cells.group_start, distances, by_b, errors
-            )
-
-
-def _sort_groups(distances: np.ndarray, x: np.ndarray, edges: np.ndarray) -> None:
-    """Sort each group's distances in the rows from some X to one side, whose groups have these edges."""
-    matrix = distances[: len(x) * (edges[-1] - edges[0])].reshape(len(x), -1)
-    if edges[0] <= x[0] < edges[-1]:
-        matrix[np.arange(len(x)), x - edges[0]] = np.inf
-    for low, high in pairwise(edges - edges[0]):
-        matrix[:, low:high].sort()
-
-
-def count_allowed(
-    cells: Cells, rows: Rows, tally: Tally, distances: np.ndarray, constraints: Sequence[Constraint], counts: np.ndarray
-) -> None:
-    """Add to (2, cells) counts the errors among the triplets that meet the constraints, and the number of those."""
-    by_link = np.argsort(tally.cell, kind="stable")
-    for low, high in pairwise(run_bounds(tally.cell[by_link]).tolist()):
-        r = by_link[low]
-        edges, own = cells.group_start[tally.first[r] : tally.stop[r] + 1], tally.group[r] - tally.first[r]
-        side = np.arange(edges[0], edges[-1])
-        is_a = (edges[own] <= side) & (side < edges[own + 1])
-        all_a, b, by_b = side[is_a], side[~is_a], np.zeros((2, len(side)), np.int64)
-        n_a = max(1, min(len(all_a), _MASK_TRIPLETS // len(b)))
-        for first, last in pieces(np.arange(high - low + 1) * n_a * len(b), _MASK_TRIPLETS):
-            chosen = by_link[low + first : low + last, None, None]
-            x, base = rows.x[chosen], rows.offset[chosen] - edges[0]
-            to_b = distances[base + b]
-            for i in range(0, len(all_a), n_a):
-                a = all_a[i : i + n_a, None]
-                members = {"x": cells.order[x], "a": cells.order[a][None], "b": cells.order[b][None, None]}
-                allowed, to_a = np.broadcast_to(a != x, (len(x), len(a), len(b))), distances[base + a]
-                for constraint in constraints:
-                    allowed = allowed & constraint.allows(members)
-                halves = ((to_b < to_a).view(np.uint8) + (to_b <= to_a)) * allowed
-                by_b[:, ~is_a] += [halves.sum(axis=(0, 1), dtype=np.int32), allowed.sum(axis=(0, 1), dtype=np.int32)]
-        by_group = np.add.reduceat(by_b, edges[:-1] - edges[0], axis=1)
-        counts[:, tally.cell[r] : tally.cell[r] + len(edges) - 2] += by_group[:, np.arange(len(edges) - 1) != own]
+    labels = {name: task.items.labels[name].at(cells.leaders) for name in (task.on, *task.by, *task.across)}
+    return CellTable(task.on, task.by, task.across, labels, a=a, b=b, x=x, errors=errors, sizes=sizes)

@@ -1,9 +1,10 @@
-"""An ABX task: which items are compared, and how the cells' errors are averaged."""
+"""An ABX task: which items are compared, under which constraints, and how the cells' errors are averaged."""
 
 import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,36 @@ from tab_bench.abx.representation import SPEAKER_COLUMNS
 from tab_bench.errors import InputError, unknown, whole_number
 
 Names = str | Iterable[str] | None
+_SETTINGS = ("on", "by", "across", "levels", "weighted", "max_size_group", "max_x_across", "seed", "all_different")
 
 
 class Task:
-    """X has the `on` label of A, and B has another. All three share their `by` labels; in each `across` label, A and
-    B agree and X differs.
+    """The triplets (A, B, X) to score, and how to average their errors.
 
-    `items` is an item file, a DataFrame or a mapping of columns. `levels` are averaged out one after another, and a
-    tuple of columns all at once; without them, each cell counts the same, or with `weighted` each triplet.
-    `max_size_group` caps the items of A, B and X in a cell, and `max_x_across` the `across` values of X for an A.
-    A triplet must meet all `constraints`, and have three different values in each column of `all_different`.
+    Parameters
+    ----------
+    items : path, DataFrame or mapping of columns
+        The items with their labels. Those that lie in files also have `#file`, `onset` and `offset`.
+    on : str
+        The label that A and X share, and B does not.
+    by : str or list of str, optional
+        Labels that all three share.
+    across : str or list of str, optional
+        Labels that A and B share, and X does not.
+    levels : list, optional
+        By or across columns to average out in turn; a tuple takes several at once. Without it, all cells count alike.
+    weighted : bool, default False
+        Weigh each cell by its number of triplets, in place of `levels`.
+    max_size_group : int, optional
+        Use at most this many items for each of A, B and X in a cell.
+    max_x_across : int, optional
+        Use at most this many `across` values of X for each A.
+    seed : int, default 0
+        Chooses the items under these two limits.
+    constraints : str, callable or list of these, optional
+        numpy code that a triplet must meet, such as `"accent_a != accent_x"`, or a function with such parameters.
+    all_different : str or list of str, optional
+        Labels in which A, B and X must all differ.
     """
 
     def __init__(
@@ -43,53 +64,122 @@ class Task:
         all_different: Names = None,
     ) -> None:
         self.items = read_items(items)
-        self.on, self.by, self.across = roles(self.items, on, by, across)
-        self.levels, self.weighted = (
-            parse_levels(levels, weighted, [*self.by, *self.across], self.items.name_of),
-            weighted,
-        )
-        self.max_size_group = _cap("max_size_group", max_size_group, 2)
-        self.max_x_across = _cap("max_x_across", max_x_across, 1) if self.across else None
+        self.on, self.by, self.across = parse_roles(self.items, on, by, across)
+        self.levels = parse_levels(levels, weighted, [*self.by, *self.across], self.items.name_of)
+        self.weighted = weighted
+        self.max_size_group = _limit("max_size_group", max_size_group, least=2)
+        self.max_x_across = _limit("max_x_across", max_x_across, least=1) if self.across else None
         self.seed = whole_number("the seed", seed, 0)
-        self.all_different = _names(self.items, all_different)
-        given = [constraints] if isinstance(constraints, str) or callable(constraints) else list(constraints)
-        self.constraints = [Constraint(rule, self.items) for rule in given]
+        self.all_different = _label_names(self.items, all_different)
+        rules = [constraints] if isinstance(constraints, str) or callable(constraints) else list(constraints)
+        self.constraints = [Constraint.parse(rule, self.items) for rule in rules]
         self.constraints += [Constraint.all_different(name, self.items) for name in self.all_different]
 
     @classmethod
     def zerospeech(cls, items: Any, speaker: str = "within", context: str = "within", **options: Any) -> "Task":
-        """One of ZeroSpeech's four conditions on `phone`. It takes the keyword arguments of `Task`."""
-        for name, value, choices in (
-            ("speaker", speaker, ("within", "across")),
-            ("context", context, ("within", "any")),
-        ):
-            if value not in choices:
-                raise unknown(f"{name} condition", value, choices)
+        """Make one of ZeroSpeech's four conditions on `phone`.
+
+        Parameters
+        ----------
+        items : path, DataFrame or mapping of columns
+            Items with the labels `phone` and `speaker`, and for the context `prev-phone` and `next-phone`.
+        speaker : {"within", "across"}, default "within"
+            Whether X has the speaker of A and B.
+        context : {"within", "any"}, default "within"
+            Whether all three have the same phones around them.
+        **options
+            The keyword arguments of `Task`. By default, contexts are averaged out first, and then speakers.
+
+        Returns
+        -------
+        Task
+        """
+        if speaker not in ("within", "across"):
+            raise unknown("speaker condition", speaker, ("within", "across"))
+        if context not in ("within", "any"):
+            raise unknown("context condition", context, ("within", "any"))
         items = read_items(items)
         if "phone" not in map(str.casefold, items.names):
             raise InputError(
                 f"{items.origin} has no column `phone` for the ZeroSpeech conditions. Name the label to tell apart "
                 f"with --on: {', '.join(items.names)}."
             )
-        # The 2015 challenge had other names.
-        who = next((name for name in SPEAKER_COLUMNS if name in items.labels), "speaker")
-        where = (
-            ["context"]
-            if "context" in items.labels and "prev-phone" not in items.labels
-            else ["prev-phone", "next-phone"]
-        )
-        by, levels = (where, [where, [who]]) if context == "within" else ([], [[who]])
+        # The 2015 challenge called its columns `talker` and `context`.
+        speaker_column = next((name for name in SPEAKER_COLUMNS if name in items.labels), "speaker")
+        by = []
+        if context == "within":
+            has_one_column = "context" in items.labels and "prev-phone" not in items.labels
+            by = ["context"] if has_one_column else ["prev-phone", "next-phone"]
         if not options.get("weighted") and options.get("levels") is None:
-            options["levels"] = levels
-        return cls(items, "phone", *(([*by, who], None) if speaker == "within" else (by, who)), **options)
+            options["levels"] = [by, speaker_column] if by else [speaker_column]
+        if speaker == "within":
+            return cls(items, "phone", by=[*by, speaker_column], **options)
+        return cls(items, "phone", by=by, across=speaker_column, **options)
 
     def settings(self) -> dict[str, Any]:
         """Return the arguments that are plain data."""
-        names = ("on", "by", "across", "levels", "weighted", "max_size_group", "max_x_across", "seed", "all_different")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in _SETTINGS}
 
     def __repr__(self) -> str:
-        return f"Task({self.items.origin!r}, {', '.join(f'{k}={v!r}' for k, v in self.settings().items() if v)})"
+        arguments = [f"{name}={value!r}" for name, value in self.settings().items() if value]
+        return f"Task({self.items.origin!r}, {', '.join(arguments)})"
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """A condition on the labels of A, B and X."""
+
+    text: str  # what messages call it
+    function: Callable[..., Any]
+    parameters: Mapping[str, tuple[str, str]]  # for each, its label and whose that is: "a", "b" or "x"
+    values: Mapping[str, np.ndarray]  # (items,) for each label that it uses
+
+    @classmethod
+    def parse(cls, rule: str | Callable[..., Any], items: Items) -> "Constraint":
+        """Take an expression such as `accent_a != accent_x`, or a function whose parameters have such names."""
+        known = {f"{identifier(label)}_{member}": (label, member) for label in items.names for member in "abx"}
+        if isinstance(rule, str):
+            text = repr(rule)
+            try:
+                code = compile(rule.strip(), "<constraint>", "eval")
+            except SyntaxError as error:
+                raise InputError(f"the constraint {text} is no Python expression ({error.msg}).") from None
+            names = [name for name in code.co_names if re.search(r"_[abxABX]$", name)]
+
+            def function(**values: np.ndarray) -> Any:
+                return eval(code, {"np": np, **values})
+        else:
+            text, function = getattr(rule, "__name__", "function"), rule
+            names = list(inspect.signature(rule).parameters)
+        for name in names:
+            if name not in known:
+                raise unknown("name", name, known, where=f"in the constraint {text}")
+        parameters = {name: known[name] for name in names}
+        columns = {label: items.labels[label] for label, _ in parameters.values()}
+        values = {label: np.array(column.levels.tolist())[column.codes] for label, column in columns.items()}
+        return cls(text, function, parameters, values)
+
+    @classmethod
+    def all_different(cls, label: str, items: Items) -> "Constraint":
+        return cls(
+            text=f"all_different({label})",
+            function=lambda a, b, x: (a != b) & (a != x) & (b != x),
+            parameters={member: (label, member) for member in "abx"},
+            values={label: items.labels[label].codes},
+        )
+
+    def allows(self, members: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Take the items of "a", "b" and "x", each along its own axis. Return a mask that broadcasts with them."""
+        arguments = {name: self.values[label][members[member]] for name, (label, member) in self.parameters.items()}
+        try:
+            allowed = np.asarray(self.function(**arguments))
+            np.broadcast_shapes(allowed.shape, *(items.shape for items in members.values()))
+        except Exception as error:
+            advice = " Join comparisons as in (p) & (q), (p) | (q) and ~(p)." if "truth value" in str(error) else ""
+            raise InputError(f"the constraint {self.text} failed: {type(error).__name__}: {error}.{advice}") from error
+        if allowed.dtype != bool:
+            raise InputError(f"the constraint {self.text} must give true or false, not {allowed.dtype}.")
+        return allowed
 
 
 def task_from_options(
@@ -111,27 +201,15 @@ def task_from_options(
     return Task.zerospeech(items, speaker or "within", context or "within", **options)
 
 
-def roles(items: Items, on: str, by: Names, across: Names) -> tuple[str, list[str], list[str]]:
+def parse_roles(items: Items, on: str, by: Names, across: Names) -> tuple[str, list[str], list[str]]:
+    """Return the on, by and across columns as the items spell them."""
     if not isinstance(on, str):
         raise InputError(f"`on` takes one column, not {on!r}.")
-    found = items.name_of(on), _names(items, by), _names(items, across)
-    used = [found[0], *found[1], *found[2]]
+    on, by, across = items.name_of(on), _label_names(items, by), _label_names(items, across)
+    used = [on, *by, *across]
     if len(set(used)) < len(used):
         raise InputError(f"{max(used, key=used.count)!r} is named twice. A column is either on, by or across.")
-    return found
-
-
-def _names(items: Items, names: Names) -> list[str]:
-    return [items.name_of(name) for name in ([names] if isinstance(names, str) else names or ())]
-
-
-def _cap(name: str, value: int | None, least: int) -> int | None:
-    """A negative cap is none, as in fastabx."""
-    return (
-        None
-        if value is None or (isinstance(value, int) and value < 0)
-        else whole_number(name, value, least, sys.maxsize)
-    )
+    return on, by, across
 
 
 def identifier(label: str) -> str:
@@ -139,48 +217,12 @@ def identifier(label: str) -> str:
     return re.sub(r"\W", "_", label)
 
 
-class Constraint:
-    """An expression such as `accent_a != accent_x`, or a function whose parameters have such names."""
+def _label_names(items: Items, names: Names) -> list[str]:
+    listed = [names] if isinstance(names, str) else names or ()
+    return [items.name_of(name) for name in listed]
 
-    def __init__(self, rule: str | Callable[..., Any], items: Items) -> None:
-        self._text = repr(rule) if isinstance(rule, str) else getattr(rule, "__name__", "function")
-        variables = {f"{identifier(name)}_{role}": (name, role) for name in items.names for role in "abx"}
-        if isinstance(rule, str):
-            try:
-                code = compile(rule.strip(), "<constraint>", "eval")
-            except SyntaxError as error:
-                raise InputError(f"the constraint {self._text} is no Python expression ({error.msg}).") from None
-            self._function: Callable[..., Any] = lambda **values: eval(code, {"np": np, **values})
-            names = [name for name in code.co_names if name in variables or re.search(r"_[abxABX]$", name)]
-        else:
-            self._function, names = rule, list(inspect.signature(rule).parameters)
-        for name in names:
-            if name not in variables:
-                raise unknown("name", name, variables, where=f"in the constraint {self._text}")
-        self._variables = {name: variables[name] for name in names}
-        self.columns = list(dict.fromkeys(column for column, _ in self._variables.values()))
-        labels = {name: items.labels[name] for name in self.columns}
-        self._values = {name: np.array(label.levels.tolist())[label.codes] for name, label in labels.items()}
 
-    @classmethod
-    def all_different(cls, column: str, items: Items) -> "Constraint":
-        a, b, x = (f"{identifier(column)}_{role}" for role in "abx")
-        constraint = cls.__new__(cls)
-        constraint._text, constraint.columns = f"all_different({column})", [column]
-        constraint._function = lambda **v: (v[a] != v[b]) & (v[a] != v[x]) & (v[b] != v[x])
-        constraint._variables = {a: (column, "a"), b: (column, "b"), x: (column, "x")}
-        constraint._values = {column: items.labels[column].codes}
-        return constraint
-
-    def allows(self, members: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Take the items of `a`, `b` and `x`, each along an axis of its own, and return what broadcasts with them."""
-        values = {name: self._values[column][members[role]] for name, (column, role) in self._variables.items()}
-        try:
-            allowed = np.asarray(self._function(**values))
-            np.broadcast_shapes(allowed.shape, *(items.shape for items in members.values()))
-        except Exception as error:
-            advice = " Join comparisons as in (p) & (q), (p) | (q) and ~(p)." if "truth value" in str(error) else ""
-            raise InputError(f"the constraint {self._text} failed: {type(error).__name__}: {error}.{advice}") from error
-        if allowed.dtype != bool:
-            raise InputError(f"the constraint {self._text} must give true or false, not {allowed.dtype}.")
-        return allowed
+def _limit(name: str, value: int | None, least: int) -> int | None:
+    if value is None or (isinstance(value, int) and value < 0):  # a negative limit is none, as in fastabx
+        return None
+    return whole_number(name, value, least, sys.maxsize)

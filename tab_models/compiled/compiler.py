@@ -75,8 +75,9 @@ def machine_code(name: str, args: tuple[Any, ...], symbol: str, machine: llvm.Ta
             value.linkage = "internal"  # lets LLVM see that nothing raises, and drop the calls into Python
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
     passes.getModulePassManager().run(module, passes)
-    foreign = [v.name for v in (*module.functions, *module.global_variables) if v.is_declaration]
-    if foreign := [name for name in foreign if not name.startswith("llvm.")]:
+    declared = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
+    foreign = [needed for needed in declared if not needed.startswith("llvm.")]
+    if foreign:
         raise RuntimeError(f"with numba {numba.__version__}, the kernel {name} needs {', '.join(foreign)}")
     return machine.emit_object(module)
 
@@ -90,6 +91,8 @@ def _type_of(value: Any) -> types.Type:
 
 
 def _unpacker(arguments: types.Type) -> Any:
+    """Return an intrinsic that builds arguments of these types from words: numbers, addresses and shapes."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         words: Iterator[Any] = (
             builder.load(builder.gep(args[0], [context.get_constant(types.intp, i)])) for i in count()

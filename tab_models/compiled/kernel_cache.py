@@ -64,7 +64,8 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def _folders(with_home: bool) -> Iterator[Path]:
-    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+    chosen = os.environ.get("NUMBA_CACHE_DIR")
+    if chosen:
         yield Path(chosen, "tab_bench")
         return
     if with_home:
@@ -73,7 +74,8 @@ def _folders(with_home: bool) -> Iterator[Path]:
         yield Path(tempfile.gettempdir(), "tab_bench-kernels")
         return
     with suppress(OSError):
-        (temporary := Path(tempfile.gettempdir(), f"tab_bench-kernels-{os.getuid()}")).mkdir(0o700, exist_ok=True)
+        temporary = Path(tempfile.gettempdir(), f"tab_bench-kernels-{os.getuid()}")
+        temporary.mkdir(0o700, exist_ok=True)
         status = temporary.lstat()
         if stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o077:
             yield temporary  # only if no other user can have put code there

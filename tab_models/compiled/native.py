@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -25,29 +26,33 @@ _loading = threading.Lock()
 
 
 class Kernels:
-    """Those of one package, whose `__init__.py` is `file`. Users know them by `label`."""
+    """The kernels in one module or package, which is imported only to compile them. Users know them by `label`.
 
-    def __init__(self, package: str, file: str, label: str) -> None:
-        self._package, self._folder, self._label = package, Path(file).parent, label
+    They may use only its own sources and `tab_models.compiled`, since a change elsewhere would not renew the cache.
+    """
+
+    def __init__(self, module: str, label: str) -> None:
+        self._module, self._label = module, label
         self._loaded: dict[tuple[Any, ...], Callable[[Any], int]] = {}
 
     def call(self, name: str, *args: Any) -> int:
-        """Run the kernel `module.function` on whole numbers, C-contiguous arrays and tuples of these."""
+        """Run `function` or `submodule.function` on whole numbers, C-contiguous arrays and tuples of these."""
         words: list[int] = []
         key = (name, *_flatten(args, words))
         if key not in self._loaded:
             with _loading:
                 if key not in self._loaded:
-                    self._loaded[key] = self._load(key, args)
+                    self._loaded[key] = self._load(name, key, args)
         return self._loaded[key]((ctypes.c_int64 * len(words))(*words))
 
-    def _load(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Callable[[Any], int]:
-        symbol = f"{key[0]}.{kernel_cache.digest(f'{key} {_build(self._folder)}'.encode())}"
-        if not (code := kernel_cache.load(symbol)):
+    def _load(self, name: str, key: tuple[Any, ...], args: tuple[Any, ...]) -> Callable[[Any], int]:
+        symbol = f"{name}.{kernel_cache.digest(f'{key} {_build(self._module)}'.encode())}"
+        code = kernel_cache.load(symbol)
+        if not code:
             _say(f"Compiling {self._label} kernels for this CPU, which takes some seconds. Later runs reuse them.")
             from tab_models.compiled.compiler import machine_code
 
-            code = machine_code(f"{self._package}.{key[0]}", args, symbol, _machine())
+            code = machine_code(f"{self._module}.{name}", args, symbol, _machine())
             if not kernel_cache.save(symbol, code):
                 _say("No cache folder can be written, so every run compiles. Set NUMBA_CACHE_DIR to one that can.")
         _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
@@ -81,9 +86,13 @@ def _say(message: str) -> None:
 
 
 @cache
-def _build(folder: Path) -> str:
-    """Return all that the machine code depends on."""
-    files = [*sorted(folder.glob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]
+def _build(module: str) -> str:
+    """Return all that the machine code of a module's or package's kernels depends on."""
+    spec = find_spec(module)
+    assert spec and spec.origin
+    source = Path(spec.origin)
+    files = sorted(source.parent.glob("*.py")) if source.stem == "__init__" else [source]
+    files += sorted(Path(__file__).parent.glob("*.py"))
     sources = b"".join(path.read_bytes() for path in files)
     return f"{kernel_cache.digest(sources)} {llvmlite.__version__} {llvm.get_process_triple()} {CPU_FEATURES}"
 

@@ -58,7 +58,7 @@ class RobustInputs:
             values -= self._medians
             np.multiply(np.nan_to_num(values, copy=False), self._factors, out=values)
         values.clip(-_LARGEST, _LARGEST, out=values)
-        values /= np.sqrt(1 + (values / 3) ** 2)
+        values /= np.sqrt(1 + (values / 3) ** 2)  # a smooth clip to (-3, 3)
         return values, codes
 
     def _unscaled(self, ds: DictDataset) -> tuple[np.ndarray, np.ndarray, int]:
@@ -66,7 +66,7 @@ class RobustInputs:
         parts = [numbers, flags]
         for j in np.flatnonzero(~self._is_embedded):
             n_levels = self._columns.n_levels[j]
-            signs = {1: [-1, 1], 2: [0, 1, -1]}.get(n_levels)
+            signs = {1: [-1, 1], 2: [0, 1, -1]}.get(n_levels)  # one input is enough for up to two levels
             parts.append(np.array(signs)[codes[:, [j]]] if signs else _one_hot(codes[:, j], n_levels))
         return np.hstack(parts, dtype=np.float32), codes[:, self._is_embedded], numbers.shape[1]
 

@@ -1,20 +1,25 @@
-"""RealMLP-TD and RealMLP-TD-S, from Holzmüller, Grinsztajn and Steinwart, "Better by Default" (NeurIPS 2024)."""
+"""RealMLP-TD and RealMLP-TD-S, from Holzmüller, Grinsztajn and Steinwart, "Better by Default" (NeurIPS 2024).
+
+On a CPU, autograd's bookkeeping would take a third of each step, so the gradient is written out below the network.
+Each of those functions mirrors one part, and returns its output with the way back: a function that takes the output's
+gradient, writes those of the parameters, and returns the input's. A test compares the whole with autograd.
+"""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tab_models.nn.inputs import RobustInputs
-from tab_models.nn.network import Group, Network, Rates, Rows, uniform
-from tab_models.nn.operations import Dropout, activate, waves
-from tab_models.nn.realmlp_gradient import write_gradient
+from tab_models.nn.network import ACTIVATIONS, KERNELS, Dropout, Group, Network, Rates, Rows, activate, uniform, waves
 
 _N_FREQUENCIES, _NUMBER_WIDTH, _CATEGORY_WIDTH = 16, 4, 8
 _N_BIAS_ROWS = 5
 _MAX_START_ROWS = 10_000  # enough to set the first weights
+_Pass = tuple[np.ndarray, Callable[[np.ndarray], Any]]
 
 
 class NumberEmbedding(nn.Module):
@@ -42,6 +47,7 @@ class NumberEmbedding(nn.Module):
         return self.frequencies.repeat(1, 2), torch.cat([zeros, zeros - 1 / 4], dim=1)
 
     def forward(self, numbers: Tensor) -> Tensor:
+        """Map (rows, columns) to (rows, columns * width)."""
         embedded = torch.baddbmm(self.bias, self.weight, waves(numbers.T, *self.in_turns())).flatten(0, 1).T
         return embedded.relu() if self.kind == "plr" else embedded
 
@@ -82,7 +88,8 @@ class RealMLP(Network):
         generator: torch.Generator,
     ) -> None:
         super().__init__()
-        self._params, self.act, self.label_smoothing = params, params["act"], params["ls_eps"]
+        self._params = params
+        self.act, self.label_smoothing = params["act"], params["ls_eps"]
         self.n_numbers = 0 if params["num_emb_type"] == "none" else inputs.n_numbers
         self.first_kept = 0 if params["num_emb_type"] == "pbld" else self.n_numbers  # of the inputs that pass unchanged
         self.numbers = None
@@ -92,8 +99,9 @@ class RealMLP(Network):
         self.categories = nn.Parameter(torch.randn(sum(sizes), _CATEGORY_WIDTH, generator=generator))
         self.first_codes = nn.Buffer(torch.tensor([0, *sizes]).cumsum(0)[:-1])
         with torch.no_grad():
-            rows = torch.randperm(len(train[0]), generator=generator)[:_MAX_START_ROWS]
-            self._start_layers(self._embed(train[0][rows], train[1][rows]), n_outputs, generator)
+            values, codes = train
+            rows = torch.randperm(len(values), generator=generator)[:_MAX_START_ROWS]
+            self._start_layers(self._embed(values[rows], codes[rows]), n_outputs, generator)
 
     def _start_layers(self, x: Tensor, n_outputs: int, generator: torch.Generator) -> None:
         params, widths = self._params, list(self._params["hidden_sizes"])
@@ -105,9 +113,8 @@ class RealMLP(Network):
             if params["init"] == "data":
                 layer = Layer.fitted_to(x, width, generator)
             else:
-                layer = Layer(
-                    torch.randn(x.shape[1], width, generator=generator), torch.randn(width, generator=generator)
-                )
+                weight = torch.randn(x.shape[1], width, generator=generator)
+                layer = Layer(weight, torch.randn(width, generator=generator))
             self.layers.append(layer)
             x = activate(self.act, layer(x))
         if params["init"] == "data":
@@ -129,12 +136,10 @@ class RealMLP(Network):
         return self.head(x)[None]
 
     def find_gradient(self, rows: Rows, batch: Tensor, dropout: Dropout) -> None:
-        if not batch.is_cpu:
-            return super().find_gradient(rows, batch, dropout)
-        numbers = batch.numpy()[0]
-        values, codes, y = (part.numpy()[numbers] for part in (rows.values, rows.codes, rows.y))
-        weights = None if rows.weights is None else rows.weights.numpy()[numbers]
-        return write_gradient(self, values, codes, y, weights, dropout)
+        if batch.is_cpu:
+            _write_gradient(self, rows, batch.numpy()[0], dropout)
+        else:
+            super().find_gradient(rows, batch, dropout)
 
     def groups(self) -> list[Group]:
         layers = [module for module in self.modules() if isinstance(module, Layer)]
@@ -153,3 +158,134 @@ class RealMLP(Network):
 
     def is_exhausted(self, epoch: int, best_epoch: int) -> bool:
         return self._params["use_early_stopping"] and epoch > 2 * best_epoch + 20
+
+
+@torch.no_grad()
+@np.errstate(all="ignore")  # a network may diverge
+def _write_gradient(network: RealMLP, rows: Rows, batch: np.ndarray, dropout: Dropout) -> None:
+    """Set the parameters' `grad`, which must be zero, to that of the mean loss on the rows `batch`."""
+    values, codes, y = (part.numpy()[batch] for part in (rows.values, rows.codes, rows.y))
+    ways_back = []
+
+    def forward(part: _Pass) -> np.ndarray:
+        out, back = part
+        ways_back.append(back)
+        return out
+
+    x = forward(_embed(network, values, codes))
+    if network.scale is not None:
+        x = forward(_scale(network.scale, x))
+    for layer, mix in zip(network.layers, network.mixes_by_layer, strict=True):
+        x = forward(_layer(layer, x))
+        x = forward(_activate(network.act, mix, dropout, x))
+    gradient = _of_loss(forward(_layer(network.head, x)), y, network.label_smoothing)
+    if rows.weights is not None:
+        gradient *= rows.weights.numpy()[batch, None]
+    for back in reversed(ways_back):
+        gradient = back(gradient)
+
+
+def _of_loss(outputs: np.ndarray, y: np.ndarray, smoothing: float) -> np.ndarray:
+    if y.dtype.kind == "f":
+        return (outputs - y) * (2 / len(y))
+    gradient = torch.from_numpy(outputs).softmax(1).numpy() - smoothing / outputs.shape[1]
+    gradient[np.arange(len(y)), y] -= 1 - smoothing
+    return gradient / len(y)
+
+
+def _layer(layer: Any, x: np.ndarray) -> _Pass:
+    (weight, of_weight), (bias, of_bias) = _arrays(layer.weight), _arrays(layer.bias)
+
+    def back(gradient: np.ndarray) -> np.ndarray:
+        np.matmul(x.T, gradient, out=of_weight)
+        np.matmul(np.ones(len(x), np.float32), gradient, out=of_bias)
+        return gradient @ weight.T
+
+    out = x @ weight
+    out += bias
+    return out, back
+
+
+def _activate(name: str, mixing: Tensor | None, dropout: Dropout, x: np.ndarray) -> _Pass:
+    mix, of_mix = np.ones((2, x.shape[1]), np.float32) if mixing is None else _arrays(mixing)
+    arguments = ACTIVATIONS.index(name), x, mix, *dropout.draw()
+
+    def back(gradient: np.ndarray) -> np.ndarray:
+        of_x = np.empty_like(x)
+        KERNELS.call("activate_backward", *arguments, (gradient, of_x, of_mix))
+        return of_x
+
+    out = np.empty_like(x)
+    KERNELS.call("activate_forward", *arguments, out)
+    return out, back
+
+
+def _scale(scaling: Tensor, x: np.ndarray) -> _Pass:
+    scale, of_scale = _arrays(scaling)
+
+    def back(gradient: np.ndarray) -> np.ndarray:
+        np.einsum("ij,ij->j", gradient, x, out=of_scale)
+        return gradient * scale
+
+    return x * scale, back
+
+
+def _embed(network: RealMLP, values: np.ndarray, codes: np.ndarray) -> _Pass:
+    table, of_table = _arrays(network.categories)
+    entries = codes + network.first_codes.numpy()
+    parts = [(table[entries].reshape(len(codes), -1), lambda gradient: _add_to_rows(of_table, entries, gradient))]
+    if network.numbers:
+        parts.append(_embed_numbers(network.numbers, values[:, : network.n_numbers]))
+
+    def back(gradient: np.ndarray) -> None:
+        for out, back_of_part in parts:
+            back_of_part(gradient[:, : out.shape[1]])
+            gradient = gradient[:, out.shape[1] :]
+
+    return np.concatenate([*(out for out, _ in parts), values[:, network.first_kept :]], axis=1), back
+
+
+def _add_to_rows(table: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
+    places = rows[..., None] * table.shape[1] + np.arange(table.shape[1])
+    np.add.at(table.ravel(), places.ravel(), values.ravel())  # only its flat form is fast
+
+
+def _embed_numbers(embedding: NumberEmbedding, numbers: np.ndarray) -> _Pass:
+    (weight, of_weight), (bias, of_bias) = _arrays(embedding.weight), _arrays(embedding.bias)
+    frequencies, phases = (part.numpy(force=True) for part in embedding.in_turns())
+    arguments, n_rows = (np.ascontiguousarray(numbers.T), frequencies, phases), len(numbers)
+    periodic = np.empty((*phases.shape, n_rows), np.float32)
+    KERNELS.call("waves_forward", *arguments, periodic.reshape(-1, n_rows))
+    out = weight @ periodic + bias
+
+    def back(gradient: np.ndarray) -> None:
+        gradient = np.ascontiguousarray(gradient.T).reshape(out.shape)
+        if embedding.kind == "plr":
+            gradient = gradient * (out > 0)
+        np.matmul(gradient, periodic.transpose(0, 2, 1), out=of_weight)
+        gradient.sum(axis=2, keepdims=True, out=of_bias)
+        of_periodic = (weight.transpose(0, 2, 1) @ gradient).reshape(-1, n_rows)
+        of_frequencies, of_phases = np.empty((2, *phases.shape), np.float32)
+        KERNELS.call("waves_backward", *arguments, (of_periodic, of_frequencies, of_phases))
+        if embedding.phases is None:  # a cosine and a sine share each frequency
+            of_frequencies = np.add(*np.hsplit(of_frequencies, 2))
+        else:
+            _arrays(embedding.phases).gradient[:] = of_phases / (2 * math.pi)
+        _arrays(embedding.frequencies).gradient[:] = of_frequencies
+
+    return (np.maximum(out, 0) if embedding.kind == "plr" else out).reshape(-1, n_rows).T, back
+
+
+class _Views(NamedTuple):
+    value: np.ndarray
+    gradient: np.ndarray
+
+
+def _arrays(parameter: Tensor) -> _Views:
+    """The views are kept with the gradient, and go with it. Making them anew would take longer than their use."""
+    gradient = parameter.grad
+    kept = vars(gradient)
+    if "views" not in kept:
+        assert gradient is not None
+        kept["views"] = _Views(parameter.detach().numpy(), gradient.detach().numpy())
+    return kept["views"]

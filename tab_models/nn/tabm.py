@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tab_models.nn.network import Network, Rates, uniform
-from tab_models.nn.operations import Dropout, activate
+from tab_models.nn.network import Dropout, Network, Rates, activate, uniform
 
 
 class SharedLayer(nn.Module):
@@ -17,10 +16,8 @@ class SharedLayer(nn.Module):
     def __init__(self, input_scales: Tensor, width: int, generator: torch.Generator) -> None:
         super().__init__()
         n_members, _, fan_in = input_scales.shape
-        self.input_scales, self.output_scales = (
-            nn.Parameter(input_scales),
-            nn.Parameter(torch.ones(n_members, 1, width)),
-        )
+        self.input_scales = nn.Parameter(input_scales)  # (members, 1, fan_in)
+        self.output_scales = nn.Parameter(torch.ones(n_members, 1, width))
         self.weight = nn.Parameter(uniform(fan_in**-0.5, fan_in, width, generator=generator))
         self.bias = nn.Parameter(uniform(fan_in**-0.5, width, generator=generator).repeat(n_members, 1, 1))
 

@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,23 +16,25 @@ from torch import Tensor
 from tab_models.alg_interfaces.alg_interfaces import FitContext, scratch_path
 from tab_models.data.data import DictDataset
 from tab_models.metrics import score, weighting
-from tab_models.nn import kernels
-from tab_models.nn.checkpoints import Checkpoints
 from tab_models.nn.inputs import Inputs
-from tab_models.nn.network import Network, Rows
-from tab_models.nn.operations import Dropout
-from tab_models.nn.optimizer import FlatAdam
+from tab_models.nn.network import KERNELS, Dropout, Group, Network, Rates, Rows, load_kernels
 
+_ADAM_EPSILON = 1e-8
+_CHECKPOINT_SECONDS = 2  # the least time between two
+_CHECKPOINT_SHARE = 0.01  # of the time, which writing them may take
 _LIBRARIES = ThreadpoolController()
-kernels.load_all()  # a job imports this before its clock starts, so compiling is charged to no fit
+
+load_kernels()  # a job imports this before its clock starts, so compiling is charged to no fit
 
 
 class FittedNetwork:
     """Predicts the members' mean probabilities or values. Regression targets are standardised inside."""
 
     def __init__(self, network: Network, inputs: Inputs, train: DictDataset, clamps: bool, ctx: FitContext) -> None:
-        self.network, self._inputs, self._threads = network.to(ctx.device), inputs, ctx.threads
-        self.device, self.is_classifier, y = ctx.device, bool(train.get_n_classes()), train.y.astype(np.float64)
+        self.network, self.device = network.to(ctx.device), ctx.device
+        self._inputs, self._threads = inputs, ctx.threads
+        self.is_classifier = bool(train.get_n_classes())
+        y = train.y.astype(np.float64)
         self._mean = weighting.mean(y, train.weights)
         self._std = np.sqrt(weighting.variance(y, train.weights)) or 1.0
         self._range = (y.min(), y.max()) if clamps else (-np.inf, np.inf)
@@ -71,7 +75,8 @@ class Training:
         self._model, self._network, self._ctx, self._n_epochs = model, model.network, ctx, n_epochs
         self._rows = model.training_rows(train)
         self._batch_size = min(batch_size, len(train))
-        self._n_steps = (math.floor if model.network.drops_partial_batch else math.ceil)(len(train) / self._batch_size)
+        rounded = math.floor if model.network.drops_partial_batch else math.ceil
+        self._n_steps = rounded(len(train) / self._batch_size)  # of an epoch
         self._optimizer = FlatAdam(model.network.groups(), model.network.betas)
         self._best = self._optimizer.weights.clone()
         self._errors: list[float] = []  # after each epoch; 0 without validation rows
@@ -80,10 +85,11 @@ class Training:
 
     def run(self, val: DictDataset | None, last_epoch: int | None) -> None:
         """Leave the best epoch's weights in the network. A refit has no `val`, and ends with `last_epoch`."""
-        model, checkpoints, is_whole = self._model, Checkpoints(scratch_path()), True
+        model, checkpoints = self._model, Checkpoints(scratch_path())
         self._last_epoch = last_epoch or self._n_epochs
         self._resume(checkpoints.load())
         val_tensors = model.tensors(val) if val else None
+        is_whole = True  # until the time limit cuts an epoch short
         while is_whole and not self._is_over():
             is_whole, error = self._train_epoch(), 0.0
             if val and val_tensors:
@@ -121,9 +127,11 @@ class Training:
     def _end_epoch(self, error: float, is_judged: bool) -> None:
         least = self._errors[self._best_epoch - 1] if self._best_epoch else math.inf
         is_finite = bool(self._optimizer.weights.sum().isfinite())
-        self._errors.append(error if is_finite and not math.isnan(error) else math.inf)
-        takes_tie = self._network.keeps_last_best or not is_judged or least == math.inf
-        if not self._best_epoch or self._errors[-1] < least or (is_finite and takes_tie and self._errors[-1] == least):
+        if not is_finite or math.isnan(error):
+            error = math.inf
+        self._errors.append(error)
+        takes_tie = is_finite and (self._network.keeps_last_best or not is_judged or least == math.inf)
+        if not self._best_epoch or error < least or (error == least and takes_tie):
             self._best_epoch = len(self._errors)
             self._best.copy_(self._optimizer.weights)
 
@@ -147,7 +155,8 @@ class Training:
 @contextmanager
 def torch_settings(threads: int) -> Iterator[None]:
     """Subnormal numbers, which Adam's moments decay into, are many times slower than zeros."""
-    n_threads, flushed = torch.get_num_threads(), not torch.tensor(1e-40).mul(1.0).item()
+    n_threads = torch.get_num_threads()
+    flushed = not torch.tensor(1e-40).mul(1.0).item()  # torch has no call that tells
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     try:
@@ -156,3 +165,81 @@ def torch_settings(threads: int) -> Iterator[None]:
     finally:
         torch.set_num_threads(n_threads)
         torch.set_flush_denormal(flushed)
+
+
+class FlatAdam:
+    """AdamW over one flat vector, which takes a few operations a step and makes a snapshot one copy.
+
+    The parameters become views of `weights`. As in RealMLP, a group's factor enters its decay twice.
+    """
+
+    def __init__(self, groups: Sequence[Group], betas: tuple[float, float]) -> None:
+        parameters = [parameter for group in groups for parameter in group.parameters]
+        self._state = parameters[0].new_zeros(4, sum(parameter.numel() for parameter in parameters))
+        self.weights, self.moments, gradient = self._state[0], self._state[1:3], self._state[3]
+        self._groups, self._betas = groups, betas
+        self._ends = np.cumsum([sum(parameter.numel() for parameter in group.parameters) for group in groups])
+        start = 0
+        for parameter in parameters:
+            span = slice(start, start + parameter.numel())
+            start = span.stop
+            parameter.data = self.weights[span].view(parameter.shape).copy_(parameter.detach())
+            parameter.grad = gradient[span].view(parameter.shape)
+
+    def step(self, number: int, rates: Rates) -> None:
+        """Take step `number`, counted from 1, and clear the gradient."""
+        root = math.sqrt(1 - self._betas[1] ** number)
+        rate, decay = rates.learning * root / (1 - self._betas[0] ** number), rates.learning * rates.decay
+        shared = np.array([*self._betas, _ADAM_EPSILON * root], np.float32)
+        by_group = np.empty((len(self._groups), 2), np.float32)
+        by_group[:, 0] = [1 - group.is_decayed * decay * group.factor**2 for group in self._groups]
+        by_group[:, 1] = [rate * group.factor * group.unit for group in self._groups]
+        if self._state.is_cpu:
+            KERNELS.call("adam_step", self._state.numpy(), self._ends, shared, by_group)
+        else:
+            step_in_torch(self._state, self._ends, shared, by_group)
+
+
+def step_in_torch(state: torch.Tensor, ends: np.ndarray, shared: np.ndarray, by_group: np.ndarray) -> None:
+    """Take one step of Adam, and clear the gradient.
+
+    `state` is (4, weights): the weights, both moments and the gradient. The groups of weights stop at `ends`. `shared`
+    has both betas and epsilon, and `by_group` is (groups, 2): the share of a weight that decay leaves, and the rate.
+    """
+    _, mean, square, gradient = state
+    beta1, beta2, epsilon = shared.tolist()
+    mean.lerp_(gradient, 1 - beta1)
+    square.lerp_(gradient.square_(), 1 - beta2)
+    torch.sqrt(square, out=gradient).add_(epsilon)
+    groups = state.tensor_split(ends[:-1].tolist(), dim=1)
+    for (weights, group_mean, _, divisor), (kept, rate) in zip(groups, by_group.tolist(), strict=True):
+        weights.mul_(kept).addcdiv_(group_mean, divisor, value=-rate)
+    gradient.zero_()
+
+
+class Checkpoints:
+    """A training's state on the disk, as plain arrays. Without a folder, nothing is kept."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._path = folder / "training.npz" if folder else None
+        self._due = time.monotonic() + _CHECKPOINT_SECONDS
+        self.exists = bool(self._path and self._path.exists())
+
+    def load(self) -> dict[str, np.ndarray] | None:
+        """A damaged one only costs its time."""
+        if self._path and self.exists:
+            with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(self._path) as arrays:
+                return dict(arrays)
+        return None
+
+    def is_due(self) -> bool:
+        return self._path is not None and time.monotonic() > self._due
+
+    def save(self, arrays: Mapping[str, Any]) -> None:
+        assert self._path
+        start, staged = time.monotonic(), self._path.with_name("next.npz")
+        staged.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(staged, **arrays)
+        staged.replace(self._path)
+        self.exists = True
+        self._due = start + max(_CHECKPOINT_SECONDS, (time.monotonic() - start) / _CHECKPOINT_SHARE)

@@ -12,10 +12,19 @@ from tab_bench.run.task_execution import Limits, RunConfig
 from tab_models.data.data import DictDataset, TensorInfo
 from tab_models.gpus import visible_gpus
 from tab_models.nn.inputs import RobustInputs
-from tab_models.nn.kernels import KERNELS
-from tab_models.nn.network import Group, Network, Rates, Rows
-from tab_models.nn.operations import ACTIVATIONS, Dropout, activate, activate_in_torch, waves
-from tab_models.nn.optimizer import FlatAdam, step_in_torch
+from tab_models.nn.network import (
+    ACTIVATIONS,
+    KERNELS,
+    Dropout,
+    Group,
+    Network,
+    Rates,
+    Rows,
+    activate,
+    activate_in_torch,
+    waves,
+)
+from tab_models.nn.training import FlatAdam, step_in_torch
 from tab_models.registry import BUILTIN_MODELS
 
 SMALL = {
@@ -90,7 +99,7 @@ def test_a_killed_training_resumes_and_gives_the_result_of_an_unbroken_one(bench
         "site/sitecustomize.py",
         """
         import time
-        from tab_models.nn.checkpoints import Checkpoints
+        from tab_models.nn.training import Checkpoints
         save = Checkpoints.save
         Checkpoints.is_due = lambda self: True
         Checkpoints.save = lambda self, state: len(state["errors"]) == 60 and (save(self, state), time.sleep(600))
@@ -203,7 +212,7 @@ def test_the_compiled_optimiser_equals_the_one_for_gpus():
     state, *rest = (rng.random(shape, np.float32) for shape in ((4, 99), 3, (3, 2)))
     rest.insert(0, np.array([0, 40, 99]))
     step_in_torch(theirs := torch.tensor(state), *rest)
-    KERNELS.call("adam.step", state, *rest)
+    KERNELS.call("adam_step", state, *rest)
     torch.testing.assert_close(torch.from_numpy(state), theirs)
 
 

@@ -1,11 +1,14 @@
-"""Filters and regressors: a user's own code, in which each label's name stands for a list of values."""
+"""Filters and regressors: a user's own code, in which each label's name stands for a list of values.
+
+Regressors are the labels that are kept for each triplet. Triplets of a block that agree in all of them form a cell.
+"""
 
 import ast
 import dis
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -18,32 +21,25 @@ from tab_bench.errors import InputError, about, unknown
 from tab_bench.fileio.user_files import read_text
 
 Code = str | os.PathLike[str] | Callable[..., Any]
-Variables = Mapping[str, tuple[str, int | None]]  # a label, and whose it is. None is for a bare name.
 
 A, B, X = range(3)
-
-
-def suffixed_names(items: Items, on: str, across: Sequence[str]) -> dict[str, tuple[str, int]]:
-    members = {name: {"A": A, "B": B, "X": X} for name in items.names}
-    members[on] |= {"1": A, "AX": A, "2": B}
-    for name in across:
-        members[name] |= {"1": A, "AB": A, "2": X}
-    return {f"{name}_{suffix}": (name, member) for name, own in members.items() for suffix, member in own.items()}
 
 
 class Expression:
     """Source whose last statement is an expression, a `.py` file of that, or a function with such parameters."""
 
     def __init__(self, kind: str, code: Code, items: Items, on: str, by: Sequence[str], across: Sequence[str]) -> None:
-        known: Variables = {**dict.fromkeys(items.names), **suffixed_names(items, on, across)}  # type: ignore[dict-item]
-        self._known = {identifier(name): meaning or (name, None) for name, meaning in known.items()}
+        known: dict[str, tuple[str, int | None]] = {name: (name, None) for name in items.names}
+        known.update(_suffixed_names(items, on, across))
+        self._known = {identifier(name): meaning for name, meaning in known.items()}
         self._items = items
         if callable(code):
             self.subject = f"the {kind} {getattr(code, '__name__', 'function')}"
             self._function, parameters = code, inspect.signature(code).parameters.values()
             names = [p.name for p in parameters if p.default is p.empty or p.name in self._known]
-            if odd := [name for name in names if name not in self._known]:
-                raise unknown("name", odd[0], self._known, where=f"in {self.subject}")
+            for name in names:
+                if name not in self._known:
+                    raise unknown("name", name, self._known, where=f"in {self.subject}")
         else:
             self.subject = f"the {kind} {os.fspath(code)!r}"
             with about(self.subject):
@@ -79,9 +75,89 @@ class Expression:
 
     def passes(self, members: np.ndarray) -> np.ndarray:
         found = self.values(members)
-        if odd := {type(value) for value in found} - {bool, np.bool_, int}:
-            raise InputError(f"{self.subject} must give true or false, not {odd.pop().__name__}.")
+        other_types = set(map(type, found)) - {bool, np.bool_, int}
+        if other_types:
+            raise InputError(f"{self.subject} must give true or false, not {other_types.pop().__name__}.")
         return np.array(found, bool)
+
+
+class Levels:
+    """Numbers values as they turn up, and sorts them in the end."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Any, int] = {}
+
+    def number(self, values: Sequence[Any]) -> np.ndarray:
+        return np.array([self._numbers.setdefault(value, len(self._numbers)) for value in values], np.int64)
+
+    def column(self) -> Column:
+        """Return the sorted values, and the position of each number among them."""
+        if all(isinstance(value, int | float) and not isinstance(value, bool) for value in self._numbers):
+            levels, codes = np.unique(list(self._numbers), return_inverse=True)
+            return Column(levels.astype(object), codes)
+        return Column.of(Texts.of([str(value) or "''" for value in self._numbers]), typed=False)
+
+
+class Regressors:
+    """The on and across labels of both sides, and the `extra` ones: names such as `speed_X`, or code."""
+
+    def __init__(self, items: Items, on: str, by: Sequence[str], across: Sequence[str], extra: Sequence[Code]) -> None:
+        self._items, self._on, self._across = items, on, across
+        self._expressions: dict[str, tuple[Expression, Levels]] = {}
+        known = _suffixed_names(items, on, across)
+        usual = [f"{name}_{suffix}" for name in (on, *across) for suffix in "12"]
+        self._labels = {name: known[name] for name in usual}
+        for code in extra:
+            if isinstance(code, str) and code.removeprefix("#") in known:
+                name = code.removeprefix("#")
+                self._labels[name] = known[name]
+            elif isinstance(code, str) and code in items.labels:
+                raise InputError(f"the regressor {code!r} needs an ending that says whose it is: _A, _B or _X.")
+            elif isinstance(code, str) and re.fullmatch(r"#?[\w-]+", code):
+                raise unknown("regressor", code, known)
+            else:
+                expression = Expression("regressor", code, items, on, by, across)
+                if expression.bare:
+                    raise InputError(f"in {expression.subject}, {expression.bare[0]!r} needs the ending _A, _B or _X.")
+                self._expressions[f"regressor_{len(self._expressions) + 1}"] = expression, Levels()
+        self._extra = [name for name in self._labels if name not in usual]
+        self.splits_cells = bool(self._extra or self._expressions)
+        self.columns = [column for column, _ in self._labels.values()]
+        self.columns += [column for expression, _ in self._expressions.values() for column in expression.columns]
+
+    def names(self, layout: str) -> list[str]:
+        """Return the columns in the order that ABXpy gives them under this layout."""
+        a, b, x = ([name for name in self._extra if self._labels[name][1] == member] for member in (A, B, X))
+        across_1, across_2 = ([f"{name}_{suffix}" for name in self._across] for suffix in "12")
+        first = [f"{self._on}_1", *across_1] if layout == "flat" else [*across_1, f"{self._on}_1"]
+        return [*first, *a, *b, f"{self._on}_2", *x, *across_2, *self._expressions]
+
+    def most_levels(self) -> int:
+        return 2**32 - 1 if self._expressions else max(len(self.column(name).levels) for name in self._labels)
+
+    def numbers(self, name: str, triplets: np.ndarray) -> np.ndarray:
+        """Return a number for this regressor's value in each of the (triplets, 3) items."""
+        if name in self._labels:
+            column, member = self._labels[name]
+            return self._items.labels[column].codes[triplets[:, member]]
+        expression, levels = self._expressions[name]
+        return levels.number([_plain(value) for value in expression.values(triplets)])
+
+    def column(self, name: str) -> Column:
+        """Return a regressor's levels, and the level of each number that `numbers` has given."""
+        if name in self._expressions:
+            return self._expressions[name][1].column()
+        levels = self._items.labels[self._labels[name][0]].levels
+        return Column(levels, np.arange(len(levels)))
+
+
+def _suffixed_names(items: Items, on: str, across: Sequence[str]) -> dict[str, tuple[str, int]]:
+    """Return the label and the member of the triplet for names such as `phone_A`."""
+    members = {name: {"A": A, "B": B, "X": X} for name in items.names}
+    members[on] |= {"1": A, "AX": A, "2": B}
+    for name in across:
+        members[name] |= {"1": A, "AB": A, "2": X}
+    return {f"{name}_{suffix}": (name, member) for name in members for suffix, member in members[name].items()}
 
 
 def _compiled(source: str) -> tuple[Callable[..., Any], list[str]]:
@@ -109,71 +185,6 @@ def _global_names(code: CodeType) -> Iterator[str]:
             yield instruction.argval
         elif isinstance(instruction.argval, CodeType):
             yield from _global_names(instruction.argval)
-
-
-class Levels:
-    """Numbers values as they turn up, and sorts them in the end."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[Any, int] = {}
-
-    def number(self, values: Sequence[Any]) -> np.ndarray:
-        return np.array([self._numbers.setdefault(value, len(self._numbers)) for value in values], np.int64)
-
-    def column(self) -> Column:
-        """Return the sorted values, and the position of each number among them."""
-        if all(isinstance(value, int | float) and not isinstance(value, bool) for value in self._numbers):
-            levels, codes = np.unique(list(self._numbers), return_inverse=True)
-            return Column(levels.astype(object), codes)
-        return Column.of(Texts.of([str(value) or "''" for value in self._numbers]), typed=False)
-
-
-class Regressors:
-    def __init__(self, items: Items, on: str, by: Sequence[str], across: Sequence[str], extra: Sequence[Code]) -> None:
-        self._items, self._on, self._across = items, on, across
-        known, self._expressions = suffixed_names(items, on, across), dict[str, tuple[Expression, Levels]]()
-        usual = [f"{name}_{suffix}" for name in (on, *across) for suffix in "12"]
-        self._labels = {name: known[name] for name in usual}
-        for code in extra:
-            if isinstance(code, str) and (name := code.removeprefix("#")) in known:
-                self._labels[name] = known[name]
-            elif isinstance(code, str) and code in items.labels:
-                raise InputError(f"the regressor {code!r} needs an ending that says whose it is: _A, _B or _X.")
-            elif isinstance(code, str) and re.fullmatch(r"#?[\w-]+", code):
-                raise unknown("regressor", code, known)
-            else:
-                expression = Expression("regressor", code, items, on, by, across)
-                if expression.bare:
-                    raise InputError(f"in {expression.subject}, {expression.bare[0]!r} needs the ending _A, _B or _X.")
-                self._expressions[f"regressor_{len(self._expressions) + 1}"] = expression, Levels()
-        self._extra = [name for name in self._labels if name not in usual]
-        self.splits_cells = bool(self._extra or self._expressions)
-        self.columns = [column for column, _ in self._labels.values()]
-        self.columns += [column for expression, _ in self._expressions.values() for column in expression.columns]
-
-    def names(self, layout: str) -> list[str]:
-        """Return the columns in the order that ABXpy gives them under this layout."""
-        a, b, x = ([name for name in self._extra if self._labels[name][1] == member] for member in (A, B, X))
-        across_1, across_2 = ([f"{name}_{suffix}" for name in self._across] for suffix in "12")
-        first = [f"{self._on}_1", *across_1] if layout == "flat" else [*across_1, f"{self._on}_1"]
-        return [*first, *a, *b, f"{self._on}_2", *x, *across_2, *self._expressions]
-
-    def most_levels(self) -> int:
-        return 2**32 - 1 if self._expressions else max(len(self.column(name).levels) for name in self._labels)
-
-    def numbers(self, name: str, triplets: np.ndarray) -> np.ndarray:
-        if name in self._labels:
-            column, member = self._labels[name]
-            return self._items.labels[column].codes[triplets[:, member]]
-        expression, levels = self._expressions[name]
-        return levels.number([_plain(value) for value in expression.values(triplets)])
-
-    def column(self, name: str) -> Column:
-        """Return a regressor's levels, and the level of each number that `numbers` has given."""
-        if name in self._expressions:
-            return self._expressions[name][1].column()
-        levels = self._items.labels[self._labels[name][0]].levels
-        return Column(levels, np.arange(len(levels)))
 
 
 def _plain(value: Any) -> Any:

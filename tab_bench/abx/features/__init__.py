@@ -1,6 +1,11 @@
-"""From features, wherever they are, to the prepared frames of items."""
+"""From features, wherever they are, to the prepared frames of items.
+
+This module has what all sources of features offer, and the rule for which frames an item has. `sources` and
+`h5features` read them, `loading` cuts the items out, and `frames` prepares and holds those.
+"""
 
 from collections.abc import Collection
+from contextlib import suppress
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -11,8 +16,13 @@ import numpy as np
 from tab_bench.abx.items import Spans
 from tab_bench.errors import InputError
 
+_EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+_FAR = 2.0**52  # beyond this, a float has no fraction
+
 
 class Recording(NamedTuple):
+    """The features of one file."""
+
     frames: Any  # (frames, dim): an array, or something with its `shape` and `dtype` that reads slices of rows
     times: Any = None  # (frames,) centres, or (frames, 2) starts and ends
 
@@ -20,7 +30,8 @@ class Recording(NamedTuple):
         if self.times is None:
             raise InputError("it has no times. Give the frames a second with --frequency (frequency=).")
         times = np.asarray(self.times, np.float64)
-        if times.shape not in ((n := self.frames.shape[0],), (n, 1), (n, 2)):
+        n = self.frames.shape[0]
+        if times.shape not in ((n,), (n, 1), (n, 2)):
             raise InputError(f"it has {n} frames, but times of shape {times.shape}.")
         centres = times if times.ndim == 1 else times.mean(axis=1)
         if not (centres[1:] >= centres[:-1]).all() or not np.isfinite(centres).all():
@@ -73,18 +84,13 @@ def as_frames(array: Any) -> np.ndarray:
     return frames
 
 
-_EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
-_FAR = 2.0**52
-
-
 def parse_frequency(frequency: Any) -> Fraction:
     """Take frames a second as a number, a decimal or a ratio. A float means the decimal that it prints as."""
     text = str(frequency).strip().lower().removesuffix("hz")
-    try:
-        if 1e-9 < float(text.partition("/")[0]) < 1e12 and (rate := Fraction(text)) > 0:
-            return rate
-    except (ValueError, ZeroDivisionError):
-        pass
+    with suppress(ValueError, ZeroDivisionError):
+        numerator = float(text.partition("/")[0])
+        if 1e-9 < numerator < 1e12:  # a huge exponent would keep `Fraction` busy
+            return Fraction(text)
     raise InputError(f"the frequency must be a positive number of frames a second, such as 50, got {frequency!r}.")
 
 
@@ -103,14 +109,10 @@ def frames_at(rate: Fraction, spans: Spans) -> np.ndarray:
     for place, text in spans.exact.items():
         if is_close[place]:
             sides[place] = _side(text, nearest[place], rate)
-    return np.where(is_close, nearest.astype(np.int64) + np.array([sides[0] > 0, sides[1] >= 0]), ends)
+    onset_sides, offset_sides = sides
+    return np.where(is_close, nearest.astype(np.int64) + np.array([onset_sides > 0, offset_sides >= 0]), ends)
 
 
 def _side(time: str, frame: float, rate: Fraction) -> int:
     """Return -1, 0 or 1 for a time before, at or after a frame's centre."""
     return int(_EXACT.multiply(Decimal(time), 2 * rate.numerator).compare((2 * int(frame) + 1) * rate.denominator))
-
-
-def frames_between(centres: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Like `frames_at`, by comparing floats with stored centres."""
-    return centres.searchsorted(times[0], "left"), centres.searchsorted(times[1], "right")

@@ -1,6 +1,7 @@
 """The h5features format, with h5py alone. Its `properties` may be a pickle, and are never touched."""
 
 from collections.abc import Collection, Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -43,24 +44,25 @@ class H5Features(Source):
             raise InputError(f"it has h5features version {self._version}, and tab_bench reads 0.1 to 2.0.")
         if text(self._group.attrs.get("format", "dense")) != "dense":
             raise InputError("it holds sparse features. Store them dense.")
-        if self._version == "2.0":
+        if self._version == "2.0":  # each file has a group of its own
             self._rows = dict.fromkeys(self._group, (0, 0))
             return
         if not all(key in self._group for key in (*_DATASETS[self._version], "features")):
             raise InputError(f"its group {group!r} holds no h5features. Is this the features file?")
         listed, index, self._times = (self._group[key] for key in _DATASETS[self._version])
-        if self._version == "0.1":
+        if self._version == "0.1":  # one text, as character codes
             names = [name.replace("/-", "/") for name in "".join(map(chr, listed[()].ravel())).split("/\\")]
             names = names[:-1] if not names[-1] else names
         else:
             names = texts(listed)
-        self._frames, stops = self._group["features"], index[()].ravel().astype(np.int64) + 1
+        self._frames = self._group["features"]
+        stops = index[()].ravel().astype(np.int64) + 1
         n_frames = self._frames.shape[-1 if self._version == "0.1" else 0]
         if len(names) != len(stops) or (np.diff(stops, prepend=0, append=n_frames) < 0).any():
             raise InputError("its index does not fit its files and frames.")
         if len(set(names)) < len(names):
             raise InputError("it lists a file twice.")
-        self._rows = dict(zip(names, zip([0, *stops.tolist()], stops.tolist(), strict=False), strict=True))
+        self._rows = dict(zip(names, pairwise([0, *stops.tolist()]), strict=True))
 
     def names(self) -> Collection[str]:
         return self._rows
@@ -87,13 +89,12 @@ class _Rows:
 
     def __init__(self, dataset: h5py.Dataset, start: int, stop: int, version: str) -> None:
         self._dataset, self._start, self._version, self.dtype = dataset, start, version, dataset.dtype
-        dim = (
-            int(dataset.attrs["dim"])
-            if version == "2.0"
-            else dataset.shape[version != "0.1"]
-            if dataset.ndim > 1
-            else 1
-        )
+        if version == "2.0":  # flat
+            dim = int(dataset.attrs["dim"])
+        elif dataset.ndim > 1:  # version 0.1 has (dim, frames)
+            dim = dataset.shape[0 if version == "0.1" else 1]
+        else:
+            dim = 1
         self.shape = (stop - start, dim)
         if self.dtype.kind not in "fiub" or dataset.ndim > 2 or not dim:
             raise InputError("its features are no frames of real numbers.")
@@ -104,9 +105,9 @@ class _Rows:
         try:
             if self._version == "2.0":
                 return self._dataset[start * dim : stop * dim].reshape(-1, dim)
-            return (self._dataset[..., start:stop].T if self._version == "0.1" else self._dataset[start:stop]).reshape(
-                -1, dim
-            )
+            if self._version == "0.1":
+                return self._dataset[..., start:stop].T.reshape(-1, dim)
+            return self._dataset[start:stop].reshape(-1, dim)
         except OSError as error:
             raise DamagedFileError(self._dataset.file.filename, f"cut or damaged ({error})") from error
 
@@ -119,8 +120,8 @@ def write_h5features(
         group, last_rows = file.create_group(group_name), {}
         group.attrs.update(version="1.1", format="dense")
         for name, frames, times in parts:
-            for key, rows in (("features", frames), ("labels", times)):
-                _append(group, key, rows)
+            _append(group, "features", frames)
+            _append(group, "labels", times)
             last_rows[name] = len(group["labels"]) - 1
         _append(group, "items", np.array(list(last_rows), h5py.string_dtype()))
         _append(group, "index", np.array(list(last_rows.values()), np.int64))

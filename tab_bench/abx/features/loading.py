@@ -1,237 +1,236 @@
 """Reading each file's features once, checking every item against them, and keeping the frames that are needed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from copy import copy
-from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tab_bench.abx.features import Recording, Source, frames_at, frames_between
-from tab_bench.abx.features.frames import BadFrameError, FramePool, Preparation, pooled
+from tab_bench.abx.features import Recording, Source, frames_at
+from tab_bench.abx.features.frames import BadFrameError, FramePool, Preparation
 from tab_bench.abx.features.sources import joined_entries, require_files
-from tab_bench.abx.indexing import bounds, ordered, run_bounds
+from tab_bench.abx.indexing import bounds, covered, ordered, run_bounds
 from tab_bench.abx.items import Items
-from tab_bench.abx.kernels.layout import ANGULAR, CHECK_ONLY, IDENTICAL, SKIP
+from tab_bench.abx.kernels import ANGULAR, CHECK_ONLY, IDENTICAL, SKIP
 from tab_bench.abx.workers import Workers
 from tab_bench.errors import InputError, about, count, warn
 
 MAX_ITEM_FRAMES = 100_000
-_STEP_BYTES = 4 << 20  # files are handled together, in steps that fit the CPU's cache
+_STEP_BYTES = 4 << 20  # small files are handled together and large ones in slices, in steps that fit the CPU's cache
 _JOINED_BYTES = 128 << 10  # below this, joining files is faster than a call for each
-_SLICE_BYTES = 4 << 20
-_LEAST_REACH = 0.55
+_LEAST_REACH = 0.55  # of its file's frames, which some item should end beyond
 _EDGE_SECONDS, _EDGE_FRAMES = 0.25, 5  # what a window may cost at either end of a file
 
 
-@dataclass(frozen=True, kw_only=True)
-class Cutting:
-    """How items are cut out of their files."""
-
-    rate: Fraction | None = None  # None goes by stored times
-    drop_last_frame: bool = False
-    pooling: str | None = None
-    allow_empty: bool = False
-
-
 class _Piece(NamedTuple):
-    """Rows `first_row:` of a file of `n_frames`, for the items `start:stop` in the loader's order."""
+    """Some rows of one file, with the items that lie in them."""
 
-    frames: np.ndarray
+    frames: np.ndarray  # (rows, dim)
     first_row: int
-    n_frames: int
-    start: int
-    stop: int
+    n_frames: int  # of the whole file
+    places: np.ndarray  # of the items in the pool
 
 
 class Loader:
-    """Fills one pool again and again. `features` is a source, or has an entry for each item that has no file."""
+    """Cuts items out of their features. Several threads may use it, each with its own pool.
+
+    `features` is a `Source`, or has an entry for each item if these have no files. Only the items `among` will be
+    loaded. `rate` is the frames a second; without it, stored times choose an item's frames.
+    """
 
     def __init__(
-        self, items: Items, among: np.ndarray, features: Any, cutting: Cutting, preparation: Preparation, budget: int
+        self,
+        items: Items,
+        among: np.ndarray,
+        features: Any,
+        preparation: Preparation,
+        *,
+        rate: Fraction | None,
+        drop_last_frame: bool = False,
     ) -> None:
-        self._items, self._cutting, self._preparation = items, cutting, preparation
+        self._items, self._preparation = items, preparation
+        self._rate, self._drop_last_frame = rate, bool(drop_last_frame)
+        self._reaches = [0.0]  # shares of a file's frames up to the end of an item
         self.needs_callers_thread = bool(items.spans) and features.calls_user_code
+        # `_ends` has (2, items) starts and stops among the frames of each item's file.
         if items.spans:
             self._source: Source = features
             self._first_name = require_files(features, items, among)[0]
             self._first = features.read(self._first_name)
-            if (rate := cutting.rate) is not None:
+            if rate is not None:
                 _warn_of_other_rate(self._first, rate)
-            self._all_ends = np.zeros((2, len(items)), np.int64) if rate is None else frames_at(rate, items.spans)
+            self._ends = np.zeros((2, len(items)), np.int64) if rate is None else frames_at(rate, items.spans)
         else:
-            frames, lengths = joined_entries(features, items, preparation.metric == IDENTICAL)
-            self._first_name, self._first, edges = "", Recording(frames), bounds(lengths)
-            self._all_ends = np.array([edges[:-1], edges[1:]])
-        self._dim, dtype = self._first.frames.shape[1], self._first.frames.dtype
-        if preparation.metric == ANGULAR and self._dim == 1 and dtype.kind != "f":
-            other = "-d levenshtein" if preparation.as_abxpy else "the distance `identical` or `levenshtein`"
-            raise InputError(f"the features are discrete units, which have no angle. Use {other}.")
-        if preparation.metric == IDENTICAL and dtype.kind == "f" and _are_all_distinct(self._first.frames[:1000]):
-            warn("this distance asks only whether frames are equal, and these look continuous. Use angular.")
-        self._reach = [0.0]  # the largest share of a file up to the end of an item, from all threads
-        self._layout, self._budget = preparation.layout(self._dim, dtype, is_pooled=bool(cutting.pooling)), budget
-        self.pool = FramePool(*self._layout, budget)
+            frames, lengths = joined_entries(features, items, are_units=preparation.metric == IDENTICAL)
+            self._first_name, self._first = "", Recording(frames)
+            edges = bounds(lengths)
+            self._ends = np.array([edges[:-1], edges[1:]])
+        _check_distance_fits(self._first.frames, preparation)
+        self._dim = self._first.frames.shape[1]
+        self.layout = preparation.layout(self._dim, self._first.frames.dtype)
 
-    def share(self, n_threads: int) -> "Loader":
-        """Return a loader for one of several threads, with its share of the memory."""
-        other = copy(self)
-        other.pool = FramePool(*self._layout, self._budget // n_threads)
-        return other
+    def load(self, pool: FramePool, chosen: np.ndarray, is_needed: np.ndarray, workers: Workers, work: float) -> None:
+        """Check the items `chosen`, and give item `chosen[i]` the place `i` in the pool if `is_needed[i]`."""
+        spans = self._items.spans
+        files = spans.files.codes[chosen] if spans else np.zeros_like(chosen)
+        by_file = ordered(files)
+        edges = run_bounds(files[by_file]).tolist()
+        names = spans.files.values(chosen[by_file[edges[:-1]]]).tolist() if spans else [self._first_name]
 
-    def close(self) -> None:
-        self.pool.close()
+        def load_files(some: range) -> None:
+            pieces = (piece for i in some for piece in self._read(names[i], by_file[edges[i] : edges[i + 1]], chosen))
+            for step in _in_steps(pieces):
+                self._store(step, pool, chosen, is_needed)
+
+        pool.clear(len(chosen))
+        n_shares = min(len(names), 4 * workers.n_threads - 3 + len(names) // 256)
+        cuts = np.linspace(0, len(names), n_shares + 1).astype(int).tolist()
+        shares = [(work / n_shares, range(start, stop)) for start, stop in pairwise(cuts)]
+        workers.run(load_files, shares, in_this_thread=self.needs_callers_thread)
 
     def warn_of_unused_frames(self) -> None:
         """Too high a frequency puts items outside their files. Too low a one shows only in this."""
-        if self._items.spans and self._cutting.rate is not None and 0 < self._reach[0] < _LEAST_REACH:
+        reach = max(self._reaches)
+        if self._items.spans and self._rate is not None and 0 < reach < _LEAST_REACH:
             warn(
-                f"all items end within the first {self._reach[0]:.0%} of their files' frames. "
-                f"Are there more than {float(self._cutting.rate):g} frames a second?"
+                f"all items end within the first {reach:.0%} of their files' frames. "
+                f"Are there more than {float(self._rate):g} frames a second?"
             )
 
-    def load(self, chosen: np.ndarray, is_needed: np.ndarray, workers: Workers, work: float) -> None:
-        """Check the items `chosen`, and give item `chosen[i]` the place `i` in the pool if `is_needed[i]`."""
-        spans, self._chosen, self._is_needed = self._items.spans, chosen, is_needed
-        files = spans.files.codes[chosen] if spans else np.zeros_like(chosen)
-        self._order = ordered(files)
-        rows, edges = chosen[self._order], run_bounds(files[self._order])
-        self._file_bounds, self._ends = edges.tolist(), self._all_ends[:, rows]
-        self._names = spans.files.values(rows[edges[:-1]]).tolist() if spans else [self._first_name]
-        self.pool.clear(len(chosen))
-        n_files = len(self._names)
-        n_steps = min(n_files, 4 * workers.n_threads - 3 + n_files // 256)
-        cuts = np.linspace(0, n_files, n_steps + 1).astype(int).tolist()
-        steps = [(work / n_steps, range(start, stop)) for start, stop in pairwise(cuts)]
-        workers.run(self._load_files, steps, in_this_thread=self.needs_callers_thread)
-
-    def _load_files(self, files: range) -> None:
-        step, n_bytes = list[_Piece](), 0
-        for file in files:
-            for piece in self._pieces(file):
-                if step and piece.frames.dtype != step[0].frames.dtype:
-                    self._load(step)
-                    step, n_bytes = [], 0
-                step.append(piece)
-                if (n_bytes := n_bytes + piece.frames.nbytes) >= _STEP_BYTES:
-                    self._load(step)
-                    step, n_bytes = [], 0
-        if step:
-            self._load(step)
-
-    def _pieces(self, file: int) -> Iterator[_Piece]:
-        name, start, stop = self._names[file], self._file_bounds[file], self._file_bounds[file + 1]
+    def _read(self, name: str, places: np.ndarray, chosen: np.ndarray) -> Iterator[_Piece]:
+        """Yield a file whole or, if it is large, the slices in which its items `chosen[places]` lie."""
         recording = self._first if name == self._first_name else self._source.read(name)
-        frames, (n_frames, dim) = recording.frames, recording.frames.shape
+        frames = recording.frames
+        n_frames, dim = frames.shape
         if dim != self._dim:
             raise InputError(
                 f"{self._source.origin}: the features of {name} have {count(dim, 'dimension')}, but those of "
                 f"{self._first_name} have {self._dim}. Each must be (frames, dimensions)."
             )
-        if self._items.spans and self._cutting.rate is None:
-            times = self._items.spans.times[:, self._chosen[self._order[start:stop]]]
+        if self._items.spans and self._rate is None:
             with about(f"{self._source.origin}, file {name}"):
-                self._ends[:, start:stop] = frames_between(centres := recording.centres(), times)
-            if n_frames and not self._cutting.allow_empty:
-                self._require_within(centres, times, self._chosen[self._order[start:stop]])
-        rows_at_once = max(1, _SLICE_BYTES // (dim * frames.dtype.itemsize))
+                centres = recording.centres()
+            self._locate(chosen[places], self._items.spans.times[:, chosen[places]], centres)
+        rows_at_once = max(1, _STEP_BYTES // (dim * frames.dtype.itemsize))
         if n_frames <= rows_at_once:
-            yield _Piece(frames[:], 0, n_frames, start, stop)
+            yield _Piece(frames[:], 0, n_frames, places)
             return
-        by_start = start + np.argsort(self._ends[0, start:stop], kind="stable")
-        self._order[start:stop], self._ends[:, start:stop] = self._order[by_start], self._ends[:, by_start]
-        for low, high in pairwise((start + run_bounds(self._ends[0, start:stop] // rows_at_once)).tolist()):
-            first_row, last_row = np.clip([self._ends[0, low], self._ends[1, low:high].max()], 0, n_frames)
+        places = places[np.argsort(self._ends[0, chosen[places]], kind="stable")]
+        starts, stops = self._ends[:, chosen[places]]
+        for low, high in pairwise(run_bounds(starts // rows_at_once).tolist()):
+            first_row, last_row = np.clip([starts[low], stops[low:high].max()], 0, n_frames)
             last_row = min(last_row, first_row + rows_at_once + MAX_ITEM_FRAMES)
-            yield _Piece(frames[first_row:last_row], first_row, n_frames, low, high)
+            yield _Piece(frames[first_row:last_row], first_row, n_frames, places[low:high])
 
-    def _require_within(self, centres: np.ndarray, times: np.ndarray, items: np.ndarray) -> None:
+    def _locate(self, items: np.ndarray, times: np.ndarray, centres: np.ndarray) -> None:
+        """Find the frames of one file's items, whose centres lie from the onset to the offset."""
+        onsets, offsets = times
+        self._ends[:, items] = centres.searchsorted(onsets, "left"), centres.searchsorted(offsets, "right")
+        if len(centres) < 2 or self._preparation.as_abxpy:  # one frame may stand for a whole file
+            return
         first, last = centres[0], centres[-1]
-        edge = max(_EDGE_SECONDS, _EDGE_FRAMES * (last - first) / max(1, len(centres) - 1))
-        edge = edge if len(centres) > 1 else np.inf  # one frame may stand for a whole file
-        if (is_outside := (times[0] < first - edge) | (times[1] > last + edge)).any():
+        edge = max(_EDGE_SECONDS, _EDGE_FRAMES * (last - first) / (len(centres) - 1))
+        is_outside = (onsets < first - edge) | (offsets > last + edge)
+        if is_outside.any():
             raise InputError(
                 f"{self._items.describe(items[is_outside].min())} lies outside the times of its file, "
                 f"which has frames from {first:g} to {last:g} s."
             )
 
-    def _load(self, step: list[_Piece]) -> None:
-        start, stop = step[0].start, step[-1].stop
-        raws = [piece.frames for piece in step]
-        if len(raws) > 1 and (self._cutting.pooling or sum(raw.nbytes for raw in raws) < _JOINED_BYTES * len(raws)):
-            raws = [np.concatenate(raws)]
-        table = np.array([(len(p.frames), p.first_row, p.n_frames, p.stop - p.start) for p in step]).T
-        places, (starts, stops) = self._order[start:stop], self._ends[:, start:stop]
-        starts, stops = self._checked(places, starts, stops, np.repeat(table[2], table[3]))
-        shifts = np.repeat(np.cumsum(table[0]) - table[0] - table[1], table[3])
-        starts, stops = (np.where(stops > starts, ends + shifts, 0) for ends in (starts, stops))
-        n_rows, low = int(table[0].sum()), 0
+    def _store(self, step: list[_Piece], pool: FramePool, chosen: np.ndarray, is_needed: np.ndarray) -> None:
+        """Check the frames of some pieces' items, and copy those that are needed into the pool."""
+        arrays, first_rows, file_lengths, places_by_piece = zip(*step, strict=True)
+        places, n_items = np.concatenate(places_by_piece), list(map(len, places_by_piece))
+        starts, stops = self._checked_ends(chosen[places], np.repeat(file_lengths, n_items))
+        # From here on, rows are numbered through all pieces.
+        piece_start = bounds(np.array(list(map(len, arrays))))
+        shifts = np.repeat(piece_start[:-1] - first_rows, n_items)
+        starts, stops = np.where(stops > starts, [starts + shifts, stops + shifts], 0)
+        is_pooled = bool(self._preparation.pooling)
+        if len(arrays) > 1 and (is_pooled or sum(array.nbytes for array in arrays) < _JOINED_BYTES * len(arrays)):
+            arrays = (np.concatenate(arrays),)
+        n_rows, low = int(piece_start[-1]), 0
         try:
-            if self._cutting.pooling:
-                self._preparation.check(raws[0], _covered(starts, stops, n_rows))
-                raws, n_rows = [pooled(raws[0], starts, stops, self._cutting.pooling)], len(starts)
+            if is_pooled:
+                arrays, n_rows = (self._preparation.pooled(arrays[0], starts, stops),), len(places)
                 starts, stops = np.arange(n_rows), np.arange(n_rows) + 1
-            is_needed = self._is_needed[places]
-            is_kept = _covered(starts[is_needed], stops[is_needed], n_rows)
+            is_kept = covered(starts[is_needed[places]], stops[is_needed[places]], n_rows)
             n_before = bounds(is_kept)
-            targets = np.where(is_kept, n_before[:-1], np.where(_covered(starts, stops, n_rows), CHECK_ONLY, SKIP))
-            with self.pool.adding(int(n_before[-1])) as (first_row, rows):
-                for raw in raws:
-                    high = low + len(raw)
-                    self._preparation.copy(raw, targets[low:high], rows, slice(n_before[low], n_before[high]))
+            targets = np.where(is_kept, n_before[:-1], np.where(covered(starts, stops, n_rows), CHECK_ONLY, SKIP))
+            with pool.adding(int(n_before[-1])) as (first_row, rows):
+                for array in arrays:
+                    high = low + len(array)
+                    self._preparation.copy(array, targets[low:high], rows, slice(n_before[low], n_before[high]))
                     low = high
         except BadFrameError as bad:
-            item = self._chosen[places[((starts <= low + bad.frame) & (low + bad.frame < stops)).argmax()]]
-            raise InputError(f"{self._items.describe(item)} has {bad.problem}.") from None
-        self.pool.start[places], self.pool.length[places] = first_row + n_before[starts], stops - starts
+            has_it = (starts <= low + bad.frame) & (low + bad.frame < stops)
+            raise InputError(f"{self._items.describe(chosen[places[has_it.argmax()]])} has {bad.problem}.") from None
+        pool.start[places] = first_row + n_before[starts]
+        pool.length[places] = stops - starts
 
-    def _checked(
-        self, places: np.ndarray, starts: np.ndarray, stops: np.ndarray, n_frames: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        stops = stops - self._cutting.drop_last_frame
-        if self._cutting.allow_empty:
+    def _checked_ends(self, items: np.ndarray, n_frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return where the items start and stop in their files, which have `n_frames` frames."""
+        starts, stops = self._ends[:, items]
+        stops = stops - self._drop_last_frame
+        if self._preparation.as_abxpy:  # it takes the frames that are there, even none
             starts, stops = np.clip(starts, 0, n_frames), np.clip(stops, 0, n_frames)
-        is_bad = stops - starts > MAX_ITEM_FRAMES
-        if not self._cutting.allow_empty:
-            is_bad |= (stops <= starts) | (starts < 0) | (stops > n_frames)
+            is_bad = stops - starts > MAX_ITEM_FRAMES
+        else:
+            is_bad = (stops - starts > MAX_ITEM_FRAMES) | (stops <= starts) | (starts < 0) | (stops > n_frames)
         if is_bad.any():
-            i = min(np.flatnonzero(is_bad), key=lambda i: self._chosen[places[i]])
-            raise InputError(
-                f"{self._items.describe(self._chosen[places[i]])} {self._fault(starts[i], stops[i], n_frames[i])}"
-            )
-        if (reach := (stops / np.maximum(n_frames, 1)).max(initial=0)) > self._reach[0]:
-            self._reach[0] = reach
+            i = min(np.flatnonzero(is_bad), key=items.__getitem__)
+            raise InputError(f"{self._items.describe(items[i])} {self._fault(starts[i], stops[i], n_frames[i])}")
+        self._reaches.append((stops / np.maximum(n_frames, 1)).max(initial=0))
         return starts, stops
 
     def _fault(self, start: int, stop: int, n_frames: int) -> str:
-        if self._cutting.rate is not None and stop > start and (start < 0 or stop > n_frames):
+        if self._rate is not None and stop > start and (start < 0 or stop > n_frames):
             return (
                 f"lies outside its file: it needs frames {start} to {stop - 1}, but the file has {n_frames}. "
-                f"Are there {float(self._cutting.rate):g} frames a second?"
+                f"Are there {float(self._rate):g} frames a second?"
             )
         if stop > start:
             return f"has {stop - start:,} frames, and the limit is {MAX_ITEM_FRAMES:,}."
-        if self._items.spans and self._cutting.rate is None and (start == n_frames or stop <= 0):
+        if self._items.spans and self._rate is None and (start == n_frames or stop <= 0):
             return "has no frame: it lies outside the times of its file."
-        dropped = ", once the last is dropped" if self._cutting.drop_last_frame else ""
-        return f"has no frame{dropped}." + (
-            " No frame's centre lies in it." if self._items.spans and not dropped else ""
-        )
+        if self._drop_last_frame:
+            return "has no frame, once the last is dropped."
+        return "has no frame. No frame's centre lies in it." if self._items.spans else "has no frame."
+
+
+def _in_steps(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
+    """Gather pieces of one dtype until they have `_STEP_BYTES`."""
+    step: list[_Piece] = []
+    n_bytes = 0
+    for piece in pieces:
+        if step and piece.frames.dtype != step[0].frames.dtype:
+            yield step
+            step, n_bytes = [], 0
+        step.append(piece)
+        n_bytes += piece.frames.nbytes
+        if n_bytes >= _STEP_BYTES:
+            yield step
+            step, n_bytes = [], 0
+    if step:
+        yield step
+
+
+def _check_distance_fits(frames: Any, preparation: Preparation) -> None:
+    are_floats = frames.dtype.kind == "f"
+    if preparation.metric == ANGULAR and frames.shape[1] == 1 and not are_floats:
+        other = "-d levenshtein" if preparation.as_abxpy else "the distance `identical` or `levenshtein`"
+        raise InputError(f"the features are discrete units, which have no angle. Use {other}.")
+    if preparation.metric == IDENTICAL and are_floats:
+        sample = frames[:1000]
+        if len(sample) > 20 and (sample % 1).any() and len(np.unique(sample, axis=0)) == len(sample):
+            warn("this distance asks only whether frames are equal, and these look continuous. Use angular.")
 
 
 def _warn_of_other_rate(recording: Recording, rate: Fraction) -> None:
     with suppress(InputError):  # it has no usable times
-        steps = np.diff(recording.centres())
-        if len(steps) and (step := np.median(steps)) > 0 and abs(step * float(rate) - 1) > 0.05:
-            warn(f"the stored times have {1 / step:.4g} frames a second, but {float(rate):g} are given and used.")
-
-
-def _are_all_distinct(frames: np.ndarray) -> bool:
-    return len(frames) > 20 and bool((frames % 1).any()) and len(np.unique(frames, axis=0)) == len(frames)
-
-
-def _covered(starts: np.ndarray, stops: np.ndarray, n_frames: int) -> np.ndarray:
-    return (np.bincount(starts, minlength=n_frames + 1) - np.bincount(stops, minlength=n_frames + 1)).cumsum()[:-1] > 0
+        gaps = np.diff(recording.centres())
+        gap = np.median(gaps) if len(gaps) else 0
+        if gap > 0 and abs(gap * float(rate) - 1) > 0.05:
+            warn(f"the stored times have {1 / gap:.4g} frames a second, but {float(rate):g} are given and used.")

@@ -1,9 +1,11 @@
-"""Choosing the reader for what a user calls features."""
+"""Features as users have them: folders of arrays, files of units, mappings and functions. `pack` joins any of these."""
 
+import io
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
+from fractions import Fraction
 from functools import lru_cache
 from math import prod
 from pathlib import Path, PurePath
@@ -13,18 +15,69 @@ import numpy as np
 
 from tab_bench.abx.features import Recording, Source, as_frames, parse_frequency
 from tab_bench.abx.items import Items
-from tab_bench.abx.outputs import check_outputs
+from tab_bench.abx.outputs import PathLike, check_outputs
 from tab_bench.abx.workers import Workers
 from tab_bench.errors import InputError, about, count, unknown
 from tab_bench.fileio.store_files import reading
 from tab_bench.fileio.text_tables import json_lines
 from tab_bench.fileio.user_files import lines_of, read_text, without_compression
-from tab_bench.machine.files import READ_BYTES
 from tab_models.errors import missing_extra
 
 _UNIT_ENDINGS = (".jsonl", ".ndjson", ".units", ".txt", ".tsv")
 _NAME_KEYS = ("audio", "file", "#file", "name")
 _AUDIO_ENDING = re.compile(r"\.(wav|flac|mp3|ogg|opus|m4a|sph)$", re.IGNORECASE)
+_ARRAY_ENDINGS = ("npy", "npz", "pt")
+_READ_WHOLE_BYTES = 4 << 20
+_NPY_VERSION_1 = np.lib.format.magic(1, 0)
+_PACKED_AT_ONCE = 1 << 22  # values
+
+
+class Packed(NamedTuple):
+    n_files: int
+    n_frames: int
+    dim: int
+
+
+def pack(
+    features: Any,
+    out: PathLike,
+    *,
+    frequency: float | str | None = None,
+    times: Any = None,
+    group: str = "features",
+    progress: bool = True,
+) -> Packed:
+    """Write features as one h5features file, which ABXpy reads too.
+
+    Parameters
+    ----------
+    features : path or mapping
+        As for `score`.
+    out : path
+        The file to write.
+    frequency : float or str, optional
+        Frames a second: frame i is at (i + 1/2) / frequency. Without it, the stored times are kept.
+    times : path or mapping, optional
+        The times of each file's frames, in seconds.
+    group : str, default "features"
+        The HDF5 group to write.
+    progress : bool, default True
+        Show the progress of long work.
+
+    Returns
+    -------
+    n_files, n_frames, dim : int
+        What was written, as a named tuple.
+    """
+    from tab_bench.abx.features.h5features import write_h5features
+
+    check_outputs([out], [features])
+    rate = None if frequency is None else parse_frequency(frequency)
+    with closing(open_source(features, times=times)) as source, Workers(1, progress) as workers:
+        names = source.each_file()
+        if not names:
+            raise InputError(f"{source.origin}: there is no file to pack.")
+        return Packed(*write_h5features(Path(out), group, _parts_to_pack(source, names, rate, workers)))
 
 
 def open_source(features: Any, *, group: str | None = None, times: Any = None) -> Source:
@@ -35,13 +88,13 @@ def open_source(features: Any, *, group: str | None = None, times: Any = None) -
         arrays = {str(name): frames for name, frames in features.items()}
         return _Arrays("the features", arrays.__getitem__, arrays)
     if callable(features):
-        return _Function("the features", features, None)
+        return _Arrays("the features", features, names=None)
     if not isinstance(features, str | os.PathLike):
         raise InputError(f"features are a path, or map each file's name to its frames. Got {type(features).__name__}.")
     path = Path(features)
     ending = without_compression(path).suffix.lower()
     if path.is_dir():
-        return Folder(path)
+        return _Folder(path)
     if not path.exists():
         raise InputError(f"{path}: no such file or folder of features.")
     if ending in _UNIT_ENDINGS:
@@ -80,8 +133,9 @@ def joined_entries(entries: Any, items: Items, are_units: bool) -> tuple[np.ndar
         if len(getattr(entries, "shape", ())) == 2 or np.ndim(next(iter(entries))) == 0:
             return as_frames(entries), np.ones(len(items), np.int64)
         arrays = [as_frames(entry) for entry in entries]
-        if odd := [i for i, array in enumerate(arrays) if array.shape[1] != arrays[0].shape[1]]:
-            raise InputError(f"{items.describe(odd[0])} has other dimensions than the first.")
+        for item, array in enumerate(arrays):
+            if array.shape[1] != arrays[0].shape[1]:
+                raise InputError(f"{items.describe(item)} has other dimensions than the first.")
     frames, lengths = np.concatenate(arrays), np.array([len(array) for array in arrays])
     is_flat = not are_units and all(np.ndim(entry) == 1 for entry in entries)
     if is_flat and (lengths == lengths[0]).all():  # rows of a matrix, not sequences of units
@@ -89,9 +143,22 @@ def joined_entries(entries: Any, items: Items, are_units: bool) -> tuple[np.ndar
     return frames, lengths
 
 
+def is_array_file(path: PathLike) -> bool:
+    return Path(path).suffix[1:].lower() in _ARRAY_ENDINGS and not os.path.isdir(path)
+
+
+def read_array_file(path: str) -> Recording:
+    readers = {"npy": _read_npy, "npz": _read_npz, "pt": _read_pt}
+    with reading(path):
+        return readers[path.rpartition(".")[2].lower()](path)
+
+
 class _Arrays(Source):
+    """Arrays in memory, or from a user's function, which cannot list its `names`."""
+
     def __init__(self, origin: str, get: Callable[[str], Any], names: Collection[str] | None) -> None:
         self.origin, self._get, self._names = origin, get, names
+        self.calls_user_code = names is None
 
     def names(self) -> Collection[str] | None:
         return self._names
@@ -100,14 +167,10 @@ class _Arrays(Source):
         found = self._get(name)
         with about(f"{self.origin} of {name}"):
             if isinstance(found, Mapping):
-                return from_named_arrays(found)
+                return _from_named_arrays(found)
             if isinstance(found, tuple) and len(found) == 2 and np.ndim(found[0]):
                 return Recording(as_frames(found[0]), found[1])
             return Recording(as_frames(found))
-
-
-class _Function(_Arrays):
-    calls_user_code = True
 
 
 class _Units(_Arrays):
@@ -167,7 +230,8 @@ class _WithTimes(Source):
         return Recording(self._frames.read(name).frames, self._times.read(self._timed(name)).frames[:])
 
     def _timed(self, name: str) -> str:
-        if (known := self._times.names()) is not None and name not in known:
+        known = self._times.names()
+        if known is not None and name not in known:
             raise InputError(f"{self._times.origin} has no times for the file {name!r}.")
         return name
 
@@ -176,11 +240,7 @@ class _WithTimes(Source):
         self._times.close()
 
 
-_READ_WHOLE_BYTES = 4 << 20
-_NPY_HEADER = re.compile(rb"\{'descr': '([<>|][fiub]\d)', 'fortran_order': False, 'shape': \((\d+), (\d+)\), \}")
-
-
-class Folder(Source):
+class _Folder(Source):
     """Files at any depth. Each goes by its name without the ending, and by its path from the folder."""
 
     def __init__(self, root: Path) -> None:
@@ -189,14 +249,17 @@ class Folder(Source):
         seen = set()
         for folder, subfolders, files in os.walk(root, followlinks=True):
             real = os.path.realpath(folder)
-            subfolders[:] = [] if real in seen else sorted(name for name in subfolders if name[0] != ".")
+            if real in seen:  # through a link
+                subfolders.clear()
+                continue
+            seen.add(real)
+            subfolders[:] = sorted(name for name in subfolders if name[0] != ".")
             prefix = os.path.relpath(folder, root)
-            for file in () if real in seen else files:
+            for file in files:
                 stem, _, ending = file.rpartition(".")
-                if ending.lower() in _READERS and file[0] != ".":
+                if ending.lower() in _ARRAY_ENDINGS and file[0] != ".":
                     for name in {stem, stem if prefix == "." else f"{prefix}/{stem}"}:
                         self._paths.setdefault(name, []).append(f"{folder}/{file}")
-            seen.add(real)
         if not self._paths:
             raise InputError(f"{root} holds no .npy, .npz or .pt file.")
 
@@ -205,14 +268,11 @@ class Folder(Source):
 
     def each_file(self) -> list[str]:
         """Return one name for each file: the bare one, unless two files share it."""
-        by_path = {
-            found[0]: name
-            for name, found in sorted(self._paths.items(), key=lambda item: -len(item[0]))
-            if len(found) == 1
-        }
+        longest_first = sorted(self._paths, key=len, reverse=True)
+        by_path = {self._paths[name][0]: name for name in longest_first if len(self._paths[name]) == 1}
         for name, found in self._paths.items():
             if any(path not in by_path for path in found):
-                self._path(name)
+                self._path(name)  # raises, since a file has no name of its own
         return sorted(by_path.values())
 
     def paths(self, names: Collection[str]) -> list[Path]:
@@ -224,19 +284,9 @@ class Folder(Source):
     def _path(self, name: str) -> str:
         first, *others = self._paths[name]
         if others:
-            raise InputError(
-                f"the features of {name!r} could be {first} or {others[0]}. Keep one, or name a subfolder."
-            )
+            choices = f"{first} or {others[0]}"
+            raise InputError(f"the features of {name!r} could be {choices}. Keep one, or name a subfolder.")
         return first
-
-
-def read_array_file(path: str) -> Recording:
-    with reading(path):
-        return _READERS[path.rpartition(".")[2].lower()](path)
-
-
-def is_array_file(path: str | os.PathLike[str]) -> bool:
-    return Path(path).suffix[1:].lower() in _READERS and not os.path.isdir(path)
 
 
 class _MappedRows:
@@ -252,24 +302,21 @@ class _MappedRows:
 
 
 def _read_npy(path: str) -> Recording:
-    descriptor = os.open(path, READ_BYTES)
-    try:
-        size = os.fstat(descriptor).st_size
-        content = os.read(descriptor, size) if size <= _READ_WHOLE_BYTES else b""
-    finally:
-        os.close(descriptor)
-    # numpy takes longer over a header than over a short file's frames, so the usual one is parsed here.
-    if content.startswith(b"\x93NUMPY\x01") and (layout := _layout(content[10:128])):
-        dtype, shape = layout
-        return Recording(np.frombuffer(content, dtype, prod(shape), 10 + content[8] + 256 * content[9]).reshape(shape))
-    _require_start(path, b"\x93NUMPY", ".npy")
+    with open(path, "rb", buffering=0) as file:
+        content = file.readall() if os.fstat(file.fileno()).st_size <= _READ_WHOLE_BYTES else b""
+    if content.startswith(_NPY_VERSION_1):
+        data_start = content.find(b"\n", len(_NPY_VERSION_1) + 2) + 1  # two bytes give the header's length
+        shape, is_fortran, dtype = _npy_header(content[len(_NPY_VERSION_1) : data_start])
+        if not is_fortran and not dtype.hasobject:
+            return Recording(as_frames(np.frombuffer(content, dtype, prod(shape), data_start).reshape(shape)))
+    _require_start(path, np.lib.format.MAGIC_PREFIX, ".npy")
     return Recording(_MappedRows(path))
 
 
 @lru_cache(maxsize=4096)
-def _layout(header: bytes) -> tuple[np.dtype, tuple[int, int]] | None:
-    match = _NPY_HEADER.match(header)
-    return (np.dtype(match[1].decode()), (int(match[2]), int(match[3]))) if match and int(match[3]) else None
+def _npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """`np.load` takes longer over a header than over a short file's frames, and many files have the same one."""
+    return np.lib.format.read_array_header_1_0(io.BytesIO(header))
 
 
 def _require_start(path: str, start: bytes, kind: str) -> None:
@@ -283,7 +330,7 @@ def _read_npz(path: str) -> Recording:
     _require_start(path, b"PK", ".npz")
     with np.load(path, allow_pickle=False) as archive:
         try:
-            return from_named_arrays(archive)
+            return _from_named_arrays(archive)
         except ValueError as error:
             if "allow_pickle" not in str(error):
                 raise
@@ -300,74 +347,44 @@ def _read_pt(path: str) -> Recording:
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # its message advises loading the file unsafely
-        raise InputError(
-            f"it is cut, or holds more than tensors, which is never loaded ({type(error).__name__})."
-        ) from None
-    return from_named_arrays(content) if isinstance(content, Mapping) else Recording(as_frames(content))
+        kind = type(error).__name__
+        raise InputError(f"it is cut, or holds more than tensors, which is never loaded ({kind}).") from None
+    return _from_named_arrays(content) if isinstance(content, Mapping) else Recording(as_frames(content))
 
 
-def from_named_arrays(arrays: Mapping[str, Any]) -> Recording:
+def _from_named_arrays(arrays: Mapping[str, Any]) -> Recording:
     times = next((key for key in ("time", "times") if key in arrays), None)
     others = [key for key in arrays if key != times]
     if "features" not in others and len(others) != 1:
-        raise InputError(
-            f"it should hold one array, or one called `features`, but has {', '.join(map(str, arrays)) or 'none'}."
-        )
-    return Recording(as_frames(arrays["features" if "features" in others else others[0]]), times and arrays[times])
+        found = ", ".join(map(str, arrays)) or "none"
+        raise InputError(f"it should hold one array, or one called `features`, but has {found}.")
+    frames = arrays["features" if "features" in others else others[0]]
+    return Recording(as_frames(frames), arrays[times] if times else None)
 
 
-_READERS: dict[str, Callable[[str], Recording]] = {"npy": _read_npy, "npz": _read_npz, "pt": _read_pt}
-
-
-class Packed(NamedTuple):
-    n_files: int
-    n_frames: int
-    dim: int
-
-
-def pack(
-    features: Any,
-    out: str | os.PathLike[str],
-    *,
-    frequency: float | str | None = None,
-    times: Any = None,
-    group: str = "features",
-    progress: bool = True,
-) -> Packed:
-    """Write a folder, units or arrays as an h5features file. With `frequency`, frame i is at (i + 1/2) / frequency."""
-    from tab_bench.abx.features.h5features import write_h5features
-
-    check_outputs([out], [features])
-    rate = None if frequency is None else parse_frequency(frequency)
-    with closing(open_source(features, times=times)) as source, Workers(1, progress) as workers:
-        names = source.each_file()
-        if not names:
-            raise InputError(f"{source.origin}: there is no file to pack.")
-        first = source.read(names[0]).frames
-        dtype = np.promote_types(first.dtype, np.float32).newbyteorder("=")  # ABXpy takes only float32 and float64
-
-        def parts() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-            workers.start("Packing", len(names))
-            for name in names:
-                recording = source.read(name)
-                n_frames, dim = recording.frames.shape
-                with about(f"{source.origin}, file {name}"):
-                    if not n_frames:
-                        raise InputError("it has no frame, which the format cannot hold.")
-                    if dim != first.shape[1] or not np.can_cast(recording.frames.dtype, dtype):
-                        raise InputError(
-                            f"it has {dim} dimensions of {recording.frames.dtype}, but {names[0]} has "
-                            f"{first.shape[1]} of {first.dtype}."
-                        )
-                    # One division of whole numbers, so that a centre is the float nearest to its decimal.
-                    centres = (
-                        recording.centres()
-                        if rate is None
-                        else (2.0 * np.arange(n_frames) + 1) * rate.denominator / (2 * rate.numerator)
-                    )
-                step = max(1, 2**22 // dim)
-                for start in range(0, n_frames, step):
-                    yield name, recording.frames[start : start + step].astype(dtype), centres[start : start + step]
-                workers.advance(1)
-
-        return Packed(*write_h5features(Path(out), group, parts()))
+def _parts_to_pack(
+    source: Source, names: list[str], rate: Fraction | None, workers: Workers
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Yield a file's name, some of its frames, and their times."""
+    first = source.read(names[0]).frames
+    dtype = np.promote_types(first.dtype, np.float32).newbyteorder("=")  # ABXpy takes only float32 and float64
+    workers.start("Packing", len(names))
+    for name in names:
+        recording = source.read(name)
+        n_frames, dim = recording.frames.shape
+        with about(f"{source.origin}, file {name}"):
+            if not n_frames:
+                raise InputError("it has no frame, which the format cannot hold.")
+            if dim != first.shape[1] or not np.can_cast(recording.frames.dtype, dtype):
+                raise InputError(
+                    f"it has {dim} dimensions of {recording.frames.dtype}, but {names[0]} has "
+                    f"{first.shape[1]} of {first.dtype}."
+                )
+            if rate is None:
+                centres = recording.centres()
+            else:  # one division of whole numbers, so that a centre is the float nearest to its decimal
+                centres = (2.0 * np.arange(n_frames) + 1) * rate.denominator / (2 * rate.numerator)
+        step = max(1, _PACKED_AT_ONCE // dim)
+        for start in range(0, n_frames, step):
+            yield name, recording.frames[start : start + step].astype(dtype), centres[start : start + step]
+        workers.advance(1)

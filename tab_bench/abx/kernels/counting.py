@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tab_bench.abx.kernels.layout import LANES, Rows, Tally
+from tab_bench.abx.kernels import LANES, RowCells, Rows
 from tab_bench.abx.kernels.vectors import full, load, store, where
 from tab_models.compiled.compiler import kernel
 
@@ -10,7 +10,7 @@ from tab_models.compiled.compiler import kernel
 @kernel
 def count_by_comparing(
     rows: Rows,
-    tally: Tally,
+    cells: RowCells,
     start: int,
     stop: int,
     group_start: np.ndarray,
@@ -21,7 +21,7 @@ def count_by_comparing(
     """Add the rows `start:stop` to `errors`, comparing each A with `LANES` B at once."""
     for r in range(start, stop):
         left, right, base = rows.left[r], rows.right[r], rows.offset[r] - rows.left[r]
-        a_start, a_stop = group_start[tally.group[r]], group_start[tally.group[r] + 1]
+        a_start, a_stop = group_start[cells.group[r]], group_start[cells.group[r] + 1]
         b = left
         while b < right:
             if a_start <= b < a_stop:
@@ -36,9 +36,9 @@ def count_by_comparing(
                     wrong_or_tied = where(to_b <= to_a, wrong_or_tied + 1, wrong_or_tied)
             store(by_b, b - left, wrong + wrong_or_tied)
             b += LANES
-        cell = tally.cell[r]
-        for group in range(tally.first[r], tally.stop[r]):
-            if group != tally.group[r]:
+        cell = cells.cell[r]
+        for group in range(cells.first[r], cells.stop[r]):
+            if group != cells.group[r]:
                 total = np.int64(0)
                 for b in range(group_start[np.uintp(group)] - left, group_start[np.uintp(group + 1)] - left):
                     total += np.int32(by_b[np.uintp(b)])
@@ -49,16 +49,22 @@ def count_by_comparing(
 
 @kernel
 def count_by_merging(
-    rows: Rows, tally: Tally, start: int, stop: int, group_start: np.ndarray, distances: np.ndarray, errors: np.ndarray
+    rows: Rows,
+    cells: RowCells,
+    start: int,
+    stop: int,
+    group_start: np.ndarray,
+    distances: np.ndarray,
+    errors: np.ndarray,
 ) -> int:
     """Like `count_by_comparing`, for rows that are sorted within each group, with X's own distance last."""
     for r in range(start, stop):
         base = rows.offset[r] - rows.left[r]
-        a_start, a_stop = group_start[tally.group[r]], group_start[tally.group[r] + 1]
+        a_start, a_stop = group_start[cells.group[r]], group_start[cells.group[r] + 1]
         to_a = distances[base + a_start : base + a_stop - (a_start <= rows.x[r] < a_stop)]
-        cell = tally.cell[r]
-        for group in range(tally.first[r], tally.stop[r]):
-            if group != tally.group[r]:
+        cell = cells.cell[r]
+        for group in range(cells.first[r], cells.stop[r]):
+            if group != cells.group[r]:
                 errors[cell] += _merge(to_a, distances[base + group_start[group] : base + group_start[group + 1]])
                 cell += 1
     return 0

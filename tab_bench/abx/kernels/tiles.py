@@ -2,8 +2,12 @@
 
 BLAS would compute whole rectangles, of which a small block needs a fraction, and it has only products. Its rounding
 may also depend on where a frame lies in the matrix, which breaks ties. Here two frames always give the same bits.
+
+Frames with a large common offset are nearly parallel, and their cosine has hardly a digit left for the angle. Such
+*close* frames are measured again, one pair at a time and in float64. Whether two are close depends on these two alone.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any
@@ -14,12 +18,23 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tab_bench.abx.kernels import vectors
-from tab_bench.abx.kernels.close_frames import CLOSE, are_close
-from tab_bench.abx.kernels.layout import ANGULAR, EUCLIDEAN, IDENTICAL, KL, LANES, STRIP_ROWS, TILE_COLUMNS, TILE_ROWS
-from tab_bench.abx.kernels.vectors import Vector, absolute, full, load, root, store, true_lanes, where
-from tab_models.compiled.compiler import inlined
+from tab_bench.abx import kernels
+from tab_bench.abx.kernels import (
+    ANGULAR,
+    EUCLIDEAN,
+    IDENTICAL,
+    KL,
+    LANES,
+    STRIP_ROWS,
+    TILE_COLUMNS,
+    TILE_ROWS,
+    Frames,
+    vectors,
+)
+from tab_bench.abx.kernels.vectors import Vector, absolute, as_float64, full, load, store, true_lanes, where
+from tab_models.compiled.compiler import inlined, square_root
 
+CLOSE = -1.0  # stands in for a distance until `close_distance` gives it
 _Operands = Callable[[Any], list[Any]]  # the vectors of one side of a tile, at a position along the frames
 _INDEX = ir.IntType(64)
 
@@ -97,7 +112,8 @@ def _add_lanes(builder: Any, sums: Sequence[Any]) -> Any:
     n = sums[0].type.count
     if len(sums) > n:
         return vectors.shuffle(builder, _add_lanes(builder, sums[:n]), _add_lanes(builder, sums[n:]), range(2 * n))
-    while half := len(sums) // 2:
+    while len(sums) > 1:
+        half = len(sums) // 2
         kept, crossed = ([(lane ^ flip) + n * bool(lane & half) for lane in range(n)] for flip in (0, half))
         sums = [
             builder.fadd(vectors.shuffle(builder, a, b, kept), vectors.shuffle(builder, a, b, crossed))
@@ -112,6 +128,7 @@ def pair_tile(typing_context: Any, values: Any, row: Any, column: Any, dim: Any,
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         array = context.make_array(values)(context, builder, args[0])
+        row, column, dim, metric = args[1:]
         width = builder.extract_value(array.shape, 1)
         vector = ir.VectorType(context.get_value_type(values.dtype), LANES * 32 // values.dtype.bitwidth)
 
@@ -122,21 +139,21 @@ def pair_tile(typing_context: Any, values: Any, row: Any, column: Any, dim: Any,
         def inverse_lengths(first: Any, frame_of_lane: list[int]) -> Any:
             found = ir.Constant(ir.VectorType(vector.element, max(frame_of_lane) + 1), None)
             for i in range(found.type.count):
-                at = builder.add(builder.mul(builder.add(first, _INDEX(i)), width), args[3])
+                at = builder.add(builder.mul(builder.add(first, _INDEX(i)), width), dim)
                 found = builder.insert_element(found, builder.load(builder.gep(array.data, [at])), _INDEX(i))
             return vectors.shuffle(builder, found, found, frame_of_lane)
 
         def write(sums: list[Any], are_products: bool) -> None:
             totals = _add_lanes(builder, sums)
             if are_products and values.dtype == types.float32:
-                of_rows = inverse_lengths(args[1], [lane // TILE_COLUMNS for lane in range(LANES)])
-                of_columns = inverse_lengths(args[2], [lane % TILE_COLUMNS for lane in range(LANES)])
+                of_rows = inverse_lengths(row, [lane // TILE_COLUMNS for lane in range(LANES)])
+                of_columns = inverse_lengths(column, [lane % TILE_COLUMNS for lane in range(LANES)])
                 totals = builder.fmul(totals, builder.fmul(of_rows, of_columns))
             builder.store(totals, tile)
 
-        sides = frames(args[1], TILE_ROWS), frames(args[2], TILE_COLUMNS)
+        sides = frames(row, TILE_ROWS), frames(column, TILE_COLUMNS)
         tile = cgutils.alloca_once(builder, context.get_value_type(signature.return_type))
-        _sums(builder, args[4], args[3], vector.count, *sides, write)
+        _sums(builder, metric, dim, vector.count, *sides, write)
         return builder.load(tile)
 
     return Vector(values.dtype)(values, *[types.intp] * 4), generate
@@ -155,8 +172,8 @@ def _panel_tile(n_columns: int) -> Any:
             width, vector = builder.extract_value(packed.shape, 1), context.get_value_type(Vector(values.dtype))
             offsets = [builder.load(builder.gep(listed.data, [_INDEX(i)])) for i in range(STRIP_ROWS)]
             starts = [builder.gep(frames.data, [offset]) for offset in offsets]
-            own = [builder.add(column, _INDEX(j)) for j in range(n_columns)]
-            lanes = [builder.gep(packed.data, [builder.mul(j, width)]) for j in own]
+            panel_frames = [builder.add(column, _INDEX(j)) for j in range(n_columns)]
+            lanes = [builder.gep(packed.data, [builder.mul(j, width)]) for j in panel_frames]
 
             def rows(at: Any) -> list[Any]:
                 return [vectors.repeat(builder, builder.load(builder.gep(start, [at]))) for start in starts]
@@ -172,7 +189,7 @@ def _panel_tile(n_columns: int) -> Any:
                         builder.fmul(total, builder.fmul(of_row, of_column))
                         for total, (of_row, of_column) in zip(sums, inverse_lengths, strict=True)
                     ]
-                for (i, j), total in zip(product(range(STRIP_ROWS), own), sums, strict=True):
+                for (i, j), total in zip(product(range(STRIP_ROWS), panel_frames), sums, strict=True):
                     at = builder.add(builder.mul(row_size, _INDEX(i)), builder.mul(j, _INDEX(LANES)))
                     vectors.write(builder, builder.gep(out.data, [at]), total)
 
@@ -208,14 +225,14 @@ def _arccos_factor(typing_context: Any, x: Any) -> Any:
 def finish(costs: np.ndarray, start: int, stop: int, metric: int) -> bool:
     """Turn sums into distances, or into `CLOSE`, and tell if any became that.
 
-    In a loop of its own, their long chains of operations overlap.
+    In a loop of its panel_frames, their long chains of operations overlap.
     """
     close_lanes = 0
     if metric == ANGULAR:
         for at in range(start, stop, LANES):
             sums = load(costs, at)
             size = absolute(sums)
-            half = root(1 - size) * _arccos_factor(size)
+            half = vectors.root(1 - size) * _arccos_factor(size)
             is_close = are_close(sums, ANGULAR, costs.itemsize)
             store(costs, at, where(is_close, CLOSE, where(sums < 0, 1 - half, half)))
             close_lanes |= true_lanes(is_close)
@@ -227,7 +244,7 @@ def finish(costs: np.ndarray, start: int, stop: int, metric: int) -> bool:
         for at in range(start, stop, LANES):
             sums = load(costs, at)
             is_close = are_close(sums, EUCLIDEAN, costs.itemsize)
-            store(costs, at, where(is_close, CLOSE, root(sums)))
+            store(costs, at, where(is_close, CLOSE, vectors.root(sums)))
             close_lanes |= true_lanes(is_close)
     else:
         for at in range(start, stop, LANES):
@@ -236,3 +253,85 @@ def finish(costs: np.ndarray, start: int, stop: int, metric: int) -> bool:
             store(costs, at, where(is_close, CLOSE, sums))
             close_lanes |= true_lanes(is_close)
     return close_lanes != 0
+
+
+@inlined
+def are_close(sums: Any, metric: int, itemsize: int) -> Any:
+    """Tell for each of a tile's sums whether its frames are close."""
+    if metric == ANGULAR:
+        return 1 - absolute(sums) < (kernels.CLOSE_COSINE if itemsize == 4 else kernels.CLOSE_COSINE_FLOAT64)
+    if metric == EUCLIDEAN and itemsize == 4:
+        return sums < kernels.CLOSE_SQUARE
+    if metric == KL and itemsize == 4:
+        return sums < kernels.CLOSE_DIVERGENCE
+    return sums < -np.inf  # none
+
+
+@inlined
+def close_distance(frames: Frames, metric: int, first_row: int, second_row: int) -> float:
+    first, second = frames.values[np.uintp(first_row)], frames.values[np.uintp(second_row)]
+    if _are_equal(first, second, frames.dim):  # the usual case in quantised features
+        return 0.0
+    if metric == ANGULAR:
+        return _angle(first, second, frames.dim)
+    if metric == EUCLIDEAN:
+        return square_root(_squared_gap(first, 1.0, second, 1.0, frames.dim))
+    return _divergence(first, second, frames.dim)
+
+
+@inlined
+def _angle(first: np.ndarray, second: np.ndarray, dim: int) -> float:
+    """Return the angle over pi of nearly parallel or opposite frames, from the chord between their directions."""
+    first_scale, second_scale = _inverse_length(first, dim), _inverse_length(second, dim)
+    squared_chord = _squared_gap(first, first_scale, second, second_scale, dim)
+    if squared_chord < 1:
+        return _small_angle(squared_chord)
+    squared_chord = _squared_gap(first, first_scale, second, -second_scale, dim)
+    if squared_chord < 1:
+        return 1 - _small_angle(squared_chord)
+    return 1.0  # one of them is ABXpy's frame of zeros, which has no unit length
+
+
+@inlined
+def _inverse_length(frame: np.ndarray, dim: int) -> float:
+    return np.float64(frame[dim]) + np.float64(frame[dim + 1]) if frame.itemsize == 4 else 1.0
+
+
+@inlined
+def _small_angle(squared_chord: float) -> float:
+    """Return 2 arcsin(chord / 2) / pi, by its series."""
+    if squared_chord < kernels.LEAST_CHORD**2:
+        return 0.0
+    series = 1 + squared_chord * (1 / 24 + squared_chord * (3 / 640))
+    return square_root(squared_chord) * series * (1 / math.pi)
+
+
+@inlined
+def _are_equal(first: np.ndarray, second: np.ndarray, dim: int) -> bool:
+    gaps = full(first, 0)
+    for at in range(0, dim, LANES):
+        gaps = gaps + absolute(load(first, at) - load(second, at))
+    return not true_lanes(full(first, 0) < gaps)
+
+
+@inlined
+def _squared_gap(first: np.ndarray, first_scale: float, second: np.ndarray, second_scale: float, dim: int) -> float:
+    total = as_float64(full(first, 0))
+    for at in range(0, dim, LANES):
+        gaps = as_float64(load(first, at)) * first_scale - as_float64(load(second, at)) * second_scale
+        total = total + gaps * gaps
+    return vectors.sum_of_lanes(total)
+
+
+@inlined
+def _divergence(first: np.ndarray, second: np.ndarray, dim: int) -> float:
+    """The stored logarithms of near values cancel. Half their difference is artanh(ratio), whose series does not."""
+    to_logarithms = (dim + LANES - 1) // LANES * LANES
+    total = as_float64(full(first, 0))
+    for at in range(0, dim, LANES):
+        p, q = as_float64(load(first, at)), as_float64(load(second, at))
+        ratio = (p - q) / (p + q + 2 * kernels.KL_EPSILON)
+        by_series = ratio * (1 + ratio * ratio * (1 / 3 + ratio * ratio * (1 / 5)))
+        by_logarithms = as_float64(load(first, to_logarithms + at) - load(second, to_logarithms + at))
+        total = total + (p - q) * where(absolute(ratio) < 0.1, by_series, by_logarithms)
+    return vectors.sum_of_lanes(total)

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from tab_bench.abx.kernels.layout import LANES
+from tab_bench.abx.kernels import LANES
 
 
 class Vector(types.Type):
@@ -66,12 +66,13 @@ def _elementwise(function: Any, n_args: int, emit: Callable[..., Any], is_test: 
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         dtype = getattr(floats(signature.args), "dtype", None)
-        pairs = zip(signature.args, args, strict=True)
-        return emit(
-            builder,
-            *(v if isinstance(k, Vector) else repeat(builder, context.cast(builder, v, k, dtype)) for k, v in pairs),
-        )
+        operands = [
+            value if isinstance(kind, Vector) else repeat(builder, context.cast(builder, value, kind, dtype))
+            for kind, value in zip(signature.args, args, strict=True)
+        ]
+        return emit(builder, *operands)
 
+    # numba reads the number of arguments from the function that gives the result's type.
     typers = [lambda a: result(a), lambda a, b: result(a, b), lambda a, b, c: result(a, b, c)]
     type_callable(function)(lambda context: typers[n_args - 1])
     for position in range(min(n_args, 2)):
