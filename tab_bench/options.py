@@ -38,7 +38,7 @@ Pairs = Annotated[Mapping[Any, Any], Must("`key: value` pairs")]
 
 
 @cache
-def declared(options: type) -> dict[str, Any]:
+def declared(options: Any) -> dict[str, Any]:
     """Return the annotation of each option of a dataclass."""
     hints = get_type_hints(options, include_extras=True)
     return {name: hint for name, hint in hints.items() if name != "_" and get_origin(hint) is not ClassVar}

@@ -84,7 +84,7 @@ def _with_options(signature: inspect.Signature, option_classes: tuple[Any, ...])
     parameters = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
     for option_class in option_classes:
         for field in fields(option_class):
-            default = field.default_factory() if field.default is MISSING else field.default  # type: ignore[misc]
+            default = field.default if field.default_factory is MISSING else field.default_factory()
             parameters.append(inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default))
     plain = [parameter.replace(annotation=parameter.empty) for parameter in parameters]  # the docstring has the types
     return inspect.Signature(plain)

@@ -138,7 +138,9 @@ def selection_of(args: Namespace) -> Selection:
     best_of = {name: members for name, *members in groups}
     if len(best_of) < len(groups):
         raise InputError("two --best-of options have the same name. Give each its own.")
-    return Selection(**given(args, Selection) | {"metric": ",".join(metrics) or None, "best_of": best_of})
+    options = given(args, Selection)
+    options |= {"metric": ",".join(metrics) or None, "best_of": best_of}
+    return Selection(**options)
 
 
 def leaderboard(args: Namespace) -> Reply:
