@@ -40,6 +40,7 @@ class TaskKind:
     # Without, a result scores all items once for each seed.
     has_splits: bool = False
     metric: str | None = None  # the only one, for a kind without splits
+    other_protocol: str = "another protocol"  # as in "has stored results from ..."
     units: str = "items"  # what intervals resample
     units_option: str = ""  # how users choose other units, as in "column to resample (--resample)"
     errors_are_rates: bool = False  # shares from 0 to 1, which are shown in percent

@@ -140,6 +140,7 @@ class AbxKind(TaskKind):
     title = "ABX"
     info_files = (ABX_INFO_FILE,)
     metric = ABX_METRIC
+    other_protocol = "other features"
     units = "speakers"
     units_option = "column to resample (--resample)"
     errors_are_rates = True

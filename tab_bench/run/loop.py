@@ -16,12 +16,12 @@ from tab_bench.fileio.store_files import stamp
 from tab_bench.machine.files import look_again
 from tab_bench.run.executors import Pool
 from tab_bench.run.jobs import Ending, Job, JobGroup, RunReport
-from tab_bench.run.planning.checks import origin_differences
 from tab_bench.run.scheduling import Costs, Needs, Queue, seconds_for, table_size
 from tab_bench.store.failures import Cause, Failure, failure_path, read_failure
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.results import read_result
 from tab_bench.store.runners import Leases
+from tab_bench.store.staleness import origin_differences
 
 _FAILURES_IN_A_ROW = 5  # pause an algorithm on one task
 _TASKS_WITHOUT_SUCCESS = 8  # pause it everywhere
