@@ -26,15 +26,8 @@ from tab_bench.data.paths import (
     TIMES_FILE,
     Paths,
 )
-from tab_bench.data.tasks import (
-    INFO_FILES,
-    Task,
-    TaskCollection,
-    TaskDescription,
-    finish_imports,
-    list_collections,
-    select_tasks,
-)
+from tab_bench.data.task_files import INFO_FILES
+from tab_bench.data.tasks import Task, TaskCollection, TaskDescription, finish_imports, list_collections, select_tasks
 from tab_bench.errors import DamagedFileError, count
 from tab_bench.fileio.store_files import digest, reading, stamp, subfolders, with_unix_lines
 from tab_bench.fileio.yaml_files import read_yaml
@@ -50,13 +43,15 @@ from tab_bench.store.alg_folder import (
     read_identity,
     read_tags,
 )
+from tab_bench.store.columns import AlgResults, read_summary
+from tab_bench.store.index import fold_folders
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.moving import SetAside
 from tab_bench.store.origin import algorithm_differences, differences
 from tab_bench.store.race_plans import race_folders, read_plan
-from tab_bench.store.results import ResultManager, StoredResult, ValueKey, read_result, read_summary, read_times
+from tab_bench.store.results import ResultManager, StoredResult, ValueKey, read_result, read_times
 from tab_bench.store.runners import live_runners, require_idle
-from tab_bench.store.store import AlgResults, Store, fold_folders
+from tab_bench.store.store import Store
 from tab_bench.store.summaries import Summariser
 from tab_models.data.splits import GuidedSplitter, Splitter, splitter_from
 from tab_models.metrics import task_type_of
@@ -253,7 +248,7 @@ class _Verifier:
         check_copy_of_other(folder, loaded.other_dict)
         predictions = {mode: p for mode in PREDICTION_FILES if (p := getattr(loaded, f"y_preds_{mode}")) is not None}
         info = self._index.task_info(task) if task in self._sound_tasks else None
-        if info and self._index.on_other_rows(task, {key.split: result}):
+        if info and self._index.on_other_rows(key.series, {key.split: result}):
             raise DamagedFileError(folder, f"stale: it came from other rows than {task} has now. Run it with --rerun.")
         if info and self._index.stale_splits(key.series, {key.split: result}):
             self._notes["stale, since a member has changed. The next `run` renews that"] += 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -40,6 +40,7 @@ class TaskKind:
     # Without, a result scores all items once for each seed.
     has_splits: bool = False
     metric: str | None = None  # the only one, for a kind without splits
+    other_protocol: str = "another protocol"  # as in "has stored results from ..."
     units: str = "items"  # what intervals resample
     units_option: str = ""  # how users choose other units, as in "column to resample (--resample)"
     errors_are_rates: bool = False  # shares from 0 to 1, which are shown in percent
@@ -51,6 +52,21 @@ class TaskKind:
 
     def save_task(self, paths: Paths, task: Task, *, replace: bool) -> None:
         """Do the work of `Task.save`. Only the kind of tables needs it."""
+        raise NotImplementedError
+
+    def job_kind(self, wrapper: Any, make: Callable[[], Any]) -> Any:
+        """Return the `JobKind` of an algorithm that is for this kind's tasks, and None for any other.
+
+        `wrapper` is its `AlgWrapper`, and `make` builds the model from that. What no kind claims is a model for tables.
+        """
+        return None
+
+    def spec_keys(self) -> list[str]:
+        """Return the keys that this kind adds to an algorithm's entry in a spec file."""
+        return []
+
+    def model_from_spec(self, model: str | None, options: dict[str, Any], folder: Path) -> Any:
+        """Return the model of an entry that has some of those keys. Its paths are relative to `folder`."""
         raise NotImplementedError
 
     def errors_without(self, info: TaskInfo, folder: Path) -> ErrorsWithout:

@@ -16,6 +16,8 @@ from result_tables import HOSTILE, graded, results_of
 import tab_bench
 from tab_bench.formatting.latex import latex_table
 from tab_bench.ranking.measures import tuning_curves
+from tab_bench.reporting import tables
+from tab_bench.reporting.sections import Table
 
 needs_poppler = pytest.mark.skipif(not shutil.which("pdftotext"), reason="poppler's pdftotext is absent")
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is absent")
@@ -37,10 +39,10 @@ def compiled(source, folder):
 
 def test_a_store_gives_every_output(study):
     expected = {
-        f"{stem}.{own}" for stem in [*PLOTS, "errors", "abx_errors", "abx_confusions_1"] for own in ("pdf", "png")
+        f"{stem}.{ending}" for stem in [*PLOTS, "errors", "abx_errors", "abx_confusions_1"] for ending in ("pdf", "png")
     }
     expected |= {
-        f"{stem}.{own}" for stem in [*TABLES, "abx_leaderboard", "abx_confusions"] for own in ("tex", "md", "csv")
+        f"{stem}.{ending}" for stem in [*TABLES, "abx_leaderboard", "abx_confusions"] for ending in ("tex", "md", "csv")
     }
     assert {path.name for path in (study.store / "plots").iterdir()} >= {*expected, "index.html", "report.tex"}
     assert (study.written["skipped"], study.written["page"]) == ([], str(study.store / "plots/index.html"))
@@ -172,6 +174,18 @@ def test_an_old_plot_does_not_outlive_its_results(bench, hostile):
     assert list(mine.parent.glob("*.pdf")) == [mine]
 
 
+def test_a_new_table_is_one_function(tmp_path, monkeypatch):
+    def letters(section):
+        return Table("Letters", [["Algorithm", "Letters"], *([name, str(len(name))] for name in section.ranked)])
+
+    monkeypatch.setattr(tables, "_TABLES", [letters])
+    written = tab_bench.report(results=results_of([[[0.1]]], ["forest"]), out=tmp_path)
+    assert pd.read_csv(tmp_path / "letters.csv").to_dict("records") == [{"Algorithm": "forest", "Letters": 6}]
+    assert all("forest" in (tmp_path / f"letters.{ending}").read_text() for ending in ("md", "tex"))
+    assert "letters.tex" in (tmp_path / "report.tex").read_text()
+    assert "<h2>Letters</h2>" in written.page.read_text()
+
+
 def test_bad_choices_are_refused_before_anything_is_written(study):
     assert "nearest is 'linear'" in study.refused("report", "--reference", "liner")
     assert "picky is not ranked" in study.refused("report", "--pair", "picky", "linear")
@@ -184,7 +198,7 @@ def test_the_tuning_curve_is_the_mean_over_all_subsets_of_steps():
     budgets, curve = tuning_curves(grid.scores, grid)["s"]
     for n, value in zip(budgets, curve, strict=True):
         subsets = map(list, itertools.combinations(range(5), n))
-        chosen = [np.take_along_axis(errors[own], val[own].argmin(axis=0)[None], axis=0) for own in subsets]
+        chosen = [np.take_along_axis(errors[subset], val[subset].argmin(axis=0)[None], axis=0) for subset in subsets]
         assert value == pytest.approx(np.exp(np.log(np.array(chosen) + 0.01).mean()))
     assert budgets.tolist() == [1, 2, 3, 4, 5]
 
