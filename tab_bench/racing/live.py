@@ -14,8 +14,9 @@ from tab_bench.racing.outcome import Race, measured_on
 from tab_bench.racing.pair_race import Display, PairRace
 from tab_bench.racing.rules import Rules
 from tab_bench.racing.stored import RecordedCell, StoredResults, write_outcome
+from tab_bench.run.executors import Executor
 from tab_bench.run.jobs import Job, JobGroup, RunReport
-from tab_bench.run.scheduling import Costs, Executor, table_size
+from tab_bench.run.scheduling import Costs, table_size
 from tab_bench.scores.provenance import Origins
 from tab_bench.scores.scores import Scores
 from tab_bench.scores.task_facts import caveats
@@ -54,7 +55,7 @@ def race_live(
     pairs = [_pair_race(entrants, opponent, order, rules) for opponent in entrants.opponents]
     with closing(Display(pairs, progress)) as display:
         feed = RaceFeed(entrants, order.cells, pairs, undone, stored, reader, display)
-        report = RunReport() if feed.is_over else entrants.manager.run_fed(feed, executor)
+        report = RunReport() if feed.is_over else entrants.manager.run_source(feed, executor)
 
     used = [key for pair in pairs for cell in pair.cells[: pair.n_counted] for key in reader.keys(pair.opponent, cell)]
     costs = Costs(paths)

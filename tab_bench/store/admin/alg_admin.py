@@ -22,6 +22,7 @@ from tab_bench.store.alg_folder import (
     read_tags,
     write_tags,
 )
+from tab_bench.store.columns import AlgResults
 from tab_bench.store.failures import read_failures
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.moving import (
@@ -37,7 +38,7 @@ from tab_bench.store.origin import SameCode, algorithm_differences, code_digest,
 from tab_bench.store.results import StoredResult
 from tab_bench.store.runners import Runner, require_idle
 from tab_bench.store.staleness import model_mixture, origins_of, protocol_mixture
-from tab_bench.store.store import AlgResults, Store
+from tab_bench.store.store import Store
 from tab_bench.store.summaries import Summariser
 
 _BOOKKEEPING = ("alg_name", "pred_params_name", "wrapper_class_name")
@@ -204,7 +205,7 @@ class AlgCopy:
         present: Mapping[int, StoredResult] = self._present.done.get(series._replace(alg=self.name), {})
         stale = self._source.stale_splits(series, results)
         fresh = {split: result for split, result in results.items() if split not in stale}
-        if self._source.task_info(series.task) is None and self._target.on_other_rows(series.task, fresh):
+        if self._source.task_info(series.task) is None and self._target.on_other_rows(series, fresh):
             raise ConfigDriftError(f"{self._target.paths.base()} has other data under the name {series.task}.")
         protocols = sorted({r.origin.protocol for r in (*fresh.values(), *present.values()) if r.origin})
         if present and len(protocols) > 1:
