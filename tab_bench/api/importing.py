@@ -15,7 +15,7 @@ from tab_bench.data.tasks import TaskDescription, TaskInfo, one_task
 from tab_bench.errors import InputError, unknown, whole_number
 from tab_bench.importers import openml, uci
 from tab_bench.importers.downloads import Batch, Imported, Server
-from tab_bench.importers.options import ReadOptions, Roles
+from tab_bench.importers.options import TASK_TYPES, ReadOptions, Roles
 from tab_bench.importers.saving import check_stored, save_tasks
 from tab_bench.importers.suites import SUITES
 from tab_bench.importers.tables import task_from_file, task_from_memory
@@ -160,9 +160,10 @@ def load_table(task: str, store: Store = None) -> pd.DataFrame:
     frame, names = ds.to_df(), ds.column_names
     if info.task_kind.has_splits:
         y = ds.y[:, 0]
-        frame[names.target] = (
-            [names.labels[code] for code in y] if names.labels else y.astype(float) + names.target_offset
-        )
+        if names.labels:
+            frame[names.target] = [names.labels[code] for code in y]
+        else:
+            frame[names.target] = y.astype(float) + names.target_offset
     return frame
 
 
@@ -236,8 +237,14 @@ def import_uci(
     {collection}
     {download}
     """
+    ids = _listed(ids)
+    if not ids:
+        raise InputError("name the data sets to import, by their ids.")
+    if task_type not in (None, *TASK_TYPES):  # checked now, or each data set would fail after its download
+        raise unknown("task type", task_type, TASK_TYPES)
+    ReadOptions(date_order=date_order)
     batch = Batch(as_paths(store), source, collection, replace=replace)
-    return uci.import_uci(batch, Server(server or uci.ADDRESS), _listed(ids), target, task_type, date_order)
+    return uci.import_uci(batch, Server(server or uci.ADDRESS), ids, target, task_type, date_order)
 
 
 @python_call(download=_DOWNLOAD_DOC)

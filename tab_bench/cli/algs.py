@@ -2,14 +2,11 @@
 
 import sys
 from argparse import Namespace
-from typing import TYPE_CHECKING
 
 from tab_bench.cli.parser import Parser, Reply, store_of
-from tab_bench.errors import InputError, count, unknown
+from tab_bench.data.paths import Paths
+from tab_bench.errors import InputError, count
 from tab_bench.formatting.tables import number_ranges, printable, text_table
-
-if TYPE_CHECKING:
-    from tab_bench.data.paths import Paths
 
 
 def add_commands(parser: Parser) -> None:
@@ -60,30 +57,14 @@ def add_commands(parser: Parser) -> None:
     command.add_argument("--yes", action="store_true", help="do not ask")
 
 
-def _chosen(args: Namespace, patterns: list[str]) -> tuple["Paths", list[str]]:
-    from tab_bench.data.common import select_names
-    from tab_bench.store.alg_folder import list_names
-
-    paths = store_of(args).require()
-    return paths, select_names("algorithm", patterns, list_names(paths))
-
-
 def list_(args: Namespace) -> Reply:
-    from tab_bench.store.admin.alg_admin import describe_alg
-    from tab_bench.store.store import Store
+    from tab_bench.store.admin.alg_admin import describe_algs
 
-    paths, names = _chosen(args, args.algs)
-    index = Store(paths)
-    algs = [{k: v for k, v in describe_alg(index, name).items() if k != "results"} for name in names]
-    known = sorted({own for alg in algs for own in alg["tags"]})
-    for own in sorted({*(args.tag or ())} - {*known}):
-        raise unknown("tag", own, known)
-    algs = [alg for alg in algs if not args.tag or set(args.tag) & set(alg["tags"])]
-    index.save_cache()
+    algs = describe_algs(store_of(args).require(), args.algs, args.tag or ())
     rows = [["Algorithm", "Model", "Tags", "Tasks", "Results"]]
-    rows += [
-        [a["name"], str(a["model"] or "?"), " ".join(a["tags"]), f"{a['n_tasks']:,}", f"{a['done']:,}"] for a in algs
-    ]
+    for alg in algs:
+        counts = f"{alg['n_tasks']:,}", f"{alg['done']:,}"
+        rows.append([alg["name"], str(alg["model"] or "?"), " ".join(alg["tags"]), *counts])
     return Reply(algs, text_table(rows, n_left=3) if algs else "There is no algorithm yet.")
 
 
@@ -91,7 +72,8 @@ def show(args: Namespace) -> Reply:
     from tab_bench.store.admin.alg_admin import describe_alg, require_alg
     from tab_bench.store.store import Store
 
-    require_alg(paths := store_of(args).require(), args.alg)
+    paths = store_of(args).require()
+    require_alg(paths, args.alg)
     alg = describe_alg(Store(paths), args.alg)
     lines = [f"{alg['name']}: {alg['model'] or 'an unknown model'}", f"tags: {' '.join(alg['tags']) or 'none'}"]
     lines += ["parameters:" if alg["params"] else "parameters: the defaults"]
@@ -103,16 +85,11 @@ def show(args: Namespace) -> Reply:
 
 
 def tag(args: Namespace) -> Reply:
-    from tab_bench.data.common import select_names
-    from tab_bench.store.admin.alg_admin import tag_alg
-    from tab_bench.store.alg_folder import list_algs
+    from tab_bench.store.admin.alg_admin import tag_algs
 
-    names = select_names("algorithm", args.alg, list_algs(paths := store_of(args).require()))  # not those only timed
-    if not (args.tags or args.remove or args.replace):
-        raise InputError("name the tags to add, or those to remove with --remove.")
-    tags = {name: tag_alg(paths, name, args.tags, args.remove or (), args.replace) for name in names}
-    lines = [printable(f"{name}: {' '.join(own) or 'no tag'}") for name, own in tags.items()]
-    return Reply([{"name": name, "tags": own} for name, own in tags.items()], "\n".join(lines))
+    tagged = tag_algs(store_of(args).require(), args.alg, add=args.tags, remove=args.remove or (), replace=args.replace)
+    lines = [printable(f"{name}: {' '.join(tags) or 'no tag'}") for name, tags in tagged.items()]
+    return Reply([{"name": name, "tags": tags} for name, tags in tagged.items()], "\n".join(lines))
 
 
 def rename(args: Namespace) -> Reply:
@@ -123,19 +100,13 @@ def rename(args: Namespace) -> Reply:
 
 
 def copy(args: Namespace) -> Reply:
-    from tab_bench.data.paths import Paths
-    from tab_bench.store.admin.alg_admin import AlgCopy
-    from tab_bench.store.store import Store
+    from tab_bench.store.admin.alg_admin import copy_algs
 
-    paths, names = _chosen(args, args.names)
-    if args.name is not None and len(names) > 1:
-        raise InputError(f"--as gives one name, but {len(names)} algorithms are chosen.")
-    source, target = Store(paths), Store(Paths(args.to) if args.to else paths)
-    copies = [AlgCopy(source, name, target, name if args.name is None else args.name) for name in names]
-    copied = [own.apply() for own in copies]
+    paths = store_of(args).require()
+    copied = copy_algs(paths, args.names, to=Paths(args.to) if args.to else paths, name=args.name)
     lines = [
-        f"{own['new']}: copied {count(own['n_results'], 'result')} and {count(len(own['tasks']), 'task')}."
-        for own in copied
+        f"{alg['new']}: copied {count(alg['n_results'], 'result')} and {count(len(alg['tasks']), 'task')}."
+        for alg in copied
     ]
     return Reply(copied, "\n".join(map(printable, lines)))
 
@@ -149,20 +120,22 @@ def restore(args: Namespace) -> Reply:
 
 
 def remove(args: Namespace) -> Reply:
-    from tab_bench.store.admin.alg_admin import count_results, remove_algs
-    from tab_bench.store.alg_folder import list_names
-    from tab_bench.store.moving import refuse_former_names
+    from tab_bench.store.admin.alg_admin import algs_to_remove, remove_algs
 
     paths = store_of(args).require()
-    refuse_former_names(paths, args.names, list_names(paths))
-    paths, names = _chosen(args, args.names)
-    what = printable(f"{', '.join(names)} with {count(sum(count_results(paths, name) for name in names), 'result')}")
-    if not args.yes:
-        if sys.stdin.isatty():
-            print(f"Delete {what}? This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
-        if not (answer := sys.stdin.readline()):
-            raise InputError(f"this would delete {what}, and nobody answered. Confirm with --yes.")
-        if answer.strip().lower() not in ("y", "yes"):
-            return Reply({"removed": []}, "Nothing was deleted.")
+    n_results = algs_to_remove(paths, args.names)
+    names = list(n_results)
+    what = printable(f"{', '.join(names)} with {count(sum(n_results.values()), 'result')}")
+    if not (args.yes or _confirms_deleting(what)):
+        return Reply({"removed": []}, "Nothing was deleted.")
     remove_algs(paths, names)
     return Reply({"removed": names}, f"Deleted {what}.")
+
+
+def _confirms_deleting(what: str) -> bool:
+    if sys.stdin.isatty():
+        print(f"Delete {what}? This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline()
+    if not answer:
+        raise InputError(f"this would delete {what}, and nobody answered. Confirm with --yes.")
+    return answer.strip().lower() in ("y", "yes")

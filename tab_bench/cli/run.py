@@ -172,38 +172,40 @@ def run(args: Namespace) -> Reply:
 
 
 def _forecast_reply(forecast: Forecast, found: RunReport, n_set_aside: int) -> Reply:
-    rows, lines = [["Algorithm", "Task", "Splits", "Threads", "GPU", "Memory", "Time each"]], []
-    for series, splits, needs, obstacle, _ in forecast.planned:
-        each = "cannot run" if obstacle else "?" if needs.seconds is None else format_seconds(needs.seconds)
-        costs = [str(needs.threads), f"{needs.gpu:.2g}" if needs.gpu else "-", format_bytes(needs.n_bytes), each]
-        rows.append([series.alg, str(series.task), number_ranges(splits), *costs])
-        lines += [f"{series.alg} cannot run: {obstacle}."] if obstacle else []
-    jobs = [job for own in forecast.planned for job in own.to_dicts()]
-    lines = [text_table(rows, n_left=3), "", *_inputs(forecast), *dict.fromkeys(lines)] if jobs else []
+    jobs = [job for planned in forecast.planned for job in planned.to_dicts()]
+    lines = _planned_lines(forecast) if jobs else []
     lines.append(
         f"{count(len(jobs), 'job')} to run, {found.skipped:,} already done, {len(found.failed):,} failed before."
     )
     if n_set_aside:
         lines.append(f"{count(n_set_aside, 'result')} would be set aside. `tab-bench algs restore` brings them back.")
     if forecast.seconds:
-        lines.append(
-            f"Expected time: {'more than' if forecast.n_unknown else 'about'} {format_seconds(forecast.seconds)}."
-        )
+        roughly = "more than" if forecast.n_unknown else "about"
+        lines.append(f"Expected time: {roughly} {format_seconds(forecast.seconds)}.")
     if forecast.n_unknown:
-        lines.append(
-            f"No time is known for {count(forecast.n_unknown, 'job')}. It is learned from each algorithm's first job."
-        )
+        unknown = count(forecast.n_unknown, "job")
+        lines.append(f"No time is known for {unknown}. It is learned from each algorithm's first job.")
     seconds = None if forecast.n_unknown else forecast.seconds
     planned = {"pending": len(jobs), "set_aside": n_set_aside, "expected_seconds": seconds, "jobs": jobs}
     return Reply({**found.to_dict(), **planned}, "\n".join(lines))
 
 
-def _inputs(forecast: Forecast) -> list[str]:
-    tasks: dict[tuple[str, str], list[str]] = {}
+def _planned_lines(forecast: Forecast) -> list[str]:
+    rows = [["Algorithm", "Task", "Splits", "Threads", "GPU", "Memory", "Time each"]]
+    tasks_by_input: dict[tuple[str, str], list[str]] = {}
+    obstacles = []
     for planned in forecast.planned:
+        alg, task, needs = planned.series.alg, str(planned.series.task), planned.needs
+        each = "?" if needs.seconds is None else format_seconds(needs.seconds)
+        if planned.obstacle:
+            each = "cannot run"
+            obstacles.append(f"{alg} cannot run: {planned.obstacle}.")
+        gpu, memory = f"{needs.gpu:.2g}" if needs.gpu else "-", format_bytes(needs.n_bytes)
+        rows.append([alg, task, number_ranges(planned.splits), str(needs.threads), gpu, memory, each])
         if planned.input:
-            tasks.setdefault((planned.series.alg, planned.input), []).append(str(planned.series.task))
-    return [printable(f"On {some(names)}, {alg} gets {given}.") for (alg, given), names in tasks.items()]
+            tasks_by_input.setdefault((alg, planned.input), []).append(task)
+    inputs = [printable(f"On {some(tasks)}, {alg} gets {what}.") for (alg, what), tasks in tasks_by_input.items()]
+    return [text_table(rows, n_left=3), "", *inputs, *dict.fromkeys(obstacles)]
 
 
 def times(args: Namespace) -> Reply:
@@ -211,11 +213,11 @@ def times(args: Namespace) -> Reply:
 
     spec, paths = _spec_of(args).choosing(args.algs), store_of(args).require()
     report = measure_times(paths, spec.requests(paths), args.rerun)
-    rows = [[t["alg"], t["task"], t["device"], f"{t['fit_s']:.4f}", f"{t['predict_s']:.5f}"] for t in report.times]
+    rows = [["Algorithm", "Task", "Device", "Fit (s)", "Predict (s)"]]
+    for row in report.times:
+        rows.append([row["alg"], row["task"], row["device"], f"{row['fit_s']:.4f}", f"{row['predict_s']:.5f}"])
+    lines = [text_table(rows, n_left=3), ""] if report.times else []
     skipped = len(report.times) - report.done
-    lines = (
-        [text_table([["Algorithm", "Task", "Device", "Fit (s)", "Predict (s)"], *rows], n_left=3), ""] if rows else []
-    )
     lines.append(f"{report.done:,} measured now, {skipped:,} earlier, {len(report.failed):,} failed.")
     failed = [failure.to_dict() for failure in report.failed]
     value = {"done": report.done, "skipped": skipped, "failed": failed, "times": report.times}

@@ -130,3 +130,11 @@ def test_a_known_suite_follows_its_filters_and_steps(bench, server):
     server.log.clear()
     assert len(tab_bench.import_suite("meta-test-reg", server=server.url, store=bench.store).left_out) == 3
     assert server.log == [f"{API}/study/269", f"{API}/study/353"]
+
+
+@pytest.mark.parametrize(("option", "value"), [("task_type", "regresion"), ("date_order", "dym")])
+def test_a_bad_option_is_refused_before_any_download(bench, server, option, value):
+    with pytest.raises(tab_bench.InputError, match=value):
+        tab_bench.import_uci(1, store=bench.store, server=server.url, **{option: value})
+    assert value in bench.refused("import", "uci", 1, *server.flags, f"--{option.replace('_', '-')}", value)
+    assert server.log == []

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tab_bench.data.common import check_name
+from tab_bench.data.common import Names, check_name, select_names
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import ConfigDriftError, DamagedFileError, InputError, count, unknown, warn
@@ -31,6 +31,7 @@ from tab_bench.store.moving import (
     move_alg,
     name_in_config,
     places_of,
+    refuse_former_names,
     remove_without_note,
     swap_folders,
 )
@@ -70,10 +71,50 @@ def describe_alg(index: Store, alg: str) -> dict[str, Any]:
     }
 
 
-def tag_alg(paths: Paths, alg: str, add: Sequence[str], remove: Sequence[str], replace: bool) -> list[str]:
-    tags = [tag for tag in dict.fromkeys([*([] if replace else read_tags(paths, alg)), *add]) if tag not in remove]
-    write_tags(paths, alg, tags)
-    return tags
+def describe_algs(paths: Paths, patterns: Names, tags: Sequence[str]) -> list[dict[str, Any]]:
+    """Describe the algorithms that match, without their single results. With `tags`, keep those that have one."""
+    store = Store(paths)
+    algs = [describe_alg(store, name) for name in select_names("algorithm", patterns, list_names(paths))]
+    known = sorted({tag for alg in algs for tag in alg["tags"]})
+    for tag in tags:
+        if tag not in known:
+            raise unknown("tag", tag, known)
+    store.save_cache()
+    for alg in algs:
+        del alg["results"]
+    return [alg for alg in algs if not tags or set(tags) & set(alg["tags"])]
+
+
+def tag_algs(
+    paths: Paths, pattern: str, *, add: Sequence[str], remove: Sequence[str], replace: bool
+) -> dict[str, list[str]]:
+    """Change the tags of the algorithms that match, and return those that each has now."""
+    names = select_names("algorithm", pattern, list_algs(paths))  # not those that were only timed
+    if not (add or remove or replace):
+        raise InputError("name the tags to add, or those to remove with --remove.")
+    tagged = {}
+    for name in names:
+        kept = [] if replace else read_tags(paths, name)
+        tagged[name] = [tag for tag in dict.fromkeys([*kept, *add]) if tag not in remove]
+        write_tags(paths, name, tagged[name])
+    return tagged
+
+
+def copy_algs(paths: Paths, patterns: Names, *, to: Paths, name: str | None) -> list[dict[str, Any]]:
+    """Copy the algorithms that match. All are checked before the first is written."""
+    algs = select_names("algorithm", patterns, list_names(paths))
+    if name is not None and len(algs) > 1:
+        raise InputError(f"--as gives one name, but {len(algs)} algorithms are chosen.")
+    source, target = Store(paths), Store(to)
+    copies = [AlgCopy(source, alg, target, alg if name is None else name) for alg in algs]
+    return [copy.apply() for copy in copies]
+
+
+def algs_to_remove(paths: Paths, patterns: Sequence[str]) -> dict[str, int]:
+    """Return the algorithms that match, each with the number of its results."""
+    names = list_names(paths)
+    refuse_former_names(paths, patterns, names)
+    return {name: count_results(paths, name) for name in select_names("algorithm", patterns, names)}
 
 
 def rename_alg(paths: Paths, old: str, new: str) -> None:
