@@ -14,9 +14,11 @@ from tab_bench.units import format_bytes, format_seconds, parse_seconds
 
 if TYPE_CHECKING:
     from tab_bench.store.failures import Failure
+    from tab_bench.store.status import AlgStatus
 
 _MAX_CAUSES_SHOWN = 10
 _MAX_JOBS_SHOWN = 40
+_TOTALS = ("done", "unfinished", "stale", "half_written")
 
 
 def add_commands(parser: Parser) -> None:
@@ -41,53 +43,77 @@ def status(args: Namespace) -> Reply:
     algs = store_status(store_of(args).require(), args.tasks, args.algs)
     failed = [failure for alg in algs for failure in alg.failed]
     running = sorted((job for alg in algs for job in alg.running), key=lambda job: -job["seconds"])
-    value: dict[str, Any] = {
-        **{name: sum(getattr(alg, name) for alg in algs) for name in ("done", "unfinished", "stale", "half_written")},
+    totals = {name: sum(getattr(alg, name) for alg in algs) for name in _TOTALS}
+    value = {
+        **totals,
         "running": running,
         "failed": [failure.to_dict() for failure in failed],
         "algs": [alg.to_dict() for alg in algs],
     }
+    lines = [time.strftime("\n%H:%M:%S")] if again else []
+    lines.append(_table_of_algs(algs) if algs else "Nothing has run yet. Start with `tab-bench run`.")
+    if totals["unfinished"]:
+        jobs = count(totals["unfinished"], "job")
+        lines.append(f"\nA run is unfinished, with {jobs} to go. If it has stopped, start it again.")
+    lines += _describe_running(running)
+    lines += describe_failures(failed, args.tracebacks)
+    return Reply(value, "\n".join(lines), again=again)
+
+
+def describe_failures(failures: Sequence[Failure], tracebacks: bool) -> list[str]:
+    """Return a paragraph for each cause."""
+    from tab_bench.store.failures import by_cause
+
+    groups = by_cause(failures)
+    shown = groups if tracebacks else groups[:_MAX_CAUSES_SHOWN]
+    lines = [line for group in shown for line in _describe_cause(group, tracebacks)]
+    if groups and not tracebacks:
+        lines += ["", f"`tab-bench status --tracebacks` shows {count(len(groups), 'cause')} in full."]
+    return [printable(line) for line in lines]
+
+
+def _table_of_algs(algs: Sequence[AlgStatus]) -> str:
     rows = [["Algorithm", "Tasks", "Done", "Unfinished", "Running", "Failed", "Stale", "Half-written"]]
     for alg in algs:
         counts = alg.n_tasks, alg.done, alg.unfinished, len(alg.running), len(alg.failed), alg.stale, alg.half_written
         rows.append([alg.name, *(f"{n:,}" for n in counts)])
-    lines = [time.strftime("\n%H:%M:%S")] if again else []
-    lines.append(text_table(rows) if algs else "Nothing has run yet. Start with `tab-bench run`.")
-    if n_unfinished := value["unfinished"]:
-        lines.append(
-            f"\nA run is unfinished, with {count(n_unfinished, 'job')} to go. If it has stopped, start it again."
-        )
-    lines += [*_describe_running(running), *describe_failures(failed, args.tracebacks)]
-    return Reply(value, "\n".join(lines), again=again)
+    return text_table(rows)
 
 
 def _describe_running(jobs: Sequence[Mapping[str, Any]]) -> list[str]:
+    if not jobs:
+        return []
     rows = [["Running", "Task", "Where", "Runner", "Split", "For"]]
     for job in jobs[:_MAX_JOBS_SHOWN]:
-        where = (job["host"] or "waits for a node") + (f", GPU {job['gpu']}" if job["gpu"] else "")
+        where = job["host"] or "waits for a node"
+        if job["gpu"]:
+            where += f", GPU {job['gpu']}"
         rows.append([job["alg"], job["task"], where, job["runner"], str(job["split"]), format_seconds(job["seconds"])])
-    more = [f"and {len(jobs) - _MAX_JOBS_SHOWN:,} more; --json lists all"] if jobs[_MAX_JOBS_SHOWN:] else []
-    return ["", text_table(rows, n_left=4), *more] if jobs else []
+    lines = ["", text_table(rows, n_left=4)]
+    if len(jobs) > _MAX_JOBS_SHOWN:
+        lines.append(f"and {len(jobs) - _MAX_JOBS_SHOWN:,} more; --json lists all")
+    return lines
 
 
-def describe_failures(failures: Sequence[Failure], tracebacks: bool) -> list[str]:
-    if not failures:
-        return []
-    from tab_bench.store.failures import by_cause
-
-    groups, lines = by_cause(failures), []
-    for first, *others in groups[: None if tracebacks else _MAX_CAUSES_SHOWN]:
-        series, cause = first.key.series, first.cause
-        what = f"failed ({cause.kind})" if first.was_tried else "was not tried"
-        where = f"{series.task}, split {first.key.split}{f', and {len(others):,} more' if others else ''}"
-        facts = [f"after {format_seconds(cause.seconds)}"] if cause.seconds else []
-        facts += [f"on {cause.host}"] if cause.host else []
-        facts += [f"with a peak of {format_bytes(cause.peak_bytes)}"] if cause.peak_bytes else []
-        facts += [f"in attempt {first.attempts}"] if first.attempts > 1 else []
-        lines += ["", f"{series.alg} {what} on {where}:", f"  {cause.message}"]
-        lines += [f"  ({', '.join(facts)})"] if facts else []
-        if tracebacks and not cause.paused:
-            lines += [f"  | {line}" for line in (*cause.log.splitlines(), *cause.traceback.splitlines())]
-    if not tracebacks:
-        lines += ["", f"`tab-bench status --tracebacks` shows {count(len(groups), 'cause')} in full."]
-    return [printable(line) for line in lines]
+def _describe_cause(failures: Sequence[Failure], tracebacks: bool) -> list[str]:
+    first = failures[0]
+    series, cause = first.key.series, first.cause
+    what = f"failed ({cause.kind})" if first.was_tried else "was not tried"
+    where = f"{series.task}, split {first.key.split}"
+    if len(failures) > 1:
+        where += f", and {len(failures) - 1:,} more"
+    lines = ["", f"{series.alg} {what} on {where}:", f"  {cause.message}"]
+    facts = []
+    if cause.seconds:
+        facts.append(f"after {format_seconds(cause.seconds)}")
+    if cause.host:
+        facts.append(f"on {cause.host}")
+    if cause.peak_bytes:
+        facts.append(f"with a peak of {format_bytes(cause.peak_bytes)}")
+    if first.attempts > 1:
+        facts.append(f"in attempt {first.attempts}")
+    if facts:
+        lines.append(f"  ({', '.join(facts)})")
+    if tracebacks and not cause.paused:
+        lines += [f"  | {line}" for line in (*cause.log.splitlines(), *cause.traceback.splitlines())]
+    return lines

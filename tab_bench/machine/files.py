@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from operator import attrgetter
 from typing import IO, TypeVar
@@ -114,32 +114,6 @@ def write_at(descriptor: int, content: memoryview, at: int) -> int:
     with _seeking:
         os.lseek(descriptor, at, os.SEEK_SET)
         return os.write(descriptor, content)
-
-
-class OpenFolder:
-    """A stat relative to an open folder spares walking the whole path. Windows cannot open one."""
-
-    def __init__(self, path: str) -> None:
-        self._prefix, self._descriptor = b"", None
-        if os.stat in os.supports_dir_fd:
-            self._descriptor = os.open(path, os.O_RDONLY)
-        else:
-            self._prefix = os.fsencode(path + "/")
-        self.names = os.listdir(path if self._descriptor is None else self._descriptor)
-
-    def stamps(self, paths: Iterable[bytes]) -> list[int]:
-        """Return the numbers of each file's stamp in a row, with 0 for a file that is missing."""
-        stamps: list[int] = []
-        for path in paths:
-            try:
-                stamps += stamp_of(os.stat(self._prefix + path, dir_fd=self._descriptor))
-            except OSError:
-                stamps.append(0)
-        return stamps
-
-    def close(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
 
 
 def escape_unwritable_text() -> None:

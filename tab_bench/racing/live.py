@@ -115,7 +115,7 @@ def _undone(entrants: Entrants, stored: StoredResults, retry: bool) -> dict[Resu
         key = job.key
         stored.forget(key)
         failure = stored.failures(key.series.alg).get(key)
-        stands = failure and failure.holds_under(job.group.terms) and not failure.cause.paused
+        stands = failure and failure.holds_under(job.group.conditions) and not failure.cause.paused
         if not stands or retry or job.group.kind.inputs(key):
             undone[key] = job
     return undone

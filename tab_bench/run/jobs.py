@@ -28,7 +28,7 @@ from tab_bench.errors import InputError
 from tab_bench.fileio.store_files import canonical, digest
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.user_code import is_user_module
-from tab_bench.store.failures import Cause, Failure, Terms
+from tab_bench.store.failures import Cause, Conditions, Failure
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.origin import code_digest
 
@@ -152,10 +152,10 @@ class JobGroup:
         return code_digest(canonical(record["algorithm"]), record["source_hash"])
 
     @cached_property
-    def terms(self) -> Terms:
+    def conditions(self) -> Conditions:
         record, limits = self.record, self.limits
         setting = canonical([record["protocol"], record["data"], limits.threads, self.kind.device, limits.gpu])
-        return Terms(self.code_of(record), digest(setting.encode()), limits.seconds, limits.n_bytes)
+        return Conditions(self.code_of(record), digest(setting.encode()), limits.seconds, limits.n_bytes)
 
     @cached_property
     def imports(self) -> dict[str, list[str]] | None:
@@ -196,7 +196,7 @@ class Job(NamedTuple):
     @property
     def model_scratch(self) -> Path:
         """The model's folder for checkpoints, which no other parameters, source or rows have written to."""
-        origin = [self.group.terms.code, self.group.record["protocol"], self.group.record["data"]]
+        origin = [self.group.conditions.code, self.group.record["protocol"], self.group.record["data"]]
         return self.scratch / digest(canonical(origin).encode())
 
     def to_data(self) -> JobData:

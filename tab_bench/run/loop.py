@@ -204,7 +204,7 @@ class Loop:
                 continue
             for job in self._queue.take_all(group):
                 if not self._was_settled_elsewhere(job):
-                    self._fail(job, Failure(job.key, cause, terms=None, was_rerun=False, attempts=0))
+                    self._fail(job, Failure(job.key, cause, conditions=None, was_rerun=False, attempts=0))
 
     def _start_what_fits(self) -> None:
         while self._pool.has_room(Needs()) and self._refill():
@@ -326,7 +326,9 @@ class Loop:
 
 
 def _failure(job: Job, cause: Cause, attempts: int) -> Failure:
-    return Failure(job.key, cause, terms=job.group.terms, was_rerun=job.old_result is not None, attempts=attempts)
+    return Failure(
+        job.key, cause, conditions=job.group.conditions, was_rerun=job.old_result is not None, attempts=attempts
+    )
 
 
 def _look_again(job: Job) -> None:
@@ -354,7 +356,7 @@ def _new_failure(job: Job) -> Failure | None:
     if stamp(failure_path(job.group.paths, job.key)) in (None, job.old_failure):
         return None
     failure = read_failure(job.group.paths, job.key)
-    return failure if failure and failure.was_tried and failure.holds_under(job.group.terms) else None
+    return failure if failure and failure.was_tried and failure.holds_under(job.group.conditions) else None
 
 
 class _Waiting:

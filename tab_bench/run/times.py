@@ -25,6 +25,7 @@ from tab_bench.store.origin import Origin, algorithm_fingerprint
 from tab_bench.store.results import read_times
 from tab_bench.store.runners import Runner, live_runners
 from tab_bench.store.staleness import origin_differences
+from tab_bench.store.store import Store
 
 _BUSY_CORES = 0.5
 
@@ -50,7 +51,7 @@ def measure_times(paths: Paths, requests: Iterable[Request], rerun: bool) -> Tim
         modules |= algorithm.sources.modules
     if to_run:
         fingerprints = {job.group.series.alg: algorithm_fingerprint(job.group.record["algorithm"]) for job in to_run}
-        with Runner(paths, fingerprints) as runner, executor.open(runner, modules) as pool:
+        with Store(paths).hold(fingerprints) as runner, executor.open(runner, modules) as pool:
             source = _OneAtATime(to_run, runner)
             Loop(source, pool, Costs(paths), report, leases=None).run(len(to_run))
     failed = {failure.key for failure in report.failed}

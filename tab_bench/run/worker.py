@@ -10,7 +10,6 @@ import errno
 import faulthandler
 import gc
 import importlib
-import json
 import os
 import pickle
 import platform
@@ -28,10 +27,7 @@ from multiprocessing.connection import Connection
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
-from tab_bench.data.paths import RECORD_FILE
 from tab_bench.data.task_kinds import task_kinds
-from tab_bench.fileio.atomic import write_folder
-from tab_bench.fileio.store_files import digest
 from tab_bench.machine.files import look_again, read_at
 from tab_bench.machine.host import Peak, process_bytes
 from tab_bench.machine.keepers import call_in_fork, ending_stray_forks, files_being_read, has_children, is_safe_to_fork
@@ -49,6 +45,7 @@ from tab_bench.run.jobs import (
 from tab_bench.run.user_code import is_user_module
 from tab_bench.store.failures import Cause
 from tab_bench.store.origin import fingerprints
+from tab_bench.store.results import commit_result
 from tab_bench.units import format_bytes
 from tab_models.compiled.kernel_cache import sparing_home
 from tab_models.data.data import DictDataset
@@ -160,13 +157,11 @@ class JobRunner:
             "hardware": self._hardware,
             "earlier_attempts": [{"kind": c.kind, "message": c.message, "host": c.host} for c in job.attempts],
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-            "files": {name: digest(content) for name, content in files.items()},
         }
-        files[RECORD_FILE] = json.dumps(record, indent=1, sort_keys=True).encode()
         folder = group.kind.folder(job)
         replaces = job.old_result is not None
         try:
-            write_folder(folder, files, replace=replaces, sync=replaces or seconds > _WORTH_SYNCING_SECONDS)
+            commit_result(folder, files, record, replace=replaces, sync=replaces or seconds > _WORTH_SYNCING_SECONDS)
         except OSError as error:
             raise StoreError(error.errno, error.strerror, str(folder)) from error
         shutil.rmtree(job.scratch, ignore_errors=True)

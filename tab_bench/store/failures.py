@@ -1,6 +1,7 @@
 """Why jobs failed. The records lie apart from `results/`, where pytabkit would take them for results."""
 
 import json
+import math
 import re
 import time
 from collections.abc import Iterable
@@ -21,6 +22,8 @@ _VARYING = re.compile(r"0x[0-9a-f]+|\d[\d.,]*(?:e[-+]?\d+)?")
 
 @dataclass(frozen=True)
 class Cause:
+    """Why one attempt at a job failed."""
+
     kind: str  # error, timeout, memory, crash or blocked
     message: str
     traceback: str = ""
@@ -37,25 +40,28 @@ class Cause:
         return self.kind, _VARYING.sub("#", self.message)
 
 
-class Terms(NamedTuple):
-    """What a job is tried under."""
+class Conditions(NamedTuple):
+    """What a job is tried under. A failure stands until they change."""
 
     code: str  # a digest of the algorithm's parameters and source
     setting: str  # a digest of the protocol, data, threads and device
     seconds: float | None
     n_bytes: float | None
 
-    def allow_no_more_than(self, earlier: "Terms") -> bool:
-        """Tell whether a job that failed under the earlier terms would fail again."""
-        limits = zip(self[2:], earlier[2:], strict=True)
-        return self[:2] == earlier[:2] and all(old is None or (new is not None and new <= old) for new, old in limits)
+    def allow_no_more_than(self, earlier: "Conditions") -> bool:
+        """Tell whether a job that failed under the earlier conditions would fail again."""
+        return (
+            (self.code, self.setting) == (earlier.code, earlier.setting)
+            and (self.seconds or math.inf) <= (earlier.seconds or math.inf)
+            and (self.n_bytes or math.inf) <= (earlier.n_bytes or math.inf)
+        )
 
 
 @dataclass(frozen=True)
 class Failure:
     key: ResultKey
     cause: Cause
-    terms: Terms | None  # None if it fitted no machine, which the next run looks at anew
+    conditions: Conditions | None  # None if it fitted no machine, which the next run looks at anew
     was_rerun: bool  # then the result that it should have replaced is still there
     attempts: int = 1
 
@@ -64,12 +70,17 @@ class Failure:
         """False for a job that was paused, or that fitted no machine."""
         return self.attempts > 0
 
-    def holds_under(self, terms: Terms) -> bool:
-        return self.terms is not None and terms.allow_no_more_than(self.terms)
+    def holds_under(self, conditions: Conditions) -> bool:
+        return self.conditions is not None and conditions.allow_no_more_than(self.conditions)
 
     def save(self, paths: Paths) -> None:
-        content = {**asdict(self.cause), "was_rerun": self.was_rerun, "attempts": self.attempts}
-        content |= {"terms": self.terms and self.terms._asdict(), "time": time.strftime("%Y-%m-%dT%H:%M:%S%z")}
+        content = {
+            **asdict(self.cause),
+            "was_rerun": self.was_rerun,
+            "attempts": self.attempts,
+            "terms": self.conditions and self.conditions._asdict(),
+            "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+        }
         write_file(failure_path(paths, self.key), json.dumps(content, indent=1).encode())
 
     def to_dict(self) -> dict[str, Any]:
@@ -86,8 +97,8 @@ def read_failure(paths: Paths, key: ResultKey) -> Failure | None:
         with reading(path):
             content = json.loads(path.read_bytes())
             cause = Cause(**{field.name: content[field.name] for field in fields(Cause)})
-            terms = content["terms"] and Terms(**content["terms"])
-            return Failure(key, cause, terms, content["was_rerun"], content["attempts"])
+            conditions = content["terms"] and Conditions(**content["terms"])
+            return Failure(key, cause, conditions, content["was_rerun"], content["attempts"])
     except DamagedFileError as error:
         if path.exists():  # else a runner has just done that job
             warn(f"{error}. That job counts as not tried.")
@@ -98,16 +109,18 @@ def read_failures(paths: Paths, alg: str) -> dict[ResultKey, Failure]:
     failures = {}
     for path in (paths.failures() / alg).glob("*/*/*-fold/*/[0-9]*.json"):
         source, name, folds, split_type = path.parts[-5:-1]
-        if path.stem.isdecimal() and (n_cv := folds.partition("-")[0]).isdecimal():
+        n_cv = folds.removesuffix("-fold")
+        if path.stem.isdecimal() and n_cv.isdecimal():
             key = ResultKey(Series(alg, TaskDescription(source, name), int(n_cv), split_type), int(path.stem))
-            if failure := read_failure(paths, key):
+            failure = read_failure(paths, key)
+            if failure:
                 failures[key] = failure
     return dict(sorted(failures.items()))
 
 
 def is_a_loss(paths: Paths, failure: Failure) -> bool:
     """Only a job that ran can lose. A selection or ensemble does if one of its members ran and failed."""
-    key, waiting, seen = failure.key, [failure], {failure.key.series.alg}
+    waiting, seen = [failure], {failure.key.series.alg}
     for current in waiting:
         if current.cause.kind != "blocked":
             if current.was_tried:
@@ -115,8 +128,7 @@ def is_a_loss(paths: Paths, failure: Failure) -> bool:
             continue
         members = set(read_config(paths, current.key.series.alg).get("sub_algs") or ()) - seen
         seen |= members
-        found = (read_failure(paths, key._replace(series=key.series._replace(alg=member))) for member in members)
-        waiting += filter(None, found)
+        waiting += filter(None, [read_failure(paths, failure.key.of_alg(member)) for member in members])
     return False
 
 

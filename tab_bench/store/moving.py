@@ -1,4 +1,7 @@
-"""Taking files out of the store's sight without deleting them."""
+"""Moving what a store holds: aside, back, to another name, or away.
+
+Renaming, removing and restoring take several steps. Each is noted first, so that a later command can finish it.
+"""
 
 import errno
 import filecmp
@@ -26,8 +29,13 @@ class SetAside:
     def __init__(self, paths: Paths, name: str | None = None) -> None:
         self.folder = paths.set_aside() / (name or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
         self._paths = paths
-        self._tops = {"results": paths.results(), "result_summaries": paths.result_summaries(), "algs": paths.algs()}
-        self._tops |= {"tasks": paths.tasks(), "times": paths.times()}
+        self._tops = {
+            "results": paths.results(),
+            "result_summaries": paths.result_summaries(),
+            "algs": paths.algs(),
+            "tasks": paths.tasks(),
+            "times": paths.times(),
+        }
 
     @classmethod
     def all_in(cls, paths: Paths) -> list["SetAside"]:
@@ -70,41 +78,11 @@ class SetAside:
         return self._tops[top].joinpath(*parts)
 
 
-def move_folder(source: Path, target: Path) -> None:
-    """This may be repeated after a kill, and by two processes at once. It never replaces other files."""
-    if not source.exists():
-        return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        rename_folder(source, target)
-    except FileNotFoundError:  # another process was quicker
-        return
-    except OSError as error:
-        if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
-            return
-        _copy_once(source, target)  # `results/` may lie on another disk
-        if _is_copied(source, target):
-            remove_folder(source)
-
-
-def _copy_once(source: Path, target: Path) -> None:
-    try:
-        if not target.exists():
-            copy_folder(source, target)
-    except OSError:
-        if not target.exists():  # else another process was quicker
-            raise
-
-
-def _is_copied(source: Path, target: Path) -> bool:
-    files = [path.relative_to(source) for path in source.rglob("*") if path.is_file()]
-    names = [str(file) for file in files if not any(part.startswith(".") for part in file.parts)]
-    same, _, _ = filecmp.cmpfiles(source, target, names, shallow=False)
-    return len(same) == len(names)
-
-
 class Swap(NamedTuple):
-    """Folders are named by their paths within a store."""
+    """An exchange of folders with ones that were set aside. Each step may be repeated after a kill.
+
+    Folders are named by their paths within a store.
+    """
 
     alg: str
     source: str  # the folder under `set_aside/` that `incoming` comes from
@@ -115,7 +93,8 @@ class Swap(NamedTuple):
 
     def check(self, paths: Paths) -> None:
         """A swap is read from a file, which must not make it touch anything outside the store."""
-        for name in (self.alg, self.source, self.target, *(part for p in self.failures for part in p.split("/"))):
+        parts_of_failures = [part for relative in self.failures for part in relative.split("/")]
+        for name in (self.alg, self.source, self.target, *parts_of_failures):
             check_name("a folder", name)
         for relative in (*self.incoming, *self.outgoing):
             SetAside(paths).home_of(relative)
@@ -138,6 +117,23 @@ class Swap(NamedTuple):
                 os.rmdir(folder)
 
 
+def move_folder(source: Path, target: Path) -> None:
+    """This may be repeated after a kill, and by two processes at once. It never replaces other files."""
+    if not source.exists():
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        rename_folder(source, target)
+    except FileNotFoundError:  # another process was quicker
+        return
+    except OSError as error:
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+            return
+        _copy_once(source, target)  # `results/` may lie on another disk
+        if _is_copied(source, target):
+            remove_folder(source)
+
+
 def places_of(paths: Paths, alg: str) -> list[Path]:
     """Return all that a store keeps under an algorithm's name. Summaries go before the results that they stand for."""
     folders = [paths.result_summaries() / alg, paths.results() / alg, paths.failures() / alg, paths.alg_races(alg)]
@@ -147,7 +143,7 @@ def places_of(paths: Paths, alg: str) -> list[Path]:
 
 def move_alg(paths: Paths, old: str, new: str | None) -> None:
     """Rename an algorithm, or with None remove it."""
-    note_former_name(paths, old)
+    _note_former_name(paths, old)
     _begin(paths, {"old": old, "new": new})
 
 
@@ -163,7 +159,7 @@ def remove_without_note(paths: Paths, alg: str) -> None:
         except OSError:  # even a new name may need room
             shutil.rmtree(place)
     with suppress(OSError):
-        note_former_name(paths, alg)
+        _note_former_name(paths, alg)
 
 
 def finish_pending(paths: Paths) -> None:
@@ -172,6 +168,21 @@ def finish_pending(paths: Paths) -> None:
             _finish(paths, note)
         except OSError as error:
             raise InputError(f"an `algs` command was interrupted, and cannot be finished: {error}") from error
+
+
+def name_in_config(folder: Path, alg: str) -> None:
+    """Write a new name into the config of an algorithm's folder."""
+    with suppress(DamagedFileError):  # `verify` reports that
+        config = read_yaml(folder / CONFIG_FILE)
+        if isinstance(config, dict) and config.get("alg_name", alg) != alg:
+            write_file(folder / CONFIG_FILE, dump_yaml(config | {"alg_name": alg}))
+
+
+def refuse_former_names(paths: Paths, patterns: Iterable[str], names: Sequence[str]) -> None:
+    """Names such as `m[1]` are also globs. Once such an algorithm is gone, its name must not choose others."""
+    for pattern in patterns:
+        if pattern not in names and _former_name_file(paths, pattern).exists():
+            raise InputError(f"the algorithm {pattern!r} has been removed or renamed already. Its name is no glob.")
 
 
 def _begin(paths: Paths, content: dict[str, Any]) -> None:
@@ -188,7 +199,8 @@ def _finish(paths: Paths, note: Path) -> None:
             if swap:
                 swap.check(paths)
             else:
-                old, new = places_of(paths, content["old"]), content["new"] and places_of(paths, content["new"])
+                old = places_of(paths, content["old"])
+                new = content["new"] and places_of(paths, content["new"])
     except DamagedFileError:
         if note.exists():
             raise
@@ -213,7 +225,8 @@ def _rename(old: list[Path], new: list[Path], name: str) -> None:
 
 
 def _rename_within(aside: SetAside, old: str, new: str) -> None:
-    places, new_places = ([aside.order_file(name), *places_of(Paths(aside.folder), name)] for name in (old, new))
+    places = [aside.order_file(old), *places_of(Paths(aside.folder), old)]
+    new_places = [aside.order_file(new), *places_of(Paths(aside.folder), new)]
     is_taken = any(place.exists() and other.exists() for place, other in zip(places, new_places, strict=True))
     if not is_taken:  # as by an algorithm of that name which was removed
         _rename(places, new_places, new)
@@ -227,22 +240,26 @@ def _remove(place: Path) -> None:
             place.unlink()
 
 
-def name_in_config(folder: Path, alg: str) -> None:
-    with suppress(DamagedFileError):  # `verify` reports that
-        if isinstance(config := read_yaml(folder / CONFIG_FILE), dict) and config.get("alg_name", alg) != alg:
-            write_file(folder / CONFIG_FILE, dump_yaml(config | {"alg_name": alg}))
-
-
-def note_former_name(paths: Paths, alg: str) -> None:
+def _note_former_name(paths: Paths, alg: str) -> None:
     if set(alg) & set("*?["):
-        write_file(_note(paths, alg), b"")  # an empty file takes no room on a full disk
+        write_file(_former_name_file(paths, alg), b"")  # an empty file takes no room on a full disk
 
 
-def refuse_former_names(paths: Paths, patterns: Iterable[str], names: Sequence[str]) -> None:
-    for pattern in patterns:
-        if pattern not in names and _note(paths, pattern).exists():
-            raise InputError(f"the algorithm {pattern!r} has been removed or renamed already. Its name is no glob.")
-
-
-def _note(paths: Paths, name: str) -> Path:
+def _former_name_file(paths: Paths, name: str) -> Path:
     return paths.former_names() / digest(name.encode(errors="replace"))
+
+
+def _copy_once(source: Path, target: Path) -> None:
+    try:
+        if not target.exists():
+            copy_folder(source, target)
+    except OSError:
+        if not target.exists():  # else another process was quicker
+            raise
+
+
+def _is_copied(source: Path, target: Path) -> bool:
+    files = [path.relative_to(source) for path in source.rglob("*") if path.is_file()]
+    names = [str(file) for file in files if not any(part.startswith(".") for part in file.parts)]
+    same, _, _ = filecmp.cmpfiles(source, target, names, shallow=False)
+    return len(same) == len(names)

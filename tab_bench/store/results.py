@@ -171,6 +171,15 @@ class ResultManager:
         return result
 
 
+def commit_result(
+    folder: Path, files: Mapping[str, bytes], record: Mapping[str, Any], *, replace: bool, sync: bool
+) -> None:
+    """Let a result appear whole, with a `run.json` that holds the record and the digests of its other files."""
+    digests = {name: digest(content) for name, content in files.items()}
+    described = json.dumps({**record, "files": digests}, indent=1, sort_keys=True).encode()
+    write_folder(folder, {**files, RECORD_FILE: described}, replace=replace, sync=sync)
+
+
 def read_result(folder: str, n_cv: int) -> StoredResult:
     """Read a result's folder. pytabkit writes its files in place, so any of them may be missing or cut."""
     metrics_path = f"{folder}/{METRICS_FILE}"

@@ -1,4 +1,7 @@
-"""A `--rerun` is noted until it has ended, so that the same command goes on after an interruption."""
+"""What a run has set out to do, noted until it ends.
+
+So the same command goes on with an interrupted `--rerun`, and an interrupted run does not look like a smaller one.
+"""
 
 import json
 from collections.abc import Collection, Iterable, Mapping
@@ -17,7 +20,7 @@ from tab_bench.store.moving import SetAside
 from tab_bench.store.origin import Origin
 
 
-class _Note(NamedTuple):
+class _RerunNote(NamedTuple):
     code: str
     number: int
     aside: str  # the name of its folder under `set_aside/`
@@ -45,28 +48,25 @@ class Rerun:
         return SetAside(self._paths, note.aside) if note else None
 
     def begin(self, aside: SetAside) -> None:
-        note = _Note(self._code, self.number, aside.folder.name)
+        note = _RerunNote(self._code, self.number, aside.folder.name)
         write_file(self._file, json.dumps(note._asdict()).encode())
 
     def end(self) -> None:
         if self._file.exists():
             self._file.unlink(missing_ok=True)
 
-    def _read(self) -> _Note | None:
+    def _read(self) -> _RerunNote | None:
         with suppress(FileNotFoundError, ValueError, TypeError, InputError):
-            note = _Note(**json.loads(self._file.read_bytes()))
+            note = _RerunNote(**json.loads(self._file.read_bytes()))
             check_name("a folder", note.aside)
             if note.code == self._code and isinstance(note.number, int):
                 return note
         return None
 
 
-Splits = Mapping[Series, Collection[int]]
-
-
-def note_run(paths: Paths, alg: str, to_do: Splits) -> None:
+def note_run(paths: Paths, alg: str, to_do: Mapping[Series, Collection[int]]) -> None:
     """Replace what earlier runs wanted of these series. A series without splits to do is finished."""
-    before = _read(paths, alg)
+    before = _read_jobs(paths, alg)
     after = {series: sorted(splits) for series, splits in {**before, **to_do}.items() if splits}
     if after == before:
         return
@@ -79,10 +79,10 @@ def note_run(paths: Paths, alg: str, to_do: Splits) -> None:
 
 def noted_jobs(paths: Paths, alg: str) -> list[ResultKey]:
     """Return the jobs of runs that have not ended. Some of them may be done by now."""
-    return [ResultKey(series, split) for series, splits in _read(paths, alg).items() for split in splits]
+    return [ResultKey(series, split) for series, splits in _read_jobs(paths, alg).items() for split in splits]
 
 
-def _read(paths: Paths, alg: str) -> dict[Series, list[int]]:
+def _read_jobs(paths: Paths, alg: str) -> dict[Series, list[int]]:
     path = paths.unfinished(alg)
     try:
         with reading(path):

@@ -1,4 +1,7 @@
-"""Who is running on a store. Each runner keeps a file there, and touches it as its heartbeat."""
+"""Who is at work on a store, and what they hold: algorithms, tasks and single jobs.
+
+Each runner keeps a file in the store, and touches it as its heartbeat.
+"""
 
 import errno
 import itertools
@@ -8,7 +11,7 @@ import shutil
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -38,7 +41,11 @@ class RunnerInfo(NamedTuple):
 
 
 class Runner:
-    """This process as a runner, while the `with` block lasts. `series` has a digest of each one's protocol and rows."""
+    """This process as a runner, while the `with` block lasts.
+
+    It announces the fingerprints of its `algs`, and in `series` a digest of each one's protocol and rows. A runner that
+    announces another value for the same name is refused.
+    """
 
     def __init__(self, paths: Paths, algs: Mapping[str, str], series: Mapping[str, str] | None = None) -> None:
         self._series = series or {}
@@ -65,6 +72,10 @@ class Runner:
         self._stopped.set()
         self._heart.join()
         self._leave()
+
+    def leases(self) -> "closing[Leases]":
+        """Return a context in which the runner can claim jobs."""
+        return closing(Leases(self))
 
     def _require_agreement(self, runner_id: str, other: RunnerInfo) -> None:
         theirs = {}
@@ -102,6 +113,87 @@ class Runner:
                 os.utime(self.file)
 
 
+class Leases:
+    """Leases keep runners from repeating each other's jobs. They only save work: no result's correctness rests on them.
+
+    A lease is a folder that holds one file, named after its runner. Renaming onto a folder works only if that is empty,
+    so one claim wins. To take over, a runner removes the dead holder's file by its name, which harms no later lease.
+    """
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._folder = runner, str(runner.paths.leases())
+        self._staged = f"{self._folder}/.{runner.id}"
+        self._held: dict[ResultKey, str] = {}
+        self._spares: list[str] = []  # ended leases serve again, since deleting is slow on many disks
+        self._numbers = itertools.count()
+
+    def claim(self, key: ResultKey) -> str | None:
+        """Return the lease's file, or None if a live runner has it."""
+        if key in self._held:
+            return self._held[key]
+        if not self._spares:
+            self._spares.append(self._new_spare())
+        spare, lease = self._spares[-1], self._path(key)
+        with open(f"{spare}/{self._runner.id}", "r+") as file:
+            file.write(
+                json.dumps({"alg": key.series.alg, **key.to_dict(), "host": self._runner.info.host, "gpu": None})
+            )
+            file.truncate()
+        has_won = self._rename(spare, lease) or (self.is_free(key) and self._rename(spare, lease))
+        if not has_won:
+            return None
+        self._spares.pop()
+        self._held[key] = f"{lease}/{self._runner.id}"
+        return self._held[key]
+
+    def is_free(self, key: ResultKey) -> bool:
+        """Tell whether no live runner has the lease, and end that of a dead one."""
+        lease = self._path(key)
+        look_again(lease)
+        with suppress(FileNotFoundError):
+            for holder in once_closed(os.listdir, lease):
+                look_again(self._runner.paths.runners() / holder)
+                if live_runner(self._runner.paths, holder, self._runner.clock()):
+                    return False
+                once_closed(os.unlink, f"{lease}/{holder}")
+        return True
+
+    def release(self, key: ResultKey) -> None:
+        if key not in self._held:
+            return
+        file, spare = self._held.pop(key), f"{self._staged}/{next(self._numbers)}"
+        with suppress(OSError):  # another runner has taken it over, so that our file is gone
+            os.stat(file)
+            rename_folder(os.path.dirname(file), spare)
+            os.stat(f"{spare}/{self._runner.id}")
+            self._spares.append(spare)
+
+    def close(self) -> None:
+        for key in list(self._held):
+            self.release(key)
+        shutil.rmtree(self._staged, ignore_errors=True)
+
+    def _path(self, key: ResultKey) -> str:
+        return f"{self._folder}/{digest(key.relative().encode())}"
+
+    def _new_spare(self) -> str:
+        spare = f"{self._staged}/{next(self._numbers)}"
+        os.makedirs(spare)
+        open(f"{spare}/{self._runner.id}", "x").close()
+        return spare
+
+    def _rename(self, spare: str, lease: str) -> bool:
+        try:
+            rename_folder(spare, lease)
+        except OSError as error:
+            if os.path.exists(f"{lease}/{self._runner.id}"):  # NFS may report a rename that worked as failed
+                return True
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            return False
+        return True
+
+
 def store_clock(paths: Paths) -> float:
     """Return the time on the file server, which stamps the heartbeats. This host's own clock may be minutes off."""
     try:
@@ -136,74 +228,6 @@ def require_idle(paths: Paths, *algs: str) -> None:
     for info in live_runners(paths).values():
         for alg in info.algs.keys() & algs:
             raise InputError(f"{alg} is in use by {info}. Wait for that, or stop it.")
-
-
-class Leases:
-    def __init__(self, runner: Runner) -> None:
-        self._runner, self._folder = runner, str(runner.paths.leases())
-        self._staged = f"{self._folder}/.{runner.id}"
-        self._held: dict[ResultKey, str] = {}
-        self._spares: list[str] = []  # ended leases serve again, since deleting is slow on many disks
-        self._numbers = itertools.count()
-
-    def claim(self, key: ResultKey) -> str | None:
-        """Return the lease's file, or None if a live runner has it."""
-        if key not in self._held:
-            lease, own = self._path(key), self._runner.id
-            self._spares = self._spares or [self._new_spare()]
-            spare, place = self._spares[-1], {"host": self._runner.info.host, "gpu": None}
-            with open(f"{spare}/{own}", "r+") as file:
-                file.write(json.dumps({"alg": key.series.alg, **key.to_dict(), **place}))
-                file.truncate()
-            if not (self._rename(spare, lease) or (self.is_free(key) and self._rename(spare, lease))):
-                return None
-            self._held[key] = f"{lease}/{own}"
-            self._spares.pop()
-        return self._held[key]
-
-    def is_free(self, key: ResultKey) -> bool:
-        """Tell whether no live runner has the lease, and end that of a dead one."""
-        lease = self._path(key)
-        look_again(lease)
-        with suppress(FileNotFoundError):
-            for holder in once_closed(os.listdir, lease):
-                look_again(self._runner.paths.runners() / holder)
-                if live_runner(self._runner.paths, holder, self._runner.clock()):
-                    return False
-                once_closed(os.unlink, f"{lease}/{holder}")
-        return True
-
-    def release(self, key: ResultKey) -> None:
-        if file := self._held.pop(key, None):
-            with suppress(OSError):  # another runner has taken it over
-                os.stat(file)
-                rename_folder(os.path.dirname(file), spare := f"{self._staged}/{next(self._numbers)}")
-                os.stat(f"{spare}/{self._runner.id}")
-                self._spares.append(spare)
-
-    def close(self) -> None:
-        for key in list(self._held):
-            self.release(key)
-        shutil.rmtree(self._staged, ignore_errors=True)
-
-    def _path(self, key: ResultKey) -> str:
-        return f"{self._folder}/{digest(key.relative().encode())}"
-
-    def _new_spare(self) -> str:
-        os.makedirs(spare := f"{self._staged}/{next(self._numbers)}")
-        open(f"{spare}/{self._runner.id}", "x").close()
-        return spare
-
-    def _rename(self, spare: str, lease: str) -> bool:
-        try:
-            rename_folder(spare, lease)
-        except OSError as error:
-            if os.path.exists(f"{lease}/{self._runner.id}"):  # NFS may report a rename that worked as failed
-                return True
-            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-                raise
-            return False
-        return True
 
 
 def note_place(lease: str, host: str | None, gpu: str | None) -> None:

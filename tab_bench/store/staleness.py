@@ -206,7 +206,7 @@ class Staleness:
             return None
         known = {code_digest(algorithm, like) for algorithm, code in models for like in same_code.versions_like(code)}
         for failure in read_failures(self._paths, alg).values():
-            if failure.was_rerun and failure.terms and failure.terms.code not in known:
+            if failure.was_rerun and failure.conditions and failure.conditions.code not in known:
                 return "from before an edit whose rerun failed"
         return None
 

@@ -1,13 +1,16 @@
-"""`Store` is the door to a store's results: listing them, judging them, adding them and setting them aside."""
+"""`Store` is the door to a store: listing its results, judging them, and holding it while it is changed."""
 
 import time
 from collections.abc import Mapping
 
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskDescription, TaskInfo
+from tab_bench.store.alg_folder import list_algs
 from tab_bench.store.columns import AlgResults, SeriesResults
 from tab_bench.store.index import Index
 from tab_bench.store.keys import Series
+from tab_bench.store.moving import SetAside
+from tab_bench.store.runners import Runner
 from tab_bench.store.staleness import BySplit, Staleness
 
 _SAVE_EVERY_SECONDS = 60
@@ -26,6 +29,10 @@ class Store:
         self._last_saved = time.monotonic()
 
     # Listing
+
+    def algs(self) -> list[str]:
+        """Return every algorithm that the store has any trace of."""
+        return list_algs(self.paths)
 
     def scan(self, alg: str, *, with_values: bool = True) -> AlgResults:
         """Return what the algorithm's result folders hold now. Counting and planning need no values."""
@@ -67,3 +74,13 @@ class Store:
 
     def mixed_series(self, alg: str, results: Mapping[Series, BySplit]) -> dict[Series, str]:
         return self._staleness.mixed_series(alg, results)
+
+    # Changing. A worker needs no `Store`: it adds its result with `results.commit_result`.
+
+    def hold(self, algs: Mapping[str, str], series: Mapping[str, str] | None = None) -> Runner:
+        """Return a context in which others cannot change these algorithms or series. It hands out leases on jobs."""
+        return Runner(self.paths, algs, series)
+
+    def set_aside(self) -> SetAside:
+        """Return a new folder for what a command replaces. It is created when the first thing goes into it."""
+        return SetAside(self.paths)

@@ -29,7 +29,8 @@ def cut(path):
 
 
 def contents(bench):
-    return {path.read_bytes() for path in bench.store.rglob("*") if path.is_file()}
+    files = (path for path in bench.store.rglob("*") if path.is_file())
+    return {path.read_bytes() for path in files if path.parent != bench.store / "cache"}
 
 
 def test_a_sound_store_is_left_alone(sound):

@@ -34,7 +34,7 @@ _DECLARED = "--keep-results"
 _SAME_FILES = "the same files, hashed by an earlier release"
 
 
-class Wanted(NamedTuple):
+class TaskRequest(NamedTuple):
     """What is asked of an algorithm on one task."""
 
     info: TaskInfo
@@ -58,7 +58,9 @@ class Drift:
         self.differing: set[ResultKey] = set()
         self.n_unverified = 0  # results of another tool, which say nothing of their origin
 
-    def compare(self, stored: AlgResults, wanted: Mapping[Series, Wanted], elsewhere: Mapping[Series, str]) -> None:
+    def compare(
+        self, stored: AlgResults, wanted: Mapping[Series, TaskRequest], elsewhere: Mapping[Series, str]
+    ) -> None:
         """`elsewhere` has the protocols that are expected of series outside the run."""
         by_task = {series.task: request for series, request in wanted.items()}
         for series, results in stored.done.items():
@@ -94,7 +96,12 @@ class Drift:
         return ConfigDriftError(f"{alg} has stored results from {'; '.join(reasons)}. {remedy}")
 
     def _compare_foreign(
-        self, series: Series, results: SeriesResults, shape: Shape, request: Wanted | None, on_task: Wanted | None
+        self,
+        series: Series,
+        results: SeriesResults,
+        shape: Shape,
+        request: TaskRequest | None,
+        on_task: TaskRequest | None,
     ) -> None:
         """Another tool's results have no origin, so only its config and their number of refits can be compared."""
         splits = results.splits_of([shape])

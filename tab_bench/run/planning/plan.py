@@ -16,7 +16,7 @@ from tab_bench.run.algorithms import Algorithm
 from tab_bench.run.combining import Combining
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.jobs import Job, JobGroup
-from tab_bench.run.planning.checks import Drift, KeptCode, Members, Wanted
+from tab_bench.run.planning.checks import Drift, KeptCode, Members, TaskRequest
 from tab_bench.store.alg_folder import foreign_config, read_tags, write_tags
 from tab_bench.store.columns import AlgResults, SeriesResults
 from tab_bench.store.failures import Failure, failure_path, read_failures
@@ -34,7 +34,7 @@ from tab_bench.store.summaries import Summariser
 class _SeriesPlan:
     """The requested splits of one series. Those that are neither to run nor failed are done."""
 
-    wanted: Wanted
+    wanted: TaskRequest
     splits: range | set[int]
     jobs: dict[int, Job] = field(default_factory=dict)
     failed: dict[int, Failure] = field(default_factory=dict)
@@ -112,7 +112,7 @@ class AlgPlan:
             raise ConfigDriftError(f"{self.name} was already added with other code, or for another kind of device.")
 
     def add(
-        self, tasks: Sequence[Wanted], config: RunConfig, limits: Limits, *, rerun: bool, retry: bool, keep: bool
+        self, tasks: Sequence[TaskRequest], config: RunConfig, limits: Limits, *, rerun: bool, retry: bool, keep: bool
     ) -> None:
         """Plan the jobs on these tasks. Without `rerun`, stored results that differ from them are refused."""
         by_series = {
@@ -158,7 +158,7 @@ class AlgPlan:
             for path, content in self._cache_files.items():
                 write_file(path, content)
         for key, failure in self._failures.items():
-            if failure.terms and failure.terms.code != self._code:
+            if failure.conditions and failure.conditions.code != self._code:
                 failure_path(paths, key).unlink(missing_ok=True)
         if has_jobs or not paths.alg(self.name).exists():
             tags = self.tags if self.tags is not None else read_tags(paths, self.name) or ["default"]
@@ -196,7 +196,7 @@ class AlgPlan:
         if self._is_rerun or self.n_jobs:
             self._rerun.end()
 
-    def _find_drift(self, by_series: Mapping[Series, Wanted], config: RunConfig) -> Drift:
+    def _find_drift(self, by_series: Mapping[Series, TaskRequest], config: RunConfig) -> Drift:
         elsewhere = {}
         for series in self._stored.done.keys() - by_series.keys():
             if series.task.task_kind(self._paths).has_splits:  # then the protocol belongs to the run, not the algorithm
@@ -212,7 +212,7 @@ class AlgPlan:
         return drift
 
     def _add_series(
-        self, series: Series, wanted: Wanted, config: RunConfig, limits: Limits, *, rerun: bool, retry: bool
+        self, series: Series, wanted: TaskRequest, config: RunConfig, limits: Limits, *, rerun: bool, retry: bool
     ) -> None:
         splits, results = wanted.setup.splits, self._stored.done.get(series)
         self._cache_files |= wanted.setup.cache_files
@@ -241,7 +241,7 @@ class AlgPlan:
             is_due_again = split in outdated or (failure and failure.was_rerun) or self._members.will_change(group, key)
             if is_done and not is_due_again:
                 continue
-            if failure and not (rerun or retry or is_derived) and failure.holds_under(group.terms):
+            if failure and not (rerun or retry or is_derived) and failure.holds_under(group.conditions):
                 planned.failed[split] = failure
             else:
                 planned.jobs[split] = self._job(group, key, replaces=is_done or key in self._stored.unfinished)
@@ -303,8 +303,8 @@ class AlgPlan:
         # Summaries go first: one that outlived its results would be read in their place.
         for series in {key.series for key in keys}:
             summary = paths.summary_alg_task(series.task, self.name, series.n_cv)
-            with_room = SetAside(paths) if aside.place_of(summary).exists() else aside
-            with_room.move(summary)
+            target = self._store.set_aside() if aside.place_of(summary).exists() else aside
+            target.move(summary)
         for key in keys:
             if self._is_as_planned(key):
                 aside.move(key.folder(paths))

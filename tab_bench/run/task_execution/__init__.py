@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,16 +20,16 @@ from tab_bench.run.derived import Select, candidates
 from tab_bench.run.executors import Executor, InlineExecutor, LocalExecutor
 from tab_bench.run.jobs import Job, RunReport, StoreError
 from tab_bench.run.loop import AllJobs, Loop, Source
-from tab_bench.run.planning.checks import Members, Wanted
+from tab_bench.run.planning.checks import Members, TaskRequest
 from tab_bench.run.planning.plan import AlgPlan
 from tab_bench.run.ray_cluster import RayExecutor
 from tab_bench.run.scheduling import Costs
 from tab_bench.run.task_execution import results
-from tab_bench.store.alg_folder import list_algs, read_fingerprint
+from tab_bench.store.alg_folder import read_fingerprint
 from tab_bench.store.keys import ResultKey
-from tab_bench.store.moving import SetAside, finish_pending
+from tab_bench.store.moving import finish_pending
 from tab_bench.store.origin import algorithm_fingerprint
-from tab_bench.store.runners import Leases, Runner, shared_holds
+from tab_bench.store.runners import Runner, shared_holds
 from tab_bench.store.store import Store
 
 __all__ = [
@@ -170,7 +170,7 @@ class TabBenchJobManager:
                         plan.begin()
                     loop.run(len(jobs) if progress else None)
             else:
-                changes = _Changes(self.paths)
+                changes = _Changes()
                 changes.apply(*self._take_plans())
                 changes.finish()
             for plan in plans.values():
@@ -237,10 +237,10 @@ class TabBenchJobManager:
         """The store changes only once the pool is open, and its summaries are written however the run ends."""
         costs = Costs(self.paths)
         with ExitStack() as holds:
-            run = self._run = _Run(executor, holds, modules={}, changes=_Changes(self.paths))
+            run = self._run = _Run(executor, holds, modules={}, changes=_Changes())
             runner = self._hold(run)
             try:
-                with closing(Leases(runner)) as leases, executor.open(runner, run.modules) as pool:
+                with runner.leases() as leases, executor.open(runner, run.modules) as pool:
                     run.changes.apply(*self._take_plans())
                     yield Loop(source, pool, costs, report, leases)
             except BaseException:
@@ -275,8 +275,8 @@ class TabBenchJobManager:
         for group in groups:
             settings[str(group.series)] = digest(canonical([group.record["protocol"], group.record["data"]]).encode())
         self.paths.prepare_for_writing()
-        runner = run.holds.enter_context(Runner(self.paths, fingerprints, settings))
-        gone = members.difference(self._plans, list_algs(self.paths))
+        runner = run.holds.enter_context(self._index.hold(fingerprints, settings))
+        gone = members.difference(self._plans, self._index.algs())
         if gone:
             raise InputError(f"the member {min(gone)} has been removed or renamed since these jobs were added.")
         return runner
@@ -292,18 +292,18 @@ class TabBenchJobManager:
         if not isinstance(algorithm.kind, Combining):
             return algorithm
         rule = algorithm.kind.rule
-        members = rule.members_among(candidates(self._plans, list_algs(self.paths)), name)
+        members = rule.members_among(candidates(self._plans, self._index.algs()), name)
         left_out = [self._plans[member].left_out if member in self._plans else set() for member in members]
         return replace(algorithm, kind=Combining(rule, tuple(members), frozenset(set.intersection(*left_out))))
 
-    def _wanted_of(self, algorithm: Algorithm, infos: Sequence[TaskInfo], config: RunConfig) -> list[Wanted]:
+    def _wanted_of(self, algorithm: Algorithm, infos: Sequence[TaskInfo], config: RunConfig) -> list[TaskRequest]:
         """Many algorithms meet the tasks in the same way, which is worked out once."""
         known = self._wanted.setdefault((algorithm.kind.setup_key, repr(config)), {})
         for info in infos:
             if id(info) not in known:
                 setup = algorithm.kind.setup(self.paths, info, config)
                 data = self._data_identity(info)
-                known[id(info)] = Wanted(info, setup, data, canonical(setup.protocol), canonical(data))
+                known[id(info)] = TaskRequest(info, setup, data, canonical(setup.protocol), canonical(data))
         return [known[id(info)] for info in infos]
 
     def _data_identity(self, info: TaskInfo) -> dict[str, Any]:
@@ -338,7 +338,7 @@ class TabBenchJobManager:
             lambda key: key.series.alg in plans and plans[key.series.alg].declines(key),
         )
         self._data: dict[TaskDescription, dict[str, Any]] = {}
-        self._wanted: dict[Hashable, dict[int, Wanted]] = {}
+        self._wanted: dict[Hashable, dict[int, TaskRequest]] = {}
 
 
 def run_alg_selection(
@@ -395,14 +395,13 @@ def choose_executor(workers: int | None, ray: str | None = None) -> Executor:
 class _Changes:
     """The plans that have begun to change the store, and so need their summaries written."""
 
-    def __init__(self, paths: Paths) -> None:
-        self._paths = paths
+    def __init__(self) -> None:
         self._plans: list[AlgPlan] = []
         self._listings: list[Store] = []
 
     def apply(self, plans: Iterable[AlgPlan], listing: Store) -> None:
         self._listings.append(listing)
-        aside = SetAside(self._paths)
+        aside = listing.set_aside()
         for plan in plans:
             self._plans.append(plan)  # also if it stops halfway, when its summaries have gone
             plan.apply(aside)
@@ -438,7 +437,7 @@ def _members_of(plans: Sequence[AlgPlan]) -> set[str]:
     return {member for kind in kinds if isinstance(kind, Combining) for member in kind.members}
 
 
-def _warn_of_splits(wanted: Sequence[Wanted], config: RunConfig) -> None:
+def _warn_of_splits(wanted: Sequence[TaskRequest], config: RunConfig) -> None:
     """Say where tasks have fewer splits than were asked for, or validation rows that ignore their groups or times."""
     cut: dict[tuple[str, int], list[str]] = {}
     for info, setup, *_ in wanted:

@@ -336,5 +336,5 @@ def _outdated_failures(paths: Paths, alg: str, earlier: AlgResults) -> Iterator[
     origins = origins_of(result for _, result in earlier.items())
     codes = {code_digest(origin.algorithm, origin.code) for origin in origins}
     for key, failure in read_failures(paths, alg).items():
-        if earlier.is_done(key) or failure.terms is None or failure.terms.code not in codes:
+        if earlier.is_done(key) or failure.conditions is None or failure.conditions.code not in codes:
             yield f"{key.relative().removeprefix(f'{alg}/')}.json"
