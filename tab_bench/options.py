@@ -7,9 +7,11 @@ A spec file, a flag and a keyword all end in that field, so they get the same ch
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from types import NoneType
-from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from tab_bench.errors import InputError, OptionError, unknown, whole_number_words
+
+T = TypeVar("T")
 
 
 class Must:
@@ -49,7 +51,7 @@ def checked(option: str, value: Any, annotation: Any) -> Any:
 
     The annotation is a `Literal` or has a `Must`, and may end in `| None`. Any other lets every value pass.
     """
-    import msgspec  # not in workers, which get options that are checked already
+    import msgspec  # here, since workers check nothing
 
     if NoneType in get_args(annotation):
         return None if value is None else checked(option, value, get_args(annotation)[0])
@@ -72,6 +74,13 @@ def check_fields(options: Any) -> None:
     """Check each field of a frozen dataclass. Call this in its `__post_init__`."""
     for name, annotation in declared(type(options)).items():
         object.__setattr__(options, name, checked(name, getattr(options, name), annotation))
+
+
+def unchecked(options: type[T], values: Mapping[str, Any]) -> T:
+    """Rebuild options from the fields of checked ones. So a worker needs no msgspec, whatever its environment."""
+    rebuilt = object.__new__(options)
+    vars(rebuilt).update(values)
+    return rebuilt
 
 
 def checked_pairs(pairs: Any, annotations: Mapping[str, Any], where: str = "") -> dict[str, Any]:

@@ -67,7 +67,7 @@ class AlgSpec:
     def read(cls, name: str, entry: Any, folder: Path) -> AlgSpec:
         """Make one from a file's entry, whose paths are relative to `folder`."""
         kind_keys = [key for kind in task_kinds() for key in kind.spec_keys()]
-        annotations = declared(cls) | {"model": Text} | dict.fromkeys(kind_keys)
+        annotations = {"model": Text} | _declared(cls, but=["model"]) | dict.fromkeys(kind_keys)
         if isinstance(entry, str):
             entry = {"model": entry}
         given = checked_pairs(entry, dict.fromkeys(annotations))

@@ -23,6 +23,7 @@ from tab_bench.errors import InputError, count, warn, whole_number
 from tab_bench.machine.files import append_only
 from tab_bench.machine.host import hardware, host_name, joint_bytes, smallest_card_bytes, usable_cores, usable_memory
 from tab_bench.machine.trees import STOP_SECONDS, start_tree
+from tab_bench.options import unchecked
 from tab_bench.run.config import Limits
 from tab_bench.run.jobs import Ending, Job, JobData, JobKind, StoreError
 from tab_bench.run.scheduling import Capacity, Machines, Needs, obstacle_among
@@ -331,7 +332,7 @@ class Worker:
 
     def start(self, job: JobData) -> None:
         self._empty_log()
-        self._limits = Limits(**job["limits"])
+        self._limits = unchecked(Limits, job["limits"])
         self._libraries = set(job["libraries"])
         self._started: Started | None = None
         self._since = self._sampled = time.monotonic()

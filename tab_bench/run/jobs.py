@@ -27,6 +27,7 @@ from tab_bench.data.task_files import ValidationGuide
 from tab_bench.data.tasks import TaskDescription, TaskInfo
 from tab_bench.errors import InputError
 from tab_bench.fileio.store_files import canonical, digest
+from tab_bench.options import unchecked
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.user_code import is_user_module
 from tab_bench.store.failures import Cause, Conditions, Failure
@@ -250,8 +251,8 @@ class Job(NamedTuple):
             paths=paths,
             info=info,
             kind=pkgutil.resolve_name(data["kind"]).from_arguments(arguments),
-            config=RunConfig(**data["config"]),
-            limits=Limits(**data["limits"]),
+            config=unchecked(RunConfig, data["config"]),
+            limits=unchecked(Limits, data["limits"]),
             record=data["record"],
             libraries=frozenset(data["libraries"]),
         )
