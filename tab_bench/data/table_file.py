@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -90,34 +90,33 @@ def table_digests(ds: DictDataset) -> dict[str, str]:
     if ds.table is None:
         return {}
     names = ds.column_names
-    digests = {"table": _digest(ds.table.columns([*names.columns, names.target]))}
-    if names.texts:
-        digests["texts"] = _digest(ds.table.columns(names.texts))
-    return digests
+    of_table, of_texts = hashlib.sha256(), hashlib.sha256()
+    for name, column in ds.table.columns([*names.columns, names.target]).items():
+        for part in _as_bytes(column):
+            of_table.update(part)
+            if name in names.texts:
+                of_texts.update(part)
+    digests = {"table": of_table.hexdigest()[:32]}
+    return digests | {"texts": of_texts.hexdigest()[:32]} if names.texts else digests
 
 
-def _digest(frame: pd.DataFrame) -> str:
-    """Digest the values, so that no version of pandas or Parquet matters."""
-    import pandas as pd
-
-    hasher = hashlib.sha256()
-    for name, column in frame.items():
-        is_declared = isinstance(column.dtype, pd.CategoricalDtype)
-        hasher.update(repr((name, column.dtype.kind, is_declared)).encode())
-        if column.dtype.kind == "f":
-            values = column.to_numpy(np.float64, na_value=np.nan) if column.hasnans else column.to_numpy(np.float64)
-        elif column.dtype.kind in "biu" and not column.hasnans:
-            values = column.to_numpy(np.int64)
-        elif column.dtype.kind in "mM":
-            values = column.dt.as_unit("us").to_numpy(f"{column.dtype.kind}8[us]").view(np.int64)
-            hasher.update(str(getattr(column.dtype, "tz", None)).encode())
-        else:
-            positions, distinct = column.factorize()
-            values = positions.astype(np.int32)
-            hasher.update("\0".join(map(str, column.cat.categories if is_declared else ())).encode())
-            hasher.update("\0".join(distinct.astype(str).tolist()).encode())
-        hasher.update(np.ascontiguousarray(values).data)
-    return hasher.hexdigest()[:32]
+def _as_bytes(column: pd.Series) -> Iterator[bytes | memoryview]:
+    """Spell the values so that no version of pandas or Parquet matters."""
+    is_declared = column.dtype.name == "category"
+    yield repr((column.name, column.dtype.kind, is_declared)).encode()
+    if column.dtype.kind == "f":
+        values = column.to_numpy(np.float64, na_value=np.nan) if column.hasnans else column.to_numpy(np.float64)
+    elif column.dtype.kind in "biu" and not column.hasnans:
+        values = column.to_numpy(np.int64)
+    elif column.dtype.kind in "mM":
+        values = column.dt.as_unit("us").to_numpy(f"{column.dtype.kind}8[us]").view(np.int64)
+        yield str(getattr(column.dtype, "tz", None)).encode()
+    else:
+        positions, distinct = column.factorize()
+        values = positions.astype(np.int32)
+        yield "\0".join(map(str, column.cat.categories if is_declared else ())).encode()
+        yield "\0".join(distinct.astype(str).tolist()).encode()
+    yield np.ascontiguousarray(values).data
 
 
 def _fragile_dtypes(frame: pd.DataFrame) -> dict[str, Any]:

@@ -45,9 +45,6 @@ class TaskDescription:
         check_name("a source", self.task_source)
         check_name("a task", self.task_name)
 
-    def __hash__(self) -> int:
-        return hash(self.task_name)
-
     def __str__(self) -> str:
         return f"{self.task_source}/{self.task_name}"
 

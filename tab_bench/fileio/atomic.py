@@ -71,7 +71,7 @@ def staged_folder(
     finally:
         if old.exists() and not target.exists():
             rename_folder(old, target)
-        _remove(staging)
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 def waiting_replacements(stage_in: Path) -> list[Path]:
@@ -83,7 +83,7 @@ def finish_replacement(new: Path, target: Path) -> None:
     """Take the last step of `staged_folder`. That is right whether its process was killed or is about to take it."""
     rename_folder(new, target)
     sync_path(target.parent)
-    _remove(new.parent)
+    shutil.rmtree(new.parent, ignore_errors=True)
 
 
 @contextmanager
@@ -108,16 +108,10 @@ def copy_files(folder: Path, staged: Path) -> None:
 
 
 def copy_folder(folder: Path, target: Path) -> None:
-    """Make a copy that appears whole, and that is on the disk when this returns."""
-    staged = hidden_sibling(target.parent, target.name)
-    staged.mkdir(parents=True)
-    try:
+    """Make a copy that appears whole, and that is on the disk when this returns. The first writer wins."""
+    with staged_folder(target) as staged:
         copy_files(folder, staged)
-        sync_path(staged)
-        rename_folder(staged, target)
-        sync_path(target.parent)
-    finally:
-        _remove(staged)
+    sync_path(target.parent)
 
 
 def staged_name(name: str) -> str | None:
@@ -130,12 +124,8 @@ def remove_folder(path: Path) -> None:
     """Make a folder vanish at once, and then delete it."""
     hidden = hidden_sibling(path.parent, path.name[:50])
     rename_folder(path, hidden)
-    _remove(hidden)
+    shutil.rmtree(hidden, ignore_errors=True)
 
 
 def hidden_sibling(folder: Path, name: str) -> Path:
     return folder / f".{name}.{os.urandom(6).hex()}"
-
-
-def _remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)

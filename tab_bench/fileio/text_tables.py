@@ -81,6 +81,11 @@ class DelimitedText:
         """The names, of which a repeated one is numbered: `Return`, `Return.1`."""
         return distinct_names(self.written_header)
 
+    @cached_property
+    def width(self) -> int:
+        """The number of columns up to the last with a name. Lines may end with further separators."""
+        return max((j + 1 for j, name in enumerate(self.header) if not re.fullmatch(ONLY_SEPARATORS, name)), default=1)
+
     @property
     def is_sheet(self) -> bool:
         return ending_of(self.source.path) in excel.ENDINGS
@@ -231,7 +236,7 @@ def _sniff(lines: list[str]) -> str | None:
         return stated[1]
     found = [mark for mark in _SEPARATORS if any(mark in line for line in lines)]
     if len(found) == 1 and all(found[0] in line for line in lines):
-        return found[0]  # there is nothing to choose, and importing the sniffer takes a while
+        return found[0]  # there is nothing to choose
     import clevercsv
 
     if sum(map(len, lines)) > _SNIFFED_CHARS:  # the sniffer is slow, so it gets a few lines, or their starts

@@ -7,7 +7,7 @@ import io
 import lzma
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TextIO
@@ -18,12 +18,7 @@ MAX_BYTES = 20 * 10**9
 MAX_COLUMNS, MAX_CELLS = 200_000, 2 * 10**9
 _MAX_RATIO, _BYTES_AT_ANY_RATIO = 200, 500 * 10**6
 _BLOCK_BYTES = 2**18  # stays in the CPU's cache
-_OPENERS: dict[str, Callable[[IO[bytes]], Any]] = {
-    ".gz": gzip.open,
-    ".gzip": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-}
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".gzip": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _MAX_LINE_BYTES = 64 * 10**6
 _SAMPLE_BYTES = 2**21
 _ASCII = bytes(range(128))
@@ -40,7 +35,7 @@ class TextFile:
     def __init__(self, path: Path, encoding: str | None = None, content: bytes | None = None) -> None:
         is_pipe = path.exists() and not (path.is_file() or path.is_dir())  # it can be read only once
         self.path, self._given_encoding = path, encoding
-        self._content = b"".join(_byte_blocks(path)) if is_pipe and content is None else content
+        self._content = read_bytes(path) if is_pipe and content is None else content
         self.has_padded_quotes = False
         sample, has_nul = self._check_limits()
         self._codec = codecs.lookup(encoding or _guess_encoding(path, sample)).name
@@ -173,7 +168,7 @@ def _byte_blocks(path: Path) -> Iterator[bytes]:
 def _guess_encoding(path: Path, sample: bytes) -> str:
     if not sample:
         return "utf-8"
-    import chardet
+    import chardet  # slow to load, and most files are ASCII
 
     encoding = chardet.detect(sample, include_encodings=_GUESSED, max_bytes=_SAMPLE_BYTES)["encoding"]
     if encoding is None:

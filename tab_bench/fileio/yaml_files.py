@@ -1,11 +1,11 @@
 """YAML that can neither run code nor exhaust memory: the store's files, and the ones that users type."""
 
 import re
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import yaml
 
 from tab_bench.errors import InputError
@@ -13,9 +13,7 @@ from tab_bench.fileio.store_files import reading
 
 MAX_DEPTH = 100
 MAX_VALUES = 5_000_000  # with every alias expanded
-
-_STRUCT_CODES = {"b1": "?", "i1": "b", "i2": "h", "i4": "i", "i8": "q", "u1": "B", "u2": "H", "u4": "I", "u8": "Q"}
-_STRUCT_CODES |= {"f2": "e", "f4": "f", "f8": "d"}
+_NUMBER_CODES = ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 
 
 class _InertLoader(yaml.CSafeLoader):
@@ -42,16 +40,16 @@ def _tuple(loader: Any, node: yaml.Node) -> tuple[Any, ...]:
 
 def _numpy_scalar(loader: Any, node: yaml.SequenceNode) -> Any:
     dtype, raw = loader.construct_sequence(node, deep=True)
-    code = _STRUCT_CODES.get(dtype["args"][0])
-    return struct.unpack((">" if dtype["state"][1] == ">" else "<") + code, raw)[0] if code else [dtype, raw]
+    code, byte_order = dtype["args"][0], dtype["state"][1]
+    if code not in _NUMBER_CODES:
+        return [dtype, raw]
+    return np.frombuffer(raw, byte_order + code).item()
 
 
 _InertLoader.add_multi_constructor("", _plain_data)
 _InertLoader.add_constructor("tag:yaml.org,2002:python/tuple", _tuple)
-for _core in ("core", "_core"):
-    _InertLoader.add_constructor(
-        f"tag:yaml.org,2002:python/object/apply:numpy.{_core}.multiarray.scalar", _numpy_scalar
-    )
+_InertLoader.add_constructor("tag:yaml.org,2002:python/object/apply:numpy.core.multiarray.scalar", _numpy_scalar)
+_InertLoader.add_constructor("tag:yaml.org,2002:python/object/apply:numpy._core.multiarray.scalar", _numpy_scalar)
 
 
 class _TypedLoader(yaml.CSafeLoader):

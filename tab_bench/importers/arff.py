@@ -41,19 +41,16 @@ class _Attribute(NamedTuple):
     @property
     def default(self) -> str:
         """What a sparse row means where it has no value."""
-        return self.details[0] if self.kind == "nominal" and self.details else "''" if self.kind == "string" else "0"
+        if self.kind == "nominal" and self.details:
+            return self.details[0]
+        return "''" if self.kind == "string" else "0"
 
 
 def read_arff(path: Path, encoding: str | None = None, first_year: int | None = None) -> pd.DataFrame:
     """Nominal attributes keep their declared order. Weights of rows are ignored."""
     lines = _lines(path, encoding)
     attributes = _read_header(lines)
-    frame = _frame(list(lines), attributes)
-    for name, attribute in zip(frame.columns, attributes, strict=True):
-        if attribute.kind == "date" and re.search(r"(?<!y)yy(?!y)", "".join(attribute.details)):
-            with about(f"column {name!r}"):
-                frame[name] = in_their_century(frame[name], first_year)
-    return frame
+    return _frame(list(lines), attributes, first_year)
 
 
 def read_arff_blocks(path: Path, n_rows: int) -> Iterator[pd.DataFrame]:
@@ -88,7 +85,7 @@ def _read_header(lines: Iterator[str]) -> list[_Attribute]:
     raise InputError("this is not ARFF, or it is cut: it has no @data.")
 
 
-def _frame(lines: list[str], attributes: list[_Attribute]) -> pd.DataFrame:
+def _frame(lines: list[str], attributes: list[_Attribute], first_year: int | None = None) -> pd.DataFrame:
     """Values reach pandas with their quotes, so that only a bare ? is missing."""
     if not lines:
         raise InputError("the table has no rows.")
@@ -110,7 +107,7 @@ def _frame(lines: list[str], attributes: list[_Attribute]) -> pd.DataFrame:
     columns = {}
     for j, name in enumerate(distinct_names([attribute.name for attribute in attributes])):
         with about(f"column {name!r}"):
-            columns[name] = _typed(cells[j], attributes[j])
+            columns[name] = _typed(cells[j], attributes[j], first_year)
     return pd.DataFrame(columns, copy=False)
 
 
@@ -144,7 +141,7 @@ def _unquoted(value: str) -> str:
     return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), value[1:-1])
 
 
-def _typed(cells: pd.Series, attribute: _Attribute) -> pd.Series:
+def _typed(cells: pd.Series, attribute: _Attribute, first_year: int | None) -> pd.Series:
     if attribute.kind == "numeric" and cells.dtype.kind in "if":
         return cells
     codes, distinct = pd.factorize(cells)
@@ -155,7 +152,7 @@ def _typed(cells: pd.Series, attribute: _Attribute) -> pd.Series:
         texts = texts.where(texts.isin(levels), texts.str.strip())
         typed = texts.where(texts.isin(levels)).astype(pd.CategoricalDtype(levels))
     elif attribute.kind == "date":
-        typed = _as_dates(texts, _unquoted(attribute.details[0]) if attribute.details else "")
+        typed = _as_dates(texts, _unquoted(attribute.details[0]) if attribute.details else "", first_year)
     else:
         typed = pd.to_numeric(texts, errors="coerce") if attribute.kind == "numeric" else texts
     strays = texts[typed.isna() & ~texts.isin(["?", "", "NaN", "nan"])]
@@ -164,12 +161,14 @@ def _typed(cells: pd.Series, attribute: _Attribute) -> pd.Series:
     return typed.reindex(codes).reset_index(drop=True)
 
 
-def _as_dates(texts: pd.Series, java_pattern: str) -> pd.Series:
+def _as_dates(texts: pd.Series, java_pattern: str, first_year: int | None) -> pd.Series:
     parts = [match[0] for match in re.finditer(r"'[^']*'|([a-zA-Z])\1*|.", java_pattern)]
     pattern = "".join(_JAVA_FIELDS.get(part, part.strip("'").replace("%", "%%")) for part in parts)
     try:
         dates = pd.to_datetime(texts, format=pattern or "ISO8601", errors="coerce", utc=True)
     except (ValueError, re.error) as error:
         raise InputError(f"we cannot read dates of the pattern {java_pattern!r}.") from error
+    if "yy" in parts:
+        dates = in_their_century(dates, first_year)
     has_zones = "%z" in pattern or (not pattern and texts.str.contains(r":\d\d(?:\.\d+)?[-+Z]").any())
     return dates if has_zones else dates.dt.tz_localize(None)

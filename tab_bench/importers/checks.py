@@ -4,9 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -188,32 +186,23 @@ class _Hashes(NamedTuple):
 def _hashes(ds: DictDataset, row_numbers: Collection[str] = ()) -> _Hashes:
     """Rows that differ only in a row number hash alike."""
     hashes = _Hashes(np.zeros(len(ds), np.uint64), Counter(), [])
-    halves = slice(len(ds) // 2), slice(len(ds) // 2, None)
     for seed, array in enumerate((ds.x_cont, ds.x_cat, ds.y)):
         factors = np.random.default_rng(seed).integers(2**63, size=array.shape[1], dtype=np.uint64) | np.uint64(1)
         if array is ds.x_cont:
             factors[[name in row_numbers for name in ds.column_names.x_cont]] = 0
         has_numbers = array.dtype.kind == "f"
-        with ThreadPoolExecutor(2) as pool:
-            sums = np.add(*pool.map(partial(_add_hashes, array, factors, hashes.rows), halves))
-            of_columns = sums.tolist() if has_numbers else list(pool.map(_hash_of_counts, array.T))
+        sums = np.zeros(len(factors), np.uint64)
+        step = max(1, _CHUNK_CELLS // max(1, len(factors)))
+        for start in range(0, len(array), step):
+            mixed = _mixed(array[start : start + step])
+            sums += mixed.sum(axis=0)
+            hashes.rows[start : start + step] += mixed @ factors
+        of_columns = sums.tolist() if has_numbers else list(map(_hash_of_counts, array.T))
         has_one_value = sums == _mixed(array[:1])[0] * np.uint64(len(ds))
         is_empty = np.isnan(array[0]) if has_numbers else array[0] == 0  # the import reports those
         hashes.is_constant.extend(has_one_value & ~is_empty)
         hashes.columns.update(of_columns[j] for j in np.flatnonzero(~has_one_value))
     return hashes
-
-
-def _add_hashes(array: np.ndarray, factors: np.ndarray, rows: np.ndarray, part: slice) -> np.ndarray:
-    """Add to the hashes of that part of the rows, and return its sum for each column."""
-    array, rows = array[part], rows[part]
-    sums = np.zeros(len(factors), np.uint64)
-    step = max(1, _CHUNK_CELLS // max(1, len(factors)))
-    for start in range(0, len(array), step):
-        mixed = _mixed(array[start : start + step])
-        sums += mixed.sum(axis=0)
-        rows[start : start + step] += mixed @ factors
-    return sums
 
 
 def _mixed(values: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from tab_bench.errors import InputError, about, count, some, warn
 from tab_bench.fileio.text_tables import ONLY_SEPARATORS, DelimitedText, distinct_names
 from tab_bench.importers.missing_values import look_for_numbers_as_marks, marks_among_places, may_be_places
 from tab_bench.importers.options import ReadAs, ReadOptions
-from tab_bench.importers.stray_rows import count_short_ending, without_stray_rows
+from tab_bench.importers.stray_rows import without_stray_rows
 from tab_bench.importers.typed_tables import SourceTable
 from tab_models.reading.cells import Cells, all_match
 from tab_models.reading.dates import are_compact_dates
@@ -164,8 +164,8 @@ class _Parser:
 
     def _read_csv(self, file: DelimitedText, as_text: Collection[int], as_written: Collection[int]) -> pd.DataFrame:
         """The columns are numbered as in the first file."""
-        numbers = _places_in(self._files[0].header, file.header)
-        numbers += range(len(numbers), max(map(len, file.sample)))
+        numbers = _places_in(self._files[0], file)
+        numbers += range(len(numbers), max(map(len, [file.header, *file.sample])))
         na_values = {j: [""] if j in as_written else ["", *self._options.marks] for j in numbers}
         if self._decimal == file.separator:  # which pandas cannot tell apart
             return file.read_csv(numbers, na_values=na_values, dtype=str)
@@ -173,12 +173,11 @@ class _Parser:
         return file.read_csv(numbers, na_values=na_values, dtype=dtypes, decimal=self._decimal or ".")
 
     def _rows_of_data(self, file: DelimitedText, rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-        n_short = count_short_ending(file, rows)
         for j, cells in rows.items():
             if cells.dtype.kind == "O" and not self._written_name(j):
                 rows[j] = cells.mask(cells.astype(str).str.fullmatch(ONLY_SEPARATORS))
         header = self._files[0].written_header if self._options.header else []
-        return without_stray_rows(file, rows.sort_index(axis=1), header, self._decimal or ".", n_short)
+        return without_stray_rows(file, rows, header, self._decimal or ".")
 
     def _name_columns(self) -> dict[int, str]:
         """Return the names by column number, without the empty columns that have no name."""
@@ -199,8 +198,9 @@ class _Parser:
         return header[j] if j < len(header) and not re.fullmatch(ONLY_SEPARATORS, header[j]) else ""
 
 
-def _places_in(first_header: list[str], header: list[str]) -> list[int]:
+def _places_in(first: DelimitedText, file: DelimitedText) -> list[int]:
     """Return where each column of a further file lies in the first one."""
+    header, first_header = file.header[: file.width], first.header[: first.width]
     names = [name.casefold() for name in header]
     known = [name.casefold() for name in first_header]
     if names == known:

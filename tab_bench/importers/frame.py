@@ -14,8 +14,8 @@ from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import InputError, about, count, some, unknown, warn
 from tab_bench.fileio.text_tables import find_column, folded
 from tab_bench.fileio.user_files import check_shape
-from tab_bench.formatting.tables import number_ranges
 from tab_bench.importers.options import TASK_TYPES, Roles
+from tab_bench.importers.stray_rows import data_rows
 from tab_bench.importers.typed_tables import SourceTable
 from tab_models.data.data import DictDataset, Table, TaskType
 from tab_models.data.frames import as_categorical, as_numbers, codes_among, encode_table, levels_of, with_target
@@ -73,7 +73,9 @@ def task_from_table(
     if len(rows) < len(source.frame):
         places = source.frame.index[~y.is_present]
         info.more_info_dict = {"n_rows_without_target": len(places)}
-        dropped.append(_rows_without_target(desc, places))
+        lacking = f"{count(len(places), 'row')} without a target"
+        warn(f"{desc}: dropped {lacking} ({data_rows(places, 10)}).")
+        dropped.append(f"{lacking} ({data_rows(places, len(places))})")
     return Task(info, ds, dropped=dropped)
 
 
@@ -142,13 +144,6 @@ def _mend_numbers(desc: TaskDescription, ds: DictDataset) -> None:
     empty += [name for name, levels in zip(names.x_cat, names.categories, strict=True) if not levels]
     if empty:
         warn(f"{desc}: no values in {', '.join(map(repr, empty))}. Kept, but of no use to a model.")
-
-
-def _rows_without_target(desc: TaskDescription, places: pd.Index) -> str:
-    rows, ranges = count(len(places), "row"), number_ranges(sorted(places + 1)).split(",")
-    noun = "data row" if len(places) == 1 else "data rows"
-    warn(f"{desc}: dropped {rows} without a target ({noun} {some(ranges, 10)}).")
-    return f"{rows} without a target ({noun} {', '.join(ranges)})"
 
 
 # The target

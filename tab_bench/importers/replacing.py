@@ -85,11 +85,6 @@ def require_consent(info: TaskInfo, stored: Stored, replace: bool) -> None:
         )
 
 
-def require_unused(paths: Paths, info: TaskInfo) -> None:
-    with holding_alone(paths, info.task_desc):
-        pass
-
-
 @contextmanager
 def staged_task(paths: Paths, info: TaskInfo, ds: DictDataset | None, replace: bool) -> Iterator[Path]:
     """Yield an empty folder that becomes the task if the block ends well."""

@@ -13,7 +13,8 @@ from tab_bench.errors import DamagedFileError, InputError, warn
 from tab_bench.fileio.store_files import subfolders
 from tab_bench.importers.checks import Checker
 from tab_bench.importers.frame import choose_validation_guide
-from tab_bench.importers.replacing import Stored, look_up, require_consent, require_unused
+from tab_bench.importers.replacing import Stored, look_up, require_consent
+from tab_bench.store.runners import holding_alone
 from tab_models.data.data import DictDataset, Table
 
 _NEW_INPUT = (Stored.LACKS_TABLE, Stored.OTHER_FORM)
@@ -34,7 +35,8 @@ def save_tasks(
         if stored is Stored.OTHER_ROWS and dry_run:
             warn(f"{task.task_info.task_desc} has other data. It would be set aside, and its results would be stale.")
         elif stored is Stored.OTHER_ROWS:
-            require_unused(paths, task.task_info)  # before the first is stored
+            with holding_alone(paths, task.task_info.task_desc):  # refuses one in use, before the first is stored
+                pass
     if not dry_run:
         for task, stored in looked_up:
             _save_task(paths, task, stored, replace)

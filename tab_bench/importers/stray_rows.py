@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from tab_bench.errors import count, some, warn
-from tab_bench.fileio.text_tables import ONLY_SEPARATORS, DelimitedText
+from tab_bench.fileio.text_tables import DelimitedText
+from tab_bench.formatting.tables import number_ranges
 from tab_models.reading.cells import Cells
 from tab_models.reading.numbers import find_amounts, parse_numbers
 
@@ -22,12 +23,14 @@ _MARKED_NOTE = re.compile(r"[*†‡©¹²³]|# |[(\[]?\w[)\]] ")
 
 
 def without_stray_rows(
-    file: DelimitedText, frame: pd.DataFrame, header: Sequence[str], decimal: str, n_short: int
+    file: DelimitedText, frame: pd.DataFrame, header: Sequence[str], decimal: str
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Return the rows of data, and name all else in the file. `header` may be empty. The last `n_short` lack cells."""
+    """Return the rows of data, and name all else in the file. `header` is the first file's, and may be empty."""
     dropped = [f"line {line} ({_first_words(cells)!r}) above the table" for line, cells in file.titles]
     if file.has_row_names:
         dropped.append("the row names (each row's first cell, since the header is one cell short)")
+    n_short = _count_short_ending(file, frame)
+    frame = frame.sort_index(axis=1)  # as in the first file
     kinds = _kinds_of_strays(frame, header, decimal, n_short)
     if kinds.empty:
         return frame, dropped
@@ -40,15 +43,20 @@ def without_stray_rows(
     return frame, dropped
 
 
-def count_short_ending(file: DelimitedText, frame: pd.DataFrame) -> int:
+def data_rows(places: pd.Index, most_ranges: int) -> str:
+    """Return "data rows 5-11, 13". Messages count rows from 1."""
+    ranges = some(number_ranges(sorted(places + 1)).split(","), most_ranges)
+    return f"data row {ranges}" if len(places) == 1 else f"data rows {ranges}"
+
+
+def _count_short_ending(file: DelimitedText, frame: pd.DataFrame) -> int:
     """pandas fills short rows with gaps. At the end of an even table they are notes, or the file is cut."""
-    width = max((j + 1 for j, name in enumerate(file.header) if not re.fullmatch(ONLY_SEPARATORS, name)), default=1)
-    if not frame.iloc[:, width - 1].hasnans or file.is_even(len(frame)):
+    if not frame.iloc[:, file.width - 1].hasnans or file.is_even(len(frame)):
         return 0
     ending: dict[int, list[str]] = {}  # by line, the rows after the last full one
     short_lines, last_full_line = [], 0
     for line, cells in file.rows():
-        if len(cells) >= width:
+        if len(cells) >= file.width:
             ending, last_full_line = {}, line
             continue
         ending[line] = cells
@@ -57,7 +65,7 @@ def count_short_ending(file: DelimitedText, frame: pd.DataFrame) -> int:
     if not last_full_line or (short_lines and short_lines[0] < last_full_line):
         lines = some(list(map(str, short_lines)))
         warn(f"these lines have fewer cells than the header, so their last ones are missing: {lines}.")
-    elif ending and (width == 2 or short_lines):
+    elif ending and (file.width == 2 or short_lines):
         named = some([f"line {line} ({_first_words(cells)!r})" for line, cells in ending.items()], most=20)
         warn(f"dropped the last rows, which are too short: {named}. Are they notes, or is the file cut?")
         return len(replace(file, n_lines_above=min(ending) - 1).read_csv(frame.columns))
@@ -185,16 +193,11 @@ def _text(cell: object) -> str:
 
 
 def _name_rows(rows: pd.DataFrame, kind: str) -> list[str]:
-    """Rows are counted from 1, as in our other messages."""
-    places = rows.index.to_numpy() + 1
     quoted = [_first_words(map(_text, cells.dropna())) for _, cells in rows.iloc[:_MOST_QUOTED].iterrows()]
     if len(rows) <= _MOST_QUOTED and all(quoted):
-        return [f"a {kind} in data row {place} ({words!r})" for place, words in zip(places, quoted, strict=True)]
-    runs = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)
-    ranges = some([str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs], _MOST_RANGES)
+        return [f"a {kind} in data row {i + 1} ({words!r})" for i, words in zip(rows.index, quoted, strict=True)]
     example = f" such as {quoted[0]!r}" if quoted[0] else ""
-    noun = "data row" if len(rows) == 1 else "data rows"
-    return [f"{count(len(rows), kind)}{example} ({noun} {ranges})"]
+    return [f"{count(len(rows), kind)}{example} ({data_rows(rows.index, _MOST_RANGES)})"]
 
 
 def _first_words(cells: Iterable[str]) -> str:

@@ -57,6 +57,13 @@ def test_the_rows_of_a_test_file_count_on(read):
     assert ["test file" in note for note in table.dropped] == [False, True]
 
 
+@pytest.mark.parametrize(("first_ending", "test_ending"), [(",\n", "\n"), ("\n", ",\n"), ("\n", "\n,,\n")])
+def test_a_test_file_may_end_its_lines_otherwise(read, first_ending, test_ending):
+    further = "y,firm,staff\n1.5,Ember,3\n"
+    table = read(FIRMS.replace("\n", first_ending), further.replace("\n", test_ending))
+    pd.testing.assert_frame_equal(table.frame.reset_index(drop=True), read(FIRMS, further).frame)
+
+
 def test_a_short_last_row_is_named_and_keeps_its_place(read):
     table = read(FIRMS + "Ember,3\n", "firm,staff,y\nFjord,4,2.5\n")
     assert (table.frame.index.tolist(), table.dropped) == ([0, 1, 2, 3, 5], ["a short row in data row 5 ('Ember 3')"])
