@@ -1,33 +1,31 @@
-"""The errors and fit times in a store, one result at a time."""
-
-from __future__ import annotations
+"""What a store holds for races: single results as they come in, and the outcomes of earlier races."""
 
 import json
 import math
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
 
 from tab_bench.data.paths import Paths
+from tab_bench.data.task_kinds import kind_of_metric
 from tab_bench.data.tasks import TaskDescription
 from tab_bench.errors import DamagedFileError, InputError
 from tab_bench.fileio.atomic import write_file
 from tab_bench.fileio.store_files import reading
 from tab_bench.racing.outcome import Race, Verdict
 from tab_bench.racing.rules import Rules
-from tab_bench.scores.provenance import Provenance
 from tab_bench.scores.stored_errors import Variant
-from tab_bench.scores.task_facts import stale_splits
 from tab_bench.store.failures import Failure, is_a_loss, read_failures
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.race_plans import race_folders, read_plan
 from tab_bench.store.results import StoredResult, read_result
-from tab_bench.store.staleness import mixed_series
 from tab_bench.store.store import Store
 
+OUTCOME_FILE = "outcome.json"
 TEST_ERROR = Variant("", "cv", None, "test")
+_STORED_FIELDS = [entry.name for entry in fields(Verdict) if entry.name != "units"]  # the cells' metric tells those
 
 
 class StoredResults:
@@ -40,13 +38,8 @@ class StoredResults:
 
     def done(self, alg: str) -> dict[ResultKey, StoredResult]:
         if alg not in self._done:
-            self._done[alg] = {}
-            for series, results in self._index.scan_with_summaries(alg).done.items():
-                rows = dict(results.rows())
-                stale = stale_splits(self._index, series, rows)
-                self._done[alg] |= {
-                    ResultKey(series, split): result for split, result in rows.items() if split not in stale
-                }
+            results = self._index.scan_with_summaries(alg)
+            self._done[alg] = dict(results.without(self._index.stale(results)).items())
         return self._done[alg]
 
     def failures(self, alg: str) -> dict[ResultKey, Failure]:
@@ -67,7 +60,7 @@ class StoredResults:
             result = self.result(key)
             if result:
                 by_series.setdefault(key.series, {})[key.split] = result
-        return next(iter(mixed_series(self._index, alg, by_series).values()), None)
+        return next(iter(self._index.mixed_series(alg, by_series).values()), None)
 
     def forget(self, key: ResultKey) -> None:
         self.done(key.series.alg).pop(key, None)
@@ -90,10 +83,7 @@ class StoredResults:
 
     def seconds(self, key: ResultKey) -> float:
         result = self.result(key)
-        return TEST_ERROR.seconds(Provenance().read(self.paths, key), result) if result else math.nan
-
-
-OUTCOME_FILE = "outcome.json"
+        return TEST_ERROR.seconds(result) if result else math.nan
 
 
 class RecordedCell(NamedTuple):
@@ -107,11 +97,6 @@ class RecordedCell(NamedTuple):
     error: float
     opponent_error: float
 
-    @classmethod
-    def of(cls, key: ResultKey, metric: str, error: float, opponent_error: float) -> RecordedCell:
-        _, task, n_cv, split_type = key.series
-        return cls(str(task), n_cv, split_type, key.split, metric, error, opponent_error)
-
     def still_holds(self, stored: StoredResults, alg: str, opponent: str) -> bool:
         task = TaskDescription(*self.task.split("/"))
         for name, then in ((alg, self.error), (opponent, self.opponent_error)):
@@ -122,55 +107,64 @@ class RecordedCell(NamedTuple):
 
 
 class Recorded(NamedTuple):
+    """An earlier race against one opponent."""
+
     alg: str
     verdict: Verdict
     rules: Rules
     warnings: list[str]
+    time: float
+    cells: list[RecordedCell]
 
 
 def write_outcome(folder: Path, race: Race, counted: Mapping[str, Sequence[RecordedCell]]) -> None:
-    verdicts = [asdict(verdict) for verdict in race.verdicts]
+    """Keep a race's outcome beside its plan, for the report. `counted` has the cells for each opponent."""
+    verdicts = [{name: getattr(verdict, name) for name in _STORED_FIELDS} for verdict in race.verdicts]
     content = {"time": time.time(), "verdicts": verdicts, "warnings": race.warnings, "counted": counted}
     write_file(folder / OUTCOME_FILE, json.dumps(content).encode())
 
 
-def read_outcome(folder: Path) -> tuple[float, list[tuple[Recorded, list[RecordedCell]]]]:
-    plan = read_plan(folder)
-    path = folder / OUTCOME_FILE
-    with reading(path):
-        content, rules = json.loads(path.read_bytes()), Rules(**plan.rules)
-        verdicts, warnings = [Verdict(**entry) for entry in content["verdicts"]], list(map(str, content["warnings"]))
-        return float(content["time"]), [
-            (
-                Recorded(folder.parent.name, verdict, rules, warnings),
-                [RecordedCell(*row) for row in content["counted"][verdict.against]],
-            )
-            for verdict in verdicts
-        ]
-
-
 def latest_verdicts(paths: Paths, algs: Collection[str]) -> tuple[list[Recorded], list[str]]:
     """Return the last verdict on each pair of these algorithms, and why any was left out."""
-    outcomes, skipped, stored = [], [], StoredResults(paths)
-    for folder in (folder for alg in algs for folder in race_folders(paths, alg) if (folder / OUTCOME_FILE).exists()):
+    found, skipped = [], []
+    for alg in algs:
+        for folder in race_folders(paths, alg):
+            try:
+                found += _read_outcome(folder)
+            except DamagedFileError as error:
+                skipped.append(f"Skipped a race: {error}.")
+    found.sort(key=lambda race: race.time)
+    latest = {(race.alg, race.verdict.against): race for race in found if race.verdict.against in algs}
+    kept, stored = [], StoredResults(paths)
+    for (alg, opponent), race in sorted(latest.items()):
         try:
-            outcomes.append(read_outcome(folder))
-        except DamagedFileError as error:
-            skipped.append(f"Skipped a race: {error}.")
-    latest = {
-        (recorded.alg, recorded.verdict.against): (recorded, counted)
-        for _, pairs in sorted(outcomes, key=lambda outcome: outcome[0])
-        for recorded, counted in pairs
-        if recorded.verdict.against in algs
-    }
-    kept = []
-    for pair, (recorded, counted) in sorted(latest.items()):
-        try:
-            is_current = all(cell.still_holds(stored, *pair) for cell in counted)
+            is_current = all(cell.still_holds(stored, alg, opponent) for cell in race.cells)
         except InputError:  # the results no longer hold its metric
             is_current = False
         if is_current:
-            kept.append(recorded)
+            kept.append(race)
         else:
-            skipped.append(f"Skipped the race of {pair[0]} against {pair[1]}: their results have changed since.")
+            skipped.append(f"Skipped the race of {alg} against {opponent}: their results have changed since.")
     return kept, skipped
+
+
+def _read_outcome(folder: Path) -> list[Recorded]:
+    path = folder / OUTCOME_FILE
+    if not path.exists():  # the race has not ended
+        return []
+    plan, races = read_plan(folder), []
+    with reading(path):
+        content = json.loads(path.read_bytes())
+        for entry in content["verdicts"]:
+            cells = [RecordedCell(*row) for row in content["counted"][entry["against"]]]
+            units = kind_of_metric(cells[0].metric if cells else "error").units
+            race = Recorded(
+                alg=folder.parent.name,
+                verdict=Verdict(units=units, **{name: entry[name] for name in _STORED_FIELDS if name in entry}),
+                rules=Rules(**plan.rules),
+                warnings=list(map(str, content["warnings"])),
+                time=float(content["time"]),
+                cells=cells,
+            )
+            races.append(race)
+    return races

@@ -75,8 +75,8 @@ class Scores:
     not_run: dict[str, NotRun] = field(default_factory=dict)
     cut_short: dict[str, Counter[str]] = field(default_factory=dict)  # by task: fits that stopped at their time limit
     # Only the results whose splits cannot show the luck of the sample have one of these.
-    blocks: dict[str, dict[Cell, Blocks]] = field(default_factory=dict)
-    errors_without: dict[str, dict[Cell, ErrorsWithout]] = field(default_factory=dict)
+    blocks: dict[str, Mapping[Cell, Blocks]] = field(default_factory=dict)
+    errors_without: dict[str, Mapping[Cell, ErrorsWithout]] = field(default_factory=dict)
 
     combined: set[str] = field(default_factory=set)  # selections and ensembles
     groups: list[str] = field(default_factory=list)  # the names that stand for a choice among others

@@ -1,19 +1,24 @@
-"""Errors by algorithm, task and split, from a store."""
+"""`Scores` from a store: choosing the results that can be ranked together, and saying why others are absent."""
 
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, TypeVar
 
-from tab_bench.data.common import ABX, ABX_METRIC, SplitType
+import numpy as np
+
+from tab_bench.data.common import SplitType
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
 from tab_bench.data.task_files import read_findings
-from tab_bench.data.task_kinds import kind_named
+from tab_bench.data.task_kinds import ErrorsWithout, TaskKind, kind_of_metric, task_kinds
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, some
 from tab_bench.scores.provenance import Origins, Provenance
-from tab_bench.scores.scores import FAILED, Blocks, Cell, NotRun, Scores, is_named_ensemble
+from tab_bench.scores.scores import ABSENT, FAILED, RESULT, Cell, NotRun, Scores, TaskFacts, is_named_ensemble
 from tab_bench.scores.selection import Selection
 from tab_bench.scores.stored_errors import Variant, choose_metrics, variants_of
 from tab_bench.scores.task_facts import (
@@ -23,303 +28,369 @@ from tab_bench.scores.task_facts import (
     prevailing_sizes,
     sizes_of,
     split_sizes,
-    stale_splits,
     stored_facts,
 )
+from tab_bench.store.columns import AlgResults, SeriesResults
 from tab_bench.store.failures import Failure, is_a_loss, read_failures
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.race_plans import planned_cells
-from tab_bench.store.results import Shape, StoredResult
+from tab_bench.store.results import Shape
 from tab_bench.store.run_notes import noted_jobs
-from tab_bench.store.staleness import mixed_series
-from tab_bench.store.store import AlgResults, Store
+from tab_bench.store.store import Store
 
-Failures = Mapping[ResultKey, Failure]
+_SPLITS_PER_TASK = 2**32  # a cell's number is its task's number times this, plus its split
+_T = TypeVar("_T")
+
 Gaps = Counter[tuple[str, str]]  # absent results by task and reason
 
 
-def load_store_scores(index: Store, selection: Selection, with_times: bool) -> Scores:
-    """Results on rows that a task no longer has are left out."""
-    paths, metric = index.paths, selection.metric
-    known_tasks = tasks = select_tasks(paths, selection.tasks)
-    if selection.filters_tasks:
-        fitting = set(selection.fitting_tasks({str(task): sizes_of(task.load_info(paths)) for task in tasks}))
-        tasks = [task for task in tasks if str(task) in fitting]
+@dataclass
+class _Alg:
+    """What a store has of one algorithm."""
+
+    name: str
+    results: AlgResults  # narrowed step by step to those that are ranked
+    failures: dict[ResultKey, Failure]
+    unfinished: list[ResultKey]  # jobs of runs that have not ended, without a result or a failure
+    gaps: Gaps = field(default_factory=Counter)
+
+    def leave_out(self, splits: Mapping[Series, set[int]], reason: str) -> None:
+        for series, of_series in splits.items():
+            self.gaps[str(series.task), reason] += len(of_series)
+        self.results = self.results.without(splits)
+
+
+class _Row(NamedTuple):
+    """One row of the table, before its columns are known."""
+
+    alg: _Alg
+    variant: Variant
+    ranked: AlgResults  # the results that hold their task's metric
+    cells: np.ndarray  # the numbers of their cells, and then of those that it has lost by failing
+    results: np.ndarray  # of the type `RESULT`, for each of `cells`
+
+
+def load_store_scores(store: Store, selection: Selection, with_times: bool) -> Scores:
+    """Read the chosen results from the index. Only `with_times` fills in the provenance, and looks at `times/`."""
+    paths = store.paths
+    known_tasks = select_tasks(paths, selection.tasks)
+    tasks = _fitting_tasks(paths, known_tasks, selection)
     names = selection.stored_algs(paths)
     excluded = selection.excluded(names)
-    stored = {alg: index.scan_with_summaries(alg) for alg in names if alg not in excluded}
-    failures = {alg: read_failures(paths, alg) for alg in stored}
-    tasks, algs, leaves_abx_out = _one_family(paths, tasks, stored, failures, metric)
-    stored = {alg: stored[alg] for alg in algs}
+    algs = [_read_alg(store, name) for name in names if name not in excluded]
+    tasks, algs, other_kinds = _of_one_kind(paths, tasks, algs, selection.metric)
 
     chosen = set(tasks)
-    done = [series for results in stored.values() for series in results.done if series.task in chosen]
-    failed = [key.series for alg in algs for key in failures[alg] if key.series.task in chosen]
-    noted = {alg: [key for key in noted_jobs(paths, alg) if key.series.task in chosen] for alg in algs}
+    all_done = [series for alg in algs for series in alg.results.done]
+    done = [series for series in all_done if series.task in chosen]
+    failed = [key.series for alg in algs for key in alg.failures if key.series.task in chosen]
+    planned = [key.series for alg in algs for key in alg.unfinished if key.series.task in chosen]
     if not done and not failed:
         raise InputError("there are no results to rank. Make some with `tab-bench run`, and see `tab-bench status`.")
     _require_results(done, selection)
-    infos = {task: index.task_info(task) or task.load_info(paths) for task in tasks}
-    split_types = _split_types(
-        [*done, *failed], [key.series for keys in noted.values() for key in keys], infos, selection
-    )
+    infos = {task: store.task_info(task) or task.load_info(paths) for task in tasks}
+    split_types = _split_types([*done, *failed], planned, infos, selection)
     infos = {task: infos[task] for task in tasks if task in split_types} or infos
 
-    reader = _Reader(index, selection, infos, split_types, with_times)
-    scores = reader.read(stored, failures, noted, metric if done else None)
+    reader = _Reader(store, selection, infos, split_types)
+    scores = reader.read(algs, selection.metric if done else None, with_times)
+    scores.excluded, scores.other_kinds = excluded, other_kinds
+    _note_unraced(scores, paths, selection, tasks, split_types)
+
     idle = [str(task) for task in tasks if task not in split_types]
     if idle:
         scores.notes.append(f"Left out {count(len(idle), 'task')} without results: {some(idle)}.")
-    with_results = {series.task for series in done if reader.is_chosen(series)}
-    unusable = sorted(str(task) for task in with_results if str(task) not in reader.usable_tasks)
+    unusable = sorted(map(str, {series.task for series in done if reader.is_chosen(series)} - reader.ranked_tasks))
     if unusable:
-        scores.notes.append(
-            f"Left out {count(len(unusable), 'task')} with only stale or unusable results: {some(unusable)}."
-        )
-    absent = {series.task for results in stored.values() for series in results.done} - set(known_tasks)
+        n_unusable = count(len(unusable), "task")
+        scores.notes.append(f"Left out {n_unusable} with only stale or unusable results: {some(unusable)}.")
+    absent = sorted(map(str, {series.task for series in all_done}.difference(known_tasks)))
     if absent and not selection.tasks:
-        scores.notes.append(f"Left out results on tasks that the store lacks: {some(sorted(map(str, absent)))}.")
-    scores.excluded, scores.other_kinds = excluded, [kind_named(ABX)] if leaves_abx_out else []
-    for name, n_cells in _unraced(paths, selection, scores, tasks, split_types).items():
-        scores.not_run[name] = NotRun(max(n_cells, scores.not_run.get(name, NotRun(0)).n_cells), after_race=True)
+        scores.notes.append(f"Left out results on tasks that the store lacks: {some(absent)}.")
     return scores
 
 
-def _unraced(
-    paths: Paths,
-    selection: Selection,
-    scores: Scores,
-    tasks: Sequence[TaskDescription],
-    split_types: Mapping[TaskDescription, str],
-) -> dict[str, int]:
-    """Algorithms that were only raced against each other have the same holes, and would look complete."""
-    planned = planned_cells(paths, selection.n_folds, {*split_types.values(), selection.split_type or SplitType.RANDOM})
-    if not planned:
-        return {}
-    names, limit, present = set(map(str, tasks)), selection.n_splits or math.inf, set(scores.cells)
-    lacking = {alg: sum(t in names and int(i) < limit for t, i in cells - present) for alg, cells in planned.items()}
-    rows = {name: name.rpartition(" [")[0] if selection.models == "all" else name for name in scores.names}
-    return {name: lacking[alg] for name, alg in rows.items() if lacking.get(alg)}
-
-
 class _Reader:
-    """Gathers the chosen results. `_found` has those that may be ranked, by algorithm, series and split."""
+    """Reads the results of one number of folds, and of one split type for each task."""
 
     def __init__(
         self,
-        index: Store,
+        store: Store,
         selection: Selection,
         infos: Mapping[TaskDescription, TaskInfo],
         split_types: Mapping[TaskDescription, str],
-        with_times: bool,
     ) -> None:
-        self._index, self._selection, self._infos, self._split_types = index, selection, infos, split_types
-        self._with_times, self._n_splits = with_times, selection.n_splits or math.inf
-        self._origins, self._provenance = Origins(), Provenance(times="from the run, whose jobs shared their machine")
-        self._found: dict[str, dict[Series, dict[int, StoredResult]]] = {}
-        self._gaps: dict[str, Gaps] = {}
-        self.usable_tasks: set[str] = set()
+        self._store, self._paths, self._selection = store, store.paths, selection
+        self._infos, self._split_types = infos, split_types
+        self._n_splits = selection.n_splits or math.inf
+        self._task_numbers = {task: number for number, task in enumerate(infos)}
+        self._origins = Origins()
+        self._provenance = Provenance(times="from the run, whose jobs shared their machine")
+        self.ranked_tasks: set[TaskDescription] = set()
 
     def is_chosen(self, series: Series) -> bool:
-        return (series.n_cv, series.split_type) == (self._selection.n_folds, self._split_types.get(series.task))
+        return series.n_cv == self._selection.n_folds and series.split_type == self._split_types.get(series.task)
 
-    def read(
-        self,
-        stored: Mapping[str, AlgResults],
-        failures: Mapping[str, Failures],
-        noted: Mapping[str, list[ResultKey]],
-        metric: MetricOption,
-    ) -> Scores:
-        """`noted` are the jobs of runs that have not ended."""
-        for alg, results in stored.items():
-            self._find(alg, results)
-        sizes = self._keep_equal_sizes()
-        metrics, notes = self._choose_metrics(metric)
+    def read(self, algs: Sequence[_Alg], metric: MetricOption, with_times: bool) -> Scores:
+        for alg in algs:
+            self._keep_current(alg)
+        sizes = self._keep_equal_sizes(algs)
+        metrics, notes = self._choose_metrics(algs, metric)
         facts = {
             str(task): stored_facts(
-                self._index.paths, info, metrics[info.kind], self._split_types.get(task, ""), json.loads(sizes[task])
+                self._paths, info, metrics[task], self._split_types.get(task, ""), json.loads(sizes[task])
             )
             for task, info in self._infos.items()
         }
-        failed, not_run = {}, {}
-        for alg, results in stored.items():
-            unfinished = [key for key in noted[alg] if not results.is_done(key) and key not in failures[alg]]
-            failed[alg], not_run[alg] = self._without_result(alg, failures[alg], unfinished)
-        variants = {
-            alg: variants_of(alg, (result for splits in found.values() for result in splits.values()), self._selection)
-            for alg, found in self._found.items()
-        }
-        details = Scores.empty([], [], facts)  # all but the errors themselves
-        rows = {
-            variant.name: self._row(alg, variant, failed[alg], details) for alg in stored for variant in variants[alg]
-        }
-        scores = details.with_rows(rows)
-        present = set(scores.cells)
-        for alg, cells in not_run.items():
-            n_unseen = len(cells - present)
+        rows, not_run = [], {}
+        for alg in algs:
+            lost, not_run[alg.name] = self._without_result(alg)
+            rows += self._rows(alg, metrics, lost)
+        scores = self._table(rows, facts)
+        for row in rows:
+            self._describe(row, scores)
+            n_unseen = len(not_run[row.alg.name].difference(scores.column_of))
             if n_unseen:
-                scores.not_run |= {variant.name: NotRun(n_unseen) for variant in variants[alg]}
-        if self._selection.part == "test":
-            self._read_blocks(scores, variants)
-        else:  # the rules for shared rows are those of test rows
+                scores.not_run[row.variant.name] = NotRun(n_unseen)
+        self._add_parts_of_errors(rows, scores)
+        if self._selection.part != "test":  # the rules for shared rows are those of test rows
             scores.tasks = {task: known._replace(test_ratio=None) for task, known in facts.items()}
-        if self._with_times:
-            self._read_times(scores)
+        if with_times:
+            self._add_provenance(rows, scores)
         scores.notes, scores.warnings, scores.provenance = notes, self._origins.warnings(), self._provenance
         return scores
-
-    def _find(self, alg: str, results: AlgResults) -> None:
-        found, gaps = self._found.setdefault(alg, {}), self._gaps.setdefault(alg, Counter())
-        for series, splits in results.done.items():
-            if not self.is_chosen(series):
-                continue
-            task = str(series.task)
-            chosen = {split: result for split, result in splits.rows() if split < self._n_splits}
-            stale = stale_splits(self._index, series, chosen)
-            found[series] = {split: result for split, result in chosen.items() if split not in stale}
-            gaps[task, "stale"] = len(stale)
-            self._origins.stale[alg] += len(stale)
-            self._origins.add(alg, found[series].values())
-        self._explain_other_series(results, found, gaps)
-        gaps.update((str(key.series.task), "half-written") for key in results.unfinished if self._is_wanted(key))
-        for series, reason in mixed_series(self._index, alg, found).items():
-            gaps[str(series.task), reason] += len(found.pop(series))
-
-    def _explain_other_series(self, results: AlgResults, found: Iterable[Series], gaps: Gaps) -> None:
-        """An algorithm that ran with other folds or splits is not ranked, and its user needs to know why."""
-        lacking = self._split_types.keys() - {series.task for series in found}
-        for series, splits in results.done.items():
-            if series.task in lacking:
-                has_folds = series.n_cv == self._selection.n_folds
-                reason = f"on the {series.split_type}" if has_folds else f"with {count(series.n_cv, 'fold')}"
-                gaps[str(series.task), reason] += len(splits)
-
-    def _keep_equal_sizes(self) -> dict[TaskDescription, str]:
-        """Drop the results with other training or test rows than most on their task. Return the sizes that remain."""
-        by_task: dict[TaskDescription, dict[str, dict[int, StoredResult]]] = {task: {} for task in self._infos}
-        for alg, found in self._found.items():
-            for series, splits in found.items():
-                by_task[series.task][alg] = splits
-        kept = {}
-        for task, by_alg in by_task.items():
-            kept[task] = prevailing_sizes({result.origin for result in splits.values()} for splits in by_alg.values())
-            for alg, splits in by_alg.items():
-                for split, result in list(splits.items()):
-                    if result.origin and (sizes := split_sizes(result.origin.protocol)) != kept[task]:
-                        self._gaps[alg][str(task), other_rows(kept[task], sizes)] += 1
-                        del splits[split]
-        return kept
-
-    def _choose_metrics(self, option: MetricOption) -> tuple[dict[str, str], list[str]]:
-        shapes: dict[str, dict[str, list[Shape]]] = {info.kind: {} for info in self._infos.values()}
-        for alg, found in self._found.items():
-            for series, splits in found.items():
-                distinct = {(id(result.layout), result.origin): result for result in splits.values()}.values()
-                of_alg = shapes[self._infos[series.task].kind].setdefault(alg, [])
-                of_alg += [result.shape for result in distinct]
-        shapes.pop(ABX, None)
-        metrics, notes = choose_metrics(option, shapes)
-        metrics[ABX] = ABX_METRIC
-        is_one_name = isinstance(option, str) and "=" not in option
-        if is_one_name and all(metrics[info.kind] != option for info in self._infos.values()):
-            notes.append(f"{option} fits none of these tasks, so they keep their default metric.")
-        return metrics, notes
 
     def _is_wanted(self, key: ResultKey) -> bool:
         return self.is_chosen(key.series) and key.split < self._n_splits
 
-    def _without_result(
-        self, alg: str, failures: Failures, unfinished: list[ResultKey]
-    ) -> tuple[list[Cell], set[Cell]]:
-        """Return the cells that it has lost by failing, and those that it was meant to run and has not."""
-        found, paths = self._found[alg], self._index.paths
-        reasons = dict.fromkeys(filter(self._is_wanted, unfinished), "in an unfinished run")
-        for key, failure in failures.items():
-            if self._is_wanted(key) and key.split not in found.get(key.series, ()):
+    def _keep_current(self, alg: _Alg) -> None:
+        """Narrow an algorithm's results to the chosen ones that are neither stale nor mixed."""
+        self._explain_other_series(alg)
+        alg.gaps.update(
+            (str(key.series.task), "half-written") for key in alg.results.unfinished if self._is_wanted(key)
+        )
+        chosen = alg.results.only(self.is_chosen)
+        alg.results = chosen.where(chosen.columns.rows["split"] < self._n_splits)
+        stale = self._store.stale(alg.results)
+        self._origins.stale[alg.name] = sum(map(len, stale.values()))
+        alg.leave_out(stale, "stale")
+        self._origins.add(alg.name, alg.results.shapes)
+        done = alg.results.done
+        mixed = self._store.mixed_series(alg.name, done)
+        for reason in dict.fromkeys(mixed.values()):
+            alg.leave_out({series: set(done[series]) for series in mixed if mixed[series] == reason}, reason)
+
+    def _explain_other_series(self, alg: _Alg) -> None:
+        """An algorithm that ran with other folds or splits is not ranked, and its user needs to know why."""
+        lacking = self._split_types.keys() - {series.task for series in alg.results.done if self.is_chosen(series)}
+        for series, splits in alg.results.done.items() if lacking else ():
+            if series.task in lacking:
+                has_folds = series.n_cv == self._selection.n_folds
+                reason = f"on the {series.split_type}" if has_folds else f"with {count(series.n_cv, 'fold')}"
+                alg.gaps[str(series.task), reason] += len(splits)
+
+    def _keep_equal_sizes(self, algs: Sequence[_Alg]) -> dict[TaskDescription, str]:
+        """Drop the results with other training or test rows than most on their task. Return the sizes that remain."""
+        n_algs: dict[TaskDescription, Counter[str]] = {task: Counter() for task in self._infos}
+        for alg in algs:
+            for series, results in alg.results.done.items():
+                for sizes in {split_sizes(origin.protocol) for origin in results.origins}:
+                    n_algs[series.task][sizes] += 1
+        kept = {task: prevailing_sizes(counts) for task, counts in n_algs.items()}
+        disputed = {task for task, counts in n_algs.items() if len(counts) > 1}
+        for alg in algs if disputed else ():
+            for series, results in alg.results.done.items():
+                usual = kept[series.task]
+                for shape in results.shapes:
+                    if shape.origin and split_sizes(shape.origin.protocol) != usual:
+                        reason = other_rows(usual, split_sizes(shape.origin.protocol))
+                        alg.leave_out({series: results.splits_of([shape])}, reason)
+        return kept
+
+    def _choose_metrics(
+        self, algs: Sequence[_Alg], option: MetricOption
+    ) -> tuple[dict[TaskDescription, str], list[str]]:
+        """Return each task's metric, and notes on the choice."""
+        type_of = {task: info.kind for task, info in self._infos.items() if not info.task_kind.metric}
+        shapes: dict[str, dict[str, Collection[Shape]]] = {task_type: {} for task_type in type_of.values()}
+        for alg in algs:
+            distinct: dict[str, dict[object, Shape]] = {task_type: {} for task_type in shapes}
+            for series, results in alg.results.done.items() if type_of else ():
+                for shape in results.shapes:  # only the layout and the kind of output matter
+                    output = shape.origin and shape.origin.classifier_output
+                    distinct[type_of[series.task]][id(shape.layout), output] = shape
+            for task_type, found in distinct.items():
+                shapes[task_type][alg.name] = found.values()
+        by_type, notes = choose_metrics(option, shapes)
+        metrics = {task: info.task_kind.metric or by_type[info.kind] for task, info in self._infos.items()}
+        is_one_name = isinstance(option, str) and "=" not in option
+        if is_one_name and option not in metrics.values():
+            notes.append(f"{option} fits none of these tasks, so they keep their default metric.")
+        return metrics, notes
+
+    def _without_result(self, alg: _Alg) -> tuple[list[ResultKey], set[Cell]]:
+        """Return the jobs that it has lost by failing, and the cells that it was meant to run and has not."""
+        reasons = dict.fromkeys(filter(self._is_wanted, alg.unfinished), "in an unfinished run")
+        for key, failure in alg.failures.items():
+            if self._is_wanted(key) and not alg.results.is_done(key):
                 self._provenance.failures.append(failure)
-                reasons[key] = "failed" if is_a_loss(paths, failure) else "not tried"
-        by_cell: dict[Cell, str] = {(str(key.series.task), key.split): reason for key, reason in reasons.items()}
-        self._gaps[alg].update((task, reason) for (task, _), reason in by_cell.items())
-        failed = [cell for cell, reason in by_cell.items() if reason == "failed"]
-        return failed, set(by_cell).difference(failed)
+                reasons[key] = "failed" if is_a_loss(self._paths, failure) else "not tried"
+        alg.gaps.update((str(key.series.task), reason) for key, reason in reasons.items())
+        lost = [key for key, reason in reasons.items() if reason == "failed"]
+        return lost, {(str(key.series.task), key.split) for key, reason in reasons.items() if reason != "failed"}
 
-    def _row(self, alg: str, variant: Variant, failed: list[Cell], details: Scores) -> dict[Cell, tuple]:
-        """Return one row of the ranking, and put what else its results tell into `details`."""
-        paths, row = self._index.paths, dict.fromkeys(failed, FAILED)
-        gaps = details.gaps[variant.name] = +self._gaps[alg]
-        cut_short = details.cut_short[variant.name] = Counter[str]()
-        for series, splits in self._found[alg].items():
-            task, info = str(series.task), self._infos[series.task]
-            metric = details.tasks[task].metric
-            for split, result in splits.items():
-                origin, errors = result.origin, variant.errors(result, metric)
-                if errors is None:
-                    gaps[task, variant.lack(metric)] += 1
-                    continue
-                self.usable_tasks.add(task)
-                key, seconds = ResultKey(series, split), math.nan
-                if self._with_times:
-                    seconds = variant.seconds(self._provenance.read(paths, key), result)
-                row[task, split] = (errors.error, errors.val, seconds, errors.accuracy, math.isnan(errors.error), False)
-                if origin and origin.time_limit:
-                    cut_short[task] += 1
-                if origin.member_names if origin else is_named_ensemble(alg):
-                    details.combined.add(variant.name)
-                if not info.task_kind.has_splits:
-                    details.errors_without.setdefault(variant.name, {})[task, split] = info.task_kind.errors_without(
-                        info, key.folder(paths)
-                    )
-        return row
+    def _rows(self, alg: _Alg, metrics: Mapping[TaskDescription, str], lost: Sequence[ResultKey]) -> Iterator[_Row]:
+        """Only here are values in memory, and only those of one algorithm."""
+        columns = self._store.index.with_values(alg.name, alg.results).columns
+        task_numbers = np.array([self._task_numbers.get(series.task, -1) for series in alg.results.series], np.int64)
+        task_of_row = task_numbers[columns.rows["series"]]
+        cells = task_of_row * _SPLITS_PER_TASK + columns.rows["split"]
+        lost_cells = np.array([self._task_numbers[key.series.task] * _SPLITS_PER_TASK + key.split for key in lost], int)
+        metric_of_task = np.array([metrics[task] for task in self._task_numbers])
+        for variant in variants_of(alg.name, alg.results.shapes, self._selection):
+            results = np.full(len(cells), np.array(ABSENT, RESULT))
+            holds_metric = np.zeros(len(cells), bool)
+            for metric in set(metrics.values()):
+                has_it = (metric_of_task == metric)[task_of_row]
+                results[has_it], holds_metric[has_it] = variant.read(columns.take(has_it), metric)
+            yield _Row(
+                alg=alg,
+                variant=variant,
+                ranked=alg.results.where(holds_metric),
+                cells=np.concatenate([cells[holds_metric], lost_cells]),
+                results=np.concatenate([results[holds_metric], np.array([FAILED] * len(lost), RESULT)]),
+            )
 
-    def _read_blocks(self, scores: Scores, variants: Mapping[str, list[Variant]]) -> None:
+    def _table(self, rows: Sequence[_Row], facts: Mapping[str, TaskFacts]) -> Scores:
+        numbers = np.unique(np.concatenate([row.cells for row in rows]))
+        tasks = list(map(str, self._task_numbers))
+        cells = [(tasks[number // _SPLITS_PER_TASK], number % _SPLITS_PER_TASK) for number in numbers.tolist()]
+        scores = Scores.empty([row.variant.name for row in rows], cells, facts)
+        columns = scores.columns(cells)
+        for position, row in zip(scores.rows([row.variant.name for row in rows]), rows, strict=True):
+            scores.results[position, columns[np.searchsorted(numbers, row.cells)]] = row.results
+        return scores
+
+    def _describe(self, row: _Row, scores: Scores) -> None:
+        """Put what a row's results tell, besides their errors, into the scores."""
+        name, ranked = row.variant.name, row.ranked.done
+        scores.gaps[name], scores.cut_short[name] = +row.alg.gaps, Counter()
+        self.ranked_tasks.update(series.task for series in ranked)
+        if len(row.ranked) < len(row.alg.results):
+            for series, results in row.alg.results.done.items():
+                task, n_lacking = str(series.task), len(results) - len(ranked.get(series, ()))
+                if n_lacking:
+                    scores.gaps[name][task, row.variant.lack(scores.tasks[task].metric)] += n_lacking
+        shapes = row.ranked.shapes
+        if any(origin.member_names if origin else is_named_ensemble(row.alg.name) for _, origin, _ in shapes):
+            scores.combined.add(name)
+        cut = {shape for shape in shapes if shape.origin and shape.origin.time_limit}
+        for series, results in ranked.items() if cut else ():
+            scores.cut_short[name].update([str(series.task)] * len(results.splits_of(cut)))
+
+    def _add_parts_of_errors(self, rows: Sequence[_Row], scores: Scores) -> None:
+        """Where splits cannot show the luck of the sample, results' own files can. They are read only if needed."""
         n_splits = Counter(task for task, _ in scores.cells)
-        for task, split_type in self._split_types.items():
-            facts = scores.tasks[str(task)]
-            if not is_judged_by_rows(facts, n_splits[str(task)]):
-                continue
-            reader = RowBlocks(self._index.paths, self._infos[task], split_type)
-            for alg, found in self._found.items():
-                series = Series(alg, task, self._selection.n_folds, split_type)
-                for variant in variants[alg]:
-                    blocks: dict[Cell, Blocks] = scores.blocks.setdefault(variant.name, {})
-                    for split, result in found.get(series, {}).items():
-                        read = reader.read(ResultKey(series, split), result, variant, facts.metric)
-                        if read:
-                            blocks[str(task), split] = read
+        without_splits = {task: info for task, info in self._infos.items() if not info.task_kind.has_splits}
+        by_rows = {
+            task: RowBlocks(self._paths, self._infos[task], split_type)
+            for task, split_type in self._split_types.items()
+            if self._selection.part == "test" and is_judged_by_rows(scores.tasks[str(task)], n_splits[str(task)])
+        }
+        for row in rows:
+            if without_splits:
+                readers = {task: partial(_errors_without, self._paths, info) for task, info in without_splits.items()}
+                scores.errors_without[row.variant.name] = _OnDemand(row.ranked, readers)
+            if by_rows:
+                block_readers = {
+                    task: partial(blocks.read_listed, variant=row.variant, metric=scores.tasks[str(task)].metric)
+                    for task, blocks in by_rows.items()
+                }
+                scores.blocks[row.variant.name] = _OnDemand(row.ranked, block_readers)
 
-    def _read_times(self, scores: Scores) -> None:
-        paths = self._index.paths
+    def _add_provenance(self, rows: Sequence[_Row], scores: Scores) -> None:
+        for row in rows:
+            self._provenance.add(row.ranked)
+        for task in self._infos:
+            self._provenance.findings[str(task)] = read_findings(self._paths.tasks_task(task))
         if (self._selection.n_folds, self._selection.models) == (1, "bag"):
-            alone = self._provenance.read_times_alone(paths, scores.names, self._infos)
+            alone = self._provenance.read_times_alone(self._paths, scores.names, self._infos)
             if alone:
                 scores.results["seconds"] = [[alone[name, task] for task, _ in scores.cells] for name in scores.names]
-        for task in self._infos:
-            self._provenance.findings[str(task)] = read_findings(paths.tasks_task(task))
 
 
-def _one_family(
-    paths: Paths,
-    tasks: Sequence[TaskDescription],
-    stored: Mapping[str, AlgResults],
-    failures: Mapping[str, Iterable[ResultKey]],
-    metric: MetricOption,
-) -> tuple[list[TaskDescription], list[str], bool]:
-    """Return the tasks and algorithms to rank, and whether that leaves out ABX results, which are never pooled."""
-    abx = {task for task in tasks if not task.task_kind(paths).has_splits}
+class _OnDemand(Mapping[Cell, _T]):
+    """Something of each result, read from its files when first asked for. A task's reader gets the key and digest."""
+
+    def __init__(
+        self, results: AlgResults, readers: Mapping[TaskDescription, Callable[[ResultKey, str], _T | None]]
+    ) -> None:
+        self._readers = readers
+        self._by_task: dict[str, tuple[Series, SeriesResults]] = {
+            str(series.task): (series, by_split) for series, by_split in results.done.items() if series.task in readers
+        }
+        self._read: dict[Cell, _T | None] = {}
+
+    def __getitem__(self, cell: Cell) -> _T:
+        if cell not in self._read:
+            task, split = cell
+            series, results = self._by_task[task]
+            if not isinstance(split, int):  # a published table may name its splits
+                raise KeyError(cell)
+            self._read[cell] = self._readers[series.task](ResultKey(series, split), results.digest(split))
+        found = self._read[cell]
+        if found is None:
+            raise KeyError(cell)
+        return found
+
+    def __iter__(self) -> Iterator[Cell]:
+        cells = ((task, split) for task, (_, results) in self._by_task.items() for split in results)
+        return (cell for cell in cells if cell in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _errors_without(paths: Paths, info: TaskInfo, key: ResultKey, _digest: str) -> ErrorsWithout:
+    return info.task_kind.errors_without(info, key.folder(paths))
+
+
+def _read_alg(store: Store, name: str) -> _Alg:
+    results, failures = store.scan_with_summaries(name, with_values=False), read_failures(store.paths, name)
+    unfinished = [key for key in noted_jobs(store.paths, name) if not results.is_done(key) and key not in failures]
+    return _Alg(name, results, failures, unfinished)
+
+
+def _fitting_tasks(paths: Paths, tasks: list[TaskDescription], selection: Selection) -> list[TaskDescription]:
+    if not selection.filters_tasks:
+        return tasks
+    fitting = set(selection.fitting_tasks({str(task): sizes_of(task.load_info(paths)) for task in tasks}))
+    return [task for task in tasks if str(task) in fitting]
+
+
+def _of_one_kind(
+    paths: Paths, tasks: Sequence[TaskDescription], algs: Sequence[_Alg], metric: MetricOption
+) -> tuple[list[TaskDescription], list[_Alg], list[TaskKind]]:
+    """Return the tasks and algorithms to rank, and the other kinds of task that have results.
+
+    A ranking is of the kind that the metric belongs to, or else of the first that has results.
+    """
+    chosen = set(tasks)
     tried = {
-        alg: {series.task for series in results.done} | ({key.series.task for key in failures[alg]} & {*tasks})
-        for alg, results in stored.items()
+        alg.name: {series.task for series in alg.results.done} | ({key.series.task for key in alg.failures} & chosen)
+        for alg in algs
     }
-    worked_on = set(tasks) & set().union(*tried.values())
-    is_abx = bool(worked_on & abx) and (metric == ABX_METRIC or worked_on <= abx)
-    kept = [task for task in tasks if (task in abx) == is_abx]
-    idle = {alg for alg, its_tasks in tried.items() if its_tasks and its_tasks.isdisjoint(kept)}
-    algs = [
-        alg
-        for alg in stored
-        if alg not in idle or is_abx == any(not task.task_kind(paths).has_splits for task in tried[alg])
-    ]
-    return kept, algs, not is_abx and bool(worked_on & abx)
+    all_tried = set().union(*tried.values())
+    kind_of = {task: task.task_kind(paths) for task in chosen | all_tried}
+    with_results = [kind for kind in task_kinds() if any(kind_of[task] is kind for task in chosen & all_tried)]
+    asked_for = kind_of_metric(metric)
+    kind = with_results[0] if with_results and asked_for not in with_results else asked_for
+    was_asked_for = kind.metric is not None and kind is asked_for
+    return (
+        [task for task in tasks if kind_of[task] is kind],
+        [alg for alg in algs if not tried[alg.name] or any(kind_of[task] is kind for task in tried[alg.name])],
+        [] if was_asked_for else [other for other in with_results if other is not kind],
+    )
 
 
 def _require_results(done: Sequence[Series], selection: Selection) -> None:
@@ -338,21 +409,21 @@ def _require_results(done: Sequence[Series], selection: Selection) -> None:
 def _split_types(
     tried: Iterable[Series], planned: Iterable[Series], infos: Mapping[TaskDescription, TaskInfo], selection: Selection
 ) -> dict[TaskDescription, str]:
-    """Choose each task's split type: the one asked for, or else the first that was run of its own ones."""
-    available: dict[TaskDescription, set[str]] = {}
-    for series in tried:
-        if series.n_cv == selection.n_folds:
-            available.setdefault(series.task, set()).add(series.split_type)
-    not_begun = [series for series in planned if series.task not in available]
-    for series in not_begun:
-        if series.n_cv == selection.n_folds:
-            available.setdefault(series.task, set()).add(series.split_type)
+    """Choose each task's split type: the one asked for, or else the first of its own ones that was run."""
+
+    def types_by_task(all_series: Iterable[Series]) -> dict[TaskDescription, set[str]]:
+        types: dict[TaskDescription, set[str]] = {}
+        for series in all_series:
+            if series.n_cv == selection.n_folds:
+                types.setdefault(series.task, set()).add(series.split_type)
+        return types
+
     chosen = {}
-    for task, types in available.items():
+    for task, types in (types_by_task(planned) | types_by_task(tried)).items():
         info = infos[task]
-        if selection.split_type and info.kind != ABX:
+        if selection.split_type and info.task_kind.has_splits:
             preferred = [selection.split_type]
-        elif info.kind == ABX or info.default_split_type == SplitType.RANDOM:
+        elif not info.task_kind.has_splits or info.default_split_type == SplitType.RANDOM:
             preferred = [SplitType.RANDOM, *sorted(types)]
         else:  # a random split ignores all that the import declared, so it comes last
             preferred = [info.default_split_type, SplitType.TIME, SplitType.GROUP, *sorted(types)]
@@ -360,3 +431,22 @@ def _split_types(
         if found:
             chosen[task] = found[0]
     return chosen
+
+
+def _note_unraced(
+    scores: Scores,
+    paths: Paths,
+    selection: Selection,
+    tasks: Sequence[TaskDescription],
+    split_types: Mapping[TaskDescription, str],
+) -> None:
+    """Algorithms that were only raced against each other have the same holes, and would look complete."""
+    planned = planned_cells(paths, selection.n_folds, {*split_types.values(), selection.split_type or SplitType.RANDOM})
+    task_names, n_splits = set(map(str, tasks)), selection.n_splits or math.inf
+    for name in scores.names:
+        alg = name.rpartition(" [")[0] if selection.models == "all" else name
+        unseen = [cell for cell in planned.get(alg, ()) if cell not in scores.column_of]
+        n_unraced = sum(task in task_names and int(split) < n_splits for task, split in unseen)
+        if n_unraced:
+            n_not_run = scores.not_run.get(name, NotRun(0)).n_cells
+            scores.not_run[name] = NotRun(max(n_unraced, n_not_run), after_race=True)
