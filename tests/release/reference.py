@@ -79,34 +79,29 @@ def api_sections():
                 yield f"### {name}", f"The same as in [`{first_module[value]}`](#{anchor(first_module[value])})."
                 continue
             first_module[value] = module
-            texts = [
-                describe(name, value),
-                *(describe(f"{name}.{member}", getattr(value, member)) for member in members),
-            ]
-            yield f"### {name}", "\n\n".join(map(fenced, texts))
+            texts = [describe(name, value)]
+            texts += [describe(f"{name}.{member}", getattr(value, member)) for member in members]
+            yield f"### {name}", fenced("\n\n".join(texts))
 
 
 def describe(name, value):
-    if isinstance(value, property):
-        return f"{name}\n\n{inspect.getdoc(value) or ''}"
-    if not callable(value):
+    """As `help` does: the call, and below it the indented docstring."""
+    if not callable(value) and not isinstance(value, property):
         return f"{name} = {value!r}"
     is_exception = inspect.isclass(value) and issubclass(value, Exception)
-    call = name if is_exception else name + signature(value)
-    docstring = inspect.getdoc(value) or ""
-    if docstring.startswith(f"{value.__name__}("):  # what dataclasses write for a class without one
-        docstring = ""
-    return f"{textwrap.fill(call, WIDTH, subsequent_indent='    ')}\n\n{docstring}"
+    title = name if is_exception or isinstance(value, property) else signature(name, value)
+    docstring = textwrap.indent(inspect.getdoc(value) or "", "    ")
+    return f"{title}\n\n{docstring}".strip()
 
 
-def signature(function):
+def signature(name, function):
     """Without annotations, which name private types. The docstring gives each parameter's type."""
     parameters = [
         parameter.replace(annotation=parameter.empty)
         for parameter in inspect.signature(function).parameters.values()
         if parameter.name != "self"
     ]
-    return str(inspect.Signature(parameters))
+    return textwrap.fill(f"{name}{inspect.Signature(parameters)}", WIDTH, subsequent_indent=" " * 8)
 
 
 if __name__ == "__main__":
