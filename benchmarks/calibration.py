@@ -12,7 +12,6 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -191,14 +190,14 @@ def _draw(tables: Sequence[Scores], size: int, rng: np.random.Generator) -> list
 
 
 def _side_by_side(tables: Sequence[Scores]) -> Scores:
-    names, rows, blocks = tables[0].names, defaultdict[str, dict](dict), defaultdict[str, dict](dict)
-    for table in tables:
-        for name, results in zip(names, table.results.tolist(), strict=True):
-            rows[name] |= dict(zip(table.cells, results, strict=True))
-            if name in table.blocks:
-                blocks[name] |= {cell: found for cell, found in table.blocks[name].items() if cell[0] in table.tasks}
     facts = {task: known for table in tables for task, known in table.tasks.items()}
-    return replace(Scores.empty([], [], facts).with_rows(rows), blocks=dict(blocks))
+    whole = Scores.empty(tables[0].names, [cell for table in tables for cell in table.cells], facts)
+    for table in tables:
+        whole.results[:, whole.columns(table.cells)] = table.results
+        for name, blocks in table.blocks.items():
+            of_table = {cell: found for cell, found in blocks.items() if cell[0] in table.tasks}
+            whole.blocks[name] = {**whole.blocks.get(name, {}), **of_table}
+    return whole
 
 
 def _tables(trials: pd.DataFrame, powers: list[Record]) -> Iterator[str]:

@@ -1,6 +1,7 @@
-"""How long does ranking take against TabArena's bencheval, and what do a million results cost?
+"""How long does ranking take against TabArena's bencheval, and how does Elo's time grow with the algorithms?
 
 python benchmarks/ranking.py BENCHEVAL_PYTHON, a Python that has bencheval 0.1.0.
+Without one, only the growth is measured.
 """
 
 import json
@@ -8,11 +9,21 @@ import os
 import statistics
 import sys
 import tempfile
+import time
+import timeit
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 from timing import TAB_BENCH, print_ratios, run_measured
+
+from tab_bench.ranking.elo import Contests
+from tab_bench.scores.grid import make_grid
+from tab_bench.scores.published import load_published
+from tab_bench.scores.selection import Selection
+
+Row = tuple[str, float, float, str, float | None]
 
 REPEATS = 5
 TIMED = """
@@ -63,24 +74,39 @@ def timed(python: str, setup: str, call: str, path: Path) -> tuple[float, float,
     return seconds, memory, ratings
 
 
-os.environ["OMP_NUM_THREADS"] = "1"
-rows: list[tuple[str, float, float, str, float | None]] = []
-with tempfile.TemporaryDirectory() as folder:
+def against_bencheval(their_python: str, folder: Path) -> list[Row]:
+    rows: list[Row] = []
     for case, (shape, n_left_out, our_call, their_call, target) in CASES.items():
-        path = write_results(Path(folder, "results.csv"), shape, n_left_out)
+        path = write_results(folder / "results.csv", shape, n_left_out)
         runs = [
-            (timed(sys.executable, OURS, our_call, path), timed(sys.argv[1], THEIRS, their_call, path))
+            (timed(sys.executable, OURS, our_call, path), timed(their_python, THEIRS, their_call, path))
             for _ in range(REPEATS)
         ]
         np.testing.assert_allclose(runs[0][0][2], runs[0][1][2], atol=0.11)  # it rounds to one decimal
         ours, theirs = (np.median([run[side][:2] for run in runs], axis=0) for side in (0, 1))
         rows += [(case, ours[0], theirs[0], "s", target), ("  peak memory", ours[1], theirs[1], "MiB", None)]
     for shape in ((100, 1000, 10), (1000, 100, 10)):
-        path = write_results(Path(folder, "million.csv"), shape)
+        path = write_results(folder / "million.csv", shape)
         ranked = [run_measured([TAB_BENCH, "leaderboard", "--from", path])[:2] for _ in range(3)]
-        seconds, memory = (statistics.median(own) for own in zip(*ranked, strict=True))
+        seconds, memory = np.median(ranked, axis=0)
         script = TIMED.format(setup=THEIRS, call="evaluator.leaderboard(results)['elo']")
-        their_seconds, their_memory, _ = run_measured([sys.argv[1], "-c", script, path])
+        their_seconds, their_memory, _ = run_measured([their_python, "-c", script, path])
         name = "a million, {} x {} x {}, whole commands".format(*shape)
         rows += [(name, seconds, their_seconds, "s", None), ("  peak memory", memory, their_memory, "MiB", None)]
-print_ratios(rows)
+    return rows
+
+
+def elo_cpu_seconds(n_algs: int, folder: Path) -> float:
+    """Time the ratings with their intervals, on 50 tasks of 3 splits."""
+    selection = Selection(results=write_results(folder / "many.csv", (n_algs, 50, 3)))
+    grid = make_grid(load_published(selection), selection)
+    with threadpool_limits(1):
+        seconds = timeit.repeat(lambda: Contests(grid).ratings_with_interval(), timer=time.process_time, number=1)
+    return statistics.median(seconds)
+
+
+os.environ["OMP_NUM_THREADS"] = "1"
+with tempfile.TemporaryDirectory() as temporary:
+    many, few = (elo_cpu_seconds(n_algs, Path(temporary)) for n_algs in (3200, 800))
+    growth = ("Elo for 3,200 algorithms against 800, CPU time", many, few, "s", 16)
+    print_ratios([growth, *(against_bencheval(sys.argv[1], Path(temporary)) if sys.argv[1:] else [])])

@@ -168,7 +168,7 @@ def _fit_by_interpolation(totals: np.ndarray, n_games: float, start: np.ndarray)
     for _ in range(100):
         middle, reach = (strengths.max() + strengths.min()) / 2, np.ptp(strengths) / 2 + 0.1
         n_nodes = int(36 / np.arcsinh(np.pi / reach)) + 2  # the logistic function's poles at ±iπ set the error: e^-36
-        if n_nodes > n_algs / 2:
+        if n_nodes**2 > 100 * n_algs:  # a step takes n_algs x n_nodes², where `_fit` takes n_algs²
             return None
         nodes = chebpts1(n_nodes)
         # (algorithms, nodes): the weights that interpolate a function from the nodes to each strength

@@ -98,13 +98,6 @@ class Scores:
         in_order = sorted(cells, key=lambda cell: (cell[0], split_order(cell[1])))
         return cls(sorted(names), in_order, results, dict(tasks))
 
-    def with_rows(self, rows: Mapping[str, Mapping[Cell, tuple]]) -> "Scores":
-        """Return these scores with other results. Each has the fields of `RESULT`."""
-        filled = Scores.empty(rows, set().union(*rows.values()), self.tasks)
-        for results, name in zip(filled.results, filled.names, strict=True):
-            results[filled.columns(list(rows[name]))] = list(rows[name].values())
-        return replace(self, names=filled.names, cells=filled.cells, results=filled.results)
-
     @property
     def metric(self) -> str | dict[str, str]:
         """A name, or a name for each type of task."""
