@@ -276,7 +276,7 @@ def replay(scores: Scores, alg: str, against: Sequence[str], rules: Rules) -> Ra
     verdicts, apart = [], []
     for opponent in opponents:
         pair = scores.only([alg, opponent])
-        shared = pair.on_columns(pair.is_tried.all(axis=0))
+        shared = pair.on_columns(np.logical_and(*pair.is_tried))
         if shared.cells:
             verdicts.append(_replay_pair(shared, alg, opponent, rules, len(opponents)))
         else:

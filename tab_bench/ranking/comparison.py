@@ -242,7 +242,7 @@ def _task_gaps(grid: Grid, a: int, b: int) -> list[TaskGap]:
     errors = grid.by_task(grid.errors)
     (outcomes,) = Pairs(grid.by_split, np.array([a]), b).outcomes
     shares = np.where(np.isfinite(outcomes), advantage(errors[a], errors[b]) * (outcomes != 0), -np.sign(outcomes))
-    is_filled = grid.by_task(grid.filled).any(axis=0)
+    is_filled = grid.by_task(grid.filled).max(axis=0) > 0
     n_failed = np.add.reduceat(grid.scores.results["failed"].astype(int), grid.starts, axis=1)
     gaps = [
         TaskGap(

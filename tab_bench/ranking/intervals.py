@@ -60,7 +60,7 @@ class Jackknife:
 
     def mean_intervals(self) -> list[tuple[float, float]]:
         """Return an interval for each algorithm's mean error."""
-        return list(map(self._interval, self._means, self._means_without))
+        return list(map(self._interval, self._means.tolist(), self._means_without))
 
     def task_intervals(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the ends of an interval for each mean error, as (algorithms, tasks)."""
@@ -70,7 +70,7 @@ class Jackknife:
         low, high = np.empty((2, *errors.shape))
         for alg, task in np.ndindex(errors.shape):
             has_unit = self._left_out.has_unit[grid.starts[task]]
-            low[alg, task], high[alg, task] = self._interval(errors[alg, task], without[alg, has_unit, task])
+            low[alg, task], high[alg, task] = self._interval(errors.item(alg, task), without[alg, has_unit, task])
         return np.where(low < high, low, np.nan), np.where(low < high, high, np.nan)
 
     def redrawn_errors(self) -> np.ndarray:
@@ -86,7 +86,7 @@ class Jackknife:
 
     def _interval(self, mean: float, without: np.ndarray) -> tuple[float, float]:
         interval = jackknife.rate_interval if self._are_rates else jackknife.mean_interval
-        return interval(float(mean), without.tolist(), _CONFIDENCE)
+        return interval(mean, without.tolist(), _CONFIDENCE)
 
 
 @np.errstate(invalid="ignore", divide="ignore")

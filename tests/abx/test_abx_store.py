@@ -118,7 +118,7 @@ def test_confusions_are_the_mean_over_all_seeds(layers, options):
     layers.cli("run", "study/abx.yaml", "--tasks", "c", "--algs", "fair", "--splits", "3", "--workers", "0")
     by_seed = pd.concat(directly("fair", **options, seed=seed).confusions() for seed in range(3))
     expected = by_seed.groupby(["first", "second"]).agg({"error": "mean", "n_triplets": "sum"})
-    found = KIND.confusions(layers.paths, "fair", "abx/s").confusions().set_index(["first", "second"])
+    found = pd.DataFrame(KIND.confusions(layers.paths, "fair", "abx/s").pairs).set_index(["first", "second"])
     pd.testing.assert_frame_equal(found.sort_index(), expected)
 
 
