@@ -100,22 +100,6 @@ def read_at(descriptor: int, n_bytes: int, at: int) -> bytes:
         return os.read(descriptor, n_bytes)
 
 
-def read_into(descriptor: int, buffer: memoryview, at: int) -> int:
-    if hasattr(os, "preadv"):
-        return os.preadv(descriptor, [buffer], at)
-    content = read_at(descriptor, len(buffer), at)
-    buffer[: len(content)] = content
-    return len(content)
-
-
-def write_at(descriptor: int, content: memoryview, at: int) -> int:
-    if hasattr(os, "pwrite"):
-        return os.pwrite(descriptor, content, at)
-    with _seeking:
-        os.lseek(descriptor, at, os.SEEK_SET)
-        return os.write(descriptor, content)
-
-
 def escape_unwritable_text() -> None:
     """On Windows, redirected output has an encoding that lacks most characters."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":

@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import pickle
+import tempfile
 
 import h5py
 import numpy as np
@@ -263,3 +264,19 @@ def test_features_are_read_without_asking_for_a_file_lock(bench):
     with open(bench.folder / "data.features") as held:
         fcntl.flock(held, fcntl.LOCK_EX)  # asking would fail, as it does on a file system without locks
         assert bench.json("abx", "score", "data.item", "data.features", "--on", "phone")["n_cells"] == 6
+
+
+@pytest.mark.parametrize("n_bytes", [9, 60, 128, 133])
+def test_a_cut_npy_file_is_named(tmp_path, n_bytes):
+    for name, frames in CORPUS.files.items():
+        np.save(tmp_path / name, frames)
+    os.truncate(tmp_path / "f1.npy", n_bytes)
+    with pytest.raises(InputError, match=r"f1\.npy.*cut"):
+        cells(features=tmp_path)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="this system has no file that is always full")
+def test_a_disk_that_is_too_small_for_the_frames_beyond_memory_is_named(monkeypatch):
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: open("/dev/full", "r+b"))  # noqa: SIM115
+    with pytest.raises(OSError, match="TMPDIR"):
+        cells(max_memory=1)
