@@ -80,5 +80,5 @@ def test_replays_of_tabarena_are_right_and_cheap():
     assert len(races) == 220
     assert races["wrong"].mean() <= 0.01
     assert races["cells"].median() <= 0.05
-    assert races["time"].median() <= 0.075  # the full replay has 6.2 %, and so few races are good to about a point
+    assert races["time"].median() <= 0.075  # the full replay has 6.3 %, and so few races are good to about a point
     assert tab_bench.race("(Prep)TabM (tuned)", results=path, suite="tabarena_prep").verdicts[0].cells_total == 816
