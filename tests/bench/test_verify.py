@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -5,9 +6,12 @@ import pytest
 import yaml
 from sklearn.neighbors import KNeighborsClassifier
 
-from tab_bench.auditing.verify import verify
+import tab_bench
+from tab_bench.auditing.verify import repair, verify
 from tab_bench.fileio.store_files import pack, read_packed
 from tab_bench.run.task_execution import RunConfig
+from tab_bench.store import index
+from tab_bench.store.store import Store
 
 FILES = ["metrics.yaml", "other.msgpack.gz", "y_preds_cv.npz"]
 
@@ -40,6 +44,43 @@ def test_splits_from_two_protocols_are_a_problem(sound):
     sound.run("b", "linear", config=RunConfig(3, trainval_fraction=0.5, save_y_pred=True))
     sound.result("b", split=2).rename(sound.result("a", split=2))
     assert problem_paths(sound) == ["results/a/custom/t/1-fold/random-split"]
+
+
+def test_splits_from_two_kinds_of_device_are_a_problem_as_in_a_ranking(sound):
+    path = sound.result("a", split=1) / "run.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"device": "cuda"}))
+    (problem,) = verify(sound.paths).problems
+    assert "cpu, cuda" in problem.problem
+
+
+@pytest.fixture
+def indexed(sound, monkeypatch):
+    """Return a result's metrics file, in a folder that the index trusts at one look."""
+    monkeypatch.setattr(index, "SETTLED_AFTER_SECONDS", -1)
+    return sound.result("a", split=1) / "metrics.yaml"
+
+
+def write_index(bench):
+    bench.paths.alg_cache("a").unlink(missing_ok=True)
+    Store(bench.paths).index.complete("a")
+
+
+def test_an_edit_that_the_index_cannot_see_is_found_and_not_rescored(sound, indexed):
+    write_index(sound)
+    indexed.write_text(indexed.read_text() + "# edited\n")
+    assert not any(result.edited for _, result in Store(sound.paths).scan("a").items())
+    assert problem_paths(sound) == [str(indexed.relative_to(sound.store))]
+    assert tab_bench.rescore(["cos_loss"], sound.store).left_out.total() == 1
+
+
+def test_an_index_that_differs_from_the_files_is_found_and_deleted(sound, indexed):
+    backup = indexed.read_text()
+    indexed.write_text(backup + "# edited\n")
+    write_index(sound)
+    indexed.write_text(backup)
+    assert problem_paths(sound) == [str(sound.paths.alg_cache("a").relative_to(sound.store))]
+    assert not repair(sound.paths, None, None).problems
+    assert not any(result.edited for _, result in Store(sound.paths).scan("a").items())
 
 
 def test_a_sound_store_passes(sound):

@@ -1,8 +1,8 @@
-"""Describing, tagging, renaming and removing an algorithm, with all that a store keeps under its name."""
+"""The work of the `algs` commands: describing, tagging, renaming, removing, copying and restoring an algorithm."""
 
 import errno
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from tab_bench.store.alg_folder import (
     read_tags,
     write_tags,
 )
-from tab_bench.store.columns import AlgResults
+from tab_bench.store.columns import AlgResults, SeriesResults
 from tab_bench.store.failures import read_failures
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.moving import (
@@ -35,7 +35,6 @@ from tab_bench.store.moving import (
     swap_folders,
 )
 from tab_bench.store.origin import SameCode, algorithm_differences, code_digest, copy_declarations, differences
-from tab_bench.store.results import StoredResult
 from tab_bench.store.runners import Runner, require_idle
 from tab_bench.store.staleness import model_mixture, origins_of, protocol_mixture
 from tab_bench.store.store import Store
@@ -46,32 +45,35 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def require_alg(paths: Paths, alg: str) -> None:
-    if alg not in (names := list_names(paths)):
+    names = list_names(paths)
+    if alg not in names:
         raise unknown("algorithm", alg, names)
 
 
-def describe_alg(index: Store, alg: str) -> dict[str, Any]:
-    paths, done = index.paths, index.scan_with_summaries(alg).done
+def describe_alg(store: Store, alg: str) -> dict[str, Any]:
+    paths = store.paths
+    results = store.scan_with_summaries(alg, with_values=False)
     identity, config = read_identity(paths, alg), read_config(paths, alg)
-    results = [
-        {"task": str(task), "n_cv": n_cv, "split_type": split_type, "splits": list(own.splits)}
-        for (_, task, n_cv, split_type), own in done.items()
-    ]
+    foreign_params = {key: value for key, value in config.items() if key not in _BOOKKEEPING}
     return {
         "name": alg,
         "model": identity.get("model") or config.get("wrapper_class_name"),
         "version": identity.get("version"),
-        "params": plain(identity["params"] if identity else {k: v for k, v in config.items() if k not in _BOOKKEEPING}),
+        "params": plain(identity["params"] if identity else foreign_params),
         "tags": read_tags(paths, alg),
-        "n_tasks": len({series.task for series in done}),
-        "done": sum(map(len, done.values())),
+        "n_tasks": len({series.task for series in results.done}),
+        "done": len(results),
         "failed": len(read_failures(paths, alg)),
-        "results": results,
+        "results": [
+            {"task": str(series.task), "n_cv": series.n_cv, "split_type": series.split_type, "splits": by_split.splits}
+            for series, by_split in results.done.items()
+        ],
     }
 
 
 def tag_alg(paths: Paths, alg: str, add: Sequence[str], remove: Sequence[str], replace: bool) -> list[str]:
-    tags = [tag for tag in dict.fromkeys([*([] if replace else read_tags(paths, alg)), *add]) if tag not in remove]
+    kept = [] if replace else read_tags(paths, alg)
+    tags = [tag for tag in dict.fromkeys([*kept, *add]) if tag not in remove]
     write_tags(paths, alg, tags)
     return tags
 
@@ -95,15 +97,15 @@ def remove_algs(paths: Paths, algs: Sequence[str]) -> None:
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
-        require_idle(paths, *algs)
+        require_idle(paths, *algs)  # a full disk has no room for a lease, and is when people remove things
         for alg in algs:
             remove_without_note(paths, alg)
 
 
 def count_results(paths: Paths, alg: str) -> int:
     with suppress(DamagedFileError):  # damage is no reason to keep it
-        return sum(map(len, Store(paths).scan_with_summaries(alg).done.values()))
-    return sum(map(len, Store(paths).scan(alg).done.values()))
+        return len(Store(paths).scan_with_summaries(alg, with_values=False))
+    return len(Store(paths).scan(alg, with_values=False))
 
 
 @contextmanager
@@ -114,11 +116,18 @@ def changing(paths: Paths, *algs: str) -> Iterator[None]:
         yield
 
 
+# Copying
+
+
 class AlgCopy:
-    """Making one checks everything, and `apply` writes. Results that the target has already stay as they are."""
+    """Copies an algorithm with its results. Making one checks everything, and `apply` writes.
+
+    Results that the target has already stay. Each folder appears whole, so a copy that was stopped can be repeated.
+    """
 
     def __init__(self, source: Store, alg: str, target: Store, name: str) -> None:
-        self._source, self._alg, self._target, self.name = source, alg, target, check_name("an algorithm", name)
+        self._source, self._alg = source, alg
+        self._target, self.name = target, check_name("an algorithm", name)
         if source.paths.alg(alg).resolve() == target.paths.alg(name).resolve():
             raise InputError("name another store with --to, or another name with --as.")
         require_idle(target.paths, name)
@@ -129,60 +138,63 @@ class AlgCopy:
         for task in self._tasks:
             self._require_same_data(task)
         self._series = list(found.done)
-        self._keys = [key for series, own in found.done.items() for key in self._copyable(series, own)]
-        if n_left := sum(map(len, found.done.values())) - len(self._keys) + len(found.unfinished):
+        self._keys = [key for series, results in found.done.items() for key in self._copyable(series, results)]
+        n_left = len(found) - len(self._keys) + len(found.unfinished)
+        if n_left:
             warn(f"{alg}: left out {count(n_left, 'result')} that {'is' if n_left == 1 else 'are'} stale or damaged.")
 
     def apply(self) -> dict[str, Any]:
-        source, target, n_results = self._source.paths, self._target.paths, 0
+        source, target = self._source.paths, self._target.paths
         target.prepare_for_writing()
         with changing(target, self.name):
-            tasks = [task for task in self._tasks if task.exists_task(source) and not task.exists_task(target)]
-            for task in tasks:
+            new_tasks = [task for task in self._tasks if task.exists_task(source) and not task.exists_task(target)]
+            for task in new_tasks:
                 _copy(source.tasks_task(task), target.tasks_task(task), stage_in=target.tasks())
             if source.alg(self._alg).exists() and not target.alg(self.name).exists():
                 with staged_folder(target.alg(self.name)) as folder:
                     copy_files(source.alg(self._alg), folder)
                     name_in_config(folder, self.name)
             copy_declarations(source.alg(self._alg), target.alg(self.name))
-            for series in {key.series for key in self._keys}:  # a summary may stand in for its results
-                if not source.results_alg_task(series.task, self._alg, series.n_cv).exists():
-                    folders = (p.summary_alg_task(series.task, n, series.n_cv) for p, n in self._sides())
-                    _copy(*folders)
-            for key in self._keys:
-                there = key._replace(series=key.series._replace(alg=self.name))
-                if key.folder(source).exists() and not self._present.is_done(there):
-                    _copy(key.folder(source), there.folder(target), replace=there in self._present.unfinished)
-                    n_results += 1
-            summariser = Summariser(self._target, self.name)
-            for series in self._series:
-                summariser.refresh(series.task, series.n_cv)
-            summariser.report()
+            n_results = self._copy_results()
             self._copy_costs_and_times()
-        return {"old": self._alg, "new": self.name, "n_results": n_results, "tasks": list(map(str, tasks))}
+        return {"old": self._alg, "new": self.name, "n_results": n_results, "tasks": list(map(str, new_tasks))}
 
-    def _sides(self) -> list[tuple[Paths, str]]:
-        return [(self._source.paths, self._alg), (self._target.paths, self.name)]
+    def _copy_results(self) -> int:
+        source, target = self._source.paths, self._target.paths
+        for task, n_cv in {(key.series.task, key.series.n_cv) for key in self._keys}:
+            if not source.results_alg_task(task, self._alg, n_cv).exists():  # only the summary is left of them
+                _copy(source.summary_alg_task(task, self._alg, n_cv), target.summary_alg_task(task, self.name, n_cv))
+        n_results = 0
+        for key in self._keys:
+            there = key.of_alg(self.name)
+            if key.folder(source).exists() and not self._present.is_done(there):
+                _copy(key.folder(source), there.folder(target), replace=there in self._present.unfinished)
+                n_results += 1
+        summariser = Summariser(self._target, self.name)
+        for series in self._series:
+            summariser.refresh(series.task, series.n_cv)
+        summariser.report()
+        return n_results
 
     def _require_same_algorithm(self) -> None:
-        target = self._target.paths
+        source, target = self._source.paths, self._target.paths
         if self.name not in list_algs(target):
             return
-        ours, theirs = (read_identity(*side) for side in self._sides())
+        ours, theirs = read_identity(source, self._alg), read_identity(target, self.name)
         if bool(ours) != bool(theirs):
             changes = ["another tool wrote one of the two"]
         elif ours:
             changes = algorithm_differences(canonical(theirs), canonical(ours))
         else:
-            changes = differences(*(_settings(*side) for side in reversed(self._sides())))
+            changes = differences(_settings(target, self.name), _settings(source, self._alg))
         if changes:
             raise ConfigDriftError(
                 f"{target.base()} has another {self.name} ({', '.join(changes)}). Give the copy a name with --as."
             )
 
     def _require_same_model(self, found: AlgResults) -> None:
-        origins = origins_of(result for _, result in (*found.items(), *self._present.items()))
-        mixture = model_mixture(origins, SameCode(*(paths.alg(name) for paths, name in self._sides())))
+        same_code = SameCode(self._source.paths.alg(self._alg), self._target.paths.alg(self.name))
+        mixture = model_mixture(found.origins | self._present.origins, same_code)
         if self._present.done and mixture:
             raise ConfigDriftError(
                 f"{self.name} in {self._target.paths.base()} would have results {mixture}. "
@@ -195,31 +207,34 @@ class AlgCopy:
             return
         here, there = _data_of(ours, self._source.paths), _data_of(theirs, self._target.paths)
         shared = [canonical({key: side[key] for key in here.keys() & there.keys()}) for side in (there, here)]
-        if changes := differences(*shared):
+        changes = differences(*shared)
+        if changes:
             parts = ", ".join(change.partition(":")[0] for change in changes)
             raise ConfigDriftError(
                 f"{self._target.paths.base()} has other data under the name {task} ({parts} differ)."
             )
 
-    def _copyable(self, series: Series, results: Mapping[int, StoredResult]) -> Iterator[ResultKey]:
-        present: Mapping[int, StoredResult] = self._present.done.get(series._replace(alg=self.name), {})
-        stale = self._source.stale_splits(series, results)
-        fresh = {split: result for split, result in results.items() if split not in stale}
-        if self._source.task_info(series.task) is None and self._target.on_other_rows(series, fresh):
-            raise ConfigDriftError(f"{self._target.paths.base()} has other data under the name {series.task}.")
-        protocols = sorted({r.origin.protocol for r in (*fresh.values(), *present.values()) if r.origin})
-        if present and len(protocols) > 1:
+    def _copyable(self, series: Series, results: SeriesResults) -> list[ResultKey]:
+        """Return the results that are not stale, unless they could not be ranked with those of the target."""
+        base = self._target.paths.base()
+        current = results.only(set(results) - self._source.stale_splits(series, results))
+        if self._source.task_info(series.task) is None and self._target.on_other_rows(series, current):
+            raise ConfigDriftError(f"{base} has other data under the name {series.task}.")
+        present = self._present.done.get(series._replace(alg=self.name))
+        mixture = present and protocol_mixture(current.origins | present.origins)
+        if mixture:
             raise ConfigDriftError(
-                f"{self._target.paths.base()} has results of {self.name} on {series.task} from another protocol "
-                f"({', '.join(differences(*protocols[:2]))}). Give the copy a name with --as."
+                f"{base} has results of {self.name} on {series.task} from another protocol, and would then have them "
+                f"{mixture}. Give the copy a name with --as."
             )
-        return (ResultKey(series, split) for split in fresh)
+        return [ResultKey(series, split) for split in current]
 
     def _copy_costs_and_times(self) -> None:
-        costs, their_costs = (paths.alg_costs(name) for paths, name in self._sides())
+        source, target = self._source.paths, self._target.paths
+        costs, their_costs = source.alg_costs(self._alg), target.alg_costs(self.name)
         if costs.exists() and not their_costs.exists():
             write_file(their_costs, costs.read_bytes())
-        for times, their_times in zip(*(paths.all_times_alg(name) for paths, name in self._sides()), strict=True):
+        for times, their_times in zip(source.all_times_alg(self._alg), target.all_times_alg(self.name), strict=True):
             for folder in times.glob("[!.]*/[!.]*"):
                 if TaskDescription(folder.parent.name, folder.name) in self._tasks:
                     _copy(folder, their_times / folder.relative_to(times))
@@ -244,6 +259,9 @@ def _data_of(info: TaskInfo, paths: Paths) -> dict[str, Any]:
     return data | {"default_split_idx": info.default_split_idx, "max_n_trainval": info.max_n_trainval, **info.guides}
 
 
+# Restoring
+
+
 class Restored(NamedTuple):
     alg: str
     restored: int
@@ -251,6 +269,7 @@ class Restored(NamedTuple):
 
 
 def restore_alg(paths: Paths, alg: str) -> Restored:
+    """Bring back the results that were last set aside, and set aside those in their way."""
     check_name("an algorithm", alg)
     names = list_names(paths)
     if _last_set_aside(paths, alg) is None and alg not in names:
@@ -262,10 +281,10 @@ def restore_alg(paths: Paths, alg: str) -> Restored:
         incoming = [key for key, _ in earlier.items()]
         outgoing = _in_the_way(present, earlier, SameCode(paths.alg(alg), source.place_of(paths.alg(alg))))
         _carry_over(paths, alg, source)
-        folds = sorted({(key.series.task, key.series.n_cv) for key in (*incoming, *outgoing)})
+        summaries = sorted({(key.series.task, key.series.n_cv) for key in (*incoming, *outgoing)})
         times = list(_times_in(paths, alg, source))
         # Summaries leave first: one that outlived its results would be read in their place.
-        leaving = [paths.summary_alg_task(task, alg, n_cv) for task, n_cv in folds]
+        leaving = [paths.summary_alg_task(task, alg, n_cv) for task, n_cv in summaries]
         leaving += [*(key.folder(paths) for key in outgoing), *times, paths.alg(alg)]
         arriving = [paths.alg(alg), *times, *(key.folder(paths) for key in incoming)]
 
@@ -281,7 +300,7 @@ def restore_alg(paths: Paths, alg: str) -> Restored:
         )
         swap_folders(paths, swap)
         summariser = Summariser(Store(paths, use_cache=False), alg)
-        for task, n_cv in folds:
+        for task, n_cv in summaries:
             summariser.refresh(task, n_cv)
     return Restored(alg, len(incoming), len(outgoing))
 
@@ -306,10 +325,9 @@ def _last_set_aside(paths: Paths, alg: str) -> tuple[SetAside, AlgResults] | Non
 
 def _in_the_way(present: AlgResults, earlier: AlgResults, same_code: SameCode) -> list[ResultKey]:
     """Return the results that have the place of an earlier one, or that could not be ranked with those."""
-    by_series = {series: origins_of(splits.values()) for series, splits in earlier.done.items()}
-    origins = set().union(*by_series.values())
-    later = origins_of(result for _, result in present.items())
-    other_models = {origin for origin in later if not origins or model_mixture({*origins, origin}, same_code)}
+    by_series = {series: results.origins for series, results in earlier.done.items()}
+    origins = earlier.origins
+    other_models = {origin for origin in present.origins if not origins or model_mixture({*origins, origin}, same_code)}
     keys = [key for key in present.unfinished if earlier.is_done(key)]
     for key, result in present.items():
         has_other_protocol = protocol_mixture(by_series.get(key.series, set()) | origins_of([result]))
@@ -333,8 +351,7 @@ def _times_in(paths: Paths, alg: str, source: SetAside) -> Iterator[Path]:
 
 def _outdated_failures(paths: Paths, alg: str, earlier: AlgResults) -> Iterator[str]:
     """Failures of the model that leaves must not count against the one that comes back."""
-    origins = origins_of(result for _, result in earlier.items())
-    codes = {code_digest(origin.algorithm, origin.code) for origin in origins}
+    codes = {code_digest(origin.algorithm, origin.code) for origin in earlier.origins}
     for key, failure in read_failures(paths, alg).items():
         if earlier.is_done(key) or failure.terms is None or failure.terms.code not in codes:
             yield f"{key.relative().removeprefix(f'{alg}/')}.json"
