@@ -1,6 +1,6 @@
 """`verify`: checking every file of a store against the files around it, and with `--fix` repairing what can be.
 
-It reads the files themselves, and holds the index to them. Each check raises `DamagedFileError`, which becomes a problem.
+It reads the files themselves, and holds the index to them. A check that fails raises `DamagedFileError`.
 """
 
 import json

@@ -3,9 +3,11 @@
 import importlib
 import sys
 
+import pandas as pd
 import pytest
 
 import tab_bench
+from tab_bench.auditing.verify import verify
 from tab_bench.data import task_kinds
 
 
@@ -37,3 +39,15 @@ def test_its_results_resume_and_go_stale_like_any_other(bench, guessing):
     assert bench.run("guess", guessing.Guess(8)).skipped == 4
     with pytest.raises(tab_bench.ConfigDriftError, match="number: 8 -> 9"):
         bench.run("guess", guessing.Guess(9))
+
+
+def test_it_is_verified_and_gets_its_section_of_the_report(bench, guessing):
+    bench.add()
+    for name, model in {"near": guessing.Guess(8), "far": guessing.Guess(0), "constant": "constant"}.items():
+        bench.run(name, model)
+    found = verify(bench.paths)
+    assert (found.checked, found.problems) == (10, [])
+    folder = tab_bench.report(bench.store).page.parent
+    assert pd.read_csv(folder / "riddle_leaderboard.csv")["mean_error"].tolist() == [15 - 8.5, 15 - 0.5]
+    assert pd.read_csv(folder / "leaderboard.csv")["name"].tolist() == ["constant"]
+    assert (folder / "riddle_errors.pdf").exists()
