@@ -27,10 +27,12 @@ N_REAL_SPLITS = 3
 REPEATS = 3
 MOST_RATIO, MOST_MB, MOST_GROWTH = 3, 600, 12
 
+# `read_table` is the usual call. `ParquetFile` imports less, and is the least that any reader could spend.
 BASELINE = f"""
 import os, sys
-import pyarrow.parquet
-errors = pyarrow.parquet.read_table(sys.argv[1] + "/errors.parquet")
+from pyarrow.parquet import ParquetFile, read_table
+path = sys.argv[1] + "/errors.parquet"
+errors = ParquetFile(path).read() if "lean" in sys.argv else read_table(path)
 for alg in os.listdir(sys.argv[1] + "/store/results"):
     for task in range({N_TASKS}):
         os.stat(f"{{sys.argv[1]}}/store/results/{{alg}}/custom/t{{task}}/1-fold/random-split")
@@ -75,6 +77,7 @@ def measure_store(folder: Path, n_results: int) -> dict[str, Cost]:
     run = [*tab_bench, "run", folder / "spec.yaml", "--splits", N_SPLITS, "--predictions", "none", "--json", *store]
     commands = {
         "baseline": [sys.executable, "-c", BASELINE, folder],
+        "lean baseline": [sys.executable, "-c", BASELINE, folder, "lean"],
         "status": [*tab_bench, "status", "--json", *store],
         "run with nothing to do": run,
         "repeated leaderboard": [*tab_bench, "leaderboard", *store],
@@ -93,8 +96,8 @@ def measure_store(folder: Path, n_results: int) -> dict[str, Cost]:
     costs["first leaderboard after a run"] = cost_of(commands["repeated leaderboard"])
     print(f"\n{n_results:,} results (at most {MOST_RATIO} times the baseline, and under {MOST_MB} MB)")
     for name, cost in costs.items():
-        ratio = cost.seconds / costs["baseline"].seconds
-        print(f"  {name:<34}{cost.seconds:6.2f} s {cost.megabytes:6.0f} MB {ratio:6.1f} times", flush=True)
+        usual, lean = (cost.seconds / costs[baseline].seconds for baseline in ("baseline", "lean baseline"))
+        print(f"  {name:<34}{cost.seconds:6.2f} s {cost.megabytes:6.0f} MB {usual:6.1f} times ({lean:.1f} the lean)")
 
     counting = [sys.executable, "-c", COUNTING_OPENS]
     for name, out in (("export scores", "scores.csv"), ("report", "report")):

@@ -200,9 +200,11 @@ class Index:
                     covered.add(fold_path)
         summaries = [fold_path for _, _, fold_path in summaries_tree.fold_folders()]
 
-        entry.n_unsaved += len(results_tree.settled.items() - entry.settled.items())
-        entry.n_unsaved += len(summaries_tree.settled.items() - entry.settled_summaries.items())
-        entry.n_unsaved += len(entry.results.done.keys() - set(all_series))
+        has_new_stamps = results_tree.settled != entry.settled or summaries_tree.settled != entry.settled_summaries
+        if has_new_stamps or not entry.results.done.keys() <= set(all_series):
+            entry.n_unsaved += len(results_tree.settled) + len(
+                entry.results.done
+            )  # what the next command need not list
         entry.settled, entry.settled_summaries = results_tree.settled, summaries_tree.settled
         entry.is_settled = results_tree.is_settled and summaries_tree.is_settled
         entry.lone_summaries = [fold_path for fold_path in summaries if fold_path not in covered]

@@ -77,11 +77,9 @@ class Origin(NamedTuple):
         """Return how a task's present identity differs from that of the input that the result came from."""
         if self.data == data:
             return []
-        # A result from before the table was added holds unless it is an estimator's, which would now get the table.
-        # Among users' models, only an `AlgInterface` validates.
-        is_estimator = reads_table(json.loads(self.algorithm)) and "val_metric" not in json.loads(self.protocol)
-        if not is_estimator and "table" not in json.loads(self.data):
-            data = canonical(without_table(json.loads(data)))
+        # A result that did not get the table holds unless it is an estimator's, which would get the table now.
+        if not _is_estimator(self.algorithm, self.protocol):
+            data = _as_seen_by(self.data, data)
         return differences(self.data, data)
 
 
@@ -168,6 +166,17 @@ def copy_declarations(alg_folder: Path, target: Path) -> None:
         copy = target / SAME_CODE_FOLDER / path.name
         if not copy.exists():
             write_file(copy, path.read_bytes())
+
+
+@lru_cache(maxsize=256)
+def _is_estimator(algorithm: str, protocol: str) -> bool:
+    """Among users' models, only an `AlgInterface` validates."""
+    return reads_table(json.loads(algorithm)) and "val_metric" not in json.loads(protocol)
+
+
+@lru_cache(maxsize=4096)  # once for each task
+def _as_seen_by(old_data: str, data: str) -> str:
+    return data if "table" in json.loads(old_data) else canonical(without_table(json.loads(data)))
 
 
 @lru_cache(maxsize=256)  # all results of an algorithm are compared with the same text

@@ -10,6 +10,7 @@ A result stops being current in three ways:
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -116,6 +117,7 @@ class Staleness:
         self._infos: dict[TaskDescription, TaskInfo | None] = {}
         self._data: dict[TaskDescription, str] = {}
         self._members: dict[str, list[str] | None] = {}
+        self._has_alg = cache(lambda alg: paths.alg(alg).exists())
         self._current: dict[Series, SeriesResults] = {}
 
     def task_info(self, task: TaskDescription) -> TaskInfo | None:
@@ -153,7 +155,7 @@ class Staleness:
         results = SeriesResults.of(results)
         outdated = [shape for shape in results.shapes if shape.origin and self._is_outdated(shape.origin, series, info)]
         stale = results.splits_of(outdated)
-        foreign = results.splits_of([shape for shape in results.shapes if not shape.origin])
+        foreign = results.splits_of([shape for shape in results.shapes if shape.origin is None])
         # Those of another tool name no data, so the task remembers them when its rows are replaced.
         return stale | {split for split in foreign if info.disowns(results.digest(split))}
 
@@ -190,7 +192,7 @@ class Staleness:
 
     def _has_other_members(self, series: Series, split: int, origin: Origin) -> bool:
         members = origin.member_names
-        if not members or not all(self._paths.alg(member).exists() for member in members):
+        if not members or not all(map(self._has_alg, members)):
             return False  # a selection or ensemble stands if its members are renamed or removed
         if series.alg not in self._members:
             self._members[series.alg] = read_config(self._paths, series.alg).get("sub_algs")
