@@ -142,7 +142,8 @@ class _Reader:
             )
             for task, info in self._infos.items()
         }
-        rows, not_run = [], {}
+        rows: list[_Row] = []
+        not_run = {}
         for alg in algs:
             lost, not_run[alg.name] = self._without_result(alg)
             rows += self._rows(alg, metrics, lost)

@@ -86,7 +86,8 @@ class Variant(NamedTuple):
             if not places:
                 return np.full(len(starts), math.nan)
             with np.errstate(all="ignore"):  # errors may be infinite
-                return sum(values[starts + place] ** power for place in places) / len(places)
+                total = sum((values[starts + place] ** power for place in places), np.zeros(len(starts)))
+                return total / len(places)
 
         of_error = positions(self.part, metric)
         if not of_error:

@@ -235,7 +235,7 @@ class Members:
         job = self.job_for(key)
         if job:
             copied_from = job.group.kind.inputs(key) if _is_selection(job.group) else []
-            return job.group.config.save_y_pred and all(map(self._keeps_predictions, copied_from))
+            return bool(job.group.config.save_y_pred) and all(map(self._keeps_predictions, copied_from))
         folder = key.folder(self.store.paths)
         return (
             self._stored(key) is None
