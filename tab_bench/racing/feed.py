@@ -1,4 +1,4 @@
-"""Hands the runner the jobs of a race in the drawn order, and counts their results in that order."""
+"""The source of a race's jobs. It gives them in the drawn order, and counts their results in that order."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -14,35 +14,42 @@ from tab_bench.store.failures import Failure, is_a_loss
 from tab_bench.store.keys import ResultKey
 
 
-class RaceFeed(Source):
+class RaceSource(Source):
     """`undone` holds the jobs whose outcome is not known. It shrinks as they end."""
 
     def __init__(
         self,
+        *,
         entrants: Entrants,
         order: Sequence[Cell],
-        heats: Sequence[PairRace],
+        pairs: Sequence[PairRace],
         undone: dict[ResultKey, Job],
         stored: StoredResults,
         reader: CellReader,
         display: Display,
     ) -> None:
-        self._entrants, self._heats, self._undone, self._stored = entrants, heats, undone, stored
-        self._reader, self._display = reader, display
-        self._cells, self._given = iter(order), set[ResultKey]()
-        self._in_budget = {heat.opponent: set(heat.cells[: heat.most_cells]) for heat in heats}
+        self._entrants = entrants
+        self._cells = iter(order)
+        self._pairs = pairs
+        self._undone = undone
+        self._stored = stored
+        self._reader = reader
+        self._display = display
+        self._given: set[ResultKey] = set()
+        self._in_budget = {pair.opponent: set(pair.cells[: pair.most_cells]) for pair in pairs}
         self._count_what_is_known()
-        self._deadline = time.monotonic() + Budget.parse(heats[0].rules.budget).seconds
+        self._deadline = time.monotonic() + Budget.parse(pairs[0].rules.budget).seconds
 
     @property
     def is_over(self) -> bool:
-        return all(heat.next_cell is None for heat in self._heats) or time.monotonic() > self._deadline
+        return all(pair.next_cell is None for pair in self._pairs) or time.monotonic() > self._deadline
 
     def more(self) -> list[Job]:
         """Return the jobs of the next cell that lacks any. It may lie far ahead of what has been counted."""
         for cell in self._cells:
-            names = [heat.opponent for heat in self._heats if heat.next_cell and cell in self._in_budget[heat.opponent]]
-            names += [self._entrants.challenger] * bool(names)
+            names = [pair.opponent for pair in self._pairs if pair.next_cell and cell in self._in_budget[pair.opponent]]
+            if names:
+                names.append(self._entrants.challenger)
             jobs = [job for name in names for job in self._with_inputs(self._entrants.keys[name][cell])]
             if jobs:
                 return jobs
@@ -51,18 +58,18 @@ class RaceFeed(Source):
     def ended(self, job: Job, failure: Failure | None) -> None:
         key = job.key
         if failure and not is_a_loss(self._stored.paths, failure):
-            self._stop_heats_of(key.series.alg)
+            self._stop_pairs_of(key.series.alg)
             return
         del self._undone[key]
         if failure is None:
             self._stored.read_new(key)
         self._count_what_is_known()
 
-    def _stop_heats_of(self, alg: str) -> None:
+    def _stop_pairs_of(self, alg: str) -> None:
         """A job that could not run is no loss, and no later cell may count before it."""
-        for heat in self._heats:
-            if alg in (self._entrants.challenger, heat.opponent):
-                heat.stop()
+        for pair in self._pairs:
+            if alg in (self._entrants.challenger, pair.opponent):
+                pair.stop()
 
     def _with_inputs(self, key: ResultKey) -> Iterator[Job]:
         job = self._undone.get(key)
@@ -73,10 +80,10 @@ class RaceFeed(Source):
             yield job
 
     def _count_what_is_known(self) -> None:
-        for heat in self._heats:
-            while cell := heat.next_cell:
-                if any(key in self._undone for key in self._reader.keys(heat.opponent, cell)):
+        for pair in self._pairs:
+            while cell := pair.next_cell:
+                if any(key in self._undone for key in self._reader.keys(pair.opponent, cell)):
                     break
-                self._reader.fill(heat.scores, heat.opponent, cell)
-                heat.count_next()
+                self._reader.fill(pair.scores, pair.opponent, cell)
+                pair.count_next()
         self._display.show()

@@ -9,7 +9,7 @@ from tab_bench.data.paths import Paths
 from tab_bench.errors import count, some, warn
 from tab_bench.racing.betting import CellOrder, draw
 from tab_bench.racing.entrants import CellReader, Entrants, enter
-from tab_bench.racing.feed import RaceFeed
+from tab_bench.racing.feed import RaceSource
 from tab_bench.racing.outcome import Race, measured_on
 from tab_bench.racing.pair_race import Display, PairRace
 from tab_bench.racing.rules import Rules
@@ -54,8 +54,16 @@ def race_live(
     order = CellOrder(plan.order, plan.rates)
     pairs = [_pair_race(entrants, opponent, order, rules) for opponent in entrants.opponents]
     with closing(Display(pairs, progress)) as display:
-        feed = RaceFeed(entrants, order.cells, pairs, undone, stored, reader, display)
-        report = RunReport() if feed.is_over else entrants.manager.run_source(feed, executor)
+        source = RaceSource(
+            entrants=entrants,
+            order=order.cells,
+            pairs=pairs,
+            undone=undone,
+            stored=stored,
+            reader=reader,
+            display=display,
+        )
+        report = RunReport() if source.is_over else entrants.manager.run_source(source, executor)
 
     used = [key for pair in pairs for cell in pair.cells[: pair.n_counted] for key in reader.keys(pair.opponent, cell)]
     costs = Costs(paths)
