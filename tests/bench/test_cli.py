@@ -172,7 +172,7 @@ def test_a_missing_extra_names_the_install_command(ready):
     [
         ("--help", "scipy pandas"),
         ("status", "scipy pandas"),
-        ("leaderboard", "pandas sklearn"),
+        ("leaderboard", "sklearn"),
         ("run --algs lgbm rf --dry-run", "pandas sklearn lightgbm"),
     ],
 )
