@@ -1,5 +1,7 @@
 """Slips in ABX inputs that would give a plausible but wrong error rate."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from abx_helpers import Corpus
 
 import tab_bench
 from tab_bench import InputError, abx
+from tab_bench.data.tasks import Task, TaskDescription, TaskInfo
 from tab_bench.errors import TabBenchWarning
 
 
@@ -107,11 +110,15 @@ def test_labels_of_a_table_stay_as_written_and_may_be_all_that_it_has(bench):
     assert tab_bench.leaderboard(bench.store).algs[0].mean_error == expected
 
 
-def test_large_numbers_that_a_stored_table_has_merged_are_no_labels(bench):
+def test_large_numbers_stay_apart_as_labels_unless_the_table_is_gone(bench):
     frame = pd.DataFrame({"user": 2**30 + np.arange(40) % 4, "x": np.arange(40.0), "y": np.arange(40) % 2})
-    tab_bench.import_table(frame, "y", name="t", store=bench.store)
+    task = tab_bench.import_table(frame, "y", name="t", store=bench.store).load_task(bench.paths)
+    assert tab_bench.import_abx("t", "user", name="stored", store=bench.store).get_n_classes() == 4
+    rounded = task.ds.changed(table=None, tensors=task.ds.tensors | {"x_cont": frame[["user", "x"]].to_numpy("f4")})
+    rounded.names = replace(rounded.names, offsets={})
+    Task(TaskInfo.from_ds(TaskDescription("custom", "arrays"), rounded), rounded).save(bench.paths)
     with pytest.raises(InputError, match="--categorical user"):
-        tab_bench.import_abx("t", "user", store=bench.store)
+        tab_bench.import_abx("arrays", "user", store=bench.store)
     assert tab_bench.import_abx(frame, "user", name="t", store=bench.store).get_n_classes() == 4
 
 

@@ -92,7 +92,7 @@ def test_counts_have_the_stated_limits(make, most):
 
 def test_absurd_counts_get_one_line(bench, items):
     bench.add()
-    assert "n_refit" in bench.refused("run", "--algs", "constant", "--refit", 10**9)
+    assert "refit" in bench.refused("run", "--algs", "constant", "--refit", 10**9)
     assert "to 9,223" in bench.refused("import", "abx", items, "--on", "p", "--max-size-group", 10**30)
     assert "threshold" in bench.program("abx-task", items, "-o", "p", "-t", 10**30, code=2).stderr
 
