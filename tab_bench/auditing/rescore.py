@@ -59,7 +59,7 @@ def add_metrics(
     """A built-in metric, given with None, is added where it fits and is missing. A user's own is computed anew."""
     for name, function in metrics.items():
         _check_name(name, function)
-    index, report, names = Store(paths), Rescored(), select_names("algorithm", algs, list_algs(paths))
+    index, report, names = Store(paths, use_cache=False), Rescored(), select_names("algorithm", algs, list_algs(paths))
     chosen, found = select_tasks(paths, tasks), {alg: index.scan(alg).done for alg in names}
     with_results = {series.task for done in found.values() for series in done}
     chosen = [desc for desc in chosen if desc in with_results and desc.task_kind(paths).has_splits]

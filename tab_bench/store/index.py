@@ -202,9 +202,7 @@ class Index:
 
         has_new_stamps = results_tree.settled != entry.settled or summaries_tree.settled != entry.settled_summaries
         if has_new_stamps or not entry.results.done.keys() <= set(all_series):
-            entry.n_unsaved += len(results_tree.settled) + len(
-                entry.results.done
-            )  # what the next command need not list
+            entry.n_unsaved += len(results_tree.settled) + 1  # the folders that the next command need not list
         entry.settled, entry.settled_summaries = results_tree.settled, summaries_tree.settled
         entry.is_settled = results_tree.is_settled and summaries_tree.is_settled
         entry.lone_summaries = [fold_path for fold_path in summaries if fold_path not in covered]

@@ -164,6 +164,19 @@ def test_an_edit_inside_a_settled_result_is_for_verify_to_find(settled):
     assert_true_to_the_files(settled, 5)
 
 
+def test_rescore_copy_and_rerun_look_inside_settled_results(settled):
+    raise_test_error(settled.result("linear"), by=1)
+    (settled.result("linear", split=1) / "other.msgpack.gz").write_bytes(b"")
+    rescored = tab_bench.rescore({"mine": lambda y_true, y_pred: 0.5}, store=settled.store, algs="linear")
+    assert (rescored.changed, sum(rescored.left_out.values())) == (4, 1)
+    Store(settled.paths).index.complete("constant")
+    (settled.result("constant", split=2) / "metrics.yaml").write_bytes(b"")
+    assert settled.json("algs", "copy", "constant", "--as", "other")[0]["n_results"] == 5
+    raise_test_error(settled.result("constant"), by=1)
+    assert settled.run("constant", "constant", config=THREE_SPLITS, rerun=True).done == 6
+    settled.cli("verify", "--algs", "constant")
+
+
 def test_new_results_are_checked_file_by_file_since_a_power_cut_may_damage_them(bench):
     bench.add()
     bench.run("c", "constant", config=RunConfig(5, save_y_pred=True))

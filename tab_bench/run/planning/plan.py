@@ -123,7 +123,10 @@ class AlgPlan:
             changes = differences(self._series[series].wanted.protocol, by_series[series].protocol)
             if changes:
                 raise ConfigDriftError(f"{self.name} was already added with another protocol ({', '.join(changes)}).")
-        self._is_rerun |= rerun
+        if rerun and not self._is_rerun:
+            self._is_rerun = True
+            # A rerun must replace results that were edited in place too, which the index may not have noticed.
+            self._stored = Store(self._paths, use_cache=False).scan(self.name, with_values=False)
         if keep:
             self._kept.keep_all()
         drift = self._find_drift(by_series, config)

@@ -105,7 +105,7 @@ def copy_algs(paths: Paths, patterns: Names, *, to: Paths, name: str | None) -> 
     algs = select_names("algorithm", patterns, list_names(paths))
     if name is not None and len(algs) > 1:
         raise InputError(f"--as gives one name, but {len(algs)} algorithms are chosen.")
-    source, target = Store(paths), Store(to)
+    source, target = Store(paths, use_cache=False), Store(to, use_cache=False)  # damage must not travel
     copies = [AlgCopy(source, alg, target, alg if name is None else name) for alg in algs]
     return [copy.apply() for copy in copies]
 
