@@ -334,11 +334,12 @@ class _Verifier:
 
     def _check_result(self, key: ResultKey, result: StoredResult, identity: str | None) -> None:
         folder, task = key.folder(self._paths), key.series.task
-        splitter = _check_record(folder, key, identity) if result.origin else None
+        info = self._store.task_info(task) if task in self._sound_tasks else None
+        has_splits = info is not None and info.task_kind.has_splits
+        splitter = _check_record(folder, key, identity, has_splits=has_splits) if result.origin else None
         loaded = ResultManager.load(folder)
         _check_copy_of_other(folder, loaded.other_dict)
         predictions = predictions_of(loaded)
-        info = self._store.task_info(task) if task in self._sound_tasks else None
         if info and self._store.on_other_rows(key.series, {key.split: result}):
             raise DamagedFileError(folder, f"stale: it came from other rows than {task} has now. Run it with --rerun.")
         if info and self._store.stale_splits(key.series, {key.split: result}):
@@ -346,7 +347,7 @@ class _Verifier:
         _check_contents(folder, result, info.task_type if info else None, predictions)
         if info is None:
             self._notes["not recomputed, since the task's arrays are absent or damaged"] += 1
-        elif not info.task_kind.has_splits:
+        elif not has_splits:
             error = result.values().get(ValueKey("cv", "test", "1", "0", str(info.task_kind.metric)), math.nan)
             info.task_kind.check_result(info, folder, error)
             self._found.recomputed += 1
@@ -396,7 +397,9 @@ def _check_alg_folder(paths: Paths, alg: str) -> str | None:
     return json.dumps(read_identity(paths, alg)) if is_ours else None
 
 
-def _check_record(folder: Path, key: ResultKey, identity: str | None) -> Splitter | GuidedSplitter | None:
+def _check_record(
+    folder: Path, key: ResultKey, identity: str | None, *, has_splits: bool
+) -> Splitter | GuidedSplitter | None:
     """Check a result of ours against its `run.json`, and return the splitter that it was made with, if any."""
     path = folder / RECORD_FILE
     with reading(path):
@@ -407,7 +410,7 @@ def _check_record(folder: Path, key: ResultKey, identity: str | None) -> Splitte
         if changes:
             raise DamagedFileError(path, f"it belongs to another algorithm ({', '.join(changes)})")
         recorded = {**record["files"]}
-        splitter = None if CELLS_FILE in recorded else splitter_from(record["splitter"])
+        splitter = splitter_from(record["splitter"]) if has_splits else None
     for name in (METRICS_FILE, OTHER_FILE, CELLS_FILE, *PREDICTION_FILES.values()):
         if name in recorded or (folder / name).exists():
             path = folder / name
