@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from tab_bench.api import STORE_DOC, chosen, options_of, python_call
-from tab_bench.data.common import ABX, Names, TaskSource, as_list
+from tab_bench.data.common import Names, TaskSource, as_list
 from tab_bench.data.paths import Store, as_paths
 from tab_bench.data.task_files import Finding
 from tab_bench.data.tasks import TaskDescription, TaskInfo, one_task
@@ -295,7 +295,7 @@ def import_abx(
     across: Names = None,
     *,
     name: str | None = None,
-    source: str = ABX,
+    source: str = TaskSource.ABX,
     collection: str | None = None,
     resample: str | None = None,
     drop: Collection[str] = (),

@@ -7,8 +7,6 @@ from tab_bench.errors import InputError, unknown
 
 Names = str | Iterable[str] | None
 
-ABX = "abx"  # a type of task, and the usual source of such tasks
-ABX_METRIC = "abx_error"
 MAX_NAME_BYTES = 200  # file systems allow 255, and staging adds a suffix
 
 
@@ -24,9 +22,10 @@ class SplitType:
 
 
 class TaskSource:
-    """`CUSTOM` is the source of the tables that users import."""
+    """The sources under which imports store their tasks, unless they are given another."""
 
     CUSTOM = "custom"
+    ABX = "abx"
 
 
 def check_name(kind: str, name: object) -> str:

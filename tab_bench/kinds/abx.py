@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tab_bench.data.common import ABX, ABX_METRIC
 from tab_bench.data.paths import CELLS_FILE, METRICS_FILE, OTHER_FILE, Paths
 from tab_bench.data.task_files import write_names
 from tab_bench.data.task_kinds import Confusions, ErrorsWithout, TaskKind
@@ -23,6 +22,8 @@ if TYPE_CHECKING:
     from tab_bench import abx
     from tab_models.data.data import DictDataset
 
+ABX = "abx"  # the kind, and the type of its tasks
+ABX_METRIC = "abx_error"
 ABX_INFO_FILE = "abx_task.yaml"
 ITEMS_FILE = "items.msgpack.gz"
 # All that a stored file may pass to `abx.Task`. Its constraints are code, so they are not among these.

@@ -14,7 +14,7 @@ from tab_bench.abx.items import Column, Items, Texts
 from tab_bench.abx.result import resampled_column
 from tab_bench.abx.scoring import task_cells
 from tab_bench.abx.task import task_from_options
-from tab_bench.data.common import ABX, as_list
+from tab_bench.data.common import TaskSource, as_list
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskDescription, select_tasks
 from tab_bench.errors import InputError, about
@@ -36,7 +36,7 @@ def import_abx(
     items: Any,
     *,
     name: str | None = None,
-    source: str = ABX,
+    source: str = TaskSource.ABX,
     collection: str | None = None,
     resample: str | None = None,
     drop: Collection[str] = (),

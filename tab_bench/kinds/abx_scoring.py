@@ -18,11 +18,12 @@ from tab_bench.abx.features.sources import is_array_file, open_source, read_arra
 from tab_bench.abx.representation import Representation
 from tab_bench.abx.result import cells_csv, errors_without_each
 from tab_bench.abx.scoring import check_options
-from tab_bench.data.common import ABX, ABX_METRIC, SplitType
+from tab_bench.data.common import SplitType
 from tab_bench.data.paths import CELLS_FILE, Paths
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError, about, count, unknown
 from tab_bench.fileio.store_files import canonical, digest
+from tab_bench.kinds.abx import ABX, ABX_METRIC
 from tab_bench.run.config import RunConfig
 from tab_bench.run.jobs import Job, JobKind, Outputs, Setup, checked_device
 from tab_bench.store.results import ResultManager
