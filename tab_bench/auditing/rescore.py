@@ -64,7 +64,7 @@ def add_metrics(
     """A built-in metric is added where it fits and is missing. A user's function is computed anew."""
     for name, function in metrics.items():
         _check_name(name, function)
-    store = Store(paths)
+    store = Store(paths, use_cache=False)  # the index may not know of an edit, which a new digest would hide
     names = select_names("algorithm", algs, list_algs(paths))
     by_task: dict[TaskDescription, dict[Series, SeriesResults]] = {task: {} for task in select_tasks(paths, tasks)}
     for alg in names:
