@@ -2,17 +2,19 @@
 
 import re
 import shlex
+import sys
 
 import pytest
 from helpers import ROOT, table
-from reference import anchor
+from reference import anchor, pages
 
 from tab_bench.cli import abxpy
 from tab_bench.cli.main import build_parser
 from tab_bench.spec import Spec
 
 PAGES = {
-    str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    str(path.relative_to(ROOT)): path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
 TUTORIAL = "docs/tutorial.md"
 SHOWN_BY_PYTHON = {
@@ -113,3 +115,9 @@ def test_links_lead_somewhere(page):
 
 def test_every_page_is_linked_from_the_readme():
     assert [page for page in PAGES if f"]({page})" not in PAGES["README.md"]] == ["README.md"]
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="argparse lays out its help differently in other versions")
+def test_the_reference_is_up_to_date():
+    for name, text in pages().items():
+        assert PAGES[f"docs/reference/{name}"] == text, "run `python tests/release/reference.py`"
