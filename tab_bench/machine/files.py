@@ -11,7 +11,6 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import IO, TypeVar
 
-READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)  # for `os.open`. Windows would translate line ends.
 # These change whenever a file is changed or replaced. On Windows, `st_ctime` is when it was created.
 stamp_of = attrgetter("st_ino", "st_size", "st_mtime_ns" if sys.platform == "win32" else "st_ctime_ns")
 _Path = str | os.PathLike[str]

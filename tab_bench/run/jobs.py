@@ -15,7 +15,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -41,6 +41,8 @@ if TYPE_CHECKING:
 _TIDY_PACKAGES = {"tab_bench", "tab_models", "numpy", "scipy", "pandas", "sklearn", "lightgbm", "xgboost", "catboost"}
 # Where the user's code imports one of these inside a function, each job would otherwise spend seconds on it.
 _SLOW_IMPORTS = {"pandas", "sklearn", "lightgbm", "xgboost", "catboost", "torch"}
+
+_open_store = cache(Paths)  # which reads a file
 
 JobData = dict[str, Any]  # see `Job.to_data`
 Outputs = tuple[dict[str, bytes], dict[str, Any]]  # a result's files, and what its `run.json` should say besides
@@ -234,7 +236,7 @@ class Job(NamedTuple):
     def from_data(cls, data: JobData) -> Job:
         """`data` is code: it must come from a runner, and never from a store."""
         importlib.import_module(data["task_kind"])  # which registers it
-        paths = Paths(*data["folders"])
+        paths = _open_store(*data["folders"])
         task = TaskDescription.from_dict(data["task"])
         info = replace(
             load_planned_task(paths, task, data["task_identity"]),
