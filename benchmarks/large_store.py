@@ -125,6 +125,7 @@ def build(folder: Path, n_results: int) -> None:
 
     import tab_bench
     from tab_bench.store import index
+    from tab_bench.store.results import read_result
 
     shutil.rmtree(folder, ignore_errors=True)
     real, store = folder / "real", folder / "store"
@@ -133,7 +134,7 @@ def build(folder: Path, n_results: int) -> None:
     (folder / "spec.yaml").write_text(json.dumps({"algs": {name: {"model": model} for name, model in algs.items()}}))
     tables = np.random.default_rng(0).normal(size=(N_TASKS, 100, 4))
     tasks = {f"t{i}": (x[:, 1:], x[:, 0] + x[:, 1] > 0) for i, x in enumerate(tables)}
-    read_result, known = index.read_result, {}
+    known = {}
 
     def read_each_link_once(result: str, n_cv: int) -> object:
         inode = os.stat(f"{result}/run.json").st_ino

@@ -1,28 +1,33 @@
 """Benchmark machine-learning methods on tables: which is better, and how sure are we?"""
 
-# ruff: noqa: F401
-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # the same names as below, for editors and type checkers
     from tab_bench import abx as abx
-    from tab_bench.api.benchmarking import benchmark, race
-    from tab_bench.api.importing import (
-        check_data,
-        import_abx,
-        import_openml,
-        import_suite,
-        import_table,
-        import_uci,
-        load_table,
-    )
-    from tab_bench.api.results import compare, leaderboard, report, rescore
-    from tab_bench.errors import ConfigDriftError, InputError, TabBenchWarning
-    from tab_bench.run.algorithms import AlgWrapper, Search
-    from tab_bench.run.derived import Ensemble, Select
-    from tab_models.alg_interfaces.alg_interfaces import scratch_folder
-    from tab_models.checks import AlgCheckError, check_alg
+    from tab_bench.api.benchmarking import benchmark as benchmark
+    from tab_bench.api.benchmarking import race as race
+    from tab_bench.api.importing import check_data as check_data
+    from tab_bench.api.importing import import_abx as import_abx
+    from tab_bench.api.importing import import_openml as import_openml
+    from tab_bench.api.importing import import_suite as import_suite
+    from tab_bench.api.importing import import_table as import_table
+    from tab_bench.api.importing import import_uci as import_uci
+    from tab_bench.api.importing import load_table as load_table
+    from tab_bench.api.results import compare as compare
+    from tab_bench.api.results import leaderboard as leaderboard
+    from tab_bench.api.results import report as report
+    from tab_bench.api.results import rescore as rescore
+    from tab_bench.errors import ConfigDriftError as ConfigDriftError
+    from tab_bench.errors import InputError as InputError
+    from tab_bench.errors import TabBenchWarning as TabBenchWarning
+    from tab_bench.run.algorithms import AlgWrapper as AlgWrapper
+    from tab_bench.run.algorithms import Search as Search
+    from tab_bench.run.derived import Ensemble as Ensemble
+    from tab_bench.run.derived import Select as Select
+    from tab_models.alg_interfaces.alg_interfaces import scratch_folder as scratch_folder
+    from tab_models.checks import AlgCheckError as AlgCheckError
+    from tab_models.checks import check_alg as check_alg
 
 # Imported on first use, so that the command line and the workers load only what they need.
 _NAMES_BY_MODULE = {

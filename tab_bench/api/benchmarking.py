@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tab_bench.api import METRIC_DOC, STORE_DOC, chosen, python_call
 from tab_bench.api.results import leaderboard, report
@@ -29,9 +29,6 @@ from tab_bench.run.task_execution import choose_executor
 from tab_bench.spec import RunOptions, Spec
 from tab_bench.store.origin import differences
 from tab_models.alg_interfaces.builtin import TASK_TYPES
-
-if TYPE_CHECKING:
-    pass
 
 _DEMO_TABLES = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 _DEMO_MODELS = ("constant", "linear", "knn", "rf", "extra-trees")
@@ -220,8 +217,6 @@ def race(
     Race
         It prints its verdicts, and `race[opponent]` is one of them.
     """
-    from tab_bench.racing.rules import Rules
-
     rules = Rules(
         alpha=alpha,
         family_wise=family_wise,

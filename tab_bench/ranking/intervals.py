@@ -6,9 +6,11 @@ their units, such as speakers.
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tab_bench import jackknife
 from tab_bench.ranking import stats
@@ -105,14 +107,22 @@ def error_intervals(grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     # No spread, as with no mistake on any split, shows only that the sample is too small to see one.
     is_honest = (reaches > tolerance(means)) & (grid.by_task(grid.filled | ~is_used) == 0)
     reaches = np.where(is_honest, reaches, np.nan)
+    metrics = [grid.scores.tasks[task].metric for task in grid.tasks]
+    return error_bounds(means, reaches, metrics, is_signed=(grid.by_task(grid.errors < 0) > 0).any(axis=0))
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def error_bounds(
+    errors: np.ndarray, reaches: np.ndarray, metrics: Sequence[str], is_signed: ArrayLike
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ends of intervals for (algorithms, tasks) errors, from how far symmetric ones would reach."""
     # A few bad rows make most of a small error, so it reaches further up than down. Its root does not.
-    roots = np.sqrt(means)
+    roots = np.sqrt(errors)
     root_reaches = reaches / (2 * roots)
-    is_signed = (grid.by_task(grid.errors < 0) > 0).any(axis=0)
-    low = np.where(is_signed, means - reaches, np.maximum(roots - root_reaches, 0) ** 2)
-    high = np.where(is_signed, means + reaches, (roots + root_reaches) ** 2)
-    most = [1 if grid.scores.tasks[task].metric in _AT_MOST_ONE else np.inf for task in grid.tasks]
-    return low, np.minimum(high, np.maximum(most, means))
+    low = np.where(is_signed, errors - reaches, np.maximum(roots - root_reaches, 0) ** 2)
+    high = np.where(is_signed, errors + reaches, (roots + root_reaches) ** 2)
+    most = [1 if metric in _AT_MOST_ONE else np.inf for metric in metrics]
+    return low, np.minimum(high, np.maximum(most, errors))
 
 
 def task_luck(grid: Grid, task: int, algs: np.ndarray, is_used: np.ndarray) -> Luck:
@@ -122,7 +132,7 @@ def task_luck(grid: Grid, task: int, algs: np.ndarray, is_used: np.ndarray) -> L
     if grid.tasks[task] in grid.tasks_with_blocks:
         blocks = _stacked_blocks(grid, columns, algs, is_used, needs_all=facts.test_ratio is not None)
         if blocks is not None:
-            return _by_blocks(errors, blocks)
+            return luck_of_blocks(errors, blocks)
     if facts.test_ratio is None:
         return Luck(np.full((len(algs), 1), np.nan), np.full(len(algs), np.nan))
     luck = _by_splits(errors, facts.test_ratio)
@@ -139,7 +149,7 @@ def _by_splits(errors: np.ndarray, test_ratio: float) -> Luck:
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def _by_blocks(errors: np.ndarray, blocks: Blocks) -> Luck:
+def luck_of_blocks(errors: np.ndarray, blocks: Blocks) -> Luck:
     """The blocks are the independent units, in however many splits each is tested.
 
     `errors` is (rows, splits), and `blocks` has (rows, splits, blocks), with zeros for the splits that are not used.
@@ -182,6 +192,3 @@ def _stacked_blocks(
     for place, blocks in found.items():
         stacked.shares[place], stacked.influences[place] = blocks or (np.nan, np.nan)
     return stacked
-
-
-CONFIDENCE = 1 - stats.ALPHA

@@ -39,7 +39,7 @@ _IGNORED = {
 }
 _USUAL = {"trainval_fraction": RunConfig.trainval_fraction, "train_fraction": RunConfig.train_fraction}
 _SIZES = (*_USUAL, "max_trainval_samples", "max_test_samples", "validation_guide", "time_origins")
-_N_BLOCKS = 40
+N_BLOCKS = 40
 _N_PERIODS = 20  # of the whole table, of which ten time splits test twelve
 _N_PERIODS_OF_A_TEST_SET = 10
 _SAME_ERROR = 0.02  # predictions that give another error than the stored one were scored on other rows
@@ -165,9 +165,9 @@ class RowBlocks:
         if not np.isclose(recomputed, errors.error, rtol=_SAME_ERROR):
             return None
         influences = block_influences(
-            predicted, y, metric, task_type, output=output, blocks=blocks, n_blocks=_N_BLOCKS, weights=weights
+            predicted, y, metric, task_type, output=output, blocks=blocks, n_blocks=N_BLOCKS, weights=weights
         )
-        return Blocks(weighting.shares(blocks, _N_BLOCKS, weights), influences)
+        return Blocks(weighting.shares(blocks, N_BLOCKS, weights), influences)
 
     @cached_property
     def _ds(self) -> DictDataset:
@@ -175,17 +175,16 @@ class RowBlocks:
 
     @cached_property
     def _blocks(self) -> np.ndarray:
-        """Each row's block. Rows that resemble each other, by their group or their time, share one."""
-        groups, times = self._ds.guides.get(SplitType.GROUP), self._ds.guides.get(SplitType.TIME)
+        """Each row's block, in whichever split it is tested."""
         is_given = self._split_type == SplitType.DEFAULT
         first = (self._info.default_split_idx or 0) if is_given else 0
         blocks = np.zeros(len(self._ds), int)
-        if times is not None and (self._split_type == SplitType.TIME or groups is None):
-            blocks[first:] = _periods(times[first:], _N_PERIODS_OF_A_TEST_SET if is_given else _N_PERIODS)
-        else:
-            units = np.arange(len(self._ds)) if groups is None else groups
-            distinct, numbers = np.unique(units[first:], return_inverse=True)
-            blocks[first:] = np.random.default_rng(0).permutation(len(distinct))[numbers] % _N_BLOCKS
+        blocks[first:] = blocks_of(
+            self._ds,
+            np.arange(first, len(self._ds)),
+            n_periods=_N_PERIODS_OF_A_TEST_SET if is_given else _N_PERIODS,
+            prefers_time=self._split_type == SplitType.TIME,
+        )
         return blocks
 
     def _rows_of(self, folder: Path, split: int) -> np.ndarray:
@@ -199,6 +198,17 @@ class RowBlocks:
                 splitter = default_splitter(self._info, self._split_type)
             self._test_rows[split] = splitter.split(self._ds, split).test
         return self._test_rows[split]
+
+
+def blocks_of(
+    ds: DictDataset, rows: np.ndarray, *, n_periods: int = _N_PERIODS_OF_A_TEST_SET, prefers_time: bool = True
+) -> np.ndarray:
+    """Return a block for each of these rows. Rows that resemble each other, by their time or group, share one."""
+    groups, times = ds.guides.get(SplitType.GROUP), ds.guides.get(SplitType.TIME)
+    if times is not None and (prefers_time or groups is None):
+        return _periods(times[rows], n_periods)
+    distinct, numbers = np.unique(rows if groups is None else groups[rows], return_inverse=True)
+    return np.random.default_rng(0).permutation(len(distinct))[numbers] % N_BLOCKS
 
 
 def _effective_share(paths: Paths, info: TaskInfo) -> float:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-__all__ = ["ColumnNames", "DictDataset", "TaskType", "TensorInfo"]
+__all__ = ["DictDataset", "TaskType", "TensorInfo"]  # where pytabkit has them
 
 _PLAIN_DTYPES = {"int": np.int64, "bool": bool}  # text becomes objects
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tab_models.data.data import DictDataset
 from tab_models.data.schema import MARGINS, PROBABILITIES, TaskType
 from tab_models.errors import unknown
 from tab_models.metrics import classification, regression, weighting
@@ -72,6 +73,14 @@ def score(
         scored = regression.Scored(predictions, y, weights)
     with np.errstate(all="ignore"):
         return {name: float(np.float32(metric(scored))) for name, metric in metrics.items()}
+
+
+def errors_on(
+    ds: DictDataset, rows: np.ndarray, predictions: np.ndarray, names: Iterable[str], *, output: str = PROBABILITIES
+) -> dict[str, float]:
+    """Like `score`, for the predictions of these rows of a task."""
+    weights = weighting.of_rows(ds.weights, rows)
+    return score(predictions, ds.y[rows], names, ds.task_type, output=output, weights=weights)
 
 
 def default_metrics(n_classes: int) -> list[str]:

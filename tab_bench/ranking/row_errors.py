@@ -1,0 +1,49 @@
+"""An error on one sample of rows, with the luck of that sample: its interval, and tests against other models."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tab_bench.ranking import stats
+from tab_bench.ranking.intervals import error_bounds, luck_of_blocks
+from tab_bench.scores.predictions import Predicted
+from tab_bench.scores.scores import Blocks
+from tab_bench.scores.task_facts import N_BLOCKS, blocks_of
+from tab_models.data.data import DictDataset
+from tab_models.metrics import errors_on, weighting
+from tab_models.metrics.influence import block_influences
+
+
+class RowError(NamedTuple):
+    metric: str
+    value: float
+    deviations: np.ndarray  # one for each block of rows. Their squares sum to the variance of `value`.
+    dof: float
+
+    @classmethod
+    def of(cls, ds: DictDataset, predicted: Predicted, metric: str) -> "RowError":
+        rows, values, output = predicted
+        weights, blocks = weighting.of_rows(ds.weights, rows), blocks_of(ds, rows)
+        value = errors_on(ds, rows, values, [metric], output=output)[metric]
+        influences = block_influences(
+            values, ds.y[rows], metric, ds.task_type, output=output, blocks=blocks, n_blocks=N_BLOCKS, weights=weights
+        )
+        shares = weighting.shares(blocks, N_BLOCKS, weights)
+        luck = luck_of_blocks(np.array([[value]]), Blocks(shares[None, None], influences[None, None]))
+        return cls(metric, value, luck.deviations[0], luck.dof.item())
+
+    def interval(self) -> tuple[float, float]:
+        """Return the ends of a 95 % interval, which are NaN if the rows are too few to show their luck."""
+        reach = stats.t_quantile(np.array(self.dof)) * np.linalg.norm(self.deviations)
+        low, high = error_bounds(
+            np.array([[self.value]]), np.array([[reach or np.nan]]), [self.metric], [self.value < 0]
+        )
+        return low.item(), high.item()
+
+    def p_value_against(self, other: "RowError") -> float:
+        """Test whether two models differ, from their errors on the same rows."""
+        spread = np.linalg.norm(self.deviations - other.deviations)
+        if self.value == other.value or not spread > 0:
+            return 1.0
+        dof = np.fmin(self.dof, other.dof)
+        return float(stats.t_p_value(np.array((self.value - other.value) / spread), np.array(dof)))
