@@ -72,7 +72,8 @@ def checked(option: str, value: Any, annotation: Any) -> Any:
 
 def check_fields(options: Any) -> None:
     """Check each field of a frozen dataclass. Call this in its `__post_init__`."""
-    for name, annotation in declared(type(options)).items():
+    of_class: type = type(options)
+    for name, annotation in declared(of_class).items():
         object.__setattr__(options, name, checked(name, getattr(options, name), annotation))
 
 
