@@ -81,6 +81,8 @@ def import_table(
     {replace}
     task_type : {"classification", "regression"}, optional
         What the target holds. The default is classes for text, two values, or at most 20 whole numbers.
+    positive : str, number or bool, optional
+        Of two classes, the one to find, as for precision and recall. The default is the rarer one.
     categorical : list of str, optional
         Columns of numbers that are codes.
     numeric : list of str, optional

@@ -82,6 +82,7 @@ def _add_file(importing: Parser, example: str) -> Parser:
         choices=_TASK_TYPES,
         help="what the target holds (default: classes if it is text, two values, or at most 20 whole numbers)",
     )
+    file.add_argument("--positive", metavar="LABEL", help="of two classes, the one to find (default: the rarer one)")
     file.add_names("--drop", "columns to leave out", "COL")
     file.add_names("--categorical", "columns of numbers that are codes", "COL")
     file.add_names("--numeric", "columns of numbers, in which any other cell is missing", "COL")
@@ -103,7 +104,7 @@ def _add_index(importing: Parser) -> Parser:
         import_index,
         "Store the tables that a CSV lists.\n"
         "It needs the columns name, file, target and task_type. It may have categorical, numeric, text,\n"
-        "drop, weight, test, split_column, test_value, group, time, source, version and licence.\n"
+        "drop, positive, weight, test, split_column, test_value, group, time, source, version and licence.\n"
         "Files are found relative to it.",
         "tab-bench import index tables/index.csv --collection mine",
     )
@@ -321,9 +322,11 @@ def _understood(task: Task) -> list[str]:
     names = task.ds.names
     if names is None:
         return []
+    positive = task.ds.positive_class
     labels = some(list(map(str, names.labels)), _MOST_NAMES)
     levels = {name: count(len(found), "level") for name, found in zip(names.x_cat, names.categories, strict=True)}
     kinds = {
+        "Positive class": [] if positive is None else [str(names.labels[positive])],
         "Numeric": [name for name in names.x_cont if name not in names.dates],
         "Dates and times": names.dates,
         "Categorical": [f"{name} ({levels[name]})" for name in names.x_cat if name not in names.texts],

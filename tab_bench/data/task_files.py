@@ -59,6 +59,9 @@ def read_info(path: Path) -> dict[str, Any]:
         for key, most in (("default_split_idx", stored["n_samples"]), ("max_n_trainval", sys.maxsize)):
             if stored.get(key) is not None and not (isinstance(stored[key], int) and 0 < stored[key] <= most):
                 raise InputError(f"{key} is {stored[key]!r}, which is no number of its rows")
+        positive = stored.get("positive_class")
+        if positive is not None and (positive not in (0, 1) or tensor_infos["y"].cat_sizes != (2,)):
+            raise InputError(f"positive_class is {positive!r}, which is not one of two classes")
         return {
             "n_samples": int(stored["n_samples"]),
             "tensor_infos": tensor_infos,
@@ -72,6 +75,7 @@ def read_info(path: Path) -> dict[str, Any]:
             },
             "declares_test_rows": _declares_test_rows(stored, path.parent),
             "validation_guide": _validation_guide(stored),
+            "positive_class": None if positive is None else int(positive),
             "array_digests": copy.copy(stored.get("array_digests")),
             "table_digests": dict(stored.get("table_digests", {})),
             "table_file_digest": stored.get("table_file_digest"),

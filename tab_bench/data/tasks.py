@@ -123,6 +123,7 @@ class TaskInfo:
     # An import was given the test rows. A `default_split_idx` from pytabkit or a script only offers them.
     declares_test_rows: bool = field(default=False, repr=False)
     validation_guide: ValidationGuide | None = field(default=None, repr=False)
+    positive_class: int | None = field(default=None, repr=False)  # if an import named one. The rows always have theirs.
     array_digests: dict[str, str] | None = field(default=None, compare=False, repr=False)
     # Of the table's values, and of its file. A task that came as arrays has neither.
     table_digests: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
@@ -221,6 +222,8 @@ class TaskInfo:
             folder, self.n_samples, self.tensor_infos, guides=self.guides, optional=self.array_digests or ()
         )
         ds.names = names
+        if self.positive_class is not None:
+            ds.positive_class = self.positive_class
         if names and self.table_digests:
             ds.table = open_table(folder)
         return Task(self, ds)
@@ -273,6 +276,8 @@ class TaskInfo:
             content["declares_test_rows"] = self.declares_test_rows
         if self.validation_guide is not None:
             content["validation_guide"] = asdict(self.validation_guide)
+        if self.positive_class is not None:
+            content["positive_class"] = self.positive_class
         for key in ("array_digests", "table_digests", "table_file_digest", "earlier_results", "guides"):
             if getattr(self, key):
                 content[key] = getattr(self, key)

@@ -47,6 +47,7 @@ def task_from_table(
     with about(f"the target {target!r}"):
         task_type = roles.task_type or _task_type_by_role(source, target, roles)
         y = _encode_target(desc, source.values_of(target), task_type, trusts_classes=trusts_classes)
+        positive = None if roles.positive is None else _class_named(roles.positive, y.labels)
     guides = _guides_of(source, roles)
     if official_splits is not None:
         guides[SplitType.OFFICIAL] = official_splits
@@ -68,6 +69,8 @@ def task_from_table(
     _mend_numbers(desc, ds)
 
     info = TaskInfo.from_ds(desc, ds)
+    if positive is not None:
+        info.positive_class = ds.positive_class = positive
     _add_splits(info, ds, {split_type: guide[..., rows] for split_type, guide in guides.items()})
     dropped = [*source.dropped, *(f"the column {name}" for name in columns if name in unused - {roles.weight})]
     if len(rows) < len(source.frame):
@@ -196,6 +199,22 @@ def _classes(column: pd.Series, trusts_classes: bool) -> _Target:
     return _Target(codes - 1, labels, codes > 0)
 
 
+def _class_named(label: Level, labels: list[Level]) -> int:
+    if len(labels) != 2:
+        holds = f"{len(labels)} classes" if labels else "amounts"
+        raise InputError(f"--positive is for a target with two classes, and it holds {holds}.")
+    if label in labels:
+        return labels.index(label)
+    for number, known in enumerate(labels):
+        if _plain(known) == _plain(label):
+            return number
+    raise unknown("class", label, labels, where="for --positive")
+
+
+def _plain(value: object) -> str:
+    return folded(str(value)).removesuffix(".0")
+
+
 def _values(column: pd.Series) -> _Target:
     if column.dtype.kind == "O":
         categorical = as_categorical(column)
@@ -261,14 +280,11 @@ def _numbered(guide: np.ndarray, unit: str) -> np.ndarray:
 
 
 def _are_test_rows(cells: pd.Series, test_value: str | None) -> np.ndarray:
-    def plain(value: object) -> str:
-        return folded(str(value)).removesuffix(".0")
-
     codes, values = pd.factorize(cells)
     n_empty = int((codes < 0).sum())
     if n_empty:
         raise InputError(f"{count(n_empty, 'row')} lack a value, so they are neither training nor test rows.")
-    is_test = np.array([plain(value) == plain("test" if test_value is None else test_value) for value in values])
+    is_test = np.array([_plain(value) == _plain("test" if test_value is None else test_value) for value in values])
     if not is_test.any():
         raise InputError(f"it holds {some(sorted(map(str, values)))}. Say which one marks test rows with --test-value.")
     return is_test[codes]

@@ -9,7 +9,7 @@ from typing import Any
 from tab_bench.data.common import as_list
 from tab_bench.errors import InputError, unknown, warn, whole_number
 from tab_bench.fileio.text_tables import find_column, folded
-from tab_models.data.schema import TaskType
+from tab_models.data.schema import Level, TaskType
 from tab_models.reading import DATE_ORDERS, Spelling
 
 TASK_TYPES = {
@@ -76,6 +76,7 @@ class Roles:
     """What a table's columns are for."""
 
     task_type: str | None = None
+    positive: Level | None = None
     categorical: Collection[str] = ()
     numeric: Collection[str] = ()
     text: Collection[str] = ()

@@ -92,7 +92,10 @@ def _save_task(paths: Paths, task: Task, stored: Stored, replace: bool) -> None:
 
 
 def _inherit(paths: Paths, task: Task, old: TaskInfo) -> bool:
-    """The same rows keep their splits, cap and credits, unless new ones are given. Tell whether nothing is new."""
+    """The same rows keep their splits, cap, positive class and credits, unless new ones are given.
+
+    Tell whether nothing is new.
+    """
     new = task.task_info
     task.task_info = dataclasses.replace(
         old,
@@ -100,9 +103,12 @@ def _inherit(paths: Paths, task: Task, old: TaskInfo) -> bool:
         default_split_idx=new.default_split_idx or old.default_split_idx,
         declares_test_rows=new.declares_test_rows or old.declares_test_rows,
         validation_guide=new.validation_guide,
+        positive_class=old.positive_class if new.positive_class is None else new.positive_class,
         max_n_trainval=new.max_n_trainval or old.max_n_trainval,
         more_info_dict=(old.more_info_dict or {}) | (new.more_info_dict or {}),
     )
+    if task.task_info.positive_class is not None:
+        task.ds.positive_class = task.task_info.positive_class
     with suppress(DamagedFileError):
         old.data_identity(paths, check=True)
         stored = old.load_task(paths).ds

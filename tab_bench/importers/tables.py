@@ -42,7 +42,7 @@ _USEFUL_FLAGS = {
 # The columns of an index
 _REQUIRED = ("name", "file", "target", "task_type")
 _LISTS = ("categorical", "integer_coded_categoricals", "numeric", "text", "drop")
-_SINGLES = ("weight", "group", "time", "split_column", "test_value")
+_SINGLES = ("positive", "weight", "group", "time", "split_column", "test_value")
 _CREDITS = {"source": "citation", "version": "version", "licence": "licence"}  # in a task, `source` is part of its name
 
 
@@ -218,4 +218,5 @@ def _put_on_disk(ds: DictDataset, folder: Path) -> DictDataset:
     optional = [name for name in OPTIONAL_ARRAYS if getattr(ds, name) is not None]
     mapped = read_arrays(folder, len(ds), ds.tensor_infos, guides=ds.guides, optional=optional)
     mapped.names, mapped.table = ds.names, replace(open_table(folder), remembers=False)
+    mapped.positive_class = ds.positive_class
     return mapped

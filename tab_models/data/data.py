@@ -37,6 +37,12 @@ class DictDataset:
         (rows, timestamps) float64: seconds since 1970 on the local clock.
     table : Table, optional
         The rows as they were imported.
+
+    Attributes
+    ----------
+    positive_class : int or None
+        Of two classes, the number of the one that counts as positive: the rarer one, unless the import named one.
+        A part of the rows keeps that of the whole.
     """
 
     def __init__(
@@ -59,6 +65,7 @@ class DictDataset:
         if "y" in tensors:
             y = np.asarray(tensors["y"], dtype=np.int32 if self.get_n_classes() else np.float32)
             self.tensors["y"] = y[:, None] if y.ndim == 1 else y
+        self.positive_class = rarer_class(self.y, self.get_n_classes()) if "y" in tensors else None
         self.names = names
         self.weights = weights
         self.local_times = local_times
@@ -133,6 +140,11 @@ class DictDataset:
         for name, dtype in names.dtypes.items():
             columns[name] = np.asarray(columns[name], dtype=_PLAIN_DTYPES.get(dtype, object))
         return pd.DataFrame({name: columns[name] for name in names.columns})
+
+
+def rarer_class(y: np.ndarray, n_classes: int) -> int | None:
+    """Of two classes, return the one with fewer rows, and on a tie the second."""
+    return int(2 * np.count_nonzero(y) <= len(y)) if n_classes == 2 else None
 
 
 @dataclass(frozen=True, eq=False)

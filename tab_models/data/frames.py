@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from tab_models.data.data import DictDataset, Table, TensorInfo
+from tab_models.data.data import DictDataset, Table, TensorInfo, rarer_class
 from tab_models.data.schema import ColumnNames, Content, Level
 from tab_models.errors import InputError, about
 from tab_models.reading.rules import Reading
@@ -80,6 +80,7 @@ def with_target(ds: DictDataset, y: np.ndarray, labels: Sequence[Level], name: s
         tensors=ds.tensors | {"y": (y - offset).astype(np.int32 if labels else np.float32)[:, None]},
         tensor_infos=ds.tensor_infos | {"y": TensorInfo(cat_sizes=[len(labels)])},
         names=replace(ds.column_names, target=name, labels=list(labels), target_offset=offset),
+        positive_class=rarer_class(y, len(labels)),
     )
 
 

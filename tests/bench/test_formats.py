@@ -167,8 +167,9 @@ def test_a_dry_run_says_what_it_understood_and_stores_nothing(bench):
     bench.write("t.csv", CLEAN.replace("\n", ",x\n") + "1,Köln,,,x\nSource: us\n")
     text = bench.cli("import", "file", "t.csv", "--target", "label", "--drop", "x", "--dry-run").stdout
     assert text.splitlines()[2].split()[:4] == ["custom/t", "classification", "random-split", "4"]
-    assert text.splitlines()[4:9] == [
+    assert text.splitlines()[4:10] == [
         "Target: label, with the classes no, yes",
+        "Positive class: yes",
         "Numeric: größe",
         "Dates and times: day",
         "Categorical: city (2 levels)",
