@@ -57,7 +57,7 @@ def as_averaged(predictions: np.ndarray, task_type: str) -> np.ndarray:
     return softmax(predictions) if task_type == TaskType.CLASSIFICATION else predictions
 
 
-def weighted_mean(weights: Mapping[str, int], load: Callable[[str], np.ndarray], task_type: str) -> np.ndarray:
+def weighted_mean(weights: Mapping[str, float], load: Callable[[str], np.ndarray], task_type: str) -> np.ndarray:
     """Return the ensemble's predictions. `load` gives a member's, so that only one is in memory at a time."""
     total = sum(weights.values())
     parts = (weight * as_averaged(load(name), task_type) for name, weight in weights.items())

@@ -1,6 +1,6 @@
 """Any built-in model as a scikit-learn estimator, so that the winner of a benchmark can be used."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -127,11 +127,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         names = frame.columns.map(str)
         return frame.set_axis(names if names.is_unique else list(map(str, range(len(names)))), axis=1)
 
-    def _outputs(self, x: Any) -> np.ndarray:
+    def _rows(self, x: Any) -> DictDataset:
         check_is_fitted(self, "models_")
-        ds = _finite(encode_like(self._checked_x(x, reset=False), self._names))
-        outputs = [checked_predictions(model.predict(ds), len(ds), self._n_classes or 1) for model in self.models_]
-        return np.array(outputs, np.float64)
+        return _finite(encode_like(self._checked_x(x, reset=False), self._names))
 
 
 class TabClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
@@ -155,7 +153,8 @@ class TabClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return (rows, classes) probabilities for the rows of `X`, in the order of `classes_`."""
-        return softmax(self._outputs(X)).mean(axis=0)
+        rows = self._rows(X)
+        return mean_probabilities(self.models_, rows)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable label for each row of `X`."""
@@ -182,7 +181,23 @@ class TabRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> np.ndarray:
         """Return a value for each row of `X`."""
-        return self._outputs(X).mean(axis=0)[:, 0] + self._names.target_offset
+        rows = self._rows(X)
+        return mean_values(self.models_, rows)
+
+
+def mean_probabilities(models: Sequence[Fitted], ds: DictDataset, shares: Sequence[float] | None = None) -> np.ndarray:
+    """Return the (rows, classes) probabilities of a bag, or with `shares` of an ensemble."""
+    return np.average(softmax(_outputs(models, ds)), axis=0, weights=shares)
+
+
+def mean_values(models: Sequence[Fitted], ds: DictDataset, shares: Sequence[float] | None = None) -> np.ndarray:
+    """Like `mean_probabilities`, for (rows,) values on the target's own scale."""
+    return np.average(_outputs(models, ds), axis=0, weights=shares)[:, 0] + ds.column_names.target_offset
+
+
+def _outputs(models: Sequence[Fitted], ds: DictDataset) -> np.ndarray:
+    outputs = [checked_predictions(model.predict(ds), len(ds), ds.get_n_classes() or 1) for model in models]
+    return np.array(outputs, np.float64)
 
 
 def _as_frame(x: Any) -> pd.DataFrame:

@@ -110,7 +110,11 @@ def _usable_result(store: Store, key: ResultKey) -> StoredResult | None:
     return None
 
 
-def _output_of_mean(outputs: Collection[str]) -> str:
+def fair_metric(metric: str, output: str) -> str:
+    return _IN_PLACE_OF_LOG_LOSS[output] if metric == "cross_entropy" else metric
+
+
+def output_of_mean(outputs: Collection[str]) -> str:
     return PROBABILITIES if PROBABILITIES in outputs else weakest(outputs)
 
 
@@ -140,7 +144,7 @@ class _Members:
     def selected(self, order: Sequence[str]) -> tuple[ResultManager, str]:
         """Return the best member's result, and the weakest output, since another split may pick that member."""
         output = weakest(self._outputs.values())
-        errors = self._val_errors(self._fair_metric(output))
+        errors = self._val_errors(fair_metric(self._metric, output))
         if errors is None:
             errors = self._val_errors(self._always_defined_metric(output))
         names = list(self._results)
@@ -160,13 +164,13 @@ class _Members:
         val_rows = np.concatenate([fold.val for fold in split.folds])
         y_val, row_weights = ds.y[val_rows], of_rows(ds.weights, val_rows)
         on_val = [as_averaged(np.concatenate(self._on_val(name)), ds.task_type) for name in self._results]
-        best_case = _output_of_mean(self._outputs.values())
-        metric = self._fair_metric(best_case)
+        best_case = output_of_mean(self._outputs.values())
+        metric = fair_metric(self._metric, best_case)
         if metric in NEED_TWO_CLASSES and len(np.unique(counted(y_val, row_weights))) < 2:
             metric = self._always_defined_metric(best_case)
         counts = greedy_weights(on_val, y_val, metric, ds.task_type, steps, row_weights)
         weights = {name: count for name, count in zip(self._results, counts, strict=True) if count}
-        output = _output_of_mean([self._outputs[name] for name in weights])
+        output = output_of_mean([self._outputs[name] for name in weights])
         metrics = self._config.metrics_for(self._job.group.info)
         result = ResultManager()
         for mode, folds in zip(self._modes, (split.folds, split.refits), strict=False):
@@ -178,9 +182,6 @@ class _Members:
             scores = score_folds(y_preds, ds, folds, split.test, metrics, output)
             result.add_results(mode == "cv", {"metrics": scores, "y_preds": y_preds, "fit_params": fit_params})
         return result, output
-
-    def _fair_metric(self, output: str) -> str:
-        return _IN_PLACE_OF_LOG_LOSS[output] if self._metric == "cross_entropy" else self._metric
 
     def _always_defined_metric(self, output: str) -> str:
         """For validation rows with one class or one value."""

@@ -219,6 +219,24 @@ def fit_model(model: AlgInterface, train: DictDataset, val: DictDataset | None, 
     return FittedWithSteps(fitted, before=derive)
 
 
+def fit_on_all_rows(model: AlgInterface, ds: DictDataset, ctx: FitContext) -> Fitted:
+    """Refit without validation rows. What is returned keeps no reference to `ds`."""
+    classes = PresentClasses(ds, np.arange(len(ds)))
+    with global_seed(ctx.seed):
+        if classes.n_outputs == 1 and ds.get_n_classes():
+            fitted: Fitted = _OnlyClass()
+        else:
+            fitted = fit_model(model, classes.narrow(ds.take(np.arange(len(ds)))), None, ctx)
+    if classes.n_outputs < ds.get_n_classes():
+        return FittedWithSteps(fitted, before=classes.narrow, after=classes.widen)
+    return fitted
+
+
+class _OnlyClass:
+    def predict(self, x: DictDataset) -> np.ndarray:
+        return np.zeros((len(x), 1))
+
+
 def time_model(model: AlgInterface, ds: DictDataset, split: Split, ctx: FitContext) -> tuple[float, float]:
     """Return the seconds of one fit on the first fold, and the mean of several predictions of the test rows."""
     fold = split.folds[0]

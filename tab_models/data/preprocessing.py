@@ -109,12 +109,15 @@ class DerivedFeatures:
         names = train.column_names
         self._varying = {column.name for column in _calendar(train) if _varies(column.values)}
         self._texts = {name: _TextEncoder(column, seed) for name, column in _texts(train)}
-        # A text that rarely repeats is of no use as a category.
-        self._kept = [
-            j
-            for j, name in enumerate(names.x_cat)
-            if name not in self._texts or len(np.unique(train.x_cat[:, j])) <= len(train) / 2
-        ]
+        without_codes = self.texts_without_codes(train)
+        self._kept = [j for j, name in enumerate(names.x_cat) if name not in without_codes]
+
+    @staticmethod
+    def texts_without_codes(train: DictDataset) -> list[str]:
+        """A text that rarely repeats is of no use as a category."""
+        names = train.column_names
+        codes = dict(zip(names.x_cat, train.x_cat.T, strict=True))
+        return [name for name in names.texts if train.table and len(np.unique(codes[name])) > len(train) / 2]
 
     @staticmethod
     def apply_to(ds: DictDataset) -> bool:
