@@ -29,7 +29,7 @@ from tab_models.alg_interfaces.alg_interfaces import FitContext, FitParams
 from tab_models.alg_interfaces.nn_interface import NeuralModel
 from tab_models.data.schema import weakest
 from tab_models.data.splits import Split, splitter_from
-from tab_models.ensembling import as_averaged, greedy_weights, weighted_mean
+from tab_models.ensembling import as_averaged, average, greedy_weights, weighted_mean
 from tab_models.metrics import defined_val_metric, errors_on
 from tab_models.metrics.weighting import counted, of_rows
 
@@ -219,7 +219,11 @@ class Validation:
         with fitting_alone(name, self._threads) as scratch:
             kind.check([self._info])
             folds = kind.model.eval(self.ds, replace(split, refits=[]), [metric], context, scratch)["cv"]
-        return _Trial(folds.fit_params(folds.y_preds, split, self.ds.task_type, folds.output))
+        val_rows = [fold.val for fold in split.folds]
+        on_val = [by_fold[rows] for by_fold, rows in zip(folds.y_preds, val_rows, strict=True)]
+        val = Predicted(np.concatenate(val_rows), np.concatenate(on_val), folds.output)
+        test = Predicted(split.test, average(folds.y_preds[:, split.test], self.ds.task_type), folds.output)
+        return _Trial(folds.fit_params, HeldOut(val, test))
 
     def _first_split(self) -> Split:
         for key in self._keys[:1]:
