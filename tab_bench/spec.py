@@ -36,9 +36,13 @@ from tab_bench.options import (
 from tab_bench.run.algorithms import Algorithm, AlgWrapper, Request, Search, importing_model, steps_of
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig, SpecConfig
 from tab_bench.run.derived import Ensemble, Select, search_of, with_members
+from tab_bench.run.environments import Environment
+from tab_bench.run.stand_ins import inquiring
 from tab_bench.run.task_execution import TabBenchJobManager
 from tab_bench.store.alg_folder import list_algs
 from tab_models.registry import BUILTIN_MODELS, is_installed
+
+_ENVIRONMENT_KEYS = ("requires", "python")
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class AlgSpec:
     input: str = "auto"
     version: int | str | None = None
     device: str | None = None
+    environment: Environment | None = None  # a file gives `requires` or `python`
     search: Pairs | None = None
     select: NameList | None = None
     ensemble: NameList | None = None
@@ -67,14 +72,16 @@ class AlgSpec:
     def read(cls, name: str, entry: Any, folder: Path) -> AlgSpec:
         """Make one from a file's entry, whose paths are relative to `folder`."""
         kind_keys = [key for kind in task_kinds() for key in kind.spec_keys()]
-        annotations = {"model": Text} | _declared(cls, but=["model"]) | dict.fromkeys(kind_keys)
+        annotations = {"model": Text} | _declared(cls, but=["model", "environment"])
+        annotations |= dict.fromkeys([*_ENVIRONMENT_KEYS, *kind_keys])
         if isinstance(entry, str):
             entry = {"model": entry}
         given = checked_pairs(entry, dict.fromkeys(annotations))
         if given.get("search", {}) is None:  # a bare `search:` asks for the default one
             given["search"] = {}
         given = {key: checked(key, value, annotations[key]) for key, value in given.items() if value is not None}
-        _check_derived(given, keys_of_models=["model", "params", "input", "device", "search", *kind_keys])
+        _check_derived(given, ["model", "params", "input", "device", "search", *_ENVIRONMENT_KEYS, *kind_keys])
+        given["environment"] = Environment.of(given.pop("requires", None), given.pop("python", None), folder)
         if not given.keys() & {"select", "ensemble"}:
             given["model"] = _model(name, given, folder)
         return cls(**{key: value for key, value in given.items() if key not in kind_keys})
@@ -90,7 +97,9 @@ class AlgSpec:
             model = Ensemble(self.ensemble, self.steps)
         elif self.search is not None:
             model = Search(model, **checked_pairs(self.search, _declared(Search, but=["model"]), "under search"))
-        return AlgWrapper(model, self.params, input=self.input, version=self.version, device=self.device)
+        return AlgWrapper(
+            model, self.params, input=self.input, version=self.version, device=self.device, environment=self.environment
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,6 +174,7 @@ class Spec:
         settings = {"n_tt_splits": DEFAULT_N_SPLITS, "save_y_pred": True, **self.protocol}
         return SpecConfig(**settings, val_metric=self.val_metric)
 
+    @inquiring()
     def plan(
         self,
         paths: Paths,
@@ -215,7 +225,7 @@ class Spec:
             if alg.val_metric:
                 config = replace(config, val_metric=alg.val_metric)
             limits = Limits(**{**self.limits, **alg.limits})
-            with importing_model(alg.wrapper.model, limits):
+            with importing_model(alg.wrapper, limits):
                 if alg.limits.get("gpu") and Algorithm.resolve(alg.wrapper).kind.device == "cpu":
                     warn(f"{name} has a share of a GPU, but runs on the CPU. Give it `device: cuda`.")
         return Request(name, alg.wrapper, infos, config, limits)

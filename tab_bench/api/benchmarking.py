@@ -332,7 +332,7 @@ def _only_task_type(spec: Spec) -> str | None:
     """Return the one task type that all models can do, if there is just one: regressors settle an integer target."""
     possible = set(TASK_TYPES)
     for name, alg in spec.algs.items():
-        with about(name), importing_model(alg.wrapper.model, Limits(**spec.limits)):
+        with about(name), importing_model(alg.wrapper, Limits(**spec.limits)):
             kind = Algorithm.resolve(alg.wrapper).kind
             if isinstance(kind, Fitting):
                 possible = set(filter(kind.model.accepts, possible))

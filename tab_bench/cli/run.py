@@ -158,8 +158,10 @@ def run(args: Namespace) -> Reply:
     found = manager.found()
     if args.dry_run:
         from tab_bench.run.scheduling import Costs, Forecast
+        from tab_bench.run.stand_ins import inquiring
 
-        forecast = Forecast.of(manager.pending(), Costs(paths), executor.survey())
+        with inquiring():
+            forecast = Forecast.of(manager.pending(), Costs(paths), executor.survey())
         return _forecast_reply(forecast, found, manager.n_to_set_aside())
     report = manager.run_jobs(executor)
     lines = [f"{count(report.done, 'job')} done now, {report.skipped:,} already done, {len(report.failed):,} failed."]

@@ -40,9 +40,9 @@ class ProcessTree(Protocol):
         """End the tree."""
 
 
-def start_tree(module: str, **options: Any) -> ProcessTree:
+def start_tree(python: str, module: str, **options: Any) -> ProcessTree:
     """Call `main(channel)` of a module in a fresh interpreter. `options` are those of `Popen`."""
-    command = [sys.executable, *_PYTHON_OPTIONS, keepers.__name__, module]
+    command = [python, *_PYTHON_OPTIONS, keepers.__name__, module]
     return _ForkedTree(command, options) if keepers.CAN_FORK else _WatchedTree(command, options)
 
 
@@ -107,7 +107,7 @@ class _WatchedTree:
         self.channel, their_channel = Pipe()
         with their_channel:
             handle = their_channel.fileno()
-            watcher = [sys.executable, *_PYTHON_OPTIONS, __name__, *command, str(handle)]
+            watcher = [command[0], *_PYTHON_OPTIONS, __name__, *command, str(handle)]
             self.process = subprocess.Popen(watcher, stdin=subprocess.PIPE, **options, **_handing_over(handle))
         self._descendants = _Descendants(self.process.pid)
 

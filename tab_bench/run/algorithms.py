@@ -1,14 +1,13 @@
 """An algorithm: what the user names (`AlgWrapper`), what that resolves to (`Algorithm`), and its stored folder."""
 
 import copy
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
-
-import dill
 
 from tab_bench.data.paths import CONFIG_FILE, Paths
 from tab_bench.data.task_kinds import task_kinds
@@ -20,12 +19,14 @@ from tab_bench.fileio.yaml_files import dump_yaml
 from tab_bench.run.combining import Combining
 from tab_bench.run.config import Limits, RunConfig
 from tab_bench.run.derived import Derived, step_name
+from tab_bench.run.environments import Environment
 from tab_bench.run.executors import try_import
 from tab_bench.run.fitting import Fitting
 from tab_bench.run.identity import CodeHash, Description
 from tab_bench.run.jobs import JobGroup, JobKind, Setup, checked_device, is_tidy
 from tab_bench.run.settings import noting_settings_of, restoring_settings, settings_of
 from tab_bench.run.source_files import Sources
+from tab_bench.run.stand_ins import StandIn, inquiring
 from tab_bench.run.user_code import is_outside_environment, is_user_module
 from tab_bench.store.alg_folder import IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE
 from tab_bench.store.keys import Series
@@ -49,6 +50,7 @@ class AlgWrapper:
     input: str = "auto"
     version: int | str | None = None
     device: str | None = None
+    environment: Environment | None = None
 
     @classmethod
     def of(
@@ -59,6 +61,8 @@ class AlgWrapper:
         input: str = "auto",
         version: int | str | None = None,
         device: str | None = None,
+        requires: Sequence[str] | None = None,
+        python: str | os.PathLike[str] | None = None,
     ) -> "AlgWrapper":
         """Name a model with its parameters.
 
@@ -75,12 +79,18 @@ class AlgWrapper:
             Changing it makes earlier results stale.
         device : {"cpu", "cuda"}, optional
             With "cuda", each job gets a GPU. By default it gets one if the model's parameters name one.
+        requires : list of str, optional
+            Requirements, such as "pandas==2.2.3". The jobs run in an environment that is built from them.
+            The model is then a built-in name or `module:Class`.
+        python : path, optional
+            In place of `requires`: an environment that exists, or its Python.
 
         Returns
         -------
         AlgWrapper
         """
-        return cls(model, params or {}, input=input, version=version, device=device)
+        environment = Environment.of(requires, python)
+        return cls(model, params or {}, input=input, version=version, device=device, environment=environment)
 
     def fingerprint(self) -> str:
         """Return a digest of the model's class, version and non-default parameters."""
@@ -138,7 +148,9 @@ class Algorithm:
             wrapper = copy.deepcopy(wrapper)  # the caller may go on changing the estimator
         except Exception as error:
             raise InputError(f"the model cannot be copied ({error}). Create that part in fit() instead.") from error
-        kind = _job_kind(wrapper)
+        if wrapper.environment:
+            return cls._resolve_in(wrapper.environment, wrapper)
+        kind = job_kind(wrapper)
         description = Description(kind.model_identity, wrapper.params)
         if isinstance(wrapper.model, Derived):
             description.name, description.code = type(wrapper.model).__name__.lower(), []
@@ -161,6 +173,25 @@ class Algorithm:
             return Sources(code, state, is_users=is_outside_environment).whole_files_hash
 
         return cls(wrapper, kind, identity, sources, code_hash, first_release_hash)
+
+    @classmethod
+    def _resolve_in(cls, environment: Environment, wrapper: AlgWrapper) -> "Algorithm":
+        """Have it resolved in its own environment, since ours may be unable to import the model."""
+        named = {**vars(wrapper), "params": dict(wrapper.params), "environment": None}
+        model = StandIn.of(environment, named)
+        facts = model.facts
+        identity = {**facts["identity"], "params": {**facts["identity"]["params"], **environment.identity}}
+        sources, code = Sources([], {}), CodeHash([], {})
+        sources.take_in(facts["sources"])
+        code.digest = facts["source_hash"]
+        kind = Fitting(model, facts["on_gpu"], facts["named"], stand_in=model)
+        return cls(wrapper, kind, identity, sources, code, first_release_hash=lambda: code.digest)
+
+    @property
+    def named_module(self) -> str | None:
+        """The module of a model that is named as `module:Class`."""
+        target = _model_target(self.wrapper.model)
+        return target.partition(":")[0] if target else None
 
     @cached_property
     def record(self) -> dict[str, Any]:
@@ -209,7 +240,6 @@ class Algorithm:
         record = {**self.record, "protocol": setup.protocol, "data": data}
         if rerun is not None:
             record["rerun"] = rerun
-        target = _model_target(self.wrapper.model)
         return JobGroup(
             series=series,
             paths=paths,
@@ -219,7 +249,7 @@ class Algorithm:
             limits=replace(limits, gpu=None) if limits.gpu and self.kind.device == "cpu" else limits,
             record=record,
             libraries=frozenset([*self.kind.libraries, *self.sources.libraries]),
-            model_module=target.partition(":")[0] if target else None,
+            model_module=self.named_module,
         )
 
     def save(
@@ -255,6 +285,8 @@ class Algorithm:
         }
 
     def _backup(self, name: str) -> dict[str, bytes]:
+        import dill  # here, since an algorithm's own environment has none
+
         try:
             return {WRAPPER_FILE: dill.dumps(self.wrapper)}
         except Exception as error:
@@ -285,12 +317,18 @@ def steps_of(name: str, wrapper: AlgWrapper) -> dict[str, AlgWrapper]:
 
 
 @contextmanager
-def importing_model(model: Any, limits: Limits) -> Iterator[None]:
+def importing_model(wrapper: AlgWrapper, limits: Limits) -> Iterator[None]:
     """Run the block under the settings that the module of a `module:Class` makes, and leave none of them behind.
 
     The runner imports it to read its parameters. That must neither hang the runner nor change it.
+    A model with its own environment is imported there, and never here.
     """
-    target = _model_target(model)
+    if wrapper.environment:
+        with inquiring() as inquiry:
+            inquiry.import_seconds = limits.seconds
+            yield
+        return
+    target = _model_target(wrapper.model)
     if target is None:
         yield
         return
@@ -305,7 +343,7 @@ def importing_model(model: Any, limits: Limits) -> Iterator[None]:
         yield
 
 
-def _job_kind(wrapper: AlgWrapper) -> JobKind:
+def job_kind(wrapper: AlgWrapper) -> JobKind:
     """Ask each kind of task whether the algorithm is for it. What none claims is a model for tables."""
     if isinstance(wrapper.model, Derived):
         if wrapper.params or wrapper.device or wrapper.input != "auto":

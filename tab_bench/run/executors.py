@@ -10,11 +10,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from multiprocessing.connection import wait
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import cloudpickle
 from threadpoolctl import ThreadpoolController
@@ -25,6 +25,7 @@ from tab_bench.machine.host import hardware, host_name, joint_bytes, smallest_ca
 from tab_bench.machine.trees import STOP_SECONDS, start_tree
 from tab_bench.options import unchecked
 from tab_bench.run.config import Limits
+from tab_bench.run.environments import Interpreter
 from tab_bench.run.jobs import Ending, Job, JobData, JobKind, StoreError
 from tab_bench.run.scheduling import Capacity, Machines, Needs, obstacle_among
 from tab_bench.run.settings import restoring_settings, settings_of
@@ -133,11 +134,14 @@ class LocalExecutor:
 
 
 class InlineExecutor:
-    """Runs jobs in the caller's process, where a debugger can stop in them. It is its own pool."""
+    """Runs jobs in the caller's process, where a debugger can stop in them. It is its own pool.
+
+    A job with an environment of its own cannot run there, and gets a worker.
+    """
 
     def __init__(self) -> None:
-        machine = LocalExecutor(1)
-        self.obstacle, self.parallelism = machine.obstacle, machine.parallelism
+        self._machine = LocalExecutor(1)
+        self.obstacle, self.parallelism = self._machine.obstacle, self._machine.parallelism
 
     def check(self, kind: JobKind) -> None:
         """Any model can run here."""
@@ -145,23 +149,27 @@ class InlineExecutor:
     def survey(self) -> Machines:
         return self
 
-    def open(self, runner: Runner, modules: Mapping[str, bytes]) -> AbstractContextManager[Pool]:
+    @contextmanager
+    def open(self, runner: Runner, modules: Mapping[str, bytes]) -> Iterator[Pool]:
         self._runner = JobRunner(hardware())
         self._jobs: list[Job] = []
-        return nullcontext(self)
+        with closing(_LocalPool(self._machine, modules)) as self._workers:
+            yield self
 
     def has_room(self, needs: Needs) -> bool:
-        return not self._jobs
+        return not (self._jobs or self._workers.is_busy)
 
     def submit(self, job: Job, needs: Needs, lease: str | None) -> None:
+        if job.group.kind.interpreter:
+            self._workers.submit(job, needs, lease)
+            return
         if job.group.limits.seconds or job.group.limits.n_bytes:
             warn("time and memory limits need worker processes. With 0 workers they are not enforced.")
         self._jobs.append(job)
 
     def wait(self, seconds: float) -> list[tuple[Job, Ending]]:
         if not self._jobs:
-            time.sleep(seconds)
-            return []
+            return self._workers.wait(seconds)
         job = self._jobs.pop()
         with restoring_settings(settings_of(job.group.model_module)), ExitStack() as stack:
 
@@ -185,7 +193,7 @@ def check_sendable(kind: JobKind) -> None:
 def try_import(module: str, seconds: float) -> Cause | None:
     """Import one of the user's modules in a worker, which can be ended whatever it does, and return why that failed."""
     imports = {"user_modules": [module], "libraries": []}
-    job = {"imports": imports, "limits": {"time": seconds, "threads": 1}, "libraries": []}
+    job: JobData = {"interpreter": None, "imports": imports, "limits": {"time": seconds, "threads": 1}, "libraries": []}
     worker = Worker(job, gpu=None, modules={}, import_path=sys.path)
     try:
         worker.start(job)
@@ -205,6 +213,10 @@ class _LocalPool:
         self.obstacle, self.parallelism = machine.obstacle, machine.parallelism
         self._busy: dict[Worker, _Placed] = {}  # the oldest job first
         self._idle: list[Worker] = []  # the longest idle first
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._busy)
 
     def has_room(self, needs: Needs) -> bool:
         machine, busy = self._machine, self._busy
@@ -286,6 +298,7 @@ class Worker:
     """A warm worker process, seen from outside. A job that dies, hangs or swells takes only its worker with it.
 
     It serves jobs that are like its `first`, since libraries read their threads and their GPU only once.
+    `import_path` is for a job in our environment. One with an interpreter of its own brings its path along.
     """
 
     def __init__(
@@ -300,7 +313,8 @@ class Worker:
         self.gpu = gpu
         self.used_bytes = 0
         self.idle_bytes = 0
-        self._first = {name: first[name] for name in ("imports", "limits", "libraries")}
+        self.reply: Any = None  # to the last question
+        self._first = {name: first[name] for name in ("interpreter", "imports", "limits", "libraries")}
         self._fresh_bytes: int | None = None  # its memory as its first job started
         self._is_stopped = False
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed by stop)
@@ -312,7 +326,12 @@ class Worker:
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, import_path)),
             "PYTHONHASHSEED": "0",
         }
-        self._tree = start_tree(JobRunner.__module__, stdout=self._log, stderr=self._log, cwd=folder, env=environment)
+        python = sys.executable
+        if first["interpreter"]:
+            interpreter = Interpreter(**first["interpreter"])
+            python, environment = interpreter.python, interpreter.variables(environment)
+        streams = {"stdout": self._log, "stderr": self._log}
+        self._tree = start_tree(python, JobRunner.__module__, cwd=folder, env=environment, **streams)
         self.channel = self._tree.channel
         with suppress(ConnectionError):  # poll() reports the death
             self.channel.send((dict(modules), hardware()))
@@ -325,6 +344,7 @@ class Worker:
         return (
             job["limits"]["threads"] == self._first["limits"]["threads"]
             and job["imports"] == self._first["imports"]
+            and job["interpreter"] == self._first["interpreter"]
             and gpu == self.gpu
             and not job["attempts"]
             and self.is_alive()
@@ -394,6 +414,7 @@ class Worker:
         self._fresh_bytes = self._fresh_bytes or started.n_bytes
 
     def _finish(self, ended: Ended) -> Ending:
+        self.reply = ended.reply
         if not ended.is_reusable:
             self.stop()
         cause = ended.ending.cause

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tab_bench.data.common import SplitType
 from tab_bench.data.paths import TIMES_FILE, Paths
@@ -23,6 +23,10 @@ from tab_models.data.data import DictDataset
 from tab_models.data.schema import weakest
 from tab_models.registry import make_model
 
+if TYPE_CHECKING:
+    from tab_bench.run.environments import Interpreter
+    from tab_bench.run.stand_ins import StandIn
+
 _MOST_SECONDS_TO_REPEAT = 60
 
 
@@ -31,6 +35,7 @@ class Fitting(JobKind):
     model: AlgInterface
     on_gpu: bool = False
     named: Mapping[str, Any] | None = None  # arguments of `make_model` that give this very model, if there are such
+    stand_in: "StandIn | None" = None  # the same as `model`, for a model in an environment of its own
 
     @property
     def model_identity(self) -> object:
@@ -52,6 +57,13 @@ class Fitting(JobKind):
     def libraries(self) -> tuple[str, ...]:
         return self.model.libraries
 
+    @property
+    def interpreter(self) -> "Interpreter | None":
+        return self.stand_in.interpreter if self.stand_in else None
+
+    def modules(self, named: str | None) -> dict[str, bool]:
+        return self.stand_in.facts["modules"] if self.stand_in else super().modules(named)
+
     def obstacle(self, paths: Paths, info: TaskInfo, config: RunConfig) -> str | None:
         return table_obstacle(info, config, self.model.accepts)
 
@@ -68,10 +80,11 @@ class Fitting(JobKind):
         ]
 
     def describe_input(self, paths: Paths, info: TaskInfo) -> str | None:
-        if not isinstance(self.model, EstimatorInterface):
+        model = self.model if isinstance(self.model, EstimatorInterface) else self.stand_in
+        if model is None:
             return None
         names = info.load_names(paths) if info.table_digests else None
-        return self.model.describe_input(names, is_classification=bool(info.get_n_classes()))
+        return model.describe_input(names, is_classification=bool(info.get_n_classes()))
 
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
         return split_setup(paths, info, config, self.model.uses_validation)

@@ -35,6 +35,7 @@ from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.origin import code_digest
 
 if TYPE_CHECKING:
+    from tab_bench.run.environments import Interpreter
     from tab_models.data.data import DictDataset
 
 # The built-in models are made of these. Their estimators leave the process as they find it.
@@ -88,6 +89,16 @@ class JobKind:
     def libraries(self) -> tuple[str, ...]:
         """What is imported before the clock starts. Their versions are stored."""
         return ()
+
+    @property
+    def interpreter(self) -> Interpreter | None:
+        """The environment that its jobs run in, unless that is the runner's."""
+        return None
+
+    def modules(self, named: str | None) -> dict[str, bool]:
+        """Return the modules that it is made of, and whether each is the user's. `named` is that of `module:Class`."""
+        # A module that only makes a library's estimator is not in the pickle, but may set that library up.
+        return _whose([*([named] if named else []), *_modules_in_pickle(self)])
 
     def obstacle(self, paths: Paths, info: TaskInfo, config: RunConfig) -> str | None:
         """Say why a task is left out, in words that follow "2 tasks"."""
@@ -167,13 +178,11 @@ class JobGroup:
 
         The user's modules go first, since they may set a library's variables.
         """
-        # A module that only makes a library's estimator is not in the pickle, but may set that library up.
-        modules = [self.model_module] if self.model_module else []
-        modules += _modules_in_pickle([self.kind, type(self.info.task_kind)])
+        modules = self.kind.modules(self.model_module) | _whose(_modules_in_pickle(type(self.info.task_kind)))
         # Only the end of its process frees all of a job's memory on a GPU.
         if self.kind.device == "cpu" and all(map(is_tidy, modules)):
             return None
-        user_modules = [name for name in dict.fromkeys(modules) if is_user_module(name)]
+        user_modules = [name for name, is_users in modules.items() if is_users]
         libraries = {*modules, *self.kind.libraries, *(self.libraries & _SLOW_IMPORTS)} - {*user_modules}
         return {"user_modules": [name for name in user_modules if name != "__main__"], "libraries": sorted(libraries)}
 
@@ -225,6 +234,7 @@ class Job(NamedTuple):
             "kind": f"{type(group.kind).__module__}:{type(group.kind).__qualname__}",
             "arguments": {name: _plain_or_pickled(value) for name, value in group.kind.arguments().items()},
             "record": dict(group.record),
+            "interpreter": group.kind.interpreter and asdict(group.kind.interpreter),
             "imports": group.imports,
             "libraries": sorted(group.libraries),
             "old_result": self.old_result,
@@ -248,6 +258,7 @@ class Job(NamedTuple):
             name: pickle.loads(value) if isinstance(value, bytes) else value
             for name, value in data["arguments"].items()
         }
+        packages = {"packages": data["interpreter"]["packages"]} if data["interpreter"] else {}
         group = JobGroup(
             series=Series(data["alg"], task, data["n_cv"], data["split_type"]),
             paths=paths,
@@ -255,7 +266,7 @@ class Job(NamedTuple):
             kind=pkgutil.resolve_name(data["kind"]).from_arguments(arguments),
             config=unchecked(RunConfig, data["config"]),
             limits=unchecked(Limits, data["limits"]),
-            record=data["record"],
+            record=data["record"] | packages,
             libraries=frozenset(data["libraries"]),
         )
         attempts = tuple(Cause(**cause) for cause in data["attempts"])
@@ -347,6 +358,10 @@ def _plain_or_pickled(value: Any) -> Any:
     except (TypeError, ValueError):
         is_plain = False
     return value if is_plain else cloudpickle.dumps(value)
+
+
+def _whose(modules: Sequence[str]) -> dict[str, bool]:
+    return {name: is_user_module(name) for name in modules}
 
 
 def _modules_in_pickle(value: Any) -> list[str]:

@@ -13,7 +13,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -25,6 +26,7 @@ from tab_bench.errors import InputError
 from tab_bench.fileio.atomic import write_file
 from tab_bench.machine.files import look_again
 from tab_bench.machine.host import host_name, smallest_card_bytes, usable_cores, usable_memory
+from tab_bench.run.environments import Interpreter
 from tab_bench.run.executors import Worker, check_sendable
 from tab_bench.run.jobs import Ending, Job, JobData, JobKind, StoreError
 from tab_bench.run.scheduling import Capacity, Needs, obstacle_among
@@ -52,9 +54,12 @@ class RayExecutor:
 
     def __init__(self, address: str = "auto") -> None:
         self._address = address
+        self._interpreters: list[Interpreter] = []  # of the algorithms that are about to run
 
     def check(self, kind: JobKind) -> None:
         check_sendable(kind)
+        if kind.interpreter and kind.interpreter not in self._interpreters:
+            self._interpreters.append(kind.interpreter)
 
     def survey(self) -> "_Cluster":
         with self._connection() as ray:
@@ -62,7 +67,10 @@ class RayExecutor:
 
     @contextmanager
     def open(self, runner: Runner, modules: Mapping[str, bytes]) -> Iterator["_RayPool"]:
+        interpreters, self._interpreters = self._interpreters, []
         with self._connection() as ray, closing(_RayPool(ray, runner, modules)) as pool:
+            for interpreter in interpreters:
+                _prepare_nodes(ray, interpreter)
             yield pool
 
     @contextmanager
@@ -295,6 +303,16 @@ def _check_nodes(ray: Any, runner: Runner, nodes: Sequence[Mapping[str, Any]]) -
         token.unlink(missing_ok=True)
 
 
+def _prepare_nodes(ray: Any, interpreter: Interpreter) -> None:
+    """Have each node find or build an environment, before any job. One that joins later does so for its first job."""
+    answers = [_call_on(ray, node["NodeID"], _on_this_node, interpreter) for node in _working_nodes(ray)]
+    for answer in answers:
+        with suppress(ray.exceptions.RayError):  # a node that has just died gets no job either
+            found = ray.get(answer)
+            if isinstance(found, InputError):
+                raise found
+
+
 def _user_import_path() -> list[str]:
     """Return the entries of `sys.path` that are not the installation's, since each node has its own."""
     entries = (os.path.abspath(entry) for entry in sys.path)
@@ -325,6 +343,12 @@ def _run_job(context: _RunContext, job: JobData, has_gpu: bool, lease: str | Non
     with _warm.lock:
         if lease:
             note_place(lease, host, gpu)
+        _warm.join(context)
+        if job["interpreter"]:
+            interpreter = _warm.interpreter_like(Interpreter(**job["interpreter"]))
+            if isinstance(interpreter, InputError):
+                return interpreter
+            job = job | {"interpreter": asdict(interpreter)}
         worker = _warm.worker_for(context, job, gpu)
         try:
             worker.start(job)
@@ -337,6 +361,13 @@ def _run_job(context: _RunContext, job: JobData, has_gpu: bool, lease: str | Non
         finally:
             _warm.rest()
     return ending
+
+
+def _on_this_node(interpreter: Interpreter) -> Interpreter | InputError:
+    try:
+        return interpreter.on_this_machine()
+    except InputError as error:
+        return InputError(f"an algorithm's environment on the Ray node {host_name()}: {error}")
 
 
 def _card_bytes() -> int | None:
@@ -361,18 +392,30 @@ class _WarmWorkers:
         self._stack = ExitStack()
         self._context: _RunContext | None = None
         self._workers: list[Worker] = []  # the longest idle first
-        self._import_path: list[str] = []
+        self._placed: list[str] = []  # the folder of the user's modules, if this node had to be given them
+        self._interpreters: dict[str, Interpreter | InputError] = {}  # by the runner's Python for each
         self.timer = threading.Timer(0, str)
 
-    def worker_for(self, context: _RunContext, job: JobData, gpu: str | None) -> Worker:
+    def join(self, context: _RunContext) -> None:
         if self._context != context:
             self._close()
-            self._import_path = [*self._place_modules(context), *context.import_path, *sys.path]
+            self._placed = self._place_modules(context)
             self._context = context
+
+    def interpreter_like(self, runners: Interpreter) -> Interpreter | InputError:
+        if runners.python not in self._interpreters:
+            self._interpreters[runners.python] = _on_this_node(runners)
+        ours = self._interpreters[runners.python]
+        if isinstance(ours, InputError):
+            return ours
+        return replace(ours, import_path=[*self._placed, *runners.import_path])
+
+    def worker_for(self, context: _RunContext, job: JobData, gpu: str | None) -> Worker:
         worker = next((warm for warm in self._workers if warm.suits(job, gpu)), None)
         if worker is None:
             folder = context.folder if os.path.isdir(context.folder) else None
-            worker = Worker(job, gpu=gpu, modules=context.modules, import_path=self._import_path, folder=folder)
+            import_path = [*self._placed, *context.import_path, *sys.path]
+            worker = Worker(job, gpu=gpu, modules=context.modules, import_path=import_path, folder=folder)
         self._workers = [*(other for other in self._workers if other is not worker), worker]
         while len(self._workers) > _MOST_WORKERS:
             self._workers.pop(0).stop()
@@ -391,6 +434,7 @@ class _WarmWorkers:
         while self._workers:
             self._workers.pop().stop()
         self._stack.close()
+        self._interpreters.clear()
         self._context = None
 
     def _place_modules(self, context: _RunContext) -> list[str]:

@@ -66,6 +66,21 @@ class Sources:
             self.files["interactive.py"] = "\n".join(self._definitions).encode()
             self.user_files.append("interactive.py")
 
+    def to_data(self) -> dict[str, Any]:
+        """Return what `take_in` needs in another environment."""
+        return {
+            "files": self.all_files(),
+            "user_files": self.user_files,
+            "modules": self.modules,
+            "libraries": sorted(self.libraries),
+        }
+
+    def take_in(self, data: Mapping[str, Any]) -> None:
+        self.files |= data["files"]
+        self.user_files += data["user_files"]
+        self.modules |= data["modules"]
+        self.libraries.update(data["libraries"])
+
     @property
     def whole_files_hash(self) -> str | None:
         """Results of the first release record this, which changes with each byte of a module."""

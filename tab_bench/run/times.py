@@ -18,6 +18,7 @@ from tab_bench.run.fitting import Fitting, Timing
 from tab_bench.run.jobs import Job, RunReport
 from tab_bench.run.loop import Loop, Source
 from tab_bench.run.scheduling import Costs
+from tab_bench.run.stand_ins import inquiring
 from tab_bench.store.alg_folder import identity_differences
 from tab_bench.store.failures import Failure
 from tab_bench.store.keys import Series
@@ -42,13 +43,14 @@ def measure_times(paths: Paths, requests: Iterable[Request], rerun: bool) -> Tim
     executor, report = LocalExecutor(1), RunReport()
     all_jobs, to_run = [], []
     modules: dict[str, bytes] = {}
-    for request in requests:
-        with about(check_name("an algorithm", request.name)), importing_model(request.wrapper.model, request.limits):
-            algorithm = Algorithm.resolve(request.wrapper)
-            jobs = _timing_jobs(paths, request, algorithm)
-        all_jobs += jobs
-        to_run += [job for job in jobs if rerun or not _is_measured(job, algorithm)]
-        modules |= algorithm.sources.modules
+    with inquiring():
+        for request in requests:
+            with about(check_name("an algorithm", request.name)), importing_model(request.wrapper, request.limits):
+                algorithm = Algorithm.resolve(request.wrapper)
+                jobs = _timing_jobs(paths, request, algorithm)
+            all_jobs += jobs
+            to_run += [job for job in jobs if rerun or not _is_measured(job, algorithm)]
+            modules |= algorithm.sources.modules
     if to_run:
         fingerprints = {job.group.series.alg: algorithm_fingerprint(job.group.record["algorithm"]) for job in to_run}
         with Store(paths).hold(fingerprints) as runner, executor.open(runner, modules) as pool:
@@ -93,7 +95,7 @@ def _timing_jobs(paths: Paths, request: Request, algorithm: Algorithm) -> list[J
     changes = identity_differences(paths, name, algorithm.identity)
     if changes:
         raise ConfigDriftError(f"{name} is stored with other parameters ({', '.join(changes)}). Use another name.")
-    algorithm = replace(algorithm, kind=Timing(fitting.model, fitting.on_gpu, fitting.named))
+    algorithm = replace(algorithm, kind=Timing(**vars(fitting)))
     config = replace(request.config, n_cv=1, n_refit=0)
     jobs = []
     for info in algorithm.usable_tasks(paths, name, request.infos, config):

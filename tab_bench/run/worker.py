@@ -12,6 +12,7 @@ import gc
 import importlib
 import os
 import pickle
+import pkgutil
 import platform
 import re
 import shutil
@@ -79,6 +80,7 @@ class Ended(NamedTuple):
 
     ending: Ending
     is_reusable: bool  # the worker may get another job
+    reply: Any = None  # to a question
 
 
 def main(channel: Connection) -> NoReturn:
@@ -230,7 +232,7 @@ class _Server:
         self._leaked_bytes = 0
 
     def answer(self, job: JobData) -> Ended | StoreError:
-        """A job without a kind only tries its imports."""
+        """A job without a kind tries its imports. It may have a question: a function's name, and its arguments."""
         if job["imports"] is None:
             return self._run_here(job)
         if self._can_fork is None:
@@ -238,6 +240,8 @@ class _Server:
                 self._import(**job["imports"])
             except (Exception, SystemExit) as error:
                 return Ended(Ending(_cause_of(error, read_log(1)), 0.0), is_reusable=False)
+        if "question" in job:
+            return _reply_to(*job["question"])
         if "kind" not in job:
             return Ended(Ending(None, 0.0), is_reusable=False)
         if self._can_fork:
@@ -285,6 +289,14 @@ class _Server:
         if len(sys.modules) > self._n_frozen_modules + _MODULES_OF_A_LIBRARY:
             gc.freeze()
             self._n_frozen_modules = len(sys.modules)
+
+
+def _reply_to(function: str, *arguments: Any) -> Ended:
+    gc.enable()
+    try:
+        return Ended(Ending(None, 0.0), is_reusable=True, reply=pkgutil.resolve_name(function)(*arguments))
+    except (Exception, SystemExit) as error:
+        return Ended(Ending(_cause_of(error, read_log(1)), 0.0), is_reusable=False)
 
 
 def _warm_up() -> None:

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -82,14 +82,24 @@ def steps(estimator: Any) -> list[Any]:
 
 def tags(estimator: Any) -> Any:
     """Return scikit-learn's tags, or None."""
-    if not hasattr(estimator, "__sklearn_tags__"):
+    if not (hasattr(estimator, "__sklearn_tags__") or hasattr(estimator, "_get_tags")):
         return None
-    from sklearn.utils import get_tags
+    from sklearn import utils
 
     try:
-        return get_tags(estimator)
+        return utils.get_tags(estimator) if hasattr(utils, "get_tags") else _tags_before_1_6(estimator)
     except AttributeError:  # a pipeline that ends in a plain class, or a mixin without BaseEstimator
         return None
+
+
+def _tags_before_1_6(estimator: Any) -> Any:
+    """Return those that we use, in today's form. An algorithm's own environment may have such a scikit-learn."""
+    old = estimator._get_tags()
+    return SimpleNamespace(
+        estimator_type=getattr(estimator, "_estimator_type", None),
+        input_tags=SimpleNamespace(allow_nan=old["allow_nan"]),
+        target_tags=SimpleNamespace(required=old["requires_y"]),
+    )
 
 
 def estimator_type(estimator: Any) -> str | None:

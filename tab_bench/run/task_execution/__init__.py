@@ -24,6 +24,7 @@ from tab_bench.run.planning.checks import Members, TaskRequest
 from tab_bench.run.planning.plan import AlgPlan
 from tab_bench.run.ray_cluster import RayExecutor
 from tab_bench.run.scheduling import Costs
+from tab_bench.run.stand_ins import inquiring
 from tab_bench.run.task_execution import results
 from tab_bench.store.alg_folder import read_fingerprint
 from tab_bench.store.keys import ResultKey
@@ -60,6 +61,7 @@ class TabBenchJobManager:
         finish_pending(paths)
         self._reset()
 
+    @inquiring()
     def add_jobs(
         self,
         task_infos: Iterable[TaskInfo],
@@ -117,7 +119,7 @@ class TabBenchJobManager:
         files = [Path(file) for file in ([backup] if isinstance(backup, str) else backup)]
         wrapper = alg_wrapper if isinstance(alg_wrapper, AlgWrapper) else AlgWrapper(alg_wrapper)
         for name, step in steps_of(alg_name, wrapper).items():
-            with about(check_name("an algorithm", name)), importing_model(step.model, limits):
+            with about(check_name("an algorithm", name)), importing_model(step, limits):
                 algorithm = self._with_members(name, Algorithm.resolve(step))
                 infos = algorithm.usable_tasks(self.paths, name, given, run_config)
                 wanted = self._wanted_of(algorithm, infos, run_config)
