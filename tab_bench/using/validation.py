@@ -64,6 +64,11 @@ class Validation:
 
     def fitting(self, name: str) -> Fitting:
         """Return the model of an algorithm that is neither a selection nor an ensemble."""
+        if self._models[name].environment:
+            raise InputError(
+                f"{name} has an environment of its own, and a model for use is fitted and loaded in this one. "
+                "To fit it with the versions that are here, name it without `requires` or `python`."
+            )
         kind = self._algorithm(name).kind
         if not isinstance(kind, Fitting) or not kind.model.accepts(self._info.task_type):
             raise InputError(f"{name} cannot do {self._info.task_type} on a table.")
