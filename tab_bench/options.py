@@ -36,6 +36,7 @@ Count = Annotated[int, whole(1)]
 Share = Annotated[float, Must("a number between 0 and 1", gt=0, lt=1)]
 Text = Annotated[str, Must("text")]
 NameList = Annotated[list[str], Must("a name, or a list of names", prepare=_as_names)]
+MetricList = Annotated[list[Any], Must("a name, or a list of names", prepare=_as_names)]  # functions too
 Pairs = Annotated[Mapping[Any, Any], Must("`key: value` pairs")]
 
 

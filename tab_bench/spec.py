@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from tab_bench.data.common import Names, matching, select_names
-from tab_bench.data.metric_choice import MetricOption
+from tab_bench.data.metric_choice import MetricOption, names_a_module
 from tab_bench.data.paths import Paths
 from tab_bench.data.task_kinds import task_kinds
 from tab_bench.data.tasks import Task, TaskInfo, select_tasks
@@ -172,6 +172,9 @@ class Spec:
 
     def run_config(self) -> RunConfig:
         settings = {"n_tt_splits": DEFAULT_N_SPLITS, "save_y_pred": True, **self.protocol}
+        metrics = [self.val_metric, settings.get("metrics"), *(alg.val_metric for alg in self.algs.values())]
+        if self.path and names_a_module(metrics):
+            sys.path.insert(0, str(self.path.parent.absolute()))
         return SpecConfig(**settings, val_metric=self.val_metric)
 
     @inquiring()

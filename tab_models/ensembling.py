@@ -8,9 +8,9 @@ import numpy as np
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.data.schema import PROBABILITIES
 from tab_models.data.splits import Fold
-from tab_models.metrics import score
+from tab_models.metrics import errors_on, score
 from tab_models.metrics.classification import logits_of_mean, softmax, to_logits
-from tab_models.metrics.weighting import of_rows
+from tab_models.metrics.measure import on_task
 
 Scores = dict[str, dict[str, dict[str, dict[str, float]]]]  # [part][n_models][start_idx][metric]
 
@@ -45,8 +45,9 @@ def score_folds(
 ) -> Scores:
     """Score (models, all rows, outputs) predictions, one model for each fold."""
     scores: Scores = {}
+    metrics = on_task(metrics, ds)
     for (part, n_models, start_idx), predicted, rows in scored_parts(predictions, folds, test, ds.task_type):
-        values = score(predicted, ds.y[rows], metrics, ds.task_type, output=output, weights=of_rows(ds.weights, rows))
+        values = errors_on(ds, rows, predicted, metrics, output=output)
         scores.setdefault(part, {}).setdefault(n_models, {})[start_idx] = values
     return scores
 

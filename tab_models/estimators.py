@@ -1,6 +1,6 @@
 """Any built-in model as a scikit-learn estimator, so that the winner of a benchmark can be used."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -22,11 +22,13 @@ from tab_models.alg_interfaces.alg_interfaces import (
 from tab_models.alg_interfaces.builtin import Constant, require_gpu_support
 from tab_models.data.data import DictDataset, Table
 from tab_models.data.frames import encode_like, encode_table, with_target
-from tab_models.data.schema import Level
+from tab_models.data.schema import Level, kind_of
 from tab_models.errors import InputError, about
 from tab_models.gpus import visible_gpus
-from tab_models.metrics import DEFAULT_VAL_METRICS, check_metric, defined_val_metric, task_type_of
+from tab_models.metrics import DEFAULT_VAL_METRICS, defined_val_metric
 from tab_models.metrics.classification import softmax
+from tab_models.metrics.measure import Measure
+from tab_models.metrics.naming import as_metric, for_kind
 from tab_models.reading.rules import Reading, choose_reading
 from tab_models.registry import make_model
 
@@ -48,8 +50,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     n_folds : int
         A model that stops on validation rows holds out a fifth, or above 1 is a bag of so many folds.
         Any other model is fitted once, on all rows.
-    val_metric : str, optional
-        The metric to stop by. The default is "cross_entropy" or "rmse".
+    val_metric : str or callable, optional
+        The metric to stop by: one of ours, a scikit-learn scorer or its name, or a function.
+        The default is "cross_entropy" or "rmse".
     device : {"cpu", "cuda"}
     n_jobs : int
         The number of threads, or -1 for all cores.
@@ -63,7 +66,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         params: Mapping[str, Any] | None = None,
         *,
         n_folds: int = 1,
-        val_metric: str | None = None,
+        val_metric: str | Callable[..., Any] | None = None,
         device: str = "cpu",
         n_jobs: int = 1,
         random_state: Any = 0,
@@ -75,15 +78,15 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         ds = with_target(_finite(encode_table(x, _readings(x))), y, labels, _TARGET)
         self._names, self._n_classes = ds.column_names, len(labels)
         model = make_model(self.model, self.params or {})
-        if model.takes_table:  # it finds its targets there
-            ds.table = Table.of(x.assign(**{_TARGET: y}))
-        metric = self.val_metric or DEFAULT_VAL_METRICS[ds.task_type]
-        self._check_options(model, metric, ds.task_type)
+        metric = self._checked_val_metric(ds)
+        if model.takes_table or (isinstance(metric, Measure) and metric.scorer.takes_rows):
+            ds.table = Table.of(x.assign(**{_TARGET: y}))  # a model finds its targets there
+        self._check_options(model, ds.task_type)
         model = Constant() if len(labels) == 1 else model
         rng = check_random_state(self.random_state)
         self.models_: list[Fitted] = []
         folds = self._validation_rows(ds, rng) if model.uses_validation else [np.zeros(len(ds), bool)]
-        metric = defined_val_metric(metric, (ds.y[is_val] for is_val in folds))
+        metric = defined_val_metric(metric, ds, [(np.flatnonzero(~is_val), np.flatnonzero(is_val)) for is_val in folds])
         for is_val in folds:
             seed = int(rng.randint(2**24))
             ctx = FitContext(val_metric=metric, seed=seed, threads=effective_n_jobs(self.n_jobs), device=self.device)
@@ -91,10 +94,15 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             with global_seed(seed):
                 self.models_.append(fit_model(model, ds.take(np.flatnonzero(~is_val)), val, ctx))
 
-    def _check_options(self, model: AlgInterface, metric: str, task_type: str) -> None:
-        check_metric(metric)
-        if task_type_of(metric) != task_type:
-            raise InputError(f"the val_metric {metric!r} is not for {task_type}.")
+    def _checked_val_metric(self, ds: DictDataset) -> str:
+        given, kind = as_metric(self.val_metric or DEFAULT_VAL_METRICS[ds.task_type]), kind_of(ds.get_n_classes())
+        metric = for_kind(given, kind)
+        if metric is None:
+            tasks = ds.task_type if kind == "regression" else f"{kind} classification"
+            raise InputError(f"the val_metric {given!r} is not for {tasks}.")
+        return metric
+
+    def _check_options(self, model: AlgInterface, task_type: str) -> None:
         if not model.accepts(task_type):
             raise InputError(f"the model cannot do {task_type}.")
         if not (isinstance(self.n_folds, int | np.integer) and self.n_folds > 0):

@@ -76,7 +76,7 @@ def as_model(model: Any, input: str) -> AlgInterface:
     return EstimatorInterface(model, input)
 
 
-def import_named(target: str) -> Any:
+def import_named(target: str, kind: str = "class") -> Any:
     """Return what `module:name` stands for."""
     module_name, _, attributes = target.partition(":")
     earlier_setting = sys.dont_write_bytecode
@@ -96,7 +96,7 @@ def import_named(target: str) -> Any:
     for name in attributes.split("."):
         if not hasattr(found, name):
             public = [other for other in dir(found) if not other.startswith("_")]
-            raise unknown("class", name, public, where=f"in {module_name}")
+            raise unknown(kind, name, public, where=f"in {module_name}")
         found = getattr(found, name)
     return found
 

@@ -18,8 +18,9 @@ store : str or path, optional
     The folder of tasks and results. The default is $TAB_BENCH_DATA_BASE_FOLDER, or else ./tab_bench_data.
 """
 METRIC_DOC = """
-metric : str or dict, optional
-    The metric to rank by, or one for each task type, as in `{"binary": "brier", "regression": "mae"}`.
+metric : str, callable or dict, optional
+    The metric to rank by: a built-in one, a scikit-learn scorer or its name, a function or "module:function".
+    Or one for each task type, as in `{"binary": "average_precision", "regression": "mae"}`.
     The default is "1-auc_ovr" for two classes, "cross_entropy" for more, and "nrmse" for regression.
 """
 # Where a keyword is not called as its flag is, or as its key in a spec.

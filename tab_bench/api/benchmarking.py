@@ -10,7 +10,7 @@ from typing import Any
 from tab_bench.api import METRIC_DOC, STORE_DOC, chosen, python_call
 from tab_bench.api.results import leaderboard, report
 from tab_bench.data.common import Names, TaskSource, as_list
-from tab_bench.data.metric_choice import MetricOption
+from tab_bench.data.metric_choice import MetricOption, chosen_metrics
 from tab_bench.data.paths import Paths, Store, as_paths
 from tab_bench.data.tasks import Task, TaskDescription, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, OptionError, about, unknown, warn
@@ -29,6 +29,7 @@ from tab_bench.run.task_execution import choose_executor
 from tab_bench.spec import RunOptions, Spec
 from tab_bench.store.origin import differences
 from tab_models.alg_interfaces.builtin import TASK_TYPES
+from tab_models.metrics.measure import Measure
 
 _DEMO_TABLES = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 _DEMO_MODELS = ("constant", "linear", "knn", "rf", "extra-trees")
@@ -38,7 +39,7 @@ n_folds : int, default 1
     Validation folds. 1 is a holdout.
 split_type : str, optional
     "random-split", "default-split", "official-split", "group-split" or "time-split". By default each task has the
-    one that its import declared.{STORE_DOC}val_metric : str or dict, optional
+    one that its import declared.{STORE_DOC}val_metric : str, callable or dict, optional
     The metric for early stopping, selections and ensembles. The default is "cross_entropy" or "rmse".
 limits : dict or Limits, optional
     What each job may use: `time`, `memory`, `threads` and `gpu`, as in `{{"time": "30m", "memory": "8GB"}}`.
@@ -131,6 +132,7 @@ def benchmark(
         raise InputError("there is no task to run. Give some as in tasks={'churn': (X, y)}.")
     expected = [_as_it_will_be_stored(paths, task, rerun) for task in new_tasks]
     manager = options.plan(spec.storing(metric), paths, expected)
+    _try_metric(metric, paths, expected or descs)
     if new_tasks:
         from tab_bench.importers.saving import save_tasks
 
@@ -300,6 +302,17 @@ def _refuse_options_for_jobs(spec: Spec, rules: Rules, options: RunOptions) -> N
     for name in given:
         if name not in ("n_tt_splits", "progress"):
             raise OptionError(name, "is for a race on a store, and does not go with --from (results=).")
+
+
+def _try_metric(option: MetricOption, paths: Paths, tasks: Sequence[Task] | Sequence[TaskDescription]) -> None:
+    """Refuse a function that cannot score a task now, and not after the run."""
+    metrics = chosen_metrics(option)
+    for task in tasks:
+        info = task.task_info if isinstance(task, Task) else task.load_info(paths)
+        metric = metrics.get(info.kind)
+        if isinstance(metric, Measure):
+            with about(info.task_desc):
+                metric.on(task.ds if isinstance(task, Task) else info.load_task(paths).ds)
 
 
 def _names_of(option: str, algs: Any) -> list[str]:

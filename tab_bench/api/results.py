@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from tab_bench.api import METRIC_DOC, STORE_DOC, chosen, python_call
 from tab_bench.auditing.rescore import Rescored, add_metrics
 from tab_bench.data.common import Names
+from tab_bench.data.metric_choice import Metric, names_a_module
 from tab_bench.data.paths import Store, as_paths
 from tab_bench.errors import InputError, OptionError
-from tab_bench.options import NameList, checked
+from tab_bench.options import MetricList, NameList, checked
 from tab_bench.ranking.comparison import Comparison, compare_selection
 from tab_bench.ranking.leaderboard import Leaderboard, rank_selection
 from tab_bench.scores.selection import Selection
-from tab_models.registry import import_named
 
 if TYPE_CHECKING:
     from tab_bench.reporting.report import Report
@@ -140,15 +139,19 @@ def report(
 
 @python_call(store=STORE_DOC)
 def rescore(
-    metrics: str | Iterable[str] | Mapping[str, Any], store: Store = None, *, tasks: Names = None, algs: Names = None
+    metrics: Metric | Iterable[Metric] | Mapping[str, Any],
+    store: Store = None,
+    *,
+    tasks: Names = None,
+    algs: Names = None,
 ) -> Rescored:
     """Add metrics to stored results, from their predictions.
 
     Parameters
     ----------
-    metrics : str, list of str or dict
-        Built-in metrics and "NAME=module:function", or names with their functions. A function is `f(y_true, y_pred)`,
-        and gets probabilities or values. Lower is better, and None skips a task.
+    metrics : str, callable, list or dict
+        Built-in metrics, scikit-learn's scorers, functions and "NAME=module:function", or names with their functions.
+        A function is `f(y_true, y_pred)`, and gets probabilities or values. None skips a task.
     {store}
     tasks, algs : str or list of str, optional
         Names and globs. The default is all.
@@ -158,11 +161,13 @@ def rescore(
     Rescored
         The numbers of results that were `changed` and `unchanged`, and of those `left_out` by reason.
     """
-    if not isinstance(metrics, Mapping):
-        metrics = dict(map(_named_metric, checked("metrics", metrics, NameList)))
-    if not metrics:
+    if isinstance(metrics, Mapping):  # None stands for the metric of that name
+        named = [(None, name) if given is None else (name, given) for name, given in metrics.items()]
+    else:
+        named = list(map(_named_metric, checked("metrics", metrics, MetricList)))
+    if not named:
         raise InputError("there is no metric to add.")
-    return add_metrics(as_paths(store).require(), metrics, chosen("tasks", tasks), chosen("algs", algs))
+    return add_metrics(as_paths(store).require(), named, chosen("tasks", tasks), chosen("algs", algs))
 
 
 def _selection(options: Mapping[str, Any]) -> Selection:
@@ -170,10 +175,9 @@ def _selection(options: Mapping[str, Any]) -> Selection:
     return Selection(**{**options, **names})
 
 
-def _named_metric(text: str) -> tuple[str, Any]:
-    """Return a metric's name, with its function unless it is built in."""
-    name, _, target = text.rpartition("=")
-    if ":" not in target:
-        return text, None
-    sys.path.insert(0, str(Path.cwd()))
-    return name or target.rpartition(":")[2], import_named(target)
+def _named_metric(given: Any) -> tuple[str | None, Any]:
+    """Return the user's name for a metric, if there is one, and the metric."""
+    if not (names_a_module(given) and "=" in given):
+        return None, given
+    name, _, target = given.rpartition("=")
+    return name, target

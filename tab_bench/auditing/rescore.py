@@ -2,20 +2,20 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from tab_bench.auditing.recomputing import Block, blocks_of, mismatches, predictions_of
 from tab_bench.data.common import select_names
-from tab_bench.data.metric_choice import ONE_MINUS_R2
+from tab_bench.data.metric_choice import checked_metric, names_a_module
 from tab_bench.data.paths import METRICS_FILE, RECORD_FILE, Paths
 from tab_bench.data.tasks import Task, TaskDescription, select_tasks
-from tab_bench.errors import InputError, warn
+from tab_bench.errors import InputError, about, warn
 from tab_bench.fileio.store_files import digest, plain, reading
 from tab_bench.fileio.yaml_files import dump_yaml
+from tab_bench.run.metric_code import identified, require_distinct, stamps_of
 from tab_bench.scores.task_facts import default_splitter
 from tab_bench.store.admin.alg_admin import changing
 from tab_bench.store.alg_folder import list_algs
@@ -27,11 +27,9 @@ from tab_bench.store.summaries import Summariser
 from tab_models.data.data import DictDataset
 from tab_models.data.schema import PROBABILITIES
 from tab_models.data.splits import splitter_from
-from tab_models.metrics import check_metric, score, task_type_of, weighting
-from tab_models.metrics.classification import softmax
-
-UserMetric = Callable[..., Any]  # f(y_true, y_pred), and with `sample_weight=` on a task that has row weights
-Metrics = Mapping[str, UserMetric | None]  # None for a built-in one
+from tab_models.metrics import errors_on, task_type_of
+from tab_models.metrics.measure import Measure, on_task
+from tab_models.metrics.naming import for_kind
 
 
 @dataclass
@@ -57,13 +55,16 @@ class _LeftOutError(Exception):
 
 def add_metrics(
     paths: Paths,
-    metrics: Metrics,
+    named: Iterable[tuple[str | None, Any]],
     tasks: str | Iterable[str] | None,
     algs: str | Iterable[str] | None,
 ) -> Rescored:
-    """A built-in metric is added where it fits and is missing. A user's function is computed anew."""
-    for name, function in metrics.items():
-        _check_name(name, function)
+    """A built-in metric is added where it fits and is missing. A scorer or a user's function is computed anew.
+
+    `named` has each metric after the user's name for it, or None.
+    """
+    metrics = [_checked(name, given) for name, given in named]
+    require_distinct(metrics)
     store = Store(paths, use_cache=False)  # the index may not know of an edit, which a new digest would hide
     names = select_names("algorithm", algs, list_algs(paths))
     by_task: dict[TaskDescription, dict[Series, SeriesResults]] = {task: {} for task in select_tasks(paths, tasks)}
@@ -74,21 +75,23 @@ def add_metrics(
     infos = [task.load_info(paths) for task, found in by_task.items() if found and task.task_kind(paths).has_splits]
     if not infos:
         raise InputError("there are no results on tables to rescore. See `tab-bench status`.")
-    for name, function in metrics.items():
-        if function is None and not any(task_type_of(name) == info.task_type for info in infos):
-            warn(f"{name} fits none of these tasks, so it is not added.")
+    for metric in metrics:
+        if not any(for_kind(metric, info.kind) for info in infos):
+            warn(f"{metric} fits none of these tasks, so it is not added.")
 
-    report = Rescored()
+    report, has_functions = Rescored(), any(isinstance(metric, Measure) for metric in metrics)
     with changing(paths, *names):
         for info in infos:
-            task = info.load_task(paths, with_names=any(metrics.values()))  # a user's metric needs the target's offset
+            task = info.load_task(paths, with_names=has_functions)
+            with about(info.task_desc):
+                fitting = on_task(filter(None, (for_kind(metric, info.kind) for metric in metrics)), task.ds)
             for series, results in by_task[info.task_desc].items():
-                _rescore_series(store, series, results, task, metrics, report)
+                _rescore_series(store, series, results, task, fitting, report)
     return report
 
 
 def _rescore_series(
-    store: Store, series: Series, results: SeriesResults, task: Task, metrics: Metrics, report: Rescored
+    store: Store, series: Series, results: SeriesResults, task: Task, metrics: Sequence[str], report: Rescored
 ) -> None:
     stale = store.on_other_rows(series, results)
     for split in results:
@@ -96,11 +99,7 @@ def _rescore_series(
             if split in stale:
                 raise _LeftOutError("stale")
             held = {value_key.metric for value_key in results.shape(split).layout}
-            wanted = {
-                name: function
-                for name, function in metrics.items()
-                if function or (name not in held and task_type_of(name) == task.ds.task_type)
-            }
+            wanted = [metric for metric in metrics if isinstance(metric, Measure) or metric not in held]
             if wanted and _rescore(store.paths, ResultKey(series, split), task, wanted):
                 report.changed += 1
             else:
@@ -110,16 +109,18 @@ def _rescore_series(
     Summariser(store, series.alg).refresh(series.task, series.n_cv)
 
 
-def _check_name(name: str, function: UserMetric | None) -> None:
-    if function is None:
-        check_metric(name)
-        return
-    is_taken = task_type_of(name) or name == ONE_MINUS_R2
-    if is_taken or not name.strip() or set(name) & set("=,") or not callable(function):
-        raise InputError(f"{name!r} must be a new name without = or a comma, and stand for a function.")
+def _checked(name: str | None, given: Any) -> str:
+    if name is not None:
+        is_function = callable(given) or isinstance(given, Measure) or names_a_module(given)
+        if task_type_of(name) or not name.strip() or set(name) & set("=,:") or not is_function:
+            raise InputError(f"{name!r} must be a new name without =, : or a comma, and stand for a function.")
+    metric = checked_metric(given, name)
+    if isinstance(metric, Measure):  # here, a function gives an error unless it shows otherwise
+        return identified(Measure(replace(metric.scorer, is_error_in_doubt=True)))
+    return metric
 
 
-def _rescore(paths: Paths, key: ResultKey, task: Task, metrics: Metrics) -> bool:
+def _rescore(paths: Paths, key: ResultKey, task: Task, metrics: Sequence[str]) -> bool:
     """Add the metrics to one result, and tell whether that has changed it."""
     folder, series, ds = key.folder(paths), key.series, task.ds
     stored = read_result(str(folder), series.n_cv)  # not from the index: an edit must not get a new digest
@@ -140,66 +141,36 @@ def _rescore(paths: Paths, key: ResultKey, task: Task, metrics: Metrics) -> bool
         raise _LeftOutError("whose predictions do not give their stored metrics, as under other split fractions")
 
     output = stored.origin.output if stored.origin else PROBABILITIES
-    added = _fill_in(result.metrics_dict, metrics, blocks_of(predictions, split, ds.task_type), task, output)
+    with about(f"{series.alg} on split {key.split} of {series.task}"):
+        _fill_in(result.metrics_dict, metrics, blocks_of(predictions, split, ds.task_type), ds, output)
     content = dump_yaml(plain(result.metrics_dict))
-    if not added or digest(content) == stored.digest:
-        return False
-    if record:
+    has_new_values = digest(content) != stored.digest
+    if record and has_new_values:
         # Selections and ensembles know their members by the other metrics.
-        new = added - {value_key.metric for value_key in stored.layout}
+        new = set(map(str, metrics)) - {value_key.metric for value_key in stored.layout}
         record["added_metrics"] = sorted(new.union(record.get("added_metrics", ())))
         # The record accepts both files first, so that the result is whole at every moment.
         record["earlier_metrics"] = stored.digest
         record["files"][METRICS_FILE] = digest(content)
-        replace_result_file(folder / RECORD_FILE, json.dumps(record, indent=1, sort_keys=True).encode())
-    replace_result_file(folder / METRICS_FILE, content)
-    return True
+        _write_record(folder, record)
+    if has_new_values:
+        replace_result_file(folder / METRICS_FILE, content)
+    # Only now, so that no old value ever passes for one of the new function.
+    stamps = stored.origin.metric_stamps if stored.origin else {}
+    if record and stamps != stamps | stamps_of(metrics):
+        _write_record(folder, record | {"own_metrics": stamps | stamps_of(metrics)})
+    return has_new_values
 
 
-def _fill_in(errors: dict[str, Any], metrics: Metrics, blocks: Iterable[Block], task: Task, output: str) -> set[str]:
-    """Write the metrics into `errors`, which is nested as `metrics.yaml` is. Return those that fit the task."""
-    ds = task.ds
-    builtin = [name for name, function in metrics.items() if function is None]
-    functions = {name: function for name, function in metrics.items() if function}
-    for number, (block, predicted, rows) in enumerate(blocks):
+def _write_record(folder: Path, record: Mapping[str, Any]) -> None:
+    replace_result_file(folder / RECORD_FILE, json.dumps(record, indent=1, sort_keys=True).encode())
+
+
+def _fill_in(
+    errors: dict[str, Any], metrics: Sequence[str], blocks: Iterable[Block], ds: DictDataset, output: str
+) -> None:
+    """Write the metrics into `errors`, which is nested as `metrics.yaml` is."""
+    for block, predicted, rows in blocks:
         values = errors.get(block.mode, {}).get(block.part, {}).get(block.n_models, {}).get(block.start_idx)
-        if values is None:
-            continue
-        weights = weighting.of_rows(ds.weights, rows)
-        values |= score(predicted, ds.y[rows], builtin, ds.task_type, output=output, weights=weights)
-        for name, function in list(functions.items()):
-            value = _user_value(name, function, predicted, task, rows)
-            if value is None and number == 0:  # the first block decides whether a function fits
-                del functions[name]
-            else:
-                values[name] = np.nan if value is None else value
-    return {*builtin, *functions}
-
-
-def _user_value(name: str, function: UserMetric, predicted: np.ndarray, task: Task, rows: np.ndarray) -> float | None:
-    ds, options = task.ds, {}
-    gets = "It gets labels with probabilities, or targets with values."
-    if ds.weights is not None:
-        is_counted = ds.weights[rows] > 0
-        if not is_counted.any():
-            return np.nan
-        predicted, rows = predicted[is_counted], rows[is_counted]
-        options["sample_weight"] = ds.weights[rows]
-        gets += " This task has row weights, so it must also take sample_weight."
-    y_true, y_pred = _as_imported(ds, ds.y[rows, 0], predicted.astype(np.float64))
-    try:
-        value = function(y_true, y_pred, **options)
-        return None if value is None else float(value)
-    except Exception as error:
-        raise InputError(
-            f"the metric {name} failed on {task.task_info.task_desc} ({type(error).__name__}: {error}). "
-            f"{gets} Return None for a task that it does not fit."
-        ) from error
-
-
-def _as_imported(ds: DictDataset, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return class numbers with probabilities, or targets with values. An import may have taken an offset off those."""
-    if ds.get_n_classes():
-        return y, softmax(predicted)
-    offset = ds.column_names.target_offset
-    return y.astype(np.float64) + offset, predicted[:, 0] + offset
+        if values is not None:
+            values |= errors_on(ds, rows, predicted, metrics, output=output)

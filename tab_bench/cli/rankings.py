@@ -88,7 +88,8 @@ def add_selection(command: Parser) -> None:
     add(
         "--metric",
         action="append",
-        help="a name such as cross_entropy, 1-auc_ovr or rmse, or one for each type, as in binary=brier,regression=mae "
+        help="a name such as cross_entropy or rmse, a scikit-learn scorer such as f1, or module:function; or one for "
+        "each type, as in binary=brier,regression=mae "
         "(default: 1-auc_ovr, cross_entropy and nrmse); abx_error ranks ABX tasks",
     )
     add("--part", help="the rows that the errors are on: test (default), val or train")

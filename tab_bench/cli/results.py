@@ -49,10 +49,12 @@ def add_commands(parser: Parser) -> None:
         "rescore",
         rescore,
         "Add metrics from stored predictions.\n"
-        "Your own is f(y_true, y_pred), with probabilities or values. Lower is better, and None skips a task.",
+        "Your own is f(y_true, y_pred), with probabilities or values. None skips a task.",
         "tab-bench rescore --metric 1-auc_mu 'pinball(0.9)' cost=my_metrics:cost",
     )
-    more.add_argument("--metric", **NAMES, required=True, help="built-in metrics, or NAME=module:function")
+    more.add_argument(
+        "--metric", **NAMES, required=True, help="built-in metrics, scorer names, or NAME=module:function"
+    )
     more.add_tasks()
     more.add_algs()
 

@@ -78,7 +78,7 @@ def _add_race(parser: Parser) -> None:
     add("--margin", type=float, help="a mean score this near to 0 is `equivalent`, such as 0.1 (default: 0)")
     add("--score", help="wins (default): 1, 0 or -1 for each cell; or log-ratio of the errors")
     add("--clip", type=float, help="the largest log ratio that counts (default: 0.2)")
-    add("--metric", help="a name, or TYPE=NAME,... (default: 1-auc_ovr, cross_entropy and nrmse)")
+    add("--metric", help="a name, module:function, or TYPE=NAME,... (default: 1-auc_ovr, cross_entropy and nrmse)")
     add("--budget", help="end as `undecided` after so many cells, such a share or so long: 50, 10%% or 2h")
     add("--seed", type=number, help="of the order; trying several voids the guarantee (default: 0)")
     jobs = command.add_argument_group("the jobs, as for `run`")

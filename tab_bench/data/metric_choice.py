@@ -1,48 +1,117 @@
-"""A metric option: one name, or one name for each kind of task."""
+"""A metric option: one metric, or one for each kind of task.
+
+`status` does without numpy, so the metrics themselves are imported late.
+"""
+
+from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tab_bench.data.task_kinds import kind_of_metric, task_kinds
 from tab_bench.errors import InputError, unknown
+from tab_models.data.schema import KINDS, kind_of
 
-KINDS = ("binary", "multiclass", "regression")
-ONE_MINUS_R2 = "1-r2"  # never stored, since it is the square of nrmse
-MetricOption = str | Mapping[str, str] | None
+if TYPE_CHECKING:
+    from tab_models.data.data import DictDataset
+
+ONE_MINUS_R2 = "1-r2"  # runs do not store it, since it is the square of nrmse
+Metric = str | Callable[..., Any]
+MetricOption = Metric | Mapping[str, Metric] | None
 
 RANKING_METRICS = {"binary": "1-auc_ovr", "multiclass": "cross_entropy", "regression": "nrmse"}
 
 _KINDS_BY_TASK_TYPE = {**{kind: (kind,) for kind in KINDS}, "classification": KINDS[:2]}
 
 
-def is_one_table_metric(option: MetricOption) -> bool:
-    """Tell whether the option is a single name, which then holds for each kind of table that it fits."""
-    return isinstance(option, str) and "=" not in option and not kind_of_metric(option).metric
+def metric_for(option: MetricOption, ds: DictDataset, defaults: Mapping[str, str] = RANKING_METRICS) -> str:
+    """Return the name of the error that the option stands for on this task, and refuse one that does not fit it.
+
+    The name carries the user's function, if there is one. Pass it on as it is: text that is made from it is a label.
+    """
+    from tab_models.metrics.measure import on_task
+
+    kind = kind_of(ds.get_n_classes())
+    chosen = chosen_metrics(option)[kind]
+    if not chosen and not is_one_table_metric(option):
+        return defaults[kind]
+    fitting = on_task([chosen], ds)
+    if not fitting:
+        raise InputError(f"the metric {chosen or label_of(option)} does not fit this {kind} task.")
+    return fitting[0]
+
+
+def chosen_metrics(option: MetricOption) -> dict[str, str]:
+    """Return a checked metric for each kind of table. It is empty where the option leaves that open."""
+    from tab_models.metrics.naming import for_kind
+
+    return metrics_by_kind(option, checked_metric, for_kind)
+
+
+def checked_metric(given: Any, name: str | None = None) -> str:
+    """Return `as_metric` of what the user gave. Their modules are also found in the working folder."""
+    from tab_models.metrics.naming import as_metric
+
+    if names_a_module(given) and str(Path.cwd()) not in sys.path:
+        sys.path.insert(1, str(Path.cwd()))  # after the folder of the script or spec
+    return as_metric(given, name)
 
 
 def metrics_by_kind(
-    option: MetricOption, defaults: Mapping[str, str], fits: Callable[[str, str], bool]
+    option: MetricOption, check: Callable[[Any, str | None], str], for_kind: Callable[[str, str], str | None]
 ) -> dict[str, str]:
-    """Return a metric for each kind of table. `fits(metric, kind)` may raise for a name that it does not know."""
+    """Like `chosen_metrics`, with other rules for checking a metric, and for its name on a kind of table."""
     if is_one_table_metric(option):
-        return {kind: str(option) if fits(str(option), kind) else default for kind, default in defaults.items()}
-    chosen = dict(defaults)
-    for task_type, name in _names_by_task_type(option).items():
+        name, given = next(iter(_pairs(option).items()), (None, option))
+        metric = check(given, name)
+        return {kind: for_kind(metric, kind) or "" for kind in KINDS}
+    chosen = dict.fromkeys(KINDS, "")
+    for task_type, given in _pairs(option).items():
         if task_type not in _KINDS_BY_TASK_TYPE:
-            _check_only_metric(task_type, name)
-        for kind in _KINDS_BY_TASK_TYPE.get(task_type, ()):
-            if not fits(str(name), kind):
-                raise InputError(f"the metric {name!r} does not fit {task_type} tasks.")
-            chosen[kind] = name
+            _check_only_metric(task_type, given)
+            continue
+        metric = check(given, None)
+        for kind in _KINDS_BY_TASK_TYPE[task_type]:
+            chosen[kind] = for_kind(metric, kind) or ""
+            if not chosen[kind]:
+                raise InputError(f"the metric {label_of(given)!r} does not fit {task_type} tasks.")
     return chosen
 
 
-def _names_by_task_type(option: MetricOption) -> Mapping[str, str]:
+def is_one_table_metric(option: MetricOption) -> bool:
+    """Tell whether the option is a single metric, which then holds for each kind of table that it fits.
+
+    A function may come with a name, as in `cost=my_metrics:loss`.
+    """
+    pairs = _pairs(option)
+    if len(pairs) == 1:
+        ((name, given),) = pairs.items()
+        return name not in _KINDS_BY_TASK_TYPE and (callable(given) or names_a_module(given))
+    return option is not None and not pairs and not isinstance(option, Mapping) and not kind_of_metric(option).metric
+
+
+def names_a_module(option: Any) -> bool:
+    if isinstance(option, Mapping | list):
+        return any(map(names_a_module, option.values() if isinstance(option, Mapping) else option))
+    return isinstance(option, str) and ":" in option
+
+
+def label_of(option: Any) -> Any:
+    """Return an option with names in place of its functions, for a message or a record."""
+    if isinstance(option, Mapping):
+        return {task_type: label_of(given) for task_type, given in option.items()}
+    if option is None:
+        return None
+    return str(checked_metric(option) if callable(option) else option)
+
+
+def _pairs(option: MetricOption) -> Mapping[str, Any]:
     if isinstance(option, Mapping):
         return option
-    if option is not None and not isinstance(option, str):
-        raise InputError(f"a metric is a name, or a name for each task type, not {option!r}.")
-    if option is None or "=" not in option:
+    if not isinstance(option, str) or "=" not in option:
         return {}
     pairs = [part.partition("=") for part in re.split(r",(?![^(]*\))", option)]  # not the commas of a(b,c)
     names = {task_type.strip(): name.strip() for task_type, _, name in pairs}
@@ -51,7 +120,7 @@ def _names_by_task_type(option: MetricOption) -> Mapping[str, str]:
     return names
 
 
-def _check_only_metric(task_type: str, name: str) -> None:
+def _check_only_metric(task_type: str, name: Any) -> None:
     """Tasks that are no tables leave no choice."""
     others = {kind.name: kind for kind in task_kinds() if kind.metric}
     if task_type not in others:
@@ -59,10 +128,3 @@ def _check_only_metric(task_type: str, name: str) -> None:
     kind = others[task_type]
     if name != kind.metric:
         raise InputError(f"{kind.title} tasks have one metric, {kind.metric}, and not {name!r}.")
-
-
-def builtin_fits(metric: str, kind: str) -> bool:
-    from tab_models.metrics import check_metric, task_type_of  # `status` does without numpy
-
-    check_metric(metric)
-    return (task_type_of(metric) == "regression") == (kind == "regression")

@@ -189,6 +189,9 @@ class Paths:
     def alg_costs(self, alg_name: str) -> Path:
         return self.resources() / "costs" / f"{_alg(alg_name)}.json"
 
+    def metrics_cache(self, alg_name: str) -> Path:
+        return self.cache() / "metrics" / _alg(alg_name)
+
     def features_cache(self, stamp: str) -> Path:
         return self.cache() / "features" / stamp
 

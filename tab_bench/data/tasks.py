@@ -23,7 +23,7 @@ from tab_bench.fileio.atomic import finish_replacement, waiting_replacements, wr
 from tab_bench.fileio.store_files import plain, reading, subfolders
 from tab_bench.fileio.yaml_files import dump_yaml, read_yaml
 from tab_models.data.data import DictDataset
-from tab_models.data.schema import ColumnNames, TaskType, TensorInfo
+from tab_models.data.schema import ColumnNames, TaskType, TensorInfo, kind_of
 
 
 @dataclass(frozen=True, order=True)
@@ -168,7 +168,7 @@ class TaskInfo:
     @property
     def kind(self) -> str:
         """`binary`, `multiclass` or `regression`."""
-        return {0: "regression", 2: "binary"}.get(self.get_n_classes(), "multiclass")
+        return kind_of(self.get_n_classes())
 
     @property
     def split_types(self) -> list[str]:
@@ -192,6 +192,12 @@ class TaskInfo:
     def get_n_classes(self) -> int:
         """Return the number of classes, or 0 for regression."""
         return self.tensor_infos["y"].cat_sizes[0]
+
+    def positive_class_in(self, paths: Paths) -> int | None:
+        """Return the number of the positive class. Unless an import named it, the rows tell."""
+        if self.positive_class is not None or self.kind != "binary":
+            return self.positive_class
+        return self.load_task(paths, with_names=False).ds.positive_class
 
     def get_ds_size_gb(self) -> float:
         return 4 * self.n_samples * sum(info.get_n_features() for info in self.tensor_infos.values()) / 2**30

@@ -1,6 +1,7 @@
 """Who takes part in a race, and on which cells. Some can be run; of others the store only has results."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,16 +10,18 @@ from functools import cache
 import numpy as np
 
 from tab_bench.data.common import select_names
-from tab_bench.data.metric_choice import MetricOption
+from tab_bench.data.metric_choice import MetricOption, chosen_metrics
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo, select_tasks
 from tab_bench.errors import ConfigDriftError, InputError, count, some, unknown
 from tab_bench.fileio.store_files import canonical
-from tab_bench.racing.stored import TEST_ERROR, StoredResults
+from tab_bench.racing.stored import TEST_ERROR, OwnInputs, StoredResults
 from tab_bench.run.algorithms import AlgWrapper
-from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig, chosen_metrics
+from tab_bench.run.config import DEFAULT_N_SPLITS, RunConfig
 from tab_bench.run.derived import search_of
+from tab_bench.run.metric_code import identified
 from tab_bench.run.task_execution import TabBenchJobManager
+from tab_bench.scores.own_errors import OwnErrors
 from tab_bench.scores.scores import Cell, Scores, TaskFacts
 from tab_bench.scores.stored_errors import default_metric
 from tab_bench.scores.task_facts import RowBlocks, is_judged_by_rows, other_rows, split_sizes, stored_facts
@@ -96,13 +99,18 @@ class CellReader:
     def __init__(self, entrants: Entrants, stored: StoredResults, metric: MetricOption) -> None:
         """A stored result that lacks a chosen metric is refused here, before any job."""
         self._entrants, self._stored = entrants, stored
-        self._chosen = chosen_metrics(metric)
         self._n_splits = Counter(task for task, _ in entrants.keys[entrants.challenger])
+        by_kind = {kind: identified(name) for kind, name in chosen_metrics(metric).items()}
+        self._own = OwnErrors(stored.paths)
+        self._chosen = {
+            task: info.task_kind.metric or self._own.choose(by_kind[info.kind], info)
+            for task, info in entrants.infos.items()
+        }
         self._facts, self._row_blocks = cache(self._read_facts), cache(self._open_row_blocks)
         self.notes: dict[str, None] = {}  # why the usual metric gave way
         for name in (entrants.challenger, *entrants.opponents):
             for (task, _), key in entrants.keys[name].items():
-                stored.error(key, self._metric(task, [key]))
+                self._error(key, self._metric(task, [key]))
 
     def keys(self, opponent: str, cell: Cell) -> tuple[ResultKey, ResultKey]:
         return self._entrants.keys[self._entrants.challenger][cell], self._entrants.keys[opponent][cell]
@@ -116,7 +124,7 @@ class CellReader:
         facts = self._facts(task, self._metric(task, [ours, theirs]), ours.series.split_type, protocol)
         results = scores.results[:, scores.column_of[cell]]
         for key in (ours, theirs):
-            results["error"][scores.names.index(key.series.alg)] = self._stored.error(key, facts.metric)
+            results["error"][scores.names.index(key.series.alg)] = self._error(key, facts.metric)
             self._fill_luck(scores, cell, key, facts)
         results["failed"] = np.isnan(results["error"])
         results["seconds"][scores.names.index(ours.series.alg)] = self._stored.seconds(ours)
@@ -124,9 +132,28 @@ class CellReader:
         if task not in scores.tasks or not results["failed"].any():
             scores.tasks[task] = facts
 
+    def inputs(self, opponent: str, cell: Cell) -> OwnInputs | None:
+        """Return what the errors on a cell came from, if a function has computed them."""
+        keys = self.keys(opponent, cell)
+        task = keys[0].series.task
+        if task not in self._own:
+            return None
+        return [self._own.stamp(task).positive_class, *map(self._stored.digest, keys)]
+
+    def _error(self, key: ResultKey, metric: str) -> float:
+        """Return NaN where there is no result."""
+        if key.series.task not in self._own:
+            return self._stored.error(key, metric)
+        result = self._stored.result(key)
+        if result is None:
+            return math.nan
+        errors = self._own.errors(key, result, TEST_ERROR)
+        if errors is None:
+            raise InputError(f"the result {key.relative()} keeps no predictions to compute {metric} from.")
+        return errors.error
+
     def _metric(self, task: str, keys: list[ResultKey]) -> str:
-        info = self._entrants.infos[task]
-        chosen = info.task_kind.metric or self._chosen[info.kind]
+        info, chosen = self._entrants.infos[task], self._chosen[task]
         if chosen:
             return chosen
         results = {key.series.alg: self._stored.result(key) for key in keys}
@@ -151,7 +178,7 @@ class CellReader:
         return stored_facts(self._stored.paths, self._entrants.infos[task], metric, split_type, json.loads(protocol))
 
     def _open_row_blocks(self, task: str, split_type: str) -> RowBlocks:
-        return RowBlocks(self._stored.paths, self._entrants.infos[task], split_type)
+        return self._own.row_blocks(self._entrants.infos[task], split_type)
 
 
 def _names(spec: Spec, alg: str, against: Sequence[str], stored: Sequence[str]) -> tuple[Spec, str, list[str]]:

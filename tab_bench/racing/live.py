@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
+from tab_bench.data.metric_choice import label_of
 from tab_bench.data.paths import Paths
 from tab_bench.errors import count, some, warn
 from tab_bench.racing.betting import CellOrder, draw
@@ -81,7 +82,7 @@ def race_live(
         jobs_saved=len(undone),
         failed=_failures(report, used, stored),
     )
-    counted = {pair.opponent: list(_recorded_cells(entrants, pair)) for pair in pairs}
+    counted = {pair.opponent: list(_recorded_cells(entrants, pair, reader)) for pair in pairs}
     write_outcome(plan.folder(paths, alg), race, counted)
     return race
 
@@ -93,7 +94,7 @@ def _pair_race(entrants: Entrants, opponent: str, order: CellOrder, rules: Rules
     return PairRace(scores, alg, opponent, order=order, rules=rules, n_opponents=len(entrants.opponents))
 
 
-def _recorded_cells(entrants: Entrants, pair: PairRace) -> Iterator[RecordedCell]:
+def _recorded_cells(entrants: Entrants, pair: PairRace, reader: CellReader) -> Iterator[RecordedCell]:
     for (task, split), ours, theirs in zip(pair.cells, *pair.counted_results(), strict=False):
         facts = pair.scores.tasks[task]
         yield RecordedCell(
@@ -104,6 +105,7 @@ def _recorded_cells(entrants: Entrants, pair: PairRace) -> Iterator[RecordedCell
             metric=facts.metric,
             error=float(ours["error"]),
             opponent_error=float(theirs["error"]),
+            inputs=reader.inputs(pair.opponent, (task, split)),
         )
 
 
@@ -143,7 +145,7 @@ def _plan(entrants: Entrants, rules: Rules) -> RacePlan:
     distinct_types = set(split_types.values())
     return RacePlan(
         code=JobGroup.code_of(algorithms[alg].record) if alg in algorithms else "",
-        rules=asdict(rules),
+        rules=asdict(replace(rules, metric=label_of(rules.metric))),
         n_splits=config.n_tt_splits,
         n_cv=config.n_cv,
         split_type=distinct_types.pop() if len(distinct_types) == 1 else split_types,

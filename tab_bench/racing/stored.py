@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tab_bench.data.paths import Paths
 from tab_bench.data.task_kinds import kind_of_metric
@@ -25,6 +25,7 @@ from tab_bench.store.store import Store
 
 OUTCOME_FILE = "outcome.json"
 TEST_ERROR = Variant("", "cv", None, "test")
+OwnInputs = list[Any]  # the positive class if it matters, and the digests of both results
 _STORED_FIELDS = [entry.name for entry in fields(Verdict) if entry.name != "units"]  # the cells' metric tells those
 
 
@@ -81,6 +82,10 @@ class StoredResults:
             raise InputError(f"the result {key.relative()} holds no {metric}. Add it with `tab-bench rescore`.")
         return errors.error
 
+    def digest(self, key: ResultKey) -> str | None:
+        result = self.result(key)
+        return result.digest if result else None
+
     def seconds(self, key: ResultKey) -> float:
         result = self.result(key)
         return TEST_ERROR.seconds(result) if result else math.nan
@@ -96,11 +101,17 @@ class RecordedCell(NamedTuple):
     metric: str
     error: float
     opponent_error: float
+    inputs: OwnInputs | None = None  # for a metric that is computed by a function, which is not at hand later
 
     def still_holds(self, stored: StoredResults, alg: str, opponent: str) -> bool:
         task = TaskDescription(*self.task.split("/"))
-        for name, then in ((alg, self.error), (opponent, self.opponent_error)):
-            now = stored.error(ResultKey(Series(name, task, self.n_cv, self.split_type), self.split), self.metric)
+        keys = [ResultKey(Series(name, task, self.n_cv, self.split_type), self.split) for name in (alg, opponent)]
+        if self.inputs:
+            positive, *digests = self.inputs
+            is_same_class = positive is None or positive == task.load_info(stored.paths).positive_class_in(stored.paths)
+            return is_same_class and digests == list(map(stored.digest, keys))
+        for key, then in zip(keys, (self.error, self.opponent_error), strict=True):
+            now = stored.error(key, self.metric)
             if now != then and not (math.isnan(now) and math.isnan(then)):
                 return False
         return True

@@ -5,6 +5,7 @@ their units, such as speakers.
 """
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from tab_bench.scores.scores import Blocks, tolerance
 # those rows is this multiple of the variance between the splits. benchmarks/calibration.py checks the choice.
 _TRAINING_LUCK = 0.5
 _AT_MOST_ONE = ("class_error", "1-auc_ovr", "1-auc_ovo", "1-auc_mu", "1-auc_ovr_alt", "1-balanced_accuracy", "ece")
+_SCORERS_AT_MOST_ONE = ("average_precision", "f1", "precision", "recall", "jaccard", "roc_auc_ovr", "roc_auc_ovo")
 _CONFIDENCE = 1 - stats.ALPHA
 
 
@@ -121,8 +123,13 @@ def error_bounds(
     root_reaches = reaches / (2 * roots)
     low = np.where(is_signed, errors - reaches, np.maximum(roots - root_reaches, 0) ** 2)
     high = np.where(is_signed, errors + reaches, (roots + root_reaches) ** 2)
-    most = [1 if metric in _AT_MOST_ONE else np.inf for metric in metrics]
+    most = [1 if _is_at_most_one(metric) else np.inf for metric in metrics]
     return low, np.minimum(high, np.maximum(most, errors))
+
+
+def _is_at_most_one(metric: str) -> bool:
+    scorer = re.fullmatch(r"1-(\w+?)(_macro|_micro|_weighted)?", metric)
+    return metric in _AT_MOST_ONE or bool(scorer and scorer[1] in _SCORERS_AT_MOST_ONE)
 
 
 def task_luck(grid: Grid, task: int, algs: np.ndarray, is_used: np.ndarray) -> Luck:

@@ -12,6 +12,7 @@ from tab_bench.scores.task_facts import N_BLOCKS, blocks_of
 from tab_models.data.data import DictDataset
 from tab_models.metrics import errors_on, weighting
 from tab_models.metrics.influence import block_influences
+from tab_models.metrics.measure import at_rows
 
 
 class RowError(NamedTuple):
@@ -23,6 +24,7 @@ class RowError(NamedTuple):
     @classmethod
     def of(cls, ds: DictDataset, predicted: Predicted, metric: str) -> "RowError":
         rows, values, output = predicted
+        metric = at_rows(metric, ds, rows)
         weights, blocks = weighting.of_rows(ds.weights, rows), blocks_of(ds, rows)
         value = errors_on(ds, rows, values, [metric], output=output)[metric]
         influences = block_influences(
@@ -30,7 +32,7 @@ class RowError(NamedTuple):
         )
         shares = weighting.shares(blocks, N_BLOCKS, weights)
         luck = luck_of_blocks(np.array([[value]]), Blocks(shares[None, None], influences[None, None]))
-        return cls(metric, value, luck.deviations[0], luck.dof.item())
+        return cls(str(metric), value, luck.deviations[0], luck.dof.item())
 
     def interval(self) -> tuple[float, float]:
         """Return the ends of a 95 % interval, which are NaN if the rows are too few to show their luck."""

@@ -250,7 +250,7 @@ def _why_untold(grid: Grid, question: str, *, has_test: bool) -> str | None:
         return f"a test needs more {kind.units}" + (f", or a {kind.units_option}" if kind.units_option else "")
     if grid.scores.split_type is None:
         return "a test needs several random splits, and the share of rows that each tests in a column `test_share`"
-    return "a test needs several random splits, or else test predictions and a built-in metric"
+    return "a test needs several random splits, or else test predictions and a metric to score them by"
 
 
 def _needs_more(n_data_sets: int) -> str:

@@ -18,7 +18,9 @@ from tab_bench.run.config import RunConfig
 from tab_bench.run.derived import Derived, Ensemble, Select
 from tab_bench.run.fitting import split_setup, table_obstacle
 from tab_bench.run.jobs import BlockedError, Job, JobKind, Outputs, Setup
+from tab_bench.run.metric_code import stamp_of, stamps_of
 from tab_bench.store.keys import ResultKey
+from tab_bench.store.origin import MetricStamp
 from tab_bench.store.results import (
     ResultManager,
     StoredResult,
@@ -33,7 +35,8 @@ from tab_models.data.data import DictDataset
 from tab_models.data.schema import LABELS, MARGINS, PROBABILITIES, weakest
 from tab_models.data.splits import Fold, Split
 from tab_models.ensembling import as_averaged, greedy_weights, score_folds, weighted_mean
-from tab_models.metrics import NEED_TWO_CLASSES, score
+from tab_models.metrics import DEFAULT_VAL_METRICS, NEED_TWO_CLASSES, errors_on
+from tab_models.metrics.measure import Measure, at_rows, on_task
 from tab_models.metrics.weighting import counted, of_rows
 
 # Log loss would judge the scale of margins, and charge 69 for each wrong label.
@@ -90,6 +93,7 @@ class Combining(JobKind):
             "inputs": inputs_digest(found.values()),
             "left_out": left_out,
             "classifier_output": output if info.get_n_classes() else None,
+            "own_metrics": members.stamps or None,
             "splitter": asdict(config.splitter_for(info)),
             "cut_at": min(time_limits, default=None),
         }
@@ -126,7 +130,7 @@ class _Members:
         self._results = results
         self._table = table
         self._config = job.group.config
-        self._metric = self._config.val_metric_for(job.group.info)
+        self.stamps: dict[str, MetricStamp] = {}  # of the result that is made
         self._modes = ["cv", "refit"] if self._config.n_refit else ["cv"]
         self._others = {name: read_other(self._folder(name)) for name in results}
         self._outputs = {
@@ -137,6 +141,14 @@ class _Members:
     def _rows(self) -> tuple[DictDataset, Split]:
         ds = self._table()
         return ds, self._config.splitter_for(self._job.group.info).split(ds, self._job.split)
+
+    @cached_property
+    def _metric(self) -> str:
+        metric = self._config.val_metric_for(self._job.group.info)
+        if not isinstance(metric, Measure):
+            return metric
+        ds, _ = self._rows
+        return metric.on(ds) or DEFAULT_VAL_METRICS[ds.task_type]
 
     def seconds(self, mode: str, name: str) -> float:
         return sum(other.get(mode, {}).get(name) or 0 for other in self._others.values())
@@ -149,7 +161,7 @@ class _Members:
             errors = self._val_errors(self._always_defined_metric(output))
         names = list(self._results)
         best = names[0 if errors is None else int(errors.argmin())]
-        source = ResultManager.load(self._folder(best))
+        source, self.stamps = ResultManager.load(self._folder(best)), self._stamps_of(best)
         result = ResultManager()
         for mode in self._modes:
             chosen = {"best_alg_idx": order.index(best), "best_alg_name": best}
@@ -165,13 +177,19 @@ class _Members:
         y_val, row_weights = ds.y[val_rows], of_rows(ds.weights, val_rows)
         on_val = [as_averaged(np.concatenate(self._on_val(name)), ds.task_type) for name in self._results]
         best_case = output_of_mean(self._outputs.values())
-        metric = fair_metric(self._metric, best_case)
-        if metric in NEED_TWO_CLASSES and len(np.unique(counted(y_val, row_weights))) < 2:
+        metric = at_rows(fair_metric(self._metric, best_case), ds, val_rows)
+        has_one_value = len(np.unique(counted(y_val, row_weights))) < 2
+        if isinstance(metric, Measure):
+            is_undefined = has_one_value or not metric.is_defined()
+        else:
+            is_undefined = has_one_value and metric in NEED_TWO_CLASSES
+        if is_undefined:
             metric = self._always_defined_metric(best_case)
         counts = greedy_weights(on_val, y_val, metric, ds.task_type, steps, row_weights)
         weights = {name: count for name, count in zip(self._results, counts, strict=True) if count}
         output = output_of_mean([self._outputs[name] for name in weights])
-        metrics = self._config.metrics_for(self._job.group.info)
+        metrics = on_task(self._config.metrics_for(self._job.group.info), ds)
+        self.stamps = stamps_of(metrics)
         result = ResultManager()
         for mode, folds in zip(self._modes, (split.folds, split.refits), strict=False):
             y_preds = weighted_mean(weights, partial(self._predictions, mode=mode), ds.task_type)
@@ -216,7 +234,8 @@ class _Members:
     def _fold_errors(self, name: str, metric: str) -> list[float]:
         values = self._results[name].values()
         keys = [("cv", "val", "1", str(j), metric) for j in range(self._config.n_cv)]
-        if all(key in values for key in keys):
+        is_same_metric = not isinstance(metric, Measure) or self._stamps_of(name).get(metric) == stamp_of(metric)
+        if is_same_metric and all(key in values for key in keys):
             return [values[key] for key in keys]
         if read_predictions(self._folder(name), "cv") is None:
             raise ValueError(f"{name} keeps no {metric} and no predictions. Run it with save_y_pred (and --rerun)")
@@ -229,8 +248,11 @@ class _Members:
     def _error(self, on_val: np.ndarray, fold: Fold, metric: str, output: str = PROBABILITIES) -> float:
         ds, _ = self._rows
         assert fold.val is not None
-        weights = of_rows(ds.weights, fold.val)
-        return score(on_val, ds.y[fold.val], [metric], ds.task_type, output=output, weights=weights)[metric]
+        return errors_on(ds, fold.val, on_val, [metric], output=output)[metric]
+
+    def _stamps_of(self, name: str) -> dict[str, MetricStamp]:
+        origin = self._results[name].origin
+        return origin.metric_stamps if origin else {}
 
     def _predictions(self, name: str, mode: str) -> np.ndarray:
         y_preds = read_predictions(self._folder(name), mode)

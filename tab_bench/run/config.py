@@ -7,40 +7,34 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
-from tab_bench.data.common import SplitType, as_list
+from tab_bench.data.common import SplitType
 from tab_bench.data.metric_choice import (
-    KINDS,
     ONE_MINUS_R2,
     RANKING_METRICS,
     MetricOption,
-    builtin_fits,
+    checked_metric,
+    chosen_metrics,
     is_one_table_metric,
-    metrics_by_kind,
+    label_of,
 )
 from tab_bench.data.paths import Paths
 from tab_bench.data.task_files import ValidationGuide
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import InputError, count, unknown, warn, whole_number
-from tab_bench.options import Count, Must, NameList, Share, Switch, check_fields, whole
+from tab_bench.options import Count, MetricList, Must, Share, Switch, check_fields, whole
+from tab_bench.run.metric_code import described, identified, require_distinct
 from tab_bench.units import parse_bytes, parse_seconds
-from tab_models.data.schema import TaskType
+from tab_models.data.schema import KINDS, TaskType
 from tab_models.data.splits import GuidedSplitter, Splitter
-from tab_models.metrics import DEFAULT_VAL_METRICS, check_metric, default_metrics
+from tab_models.metrics import DEFAULT_VAL_METRICS, default_metrics
+from tab_models.metrics.measure import Measure
+from tab_models.metrics.naming import for_kind
 
 DEFAULT_N_SPLITS = 10
 MAX_SPLITS = 100_000
 MAX_FOLDS = 1000  # and refits. A job keeps each one's predictions for all rows.
 MAX_THREADS = 4096
 _CAPS = ("max_trainval_samples", "max_test_samples")
-
-
-def chosen_metrics(metric: MetricOption) -> dict[str, str]:
-    """Return the built-in metric to rank each kind of table by. It is empty where the option leaves that open."""
-
-    def fits(name: str, kind: str) -> bool:
-        return builtin_fits(name.replace(ONE_MINUS_R2, "nrmse"), kind)
-
-    return metrics_by_kind(metric, dict.fromkeys(KINDS, ""), fits)
 
 
 @dataclass(frozen=True)
@@ -65,14 +59,14 @@ class RunConfig:
         Keep the predictions, which `rescore` and ensembles need.
     min_split_idx : int, default 0
         The first split to run.
-    metrics : list of str, optional
+    metrics : list of str or callable, optional
         Metrics to store in place of the default ones, on the tasks that they fit.
     max_trainval_samples, max_test_samples : int, optional
         The most rows that a random split uses for training and validation, and for testing.
     split_type : str, optional
         "random-split", "default-split", "official-split", "group-split" or "time-split". By default each task has
         the one that its import declared.
-    val_metric : str or dict, optional
+    val_metric : str, callable or dict, optional
         The metric for early stopping, selections and ensembles. The default is pytabkit's: "class_error" or "rmse".
     y_pred_format : {"npz", "msgpack"}, default "npz"
         "msgpack" puts the predictions into other.msgpack.gz, as pytabkit does.
@@ -86,7 +80,7 @@ class RunConfig:
     train_fraction: Share = 0.75
     save_y_pred: Switch = False
     min_split_idx: Annotated[int, whole(0)] = 0
-    metrics: NameList | None = None
+    metrics: MetricList | None = None
     max_trainval_samples: Count | None = None
     max_test_samples: Count | None = None
     _: KW_ONLY
@@ -105,9 +99,7 @@ class RunConfig:
         check_fields(self)
         whole_number("min_split_idx", self.min_split_idx, 0, self.n_tt_splits - 1)
         self._settle_split_type()
-        for metric in as_list(self.metrics):
-            check_metric(metric)
-        metrics_by_kind(self.val_metric, self._default_val_metrics, builtin_fits)
+        require_distinct(self.measures)
 
     def _settle_split_type(self) -> None:
         split_type = self.split_type or ""
@@ -135,11 +127,11 @@ class RunConfig:
             if getattr(self, name) != getattr(RunConfig, name):
                 warn(f"{name} has no effect with {reason}.")
         kinds = {info.kind for info in infos} & {*KINDS}
-        named = [("val_metric", self.val_metric)] if is_one_table_metric(self.val_metric) else []
-        named += [("metrics", metric) for metric in as_list(self.metrics)]
-        for setting, metric in named:
-            if kinds and not any(builtin_fits(str(metric), kind) for kind in kinds):
-                warn(f"{setting}: {metric} fits none of these tasks, so it has no effect.")
+        if kinds and is_one_table_metric(self.val_metric) and not any(self._val_metrics[kind] for kind in kinds):
+            warn(f"val_metric: {label_of(self.val_metric)} fits none of these tasks, so it has no effect.")
+        for metric in self._stored_metrics:
+            if kinds and not any(for_kind(metric, kind) for kind in kinds):
+                warn(f"metrics: {metric} fits none of these tasks, so it has no effect.")
 
     def _idle_settings(self, infos: Sequence[TaskInfo]) -> dict[str, str]:
         """Return the settings that would have no effect, with what overrules each."""
@@ -172,19 +164,47 @@ class RunConfig:
         return self._guided_splitter(info, SplitType.TIME).distinct_origins(times)
 
     def storing(self, metric: MetricOption) -> RunConfig:
-        """Return a protocol that also stores the metrics to rank by."""
-        stored = as_list(self.metrics) or [*default_metrics(2), *default_metrics(0)]
-        ranked = {name or RANKING_METRICS[kind] for kind, name in chosen_metrics(metric).items()}
-        extra = sorted({name.replace(ONE_MINUS_R2, "nrmse") for name in ranked} - {*stored})
+        """Return a protocol that also stores the metrics to rank by. Scorers and functions can use the predictions."""
+        stored = self.metrics or [*default_metrics(2), *default_metrics(0)]
+        ranked = [name or RANKING_METRICS[kind] for kind, name in chosen_metrics(metric).items()]
+        needed = {
+            "nrmse" if name == ONE_MINUS_R2 else name
+            for name in ranked
+            if not (self.save_y_pred and isinstance(name, Measure))
+        }
+        extra = sorted(needed - {*(self._stored_metrics or stored)})
         return replace(self, metrics=stored + extra) if extra else self
 
+    @cached_property
+    def _stored_metrics(self) -> list[str]:
+        return [identified(checked_metric(metric)) for metric in self.metrics or ()]
+
+    @cached_property
+    def _val_metrics(self) -> dict[str, str]:
+        return {kind: identified(metric) for kind, metric in chosen_metrics(self.val_metric).items()}
+
+    @property
+    def measures(self) -> list[Measure]:
+        """The scorers and functions that jobs call."""
+        return [name for name in (*self._stored_metrics, *self._val_metrics.values()) if isinstance(name, Measure)]
+
     def val_metric_for(self, info: TaskInfo) -> str:
-        return metrics_by_kind(self.val_metric, self._default_val_metrics, builtin_fits)[info.kind]
+        return self._val_metrics[info.kind] or self._default_val_metrics[info.kind]
 
     def metrics_for(self, info: TaskInfo) -> list[str]:
         """Return the chosen metrics that fit the task, or else the default ones, and the validation metric."""
-        chosen = [metric for metric in as_list(self.metrics) if builtin_fits(metric, info.kind)]
-        return list(dict.fromkeys([*(chosen or default_metrics(info.get_n_classes())), self.val_metric_for(info)]))
+        fitting = (for_kind(metric, info.kind) for metric in self._stored_metrics)
+        chosen, val_metric = [metric for metric in fitting if metric], self.val_metric_for(info)
+        # Results are checked and told apart by built-in metrics, so they always have one.
+        builtin = self._default_val_metrics[info.kind] if isinstance(val_metric, Measure) else val_metric
+        return list(dict.fromkeys([*(chosen or default_metrics(info.get_n_classes())), val_metric, builtin]))
+
+    def described_val_metric(self, paths: Paths, info: TaskInfo) -> str:
+        """Results that were validated by another function, or for another positive class, are not the same."""
+        metric = self.val_metric_for(info)
+        if not isinstance(metric, Measure):
+            return metric
+        return described(metric, info.positive_class_in(paths) if metric.scorer.uses_positive else None)
 
     def splitter_for(self, info: TaskInfo) -> Splitter | GuidedSplitter:
         split_type = self.split_type_for(info)
@@ -252,7 +272,7 @@ class RunConfig:
         split_type = self.split_type_for(info)
         protocol: dict[str, Any] = {"n_refit": self.n_refit}
         if uses_validation:
-            protocol["val_metric"] = self.val_metric_for(info)
+            protocol["val_metric"] = self.described_val_metric(paths, info)
         if split_type == SplitType.DEFAULT:
             if info.validation_guide:
                 protocol["validation_guide"] = info.guides[info.validation_guide.split_type]["digest"]

@@ -16,11 +16,13 @@ from tab_bench.errors import InputError, some
 from tab_bench.fileio.yaml_files import dump_yaml
 from tab_bench.run.config import RunConfig
 from tab_bench.run.jobs import Job, JobKind, Outputs, Setup
+from tab_bench.run.metric_code import stamps_of
 from tab_bench.store.results import ResultManager
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface, Deadline, FitContext, scratch_in, time_model
 from tab_models.alg_interfaces.estimator_interface import EstimatorInterface
 from tab_models.data.data import DictDataset
 from tab_models.data.schema import weakest
+from tab_models.metrics.measure import on_task
 from tab_models.registry import make_model
 
 if TYPE_CHECKING:
@@ -97,7 +99,8 @@ class Fitting(JobKind):
         seconds = job.group.limits.seconds
         deadline = Deadline(seconds, len(split.folds) + len(split.refits)) if seconds else None
         context = replace(self._context(job), deadline=deadline)
-        evaluations = self.model.eval(ds, split, config.metrics_for(info), context, job.model_scratch)
+        metrics = on_task(config.metrics_for(info), ds)
+        evaluations = self.model.eval(ds, split, metrics, context, job.model_scratch)
         result = ResultManager()
         for mode, evaluation in evaluations.items():
             values = {name: value for name, value in vars(evaluation).items() if name not in ("output", "refusal")}
@@ -109,6 +112,7 @@ class Fitting(JobKind):
             "splitter": asdict(splitter),
             "cut_at": seconds if deadline and deadline.was_reached else None,
             "classifier_output": weakest(outputs) if ds.get_n_classes() else None,
+            "own_metrics": stamps_of(metrics) or None,
             "refusal": evaluations["cv"].refusal,
         }
 

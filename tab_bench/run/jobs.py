@@ -33,6 +33,7 @@ from tab_bench.run.user_code import is_user_module
 from tab_bench.store.failures import Cause, Conditions, Failure
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.origin import code_digest
+from tab_models.metrics.measure import Measure
 
 if TYPE_CHECKING:
     from tab_bench.run.environments import Interpreter
@@ -178,7 +179,8 @@ class JobGroup:
 
         The user's modules go first, since they may set a library's variables.
         """
-        modules = self.kind.modules(self.model_module) | _whose(_modules_in_pickle(type(self.info.task_kind)))
+        others = _modules_in_pickle([type(self.info.task_kind), self.config.measures])
+        modules = self.kind.modules(self.model_module) | _whose(others)
         # Only the end of its process frees all of a job's memory on a GPU.
         if self.kind.device == "cpu" and all(map(is_tidy, modules)):
             return None
@@ -213,7 +215,7 @@ class Job(NamedTuple):
         return self.scratch / digest(canonical(origin).encode())
 
     def to_data(self) -> JobData:
-        """Return the job as values that JSON can hold. Only a live object in `arguments` is bytes, by cloudpickle."""
+        """Return the job as values that JSON can hold. A live object in `arguments` or `config` is a cloudpickle."""
         group = self.group
         paths, info, limits = group.paths, group.info, group.limits
         return {
@@ -254,17 +256,14 @@ class Job(NamedTuple):
             max_n_trainval=data["max_n_trainval"],
             validation_guide=data["validation_guide"] and ValidationGuide(**data["validation_guide"]),
         )
-        arguments = {
-            name: pickle.loads(value) if isinstance(value, bytes) else value
-            for name, value in data["arguments"].items()
-        }
+        arguments = _unpickled(data["arguments"])
         packages = {"packages": data["interpreter"]["packages"]} if data["interpreter"] else {}
         group = JobGroup(
             series=Series(data["alg"], task, data["n_cv"], data["split_type"]),
             paths=paths,
             info=info,
             kind=pkgutil.resolve_name(data["kind"]).from_arguments(arguments),
-            config=unchecked(RunConfig, data["config"]),
+            config=unchecked(RunConfig, _unpickled(data["config"])),
             limits=unchecked(Limits, data["limits"]),
             record=data["record"] | packages,
             libraries=frozenset(data["libraries"]),
@@ -349,6 +348,8 @@ def _settled(config: RunConfig, info: TaskInfo) -> dict[str, Any]:
         values["split_type"] = config.split_type_for(info)
         values["metrics"] = config.metrics_for(info)
         values["val_metric"] = config.val_metric_for(info)
+        if any(isinstance(metric, Measure) for metric in config.metrics_for(info)):
+            values |= {name: cloudpickle.dumps(values[name]) for name in ("metrics", "val_metric")}
     return values
 
 
@@ -362,6 +363,10 @@ def _plain_or_pickled(value: Any) -> Any:
 
 def _whose(modules: Sequence[str]) -> dict[str, bool]:
     return {name: is_user_module(name) for name in modules}
+
+
+def _unpickled(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: pickle.loads(value) if isinstance(value, bytes) else value for name, value in values.items()}
 
 
 def _modules_in_pickle(value: Any) -> list[str]:

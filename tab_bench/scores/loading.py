@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tab_bench.data.common import select_names
-from tab_bench.data.metric_choice import KINDS
+from tab_bench.data.metric_choice import names_a_module
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import list_tasks
 from tab_bench.errors import InputError, about, count, some
@@ -17,6 +17,7 @@ from tab_bench.scores.scores import Scores, TaskFacts, tied, tolerance
 from tab_bench.scores.selection import Selection
 from tab_bench.scores.store_scores import load_store_scores
 from tab_bench.store.store import Store
+from tab_models.data.schema import KINDS
 from tab_models.metrics import task_type_of
 
 # What `--with` takes over from a selection, to choose the stored results
@@ -52,6 +53,9 @@ def _with_stored(published: Scores, store: Store, selection: Selection, with_tim
         for facts in published.tasks.values()
         if facts.kind in KINDS and facts.metric != "error"
     }
+    for metric in their_metrics.values():
+        if names_a_module(metric) and not selection.metric:  # a file must never choose code to import
+            raise InputError(f"the results are published with {metric}. Name that metric yourself, with --metric.")
     ours = Selection(
         tasks=list(theirs),
         algs=selection.with_algs,

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from tab_bench.data.common import Names, as_list, select_names
-from tab_bench.data.metric_choice import KINDS, MetricOption
+from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths
 from tab_bench.data.task_kinds import task_kinds
 from tab_bench.errors import InputError, unknown, whole_number
 from tab_bench.scores.scores import TaskFacts
 from tab_bench.store.alg_folder import list_algs, read_tags
+from tab_models.data.schema import KINDS
 
 PARTS = {"test": "Test", "val": "Validation", "train": "Training"}
 _CHOICES = {

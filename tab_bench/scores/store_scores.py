@@ -11,18 +11,19 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from tab_bench.data.common import SplitType
-from tab_bench.data.metric_choice import MetricOption
+from tab_bench.data.metric_choice import MetricOption, is_one_table_metric, label_of
 from tab_bench.data.paths import Paths
 from tab_bench.data.task_files import read_findings
 from tab_bench.data.task_kinds import ErrorsWithout, TaskKind, kind_of_metric, task_kinds
 from tab_bench.data.tasks import TaskDescription, TaskInfo, select_tasks
 from tab_bench.errors import InputError, count, some
+from tab_bench.run.metric_code import identified
+from tab_bench.scores.own_errors import OwnErrors
 from tab_bench.scores.provenance import Origins, Provenance
 from tab_bench.scores.scores import ABSENT, FAILED, RESULT, Cell, NotRun, Scores, TaskFacts, is_named_ensemble
 from tab_bench.scores.selection import Selection
-from tab_bench.scores.stored_errors import Variant, choose_metrics, variants_of
+from tab_bench.scores.stored_errors import Variant, choose_metrics, default_metric, require_held, variants_of
 from tab_bench.scores.task_facts import (
-    RowBlocks,
     is_judged_by_rows,
     other_rows,
     prevailing_sizes,
@@ -37,6 +38,7 @@ from tab_bench.store.race_plans import planned_cells
 from tab_bench.store.results import Shape
 from tab_bench.store.run_notes import noted_jobs
 from tab_bench.store.store import Store
+from tab_models.metrics import task_type_of
 
 _SPLITS_PER_TASK = 2**32  # a cell's number is its task's number times this, plus its split
 _T = TypeVar("_T")
@@ -124,7 +126,7 @@ class _Reader:
         self._infos, self._split_types = infos, split_types
         self._n_splits = selection.n_splits or math.inf
         self._task_numbers = {task: number for number, task in enumerate(infos)}
-        self._origins = Origins()
+        self._origins, self._own = Origins(), OwnErrors(store.paths)
         self._provenance = Provenance(times="from the run, whose jobs shared their machine")
         self.ranked_tasks: set[TaskDescription] = set()
 
@@ -147,6 +149,7 @@ class _Reader:
         for alg in algs:
             lost, not_run[alg.name] = self._without_result(alg)
             rows += self._rows(alg, metrics, lost)
+        self._require_own_errors(rows, metrics)
         scores = self._table(rows, facts)
         for row in rows:
             self._describe(row, scores)
@@ -158,6 +161,7 @@ class _Reader:
             scores.tasks = {task: known._replace(test_ratio=None) for task, known in facts.items()}
         if with_times:
             self._add_provenance(rows, scores)
+        notes += self._notes_on_stored_values(rows, metrics)
         scores.notes, scores.warnings, scores.provenance = notes, self._origins.warnings(), self._provenance
         return scores
 
@@ -222,12 +226,79 @@ class _Reader:
                     distinct[type_of[series.task]][id(shape.layout), output] = shape
             for task_type, found in distinct.items():
                 shapes[task_type][alg.name] = found.values()
-        by_type, notes = choose_metrics(option, shapes)
-        metrics = {task: info.task_kind.metric or by_type[info.kind] for task, info in self._infos.items()}
-        is_one_name = isinstance(option, str) and "=" not in option
-        if is_one_name and option not in metrics.values():
-            notes.append(f"{option} fits none of these tasks, so they keep their default metric.")
-        return metrics, notes
+        by_type = {kind: identified(metric) for kind, metric in choose_metrics(option, shapes).items()}
+        chosen = {task: self._own.choose(by_type[kind], self._infos[task]) for task, kind in type_of.items()}
+        defaults = {kind: default_metric(kind, shapes[kind]) for kind in shapes}
+        metrics = {
+            task: info.task_kind.metric or chosen[task] or defaults[info.kind][0] for task, info in self._infos.items()
+        }
+        for metric, kind in sorted({(metrics[task], kind) for task, kind in type_of.items() if task not in self._own}):
+            require_held(metric, kind, shapes[kind])
+        self._require_current_values(algs, metrics)
+
+        left_open = {kind for task, kind in type_of.items() if not chosen[task]}
+        notes = [note for kind, (_, note) in sorted(defaults.items()) if note and kind in left_open]
+        skipped = [str(task) for task, kind in type_of.items() if by_type[kind] and not chosen[task]]
+        is_one_name = isinstance(option, str) and "=" not in option and option not in metrics.values()
+        if (is_one_name or is_one_table_metric(option)) and not any(chosen.values()):
+            notes.append(f"{label_of(option)} fits none of these tasks, so they keep their default metric.")
+        elif skipped:
+            notes.append(f"The metric's function skips {some(skipped)}, so the default metric is used there.")
+        return metrics, notes + self._notes_on_outputs(algs)
+
+    def _notes_on_outputs(self, algs: Sequence[_Alg]) -> list[str]:
+        """Name the models that a scorer of probabilities may wrong."""
+        plain: dict[str, dict[str, None]] = {}
+        for alg in algs:
+            for series, results in alg.results.done.items():
+                measure = self._own.measure(series.task) if series.task in self._own else None
+                if measure and not all(measure.scorer.is_fair_to(origin.output) for origin in results.origins):
+                    plain.setdefault(measure, {})[alg.name] = None
+        return [
+            f"There are no probabilities from {some(list(names))}, so {metric} may be unfair to that."
+            for metric, names in plain.items()
+        ]
+
+    def _by_stored_functions(self, metrics: Mapping[TaskDescription, str]) -> set[TaskDescription]:
+        """Return the tasks that are ranked by the stored values of a user's function."""
+        tables = (task for task, info in self._infos.items() if not info.task_kind.metric)
+        return {task for task in tables if task not in self._own and not task_type_of(metrics[task])}
+
+    def _require_current_values(self, algs: Sequence[_Alg], metrics: Mapping[TaskDescription, str]) -> None:
+        """Stored values of a function that is not at hand must all come from one, and for today's positive class."""
+        stored = self._by_stored_functions(metrics)
+        codes: dict[str, set[str]] = {}
+        for alg in algs if stored else ():
+            for series, results in alg.results.only(lambda series: series.task in stored).done.items():
+                metric, info = metrics[series.task], self._infos[series.task]
+                remedy = "Name the function as module:function, or give it to `tab-bench rescore` again."
+                for stamp in filter(None, (origin.metric_stamps.get(metric) for origin in results.origins)):
+                    if stamp.positive_class is not None and stamp.positive_class != info.positive_class_in(self._paths):
+                        raise InputError(f"the stored {metric} on {series.task} is for the other class. {remedy}")
+                    codes.setdefault(metric, set()).add(stamp.code)
+                    if len(codes[metric]) > 1:
+                        raise InputError(f"the stored values of {metric} come from different functions. {remedy}")
+
+    def _notes_on_stored_values(self, rows: Sequence[_Row], metrics: Mapping[TaskDescription, str]) -> list[str]:
+        """A model that ran after `rescore` lacks its values, and a store never tells which function to import."""
+        stored = self._by_stored_functions(metrics)
+        lacking = {
+            metrics[series.task]
+            for row in rows
+            if len(row.ranked) < len(row.alg.results)
+            for series in row.alg.results.done
+            if series.task in stored
+        }
+        return [f"To rank all results by {name}, name its function: --metric module:function." for name in lacking]
+
+    def _require_own_errors(self, rows: Sequence[_Row], metrics: Mapping[TaskDescription, str]) -> None:
+        tried = {series.task for row in rows for series in row.alg.results.done if series.task in self._own}
+        if tried and not any(series.task in tried for row in rows for series in row.ranked.done):
+            of_refits = " of refits" if self._selection.models == "refit" else ""
+            raise InputError(
+                f"{metrics[min(tried)]} is computed from predictions{of_refits}, and no result keeps any. "
+                "Run with save_y_pred (and --rerun)."
+            )
 
     def _without_result(self, alg: _Alg) -> tuple[list[ResultKey], set[Cell]]:
         """Return the jobs that it has lost by failing, and the cells that it was meant to run and has not."""
@@ -242,18 +313,26 @@ class _Reader:
 
     def _rows(self, alg: _Alg, metrics: Mapping[TaskDescription, str], lost: Sequence[ResultKey]) -> Iterator[_Row]:
         """Only here are values in memory, and only those of one algorithm."""
-        columns = self._store.index.with_values(alg.name, alg.results).columns
+        with_values = self._store.index.with_values(alg.name, alg.results)
+        columns = with_values.columns
         task_numbers = np.array([self._task_numbers.get(series.task, -1) for series in alg.results.series], np.int64)
         task_of_row = task_numbers[columns.rows["series"]]
         cells = task_of_row * _SPLITS_PER_TASK + columns.rows["split"]
         lost_cells = np.array([self._task_numbers[key.series.task] * _SPLITS_PER_TASK + key.split for key in lost], int)
         metric_of_task = np.array([metrics[task] for task in self._task_numbers])
+        is_own = np.array([task in self._own for task in self._task_numbers])[task_of_row]
         for variant in variants_of(alg.name, alg.results.shapes, self._selection):
             results = np.full(len(cells), np.array(ABSENT, RESULT))
             holds_metric = np.zeros(len(cells), bool)
             for metric in set(metrics.values()):
-                has_it = (metric_of_task == metric)[task_of_row]
+                has_it = (metric_of_task == metric)[task_of_row] & ~is_own
                 results[has_it], holds_metric[has_it] = variant.read(columns.take(has_it), metric)
+            for place, (key, result) in zip(np.flatnonzero(is_own), with_values.where(is_own).items(), strict=True):
+                errors = self._own.errors(key, result, variant)
+                if errors:
+                    error, val, accuracy = errors
+                    results[place] = error, val, variant.seconds(result), accuracy, math.isnan(error), False
+                    holds_metric[place] = True
             yield _Row(
                 alg=alg,
                 variant=variant,
@@ -281,7 +360,8 @@ class _Reader:
             for series, results in row.alg.results.done.items():
                 task, n_lacking = str(series.task), len(results) - len(ranked.get(series, ()))
                 if n_lacking:
-                    scores.gaps[name][task, row.variant.lack(scores.tasks[task].metric)] += n_lacking
+                    lacking = "predictions" if series.task in self._own else scores.tasks[task].metric
+                    scores.gaps[name][task, row.variant.lack(lacking)] += n_lacking
         shapes = row.ranked.shapes
         if any(origin.member_names if origin else is_named_ensemble(row.alg.name) for _, origin, _ in shapes):
             scores.combined.add(name)
@@ -294,7 +374,7 @@ class _Reader:
         n_splits = Counter(task for task, _ in scores.cells)
         without_splits = {task: info for task, info in self._infos.items() if not info.task_kind.has_splits}
         by_rows = {
-            task: RowBlocks(self._paths, self._infos[task], split_type)
+            task: self._own.row_blocks(self._infos[task], split_type)
             for task, split_type in self._split_types.items()
             if self._selection.part == "test" and is_judged_by_rows(scores.tasks[str(task)], n_splits[str(task)])
         }

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tab_bench.data.metric_choice import ONE_MINUS_R2, RANKING_METRICS, MetricOption, builtin_fits, metrics_by_kind
+from tab_bench.data.metric_choice import ONE_MINUS_R2, RANKING_METRICS, MetricOption, checked_metric, metrics_by_kind
 from tab_bench.errors import InputError, some, unknown
 from tab_bench.scores.scores import ABSENT, RESULT
 from tab_bench.scores.selection import PARTS, Selection
 from tab_bench.store.columns import Columns
+from tab_bench.store.origin import STANDARD_SCORER
 from tab_bench.store.results import Layout, Shape, StoredResult
-from tab_models.metrics import NEED_TWO_CLASSES, metric_names, task_type_of
+from tab_models.metrics import NEED_TWO_CLASSES, task_type_of
+from tab_models.metrics.measure import Measure
+from tab_models.metrics.naming import for_kind, is_known, known_names
 
 # A model must not lose for lack of probabilities alone. So all are ranked by what the plainest one gives.
 _WITHOUT_PROBABILITIES = {
@@ -116,32 +119,43 @@ def variants_of(alg: str, shapes: Iterable[Shape], selection: Selection) -> list
     return variants
 
 
-def choose_metrics(option: MetricOption, shapes: Mapping[str, ShapesByAlg]) -> tuple[dict[str, str], list[str]]:
-    """Return a metric for each type of table, and a note where the usual one had to give way. `shapes` are by type."""
-    held = {kind: _held(shape for of_alg in by_alg.values() for shape in of_alg) for kind, by_alg in shapes.items()}
+def choose_metrics(option: MetricOption, shapes: Mapping[str, ShapesByAlg]) -> dict[str, str]:
+    """Return a metric for each type of table, or "" where the option leaves that open. `shapes` are by type.
+
+    Besides all that `chosen_metrics` takes, the option may name what the results hold of a user's function.
+    """
+    by_kind = {kind: [shape for of_alg in by_alg.values() for shape in of_alg] for kind, by_alg in shapes.items()}
+    held = {kind: _held(of_kind) for kind, of_kind in by_kind.items()}
     anywhere = set().union(*held.values())
+    stored_names = set()
 
-    def fits(metric: str, kind: str) -> bool:
-        if metric == ONE_MINUS_R2:
-            return kind == "regression"
-        if task_type_of(metric):
-            return builtin_fits(metric, kind)
-        if metric not in anywhere:
-            raise unknown("metric", metric, sorted({*anywhere, *metric_names(), ONE_MINUS_R2}))
-        return metric in held.get(kind, {metric})
+    def check(given: Any, name: str | None) -> str:
+        if not isinstance(given, str) or isinstance(given, Measure) or ":" in given or task_type_of(given):
+            return checked_metric(given, name)
+        users = _users_metrics(shape for of_kind in by_kind.values() for shape in of_kind)
+        if not users.intersection(_turned(given)) and is_known(given):
+            return checked_metric(given)
+        stored = next((spelling for spelling in _turned(given) if spelling in anywhere), None)
+        if stored is None:
+            raise unknown("metric", given, sorted({*anywhere, *known_names()}))
+        stored_names.add(stored)
+        return stored
 
-    chosen, notes = metrics_by_kind(option, dict.fromkeys(RANKING_METRICS, ""), fits), []
-    for kind in chosen:
-        if not chosen[kind]:
-            chosen[kind], note = default_metric(kind, shapes.get(kind, {}))
-            if note:
-                notes.append(note)
-        if held.get(kind) and chosen[kind] not in held[kind]:
-            raise InputError(
-                f"no result on a {kind} task holds {chosen[kind]}. They have: {', '.join(sorted(held[kind]))}. "
-                "Add it with `tab-bench rescore`."
-            )
-    return chosen, notes
+    def name_for(metric: str, kind: str) -> str | None:
+        if metric in stored_names and not isinstance(metric, Measure):
+            return metric if metric in held.get(kind, {metric}) else None
+        return for_kind(metric, kind)
+
+    return metrics_by_kind(option, check, name_for)
+
+
+def require_held(metric: str, kind: str, shapes: ShapesByAlg) -> None:
+    held = _held(shape for of_alg in shapes.values() for shape in of_alg)
+    if held and metric not in held:
+        raise InputError(
+            f"no result on a {kind} task holds {metric}. They have: {', '.join(sorted(held))}. "
+            "Add it with `tab-bench rescore`."
+        )
 
 
 def default_metric(kind: str, shapes: ShapesByAlg) -> tuple[str, str | None]:
@@ -156,6 +170,21 @@ def default_metric(kind: str, shapes: ShapesByAlg) -> tuple[str, str | None]:
     if lacking and kind in _LAST_RESORT:
         metric, reason = _LAST_RESORT[kind], f"results of {some(lacking)} lack {metric}"
     return metric, reason and f"The {kind} tasks are ranked by {metric}, since {reason}."
+
+
+def _turned(name: str) -> tuple[str, ...]:
+    """Return the names that the values of a function are stored under, as an error or a score."""
+    return name, f"1-{name}", f"neg_{name}"
+
+
+def _users_metrics(shapes: Iterable[Shape]) -> set[str]:
+    """Return the stored metrics that came from a user's function. Results of other tools do not tell."""
+    names = set()
+    for layout, origin, _ in shapes:
+        if origin:
+            standard = {name for name, stamp in origin.metric_stamps.items() if stamp.code == STANDARD_SCORER}
+            names |= {key.metric for key in layout} - standard
+    return {name for name in names if not task_type_of(name)}
 
 
 def _gives(output: str, shapes: Iterable[Shape]) -> bool:

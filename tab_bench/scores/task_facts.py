@@ -3,8 +3,8 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property, lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,9 @@ from tab_bench.store.origin import differences
 from tab_bench.store.results import StoredResult, read_predictions, read_result
 from tab_models.data.data import DictDataset
 from tab_models.data.schema import PROBABILITIES
-from tab_models.data.splits import TEST, TRAIN, Splitter, splitter_from
+from tab_models.data.splits import TEST, TRAIN, GuidedSplitter, Splitter, splitter_from
 from tab_models.ensembling import average
-from tab_models.metrics import score, task_type_of, weighting
+from tab_models.metrics import errors_on, task_type_of, weighting
 from tab_models.metrics.influence import block_influences
 from tab_models.metrics.weighting import effective_share
 
@@ -118,6 +118,15 @@ def default_splitter(info: TaskInfo, split_type: str, n_cv: int = 1) -> Splitter
     return Splitter.random(info.n_samples, max_trainval_samples=info.max_n_trainval, n_cv=n_cv)
 
 
+def splitter_of(paths: Paths, info: TaskInfo, key: ResultKey, n_refit: int = 0) -> Splitter | GuidedSplitter:
+    """Return the splitter that a result records, or else that of pytabkit's defaults."""
+    path = key.folder(paths) / RECORD_FILE
+    if not path.exists():
+        return replace(default_splitter(info, key.series.split_type, key.series.n_cv), n_refit=n_refit)
+    with reading(path):
+        return replace(splitter_from(json.loads(path.read_bytes())["splitter"]), n_refit=n_refit)
+
+
 class RowBlocks:
     """Takes the test errors on one task apart by blocks of rows, from the stored predictions.
 
@@ -138,7 +147,7 @@ class RowBlocks:
         return self.read(key, result, variant, metric) if result.digest == digest else None
 
     def read(self, key: ResultKey, result: StoredResult, variant: Variant, metric: str) -> Blocks | None:
-        """Return None where there are no predictions, or the metric is the user's own."""
+        """Return None where there are no predictions, or only values of a function that is not at hand."""
         errors = variant.errors(result, "nrmse" if metric == ONE_MINUS_R2 else metric)
         if errors is None or not np.isfinite(errors.error):
             return None
@@ -152,18 +161,20 @@ class RowBlocks:
             predictions = read_predictions(folder, variant.mode)
             if predictions is None or predictions.shape[1] != len(self._ds):
                 return None
-            rows = self._rows_of(folder, key.split)
+            rows = self._rows_of(key)
         except DamagedFileError:  # published stores have no arrays, or only summaries
             return None
         models = predictions[: variant.n_models, rows].astype(np.float32)
         predicted = models[0] if len(models) == 1 else average(models, self._ds.task_type)
-        y, blocks = self._ds.y[rows], self._blocks[rows]
-        task_type = self._ds.task_type
-        weights = weighting.of_rows(self._ds.weights, rows)
         output = result.origin.output if result.origin else PROBABILITIES
-        recomputed = score(predicted, y, [metric], task_type, output=output, weights=weights)[metric]
+        recomputed = errors_on(self._ds, rows, predicted, [metric], output=output)[metric]
         if not np.isclose(recomputed, errors.error, rtol=_SAME_ERROR):
             return None
+        return self.of_predictions(rows, predicted, metric, output)
+
+    def of_predictions(self, rows: np.ndarray, predicted: np.ndarray, metric: str, output: str) -> Blocks:
+        y, blocks, task_type = self._ds.y[rows], self._blocks[rows], self._ds.task_type
+        weights = weighting.of_rows(self._ds.weights, rows)
         influences = block_influences(
             predicted, y, metric, task_type, output=output, blocks=blocks, n_blocks=N_BLOCKS, weights=weights
         )
@@ -187,17 +198,11 @@ class RowBlocks:
         )
         return blocks
 
-    def _rows_of(self, folder: Path, split: int) -> np.ndarray:
+    def _rows_of(self, key: ResultKey) -> np.ndarray:
         """The results that are ranked together share their test rows."""
-        if split not in self._test_rows:
-            path = folder / RECORD_FILE
-            if path.exists():
-                with reading(path):
-                    splitter = splitter_from(json.loads(path.read_bytes())["splitter"])
-            else:
-                splitter = default_splitter(self._info, self._split_type)
-            self._test_rows[split] = splitter.split(self._ds, split).test
-        return self._test_rows[split]
+        if key.split not in self._test_rows:
+            self._test_rows[key.split] = splitter_of(self._paths, self._info, key).split(self._ds, key.split).test
+        return self._test_rows[key.split]
 
 
 def blocks_of(

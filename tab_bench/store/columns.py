@@ -29,7 +29,7 @@ ROW = np.dtype(
         ("stamp", "i8"),  # changes whenever one of its files does
     ]
 )
-_FILE_VERSION = 7
+_FILE_VERSION = 8
 
 
 @dataclass(frozen=True, eq=False)

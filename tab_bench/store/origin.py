@@ -16,6 +16,17 @@ _NO_CODE = "none"
 _REQUIRED_PARTS = ("algorithm", "protocol", "data", "source_hash", "versions")
 
 
+class MetricStamp(NamedTuple):
+    """What a value of a scorer or a user's function was computed with. It names no module."""
+
+    code: str  # a digest of the function
+    trial: str  # a digest of what it gave for made-up predictions on the task
+    positive_class: int | None  # if it depends on that
+
+
+STANDARD_SCORER = "scikit-learn"  # the `code` of a scorer that goes by its name
+
+
 class Origin(NamedTuple):
     """The parts of `run.json` that many results share.
 
@@ -36,6 +47,7 @@ class Origin(NamedTuple):
     threads: str
     rerun: str
     added_metrics: str  # those that came from `rescore`
+    own_metrics: str  # a `MetricStamp` for each stored metric that is not built in
     refusal: str  # the error of an estimator that could not take the table, and so got numbers
 
     @classmethod
@@ -72,6 +84,10 @@ class Origin(NamedTuple):
     @property
     def member_names(self) -> list[str]:
         return [] if self.members == "null" else list(map(str, json.loads(self.members)))
+
+    @property
+    def metric_stamps(self) -> dict[str, MetricStamp]:
+        return {name: MetricStamp(*parts) for name, parts in (json.loads(self.own_metrics) or {}).items()}
 
     def data_changes(self, data: str) -> list[str]:
         """Return how a task's present identity differs from that of the input that the result came from."""

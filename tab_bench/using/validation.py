@@ -18,6 +18,7 @@ from tab_bench.run.combining import fair_metric, output_of_mean
 from tab_bench.run.config import RunConfig
 from tab_bench.run.derived import Derived, Ensemble
 from tab_bench.run.fitting import Fitting
+from tab_bench.run.metric_code import identified, scorer_described_as, stamp_of
 from tab_bench.scores.predictions import HeldOut, Predicted, TaskPredictions
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.origin import SameCode
@@ -30,8 +31,9 @@ from tab_models.alg_interfaces.nn_interface import NeuralModel
 from tab_models.data.schema import weakest
 from tab_models.data.splits import Split, splitter_from
 from tab_models.ensembling import as_averaged, average, greedy_weights, weighted_mean
-from tab_models.metrics import defined_val_metric, errors_on
-from tab_models.metrics.weighting import counted, of_rows
+from tab_models.metrics import DEFAULT_VAL_METRICS, defined_val_metric, errors_on, task_type_of
+from tab_models.metrics.measure import Measure, at_rows, on_task
+from tab_models.metrics.weighting import of_rows
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,10 @@ class Validation:
     def context(self, name: str) -> FitContext:
         """Return what a refit gets. Of several splits, the one with the median number of trees or epochs decides."""
         kind = self.fitting(name)
-        context = FitContext(val_metric=self._metric(name), device=kind.device)
+        metric = self._described_metric(name)
+        # A refit has no rows to validate on, and a model file should not need the user's function.
+        builtin = metric if task_type_of(metric) else DEFAULT_VAL_METRICS[self.ds.task_type]
+        context = FitContext(val_metric=builtin, device=kind.device)
         if not kind.model.uses_validation:
             return context
         stored = sorted((self._fit_params(key) for key in self._stored(name)), key=_numbers_in)
@@ -139,6 +144,10 @@ class Validation:
         results = {member: [self._stored(member)[key.of_alg(member)] for key in keys] for member in members}
         outputs = [result.origin.output for some in results.values() for result in some if result.origin]
         metric = fair_metric(self._metric(name), weakest(outputs))
+        if isinstance(metric, Measure):
+            stamps = [result.origin.metric_stamps for some in results.values() for result in some if result.origin]
+            if any(stored.get(metric) != stamp_of(metric) for stored in stamps):
+                return None
         errors = {member: _val_errors(some, metric) for member, some in results.items()}
         if not all(len(values) and np.isfinite(values).all() for values in errors.values()):
             return None
@@ -182,8 +191,8 @@ class Validation:
 
     def _defined_metric(self, name: str, on_val: Mapping[str, Predicted], output: str) -> str:
         rows = next(iter(on_val.values())).rows
-        labels = counted(self.ds.y[rows], of_rows(self.ds.weights, rows))
-        return defined_val_metric(fair_metric(self._metric(name), output), [labels])
+        metric = defined_val_metric(fair_metric(self._metric(name), output), self.ds, [(np.arange(len(self.ds)), rows)])
+        return at_rows(metric, self.ds, rows)
 
     # One algorithm
 
@@ -194,16 +203,27 @@ class Validation:
 
     def _metric(self, name: str) -> str:
         """Return the validation metric that was asked for, else that of the stored results, else the default."""
+        described = self._described_metric(name)
+        if task_type_of(described):
+            return described
+        metric = self._config.val_metric_for(self._info)
+        if described != self._config.described_val_metric(self._paths, self._info):
+            metric = scorer_described_as(described) or ""
+        if not metric:  # a store never tells which function to import
+            raise InputError(f"{name} was validated by {described.split()[0]}. Give that function as its val_metric.")
+        return next(iter(on_task([identified(metric)], self.ds)), DEFAULT_VAL_METRICS[self.ds.task_type])
+
+    def _described_metric(self, name: str) -> str:
         origins = [result.origin for result in self._stored(name).values() if result.origin]
         stored = json.loads(origins[0].protocol).get("val_metric") if origins else None
-        return stored or self._config.val_metric_for(self._info)
+        return stored or self._config.described_val_metric(self._paths, self._info)
 
     def _read_usable(self, name: str) -> dict[ResultKey, StoredResult]:
         """Return the results that this very model gave on the task's present rows."""
         algorithm = self._algorithm(name)
         codes = SameCode(self._paths.alg(name)).versions_like(algorithm.code.digest)
         expected = Expected(algorithm=canonical(algorithm.identity), codes=codes)
-        asked = self._config.val_metric and self._config.val_metric_for(self._info)
+        asked = self._config.val_metric and self._config.described_val_metric(self._paths, self._info)
         usable = {}
         for key in (key.of_alg(name) for key in self._keys):
             with suppress(DamagedFileError):

@@ -20,7 +20,7 @@ from tab_models.ensembling import Scores, score_folds
 from tab_models.errors import PredictionError
 from tab_models.metrics import defined_val_metric
 from tab_models.metrics.classification import TINY
-from tab_models.metrics.weighting import counted, of_rows
+from tab_models.metrics.measure import at_rows
 
 _SHARE_FOR_FITS = 0.9  # of a job's time limit. The rest is for scoring and storing.
 
@@ -212,6 +212,8 @@ def scratch_in(folder: Path | None) -> Iterator[None]:
 def fit_model(model: AlgInterface, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
     """Fit on the given features, and on those that timestamps and free text give."""
     val = val if val else None  # absent classes may have left no row
+    if val:
+        ctx = replace(ctx, val_metric=at_rows(ctx.val_metric, val))
     if not (model.uses_derived_features and DerivedFeatures.apply_to(train)):
         return model.fit(train, val, ctx)
     derive = DerivedFeatures(train, ctx.seed)
@@ -257,13 +259,8 @@ def time_model(model: AlgInterface, ds: DictDataset, split: Split, ctx: FitConte
 
 def with_defined_val_metric(ctx: FitContext, ds: DictDataset, folds: Sequence[Fold]) -> FitContext:
     """Replace a validation metric that is undefined on some fold. All folds get one, as their curves are averaged."""
-
-    def labels_of(rows: np.ndarray) -> np.ndarray:
-        return counted(ds.y[rows], of_rows(ds.weights, rows))
-
-    # A model sees only the classes that it trains on.
-    labels = (np.intersect1d(labels_of(fold.train), labels_of(fold.val)) for fold in folds if fold.val is not None)
-    return replace(ctx, val_metric=defined_val_metric(ctx.val_metric, labels))
+    rows = [(fold.train, fold.val) for fold in folds if fold.val is not None]
+    return replace(ctx, val_metric=defined_val_metric(ctx.val_metric, ds, rows))
 
 
 def checked_predictions(predictions: Any, n_rows: int, n_outputs: int) -> np.ndarray:

@@ -94,7 +94,7 @@ class NeuralModel(BuiltinModel):
             network, inputs = self.build(params, train, torch.Generator().manual_seed(ctx.seed))
             model = FittedNetwork(network, inputs, train, params.get("clamp_output", False), ctx)
             Training(model, train, params["batch_size"], params["n_epochs"], ctx).run(val, last_epoch)
-        model.fit_params["val_metric"] = ctx.val_metric
+        model.fit_params["val_metric"] = str(ctx.val_metric)  # without a function that it may carry
         return model
 
     def merge_fit_params(self, per_fold: Sequence[FitParams | None]) -> FitParams:

@@ -13,6 +13,8 @@ MARGINS = "margins"  # from decision_function: they order the rows, on a scale o
 LABELS = "labels"  # from predict alone
 OUTPUTS = (PROBABILITIES, MARGINS, LABELS)  # each tells less than the one before
 
+KINDS = ("binary", "multiclass", "regression")
+
 
 class TaskType:
     """The types of supervised task. They are the plain strings "classification" and "regression"."""
@@ -109,6 +111,11 @@ class ColumnNames:
             and tuple(len(levels) + 1 for levels in self.categories) == tensor_infos["x_cat"].cat_sizes
             and len(self.labels) == tensor_infos["y"].cat_sizes[0]
         )
+
+
+def kind_of(n_classes: int) -> str:
+    """Return one of `KINDS`. Regression has 0 classes."""
+    return {0: "regression", 2: "binary"}.get(n_classes, "multiclass")
 
 
 def weakest(outputs: Iterable[str]) -> str:

@@ -2,11 +2,13 @@
 
 To add a metric, give it a line in `METRICS` at the end of classification.py or regression.py. Every command then
 takes its name, and it gets intervals. List it in `default_metrics` too only if every run should store it.
+
+A scorer of scikit-learn's or a user's function goes by a name too: a `Measure`, from `naming.as_metric`.
 """
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -16,6 +18,7 @@ from tab_models.data.data import DictDataset
 from tab_models.data.schema import MARGINS, PROBABILITIES, TaskType
 from tab_models.errors import unknown
 from tab_models.metrics import classification, regression, weighting
+from tab_models.metrics.measure import Measure, at_rows
 
 NEED_TWO_CLASSES = frozenset(classification.TWO_CLASS_METRICS)  # these are NaN on rows of one class
 DEFAULT_VAL_METRICS = {TaskType.CLASSIFICATION: "cross_entropy", TaskType.REGRESSION: "rmse"}
@@ -46,7 +49,8 @@ def score(
     y : ndarray
         (rows, 1) classes from 0, or targets.
     names : iterable of str
-        Metrics, such as "cross_entropy", "1-auc_ovr" or "rmse".
+        Metrics, such as "cross_entropy", "1-auc_ovr" or "rmse". In a fit, `ctx.val_metric` may also stand for a
+        scorer or a function of the user's.
     task_type : {"classification", "regression"}
     output : {"probabilities", "margins", "labels"}
         What the logits were made from. With "margins", the multiclass AUCs also tell apart rows whose probabilities
@@ -59,8 +63,19 @@ def score(
     dict
         The error under each name. Lower is better. An undefined one is NaN or infinite.
     """
+    names, predictions = list(names), np.asarray(predictions, dtype=np.float32)
+    builtin = [name for name in names if not isinstance(name, Measure)]
+    errors = _builtin_errors(predictions, y, builtin, task_type, output, weights) if builtin else {}
+    return {
+        str(name): name.error(predictions, y, weights, output) if isinstance(name, Measure) else errors[name]
+        for name in names
+    }
+
+
+def _builtin_errors(
+    predictions: np.ndarray, y: np.ndarray, names: list[str], task_type: str, output: str, weights: weighting.Weights
+) -> dict[str, float]:
     metrics = {name: _metric(name, task_type) for name in names}
-    predictions = np.asarray(predictions, dtype=np.float32)
     if weights is not None:
         if not weights.any():
             return dict.fromkeys(metrics, math.nan)
@@ -80,6 +95,7 @@ def errors_on(
 ) -> dict[str, float]:
     """Like `score`, for the predictions of these rows of a task."""
     weights = weighting.of_rows(ds.weights, rows)
+    names = [at_rows(name, ds, rows) for name in names]
     return score(predictions, ds.y[rows], names, ds.task_type, output=output, weights=weights)
 
 
@@ -102,16 +118,24 @@ def task_type_of(name: str) -> str | None:
     return next((task_type for task_type in _BY_TASK_TYPE if _find(name, task_type)), None)
 
 
-def check_metric(name: str) -> None:
-    if task_type_of(name) is None:
-        raise unknown("metric", name, metric_names())
+def defined_val_metric(metric: str, ds: DictDataset, folds: Sequence[tuple[np.ndarray, np.ndarray]]) -> str:
+    """Return `metric`, or the default one if it could choose nothing on some fold's (training, validation) rows."""
+    if not isinstance(metric, Measure) and metric not in NEED_TWO_CLASSES:
+        return metric
 
+    def classes_in(rows: np.ndarray) -> np.ndarray:
+        return np.unique(weighting.counted(ds.y[rows], weighting.of_rows(ds.weights, rows)))
 
-def defined_val_metric(metric: str, labels_by_fold: Iterable[np.ndarray]) -> str:
-    """Return `metric`, or log loss if it is undefined on some fold's validation rows, and so could choose nothing."""
-    if metric in NEED_TWO_CLASSES and any(len(np.unique(labels)) < 2 for labels in labels_by_fold):
-        return DEFAULT_VAL_METRICS[TaskType.CLASSIFICATION]
-    return metric
+    default, n_classes = DEFAULT_VAL_METRICS[ds.task_type], ds.get_n_classes()
+    # A model sees only the classes that it trains on.
+    if n_classes and any(len(np.intersect1d(classes_in(train), classes_in(val))) < 2 for train, val in folds):
+        return default
+    if not isinstance(metric, Measure):
+        return metric
+    if n_classes and any(len(classes_in(train)) < n_classes for train, _ in folds):  # they would have other numbers
+        return default
+    measure = metric.on(ds)
+    return measure if measure and all(measure.at(ds, val).is_defined() for _, val in folds) else default
 
 
 def _metric(name: str, task_type: str) -> Callable[[Any], float]:

@@ -1,9 +1,13 @@
 """How much each block of test rows moves an error. Intervals for a fixed test set are made from that."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from tab_models.data.schema import TaskType
+from tab_models.errors import InputError
 from tab_models.metrics import classification, regression, score, weighting
+from tab_models.metrics.measure import Measure
 from tab_models.metrics.weighting import Weights, of_rows
 
 
@@ -19,6 +23,8 @@ def block_influences(
     weights: Weights = None,
 ) -> np.ndarray:
     """Return what each block adds to the error, beyond its share of it. `blocks` has a number for each row."""
+    if isinstance(metric, Measure):
+        return _of_function(metric, predictions, y, output, blocks, n_blocks, weights)
     predictions, y, blocks = (weighting.counted(values, weights) for values in (predictions, y, blocks))
     weights = weighting.relative(weights)
     with np.errstate(all="ignore"):
@@ -38,6 +44,31 @@ def block_influences(
         rest = blocks != block
         influences[block] = (error - error_on(rest)) * weighting.mean(rest, weights)
     return influences
+
+
+def _of_function(
+    measure: Measure,
+    predictions: np.ndarray,
+    y: np.ndarray,
+    output: str,
+    blocks: np.ndarray,
+    n_blocks: int,
+    weights: Weights,
+) -> np.ndarray:
+    """Score without each block in turn. The function may be a mean over the rows, or a total such as a profit."""
+    assert measure.rows is not None
+    error, drops = measure.error(predictions, y, weights, output), np.zeros(n_blocks)
+    for block in np.unique(weighting.counted(blocks, weights)):
+        rest = blocks != block
+        drops[block] = np.nan
+        with suppress(InputError):  # as for a precision whose predicted positives all lie in this block
+            on_rest = measure.at(measure.ds, measure.rows[rest])
+            drops[block] = error - on_rest.error(predictions[rest], y[rest], of_rows(weights, rest), output)
+    shares = weighting.shares(blocks, n_blocks, weights)
+    # A total drops by a block's share of it for the lack of the rows alone. That is no luck.
+    beyond_share = drops - shares * np.nansum(drops)
+    is_total = np.isclose(drops.sum(), error)
+    return beyond_share if is_total else beyond_share * (1 - shares)
 
 
 def _row_influences(

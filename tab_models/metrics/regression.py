@@ -78,6 +78,7 @@ METRICS: dict[str, Callable[[Scored], float]] = {
     "mae": _mae,
     "max_error": _max_error,
     "nrmse": lambda rows: _rmse(rows) / np.sqrt(weighting.variance(rows.y, rows.weights)),
+    "1-r2": lambda rows: rows.mean(np.square(rows.errors)) / weighting.variance(rows.y, rows.weights),
     "nmae": lambda rows: _mae(rows) / rows.mean(np.abs(rows.y - rows.median_target())),
     "n_max_error": lambda rows: _max_error(rows) / (np.ptp(rows.y) / 2 + _TINY),
 }

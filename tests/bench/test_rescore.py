@@ -38,13 +38,13 @@ def test_a_users_own_metric_can_be_ranked_by(bench):
     bench.run("a", "linear"), bench.run("bare", "constant", config=RunConfig(1))
     bench.write("mine.py", OWN)
     report = bench.json("rescore", "--metric", "wrong=mine:misses")
-    assert report == {"changed": 2, "unchanged": 2, "left_out": {"without predictions": 2}}
+    assert report == {"changed": 2, "unchanged": 3, "left_out": {"without predictions": 1}}
     boards = [tab_bench.leaderboard(bench.store, tasks="t", algs="a", metric=name) for name in ("wrong", "class_error")]
     assert boards[0].algs[0].mean_error == pytest.approx(boards[1].algs[0].mean_error)
     assert "wrong" not in ResultManager.load(bench.result("a", "r")).metrics_dict["cv"]["test"]["1"]["0"]
     assert "nearest is 'brier'" in bench.refused("rescore", "--metric", "briar")
     assert "new name" in bench.refused("rescore", "--metric", "rmse=mine:misses")
-    with pytest.raises(InputError, match="the metric broken failed on custom/r"):
+    with pytest.raises(InputError, match="custom/r: the metric broken failed"):
         tab_bench.rescore({"broken": lambda y, p: np.max(p, axis=1).mean()}, bench.store)
 
 

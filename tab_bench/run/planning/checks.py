@@ -27,6 +27,7 @@ from tab_bench.store.origin import (
 from tab_bench.store.results import Shape, read_predictions
 from tab_bench.store.staleness import OTHER_CODE, OTHER_DATA, OTHER_DEVICE, OTHER_PARAMETERS, OTHER_PROTOCOL, Expected
 from tab_bench.store.store import Store
+from tab_models.metrics import task_type_of
 
 _MAX_REASONS = 4
 _OF_THE_MODEL = (OTHER_PARAMETERS, OTHER_CODE, OTHER_DEVICE)  # as against the reasons that hold for one task
@@ -129,7 +130,9 @@ class Drift:
     def _note_val_metric(self, origin: Origin, found: Mapping[str, list[str]]) -> None:
         lines = found.get(OTHER_PROTOCOL, [])
         if len(found) == len(lines) == 1 and lines[0].startswith('val_metric: "'):
-            self._val_metrics.add(json.loads(origin.protocol)["val_metric"])
+            metric = json.loads(origin.protocol)["val_metric"]
+            if task_type_of(metric):  # that of a function cannot be typed
+                self._val_metrics.add(metric)
 
 
 class KeptCode:

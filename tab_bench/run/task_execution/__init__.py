@@ -20,6 +20,7 @@ from tab_bench.run.derived import Select, candidates
 from tab_bench.run.executors import Executor, InlineExecutor, LocalExecutor
 from tab_bench.run.jobs import Job, RunReport, StoreError
 from tab_bench.run.loop import AllJobs, Loop, Source
+from tab_bench.run.metric_code import modules_of
 from tab_bench.run.planning.checks import Members, TaskRequest
 from tab_bench.run.planning.plan import AlgPlan
 from tab_bench.run.ray_cluster import RayExecutor
@@ -32,6 +33,8 @@ from tab_bench.store.moving import finish_pending
 from tab_bench.store.origin import algorithm_fingerprint
 from tab_bench.store.runners import Runner, shared_holds
 from tab_bench.store.store import Store
+from tab_models.data.data import DictDataset
+from tab_models.metrics.measure import Measure, on_task
 
 __all__ = [
     "AlgWrapper",
@@ -118,6 +121,7 @@ class TabBenchJobManager:
         limits = limits or Limits()
         files = [Path(file) for file in ([backup] if isinstance(backup, str) else backup)]
         wrapper = alg_wrapper if isinstance(alg_wrapper, AlgWrapper) else AlgWrapper(alg_wrapper)
+        self._try_metrics(run_config, given)
         for name, step in steps_of(alg_name, wrapper).items():
             with about(check_name("an algorithm", name)), importing_model(step, limits):
                 algorithm = self._with_members(name, Algorithm.resolve(step))
@@ -199,10 +203,25 @@ class TabBenchJobManager:
     def expect_task(self, task: Task) -> TaskInfo:
         """Let `add_jobs` plan for a task that the caller stores only if the plan succeeds, and before `run_jobs`."""
         info = task.task_info.with_digests_of(task.ds)
+        if info.positive_class is None:  # the store cannot tell yet
+            info.positive_class = task.ds.positive_class
         self._data[info.task_desc] = info.data_identity(self.paths)
         self._checked.add(info.task_desc)
-        self._expected.add(info.task_desc)
+        self._expected[info.task_desc] = task.ds
         return info
+
+    def _try_metrics(self, config: RunConfig, infos: Iterable[TaskInfo]) -> None:
+        """A function that cannot score a task is refused now. In a job, it would count against the model."""
+        for measure in config.measures:
+            self._metric_modules |= modules_of(measure.scorer)
+        for info in infos if config.measures else ():
+            measures = config.metrics_for(info) if info.task_kind.has_splits else []
+            untried = {(info.task_desc, name, name.scorer.code) for name in measures if isinstance(name, Measure)}
+            if untried - self._tried_metrics:
+                ds = self._expected.get(info.task_desc) or info.load_task(self.paths).ds
+                with about(info.task_desc):
+                    on_task(measures, ds)
+                self._tried_metrics |= untried
 
     def pending(self) -> list[Job]:
         """Return the jobs that `run_jobs` would run."""
@@ -262,7 +281,7 @@ class TabBenchJobManager:
             with about(plan.name):
                 run.executor.check(plan.algorithm.kind)
                 plan.algorithm.kind.prepare()
-            run.modules.update(plan.algorithm.sources.modules)
+            run.modules.update(self._metric_modules | plan.algorithm.sources.modules)
         members = _members_of(working)
         fingerprints = {}
         for name in {*members, *(plan.name for plan in working)}:
@@ -330,7 +349,9 @@ class TabBenchJobManager:
 
     def _reset(self) -> None:
         self._plans: dict[str, AlgPlan] = {}
-        self._expected: set[TaskDescription] = set()
+        self._expected: dict[TaskDescription, DictDataset] = {}
+        self._tried_metrics: set[tuple[TaskDescription, str, str]] = set()  # with the name and code of each
+        self._metric_modules: dict[str, bytes] = {}
         self._checked: set[TaskDescription] = set()
         self._index = Store(self.paths)
         plans = self._plans
