@@ -22,6 +22,7 @@ from tab_bench.fileio.user_files import read_text
 from tab_bench.fileio.yaml_files import parse_typed_yaml
 from tab_bench.options import (
     Count,
+    Must,
     NameList,
     Pairs,
     Switch,
@@ -33,16 +34,20 @@ from tab_bench.options import (
     declared,
     whole,
 )
-from tab_bench.run.algorithms import Algorithm, AlgWrapper, Request, Search, importing_model, steps_of
+from tab_bench.run.algorithms import Algorithm, AlgWrapper, Request, Search, importing_model, model_targets, steps_of
 from tab_bench.run.config import DEFAULT_N_SPLITS, Limits, RunConfig, SpecConfig
 from tab_bench.run.derived import Ensemble, Select, search_of, with_members
 from tab_bench.run.environments import Environment
 from tab_bench.run.stand_ins import inquiring
 from tab_bench.run.task_execution import TabBenchJobManager
 from tab_bench.store.alg_folder import list_algs
+from tab_models.applies import checked_applies
 from tab_models.registry import BUILTIN_MODELS, is_installed
 
 _ENVIRONMENT_KEYS = ("requires", "python")
+_Model = Annotated[
+    str | dict[str, str], Must("a name, module:Class, or one of those each for classification and regression")
+]
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class AlgSpec:
     input: str = "auto"
     version: int | str | None = None
     device: str | None = None
+    applies: Pairs | None = None
     environment: Environment | None = None  # a file gives `requires` or `python`
     search: Pairs | None = None
     select: NameList | None = None
@@ -67,12 +73,13 @@ class AlgSpec:
     def __post_init__(self) -> None:
         check_fields(self)
         _check_limits(self.limits)
+        checked_applies(self.applies or {})
 
     @classmethod
     def read(cls, name: str, entry: Any, folder: Path) -> AlgSpec:
         """Make one from a file's entry, whose paths are relative to `folder`."""
         kind_keys = [key for kind in task_kinds() for key in kind.spec_keys()]
-        annotations = {"model": Text} | _declared(cls, but=["model", "environment"])
+        annotations = {"model": _Model} | _declared(cls, but=["model", "environment"])
         annotations |= dict.fromkeys([*_ENVIRONMENT_KEYS, *kind_keys])
         if isinstance(entry, str):
             entry = {"model": entry}
@@ -80,7 +87,7 @@ class AlgSpec:
         if given.get("search", {}) is None:  # a bare `search:` asks for the default one
             given["search"] = {}
         given = {key: checked(key, value, annotations[key]) for key, value in given.items() if value is not None}
-        _check_derived(given, ["model", "params", "input", "device", "search", *_ENVIRONMENT_KEYS, *kind_keys])
+        _check_derived(given, ["model", "params", "input", "device", "applies", "search", *_ENVIRONMENT_KEYS, *kind_keys])
         given["environment"] = Environment.of(given.pop("requires", None), given.pop("python", None), folder)
         if not given.keys() & {"select", "ensemble"}:
             given["model"] = _model(name, given, folder)
@@ -98,7 +105,7 @@ class AlgSpec:
         elif self.search is not None:
             model = Search(model, **checked_pairs(self.search, _declared(Search, but=["model"]), "under search"))
         return AlgWrapper(
-            model, self.params, input=self.input, version=self.version, device=self.device, environment=self.environment
+            model, self.params, input=self.input, version=self.version, device=self.device, environment=self.environment, applies=self.applies
         )
 
 
@@ -219,7 +226,7 @@ class Spec:
         algs = {**self.unchosen, **self.algs}
         models = {name: alg.wrapper.model for name, alg in algs.items()}
         names = with_members(models, self.algs, list_algs(paths))
-        if any(_names_a_module(models[name]) for name in names):
+        if any(model_targets(models[name]) for name in names):
             sys.path.insert(0, str(self.path.parent.absolute() if self.path else Path.cwd()))
         return [self._request(name, algs[name], infos, config) for name in names]
 
@@ -297,7 +304,7 @@ def _model(name: str, entry: Mapping[str, Any], folder: Path) -> Any:
     model = entry.get("model")
     for kind in task_kinds():
         options = {key: entry[key] for key in kind.spec_keys() if key in entry}
-        if options and model in BUILTIN_MODELS:
+        if options and (isinstance(model, Mapping) or model in BUILTIN_MODELS):
             raise InputError(f"{next(iter(options))} is for {kind.title}, and does not go with the model {model}.")
         if options:
             return kind.model_from_spec(model, options, folder)
@@ -334,8 +341,3 @@ def _builtin_models(pattern: str) -> list[str]:
     if installed and lacking:
         warn(f"left out {', '.join(lacking)}, whose libraries are not installed.")
     return installed or names
-
-
-def _names_a_module(model: Any) -> bool:
-    named = getattr(model, "transformer", model)
-    return isinstance(named, str) and ":" in named

@@ -77,7 +77,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _fit(self, x: pd.DataFrame, y: np.ndarray, labels: list[Level]) -> None:
         ds = with_target(_finite(encode_table(x, _readings(x))), y, labels, _TARGET)
         self._names, self._n_classes = ds.column_names, len(labels)
-        model = make_model(self.model, self.params or {})
+        model = make_model(self.model, self.params or {}).for_task(ds.task_type)
         metric = self._checked_val_metric(ds)
         if model.takes_table or (isinstance(metric, Measure) and metric.scorer.takes_rows):
             ds.table = Table.of(x.assign(**{_TARGET: y}))  # a model finds its targets there

@@ -17,10 +17,12 @@ from tab_models.alg_interfaces import (
 )
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface
 from tab_models.alg_interfaces.boosting import Booster
-from tab_models.alg_interfaces.builtin import BuiltinModel
+from tab_models.alg_interfaces.builtin import BuiltinModel, for_type
 from tab_models.alg_interfaces.estimator_interface import INPUTS, EstimatorInterface
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults, estimator_type, library_of
-from tab_models.errors import EXTRAS, InputError, missing_extra, unknown
+from tab_models.alg_interfaces.pair import Pair
+from tab_models.data.schema import TASK_TYPES
+from tab_models.errors import EXTRAS, InputError, about, missing_extra, unknown
 
 # Every class in these modules that has a `name` is a built-in model.
 _MODULES = (builtin, sklearn_interface, lightgbm_interface, xgboost_interface, catboost_interface, nn_interface)
@@ -47,7 +49,12 @@ def make_model(model: Any, params: Mapping[str, Any], input: str = "auto") -> Al
 
 
 def instantiate(model: Any, params: Mapping[str, Any]) -> Any:
-    """Build what a built-in name, `module:Class`, a class, a function that returns one, or an instance stands for."""
+    """Build what a built-in name, `module:Class`, a class, a function that returns one, or an instance stands for.
+
+    A mapping has one of those for each type of task, and gives a mapping.
+    """
+    if isinstance(model, Mapping):
+        return _instantiate_pair(model, params)
     if isinstance(model, str):
         if ":" not in model:
             return _builtin(model, params)
@@ -61,6 +68,8 @@ def as_model(model: Any, input: str) -> AlgInterface:
     """Wrap an estimator, and pass on what is an `AlgInterface` already."""
     if input not in INPUTS:
         raise unknown("input", input, INPUTS)
+    if isinstance(model, Mapping):
+        return Pair({task_type: as_model(member, input) for task_type, member in model.items()})
     if isinstance(model, AlgInterface):
         if input != "auto":
             raise InputError("input is for scikit-learn estimators. This model does its own preprocessing.")
@@ -99,6 +108,18 @@ def import_named(target: str, kind: str = "class") -> Any:
             raise unknown(kind, name, public, where=f"in {module_name}")
         found = getattr(found, name)
     return found
+
+
+def _instantiate_pair(models: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+    if not models:
+        raise InputError("the model is empty. Give one for classification, for regression, or for each.")
+    made = {}
+    for task_type, model in models.items():
+        if task_type not in TASK_TYPES:
+            raise unknown("key", task_type, TASK_TYPES, where="under model")
+        with about(task_type):
+            made[task_type] = instantiate(model, {name: for_type(value, task_type) for name, value in params.items()})
+    return dict(sorted(made.items()))
 
 
 def _builtin(name: str, params: Mapping[str, Any]) -> BuiltinModel:

@@ -137,6 +137,8 @@ def mismatches(values: Values, predictions: Predictions, ds: DictDataset, split:
             continue  # how pytabkit bags NaN is not specified
         part = _Part.of(predicted, ds, rows)
         held = [metric for metric in metrics if block._replace(metric=metric) in values]
+        if block.part == "train" and np.isnan(predicted).all():  # the model was not asked for these rows
+            held = [metric for metric in held if not math.isnan(values[block._replace(metric=metric)])]
         for metric, computed in part.errors(held).items():
             key = block._replace(metric=metric)
             if _agrees(metric, values[key], computed, part):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tab_bench.cli.parser import MODEL_NAMES, SPLIT_TYPE_HELP, Parser, Reply, given, number, store_of
-from tab_bench.cli.status import describe_failures
+from tab_bench.cli.status import describe_failures, describe_inapplicable
 from tab_bench.errors import count, some
 from tab_bench.formatting.tables import number_ranges, printable, text_table
 from tab_bench.units import format_bytes, format_seconds
@@ -165,6 +165,7 @@ def run(args: Namespace) -> Reply:
         return _forecast_reply(forecast, found, manager.n_to_set_aside())
     report = manager.run_jobs(executor)
     lines = [f"{count(report.done, 'job')} done now, {report.skipped:,} already done, {len(report.failed):,} failed."]
+    lines += describe_inapplicable(report.not_applicable)
     lines += describe_failures(report.failed, tracebacks=False)
     if found.failed:
         lines.append(
@@ -179,6 +180,7 @@ def _forecast_reply(forecast: Forecast, found: RunReport, n_set_aside: int) -> R
     lines.append(
         f"{count(len(jobs), 'job')} to run, {found.skipped:,} already done, {len(found.failed):,} failed before."
     )
+    lines += describe_inapplicable(found.not_applicable)
     if n_set_aside:
         lines.append(f"{count(n_set_aside, 'result')} would be set aside. `tab-bench algs restore` brings them back.")
     if forecast.seconds:

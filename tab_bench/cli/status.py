@@ -55,6 +55,8 @@ def status(args: Namespace) -> Reply:
     if totals["unfinished"]:
         jobs = count(totals["unfinished"], "job")
         lines.append(f"\nA run is unfinished, with {jobs} to go. If it has stopped, start it again.")
+    outside = describe_inapplicable({alg.name: alg.not_applicable for alg in algs})
+    lines += ["", *outside] if outside else []
     lines += _describe_running(running)
     lines += describe_failures(failed, args.tracebacks)
     return Reply(value, "\n".join(lines), again=again)
@@ -70,6 +72,12 @@ def describe_failures(failures: Sequence[Failure], tracebacks: bool) -> list[str
     if groups and not tracebacks:
         lines += ["", f"`tab-bench status --tracebacks` shows {count(len(groups), 'cause')} in full."]
     return [printable(line) for line in lines]
+
+
+def describe_inapplicable(by_alg: Mapping[str, Mapping[str, str]]) -> list[str]:
+    from tab_bench.store.domains import describe_not_applicable
+
+    return [printable(line) for line in describe_not_applicable(by_alg)]
 
 
 def _table_of_algs(algs: Sequence[AlgStatus]) -> str:

@@ -130,7 +130,7 @@ class Scoring(JobKind):
         return None
 
     @sparing_home()
-    def prepare(self) -> None:
+    def prepare(self, infos: Sequence[TaskInfo]) -> None:
         """Compile the usual kernels here, where the user sees that happen and no time limit runs."""
         given = self.representation
         if not isinstance(given.distance, str) or given.device != "cpu":

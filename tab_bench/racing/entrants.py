@@ -27,6 +27,7 @@ from tab_bench.scores.stored_errors import default_metric
 from tab_bench.scores.task_facts import RowBlocks, is_judged_by_rows, other_rows, split_sizes, stored_facts
 from tab_bench.spec import AlgSpec, Spec
 from tab_bench.store.alg_folder import list_algs, read_fingerprint
+from tab_bench.store.domains import describe_not_applicable, not_applicable, read_domain
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.race_plans import RacePlan, read_plans
 from tab_models.registry import BUILTIN_MODELS, is_installed
@@ -295,6 +296,9 @@ def _fit_to_race(entrants: Entrants, stored: StoredResults, benchmark: set[Cell]
             continue
         kept.append(name)
         lacking = (benchmark if name == alg else keys[alg].keys()) - keys[name].keys()
+        outside = _not_applicable(entrants, stored, name, {task for task, _ in lacking})
+        warnings += describe_not_applicable({name: outside})
+        lacking = {(task, split) for task, split in lacking if task not in outside}
         if lacking:
             tasks = some(sorted({task for task, _ in lacking}))
             remedy = "" if name in entrants.runnable else f" {_HOW_TO_RUN}"
@@ -305,10 +309,18 @@ def _fit_to_race(entrants: Entrants, stored: StoredResults, benchmark: set[Cell]
     return replace(entrants, opponents=kept, warnings=warnings)
 
 
+def _not_applicable(entrants: Entrants, stored: StoredResults, name: str, tasks: set[str]) -> dict[str, str]:
+    domain = entrants.manager.algorithm(name).domain if name in entrants.runnable else read_domain(stored.paths, name)
+    return not_applicable(domain, (entrants.infos[task] for task in sorted(tasks)))
+
+
 def _problem(entrants: Entrants, stored: StoredResults, name: str) -> str | None:
     """Say why an algorithm cannot race. Holes from an earlier race are no benchmark to race on."""
     keys, first = entrants.keys[name], entrants.config.min_split_idx
     if not keys:
+        outside = _not_applicable(entrants, stored, name, set(entrants.infos))
+        if len(outside) == len(entrants.infos):
+            return describe_not_applicable({name: outside})[0]
         return f"{name} has no result with these tasks, folds and split type. {_HOW_TO_RUN}"
     # Planning has compared the results of the runnable ones with the models themselves.
     mixture = None if name in entrants.runnable else stored.mixture(name, keys.values())

@@ -173,11 +173,11 @@ def compare_selection(paths: Paths, selection: Selection, a: str, b: str) -> Com
     if not needs_others:
         scores, selection = scores.only([a, b]), replace(selection, baseline=None)
     grid = make_grid(scores, selection)
-    if grid.incomplete and selection.missing == "apart":
+    if grid.unranked and selection.missing == "apart":
         grid = make_grid(scores, replace(selection, missing="pairs"))  # with one set apart, nothing would be left
     for name in (a, b):
-        if name in grid.incomplete:
-            raise InputError(f"{name} cannot be compared ({grid.incomplete[name]}).")
+        if name in grid.unranked:
+            raise InputError(f"{name} cannot be compared ({grid.unranked[name]}).")
     comparison = compare(grid, a, b)
     store.save_cache()
     return comparison
@@ -192,7 +192,8 @@ def check_pair(a: str, b: str, names: list[str]) -> None:
 
 
 def compare(grid: Grid, a: str, b: str) -> Comparison:
-    grid = replace(grid.only([a, b]), incomplete={})
+    outside = {name: tasks for name, tasks in grid.not_applicable.items() if name in (a, b)}
+    grid = replace(grid.only([a, b]), incomplete={}, not_applicable=outside)
     shared = grid.shared()
     if not shared.scores.cells:
         raise InputError(f"{a} and {b} have no split in common.")

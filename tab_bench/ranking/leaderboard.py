@@ -85,6 +85,8 @@ class Leaderboard:
         The number of tasks, and of their splits in all.
     incomplete : dict
         What each algorithm lacks that is not ranked.
+    not_applicable : dict
+        For each algorithm, the tasks that it does not apply to, with the reason. They do not make it incomplete.
     missing : str
         The policy for missing results.
     filled, cut_short : dict
@@ -101,6 +103,7 @@ class Leaderboard:
     verdict: str
     verdicts: dict[str, str]
     incomplete: dict[str, str]
+    not_applicable: dict[str, dict[str, str]]
     missing: str
     filled: dict[str, int]
     cut_short: dict[str, int]
@@ -292,6 +295,7 @@ def rank(scores: Scores, selection: Selection) -> Leaderboard:
         verdict=ranked.verdicts[grid.scope],
         verdicts=ranked.verdicts,
         incomplete=grid.incomplete,
+        not_applicable=grid.not_applicable,
         missing=selection.missing,
         filled=remarks.filled,
         cut_short=remarks.cut_short,

@@ -13,6 +13,7 @@ from tab_bench.ranking.verdicts import BETTER, FEWEST_TO_TELL, UNDECIDED, WORSE,
 from tab_bench.scores.grid import ELSEWHERE, HERE, Grid
 from tab_bench.scores.selection import PARTS
 from tab_bench.scores.task_facts import caveats
+from tab_bench.store.domains import describe_not_applicable
 
 _MODELS = {"bag": "the bag of {} folds", "single": "one of {} folds' models", "refit": "the refitted models"}
 _MOST_LISTED = 12  # algorithms in a remark
@@ -49,7 +50,7 @@ class Remarks:
     def policy(self) -> str:
         """Say what was done with missing results, if any is missing."""
         grid = self._grid
-        is_missing = grid.incomplete or self.filled or self._lacking or grid.selection.missing == "common"
+        is_missing = grid.unranked or self.filled or self._lacking or grid.selection.missing == "common"
         return f"Missing results: {grid.policy}." if is_missing else ""
 
     def scope(self) -> str:
@@ -71,7 +72,7 @@ class Remarks:
             "These errors may be far too low: see the warnings." if self.caveats else "",
             f"{PARTS[grid.selection.part]} errors on {count(len(grid.tasks), 'task')}{self._split_types()}.",
             self.policy(),
-            f"{len(grid.incomplete):,} not ranked." if grid.incomplete else "",
+            f"{len(grid.unranked):,} not ranked." if grid.unranked else "",
             "† has filled results." if self.filled else "",
             "‡ lacks results." if self._lacking else "",
             "* was cut short." if self.cut_short else "",
@@ -89,6 +90,10 @@ class Remarks:
         if grid.incomplete:
             incomplete = [f"{name} ({why})" for name, why in grid.incomplete.items()]
             lines.append(f"Incomplete, so not ranked: {some(incomplete, _MOST_LISTED)}.")
+        lines += describe_not_applicable(grid.not_applicable)
+        if grid.set_apart:
+            remedy = " --missing baseline fills those tasks in." if grid.selection.missing == "apart" else ""
+            lines.append(f"So not ranked: {some(grid.set_apart, _MOST_LISTED)}.{remedy}")
         filled = "† Results that their source imputed" if grid.selection.missing == "apart" else "† Filled results"
         counted = {
             filled: self.filled,

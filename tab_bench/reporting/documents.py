@@ -74,7 +74,7 @@ def _base64(content: bytes) -> str:
 
 
 def _not_ranked(sections: Sequence[Section]) -> Table:
-    rows = [[name, reason] for section in sections for name, reason in section.board.incomplete.items()]
+    rows = [[name, reason] for section in sections for name, reason in section.board.grid.unranked.items()]
     return Table("Not ranked", [["Not ranked", "Why"], *rows], n_left=2)
 
 

@@ -138,7 +138,7 @@ def _check_names(all_scores: list[Scores], *, pair: Sequence[str], reference: st
 def _section(store: Store, selection: Selection, scores: Scores, pair: Sequence[str], reference: str | None) -> Section:
     """Gather what the tables and plots about one kind of task are made from."""
     board, kind = _rank(scores, selection), scores.task_kind
-    for name, reason in board.incomplete.items():
+    for name, reason in board.grid.unranked.items():
         if name in (*pair, reference):
             raise InputError(f"{name} is not ranked ({reason}). Choose another, or see --missing.")
     section = Section(

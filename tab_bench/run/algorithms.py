@@ -4,7 +4,7 @@ import copy
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -29,11 +29,13 @@ from tab_bench.run.source_files import Sources
 from tab_bench.run.stand_ins import StandIn, inquiring
 from tab_bench.run.user_code import is_outside_environment, is_user_module
 from tab_bench.store.alg_folder import IDENTITY_FILE, TAGS_FILE, WRAPPER_FILE
+from tab_bench.store.domains import not_applicable
 from tab_bench.store.keys import Series
 from tab_bench.store.origin import algorithm_fingerprint, reads_table, without_table
 from tab_models.alg_interfaces.boosting import Booster
 from tab_models.alg_interfaces.builtin import require_gpu_support
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults, declared_params, parts
+from tab_models.applies import Applies, Domain, checked_applies
 from tab_models.registry import as_model, import_named, instantiate
 from tab_models.search_spaces import SPACES, Space, draw
 
@@ -51,6 +53,7 @@ class AlgWrapper:
     version: int | str | None = None
     device: str | None = None
     environment: Environment | None = None
+    applies: Applies | None = None
 
     @classmethod
     def of(
@@ -63,6 +66,7 @@ class AlgWrapper:
         device: str | None = None,
         requires: Sequence[str] | None = None,
         python: str | os.PathLike[str] | None = None,
+        applies: Applies | None = None,
     ) -> "AlgWrapper":
         """Name a model with its parameters.
 
@@ -71,6 +75,7 @@ class AlgWrapper:
         model : str, class or instance
             A built-in name, `module:Class`, or a class or instance of an estimator or `AlgInterface`. For ABX tasks,
             a transformer in one of these forms, or a `Representation`. Also a `Search`, `Select` or `Ensemble`.
+            A dict with the keys "classification" and "regression" gives one name a model for each.
         params : dict, optional
             The model's parameters.
         input : str, default "auto"
@@ -84,13 +89,15 @@ class AlgWrapper:
             The model is then a built-in name or `module:Class`.
         python : path, optional
             In place of `requires`: an environment that exists, or its Python.
+        applies : dict, optional
+            "max_rows", "max_features" and "max_classes", in place of the model's own. None lifts a limit.
 
         Returns
         -------
         AlgWrapper
         """
         environment = Environment.of(requires, python)
-        return cls(model, params or {}, input=input, version=version, device=device, environment=environment)
+        return cls(model, params or {}, input=input, version=version, device=device, environment=environment, applies=applies)
 
     def fingerprint(self) -> str:
         """Return a digest of the model's class, version and non-default parameters."""
@@ -162,7 +169,7 @@ class Algorithm:
             "params": description.params,
             "defaults": description.defaults,
         }
-        factories = [wrapper.model] if callable(wrapper.model) and hasattr(wrapper.model, "__name__") else []
+        factories = [model for model in models_in(wrapper.model) if callable(model) and hasattr(model, "__name__")]
         code = [*description.code, *factories]
         code_hash = CodeHash(code, description.state, [description.params, description.defaults])
         sources = Sources(code, description.state, code_hash.loaded_by_name)
@@ -188,10 +195,9 @@ class Algorithm:
         return cls(wrapper, kind, identity, sources, code, first_release_hash=lambda: code.digest)
 
     @property
-    def named_module(self) -> str | None:
-        """The module of a model that is named as `module:Class`."""
-        target = _model_target(self.wrapper.model)
-        return target.partition(":")[0] if target else None
+    def named_modules(self) -> tuple[str, ...]:
+        """The module of each model that is named as `module:Class`."""
+        return tuple(target.partition(":")[0] for target in model_targets(self.wrapper.model))
 
     @cached_property
     def record(self) -> dict[str, Any]:
@@ -203,19 +209,35 @@ class Algorithm:
             "device": self.kind.device,
         }
 
+    @cached_property
+    def domain(self) -> Domain:
+        """The limits shape no result, so they are no part of its identity."""
+        if self.wrapper.applies is None:
+            return self.kind.domain
+        if not isinstance(self.kind, Fitting):
+            raise InputError("applies is for a model that is fitted on tables.")
+        return self.kind.domain.overridden(checked_applies(self.wrapper.applies))
+
     def usable_tasks(self, paths: Paths, name: str, infos: Sequence[TaskInfo], config: RunConfig) -> list[TaskInfo]:
-        """Leave out the tasks that lack the split type or that the model cannot do. One must remain."""
+        """Leave out the tasks that lack the split type or that the model cannot do.
+
+        One must remain, unless some are beyond the model's limits, which is no mistake.
+        """
         if not infos:
             raise InputError("there is no task to run. Import one with `tab-bench import`.")
+        outside = not_applicable(self.domain, infos)
+        within = [
+            info for info in infos if not (str(info.task_desc) in outside and self.domain.accepts(info.task_type))
+        ]
         by_obstacle: dict[str | None, list[TaskInfo]] = {}
-        for info in infos:
+        for info in within:
             by_obstacle.setdefault(self.kind.obstacle(paths, info, config), []).append(info)
         usable = by_obstacle.pop(None, [])
         left_out = [
             f"{count(len(tasks), 'task')} {obstacle}, such as {tasks[0].task_desc}"
             for obstacle, tasks in by_obstacle.items()
         ]
-        if not usable:
+        if not usable and len(within) == len(infos):
             raise InputError(f"nothing to run: it is given {'; '.join(left_out)}.")
         for text in left_out:
             warn(f"{name}: left out {text}.")
@@ -249,7 +271,7 @@ class Algorithm:
             limits=replace(limits, gpu=None) if limits.gpu and self.kind.device == "cpu" else limits,
             record=record,
             libraries=frozenset([*self.kind.libraries, *self.sources.libraries]),
-            model_module=self.named_module,
+            model_modules=self.named_modules,
         )
 
     def save(
@@ -328,19 +350,28 @@ def importing_model(wrapper: AlgWrapper, limits: Limits) -> Iterator[None]:
             inquiry.import_seconds = limits.seconds
             yield
         return
-    target = _model_target(wrapper.model)
-    if target is None:
+    with ExitStack() as settings:
+        for target in model_targets(wrapper.model):
+            module = target.partition(":")[0]
+            if module not in sys.modules:
+                cause = try_import(module, limits.seconds) if limits.seconds and not is_tidy(module) else None
+                if cause and cause.kind in ("timeout", "crash"):  # an exception is left to our own import to report
+                    raise InputError(f"cannot import {module!r}: {cause.message}.")
+                with noting_settings_of(module):
+                    import_named(target)
+            settings.enter_context(restoring_settings(settings_of(module)))
         yield
-        return
-    module = target.partition(":")[0]
-    if module not in sys.modules:
-        cause = try_import(module, limits.seconds) if limits.seconds and not is_tidy(module) else None
-        if cause and cause.kind in ("timeout", "crash"):  # an exception is left to our own import to report
-            raise InputError(f"cannot import {module!r}: {cause.message}.")
-        with noting_settings_of(module):
-            import_named(target)
-    with restoring_settings(settings_of(module)):
-        yield
+
+
+def models_in(model: Any) -> list[Any]:
+    """Return the classifier and the regressor of a pair, or any other model alone."""
+    return list(model.values()) if isinstance(model, Mapping) else [model]
+
+
+def model_targets(model: Any) -> list[str]:
+    """Return each `module:Class` that names a model, or the transformer inside it."""
+    named = [getattr(part, "transformer", part) for part in models_in(model)]
+    return [target for target in named if isinstance(target, str) and ":" in target]
 
 
 def job_kind(wrapper: AlgWrapper) -> JobKind:
@@ -372,6 +403,8 @@ def _is_given_by_name(wrapper: AlgWrapper, made: Any) -> bool:
 
     A function, or a constructor of the user's that does more than store its arguments, may read a file or a variable.
     """
+    if isinstance(wrapper.model, dict):
+        return all(_is_given_by_name(replace(wrapper, model=model), made[key]) for key, model in wrapper.model.items())
     if not isinstance(wrapper.model, str) or wrapper.model.startswith("__main__:"):
         return False
     if ":" not in wrapper.model:
@@ -390,14 +423,6 @@ def _asks_for_gpu(model: Any, given: Mapping[str, Any]) -> bool:
     all_params = [given, *(declared_params(part) or getattr(part, "__dict__", {}) for part in parts(model))]
     named = (str(params.get(key)).lower() for params in all_params for key in ("device", "device_type", "task_type"))
     return any(name.startswith(("cuda", "gpu")) for name in named)
-
-
-def _model_target(model: Any) -> str | None:
-    """Return the `module:Class` that names a model, or the transformer inside it."""
-    for candidate in (model, getattr(model, "transformer", None)):
-        if isinstance(candidate, str) and ":" in candidate:
-            return candidate
-    return None
 
 
 def _space(search: Search) -> Space:

@@ -13,10 +13,10 @@ from tab_bench.run.fitting import Fitting
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface
 from tab_models.alg_interfaces.builtin import TASK_TYPES
 from tab_models.alg_interfaces.estimator_interface import EstimatorInterface
-from tab_models.data.schema import ColumnNames
+from tab_models.data.schema import ColumnNames, TaskType
 from tab_models.registry import BUILTIN_MODELS
 
-_DECLARED = ("version", "uses_validation", "libraries")
+_DECLARED = ("version", "libraries")
 
 
 def answer(question: str, named: Mapping[str, Any], *arguments: Any) -> dict[str, Any]:
@@ -46,11 +46,14 @@ def describe(wrapper: AlgWrapper) -> dict[str, Any]:
         "identity": algorithm.identity,
         "source_hash": algorithm.code.digest,
         "sources": algorithm.sources.to_data(),
-        "modules": kind.modules(algorithm.named_module),
+        "modules": kind.modules(algorithm.named_modules),
         "on_gpu": kind.on_gpu,
         "named": kind.named,
         "pickle": None if kind.named else cloudpickle.dumps(kind.model),
         "declared": {name: getattr(kind.model, name) for name in _DECLARED},
+        "domain": kind.domain.limits,
+        "uses_val_metric": list(filter(kind.uses_val_metric, TASK_TYPES)),
+        "has_weights": any(_fetches_weights(kind.model.for_task(task_type)) for task_type in TASK_TYPES),
         "accepts": list(filter(kind.model.accepts, TASK_TYPES)),
     }
 
@@ -59,15 +62,23 @@ def check(wrapper: AlgWrapper, task_types: list[str]) -> None:
     _model(wrapper).check(set(task_types))
 
 
+def fetch_weights(wrapper: AlgWrapper, task_types: list[str]) -> None:
+    _model(wrapper).fetch_weights(task_types)
+
+
 def takes_weights(wrapper: AlgWrapper, task_type: str) -> bool:
-    return bool(_model(wrapper).takes_weights(task_type))
+    return bool(_model(wrapper).for_task(task_type).takes_weights(task_type))
 
 
 def describe_input(wrapper: AlgWrapper, names: ColumnNames | None, is_classification: bool) -> str | None:
-    model = _model(wrapper)
+    model = _model(wrapper).for_task(TaskType.CLASSIFICATION if is_classification else TaskType.REGRESSION)
     if not isinstance(model, EstimatorInterface):
         return None
     return model.describe_input(names, is_classification=is_classification)
+
+
+def _fetches_weights(model: AlgInterface) -> bool:
+    return type(model).fetch_weights is not AlgInterface.fetch_weights
 
 
 def _model(wrapper: AlgWrapper) -> AlgInterface:

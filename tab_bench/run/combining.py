@@ -31,6 +31,7 @@ from tab_bench.store.results import (
 )
 from tab_bench.store.staleness import origins_of
 from tab_bench.store.store import Store
+from tab_models.applies import Domain
 from tab_models.data.data import DictDataset
 from tab_models.data.schema import LABELS, MARGINS, PROBABILITIES, weakest
 from tab_models.data.splits import Fold, Split
@@ -48,6 +49,7 @@ class Combining(JobKind):
     rule: Derived
     members: tuple[str, ...] = ()
     declined: frozenset[TaskDescription] = frozenset()  # by every member
+    member_domains: tuple[Domain, ...] = ()
 
     @property
     def model_identity(self) -> object:
@@ -57,8 +59,14 @@ class Combining(JobKind):
     def setup_key(self) -> Hashable:
         return True  # as a model that uses the validation rows
 
+    @cached_property
+    def domain(self) -> Domain:
+        return Domain.union(list(self.member_domains)) if self.member_domains else Domain.unlimited()
+
     def obstacle(self, paths: Paths, info: TaskInfo, config: RunConfig) -> str | None:
-        return table_obstacle(info, config, lambda _: info.task_desc not in self.declined)
+        return table_obstacle(
+            info, config, lambda task_type: self.domain.accepts(task_type) and info.task_desc not in self.declined
+        )
 
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
         return split_setup(paths, info, config, uses_validation=True)

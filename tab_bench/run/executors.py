@@ -171,7 +171,7 @@ class InlineExecutor:
         if not self._jobs:
             return self._workers.wait(seconds)
         job = self._jobs.pop()
-        with restoring_settings(settings_of(job.group.model_module)), ExitStack() as stack:
+        with restoring_settings(settings_of(*job.group.model_modules)), ExitStack() as stack:
 
             def limit_threads() -> None:
                 """The limit reaches only the libraries that are loaded, so it is set after the model's imports."""

@@ -18,10 +18,18 @@ from tab_bench.run.config import RunConfig
 from tab_bench.run.jobs import Job, JobKind, Outputs, Setup
 from tab_bench.run.metric_code import stamps_of
 from tab_bench.store.results import ResultManager
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface, Deadline, FitContext, scratch_in, time_model
+from tab_models.alg_interfaces.alg_interfaces import (
+    AlgInterface,
+    Deadline,
+    FitContext,
+    domain_of,
+    scratch_in,
+    time_model,
+)
 from tab_models.alg_interfaces.estimator_interface import EstimatorInterface
+from tab_models.applies import Domain
 from tab_models.data.data import DictDataset
-from tab_models.data.schema import weakest
+from tab_models.data.schema import TASK_TYPES, weakest
 from tab_models.metrics.measure import on_task
 from tab_models.registry import make_model
 
@@ -53,17 +61,22 @@ class Fitting(JobKind):
 
     @property
     def setup_key(self) -> Hashable:
-        return self.model.uses_validation
+        by_type = tuple(map(self.uses_val_metric, TASK_TYPES))
+        return by_type[0] if len(set(by_type)) == 1 else by_type
 
     @property
     def libraries(self) -> tuple[str, ...]:
         return self.model.libraries
 
     @property
+    def domain(self) -> Domain:
+        return Domain.of(self.stand_in.facts["domain"]) if self.stand_in else domain_of(self.model)
+
+    @property
     def interpreter(self) -> "Interpreter | None":
         return self.stand_in.interpreter if self.stand_in else None
 
-    def modules(self, named: str | None) -> dict[str, bool]:
+    def modules(self, named: Sequence[str]) -> dict[str, bool]:
         return self.stand_in.facts["modules"] if self.stand_in else super().modules(named)
 
     def obstacle(self, paths: Paths, info: TaskInfo, config: RunConfig) -> str | None:
@@ -72,9 +85,14 @@ class Fitting(JobKind):
     def check(self, infos: Sequence[TaskInfo]) -> None:
         self.model.check({info.task_type for info in infos})
 
+    def prepare(self, infos: Sequence[TaskInfo]) -> None:
+        self.model.fetch_weights(sorted({info.task_type for info in infos}))
+
     def remarks(self, infos: Sequence[TaskInfo]) -> list[str]:
         weighted = [info for info in infos if info.has_weights]
-        unweighted = [str(info.task_desc) for info in weighted if not self.model.takes_weights(info.task_type)]
+        unweighted = [
+            str(info.task_desc) for info in weighted if not self._model_for(info).takes_weights(info.task_type)
+        ]
         if not unweighted:
             return []
         return [
@@ -82,14 +100,15 @@ class Fitting(JobKind):
         ]
 
     def describe_input(self, paths: Paths, info: TaskInfo) -> str | None:
-        model = self.model if isinstance(self.model, EstimatorInterface) else self.stand_in
+        own = self._model_for(info)
+        model = own if isinstance(own, EstimatorInterface) else self.stand_in
         if model is None:
             return None
         names = info.load_names(paths) if info.table_digests else None
         return model.describe_input(names, is_classification=bool(info.get_n_classes()))
 
     def setup(self, paths: Paths, info: TaskInfo, config: RunConfig) -> Setup:
-        return split_setup(paths, info, config, self.model.uses_validation)
+        return split_setup(paths, info, config, self.uses_val_metric(info.task_type))
 
     def evaluate(self, job: Job, table: Callable[[], DictDataset]) -> Outputs:
         info, config = job.group.info, job.group.config
@@ -100,7 +119,7 @@ class Fitting(JobKind):
         deadline = Deadline(seconds, len(split.folds) + len(split.refits)) if seconds else None
         context = replace(self._context(job), deadline=deadline)
         metrics = on_task(config.metrics_for(info), ds)
-        evaluations = self.model.eval(ds, split, metrics, context, job.model_scratch)
+        evaluations = self._model_for(info).eval(ds, split, metrics, context, job.model_scratch)
         result = ResultManager()
         for mode, evaluation in evaluations.items():
             values = {name: value for name, value in vars(evaluation).items() if name not in ("output", "refusal")}
@@ -122,9 +141,18 @@ class Fitting(JobKind):
     @classmethod
     def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
         model = arguments["model"]
-        if isinstance(model, str):
+        if isinstance(model, str | dict):
             model = make_model(model, arguments["params"], arguments["input"])
         return cls(model, arguments["on_gpu"])
+
+    def _model_for(self, info: TaskInfo) -> AlgInterface:
+        return self.model.for_task(info.task_type)
+
+    def uses_val_metric(self, task_type: str) -> bool:
+        if self.stand_in:
+            return task_type in self.stand_in.facts["uses_val_metric"]
+        model = self.model.for_task(task_type)
+        return model.uses_validation and model.uses_val_metric
 
     def _context(self, job: Job) -> FitContext:
         val_metric = job.group.config.val_metric_for(job.group.info)
@@ -144,7 +172,7 @@ class Timing(Fitting):
             imported = set(sys.modules)
             start = time.perf_counter()
             with tempfile.TemporaryDirectory() as empty, scratch_in(Path(empty)):  # a checkpoint would shorten the fit
-                fit_time, predict_time = time_model(self.model, ds, split, self._context(job))
+                fit_time, predict_time = time_model(self._model_for(job.group.info), ds, split, self._context(job))
             if imported.issuperset(sys.modules) or time.perf_counter() - start > seconds_to_repeat:
                 break
         return {TIMES_FILE: dump_yaml({"fit_time": fit_time, "predict_time": predict_time})}, {}

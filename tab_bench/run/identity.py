@@ -22,10 +22,11 @@ from tab_bench.errors import InputError
 from tab_bench.fileio.store_files import canonical, digest
 from tab_bench.run.reach import Reach, parse_bare, syntax_digest
 from tab_bench.run.user_code import LOADERS, behaviour, is_outside_environment, is_user_module, uses_of
-from tab_models.alg_interfaces.builtin import BuiltinModel
+from tab_models.alg_interfaces.builtin import BuiltinModel, for_type
 from tab_models.alg_interfaces.estimator_interface import EstimatorInterface
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults, declared_params, takes_any_argument
 from tab_models.alg_interfaces.fitted_estimator import THREAD_PARAMS
+from tab_models.alg_interfaces.pair import Pair
 from tab_models.registry import BUILTIN_MODELS
 
 _WITHOUT_EFFECT = {*THREAD_PARAMS, "verbose", "verbosity", "silent", "device"}
@@ -45,12 +46,16 @@ class Description:
     """
 
     def __init__(self, model: object, given: Mapping[str, Any]) -> None:
+        self.name: str
         self.params: dict[str, Any] = {}
         self.defaults: dict[str, Any] = {}
         self.code: list[Any] = [type(model)]  # every class and function that the model is made of
         self.state: dict[str, str] = {}  # attributes that are no arguments; they count as the user's source
         self.library_state: dict[str, str] = {}  # the same, of packages that were installed with `pip --target`
         self._open: list[int] = []
+        if isinstance(model, Pair):
+            self._describe_pair(model, given)
+            return
         if isinstance(model, BuiltinModel):
             self._describe_builtin(model)
             return
@@ -59,6 +64,19 @@ class Description:
         self._add_params(subject, "", given)
         if isinstance(model, EstimatorInterface) and model.input != "auto":
             self.params["(input)"] = model.input
+        if isinstance(model, EstimatorInterface) and model.uses_validation:  # results without those are another model's
+            self.params["(validation rows)"] = True
+
+    def _describe_pair(self, pair: Pair, given: Mapping[str, Any]) -> None:
+        names = []
+        for task_type, model in pair.models.items():
+            part = Description(model, {name: for_type(value, task_type) for name, value in given.items()})
+            names.append(part.name)
+            self.code += part.code
+            self.params[f"{task_type}.(version)"] = model.version
+            for kept in ("params", "defaults", "state", "library_state"):
+                getattr(self, kept).update({f"{task_type}.{key}": value for key, value in getattr(part, kept).items()})
+        self.name = " and ".join(names)
 
     def _describe_builtin(self, model: BuiltinModel) -> None:
         builtin_names = {cls: name for name, cls in BUILTIN_MODELS.items()}

@@ -33,6 +33,7 @@ from tab_bench.run.user_code import is_user_module
 from tab_bench.store.failures import Cause, Conditions, Failure
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.origin import code_digest
+from tab_models.applies import Domain
 from tab_models.metrics.measure import Measure
 
 if TYPE_CHECKING:
@@ -92,14 +93,19 @@ class JobKind:
         return ()
 
     @property
+    def domain(self) -> Domain:
+        """The tables that it applies to."""
+        return Domain.unlimited()
+
+    @property
     def interpreter(self) -> Interpreter | None:
         """The environment that its jobs run in, unless that is the runner's."""
         return None
 
-    def modules(self, named: str | None) -> dict[str, bool]:
-        """Return the modules that it is made of, and whether each is the user's. `named` is that of `module:Class`."""
+    def modules(self, named: Sequence[str]) -> dict[str, bool]:
+        """Return the modules that it is made of, and whether each is the user's. `named` are those of `module:Class`."""
         # A module that only makes a library's estimator is not in the pickle, but may set that library up.
-        return _whose([*([named] if named else []), *_modules_in_pickle(self)])
+        return _whose([*named, *_modules_in_pickle(self)])
 
     def obstacle(self, paths: Paths, info: TaskInfo, config: RunConfig) -> str | None:
         """Say why a task is left out, in words that follow "2 tasks"."""
@@ -133,8 +139,8 @@ class JobKind:
         """Return the results that a job is made from, and so waits for."""
         return []
 
-    def prepare(self) -> None:
-        """Do what all jobs need once, before the first one starts."""
+    def prepare(self, infos: Sequence[TaskInfo]) -> None:
+        """Do what all jobs on these tasks need once, before the first one starts."""
 
     def folder(self, job: Job) -> Path:
         """Return where the files go."""
@@ -161,7 +167,7 @@ class JobGroup:
     limits: Limits
     record: Mapping[str, Any]  # the part of run.json that is known beforehand
     libraries: frozenset[str]  # all that the model's code may import
-    model_module: str | None = None  # of a model that is named as `module:Class`
+    model_modules: tuple[str, ...] = ()  # of a model that is named as `module:Class`
 
     @staticmethod
     def code_of(record: Mapping[str, Any]) -> str:
@@ -180,7 +186,7 @@ class JobGroup:
         The user's modules go first, since they may set a library's variables.
         """
         others = _modules_in_pickle([type(self.info.task_kind), self.config.measures])
-        modules = self.kind.modules(self.model_module) | _whose(others)
+        modules = self.kind.modules(self.model_modules) | _whose(others)
         # Only the end of its process frees all of a job's memory on a GPU.
         if self.kind.device == "cpu" and all(map(is_tidy, modules)):
             return None
@@ -296,16 +302,20 @@ class RunReport:
         A record of each job that failed now, or earlier and was not tried again.
     retried : int
         Of those done, the jobs that took more than one attempt.
+    not_applicable : dict
+        For each algorithm, the tasks that it does not apply to, with the reason. They have no jobs.
     """
 
     done: int = 0
     skipped: int = 0
     failed: list[Failure] = field(default_factory=list)
     retried: int = field(default=0, kw_only=True)
+    not_applicable: dict[str, dict[str, str]] = field(default_factory=dict, kw_only=True)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return `done`, `skipped` and `failed` as plain data, as `tab-bench run --json` prints them."""
-        return {"done": self.done, "skipped": self.skipped, "failed": [failure.to_dict() for failure in self.failed]}
+        """Return `done`, `skipped`, `failed` and any `not_applicable`, as `tab-bench run --json` prints them."""
+        jobs = {"done": self.done, "skipped": self.skipped, "failed": [failure.to_dict() for failure in self.failed]}
+        return {**jobs, "not_applicable": self.not_applicable} if self.not_applicable else jobs
 
 
 class BlockedError(Exception):

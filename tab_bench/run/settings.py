@@ -42,8 +42,8 @@ def noting_settings_of(module: str) -> Iterator[None]:
     _set_by_import[module] = changes
 
 
-def settings_of(module: str | None) -> Settings:
-    return _set_by_import.get(module or "", {})
+def settings_of(*modules: str) -> Settings:
+    return {key: value for module in modules for key, value in _set_by_import.get(module, {}).items()}
 
 
 def _current() -> Settings:

@@ -127,6 +127,10 @@ class StandIn(AlgInterface):
     def check(self, task_types: Collection[str]) -> None:
         self._ask("check", sorted(task_types))
 
+    def fetch_weights(self, task_types: Collection[str]) -> None:
+        if self.facts["has_weights"]:  # or a worker would start for nothing
+            self._ask("fetch_weights", sorted(task_types))
+
     def describe_input(self, names: ColumnNames | None, *, is_classification: bool) -> str | None:
         return self._ask("describe_input", names, is_classification)
 

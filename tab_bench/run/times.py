@@ -48,8 +48,11 @@ def measure_times(paths: Paths, requests: Iterable[Request], rerun: bool) -> Tim
             with about(check_name("an algorithm", request.name)), importing_model(request.wrapper, request.limits):
                 algorithm = Algorithm.resolve(request.wrapper)
                 jobs = _timing_jobs(paths, request, algorithm)
+                due = [job for job in jobs if rerun or not _is_measured(job, algorithm)]
+                if due:
+                    algorithm.kind.prepare([job.group.info for job in due])
             all_jobs += jobs
-            to_run += [job for job in jobs if rerun or not _is_measured(job, algorithm)]
+            to_run += due
             modules |= algorithm.sources.modules
     if to_run:
         fingerprints = {job.group.series.alg: algorithm_fingerprint(job.group.record["algorithm"]) for job in to_run}

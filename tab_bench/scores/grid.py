@@ -1,7 +1,8 @@
 """Scores as they are ranked: with missing results dealt with, rounding tied, and a weight for each task."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -47,10 +48,22 @@ class Grid:
     filled: np.ndarray
     incomplete: dict[str, str]  # what each algorithm lacks that is not ranked
     unaveraged: "Grid | None" = None  # if each task's splits were averaged
+    not_applicable: dict[str, dict[str, str]] = field(default_factory=dict)  # as of `Scores`, also for the unranked
 
     @property
     def names(self) -> list[str]:
         return self.scores.names
+
+    @property
+    def set_apart(self) -> list[str]:
+        """The algorithms that lack nothing, and are not ranked only because they do not apply to every task."""
+        ranked = set(self.names)
+        return [name for name in self.not_applicable if name not in ranked and name not in self.incomplete]
+
+    @property
+    def unranked(self) -> dict[str, str]:
+        """Why each algorithm is not ranked."""
+        return self.incomplete | {name: _outside(self.not_applicable[name]) for name in self.set_apart}
 
     @property
     def policy(self) -> str:
@@ -206,7 +219,12 @@ class Grid:
     def only(self, names: list[str]) -> "Grid":
         scores = self.scores.only(names)
         rows = self.scores.rows(scores.names)
-        return replace(self._part(scores, rows), unaveraged=self.unaveraged and self.unaveraged.only(names))
+        dropped = set(self.names).difference(scores.names)
+        return replace(
+            self._part(scores, rows),
+            unaveraged=self.unaveraged and self.unaveraged.only(names),
+            not_applicable={name: tasks for name, tasks in self.not_applicable.items() if name not in dropped},
+        )
 
     def whole(self) -> "Grid":
         """Keep the algorithms that have an error in every cell."""
@@ -237,12 +255,15 @@ def make_grid(scores: Scores, selection: Selection) -> Grid:
     # The steps below add their notes and warnings to this copy.
     scores = replace(scores, notes=list(scores.notes), warnings=list(scores.warnings))
     scores = _on_defined_cells(scores, policy)
+    not_applicable = scores.inapplicable_tasks()
     scores, incomplete = _without_incomplete(scores, policy)
-    if baseline in incomplete:
-        raise InputError(f"the baseline {baseline} is not ranked ({incomplete[baseline]}). Choose another.")
+    if baseline is not None and baseline not in scores.names:
+        reason = incomplete.get(baseline) or _outside(not_applicable[baseline])
+        raise InputError(f"the baseline {baseline} is not ranked ({reason}). Choose another.")
 
     is_absent = np.isnan(_errors(scores, policy)) & ~scores.results["failed"]
-    flattered = [scores.names[row] for row in np.flatnonzero((is_absent | scores.results["imputed"]).any(axis=1))]
+    is_unexplained = (is_absent & ~scores.is_inapplicable) | scores.results["imputed"]
+    flattered = [scores.names[row] for row in np.flatnonzero(is_unexplained.any(axis=1))]
     if flattered:
         warning = f"Results of {some(flattered)} are absent or imputed. If those crashed, this may flatter them."
         scores.warnings.append(warning)
@@ -250,7 +271,7 @@ def make_grid(scores: Scores, selection: Selection) -> Grid:
         scores = _on_common_tasks(scores, is_absent)
     for kind in scores.other_kinds:
         scores.notes.append(f"{kind.title} tasks are ranked apart. See them with --metric {kind.metric}.")
-    grid = filled_grid(scores, selection, incomplete)
+    grid = replace(filled_grid(scores, selection, incomplete), not_applicable=not_applicable)
     return _averaged(grid) if selection.average_splits and grid.names else grid
 
 
@@ -283,8 +304,13 @@ def _on_defined_cells(scores: Scores, policy: str) -> Scores:
 
 
 def _without_incomplete(scores: Scores, policy: str) -> tuple[Scores, dict[str, str]]:
-    """Return the scores of the algorithms that can be ranked, and what each of the others lacks."""
+    """Return the scores of the algorithms that can be ranked, and what each incomplete one lacks."""
+    n_outside = dict(zip(scores.names, scores.is_inapplicable.sum(axis=1).tolist(), strict=True))
     n_lacking = dict(zip(scores.names, np.isnan(_errors(scores, policy)).sum(axis=1).tolist(), strict=True))
+
+    def lack(name: str) -> str:
+        return _lack(scores, name, n_lacking[name] - n_outside[name], len(scores.cells) - n_outside[name])
+
     apart = {name for name, n in n_lacking.items() if n == len(scores.cells)}
     stopped = [name for name in scores.names if name in scores.not_run]
     if policy == "apart":
@@ -294,22 +320,27 @@ def _without_incomplete(scores: Scores, policy: str) -> tuple[Scores, dict[str, 
         if raced:
             warning = f"A race of {some(raced)} stopped when it saw a gap, so the results at hand may overstate it."
             scores.warnings.append(warning)
-        unfinished = [f"{name} {_lack(scores, name, n_lacking[name])}" for name in stopped if name not in raced]
+        unfinished = [f"{name} {lack(name)}" for name in stopped if name not in raced]
         if unfinished:
             scores.warnings.append(f"This is a part of what was asked for: {some(unfinished)}.")
     if apart and len(scores.names) - len(apart) < 2 and scores.cells:
         scores.notes.append(
             "To compare what they all have, narrow the choice with --tasks or --splits, or see --missing."
         )
-    incomplete = {name: _lack(scores, name, n_lacking[name]) for name in sorted(apart)}
+    whole = {name for name, n in n_outside.items() if n and n == n_lacking[name] and name not in scores.not_run}
+    incomplete = {name: lack(name) for name in sorted(apart - whole)}
     return scores.only(set(scores.names) - apart), incomplete
 
 
-def _lack(scores: Scores, name: str, n_lacking: int) -> str:
+def _outside(reasons: Mapping[str, str]) -> str:
+    return f"not applicable to {count(len(reasons), 'task')}: {some(list(dict.fromkeys(reasons.values())))}"
+
+
+def _lack(scores: Scores, name: str, n_lacking: int, n_cells: int) -> str:
     """Return "lacks 3 of 20 results: 2 failed, 1 stale"."""
     not_run = scores.not_run.get(name, NotRun(0))
     if scores.cells:
-        lack = f"lacks {n_lacking + not_run.n_cells:,} of {count(len(scores.cells) + not_run.n_cells, 'result')}"
+        lack = f"lacks {n_lacking + not_run.n_cells:,} of {count(n_cells + not_run.n_cells, 'result')}"
         if not_run.after_race:
             lack += " after a race"
     else:

@@ -106,6 +106,8 @@ def _with_task_names(stored: Scores, names: Mapping[str, str], facts: Mapping[st
     renamed.results[:, renamed.columns(cells)] = stored.results
     for alg, gaps in stored.gaps.items():
         renamed.gaps[alg] = Counter({(names[task], reason): n for (task, reason), n in gaps.items()})
+    for alg, reasons in stored.not_applicable.items():
+        renamed.not_applicable[alg] = {names[task]: reason for task, reason in reasons.items()}
     for alg, cut_short in stored.cut_short.items():
         renamed.cut_short[alg] = Counter({names[task]: n for task, n in cut_short.items()})
     return replace(renamed, combined=stored.combined, warnings=stored.warnings)
@@ -128,4 +130,6 @@ def _best_of(members: Scores, name: str) -> Scores:
     row["failed"] = ~has_one & results["failed"].any(axis=0)
     chosen = {cell: members.blocks.get(members.names[i], {}) for cell, i in zip(members.cells, best, strict=True)}
     group.blocks[name] = {cell: blocks[cell] for cell, blocks in chosen.items() if cell in blocks}
+    first, *others = (members.not_applicable.get(member, {}) for member in members.names)
+    group.not_applicable[name] = {task: why for task, why in first.items() if all(task in other for other in others)}
     return group

@@ -73,6 +73,7 @@ class Scores:
     # By algorithm
     gaps: dict[str, Counter[tuple[str, str]]] = field(default_factory=dict)  # absent results by task and reason
     not_run: dict[str, NotRun] = field(default_factory=dict)
+    not_applicable: dict[str, dict[str, str]] = field(default_factory=dict)  # tasks outside its domain, and why
     cut_short: dict[str, Counter[str]] = field(default_factory=dict)  # by task: fits that stopped at their time limit
     # Only the results whose splits cannot show the luck of the sample have one of these.
     blocks: dict[str, Mapping[Cell, Blocks]] = field(default_factory=dict)
@@ -126,6 +127,23 @@ class Scores:
         """Where an algorithm has an error, or has failed."""
         return self.results["failed"] | ~np.isnan(self.results["error"])
 
+    @property
+    def is_inapplicable(self) -> np.ndarray:
+        """Where an algorithm has no result because it does not apply to the task."""
+        is_outside = np.zeros(self.results.shape, bool)
+        for row, name in enumerate(self.names):
+            if tasks := self.not_applicable.get(name):
+                is_outside[row] = [task in tasks for task, _ in self.cells]
+        return is_outside & ~self.is_tried
+
+    def inapplicable_tasks(self) -> dict[str, dict[str, str]]:
+        """Return the tasks of `is_inapplicable` by algorithm, each with the reason."""
+        found: dict[str, dict[str, str]] = {}
+        for row, column in np.argwhere(self.is_inapplicable).tolist():
+            name, (task, _) = self.names[row], self.cells[column]
+            found.setdefault(name, {})[task] = self.not_applicable[name][task]
+        return found
+
     @cached_property
     def column_of(self) -> dict[Cell, int]:
         return {cell: column for column, cell in enumerate(self.cells)}
@@ -174,6 +192,7 @@ class Scores:
             results=whole.results,
             gaps=self.gaps | other.gaps,
             not_run=self.not_run | other.not_run,
+            not_applicable=self.not_applicable | other.not_applicable,
             cut_short=self.cut_short | other.cut_short,
             blocks=self.blocks | other.blocks,
             errors_without=self.errors_without | other.errors_without,

@@ -32,6 +32,7 @@ from tab_bench.scores.task_facts import (
     stored_facts,
 )
 from tab_bench.store.columns import AlgResults, SeriesResults
+from tab_bench.store.domains import not_applicable, read_domain
 from tab_bench.store.failures import Failure, is_a_loss, read_failures
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.race_plans import planned_cells
@@ -355,6 +356,7 @@ class _Reader:
         """Put what a row's results tell, besides their errors, into the scores."""
         name, ranked = row.variant.name, row.ranked.done
         scores.gaps[name], scores.cut_short[name] = +row.alg.gaps, Counter()
+        scores.not_applicable[name] = not_applicable(read_domain(self._paths, row.alg.name), self._infos.values())
         self.ranked_tasks.update(series.task for series in ranked)
         if len(row.ranked) < len(row.alg.results):
             for series, results in row.alg.results.done.items():

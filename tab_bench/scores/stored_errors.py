@@ -59,6 +59,8 @@ class Variant(NamedTuple):
             for name, values in errors._asdict().items():
                 results[name][positions] = values
             results["seconds"][positions] = self._seconds(layout, rows["fit_seconds"], rows["refit_seconds"])
+        if self.part == "train":  # a model that was not asked for its training rows has not failed on them
+            holds_metric &= ~np.isnan(results["error"])
         results["failed"] = holds_metric & np.isnan(results["error"])
         return results, holds_metric
 

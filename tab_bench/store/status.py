@@ -1,13 +1,14 @@
 """What a store has finished, what runs, and what failed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from tab_bench.data.common import select_names
 from tab_bench.data.paths import Paths
-from tab_bench.data.tasks import select_tasks
+from tab_bench.data.tasks import TaskInfo, list_tasks, select_tasks
 from tab_bench.store.alg_folder import list_algs
+from tab_bench.store.domains import not_applicable, read_domain
 from tab_bench.store.failures import Failure, read_failures
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.run_notes import noted_jobs
@@ -25,6 +26,7 @@ class AlgStatus:
     half_written: int = 0  # or damaged folders, which `run` replaces
     failed: list[Failure] = field(default_factory=list)
     running: list[dict[str, Any]] = field(default_factory=list)
+    not_applicable: dict[str, str] = field(default_factory=dict)  # tasks without results, each with the reason
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "failed": len(self.failed), "running": len(self.running)}
@@ -56,6 +58,12 @@ def _status_of(store: Store, alg: str, is_chosen: Callable[[object], bool]) -> A
     def is_open(key: ResultKey) -> bool:
         return is_chosen(key.series.task) and not current.is_done(key)
 
+    def infos_without_results() -> Iterator[TaskInfo | None]:
+        with_results = {series.task for series in current.done}
+        yield from (
+            store.task_info(task) for task in list_tasks(store.paths) if is_chosen(task) and task not in with_results
+        )
+
     return AlgStatus(
         name=alg,
         n_tasks=len({series.task for series in results.done}),
@@ -68,4 +76,5 @@ def _status_of(store: Store, alg: str, is_chosen: Callable[[object], bool]) -> A
             for key, failure in failures.items()
             if is_open(key) or (failure.was_rerun and is_chosen(key.series.task))
         ],
+        not_applicable=not_applicable(read_domain(store.paths, alg), infos_without_results()),
     )

@@ -12,9 +12,10 @@ from typing import Any, ClassVar, Protocol, final
 
 import numpy as np
 
+from tab_models.applies import Applies, Domain
 from tab_models.data.data import DictDataset, TensorInfo
 from tab_models.data.preprocessing import DerivedFeatures
-from tab_models.data.schema import PROBABILITIES, weakest
+from tab_models.data.schema import PROBABILITIES, TASK_TYPES, weakest
 from tab_models.data.splits import Fold, Split
 from tab_models.ensembling import Scores, score_folds
 from tab_models.errors import PredictionError
@@ -22,6 +23,7 @@ from tab_models.metrics import defined_val_metric
 from tab_models.metrics.classification import TINY
 from tab_models.metrics.measure import at_rows
 
+_COSTLY_ROWS_AT_ONCE = 10_000
 _SHARE_FOR_FITS = 0.9  # of a job's time limit. The rest is for scoring and storing.
 
 FitParams = Mapping[str, Any]
@@ -121,11 +123,22 @@ class AlgInterface:
         Set it to False if results do not depend on the validation metric. They then stay valid under another one.
     libraries : tuple of str
         Modules to import before the clock starts. Their versions are stored with each result.
+    applies : dict
+        Its limits: "max_rows", "max_features" and "max_classes". A task beyond them is not applicable.
+    predicts_training_rows : bool
+        Set it to False if its cost is in prediction. It is then asked only for the validation and test rows, in
+        batches, and has no training error.
+    rows_at_once : int or None
+        The most rows in one call of `predict`. A batch that exhausts the memory is halved.
     """
 
     version: ClassVar[int] = 1
     uses_validation: ClassVar[bool] = True
     libraries: ClassVar[tuple[str, ...]] = ()
+    applies: ClassVar[Applies] = {}
+    predicts_training_rows: ClassVar[bool] = True
+    rows_at_once: ClassVar[int | None] = None
+    uses_val_metric: ClassVar[bool] = True  # an estimator that gets validation rows judges them in its own way
     takes_table: ClassVar[bool] = False  # it reads `to_df()`, so the table is loaded before the clock starts
     uses_derived_features: ClassVar[bool] = True  # its arrays get further columns from timestamps and free text
 
@@ -153,12 +166,19 @@ class AlgInterface:
         """Tell whether it can do "classification" or "regression". Other tasks are left out, with a warning."""
         return True
 
+    def for_task(self, task_type: str) -> "AlgInterface":
+        """Return the model that does this type of task. That is itself, unless it holds one for each type."""
+        return self
+
     def takes_weights(self, task_type: str) -> bool:
         """Tell whether `fit` uses `train.weights`. If not, a run on a task with weights warns."""
         return False
 
     def check(self, task_types: Collection[str]) -> None:
         """Raise `InputError` for parameters that cannot work. Called once, before any job starts."""
+
+    def fetch_weights(self, task_types: Collection[str]) -> None:
+        """Download what the fits will need, or raise `InputError`. Called once, before any job starts."""
 
     def merge_fit_params(self, per_fold: Sequence[FitParams | None]) -> FitParams:
         """Combine the `fit_params` of the folds into what is stored, and what a refit gets."""
@@ -178,6 +198,12 @@ class AlgInterface:
             ctx = replace(ctx, fit_params=results["cv"].fit_params)
             results["refit"] = evaluate(split.refits, ctx=ctx, scratch=scratch and scratch / "refit")
         return results
+
+
+def domain_of(model: AlgInterface) -> Domain:
+    return Domain.of(
+        {task_type: [model.for_task(task_type).applies] for task_type in filter(model.accepts, TASK_TYPES)}
+    )
 
 
 def scratch_folder() -> Path:
@@ -214,11 +240,14 @@ def fit_model(model: AlgInterface, train: DictDataset, val: DictDataset | None, 
     val = val if val else None  # absent classes may have left no row
     if val:
         ctx = replace(ctx, val_metric=at_rows(ctx.val_metric, val))
-    if not (model.uses_derived_features and DerivedFeatures.apply_to(train)):
-        return model.fit(train, val, ctx)
-    derive = DerivedFeatures(train, ctx.seed)
-    fitted = model.fit(derive(train), val and derive(val), ctx)
-    return FittedWithSteps(fitted, before=derive)
+    if model.uses_derived_features and DerivedFeatures.apply_to(train):
+        derive = DerivedFeatures(train, ctx.seed)
+        fitted: Fitted = FittedWithSteps(model.fit(derive(train), val and derive(val), ctx), before=derive)
+    else:
+        fitted = model.fit(train, val, ctx)
+    if model.rows_at_once is None and model.predicts_training_rows:
+        return fitted
+    return FittedInBatches(fitted, model.rows_at_once or _COSTLY_ROWS_AT_ONCE)
 
 
 def fit_on_all_rows(model: AlgInterface, ds: DictDataset, ctx: FitContext) -> Fitted:
@@ -297,7 +326,39 @@ def global_seed(seed: int) -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
-class FittedWithSteps:
+class _FittedInside:
+    """Passes on what a fitted model says of itself."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+        self.fit_params = getattr(fitted, "fit_params", None)
+        self.earlier_seconds = getattr(fitted, "earlier_seconds", 0)
+        self.classifier_output = getattr(fitted, "classifier_output", PROBABILITIES)
+        self.refusal = getattr(fitted, "refusal", None)
+
+
+class FittedInBatches(_FittedInside):
+    """A fitted model that predicts some rows at a time, and half as many whenever the memory runs out."""
+
+    def __init__(self, fitted: Fitted, rows_at_once: int) -> None:
+        super().__init__(fitted)
+        self._rows_at_once = rows_at_once
+
+    def predict(self, x: DictDataset) -> np.ndarray:
+        batches, start = [], 0
+        while start < len(x):
+            rows = np.arange(start, min(start + self._rows_at_once, len(x)))
+            try:
+                batches.append(self._fitted.predict(x.take(rows)))
+                start += len(rows)
+            except (MemoryError, RuntimeError) as error:  # torch raises the second, on a GPU and on the CPU
+                if len(rows) == 1 or "memory" not in f"{type(error).__name__} {error}".lower():
+                    raise
+                self._rows_at_once = len(rows) // 2
+        return np.concatenate(batches) if batches else self._fitted.predict(x)
+
+
+class FittedWithSteps(_FittedInside):
     """A fitted model whose rows go through `before`, and whose predictions go through `after`."""
 
     def __init__(
@@ -306,10 +367,8 @@ class FittedWithSteps:
         before: Callable[[DictDataset], DictDataset],
         after: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> None:
-        self._fitted, self._before, self._after = fitted, before, after
-        self.fit_params = getattr(fitted, "fit_params", None)
-        self.earlier_seconds = getattr(fitted, "earlier_seconds", 0)
-        self.classifier_output = getattr(fitted, "classifier_output", PROBABILITIES)
+        super().__init__(fitted)
+        self._before, self._after = before, after
 
     def predict(self, x: DictDataset) -> np.ndarray:
         return self._after(self._fitted.predict(self._before(x)))
@@ -365,7 +424,7 @@ def _evaluate(
         if ctx.deadline:
             ctx.deadline.begin_fit()
         with global_seed(fold.seed), scratch_in(scratch and scratch / str(j)):
-            predictions[j], fitted, seconds = _fit_and_predict(model, ds, fold, replace(ctx, seed=fold.seed))
+            predictions[j], fitted, seconds = _fit_and_predict(model, ds, fold, test, replace(ctx, seed=fold.seed))
         fit_seconds += seconds
         earlier_seconds += getattr(fitted, "earlier_seconds", 0)
         fit_params.append(getattr(fitted, "fit_params", None))
@@ -387,9 +446,9 @@ def _evaluate(
 
 
 def _fit_and_predict(
-    model: AlgInterface, ds: DictDataset, fold: Fold, ctx: FitContext
+    model: AlgInterface, ds: DictDataset, fold: Fold, test: np.ndarray, ctx: FitContext
 ) -> tuple[np.ndarray, Fitted | None, float]:
-    """Return the predictions for all rows, the fitted model, and the fit's time."""
+    """Return the predictions for all rows, with NaN where it was not asked, the fitted model, and the fit's time."""
     classes = PresentClasses(ds, fold.train)
     if classes.n_outputs == 1 and ds.get_n_classes():  # one class leaves nothing to learn, and most libraries refuse
         return classes.widen(np.zeros((len(ds), 1))), None, 0.0
@@ -398,8 +457,16 @@ def _fit_and_predict(
     fitted = fit_model(model, train, val, ctx)
     seconds = time.perf_counter() - start
     del train, val
-    predictions = checked_predictions(fitted.predict(classes.narrow(ds.without_labels())), len(ds), classes.n_outputs)
-    return classes.widen(predictions), fitted, seconds
+
+    def predict(x: DictDataset) -> np.ndarray:
+        return classes.widen(checked_predictions(fitted.predict(classes.narrow(x)), len(x), classes.n_outputs))
+
+    if model.predicts_training_rows:
+        return predict(ds.without_labels()), fitted, seconds
+    scored = test if fold.val is None else np.union1d(fold.val, test)
+    predictions = np.full((len(ds), ds.get_n_classes() or 1), np.nan, np.float32)
+    predictions[scored] = predict(ds.without_labels().take(scored))
+    return predictions, fitted, seconds
 
 
 def _train_and_val(ds: DictDataset, fold: Fold, classes: PresentClasses) -> tuple[DictDataset, DictDataset | None]:

@@ -12,13 +12,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, Fitted, FittedWithSteps, PresentClasses
-from tab_models.data.data import DictDataset, TaskType
+from tab_models.data.data import DictDataset
+from tab_models.data.schema import TASK_TYPES as TASK_TYPES
 from tab_models.errors import InputError
 from tab_models.metrics import weighting
 
 Presets = Mapping[str, Mapping[str, Any]]  # our parameters for each type of task
-
-TASK_TYPES = (TaskType.CLASSIFICATION, TaskType.REGRESSION)
 
 
 @dataclass(frozen=True)
@@ -87,8 +86,13 @@ class Constant(BuiltinModel):
         return _Prior(train)
 
 
+def for_type(value: Any, task_type: str) -> Any:
+    """A parameter may be given for each type of task, as the forest's criterion must be."""
+    return value[task_type] if isinstance(value, Mapping) and value.keys() == set(TASK_TYPES) else value
+
+
 def require_gpu_support(model: AlgInterface) -> None:
-    if isinstance(model, BuiltinModel) and not model.can_use_gpu:
+    if any(isinstance(part, BuiltinModel) and not part.can_use_gpu for part in map(model.for_task, TASK_TYPES)):
         raise InputError("this model runs on the CPU only. The networks, xgb and catboost can use a GPU.")
 
 

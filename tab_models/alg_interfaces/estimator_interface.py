@@ -12,6 +12,7 @@ import textwrap
 from bdb import BdbQuit
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Final, NamedTuple
 
 import numpy as np
@@ -27,7 +28,15 @@ from tab_models.alg_interfaces.estimator_parts import (
     tags,
     unfitted_copy,
 )
-from tab_models.alg_interfaces.fitted_estimator import WEIGHTS, FittedEstimator, IdleSearchError, configure, keyword_for
+from tab_models.alg_interfaces.fitted_estimator import (
+    WEIGHTS,
+    FittedEstimator,
+    IdleSearchError,
+    configure,
+    keyword_for,
+    plain_targets,
+)
+from tab_models.alg_interfaces.validation_rows import ValidationRows, held_out, needs_validation, takes_validation
 from tab_models.data.data import DictDataset, TaskType
 from tab_models.data.preprocessing import DerivedFeatures, Encoder
 from tab_models.data.schema import ColumnNames, Content, Level
@@ -40,6 +49,8 @@ _KNOWN_LIBRARIES = {"sklearn", "lightgbm", "xgboost", "catboost"}
 _ENCODERS = {"OneHotEncoder", "OrdinalEncoder", "TargetEncoder"}
 _NAMING_CATEGORIES = ("cat_features", "text_features", "categorical_features", "categorical_feature")
 _REFUSED_IN_NAMES = re.compile(r'[\[\]{}<>":,]')  # by LightGBM or XGBoost
+
+_DECLARATIONS: dict[str, type] = {"applies": Mapping, "predicts_training_rows": bool, "rows_at_once": int}
 
 _TRIAL_ROWS = 32
 _UNRELATED_TO_INPUT = (InputError, IdleSearchError, OSError, ImportError, NameError, ArithmeticError, BdbQuit)
@@ -68,10 +79,18 @@ class EstimatorInterface(AlgInterface):
     input: str = "auto"
     sklearn_config: Mapping[str, Any] = field(default_factory=_callers_sklearn_config)  # a worker would not have it
 
-    uses_validation: ClassVar[bool] = False
+    uses_val_metric: ClassVar[bool] = False
     libraries: ClassVar[tuple[str, ...]] = ("sklearn.compose", "pandas", "pyarrow.parquet")
     takes_table: ClassVar[bool] = True
     uses_derived_features: ClassVar[bool] = False  # `_AsNumbers` derives them, if it gets numbers
+
+    def __post_init__(self) -> None:
+        """An estimator declares what it can do as an `AlgInterface` does, by attributes of its class or its own."""
+        vars(self)["uses_validation"] = takes_validation(self.estimator)
+        for step in steps(self.estimator):
+            for name, kind in _DECLARATIONS.items():
+                if isinstance(getattr(step, name, None), kind):
+                    vars(self)[name] = getattr(step, name)
 
     def accepts(self, task_type: str) -> bool:
         kind = estimator_type(self.estimator)
@@ -101,21 +120,27 @@ class EstimatorInterface(AlgInterface):
         text = words[first.features]
         if is_classification:
             text += " with the original labels" if first.has_labels else " with class numbers from 0"
+        if self.uses_validation:
+            text += " and validation rows"
         if last.features != first.features:
             text += f", or if it refuses that, {words[last.features]}"
         return text
 
     def fit(self, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> Fitted:
+        if not self.uses_validation:
+            val = None
+        elif val is None and needs_validation(self.estimator):
+            train, val = held_out(train, ctx.seed)
         forms = self._input_forms(train.names if train.table else None)
         if len(forms) == 1:
-            return self._fit_on(forms[0], train, ctx)
+            return self._fit_on(forms[0], train, val, ctx)
         refusals: list[Exception] = []
         for form in forms:
             try:
                 with global_seed(ctx.seed):  # a refused attempt must not change the next one
-                    fitted = self._fit_on(form, train, ctx)
+                    fitted = self._fit_on(form, train, val, ctx)
                 if form is not forms[-1]:
-                    _try_predicting(fitted, train)
+                    _try_predicting(fitted, train, self.rows_at_once if self.predicts_training_rows else 1)
             except Exception as error:
                 if not _is_refusal(error):
                     raise
@@ -137,7 +162,7 @@ class EstimatorInterface(AlgInterface):
             for has_labels in _label_forms(self.estimator, names.labels)
         ]
 
-    def _fit_on(self, form: InputForm, train: DictDataset, ctx: FitContext) -> FittedEstimator:
+    def _fit_on(self, form: InputForm, train: DictDataset, val: DictDataset | None, ctx: FitContext) -> FittedEstimator:
         estimator = unfitted_copy(self.estimator)
         transformers = _column_transformers(estimator)
         encode: Callable[[DictDataset], Any]
@@ -149,8 +174,17 @@ class EstimatorInterface(AlgInterface):
             encode = DictDataset.to_df
             if transformers and transformers[0] is steps(estimator)[0]:
                 _check_selectors(transformers[0], train.take(np.arange(1)).to_df())
-        y = _original_targets(train, as_series=encode is DictDataset.to_df) if form.has_labels else None
-        return FittedEstimator(estimator, encode, train, ctx, y=y, weights=train.weights, config=self.sklearn_config)
+        targets = partial(_original_targets, as_series=encode is DictDataset.to_df) if form.has_labels else plain_targets
+        return FittedEstimator(
+            estimator,
+            encode,
+            train,
+            ctx,
+            y=targets(train) if form.has_labels else None,
+            weights=train.weights,
+            val=ValidationRows(encode(val), targets(val), val.weights) if val else None,
+            config=self.sklearn_config,
+        )
 
 
 def check_values(estimator: Any) -> None:
@@ -350,9 +384,9 @@ def _original_targets(train: DictDataset, *, as_series: bool) -> Any:
 # Telling a refused input from a fault
 
 
-def _try_predicting(fitted: FittedEstimator, train: DictDataset) -> None:
+def _try_predicting(fitted: FittedEstimator, train: DictDataset, most_rows: int | None) -> None:
     """Some estimators only keep what `fit` is given, and first use it in `predict`."""
-    rows = train.take(np.arange(min(len(train), _TRIAL_ROWS))).without_labels()
+    rows = train.take(np.arange(min(len(train), _TRIAL_ROWS, most_rows or _TRIAL_ROWS))).without_labels()
     checked_predictions(fitted.predict(rows), len(rows), train.get_n_classes() or 1)
 
 

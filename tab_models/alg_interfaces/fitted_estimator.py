@@ -18,6 +18,7 @@ from tab_models.alg_interfaces.estimator_parts import (
     parts,
     takes_any_argument,
 )
+from tab_models.alg_interfaces.validation_rows import ValidationRows, fit_with_validation
 from tab_models.data.data import DictDataset
 from tab_models.data.schema import LABELS, MARGINS, PROBABILITIES, Level
 from tab_models.errors import InputError, PredictionError
@@ -56,6 +57,7 @@ class FittedEstimator:
         *,
         y: Any = None,
         weights: np.ndarray | None = None,
+        val: ValidationRows | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> None:
         from sklearn import config_context
@@ -68,11 +70,14 @@ class FittedEstimator:
         self._classes: Sequence[Level] = names.labels if self._has_labels else range(n_classes)
         self._offset = names.target_offset if self._has_labels else 0
         if y is None:
-            y = train.y[:, 0].astype(np.int64 if n_classes else np.float64)
+            y = plain_targets(train)
         configure(estimator, ctx.seed, ctx.threads, names.labels, self._classes)
         with self._configured():
             arguments = _fit_arguments(estimator, train, weights)
-            estimator.fit(encode(train), y, **arguments)
+            if val is None:
+                estimator.fit(encode(train), y, **arguments)
+            else:
+                fit_with_validation(estimator, encode(train), y, val, arguments)
         _require_inner_scores(estimator)
         self.classifier_output = _best_output(estimator, n_classes) if n_classes else PROBABILITIES
 
@@ -108,6 +113,11 @@ class FittedEstimator:
             return np.array([number_of[label] for label in labels.tolist()])
         except KeyError as error:
             raise PredictionError(f"{source} {error}, which is no class that fit() was given") from None
+
+
+def plain_targets(ds: DictDataset) -> np.ndarray:
+    """Return (rows,) class numbers or values."""
+    return ds.y[:, 0].astype(np.int64 if ds.get_n_classes() else np.float64)
 
 
 def configure(

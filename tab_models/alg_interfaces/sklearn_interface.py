@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from tab_models.alg_interfaces.alg_interfaces import FitContext, Fitted
-from tab_models.alg_interfaces.builtin import TASK_TYPES, BuiltinModel, Presets
+from tab_models.alg_interfaces.builtin import TASK_TYPES, BuiltinModel, Presets, for_type
 from tab_models.alg_interfaces.estimator_interface import check_values
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults
 from tab_models.alg_interfaces.fitted_estimator import THREAD_PARAMS, WEIGHTS, FittedEstimator, keyword_for
@@ -70,7 +70,7 @@ class SklearnModel(BuiltinModel):
     def _estimator(self, task_type: str) -> Any:
         cls = self._class(task_type)
         known = constructor_defaults(cls)
-        params = {name: _for_type(value, task_type) for name, value in self.params.items() if name in known}
+        params = {name: for_type(value, task_type) for name, value in self.params.items() if name in known}
         return cls(**{**self.presets[task_type], **params})
 
 
@@ -107,7 +107,7 @@ class RandomForest(SklearnModel):
 
     def encoder(self, train: DictDataset, ctx: FitContext) -> Encoder:
         # Before 1.9, scikit-learn takes no gaps with this criterion. Filling them always keeps versions alike.
-        is_absolute = _for_type(self.params.get("criterion"), train.task_type) == "absolute_error"
+        is_absolute = for_type(self.params.get("criterion"), train.task_type) == "absolute_error"
         numbers: Literal["filled", "raw"] = "filled" if is_absolute else "raw"
         if self.params.get("one_hot"):
             return Encoder(train, categories="one-hot", numbers=numbers)
@@ -137,8 +137,3 @@ class HistGradientBoosting(SklearnModel):
         # Its automatic early stopping makes a stratified holdout, which a class with one row would break.
         if estimator.early_stopping == "auto" and train.get_n_classes() and np.bincount(train.y[:, 0]).min() < 2:
             estimator.set_params(early_stopping=False)
-
-
-def _for_type(value: Any, task_type: str) -> Any:
-    """A value may be given for each type of task, as the forest's criterion must be."""
-    return value[task_type] if isinstance(value, Mapping) and value.keys() == set(TASK_TYPES) else value

@@ -23,6 +23,9 @@ class TaskType:
     REGRESSION = "regression"
 
 
+TASK_TYPES = (TaskType.CLASSIFICATION, TaskType.REGRESSION)
+
+
 class Content:
     """What a table's features may hold besides plain numbers. Not every estimator takes these."""
 

@@ -93,7 +93,9 @@ def _builtin_errors(
 def errors_on(
     ds: DictDataset, rows: np.ndarray, predictions: np.ndarray, names: Iterable[str], *, output: str = PROBABILITIES
 ) -> dict[str, float]:
-    """Like `score`, for the predictions of these rows of a task."""
+    """Like `score`, for the predictions of these rows of a task. Rows that a model was not asked for have no error."""
+    if np.isnan(predictions).all():
+        return dict.fromkeys(names, math.nan)
     weights = weighting.of_rows(ds.weights, rows)
     names = [at_rows(name, ds, rows) for name in names]
     return score(predictions, ds.y[rows], names, ds.task_type, output=output, weights=weights)

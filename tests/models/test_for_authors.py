@@ -34,11 +34,11 @@ BRIEF = {
 
 @pytest.mark.parametrize("name", BUILTIN_MODELS)
 def test_every_builtin_model_passes_check_alg(name):
-    assert len(check_alg(name, BRIEF.get(name))) == 3 * 9 - 1
+    assert len(check_alg(name, BRIEF.get(name))) == 3 * (9 if name == "knn" else 10) - 1  # knn takes no weights
 
 
 def test_an_estimator_is_checked_on_the_tasks_that_it_can_do():
-    assert len(check_alg(LogisticRegression())) == 2 * 9
+    assert len(check_alg(LogisticRegression())) == 2 * 10
 
 
 @dataclass(frozen=True)

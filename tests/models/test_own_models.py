@@ -319,4 +319,5 @@ def test_an_estimator_settles_the_task_type_only_if_it_would_have_no_task(bench)
     assert grades.metric == "nrmse"
     mixed = {"classes": (x, np.arange(90) // 30), "counts": (x, np.arange(90) // 2)}
     board = tab_bench.benchmark({"bayes": GaussianNB(), "constant": "constant"}, mixed, **options)
-    assert (board.metric, list(board.incomplete)) == ({"multiclass": "cross_entropy", "regression": "nrmse"}, ["bayes"])
+    assert board.metric == {"multiclass": "cross_entropy", "regression": "nrmse"}
+    assert board.not_applicable == {"bayes": {"custom/counts": "it does no regression"}}

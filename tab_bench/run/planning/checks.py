@@ -175,7 +175,7 @@ class Members:
 
     store: Store
     job_for: Callable[[ResultKey], Job | None]  # of those that the same run has planned so far
-    declines: Callable[[ResultKey], bool]  # an algorithm of this run that cannot do the task
+    declines: Callable[[ResultKey], bool]  # an algorithm that cannot do the task
 
     def will_change(self, group: JobGroup, key: ResultKey) -> bool:
         return any(map(self.job_for, group.kind.inputs(key)))

@@ -19,15 +19,17 @@ from tab_bench.run.jobs import Job, JobGroup
 from tab_bench.run.planning.checks import Drift, KeptCode, Members, TaskRequest
 from tab_bench.store.alg_folder import foreign_config, read_tags, write_tags
 from tab_bench.store.columns import AlgResults, SeriesResults
+from tab_bench.store.domains import not_applicable, read_domain, write_domain
 from tab_bench.store.failures import Failure, failure_path, read_failures
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.moving import SetAside
 from tab_bench.store.origin import SAME_CODE_FOLDER, Origin, algorithm_differences, code_digest, differences
 from tab_bench.store.results import read_result
-from tab_bench.store.run_notes import Rerun, note_run
+from tab_bench.store.run_notes import Rerun, note_run, noted_jobs
 from tab_bench.store.staleness import Expected, stale_times
 from tab_bench.store.store import Store
 from tab_bench.store.summaries import Summariser
+from tab_models.applies import Domain
 
 
 @dataclass
@@ -51,6 +53,7 @@ class AlgPlan:
         self.name, self.algorithm = name, algorithm
         self.tags: list[str] | None = None
         self.left_out: set[TaskDescription] = set()  # tasks that it cannot do
+        self.not_applicable: dict[str, str] = {}  # those of them that lie outside its domain, with the reason
         self.extra_files: dict[str, bytes] = {}
         self._store, self._paths, self._members = store, store.paths, members
         self._summariser = Summariser(store, name)
@@ -101,15 +104,14 @@ class AlgPlan:
     def job_for(self, key: ResultKey) -> Job | None:
         return self._series[key.series].jobs.get(key.split) if key.series in self._series else None
 
-    def declines(self, key: ResultKey) -> bool:
-        return key.series.task in self.left_out
-
     def require_same(self, algorithm: Algorithm) -> None:
         changes = algorithm_differences(canonical(self.algorithm.identity), canonical(algorithm.identity))
         if changes:
             raise ConfigDriftError(f"{self.name} was already added with other parameters ({', '.join(changes)}).")
         if (self.algorithm.code.digest, self.algorithm.kind.device) != (algorithm.code.digest, algorithm.kind.device):
             raise ConfigDriftError(f"{self.name} was already added with other code, or for another kind of device.")
+        if self.algorithm.domain != algorithm.domain:
+            raise ConfigDriftError(f"{self.name} was already added with other limits under applies.")
 
     def add(
         self, tasks: Sequence[TaskRequest], config: RunConfig, limits: Limits, *, rerun: bool, retry: bool, keep: bool
@@ -168,6 +170,7 @@ class AlgPlan:
             self.algorithm.save(paths, self.name, tags, self.extra_files, keep_config)
         elif self.tags is not None:
             write_tags(paths, self.name, self.tags)
+        self._record_domain()
 
     def begin(self) -> None:
         """Note that the run means to try every job."""
@@ -198,6 +201,21 @@ class AlgPlan:
         note_run(self._paths, self.name, dict.fromkeys(self._series, ()))
         if self._is_rerun or self.n_jobs:
             self._rerun.end()
+
+    def _record_domain(self) -> None:
+        """A task that it does not apply to keeps no failure, and no job of an interrupted run. Results stay."""
+        paths, domain = self._paths, self.algorithm.domain
+        if self.n_jobs or self.not_applicable or read_domain(paths, self.name) != Domain.unlimited():
+            write_domain(paths, self.name, domain)
+        if domain == Domain.unlimited():
+            return
+        noted = {key.series for key in noted_jobs(paths, self.name)}
+        tasks = {series.task for series in noted | self._troubled}
+        outside = not_applicable(domain, map(self._store.task_info, tasks))
+        for key in self._failures:
+            if str(key.series.task) in outside:
+                failure_path(paths, key).unlink(missing_ok=True)
+        note_run(paths, self.name, {series: () for series in noted if str(series.task) in outside})
 
     def _find_drift(self, by_series: Mapping[Series, TaskRequest], config: RunConfig) -> Drift:
         elsewhere = {}

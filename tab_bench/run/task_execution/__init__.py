@@ -28,11 +28,13 @@ from tab_bench.run.scheduling import Costs
 from tab_bench.run.stand_ins import inquiring
 from tab_bench.run.task_execution import results
 from tab_bench.store.alg_folder import read_fingerprint
+from tab_bench.store.domains import not_applicable, read_domain
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.moving import finish_pending
 from tab_bench.store.origin import algorithm_fingerprint
 from tab_bench.store.runners import Runner, shared_holds
 from tab_bench.store.store import Store
+from tab_models.applies import Domain
 from tab_models.data.data import DictDataset
 from tab_models.metrics.measure import Measure, on_task
 
@@ -134,6 +136,7 @@ class TabBenchJobManager:
                 )
             plan = self._plans.get(name) or AlgPlan(self._index, name, algorithm, self._members)
             plan.left_out |= {info.task_desc for info in given} - {info.task_desc for info in infos}
+            plan.not_applicable |= not_applicable(algorithm.domain, given)
             plan.require_same(algorithm)
             plan.add(wanted, run_config, limits, rerun=rerun, retry=retry, keep=keep_results)
             self._check_rows(plan)
@@ -251,7 +254,8 @@ class TabBenchJobManager:
         """Return what was found of the added jobs before running any."""
         plans = self._plans.values()
         failed = [failure for plan in plans for failure in plan.failed()]
-        return RunReport(skipped=sum(plan.n_skipped for plan in plans), failed=failed)
+        outside = {plan.name: plan.not_applicable for plan in plans if plan.not_applicable}
+        return RunReport(skipped=sum(plan.n_skipped for plan in plans), failed=failed, not_applicable=outside)
 
     @contextmanager
     def _loop(self, source: Source, executor: Executor, report: RunReport) -> Iterator[Loop]:
@@ -280,7 +284,7 @@ class TabBenchJobManager:
         for plan in working:
             with about(plan.name):
                 run.executor.check(plan.algorithm.kind)
-                plan.algorithm.kind.prepare()
+                plan.algorithm.kind.prepare(list({job.group.series: job.group.info for job in plan.jobs()}.values()))
             run.modules.update(self._metric_modules | plan.algorithm.sources.modules)
         members = _members_of(working)
         fingerprints = {}
@@ -315,7 +319,17 @@ class TabBenchJobManager:
         rule = algorithm.kind.rule
         members = rule.members_among(candidates(self._plans, self._index.algs()), name)
         left_out = [self._plans[member].left_out if member in self._plans else set() for member in members]
-        return replace(algorithm, kind=Combining(rule, tuple(members), frozenset(set.intersection(*left_out))))
+        declined, domains = frozenset(set.intersection(*left_out)), tuple(map(self._domain, members))
+        return replace(algorithm, kind=Combining(rule, tuple(members), declined, domains))
+
+    def _domain(self, name: str) -> Domain:
+        return self._plans[name].algorithm.domain if name in self._plans else read_domain(self.paths, name)
+
+    def _declines(self, key: ResultKey) -> bool:
+        name, task = key.series.alg, key.series.task
+        if name in self._plans and task in self._plans[name].left_out:
+            return True
+        return bool(not_applicable(self._domain(name), [self._index.task_info(task)]))
 
     def _wanted_of(self, algorithm: Algorithm, infos: Sequence[TaskInfo], config: RunConfig) -> list[TaskRequest]:
         """Many algorithms meet the tasks in the same way, which is worked out once."""
@@ -358,7 +372,7 @@ class TabBenchJobManager:
         self._members = Members(
             self._index,
             lambda key: plans[key.series.alg].job_for(key) if key.series.alg in plans else None,
-            lambda key: key.series.alg in plans and plans[key.series.alg].declines(key),
+            self._declines,
         )
         self._data: dict[TaskDescription, dict[str, Any]] = {}
         self._wanted: dict[Hashable, dict[int, TaskRequest]] = {}
