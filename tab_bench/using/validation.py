@@ -74,7 +74,7 @@ class Validation:
         kind = self._algorithm(name).kind
         if not isinstance(kind, Fitting) or not kind.model.accepts(self._info.task_type):
             raise InputError(f"{name} cannot do {self._info.task_type} on a table.")
-        return kind
+        return replace(kind, model=kind.model.for_task(self._info.task_type))
 
     def shares(self, name: str) -> dict[str, float]:
         """Return the models whose mean is this algorithm's prediction, each with its share."""
