@@ -87,7 +87,9 @@ class AlgSpec:
         if given.get("search", {}) is None:  # a bare `search:` asks for the default one
             given["search"] = {}
         given = {key: checked(key, value, annotations[key]) for key, value in given.items() if value is not None}
-        _check_derived(given, ["model", "params", "input", "device", "applies", "search", *_ENVIRONMENT_KEYS, *kind_keys])
+        _check_derived(
+            given, ["model", "params", "input", "device", "applies", "search", *_ENVIRONMENT_KEYS, *kind_keys]
+        )
         given["environment"] = Environment.of(given.pop("requires", None), given.pop("python", None), folder)
         if not given.keys() & {"select", "ensemble"}:
             given["model"] = _model(name, given, folder)
@@ -105,7 +107,13 @@ class AlgSpec:
         elif self.search is not None:
             model = Search(model, **checked_pairs(self.search, _declared(Search, but=["model"]), "under search"))
         return AlgWrapper(
-            model, self.params, input=self.input, version=self.version, device=self.device, environment=self.environment, applies=self.applies
+            model,
+            self.params,
+            input=self.input,
+            version=self.version,
+            device=self.device,
+            environment=self.environment,
+            applies=self.applies,
         )
 
 

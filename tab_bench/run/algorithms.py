@@ -97,7 +97,9 @@ class AlgWrapper:
         AlgWrapper
         """
         environment = Environment.of(requires, python)
-        return cls(model, params or {}, input=input, version=version, device=device, environment=environment, applies=applies)
+        return cls(
+            model, params or {}, input=input, version=version, device=device, environment=environment, applies=applies
+        )
 
     def fingerprint(self) -> str:
         """Return a digest of the model's class, version and non-default parameters."""

@@ -103,7 +103,7 @@ class JobKind:
         return None
 
     def modules(self, named: Sequence[str]) -> dict[str, bool]:
-        """Return the modules that it is made of, and whether each is the user's. `named` are those of `module:Class`."""
+        """Return the modules that it is made of, and whether each is the user's. `named` are of `module:Class`."""
         # A module that only makes a library's estimator is not in the pickle, but may set that library up.
         return _whose([*named, *_modules_in_pickle(self)])
 

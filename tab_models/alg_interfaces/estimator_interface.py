@@ -174,7 +174,9 @@ class EstimatorInterface(AlgInterface):
             encode = DictDataset.to_df
             if transformers and transformers[0] is steps(estimator)[0]:
                 _check_selectors(transformers[0], train.take(np.arange(1)).to_df())
-        targets = partial(_original_targets, as_series=encode is DictDataset.to_df) if form.has_labels else plain_targets
+        targets = (
+            partial(_original_targets, as_series=encode is DictDataset.to_df) if form.has_labels else plain_targets
+        )
         return FittedEstimator(
             estimator,
             encode,

@@ -90,7 +90,8 @@ def _is_pipeline(estimator: Any) -> bool:
 
 def _row_keywords(model: Any) -> tuple[str, ...] | None:
     parameters = _fit_parameters(model)
-    conventions = [("X_val", "y_val"), ("eval_X", "eval_y"), ("eval_set",)]
+    # LightGBM 4.7 prefers the last, but does not encode the labels in it.
+    conventions = [("X_val", "y_val"), ("eval_set",), ("eval_X", "eval_y")]
     return next((names for names in conventions if all(name in parameters for name in names)), None)
 
 

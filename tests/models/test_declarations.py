@@ -116,7 +116,7 @@ def test_a_costly_model_predicts_only_what_is_scored_and_every_reader_copes(benc
     for name, rule in {"mean": Ensemble, "best": Select}.items():
         assert bench.run(name, rule(["costly", "usual"]), config=config).done == 1
     added = "brier" if kind == "multiclass" else "mae"
-    tab_bench.rescore(bench.store, metrics=[added])
+    tab_bench.rescore([added], store=bench.store)
     rescored = errors(bench, "costly", n_cv=2)["cv"]
     assert math.isnan(rescored["train"]["1"]["0"][added])
     assert rescored["test"]["2"]["0"][added] > 0
@@ -135,4 +135,4 @@ def test_the_checks_keep_within_a_models_limits_and_try_it_at_them(declaring):
     with pytest.raises(AlgCheckError) as caught:
         check_alg(declaring.Boasting)
     assert list(caught.value.faults) == ["30 features (binary)"]
-    assert "refit (regression)" in check_alg(declaring.NeedsEvalSet)
+    assert "refit (regression)" in check_alg({"regression": declaring.NeedsEvalSet})

@@ -1,6 +1,7 @@
 """Estimators that say what they can do, and note what they are given."""
 
 import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import GaussianNB
 
@@ -21,7 +22,7 @@ class Narrow(Ridge):
 CALLS = []
 
 
-class Validating:
+class Validating(RegressorMixin, BaseEstimator):
     """Predicts the mean, and notes its rows."""
 
     def fit(self, X, y, X_val=None, y_val=None):
