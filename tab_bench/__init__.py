@@ -18,6 +18,8 @@ if TYPE_CHECKING:  # the same names as below, for editors and type checkers
     from tab_bench.api.results import leaderboard as leaderboard
     from tab_bench.api.results import report as report
     from tab_bench.api.results import rescore as rescore
+    from tab_bench.api.using import fit as fit
+    from tab_bench.api.using import predict as predict
     from tab_bench.errors import ConfigDriftError as ConfigDriftError
     from tab_bench.errors import InputError as InputError
     from tab_bench.errors import TabBenchWarning as TabBenchWarning
@@ -34,6 +36,7 @@ _NAMES_BY_MODULE = {
     "tab_bench.api.benchmarking": "benchmark race",
     "tab_bench.api.importing": "check_data import_abx import_openml import_suite import_table import_uci load_table",
     "tab_bench.api.results": "compare leaderboard report rescore",
+    "tab_bench.api.using": "fit predict",
     "tab_bench.errors": "ConfigDriftError InputError TabBenchWarning",
     "tab_bench.run.algorithms": "AlgWrapper Search",
     "tab_bench.run.derived": "Ensemble Select",

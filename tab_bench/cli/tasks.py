@@ -113,12 +113,18 @@ def _add_index(importing: Parser) -> Parser:
     return index
 
 
-def _add_read_options(command: Parser) -> None:
-    add = command.add_argument_group("in place of a guess").add_argument
+def add_layout_options(group: Any) -> None:
+    add = group.add_argument
     add("--encoding", metavar="NAME", help="such as cp1250 or gbk (default: UTF-8, UTF-16 or Windows-1252)")
     add("--no-header", dest="header", action="store_false", help="the first row is data; columns are 0, 1, ...")
     add("--separator", metavar="CHAR", help="between the cells: a character, `tab`, or `space` for aligned columns")
     add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the one with the target)")
+
+
+def _add_read_options(command: Parser) -> None:
+    group = command.add_argument_group("in place of a guess")
+    add_layout_options(group)
+    add = group.add_argument
     add("--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark: a point or a comma")
     add("--date-order", choices=_DATE_ORDERS, help="how to read 01/02/2024")
     add("--first-year", type=number, metavar="YEAR", help="the earliest year that two digits can mean, such as 1930")

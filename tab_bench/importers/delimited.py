@@ -47,7 +47,8 @@ def read_delimited(
     frame = pd.DataFrame(columns, copy=False)
     if options.na_values is None:
         look_for_numbers_as_marks(frame)
-    return SourceTable(frame, readings, n_test=parser.n_test, dropped=parser.dropped, is_read=True)
+    layout = {} if options.header else {"width": max(parser.names) + 1}
+    return SourceTable(frame, readings, n_test=parser.n_test, dropped=parser.dropped, is_read=True, layout=layout)
 
 
 def _find_table(path: Path, target: str, options: ReadOptions) -> DelimitedText:

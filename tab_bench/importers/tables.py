@@ -56,6 +56,8 @@ def task_from_file(
     target = str(target)
     with about(path):
         table = read_tables([path, test] if test else [path], target, roles.read_as(target), options)
+        layout = {name: getattr(options, name) for name in ("encoding", "separator", "sheet")}
+        table.layout |= {name: value for name, value in layout.items() if value is not None}
         return task_from_table(desc, table, target, roles)
 
 
@@ -120,7 +122,7 @@ def task_from_declared_types(
 
 def read_tables(paths: Sequence[Path], target: str, read_as: Mapping[str, ReadAs], options: ReadOptions) -> SourceTable:
     """Return the rows of a file, and below them those of its test file, all read in one way."""
-    formats = {_FORMATS.get(ending_of(path), "text") for path in paths}
+    formats = set(map(format_of, paths))
     is_delimited = formats <= {"text", "workbook"}
     if len(formats) > 1 and not is_delimited:
         raise InputError(f"{paths[-1]} has another format. Save both files in the same one.")
@@ -128,11 +130,11 @@ def read_tables(paths: Sequence[Path], target: str, read_as: Mapping[str, ReadAs
     try:
         if is_delimited:
             return read_delimited(paths, target, read_as, options)
-        frame = _read_typed(paths[0], options)
+        frame = read_typed(paths[0], options)
         n_rows = len(frame)
         for path in paths[1:]:
             with about(path):
-                frame = _with_rows(frame, _read_typed(path, options))
+                frame = _with_rows(frame, read_typed(path, options))
         return replace(typed_table(frame, read_as, options), n_test=len(frame) - n_rows)
     except MemoryError:
         raise InputError("the table does not fit into the memory that is left. Import a sample of its rows.") from None
@@ -162,12 +164,16 @@ def as_series(y: Any) -> pd.Series:
     return pd.Series(np.ravel(y)).infer_objects()
 
 
-def _read_typed(path: Path, options: ReadOptions) -> pd.DataFrame:
-    match _FORMATS[ending_of(path)]:
+def format_of(path: Path) -> str:
+    return _FORMATS.get(ending_of(path), "text")
+
+
+def read_typed(path: Path, options: ReadOptions, *, may_have_one_row: bool = False) -> pd.DataFrame:
+    match format_of(path):
         case "parquet":
             return read_parquet(path)
         case "json":
-            return read_json(path, options.encoding)
+            return read_json(path, options.encoding, may_have_one_row=may_have_one_row)
         case _:
             return read_arff(path, options.encoding, options.first_year)
 

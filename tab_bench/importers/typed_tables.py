@@ -32,6 +32,7 @@ class SourceTable:
     dropped: list[str] = field(default_factory=list)
     is_read: bool = False  # the readings have been applied, as to a text file
     was_array: bool = False  # the columns came without names
+    layout: dict[str, Any] = field(default_factory=dict)  # as in `ColumnNames`
 
     def values_of(self, name: str) -> pd.Series:
         """Return what a column's cells stand for."""
@@ -76,7 +77,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
     return frame.reset_index(named).reset_index(drop=True)
 
 
-def read_json(path: Path, encoding: str | None = None) -> pd.DataFrame:
+def read_json(path: Path, encoding: str | None = None, *, may_have_one_row: bool = False) -> pd.DataFrame:
     """Read an array of objects, or one object on each line. The keys of nested objects are joined with dots."""
     file = TextFile(path, encoding)
     first_line = next(filter(None, map(str.strip, file.lines())), "")
@@ -91,7 +92,7 @@ def read_json(path: Path, encoding: str | None = None) -> pd.DataFrame:
         check_shape(len(rows), len(names))
     if not names:
         raise InputError("the table has no rows.")
-    if len(rows) == 1 and not is_array:
+    if len(rows) == 1 and not (is_array or may_have_one_row):
         raise InputError(_ONE_OBJECT)
     return pd.DataFrame(rows, columns=list(names))
 

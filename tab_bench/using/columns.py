@@ -34,6 +34,7 @@ class TaskColumns:
         if ds.table is None:
             return cls(names, {}, ())
         table = ds.table.columns(names.columns)
+        names = replace(names, categories=[_whole_levels(table, ds, j) for j in range(len(names.x_cat))])
         as_written = [name for name, column in table.items() if _is_unread(column, Reading(**readings[name]))]
         # The categories of a free text would be the texts themselves, and would hide each new one.
         texts = {name: np.dtype(object) for name in names.texts if table[name].dtype == "category"}
@@ -85,7 +86,7 @@ class TaskColumns:
         readings = {name: self.reading(name) for name in old.columns}
         ds = encode_table(features, readings, texts=old.texts, categorical={*old.x_cat} - {*old.texts})
         ds = with_target(_without_infinity(ds), y, labels, old.target)
-        ds.names, ds.table = replace(ds.column_names, was_array=old.was_array), None
+        ds.names, ds.table = replace(ds.column_names, was_array=old.was_array, layout=old.layout), None
         if self.dtypes:
             ds.table = Table.of(self._as_imported(features, adds_levels=True).assign(**{old.target: y}))
         return ds
@@ -110,6 +111,17 @@ def _plain_reading(name: str, names: ColumnNames) -> Reading:
     if name in names.dates:
         return Reading("date", MISSING_MARKS)
     return Reading("truth" if names.dtypes.get(name) == "bool" else "number", MISSING_MARKS)
+
+
+def _whole_levels(table: pd.DataFrame, ds: DictDataset, j: int) -> list[Level]:
+    """A store only counts very many levels, and leaves their names to the table."""
+    names = ds.column_names
+    name, levels = names.x_cat[j], names.categories[j]
+    if levels != list(range(1, len(levels) + 1)):
+        return levels
+    codes, first_rows = np.unique(ds.x_cat[:, j], return_index=True)
+    cells = table[name].iloc[first_rows[codes > 0]]
+    return as_categorical(Reading(**names.readings[name]).read(cells)).astype(object).tolist()
 
 
 def _is_unread(column: pd.Series, reading: Reading) -> bool:

@@ -58,13 +58,13 @@ class _TaskEstimator(BaseEstimator):  # type: ignore[misc]
     recipe: Recipe
     n_jobs: int
 
-    def fit_rows(self, ds: DictDataset) -> Self:
-        """Fit on a task's own rows."""
+    def fit_rows(self, ds: DictDataset, columns: TaskColumns) -> Self:
+        """Fit on rows that are encoded already."""
         members, threads = self.recipe.members, effective_n_jobs(self.n_jobs)
         # The members take turns, since each seeds the generators of the whole process.
         self.models_ = [_fit_member(member, ds, threads) for member in members]
         self.members_ = {member.name: member.share for member in members}
-        self.columns_ = TaskColumns.of(ds).without_levels(unused_levels(ds, members))
+        self.columns_, self.n_rows_ = columns, len(ds)
         self.n_features_in_ = len(ds.column_names.columns)
         if not ds.column_names.was_array:
             self.feature_names_in_ = np.array(ds.column_names.columns, dtype=object)
@@ -74,7 +74,7 @@ class _TaskEstimator(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(x, y, sample_weight)
         ds = self.recipe.columns.rows_to_fit(x, y, labels)
         ds.weights = None if sample_weight is None else np.asarray(sample_weight, np.float64)
-        return self.fit_rows(ds)
+        return self.fit_rows(ds, columns_for(ds, self.recipe.members))
 
     def _mean(self, x: Any, mean: Callable[..., np.ndarray]) -> np.ndarray:
         check_is_fitted(self, "models_")
@@ -126,10 +126,10 @@ class TaskClassifier(ClassifierMixin, _TaskEstimator):  # type: ignore[misc]
         labels = levels_of(target)
         return self._fit(X, codes_among(target, labels) - 1, labels, sample_weight)
 
-    def fit_rows(self, ds: DictDataset) -> Self:
+    def fit_rows(self, ds: DictDataset, columns: TaskColumns) -> Self:
         labels = ds.column_names.labels
         is_numpys = len({type(label) for label in labels}) == 1 and not isinstance(labels[0], str)
-        super().fit_rows(ds)
+        super().fit_rows(ds, columns)
         self.classes_ = np.array(labels, dtype=None if is_numpys else object)
         self.decision_: Decision | None = None
         return self
@@ -178,12 +178,15 @@ class TaskRegressor(RegressorMixin, _TaskEstimator):  # type: ignore[misc]
         return self._mean(X, mean_values)
 
 
-def unused_levels(ds: DictDataset, members: Sequence[Member]) -> list[str]:
-    """Return the free texts that no member takes as categories. Their levels would be the training rows' own words."""
-    models = [member.model for member in members]
+TaskModel = TaskClassifier | TaskRegressor
+
+
+def columns_for(ds: DictDataset, members: Sequence[Member]) -> TaskColumns:
+    """Leave out the levels of free texts that no member takes as categories: they are the training rows' own words."""
+    columns, models = TaskColumns.of(ds), [member.model for member in members]
     if all(model.uses_derived_features or isinstance(model, EstimatorInterface | Constant) for model in models):
-        return DerivedFeatures.texts_without_codes(ds)
-    return []
+        return columns.without_levels(DerivedFeatures.texts_without_codes(ds))
+    return columns
 
 
 @contextmanager

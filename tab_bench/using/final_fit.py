@@ -1,19 +1,15 @@
 """The last fit of an algorithm: on all rows of a task, with what validation rows have chosen."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import DamagedFileError, InputError, about, warn
+from tab_bench.errors import InputError, about, warn
 from tab_bench.run.algorithms import AlgWrapper
 from tab_bench.run.config import RunConfig, SpecConfig
 from tab_bench.run.fitting import Fitting
 from tab_bench.store.keys import ResultKey
-from tab_bench.store.results import read_result
-from tab_bench.store.store import Store
-from tab_bench.using.columns import TaskColumns
-from tab_bench.using.estimator import Member, Recipe, TaskClassifier, TaskRegressor, unused_levels
+from tab_bench.using.estimator import Member, Recipe, TaskClassifier, TaskModel, TaskRegressor, columns_for
 from tab_bench.using.thresholds import DecisionRule, decide
 from tab_bench.using.validation import Validation
 
@@ -28,7 +24,7 @@ def fit_for_use(
     threads: int,
     rule: DecisionRule | None = None,
     config: RunConfig | None = None,
-) -> TaskClassifier | TaskRegressor:
+) -> TaskModel:
     """Fit `alg` on all rows of a task. Nothing is written to the store.
 
     `models` has `alg` and any members, with a search as its steps. The stored `results` give the number of trees or
@@ -37,11 +33,10 @@ def fit_for_use(
     """
     if info.task_kind.name != Fitting.task_kind or info.tensor_infos["y"].get_n_features() > 1:
         raise InputError(f"{info.task_desc} is no table with one target, so there is no model to fit for it.")
-    keys = [key for key in results if _has_present_rows(paths, key)]
     if rule:
         rule.check(info)
-        keys = keys[:1]  # the other splits have validated on this one's test rows
-    validation = Validation(paths, info, models, keys, config or SpecConfig(1), threads)
+    # A threshold is judged on one split's test rows, which the other splits have validated on.
+    validation = Validation(paths, info, models, results[:1] if rule else results, config or SpecConfig(1), threads)
     ds = validation.ds
     members = []
     for name, share in validation.shares(alg).items():
@@ -51,20 +46,13 @@ def fit_for_use(
         for remark in kind.remarks([info]):
             warn(f"{name}: {remark}")
         members.append(Member(name=name, model=kind.model, share=share, context=validation.context(name)))
-    recipe = Recipe(alg, str(info.task_desc), members, TaskColumns.of(ds).without_levels(unused_levels(ds, members)))
+    columns = columns_for(ds, members)
+    recipe = Recipe(alg, str(info.task_desc), members, columns)
     if not info.get_n_classes():
-        return TaskRegressor(recipe, n_jobs=threads).fit_rows(ds)
+        return TaskRegressor(recipe, n_jobs=threads).fit_rows(ds, columns)
     if not rule:
-        return TaskClassifier(recipe, n_jobs=threads).fit_rows(ds)
+        return TaskClassifier(recipe, n_jobs=threads).fit_rows(ds, columns)
     decision = decide(rule, ds, validation.held_out(alg))
     model = TaskClassifier(recipe, threshold=decision.threshold, positive=decision.positive, n_jobs=threads)
-    model.fit_rows(ds).decision_ = decision
+    model.fit_rows(ds, columns).decision_ = decision
     return model
-
-
-def _has_present_rows(paths: Paths, key: ResultKey) -> bool:
-    """Tell whether a result says how it split the rows, and those are still the task's."""
-    with suppress(DamagedFileError):
-        result = read_result(str(key.folder(paths)), key.series.n_cv)
-        return bool(result.origin) and not Store(paths).on_other_rows(key.series, {key.split: result})
-    return False

@@ -11,7 +11,7 @@ from tab_bench.errors import InputError, about
 from tab_bench.fileio.outputs import is_stream, staged_file
 from tab_bench.fileio.user_files import require_file
 from tab_bench.using import pickling
-from tab_bench.using.estimator import TaskClassifier, TaskRegressor
+from tab_bench.using.estimator import TaskModel
 
 _NO_MODEL = "this is no model that `tab-bench fit` or `tab-bench pick` has saved"
 
@@ -41,7 +41,7 @@ def check_model_output(out: Path, *, inputs: Iterable[Path | None] = (), paths: 
                 raise InputError(f"{out} exists, and is no model. Give --out another name, or remove that file.")
 
 
-def save_model(model: TaskClassifier | TaskRegressor, out: Path) -> None:
+def save_model(model: TaskModel, out: Path) -> None:
     try:
         content = pickle.dumps(model)
     except Exception as error:
@@ -50,7 +50,7 @@ def save_model(model: TaskClassifier | TaskRegressor, out: Path) -> None:
         staged.write_bytes(content)
 
 
-def load_model(path: Path) -> TaskClassifier | TaskRegressor:
+def load_model(path: Path) -> TaskModel:
     with about(path):
         require_file(path)
         with open(path, "rb") as file:
@@ -64,7 +64,7 @@ def load_model(path: Path) -> TaskClassifier | TaskRegressor:
                 raise InputError(
                     "the file is cut or damaged. Copy it again." if is_ours else f"{_NO_MODEL}."
                 ) from error
-        if not isinstance(model, TaskClassifier | TaskRegressor):
+        if not isinstance(model, TaskModel):
             raise InputError(f"{_NO_MODEL}.")
     return model
 

@@ -20,8 +20,9 @@ from tab_bench.run.derived import Derived, Ensemble
 from tab_bench.run.fitting import Fitting
 from tab_bench.run.metric_code import identified, scorer_described_as, stamp_of
 from tab_bench.scores.predictions import HeldOut, Predicted, TaskPredictions
+from tab_bench.scores.task_facts import split_sizes
 from tab_bench.store.keys import ResultKey
-from tab_bench.store.origin import SameCode
+from tab_bench.store.origin import Origin, SameCode
 from tab_bench.store.results import StoredResult, read_other, read_result
 from tab_bench.store.staleness import Expected
 from tab_bench.store.store import Store
@@ -59,7 +60,10 @@ class Validation:
     ) -> None:
         self._paths, self._info, self._models, self._threads = paths, info, models, threads
         self._store, self._predictions = Store(paths), TaskPredictions(paths, info)
-        self._keys, self._config = keys, config
+        self._config = config
+        # How each split cut its rows. A member's result under the same key may have other ones.
+        self._sizes = {key: split_sizes(origin.protocol) for key in keys if (origin := self._current_origin(key))}
+        self._keys = list(self._sizes)
         self.ds = self._predictions.ds
         self._algorithm, self._stored = cache(self._resolve), cache(self._read_usable)
         self._trial, self._weights = cache(self._fit_folds), cache(self._weigh_members)
@@ -117,7 +121,8 @@ class Validation:
 
     def _weigh_members(self, name: str) -> dict[str, float]:
         rule = self._models[name].model
-        members = rule.members_among(self._models, name)
+        with about(name):
+            members = rule.members_among(self._models, name)
         left_out = [set(self._fit_params(key).get("left_out", ())) for key in self._stored(name)]
         always_failed = set.intersection(*left_out) if left_out else ()
         members = [member for member in members if member not in always_failed]
@@ -218,22 +223,41 @@ class Validation:
         stored = json.loads(origins[0].protocol).get("val_metric") if origins else None
         return stored or self._config.described_val_metric(self._paths, self._info)
 
+    def _current_origin(self, key: ResultKey) -> Origin | None:
+        result = self._read(key)
+        return None if not result or self._store.on_other_rows(key.series, {key.split: result}) else result.origin
+
+    def _read(self, key: ResultKey) -> StoredResult | None:
+        with suppress(DamagedFileError):
+            return read_result(str(key.folder(self._paths)), key.series.n_cv)
+        return None
+
     def _read_usable(self, name: str) -> dict[ResultKey, StoredResult]:
         """Return the results that this very model gave on the task's present rows."""
-        algorithm = self._algorithm(name)
-        codes = SameCode(self._paths.alg(name)).versions_like(algorithm.code.digest)
-        expected = Expected(algorithm=canonical(algorithm.identity), codes=codes)
-        asked = self._config.val_metric and self._config.described_val_metric(self._paths, self._info)
         usable = {}
-        for key in (key.of_alg(name) for key in self._keys):
-            with suppress(DamagedFileError):
-                result = read_result(str(key.folder(self._paths)), key.series.n_cv)
-                if not result.origin or expected.differences(result.origin):
-                    continue
-                has_metric = not asked or json.loads(result.origin.protocol).get("val_metric", asked) == asked
-                if has_metric and not self._store.stale_splits(key.series, {key.split: result}):
-                    usable[key] = result
+        for reference, sizes in self._sizes.items():
+            key = reference.of_alg(name)
+            result = self._read(key)
+            if not (result and result.origin) or self._store.stale_splits(key.series, {key.split: result}):
+                continue
+            if split_sizes(result.origin.protocol) == sizes and self._is_from(name, result.origin):
+                usable[key] = result
         return usable
+
+    def _is_from(self, name: str, origin: Origin) -> bool:
+        """Tell whether a result came from this model, and from the validation metric if one is asked for."""
+        asked = self._config.val_metric and self._config.described_val_metric(self._paths, self._info)
+        if asked and json.loads(origin.protocol).get("val_metric", asked) != asked:
+            return False
+        algorithm, rule = self._algorithm(name), self._models[name].model
+        identity = algorithm.identity
+        if isinstance(rule, Derived):  # other names and globs may stand for the same members
+            if origin.member_names != rule.members_among(self._models, name):
+                return False
+            patterns = json.loads(origin.algorithm)["params"]["members"]
+            identity = {**identity, "params": {**identity["params"], "members": patterns}}
+        codes = SameCode(self._paths.alg(name)).versions_like(algorithm.code.digest)
+        return not Expected(algorithm=canonical(identity), codes=codes).differences(origin)
 
     def _fit_params(self, key: ResultKey) -> FitParams:
         return read_other(key.folder(self._paths))["cv"]["fit_params"]

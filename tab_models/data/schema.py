@@ -97,6 +97,8 @@ class ColumnNames:
     group: str | None = None  # the table's columns that are no features
     weight: str | None = None
     was_array: bool = False  # the features came without names
+    # The `encoding`, `separator` and `sheet` that the import was given, and the `width` of a file without a header
+    layout: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def numbered(cls, tensor_infos: dict[str, TensorInfo]) -> "ColumnNames":
