@@ -67,7 +67,14 @@ def fit(args: Namespace) -> Reply:
 
     rule, spec = decision_rule(args), Spec.read(args.spec) if args.spec else Spec()
     model = run_fit(
-        store_of(args), spec, args.alg, args.task, members=args.members or (), out=args.out, threads=args.threads, rule=rule
+        store_of(args),
+        spec,
+        args.alg,
+        args.task,
+        members=args.members or (),
+        out=args.out,
+        threads=args.threads,
+        rule=rule,
     )
     alg, task, shares = model.recipe.alg, model.recipe.task, model.members_
     lines = [f"Fitted {alg} on all {count(model.n_rows_, 'row')} of {task}, and saved it to {args.out}."]

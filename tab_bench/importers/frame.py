@@ -62,7 +62,9 @@ def task_from_table(
     )
     ds = with_target(ds, y.values[rows], y.labels, target)
     ds.table = Table.of(table)
-    ds.names = replace(ds.column_names, group=roles.group, weight=roles.weight, was_array=source.was_array, layout=source.layout)
+    ds.names = replace(
+        ds.column_names, group=roles.group, weight=roles.weight, was_array=source.was_array, layout=source.layout
+    )
     if roles.weight is not None:
         with about(f"the weights in {roles.weight!r}"):
             ds.weights = _weights(source.values_of(roles.weight).iloc[rows])

@@ -90,7 +90,9 @@ class Models(Mapping[str, AlgWrapper]):
             way_out = self._how_to_name(name, model, params)
             raise InputError(f"{name} is {model}, and no code is imported because a store names it. {way_out}")
         if not _is_plain(params):
-            raise InputError(f"the store only describes the parameters of {name}. {self._how_to_name(name, '', params)}")
+            raise InputError(
+                f"the store only describes the parameters of {name}. {self._how_to_name(name, '', params)}"
+            )
         return AlgWrapper(model, params, version=version)
 
     def _how_to_name(self, name: str, model: str = "", params: Mapping[str, Any] | None = None) -> str:
@@ -100,7 +102,9 @@ class Models(Mapping[str, AlgWrapper]):
             return f"It has parameters ({some(list(params))}), so give its spec with --spec FILE, or {in_python}."
         module = model.partition(":")[0]
         # A record leaves out a library's inner modules, and a script cannot be imported.
-        is_importable = module.isidentifier() and module != "__main__" and (is_user_module(module) or not file_of(module))
+        is_importable = (
+            module.isidentifier() and module != "__main__" and (is_user_module(module) or not file_of(module))
+        )
         named = shlex.quote(f"{name}={model if is_importable else 'module:Class'}")
         words = named if is_alg else f"{shlex.quote(self._alg)} --with {named}"
         return f"Type `tab-bench fit {words}` with the same options, or give --spec FILE, or {in_python}."

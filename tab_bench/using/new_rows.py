@@ -39,7 +39,9 @@ class NewRows:
         if self._file is None:
             return self.features, []
         header = self._file.written_header if self._has_header else []
-        kept, dropped = without_stray_rows(replace(self._file, titles=[], has_row_names=False), self._cells, header, ".")
+        kept, dropped = without_stray_rows(
+            replace(self._file, titles=[], has_row_names=False), self._cells, header, "."
+        )
         return self.features.loc[kept.index], dropped
 
     def _encoding_of(self, path: Path) -> str | None:

@@ -268,7 +268,7 @@ class Validation:
         with fitting_alone(name, self._threads) as scratch:
             kind.check([self._info])
             folds = kind.model.eval(self.ds, replace(split, refits=[]), [metric], context, scratch)["cv"]
-        val_rows = [fold.val for fold in split.folds]
+        val_rows = [np.asarray(fold.val) for fold in split.folds]
         on_val = [by_fold[rows] for by_fold, rows in zip(folds.y_preds, val_rows, strict=True)]
         val = Predicted(np.concatenate(val_rows), np.concatenate(on_val), folds.output)
         test = Predicted(split.test, average(folds.y_preds[:, split.test], self.ds.task_type), folds.output)
