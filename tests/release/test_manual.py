@@ -20,7 +20,7 @@ TUTORIAL = "docs/tutorial.md"
 SHOWN_BY_PYTHON = {
     "README.md": "on new rows",
     "docs/data.md": "colour",
-    "docs/models.md": "['no' 'yes']",
+    "docs/using.md": "['no' 'yes']",
     "docs/python.md": "on new rows",
     "docs/tuning.md": "blend",
     "docs/racing.md": "better",
