@@ -1,5 +1,6 @@
 """A task's columns as they were imported, and reading new rows into that same form."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -54,6 +55,8 @@ class TaskColumns:
 
     def places_in(self, header: Sequence[str]) -> list[int]:
         """Return where each feature lies among these columns, or refuse those that are missing."""
+        if any(map(is_unnamed, self.names.columns)):
+            header = [_as_an_import_names(name, place, self.names.columns) for place, name in enumerate(header)]
         present = set(map(folded, header))
         missing = [repr(name) for name in self.names.columns if folded(name) not in present]
         if missing:
@@ -102,6 +105,17 @@ class TaskColumns:
                         values = _spelled_as(values, levels[name])
                 columns[name] = _with_dtype(values, self.dtypes[name], adds_levels=adds_levels)
         return pd.DataFrame(columns)
+
+
+def is_unnamed(column: str) -> bool:
+    """Tell whether the header had a blank for this column. An import and pandas each make up their own name."""
+    return bool(re.fullmatch(r"(unnamed_|Unnamed: )\d+", column))
+
+
+def _as_an_import_names(column: str, place: int, features: Collection[str]) -> str:
+    if column in features or not (is_unnamed(column) or not column.strip()):
+        return column
+    return next((name for name in (f"unnamed_{place}", f"Unnamed: {place}") if name in features), column)
 
 
 def _plain_reading(name: str, names: ColumnNames) -> Reading:

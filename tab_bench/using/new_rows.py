@@ -14,7 +14,7 @@ from tab_bench.fileio.user_files import read_bytes, require_file
 from tab_bench.importers.options import ReadOptions
 from tab_bench.importers.stray_rows import without_stray_rows
 from tab_bench.importers.tables import format_of, read_typed
-from tab_bench.using.columns import TaskColumns
+from tab_bench.using.columns import TaskColumns, is_unnamed
 from tab_models.reading import MISSING_MARKS
 
 
@@ -63,7 +63,7 @@ class NewRows:
 
     def _open(self, path: Path, options: ReadOptions) -> tuple[DelimitedText, dict[int, str]]:
         features = self._columns.names.columns
-        key_column = features[0] if self._has_header else None
+        key_column = min(features, key=is_unnamed) if self._has_header else None
         file = DelimitedText.read(path, key_column, options.separator, options.sheet, options.encoding)
         places = self._columns.places_in(file.header) if self._has_header else self._places_by_number(file)
         if not file.sample:

@@ -12,7 +12,7 @@ import numpy as np
 from tab_bench.data.paths import RECORD_FILE, Paths
 from tab_bench.data.tasks import TaskInfo
 from tab_bench.errors import DamagedFileError, InputError, about, warn
-from tab_bench.fileio.store_files import canonical, reading
+from tab_bench.fileio.store_files import canonical, plain, reading
 from tab_bench.run.algorithms import Algorithm, AlgWrapper
 from tab_bench.run.combining import fair_metric, output_of_mean
 from tab_bench.run.config import RunConfig
@@ -39,7 +39,7 @@ from tab_models.metrics.weighting import of_rows
 
 @dataclass(frozen=True)
 class _Trial:
-    fit_params: FitParams
+    fit_params: FitParams  # as a result would store them
     held_out: HeldOut
 
 
@@ -272,7 +272,7 @@ class Validation:
         on_val = [by_fold[rows] for by_fold, rows in zip(folds.y_preds, val_rows, strict=True)]
         val = Predicted(np.concatenate(val_rows), np.concatenate(on_val), folds.output)
         test = Predicted(split.test, average(folds.y_preds[:, split.test], self.ds.task_type), folds.output)
-        return _Trial(folds.fit_params, HeldOut(val, test))
+        return _Trial(plain(folds.fit_params), HeldOut(val, test))
 
     def _first_split(self) -> Split:
         for key in self._keys[:1]:

@@ -396,6 +396,15 @@ def test_a_column_that_is_missing_or_has_changed_is_refused_by_name(saved, tmp_p
     assert not (tmp_path / "p.csv").exists()
 
 
+def test_a_column_without_a_name_is_found_again(bench):
+    table().to_csv(bench.folder / "t.csv")
+    add(bench, bench.folder / "t.csv")
+    model = fit(bench, "linear")
+    expected = tab_bench.predict(model, tab_bench.load_table("t", bench.store))
+    for rows in (bench.folder / "t.csv", pd.read_csv(bench.folder / "t.csv")):
+        pd.testing.assert_frame_equal(tab_bench.predict(model, rows), expected)
+
+
 def test_a_file_without_a_header_may_lack_the_target(bench):
     frame = table().assign(id=range(120))[["a", "y", "b", "colour", "id"]]
     frame.to_csv(bench.folder / "t.csv", index=False, header=False)
