@@ -18,13 +18,14 @@ from tab_bench.errors import InputError, about
 from tab_bench.importers.tables import as_series
 from tab_bench.using import pickling
 from tab_bench.using.columns import TaskColumns
-from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, Fitted, fit_on_all_rows, scratch_in
+from tab_models.alg_interfaces.alg_interfaces import AlgInterface, FitContext, Fitted, fit_for_keeping, scratch_in
 from tab_models.alg_interfaces.builtin import Constant
 from tab_models.alg_interfaces.estimator_interface import EstimatorInterface
 from tab_models.data.data import DictDataset
 from tab_models.data.frames import as_categorical, codes_among, levels_of
 from tab_models.data.preprocessing import DerivedFeatures
 from tab_models.data.schema import Level
+from tab_models.data.splits import GROUP, TIME, Fold
 from tab_models.estimators import mean_probabilities, mean_values
 
 if TYPE_CHECKING:
@@ -202,6 +203,29 @@ def fitting_alone(name: str, threads: int) -> Iterator[Path]:
             raise InputError(f"{name} failed to fit: {type(error).__name__}: {error}") from error
 
 
+def takes_rows_to_stop(model: AlgInterface) -> bool:
+    """A user's estimator cannot be told where its folds stopped, so its last fit needs validation rows too."""
+    return isinstance(model, EstimatorInterface) and model.uses_validation
+
+
 def _fit_member(member: Member, ds: DictDataset, threads: int) -> Fitted:
+    fold = Fold(np.arange(len(ds)), None, member.context.seed)
+    if takes_rows_to_stop(member.model):
+        is_val = _last_fifth(ds, fold.seed)
+        fold = fold._replace(train=np.flatnonzero(~is_val), val=np.flatnonzero(is_val))
     with fitting_alone(member.name, threads):
-        return fit_on_all_rows(member.model, ds, replace(member.context, threads=threads))
+        return fit_for_keeping(member.model, ds, fold, replace(member.context, threads=threads))
+
+
+def _last_fifth(ds: DictDataset, seed: int) -> np.ndarray:
+    """Mark the latest rows, else whole groups, else random rows that leave each class in training."""
+    rng = np.random.default_rng(seed)
+    if TIME in ds.guides:
+        order = ds.guides[TIME]
+    elif GROUP in ds.guides:
+        order = rng.permutation(ds.guides[GROUP].max() + 1)[ds.guides[GROUP]]
+    else:
+        order = rng.permutation(len(ds))
+        if ds.get_n_classes():
+            order[np.unique(ds.y, return_index=True)[1]] = 0
+    return order >= max(np.quantile(order, 0.8, method="higher"), 1)

@@ -21,12 +21,13 @@ from tab_bench.run.fitting import Fitting
 from tab_bench.run.metric_code import identified, scorer_described_as, stamp_of
 from tab_bench.scores.predictions import HeldOut, Predicted, TaskPredictions
 from tab_bench.scores.task_facts import split_sizes
+from tab_bench.store.domains import not_applicable
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.origin import Origin, SameCode
 from tab_bench.store.results import StoredResult, read_other, read_result
 from tab_bench.store.staleness import Expected
 from tab_bench.store.store import Store
-from tab_bench.using.estimator import fitting_alone
+from tab_bench.using.estimator import fitting_alone, takes_rows_to_stop
 from tab_models.alg_interfaces.alg_interfaces import FitContext, FitParams
 from tab_models.alg_interfaces.nn_interface import NeuralModel
 from tab_models.data.schema import weakest
@@ -78,6 +79,8 @@ class Validation:
         kind = self._algorithm(name).kind
         if not isinstance(kind, Fitting) or not kind.model.accepts(self._info.task_type):
             raise InputError(f"{name} cannot do {self._info.task_type} on a table.")
+        for task, reason in not_applicable(self._algorithm(name).domain, [self._info]).items():
+            raise InputError(f"{name} is not applicable to {task} ({reason}).")
         return replace(kind, model=kind.model.for_task(self._info.task_type))
 
     def shares(self, name: str) -> dict[str, float]:
@@ -98,7 +101,7 @@ class Validation:
         # A refit has no rows to validate on, and a model file should not need the user's function.
         builtin = metric if task_type_of(metric) else DEFAULT_VAL_METRICS[self.ds.task_type]
         context = FitContext(val_metric=builtin, device=kind.device)
-        if not kind.model.uses_validation:
+        if not kind.model.uses_validation or takes_rows_to_stop(kind.model):
             return context
         stored = sorted((self._fit_params(key) for key in self._stored(name)), key=_numbers_in)
         fit_params = stored[len(stored) // 2] if stored else self._trial(name).fit_params

@@ -250,14 +250,14 @@ def fit_model(model: AlgInterface, train: DictDataset, val: DictDataset | None, 
     return FittedInBatches(fitted, model.rows_at_once or _COSTLY_ROWS_AT_ONCE)
 
 
-def fit_on_all_rows(model: AlgInterface, ds: DictDataset, ctx: FitContext) -> Fitted:
-    """Refit without validation rows. What is returned keeps no reference to `ds`."""
-    classes = PresentClasses(ds, np.arange(len(ds)))
-    with global_seed(ctx.seed):
+def fit_for_keeping(model: AlgInterface, ds: DictDataset, fold: Fold, ctx: FitContext) -> Fitted:
+    """Fit on one fold. What is returned predicts all of the task's classes, and keeps no reference to `ds`."""
+    classes = PresentClasses(ds, fold.train)
+    with global_seed(fold.seed):
         if classes.n_outputs == 1 and ds.get_n_classes():
             fitted: Fitted = _OnlyClass()
         else:
-            fitted = fit_model(model, classes.narrow(ds.take(np.arange(len(ds)))), None, ctx)
+            fitted = fit_model(model, *_train_and_val(ds, fold, classes), replace(ctx, seed=fold.seed))
     if classes.n_outputs < ds.get_n_classes():
         return FittedWithSteps(fitted, before=classes.narrow, after=classes.widen)
     return fitted

@@ -113,6 +113,24 @@ def test_new_validation_rows_respect_groups_and_time(bench, shipped, role):
     assert len(everything) == 120
 
 
+@pytest.mark.parametrize("role", ["group", "time", "drop"])
+def test_an_estimator_that_stops_on_validation_rows_gets_them_in_its_one_fit(bench, shipped, role):
+    units = pd.Series(np.arange(120) % 20)
+    add(bench, table().assign(unit=units), **{role: "unit"})
+    fit(bench, AlgWrapper.of(shipped.Validating(), input="dataframe"))
+    ((train, [(val, _)]),) = (call for call in shipped.FITS if len(call) == 2)
+    assert sorted([*train.index, *val.index]) == list(range(120)) and 20 <= len(val) <= 24
+    if role != "drop":
+        trained, validated = set(units[train.index]), set(units[val.index])
+        assert max(trained) < min(validated) if role == "time" else trained.isdisjoint(validated)
+
+
+def test_a_model_is_not_fitted_beyond_its_limits(bench):
+    bench.add()
+    with pytest.raises(InputError, match="not applicable to custom/t"):
+        fit(bench, AlgWrapper.of("knn", applies={"max_rows": 50}))
+
+
 def test_a_stored_booster_is_rebuilt_with_its_parameters_and_the_median_number_of_trees(bench):
     pytest.importorskip("lightgbm")
     bench.add()

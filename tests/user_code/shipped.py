@@ -42,6 +42,13 @@ class Watcher(ClassifierMixin, BaseEstimator):
         return np.full((len(X), len(self.classes_)), 1 / len(self.classes_))
 
 
+class Validating(Watcher):
+    def fit(self, X, y, eval_set=None):
+        FITS.append((X, eval_set))
+        self.classes_ = np.unique(y)
+        return self
+
+
 @dataclass(frozen=True)
 class Stopping(AlgInterface):
     """Always predicts `value`, and "stops" after as many rounds as it has validation rows."""
