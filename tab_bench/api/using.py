@@ -18,6 +18,7 @@ from tab_bench.importers.options import ReadOptions
 from tab_bench.machine.host import usable_cores
 from tab_bench.options import Pairs, Text, checked
 from tab_bench.run.config import Limits
+from tab_bench.run.fitting import Fitting
 from tab_bench.spec import Spec
 from tab_bench.using.estimator import TaskModel
 from tab_bench.using.final_fit import fit_for_use
@@ -100,6 +101,8 @@ def run_fit(
     if out:
         check_model_output(out, inputs=[spec.path], paths=paths)
     info = one_task(paths.require(), checked("task", task, Text)).load_info(paths)
+    if info.task_kind.name != Fitting.task_kind or info.tensor_infos["y"].get_n_features() > 1:
+        raise InputError(f"{info.task_desc} is no table with one target, so there is no model to fit for it.")
     if not info.task_desc.has_arrays(paths):
         raise InputError(f"the store has no rows of {info.task_desc}. Import its table.")
     if members:

@@ -13,10 +13,10 @@ from tab_bench.errors import InputError, about, some
 from tab_bench.fileio.text_tables import distinct_names, find_column, folded
 from tab_bench.importers.tables import as_frame
 from tab_models.data.data import DictDataset, Table
-from tab_models.data.frames import as_categorical, codes_among, encode_like, encode_table, with_target
+from tab_models.data.frames import as_categorical, as_numbers, codes_among, encode_like, encode_table, with_target
 from tab_models.data.schema import ColumnNames, Level
 from tab_models.reading import MISSING_MARKS
-from tab_models.reading.rules import Reading
+from tab_models.reading.rules import Reading, choose_reading
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,12 @@ class TaskColumns:
             raise InputError(f"X has {frame.shape[1]} columns without names, but the model needs {len(columns)}.")
         if frame.empty:
             raise InputError("the table has no rows.")
-        return frame.set_axis(columns, axis=1).reset_index(drop=True)
+        features = frame.set_axis(columns, axis=1).reset_index(drop=True)
+        for name in self.names.dates:
+            if self.reading(name).kind == "number" and features[name].dtype.kind not in "iuf":
+                with about(f"column {name!r}"):
+                    features[name] = _as_days(features[name])
+        return features
 
     def rows_to_predict(self, x: Any) -> DictDataset:
         features = self.features_in(x)
@@ -122,9 +127,13 @@ def _plain_reading(name: str, names: ColumnNames) -> Reading:
     """For a task that does not say how it was read."""
     if name in names.x_cat:
         return Reading("category")
-    if name in names.dates:
-        return Reading("date", MISSING_MARKS)
     return Reading("truth" if names.dtypes.get(name) == "bool" else "number", MISSING_MARKS)
+
+
+def _as_days(column: pd.Series) -> pd.Series:
+    """A task of the first format has its dates as days, and does not say how they were spelled."""
+    reading = choose_reading(column)
+    return pd.Series(as_numbers(reading.read(column))) if reading.kind in ("date", "duration") else column
 
 
 def _whole_levels(table: pd.DataFrame, ds: DictDataset, j: int) -> list[Level]:

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import TaskInfo
-from tab_bench.errors import InputError, about, warn
+from tab_bench.errors import about, warn
 from tab_bench.run.algorithms import AlgWrapper
 from tab_bench.run.config import RunConfig, SpecConfig
-from tab_bench.run.fitting import Fitting
 from tab_bench.store.keys import ResultKey
 from tab_bench.using.estimator import Member, Recipe, TaskClassifier, TaskModel, TaskRegressor, columns_for
 from tab_bench.using.thresholds import DecisionRule, decide
@@ -31,8 +30,6 @@ def fit_for_use(
     epochs, a selection's choice and an ensemble's weights. What they do not give is found now, on their first split,
     or without any on the first of `config`. With a `rule`, the classifier has a threshold and its `decision_`.
     """
-    if info.task_kind.name != Fitting.task_kind or info.tensor_infos["y"].get_n_features() > 1:
-        raise InputError(f"{info.task_desc} is no table with one target, so there is no model to fit for it.")
     if rule:
         rule.check(info)
     # A threshold is judged on one split's test rows, which the other splits have validated on.

@@ -99,7 +99,9 @@ class Models(Mapping[str, AlgWrapper]):
         is_alg = name == self._alg
         in_python = f"in Python give {'' if is_alg else 'with_algs='}{{{name!r}: model}}"
         if params:
-            return f"It has parameters ({some(list(params))}), so give its spec with --spec FILE, or {in_python}."
+            return (
+                f"It has parameters ({some(list(params))}), so give its spec with --spec FILE (spec=), or {in_python}."
+            )
         module = model.partition(":")[0]
         # A record leaves out a library's inner modules, and a script cannot be imported.
         is_importable = (
@@ -107,7 +109,7 @@ class Models(Mapping[str, AlgWrapper]):
         )
         named = shlex.quote(f"{name}={model if is_importable else 'module:Class'}")
         words = named if is_alg else f"{shlex.quote(self._alg)} --with {named}"
-        return f"Type `tab-bench fit {words}` with the same options, or give --spec FILE, or {in_python}."
+        return f"Type `tab-bench fit {words}` with the same options, or give --spec FILE (spec=), or {in_python}."
 
 
 def stored_results(

@@ -218,6 +218,14 @@ def test_a_task_without_a_table_takes_arrays_and_numbered_columns(bench):
         assert tab_bench.predict(model, new)["prediction"].tolist() == [1, 0]
 
 
+def test_a_task_of_the_first_format_takes_its_dates_as_days_or_as_text(bench):
+    shutil.unpack_archive(ROOT / "tests/release/store_v1.tar.xz", bench.folder, filter="data")
+    model = fit(bench, LogisticRegression(), "churn")
+    rows = TaskDescription("custom", "churn").load_task(bench.paths).ds.to_df()
+    as_text = rows.assign(day=pd.to_datetime(rows["day"], unit="D").astype(str))
+    np.testing.assert_array_equal(model.predict_proba(as_text), model.predict_proba(rows))
+
+
 # The file
 
 SMALL = {
