@@ -20,13 +20,14 @@ class Cluster:
         # Without this file, Ray's head asks the cloud providers' metadata addresses which cloud it is on.
         Path(self._home.name, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         self.env = {"HOME": self._home.name, "RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": self._home.name}
+        self.env |= {"XDG_CACHE_HOME": f"{self._home.name}/cache", "XDG_CONFIG_HOME": f"{self._home.name}/config"}
         self.env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
     def complete(self):
         if self._process is None:
             hide = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', str(self.private)]
             env = {**os.environ, **self.env, "RAY_memory_monitor_refresh_ms": "0"}
-            env.pop("CUDA_VISIBLE_DEVICES", None)
+            env = {name: text for name, text in env.items() if not name.startswith(("CUDA_VISIBLE_DEVICES", "UV_"))}
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             self._process = subprocess.Popen(
                 [*(hide if self.private else []), sys.executable, __file__], env=env, **pipes

@@ -32,6 +32,7 @@ WORKER_NEEDS = (
     *("cloudpickle", "msgpack>=1.0", "numpy>=1.25", "pandas>=2.0", "psutil"),
     *("pyarrow>=12", "pyyaml", "scikit-learn>=1.3"),
 )
+_NEED_OF_NUMPY_1 = "pyarrow<26"  # later ones refuse it as they are imported, but do not declare that
 _OLDEST_PYTHON = [3, 11]
 _LENT = Path(__file__).with_name("lent")
 _ANSWER_SECONDS = 120
@@ -161,15 +162,23 @@ def _built(requires: Sequence[str]) -> str:
     try:
         with staged_folder(folder) as staged:
             _uv("venv", "--relocatable", "--no-project", "--python", sys.executable, str(staged))
-            # Workers write no bytecode, so without it each would compile its libraries as it starts.
-            options = ("--python", _python_in(staged), "--no-system", "--compile-bytecode", "--requirements", "-")
-            _uv("pip", "install", *options, "--", *requires, stdin="\n".join([*_index_of_pip(), *WORKER_NEEDS]))
+            _install(_python_in(staged), requires)
     except OSError as error:
         raise InputError(
             f"cannot build its environment in {folder.parent}: {error.strerror or error}. "
             "Set XDG_CACHE_HOME to choose another place."
         ) from error
     return _python_in(folder)
+
+
+def _install(python: str, requires: Sequence[str]) -> None:
+    # Workers write no bytecode, so without it each would compile its libraries as it starts.
+    command = ("pip", "install", "--python", python, "--no-system", "--compile-bytecode", "--requirements", "-")
+    ours = "\n".join([*_index_of_pip(), *WORKER_NEEDS])
+    _uv(*command, "--", *requires, stdin=ours)
+    lacking = _lacking_in(_survey(python))
+    if lacking:  # one need shows only once numpy's version is settled
+        _uv(*command, "--", *requires, *lacking, stdin=ours)
 
 
 def _uv(*arguments: str, stdin: str = "") -> None:
@@ -223,15 +232,21 @@ def _python_at(path: str) -> str:
 
 def _packages_of(python: str) -> dict[str, str]:
     """Return the version of each installed package. Refuse a Python that cannot be a worker."""
-    from packaging.requirements import Requirement
+    packages = _survey(python)
+    lacking = _lacking_in(packages)
+    if lacking:
+        advice = _advice_to_rebuild(python) or f"Run: {shlex.join([python, '-m', 'pip', 'install', *lacking])}"
+        raise InputError(f"{python} lacks {', '.join(lacking)}, which a worker needs. {advice}")
+    return packages
+
+
+def _survey(python: str) -> dict[str, str]:
     from packaging.utils import canonicalize_name
 
-    is_cached = Path(python).parents[2:3] == (_cache_folder([]).parent,)
-    rebuild = f"Delete {Path(python).parent.parent}, and it is built again."
     try:
         answer = subprocess.run(
             [python, "-B", "-c", _SURVEY],
-            cwd=_LENT,  # which holds neither packages nor a `json.py`
+            cwd=_LENT,  # the working folder might hold packages, or a `json.py`
             env=_without_our_paths(os.environ),
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -240,21 +255,28 @@ def _packages_of(python: str) -> dict[str, str]:
         )
         version, found = json.loads(answer.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError, TypeError) as error:
-        advice = rebuild if is_cached else "Give the path of an environment, or of its Python."
+        advice = _advice_to_rebuild(python) or "Give the path of an environment, or of its Python."
         raise InputError(f"{python} is no Python that works. {advice}") from error
     if version < _OLDEST_PYTHON:
         theirs, oldest = (".".join(map(str, numbers)) for numbers in (version, _OLDEST_PYTHON))
         raise InputError(f"{python} is Python {theirs}, and a worker needs {oldest} or later.")
-    packages = {str(canonicalize_name(name)): found[name] for name in sorted(found, key=str.lower)}
-    lacking = [
+    return {str(canonicalize_name(name)): found[name] for name in sorted(found, key=str.lower)}
+
+
+def _lacking_in(packages: Mapping[str, str]) -> list[str]:
+    from packaging.requirements import Requirement
+
+    needs = [*WORKER_NEEDS, _NEED_OF_NUMPY_1] if packages.get("numpy", "").startswith("1.") else WORKER_NEEDS
+    return [
         str(need)
-        for need in map(Requirement, WORKER_NEEDS)
+        for need in map(Requirement, needs)
         if need.name not in packages or not need.specifier.contains(packages[need.name], prereleases=True)
     ]
-    if lacking:
-        advice = rebuild if is_cached else f"Run: {shlex.join([python, '-m', 'pip', 'install', *lacking])}"
-        raise InputError(f"{python} lacks {', '.join(lacking)}, which a worker needs. {advice}")
-    return packages
+
+
+def _advice_to_rebuild(python: str) -> str | None:
+    folder = Path(python).parent.parent
+    return f"Delete {folder}, and it is built again." if folder.parent == _cache_folder([]).parent else None
 
 
 # Keeping our libraries out

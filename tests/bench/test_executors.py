@@ -1,6 +1,7 @@
 """The contract that the local and the Ray executor both keep, and what only a cluster can go through."""
 
 import json
+import shutil
 import signal
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 import pytest
 from helpers import Bench
+from package_index import Index
 from ray_cluster import Cluster
 from run_helpers import (
     CAN_MOUNT,
@@ -212,3 +214,24 @@ def test_a_wrong_address_is_refused(bench, nodes, address):
         "cannot connect to Ray"
         in bench.cli("run", "--algs", "constant", "--ray", address, env=nodes.env, code=2).stderr
     )
+
+
+@on_ray
+def test_each_node_builds_the_environment_before_any_job(ray, cluster, tmp_path):
+    index = Index(tmp_path / "index").add_worker_needs(tmp_path / "site-packages")
+    index.add_library("1.0")
+    # The nodes have a home of their own, so they find neither the runner's cache nor its settings.
+    ray = ray._replace(env=ray.env | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "UV_DEFAULT_INDEX": index.url})
+    settings = Path(cluster.env["XDG_CONFIG_HOME"], "uv/uv.toml")
+    settings.parent.mkdir(parents=True)
+    shutil.copy(Path(acts.__file__).with_name("pinned.py"), ray.bench.folder)
+    path = ray.bench.write("spec.yaml", "algs: {mine: {model: 'pinned:Reports', requires: old-library}}")
+
+    settings.write_text("no-index = true")
+    assert "on the Ray node" in ray.bench.cli("run", path, *ray.flags, env=ray.env, code=2).stderr
+    assert not (ray.bench.store / "algs/mine").exists()
+
+    settings.write_text(f"index-url = '{index.url}'")
+    assert ray.run(path, "--splits", "3")["done"] == 3
+    assert "library 1.0, leaked []" in (ray.bench.result("mine", split=2) / "log.txt").read_text()
+    assert ray.bench.record("mine")["packages"]["old-library"] == "1.0"
