@@ -138,9 +138,11 @@ def test_a_search_a_function_times_and_a_race_work_there(bench):
 
 def test_what_the_model_declares_and_checks_is_asked_there(bench):
     bench.add("r", "regression")
+    bench.add("three", "multiclass")
     with pytest.warns(tab_bench.TabBenchWarning, match="regression"):
         manager = bench.manager("mine", AlgWrapper.of(REPORTS, requires=FIRST), config=ONE_SPLIT)
     (job,) = manager.pending()
+    assert str(job.key.series.task) == "custom/t"
     assert "val_metric" not in job.group.record["protocol"]
     with pytest.raises(InputError, match="level must not be negative"):
         bench.manager("mine", AlgWrapper.of(REPORTS, {"level": -1}, requires=FIRST))

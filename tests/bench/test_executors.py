@@ -220,9 +220,9 @@ def test_a_wrong_address_is_refused(bench, nodes, address):
 def test_each_node_builds_the_environment_before_any_job(ray, cluster, tmp_path):
     index = Index(tmp_path / "index").add_worker_needs(tmp_path / "site-packages")
     index.add_library("1.0")
-    # The nodes have a home of their own, so they find neither the runner's cache nor its settings.
-    ray = ray._replace(env=ray.env | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "UV_DEFAULT_INDEX": index.url})
-    settings = Path(cluster.env["XDG_CONFIG_HOME"], "uv/uv.toml")
+    unshared = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "UV_DEFAULT_INDEX": index.url, "UV_NO_CONFIG": "1"}
+    ray = ray._replace(env=ray.env | unshared)
+    settings = Path(cluster.env["XDG_CONFIG_HOME"], "uv/uv.toml")  # of the nodes
     settings.parent.mkdir(parents=True)
     shutil.copy(Path(acts.__file__).with_name("pinned.py"), ray.bench.folder)
     path = ray.bench.write("spec.yaml", "algs: {mine: {model: 'pinned:Reports', requires: old-library}}")

@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import old_library
@@ -21,6 +22,7 @@ class Reports(AlgInterface):
     level: float = 0.0
 
     uses_validation = False
+    applies: ClassVar = {"max_classes": 2}
 
     def accepts(self, task_type):
         return task_type == "classification"
