@@ -244,6 +244,9 @@ class Algorithm:
         for text in left_out:
             warn(f"{name}: left out {text}.")
         self.kind.check(usable)
+        if isinstance(self.kind, Fitting) and self.kind.stand_in:
+            for measure in config.measures:
+                self.kind.stand_in.require_metric(measure)
         for remark in self.kind.remarks(usable):
             warn(f"{name}: {remark}")
         config.warn_of_idle_settings(infos)

@@ -1,6 +1,8 @@
 """What a worker in an algorithm's own environment tells the runner about the model, as plain data."""
 
 import importlib
+import pickle
+import sys
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -43,6 +45,7 @@ def describe(wrapper: AlgWrapper) -> dict[str, Any]:
     for library in kind.libraries:
         importlib.import_module(library)
     return {
+        "python": sys.version_info[:2],
         "identity": algorithm.identity,
         "source_hash": algorithm.code.digest,
         "sources": algorithm.sources.to_data(),
@@ -64,6 +67,11 @@ def check(wrapper: AlgWrapper, task_types: list[str]) -> None:
 
 def fetch_weights(wrapper: AlgWrapper, task_types: list[str]) -> None:
     _model(wrapper).fetch_weights(task_types)
+
+
+def load(wrapper: AlgWrapper, pickled: bytes) -> None:
+    """Try what a job would bring along from the runner."""
+    pickle.loads(pickled)
 
 
 def takes_weights(wrapper: AlgWrapper, task_type: str) -> bool:

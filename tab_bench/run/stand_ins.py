@@ -4,18 +4,24 @@ The runner never imports it. A worker there answers questions about it with plai
 `StandIn` takes the model's place in the plan.
 """
 
+import io
 import pickle
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass
+from types import CodeType
 from typing import Any
 
-from tab_bench.errors import InputError, warn
+import cloudpickle
+
+from tab_bench.errors import InputError, about, warn
 from tab_bench.run.environments import Environment, Interpreter
 from tab_bench.run.executors import Worker
 from tab_models.alg_interfaces.alg_interfaces import AlgInterface
 from tab_models.data.schema import ColumnNames
+from tab_models.metrics.measure import Measure
 
 _ANSWERS = "tab_bench.run.answers"
 _MOST_WORKERS = 2  # that wait for questions. Each has its libraries in memory.
@@ -49,7 +55,7 @@ class _Inquiry:
         cause = worker.wait().cause
         if cause:
             last_words = cause.log.strip().splitlines()[-1:] if cause.kind == "crash" else []
-            problem = f"cannot load the model in its environment: {': '.join([cause.message, *last_words])}."
+            problem = f"in its environment: {': '.join([cause.message, *last_words])}."
             is_lacking = cause.message.startswith(ModuleNotFoundError.__name__)
             raise InputError(f"{problem} {interpreter.advice_for_lacking_module()}" if is_lacking else problem)
         for message in worker.reply["warnings"]:
@@ -134,6 +140,15 @@ class StandIn(AlgInterface):
     def describe_input(self, names: ColumnNames | None, *, is_classification: bool) -> str | None:
         return self._ask("describe_input", names, is_classification)
 
+    def require_metric(self, measure: Measure) -> None:
+        """Refuse a function that its jobs could not load. There, that would count against the model."""
+        with about(f"the metric {measure}"):
+            pickler = _CodeNotingPickler(pickled := io.BytesIO())
+            pickler.dump(measure)
+            if pickler.has_code and self.facts["python"] != sys.version_info[:2]:
+                raise InputError("a lambda or a script's function cannot go to another Python. Put it in a module.")
+            self._ask("load", pickled.getvalue())
+
     def __reduce__(self) -> tuple[Any, ...]:
         """It arrives in a job as the model itself. Those bytes were made there, and the runner never opens them."""
         return pickle.loads, (self.facts["pickle"],)
@@ -141,6 +156,14 @@ class StandIn(AlgInterface):
     def _ask(self, question: str, *arguments: Any) -> Any:
         with inquiring() as inquiry:
             return inquiry.ask(self.interpreter, self.named, question, *arguments)
+
+
+class _CodeNotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    has_code = False  # compiled code, which only this version of Python can run
+
+    def reducer_override(self, part: Any) -> Any:
+        self.has_code |= isinstance(part, CodeType)
+        return super().reducer_override(part)
 
 
 def _modules_of(model: Any) -> list[str]:

@@ -179,6 +179,22 @@ def test_no_live_object_goes_to_another_environment(bench, model, params, cause)
         bench.manager("mine", AlgWrapper.of(model, params, requires=FIRST))
 
 
+def test_a_metric_goes_along_unless_the_environment_cannot_load_it(bench):
+    bench.write("usable.py", "def worst(y, p):\n    return 1 - p[range(len(y)), y].min()")
+    bench.write("unusable.py", "import dill\n" + (bench.folder / "usable.py").read_text())
+    path = spec(bench, mine=entry())
+    message = bench.refused("run", path, "--val-metric", "unusable:worst")
+    assert "worst" in message and "dill" in message
+    bench.cli("run", path, "--val-metric", "usable:worst")
+    assert "worst" in (bench.result("mine") / "metrics.yaml").read_text()
+
+
+def test_fit_does_not_use_our_versions_instead(bench):
+    path = spec(bench, constant={"requires": FIRST})
+    assert "environment" in bench.refused("fit", "constant", "--spec", path, "--task", "t", "--out", "model.pkl")
+    assert not (bench.folder / "model.pkl").exists()
+
+
 def test_an_import_that_hangs_there_meets_the_time_limit(bench):
     bench.write("slow.py", "import time; time.sleep(600)")
     path = spec(bench, mine={"model": "slow:Model", "requires": FIRST})
