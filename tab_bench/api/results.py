@@ -16,12 +16,14 @@ from tab_bench.errors import InputError, OptionError
 from tab_bench.options import MetricList, NameList, checked
 from tab_bench.ranking.comparison import Comparison, compare_selection
 from tab_bench.ranking.leaderboard import Leaderboard, rank_selection
-from tab_bench.scores.selection import Selection
+from tab_bench.scores.selection import Selection, StoredSelection
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tab_bench.reporting.report import Report
 
-_SELECTION_DOC = f"""
+_STORED_DOC = f"""
 tasks : str or list of str, optional
     Collections, "source/name" and globs. The default is all.
 task_types : str or list of str, optional
@@ -36,8 +38,8 @@ tags : str or list of str, optional
     Only algorithms with one of these tags.
 best_of : dict, optional
     Add rows that take the best of their members by validation on each split, as in `{{"trees": ["lgbm", "xgb"]}}`.
-n_folds : int, default 1
-    Use the results that were run with so many folds.
+n_folds : int, optional
+    Use the results that were run with so many folds. The default is the number that all have, or else 1.
 n_splits : int, optional
     Use only the first splits of each task.
 split_type : str, optional
@@ -46,6 +48,8 @@ part : {{"test", "val", "train"}}, default "test"
     The rows that the errors are on.
 models : {{"bag", "single", "refit", "all"}}, default "bag"
     The mean of the folds' models, the first of them, the refitted ones, or a row for each of those.
+"""
+_SELECTION_DOC = f"""{_STORED_DOC}\
 results : path or DataFrame, optional
     Rank these in place of the store. The columns are method, task, split and error.
 suite : str, optional
@@ -135,6 +139,26 @@ def report(
     if len(two) not in (0, 2):
         raise OptionError("pair", f"must name two algorithms, got {pair!r}.")
     return write_report(as_paths(store), _selection(options), Path(out) if out else None, two, reference)
+
+
+@python_call(StoredSelection, store=STORE_DOC, options=_STORED_DOC)
+def predictions(store: Store = None, **options: Any) -> pd.DataFrame:
+    """Return the stored predictions behind the errors that `leaderboard` would rank, beside their targets.
+
+    Parameters
+    ----------
+    {store}
+    {options}
+
+    Returns
+    -------
+    DataFrame
+        The columns are alg, task, split, row, part, target, prediction, and p_<label> for each class.
+        `row` is the row's place in the source, as in the index of `load_table`.
+    """
+    from tab_bench.reporting.prediction_tables import predictions_frame
+
+    return predictions_frame(as_paths(store), _selection(options))
 
 
 @python_call(store=STORE_DOC)

@@ -61,8 +61,8 @@ def add_commands(parser: Parser) -> None:
         add_selection(command)
 
 
-def add_selection(command: Parser) -> None:
-    """Add the flags that `selection_of` reads."""
+def add_stored_selection(command: Parser) -> None:
+    """Add the flags that choose among a store's results."""
     add = command.add_argument_group("which tasks").add_argument
     add("--tasks", **NAMES, metavar="NAME", help="collections, source/name and globs (default: all)")
     types_help = "binary, multiclass, classification, regression or abx"
@@ -93,7 +93,8 @@ def add_selection(command: Parser) -> None:
         "(default: 1-auc_ovr, cross_entropy and nrmse); abx_error ranks ABX tasks",
     )
     add("--part", help="the rows that the errors are on: test (default), val or train")
-    add("--folds", dest="n_folds", type=number, metavar="K", help="use the results of `run --folds K` (default: 1)")
+    folds_help = "use the results of `run --folds K` (default: the number that all have, or else 1)"
+    add("--folds", dest="n_folds", type=number, metavar="K", help=folds_help)
     add(
         "--models",
         help="bag (default) averages the predictions of the folds' models; single is the first of them; "
@@ -107,6 +108,10 @@ def add_selection(command: Parser) -> None:
         "or else random-split)",
     )
 
+
+def add_selection(command: Parser) -> None:
+    """Add all the flags that `selection_of` reads."""
+    add_stored_selection(command)
     add = command.add_argument_group("published results").add_argument
     from_help = "rank this file in place of the store; it has the columns method, task, split and error"
     add("--from", dest="results", type=Path, metavar="CSV", help=from_help)

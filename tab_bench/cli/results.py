@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from tab_bench.cli.parser import NAMES, SPLIT_TYPE_HELP, Parser, Reply, at_least, given, number, store_of
-from tab_bench.cli.rankings import add_selection, selection_of
+from tab_bench.cli.rankings import add_selection, add_stored_selection, selection_of
 from tab_bench.data.paths import remedy
 from tab_bench.errors import count
 from tab_bench.formatting.tables import printable
@@ -12,7 +12,7 @@ from tab_bench.formatting.tables import printable
 
 def add_commands(parser: Parser) -> None:
     example = "tab-bench export results --out results.csv"
-    export = parser.group("export", "Write results or splits for other programs.", example)
+    export = parser.group("export", "Write results, predictions or splits for other programs.", example)
     values = export.command("results", export_results, "Write every stored value as a row of a CSV.", example)
     values.add_tasks()
     values.add_algs()
@@ -24,7 +24,15 @@ def add_commands(parser: Parser) -> None:
         "tab-bench export scores --out scores.csv",
     )
     add_selection(scores)
-    for command in (values, scores):
+    predictions = export.command(
+        "predictions",
+        export_predictions,
+        "Write the stored predictions beside their targets, as a CSV.\n"
+        "`row` counts the data rows of the imported file from 0.",
+        "tab-bench export predictions --tasks churn --algs lgbm --out predictions.csv",
+    )
+    add_stored_selection(predictions)
+    for command in (values, scores, predictions):
         command.add_argument("--out", type=Path, required=True, metavar="CSV", help="the file to write; .gz packs it")
 
     rows = export.command(
@@ -77,6 +85,13 @@ def export_scores(args: Namespace) -> Reply:
     from tab_bench.reporting import export
 
     n_rows = export.export_scores(store_of(args), selection_of(args), args.out)
+    return Reply({"out": str(args.out), "n_rows": n_rows}, f"Wrote {count(n_rows, 'row')} to {args.out}.")
+
+
+def export_predictions(args: Namespace) -> Reply:
+    from tab_bench.reporting import prediction_tables
+
+    n_rows = prediction_tables.export_predictions(store_of(args), selection_of(args), args.out)
     return Reply({"out": str(args.out), "n_rows": n_rows}, f"Wrote {count(n_rows, 'row')} to {args.out}.")
 
 

@@ -46,7 +46,7 @@ _ESCAPES = {
     "*": "{*}",
     **{
         char: rf"\ensuremath{{{code}}}"
-        for char, code in {"†": r"\dagger", "‡": r"\ddagger", "±": r"\pm", "²": "^2"}.items()
+        for char, code in {"†": r"\dagger", "‡": r"\ddagger", "±": r"\pm", "²": "^2", "≤": r"\leq"}.items()
     },
     **{chr(0x3B1 + i): rf"\ensuremath{{\{name}}}" for i, name in enumerate(_GREEK.split()) if name != "o"},
 }

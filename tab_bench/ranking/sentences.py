@@ -118,7 +118,7 @@ class Remarks:
 
     def _models(self) -> str:
         """Say which models the errors are of, where a result has several."""
-        part, models, n_folds = self._grid.selection.part, self._grid.selection.models, self._grid.selection.n_folds
+        part, models, n_folds = self._grid.selection.part, self._grid.selection.models, self._grid.scores.n_folds
         if part == "train" and models == "refit":
             return " of single refitted models"
         if part != "test":

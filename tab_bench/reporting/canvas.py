@@ -174,6 +174,12 @@ def scale(axis: Axis, values: np.ndarray) -> None:
     axis.set_major_formatter(lambda value, _: _plain(value))
 
 
+def plain_ticks(axis: Axis) -> None:
+    """Keep an axis linear, with few ticks and short numbers."""
+    axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(lambda value, _: _plain(value))
+
+
 def _plain(value: float) -> str:
     if 1e4 <= abs(value) < 1e9:
         return f"{value / 1e6:g}M" if abs(value) >= 1e6 else f"{value / 1e3:g}k"

@@ -13,7 +13,7 @@ from tab_bench import __version__
 from tab_bench.errors import count, some
 from tab_bench.formatting.latex import escape
 from tab_bench.formatting.tables import printable
-from tab_bench.reporting.sections import Plot, Section, Table
+from tab_bench.reporting.sections import Diagnosis, Plot, Section, Table
 from tab_bench.scores.scores import Scores
 from tab_bench.store.failures import by_cause
 
@@ -30,13 +30,19 @@ _PREAMBLE = r"""\documentclass{article}
 def latex_document(sections: Sequence[Section]) -> str:
     lines = [_PREAMBLE]
     for section in sections:
-        verdicts = dict.fromkeys([*section.remarks.caveats, *section.board.verdicts.values()])
-        lines += [rf"\section*{{{escape(section.title)}}}", *map(escape, verdicts), ""]
-        for stem, table in section.tables.items():
-            lines += [rf"\subsection*{{{escape(table.title)}}}", rf"\input{{{stem}.tex}}", ""]
-        for stem, plot in section.plots.items():
-            lines += [rf"\subsection*{{{escape(plot.title)}}}", rf"\includegraphics{{{stem}.pdf}}", ""]
+        lines += _latex_lines(section, dict.fromkeys([*section.remarks.caveats, *section.board.verdicts.values()]))
+        for diagnosis in section.diagnoses:
+            lines += _latex_lines(diagnosis, diagnosis.sentences)
     return "\n".join([*lines, "\\end{document}\n"])
+
+
+def _latex_lines(part: Section | Diagnosis, sentences: Iterable[str]) -> list[str]:
+    lines = [rf"\section*{{{escape(part.title)}}}", *map(escape, sentences), ""]
+    for stem, table in part.tables.items():
+        lines += [rf"\subsection*{{{escape(table.title)}}}", rf"\input{{{stem}.tex}}", ""]
+    for stem, plot in part.plots.items():
+        lines += [rf"\subsection*{{{escape(plot.title)}}}", rf"\includegraphics{{{stem}.pdf}}", ""]
+    return lines
 
 
 def page(sections: Sequence[Section], by_type: Sequence[Section], all_scores: Sequence[Scores]) -> str:

@@ -39,7 +39,7 @@ def export_results(paths: Paths, selection: Selection, out: Path) -> int:
     store = Store(paths)
     tasks = set(select_tasks(paths, selection.tasks)) if selection.tasks else None
     n_values, left_out = 0, Counter[str]()
-    with _writing(out) as file:
+    with writing(out) as file:
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
         for alg in selection.stored_algs(paths):
@@ -65,7 +65,7 @@ def export_scores(paths: Paths, selection: Selection, out: Path) -> int:
         raise InputError("the file's errors are test errors, and it has the validation errors too. Leave out --part.")
     store = Store(paths)
     scores = load_scores(store, selection, with_times=True)
-    with _writing(out) as file:
+    with writing(out) as file:
         n_rows = write_scores(file, scores, make_grid(scores, selection))
     store.save_cache()
     return n_rows
@@ -143,7 +143,7 @@ def _plain(value: Any) -> Any:
 
 
 @contextmanager
-def _writing(out: Path) -> Iterator[TextIO]:
+def writing(out: Path) -> Iterator[TextIO]:
     opener: Any = gzip.open if out.suffix == ".gz" else open
     with staged_file(out) as staged, opener(staged, "wt", newline="", encoding="utf-8") as file:
         yield file

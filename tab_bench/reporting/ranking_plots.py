@@ -125,7 +125,7 @@ def win_rates(section: Section) -> Plot:
     n = len(rates)
     step = next(step for step, most in ((1, 12), (2, 20), (5, 40), (10, MOST_ALGS)) if n <= most)
     numbers = {1, *range(step if step > 2 else 1, n + 1, step)}
-    figure = _heat_map(
+    figure = heat_map(
         100 * rates.to_numpy(),
         rows=_labels(section, list(rates.index), [f"  {i + 1}" for i in range(n)]),
         columns={number - 1: str(number) for number in numbers},
@@ -143,7 +143,7 @@ def confusions(section: Section, task: str) -> Plot:
     caption = f"{section.ranked[0]} on {task}. {found.meaning}"
     if len(labels) < found.n_labels:
         caption += f" The {len(labels)} most confused of {found.n_labels:,} labels."
-    figure = _heat_map(
+    figure = heat_map(
         found.percent,
         rows=labels,
         columns=dict(enumerate(labels)),
@@ -166,7 +166,7 @@ def _last_unbeaten(grid: Grid, names: list[str]) -> np.ndarray:
     return np.array(reach)
 
 
-def _heat_map(
+def heat_map(
     values: np.ndarray,
     *,
     rows: list[str],

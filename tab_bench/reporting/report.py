@@ -21,6 +21,7 @@ from tab_bench.ranking.leaderboard import Leaderboard, rank
 from tab_bench.ranking.measures import searches
 from tab_bench.ranking.sentences import Remarks
 from tab_bench.reporting.canvas import drawing
+from tab_bench.reporting.diagnosis import add_diagnoses
 from tab_bench.reporting.documents import latex_document, page
 from tab_bench.reporting.export import csv_text, write_scores
 from tab_bench.reporting.plots import add_plots
@@ -84,6 +85,8 @@ def write_report(
         for section in (*sections, *by_type):
             add_tables(section)
             add_plots(section)
+        if selection.results is None:  # a file of results has no predictions
+            add_diagnoses(sections[0], paths)
         files: dict[str, bytes] = {}
         for section, scores in zip(sections, all_scores, strict=True):
             files.update(_files(section, scores))
@@ -188,19 +191,21 @@ def _steps(store: Store, selection: Selection, scores: Scores) -> Scores:
         return scores
     try:
         models = selection.models.replace("all", "bag")
-        return load_scores(store, replace(selection, algs=wanted, without=None, tags=None, best_of={}, models=models))
+        of_steps = replace(selection, algs=wanted, without=None, tags=None, best_of={})
+        return load_scores(store, replace(of_steps, models=models, n_folds=scores.n_folds))
     except InputError:  # they have no results of this kind
         return scores
 
 
 def _files(section: Section, scores: Scores) -> Iterator[tuple[str, bytes]]:
-    for stem, plot in section.plots.items():
-        yield f"{stem}.pdf", plot.to_bytes("pdf")
-        yield f"{stem}.png", plot.to_bytes("png")
-    for stem, table in section.tables.items():
-        yield f"{stem}.tex", latex_table(table.rows, table.notes, table.bold, table.n_left).encode()
-        yield f"{stem}.md", markdown_table(table.rows, table.notes, table.bold, table.n_left).encode()
-        yield f"{stem}.csv", csv_text(table.records).encode()
+    for part in section.parts:
+        for stem, plot in part.plots.items():
+            yield f"{stem}.pdf", plot.to_bytes("pdf")
+            yield f"{stem}.png", plot.to_bytes("png")
+        for stem, table in part.tables.items():
+            yield f"{stem}.tex", latex_table(table.rows, table.notes, table.bold, table.n_left).encode()
+            yield f"{stem}.md", markdown_table(table.rows, table.notes, table.bold, table.n_left).encode()
+            yield f"{stem}.csv", csv_text(table.records).encode()
     if section.board.grid.selection.part == "test":
         text = io.StringIO()
         write_scores(text, scores, section.board.grid)

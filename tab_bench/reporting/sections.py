@@ -51,6 +51,16 @@ class Plot:
 
 
 @dataclass(kw_only=True)
+class Diagnosis:
+    """Where the winner of one task fails."""
+
+    title: str
+    sentences: list[str]
+    tables: dict[str, Table] = field(default_factory=dict)
+    plots: dict[str, Plot] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
 class Section:
     title: str
     board: Leaderboard
@@ -63,6 +73,7 @@ class Section:
     # By the stem of their files. No user's text goes into that.
     tables: dict[str, Table] = field(default_factory=dict)
     plots: dict[str, Plot] = field(default_factory=dict)
+    diagnoses: list[Diagnosis] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
 
     @property
@@ -77,6 +88,11 @@ class Section:
     @cached_property
     def remarks(self) -> Remarks:
         return Remarks(self.board.grid)
+
+    @property
+    def parts(self) -> list["Section | Diagnosis"]:
+        """All that has tables and plots."""
+        return [self, *self.diagnoses]
 
     @property
     def first_tables(self) -> list[Table]:

@@ -73,6 +73,7 @@ def _with_stored(published: Scores, store: Store, selection: Selection, with_tim
         theirs[task]: facts._replace(last_place=published.tasks[theirs[task]].last_place)
         for task, facts in stored.tasks.items()
     }
+    scores.n_folds = stored.n_folds
     scores.provenance = replace(stored.provenance, times=f"as published, and {stored.provenance.times}")
     scores.provenance.machines[UNKNOWN_MACHINE] |= set(published.names)
     n_others = len(published.tasks) - len(scores.tasks)
@@ -128,8 +129,9 @@ def _best_of(members: Scores, name: str) -> Scores:
     row[has_one] = results[best[has_one], has_one]
     row["seconds"] = np.where(is_usable, results["seconds"], 0).sum(axis=0)
     row["failed"] = ~has_one & results["failed"].any(axis=0)
-    chosen = {cell: members.blocks.get(members.names[i], {}) for cell, i in zip(members.cells, best, strict=True)}
-    group.blocks[name] = {cell: blocks[cell] for cell, blocks in chosen.items() if cell in blocks}
+    group.chosen[name] = {members.cells[column]: members.names[best[column]] for column in np.flatnonzero(has_one)}
+    of_chosen = {cell: members.blocks.get(member, {}) for cell, member in group.chosen[name].items()}
+    group.blocks[name] = {cell: blocks[cell] for cell, blocks in of_chosen.items() if cell in blocks}
     first, *others = (members.not_applicable.get(member, {}) for member in members.names)
     group.not_applicable[name] = {task: why for task, why in first.items() if all(task in other for other in others)}
     return group

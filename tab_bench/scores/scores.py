@@ -58,6 +58,14 @@ class NotRun(NamedTuple):
     after_race: bool = False  # a race left them out; otherwise a run has not reached them
 
 
+class Source(NamedTuple):
+    """The stored models behind one row of errors."""
+
+    alg: str
+    mode: str = "cv"  # or refit
+    n_models: int | None = None  # the first so many, or else all
+
+
 @dataclass
 class Scores:
     """Errors as they were found in a store or a file. Make one with `empty`, and assign to the fields of `results`.
@@ -75,10 +83,13 @@ class Scores:
     not_run: dict[str, NotRun] = field(default_factory=dict)
     not_applicable: dict[str, dict[str, str]] = field(default_factory=dict)  # tasks outside its domain, and why
     cut_short: dict[str, Counter[str]] = field(default_factory=dict)  # by task: fits that stopped at their time limit
+    sources: dict[str, Source] = field(default_factory=dict)  # a file's algorithms have none
+    chosen: dict[str, dict[Cell, str]] = field(default_factory=dict)  # the member that a group takes in each cell
     # Only the results whose splits cannot show the luck of the sample have one of these.
     blocks: dict[str, Mapping[Cell, Blocks]] = field(default_factory=dict)
     errors_without: dict[str, Mapping[Cell, ErrorsWithout]] = field(default_factory=dict)
 
+    n_folds: int = 1
     combined: set[str] = field(default_factory=set)  # selections and ensembles
     groups: list[str] = field(default_factory=list)  # the names that stand for a choice among others
     excluded: list[str] = field(default_factory=list)
@@ -194,6 +205,7 @@ class Scores:
             not_run=self.not_run | other.not_run,
             not_applicable=self.not_applicable | other.not_applicable,
             cut_short=self.cut_short | other.cut_short,
+            chosen=self.chosen | other.chosen,
             blocks=self.blocks | other.blocks,
             errors_without=self.errors_without | other.errors_without,
             combined=self.combined | other.combined,

@@ -25,8 +25,8 @@ _SIZES = ("min_rows", "max_rows", "min_features", "max_features")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection:
-    """The options of `leaderboard`, `compare` and `report`. None means all."""
+class StoredSelection:
+    """The options that choose among a store's results. None means all."""
 
     tasks: Names = None
     task_types: Names = None
@@ -38,12 +38,18 @@ class Selection:
     without: Names = None
     tags: Names = None
     best_of: Mapping[str, Names] = field(default_factory=dict)
-    n_folds: int = 1
+    n_folds: int | None = None
     n_splits: int | None = None
     split_type: str | None = None
     metric: MetricOption = None
     part: str = "test"
     models: str = "bag"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection(StoredSelection):
+    """The options of `leaderboard`, `compare` and `report`."""
+
     results: Any = None  # a CSV or DataFrame, which stands in for the store
     suite: str | None = None
     with_algs: Names = None
@@ -68,7 +74,8 @@ class Selection:
             raise InputError("--missing baseline needs the algorithm to fill from. Name it with --baseline.")
         if self.results is None and (self.suite or self.with_algs):
             raise InputError("--suite and --with go with a CSV of results. Name that with --from.")
-        is_for_a_store = self.tags or self.metric or self.split_type or self.n_folds != 1 or self.models != "bag"
+        has_folds = self.n_folds not in (None, 1)
+        is_for_a_store = self.tags or self.metric or self.split_type or has_folds or self.models != "bag"
         if self.results is not None and is_for_a_store and not self.with_algs:
             raise InputError(
                 "--tag, --metric, --folds, --models and --split-type choose from a store, and do not go with --from."

@@ -4,7 +4,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -20,7 +20,7 @@ from tab_bench.errors import InputError, count, some
 from tab_bench.run.metric_code import identified
 from tab_bench.scores.own_errors import OwnErrors
 from tab_bench.scores.provenance import Origins, Provenance
-from tab_bench.scores.scores import ABSENT, FAILED, RESULT, Cell, NotRun, Scores, TaskFacts, is_named_ensemble
+from tab_bench.scores.scores import ABSENT, FAILED, RESULT, Cell, NotRun, Scores, Source, TaskFacts, is_named_ensemble
 from tab_bench.scores.selection import Selection
 from tab_bench.scores.stored_errors import Variant, choose_metrics, default_metric, require_held, variants_of
 from tab_bench.scores.task_facts import (
@@ -90,14 +90,16 @@ def load_store_scores(store: Store, selection: Selection, with_times: bool) -> S
     planned = [key.series for alg in algs for key in alg.unfinished if key.series.task in chosen]
     if not done and not failed:
         raise InputError("there are no results to rank. Make some with `tab-bench run`, and see `tab-bench status`.")
-    _require_results(done, selection)
+    n_folds = selection.n_folds or _usual_folds(done or failed)
+    selection = replace(selection, n_folds=n_folds)
+    _require_results(done, n_folds, selection.split_type)
     infos = {task: store.task_info(task) or task.load_info(paths) for task in tasks}
     split_types = _split_types([*done, *failed], planned, infos, selection)
     infos = {task: infos[task] for task in tasks if task in split_types} or infos
 
     reader = _Reader(store, selection, infos, split_types)
     scores = reader.read(algs, selection.metric if done else None, with_times)
-    scores.excluded, scores.other_kinds = excluded, other_kinds
+    scores.excluded, scores.other_kinds, scores.n_folds = excluded, other_kinds, n_folds
     _note_unraced(scores, paths, selection, tasks, split_types)
 
     idle = [str(task) for task in tasks if task not in split_types]
@@ -357,6 +359,7 @@ class _Reader:
         name, ranked = row.variant.name, row.ranked.done
         scores.gaps[name], scores.cut_short[name] = +row.alg.gaps, Counter()
         scores.not_applicable[name] = not_applicable(read_domain(self._paths, row.alg.name), self._infos.values())
+        scores.sources[name] = Source(row.alg.name, row.variant.mode, row.variant.n_models)
         self.ranked_tasks.update(series.task for series in ranked)
         if len(row.ranked) < len(row.alg.results):
             for series, results in row.alg.results.done.items():
@@ -476,16 +479,22 @@ def _of_one_kind(
     )
 
 
-def _require_results(done: Sequence[Series], selection: Selection) -> None:
+def _usual_folds(tried: Sequence[Series]) -> int:
+    """Return the number of folds that all results have, or else 1."""
+    fold_counts = {series.n_cv for series in tried}
+    return fold_counts.pop() if len(fold_counts) == 1 else 1
+
+
+def _require_results(done: Sequence[Series], n_folds: int, split_type: str | None) -> None:
     """Name the folds or the split type to ask for, if no result has the chosen ones."""
     fold_counts = {series.n_cv for series in done}
-    if done and selection.n_folds not in fold_counts:
+    if done and n_folds not in fold_counts:
         others = " or ".join(map(str, sorted(fold_counts)))
-        raise InputError(f"no result has {count(selection.n_folds, 'fold')}. Give --folds {others}.")
-    known = sorted({series.split_type for series in done if series.n_cv == selection.n_folds})
-    if done and selection.split_type and selection.split_type not in known:
+        raise InputError(f"no result has {count(n_folds, 'fold')}. Give --folds {others}.")
+    known = sorted({series.split_type for series in done if series.n_cv == n_folds})
+    if done and split_type and split_type not in known:
         raise InputError(
-            f"no result has the split type {selection.split_type!r}. Give --split-type {' or '.join(known)}."
+            f"no result has the split type {split_type!r}. Give --split-type {' or '.join(known)}."
         )
 
 
@@ -524,7 +533,7 @@ def _note_unraced(
     split_types: Mapping[TaskDescription, str],
 ) -> None:
     """Algorithms that were only raced against each other have the same holes, and would look complete."""
-    planned = planned_cells(paths, selection.n_folds, {*split_types.values(), selection.split_type or SplitType.RANDOM})
+    planned = planned_cells(paths, scores.n_folds, {*split_types.values(), selection.split_type or SplitType.RANDOM})
     task_names, n_splits = set(map(str, tasks)), selection.n_splits or math.inf
     for name in scores.names:
         alg = name.rpartition(" [")[0] if selection.models == "all" else name

@@ -115,7 +115,7 @@ def variants_of(alg: str, shapes: Iterable[Shape], selection: Selection) -> list
     if selection.models != "all":
         return [Variant(alg, *_MODELS[selection.models], selection.part)]
     n_refit = max((_n_models(shape.layout, "refit") for shape in shapes), default=0)
-    variants = [Variant(f"{alg} [bag-{n}]", "cv", n, selection.part) for n in sorted({1, selection.n_folds})]
+    variants = [Variant(f"{alg} [bag-{n}]", "cv", n, selection.part) for n in sorted({1, selection.n_folds or 1})]
     if n_refit:
         variants += [Variant(f"{alg} [ens-{n}]", "refit", n, selection.part) for n in sorted({1, n_refit})]
     return variants

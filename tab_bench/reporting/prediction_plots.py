@@ -1,0 +1,260 @@
+"""Plots of one task's predictions: curves and confusions for classes, and residuals for values."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from sklearn import metrics
+
+from tab_bench.errors import some
+from tab_bench.reporting import canvas
+from tab_bench.reporting.canvas import BLUE, GREY, ORANGE
+from tab_bench.reporting.ranking_plots import heat_map
+from tab_bench.reporting.sections import Plot
+from tab_bench.scores.predictions import Predicted
+from tab_models.data.data import DictDataset
+from tab_models.data.schema import LABELS, PROBABILITIES
+from tab_models.metrics import weighting
+from tab_models.metrics.classification import log_softmax
+
+_STYLES = ({"color": BLUE, "ls": "-"}, {"color": ORANGE, "ls": (0, (4, 1.5))})  # of the first and second algorithm
+_CHANCE = {"color": GREY, "lw": 0.5, "ls": ":"}
+_HEIGHT = 2.1  # inches
+_SHARES = np.linspace(0, 1, 301)  # where a curve is drawn, however many rows it has
+_MOST_CLASSES = 30  # in one plot
+_FEW_CLASSES = 8  # with more, the right predictions would outshine every confusion
+_MOST_BINS, _LEAST_IN_A_BIN = 10, 30
+_MOST_POINTS = 1000
+_ENDINGS = ("", "_second")  # of the files that show one algorithm
+
+
+class Pooled(NamedTuple):
+    """An algorithm's predictions from several splits. A row's weight is shared among the splits that have it."""
+
+    name: str
+    y: np.ndarray
+    values: np.ndarray  # (predictions, classes) logits, or (predictions, 1) values
+    weights: np.ndarray
+    output: str
+    n_rows: int
+
+    @classmethod
+    def of(cls, ds: DictDataset, name: str, splits: Sequence[Predicted]) -> "Pooled":
+        rows, values = (np.concatenate([getattr(split, part) for split in splits]) for part in ("rows", "values"))
+        weights = (1 if ds.weights is None else ds.weights[rows] / ds.weights.max()) / np.bincount(rows)[rows]
+        counts = weights > 0
+        rows = rows[counts]
+        return cls(name, ds.y[rows, 0], values[counts], weights[counts], splits[0].output, len(np.unique(rows)))
+
+
+class _Curve(NamedTuple):
+    heights: np.ndarray  # at the points where it is drawn
+    area: float
+
+
+def draw_predictions(ds: DictDataset, models: Sequence[Pooled], scope: str) -> Iterator[tuple[str, Plot]]:
+    """Yield the plots that these predictions allow, with the stems of their files. `scope` names the rows."""
+    names = ds.column_names
+    if not names.labels:
+        for model, ending, style in zip(models, _ENDINGS, _STYLES, strict=False):
+            yield f"residuals{ending}", residuals(model, models, names.target_offset, style["color"], scope)
+        yield "residual_sizes", residual_sizes(models, scope)
+        return
+    labels, present = list(map(str, names.labels)), np.unique(models[0].y).tolist()
+    classes = [ds.positive_class] if len(labels) == 2 else present
+    with_scores = [model for model in models if model.output != LABELS]
+    if with_scores and len(present) > 1:
+        yield "roc", roc(models, classes, labels, scope)
+        yield "precision_recall", precision_recall(models, classes, labels, scope)
+    if any(model.output == PROBABILITIES for model in models):
+        yield "calibration", calibration(models, classes[0], labels, scope)
+    for model, ending in zip(models, _ENDINGS, strict=False):
+        yield f"confusion{ending}", confusion(model, labels, scope)
+
+
+def roc(models: Sequence[Pooled], classes: Sequence[int], labels: Sequence[str], scope: str) -> Plot:
+    rates = _SHARES**2  # a good curve bends close to 0
+
+    def curve(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> _Curve:
+        false, true, _ = metrics.roc_curve(is_positive, scores, sample_weight=weights)
+        return _Curve(np.interp(rates, false, true), metrics.auc(false, true))
+
+    figure, axes = _curves(models, classes, labels, scope, curve, rates, "AUC")
+    axes.plot([0, 1], [0, 1], **_CHANCE)
+    axes.set(xlabel="False positive rate", ylabel="True positive rate")
+    return Plot("ROC curve", figure, "Higher is better. The dotted line is guessing.")
+
+
+def precision_recall(models: Sequence[Pooled], classes: Sequence[int], labels: Sequence[str], scope: str) -> Plot:
+    def curve(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> _Curve:
+        precision, recall, _ = metrics.precision_recall_curve(is_positive, scores, sample_weight=weights)
+        # From the strictest threshold down. Each recall gets the precision of the first one that reaches it.
+        reaching = recall[-2::-1].searchsorted(_SHARES.clip(1e-9, 1 - 1e-9))
+        area = metrics.average_precision_score(is_positive, scores, sample_weight=weights)
+        return _Curve(precision[-2::-1][reaching], area)
+
+    figure, axes = _curves(models, classes, labels, scope, curve, _SHARES, "AP")
+    axes.axhline(np.average(np.isin(models[0].y, classes), weights=models[0].weights) / len(classes), **_CHANCE)
+    axes.set(xlabel="Recall", ylabel="Precision")
+    return Plot("Precision and recall", figure, "AP is the average precision. The dotted line is guessing.")
+
+
+def calibration(models: Sequence[Pooled], positive: int, labels: Sequence[str], scope: str) -> Plot:
+    """scikit-learn's `calibration_curve` takes no weights, so this has bins of its own."""
+    is_binary = len(labels) == 2
+    subject = f"The positive class is {_short(labels[positive])}." if is_binary else "For each row's likeliest class."
+    figure, axes = _square(f"{subject} {scope}")
+    drawn = []
+    for model, style, marker in zip(models, _STYLES, canvas.MARKERS, strict=False):
+        if model.output == PROBABILITIES:
+            chosen = np.full(len(model.y), positive) if is_binary else model.values.argmax(axis=1)
+            promised = np.exp(log_softmax(model.values))[np.arange(len(chosen)), chosen]
+            pairs = np.column_stack([promised, model.y == chosen])
+            means = [np.average(pairs[rows], axis=0, weights=model.weights[rows]) for rows in _bins(promised, model)]
+            axes.plot(*np.transpose(means), marker=marker, **style)
+            drawn.append(model.name)
+    axes.legend(axes.lines, canvas.fitted(drawn, most=1.2), loc="upper left")
+    axes.plot([0, 1], [0, 1], **_CHANCE)
+    axes.set(xlabel="Predicted probability", ylabel="Share that is positive" if is_binary else "Share that is right")
+    meaning = "On the dotted line, probabilities come true as often as they say. Each point has about equally many rows"
+    return Plot("Calibration", figure, f"{meaning}, and with few rows it strays by luck.")
+
+
+def confusion(model: Pooled, labels: Sequence[str], scope: str) -> Plot:
+    predicted, everything = model.values.argmax(axis=1), np.arange(len(labels))
+    matrix = metrics.confusion_matrix(model.y, predicted, labels=everything, sample_weight=model.weights)
+    with np.errstate(invalid="ignore"):  # a class without rows stays blank
+        percent = 100 * matrix / matrix.sum(axis=1, keepdims=True)
+    mistakes = matrix - np.diag(matrix.diagonal())
+    kept = np.sort(np.argsort(-(mistakes + mistakes.T).sum(axis=0), kind="stable")[:_MOST_CLASSES])
+    note = f"Rows are the true classes, and columns what {_short(model.name)} predicts."
+    if len(kept) < len(labels):
+        note += f" The {len(kept)} most confused of {len(labels):,} classes."
+    columns = canvas.fitted([labels[i] for i in kept], most=0.9)
+    rows, values, top = columns, percent[np.ix_(kept, kept)], 100.0
+    if len(kept) > _FEW_CLASSES:
+        note += " Beside each class is the share that it gets right."
+        shares = ["" if np.isnan(right) else f"  {right:.0f} %" for right in values.diagonal()]
+        rows = [label + share for label, share in zip(columns, shares, strict=True)]
+        np.fill_diagonal(values, np.nan)
+        top = np.nanmax(values, initial=1)
+    figure = heat_map(
+        values,
+        rows=rows,
+        columns=dict(enumerate(columns)),
+        footnote=f"{note} {scope}",
+        meaning="Share of the true class, in %",
+        colours="Blues",
+        top=top,
+    )
+    caption = "Each row is given its likeliest class."
+    frequent = np.column_stack(np.unravel_index(np.argsort(-mistakes, axis=None, kind="stable")[:3], matrix.shape))
+    pairs = [f"{labels[true]} for {labels[taken]}" for true, taken in frequent if mistakes[true, taken]]
+    if pairs and len(labels) > 2:
+        caption += f" Most often it mistakes {some(pairs)}."
+    return Plot(f"Confusions of {model.name}", figure, caption)
+
+
+def residuals(model: Pooled, models: Sequence[Pooled], offset: float, colour: object, scope: str) -> Plot:
+    """All `models` get the same axes, so that their plots can be compared."""
+    note = f"For {_short(model.name)}. The line is the mean, and the band holds the middle 80 %."
+    if len(model.y) > _MOST_POINTS:
+        note += " The points are a sample."
+    figure, axes = canvas.new_axes(_HEIGHT, f"{note} {scope}", left=0.55)
+    predicted, residual = model.values[:, 0].astype(float) + offset, _residuals(model)
+    sample = _sample(model)
+    axes.plot(predicted[sample], residual[sample], ".", color=colour, ms=3, mew=0, alpha=0.4, rasterized=True)
+    bins = [(predicted[rows], residual[rows], model.weights[rows]) for rows in _bins(predicted, model)]
+    middles = [np.average(x, weights=weights) for x, _, weights in bins]
+    band = np.transpose([weighting.quantile(y, np.array([0.1, 0.9]), weights) for _, y, weights in bins])
+    axes.fill_between(middles, *band, color="black", alpha=0.15, lw=0, zorder=3)
+    axes.plot(middles, [np.average(y, weights=weights) for _, y, weights in bins], "o-", color="black", ms=2, zorder=4)
+    axes.axhline(0, **_CHANCE)
+    for other in models:
+        axes.update_datalim(np.column_stack([other.values.astype(float) + offset, _residuals(other)])[_sample(other)])
+    for axis in (axes.xaxis, axes.yaxis):
+        canvas.plain_ticks(axis)
+    axes.set(xlabel="Prediction", ylabel="Target minus prediction")
+    return Plot(f"Residuals of {model.name}", figure, "Above 0, the prediction is too low.")
+
+
+def residual_sizes(models: Sequence[Pooled], scope: str) -> Plot:
+    figure, axes = canvas.new_axes(_HEIGHT, scope)
+    shares = 0.99 * _SHARES  # the last few would squeeze all others to the left
+    for model, style in zip(models, _STYLES, strict=False):
+        axes.plot(weighting.quantile(np.abs(_residuals(model)), shares, model.weights), 100 * shares, **style)
+    axes.legend(axes.lines, canvas.fitted([model.name for model in models]), loc="lower right")
+    canvas.plain_ticks(axes.xaxis)
+    axes.set(xlabel="Distance from the target", ylabel="Predictions within it, in %", ylim=(0, 100))
+    axes.grid()
+    return Plot("Sizes of the residuals", figure, "Higher is better. The curves end at 99 % of the rows.")
+
+
+def _curves(
+    models: Sequence[Pooled],
+    classes: Sequence[int],
+    labels: Sequence[str],
+    scope: str,
+    curve: Callable[[np.ndarray, np.ndarray, np.ndarray], _Curve],
+    x: np.ndarray,
+    area_name: str,
+) -> tuple[Figure, Axes]:
+    """Draw each model's curve: of the positive class, or the mean of each class against the rest."""
+    drawn = []
+    for model, style in zip(models, _STYLES, strict=False):
+        if model.output != LABELS:
+            scores = _scores(model)
+            drawn.append((model.name, style, [curve(model.y == c, scores[:, c], model.weights) for c in classes]))
+    name, style, by_class = drawn[0]
+    hardest = np.argsort([one.area for one in by_class], kind="stable")[:_MOST_CLASSES]
+    note = f"The positive class is {_short(labels[classes[0]])}."
+    if len(classes) > 1:
+        note = (
+            f"The mean over the classes, each against the rest. Thin lines are single classes for {_short(name)}, "
+            f"whose lowest {area_name} is {by_class[hardest[0]].area:.3f}, for {_short(labels[classes[hardest[0]]])}."
+        )
+    figure, axes = _square(f"{note} {scope}")
+    areas = []
+    for _, own_style, curves in drawn:
+        axes.plot(x, np.mean([one.heights for one in curves], axis=0), lw=1.2, zorder=3, **own_style)
+        areas.append(f" ({area_name} {np.mean([one.area for one in curves]):.3f})")
+    axes.legend(axes.lines, canvas.fitted([name for name, _, _ in drawn], areas, most=1.7), loc="best")
+    for place in hardest if len(classes) > 1 else ():
+        axes.plot(x, by_class[place].heights, color=style["color"], lw=0.3, alpha=0.35)
+    return figure, axes
+
+
+def _scores(model: Pooled) -> np.ndarray:
+    """Return numbers that order the rows as each class's probability does."""
+    if model.values.shape[1] == 2:  # the log odds never round to a tie, as probabilities near 1 do
+        return model.values - model.values[:, ::-1]
+    return log_softmax(model.values)
+
+
+def _square(footnote: str) -> tuple[Figure, Axes]:
+    figure, axes = canvas.new_axes(_HEIGHT, footnote, left=0.4)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    axes.grid()
+    return figure, axes
+
+
+def _bins(values: np.ndarray, model: Pooled) -> list[np.ndarray]:
+    """Cut the predictions at the quantiles of `values`, and return the places in each bin."""
+    n_bins = np.clip(model.n_rows // _LEAST_IN_A_BIN, 2, _MOST_BINS)
+    codes = weighting.quantile(values, np.arange(1, n_bins) / n_bins, model.weights).searchsorted(values)
+    return [np.flatnonzero(codes == code) for code in np.unique(codes)]
+
+
+def _residuals(model: Pooled) -> np.ndarray:
+    return model.y.astype(float) - model.values[:, 0]
+
+
+def _sample(model: Pooled) -> np.ndarray:
+    size = min(len(model.y), _MOST_POINTS)
+    return np.random.default_rng(0).choice(len(model.y), size, replace=False, p=model.weights / model.weights.sum())
+
+
+def _short(name: str) -> str:
+    return canvas.fitted([name], most=1.2)[0]
