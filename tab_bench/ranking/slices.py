@@ -47,6 +47,7 @@ class Findings(NamedTuple):
     n_slices: int  # that were tested
     worst: list[Slice]
     lost: list[Slice]  # to the rival
+    is_behind: bool = False  # the rival has the lower loss on all rows
 
 
 def find_slices(ds: DictDataset, own: Sequence[Predicted], rival: Sequence[Predicted] = ()) -> Findings:
@@ -72,7 +73,8 @@ def find_slices(ds: DictDataset, own: Sequence[Predicted], rival: Sequence[Predi
         if rival:
             reach = slices.reach(losses - rival_losses, n_slices, against_rest=False)
             lost += slices.found(inside, slices.means(rival_losses)[0], reach, np.full(len(reach), np.nan))
-    return Findings(metric, n_slices, *(sorted(found, key=lambda one: -one.low) for found in (worst, lost)))
+    worst, lost = (sorted(found, key=lambda one: -one.low) for found in (worst, lost))
+    return Findings(metric, n_slices, worst, lost, is_behind=bool(sample.weights @ (losses - rival_losses) > 0))
 
 
 def _metric(ds: DictDataset, predictions: Sequence[Predicted]) -> str:

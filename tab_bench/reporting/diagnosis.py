@@ -16,7 +16,7 @@ from tab_bench.scores.predictions import NoPredictions, Predicted, RankedResults
 from tab_bench.scores.selection import PARTS
 
 _MOST_SPLITS = 10  # further ones would mostly test the same rows again
-_MOST_SHOWN, _MOST_OF_A_COLUMN = 10, 2  # slices in a table
+_MOST_SHOWN, _MOST_OF_A_COLUMN = 10, 3  # slices in a table
 _LOSSES = {"brier": "Brier score", "class_error": "error rate", "mae": "mean absolute error"}
 
 
@@ -74,7 +74,7 @@ def _diagnosis(section: Section, paths: Paths, results: RankedResults, task: str
         rows += ", with their weights"
     roles = ("", "") if section.pair else (", the winner,", ", the runner-up,")
     names = " and ".join(name + role for name, role in zip(predictions, roles, strict=False))
-    diagnosis = Diagnosis(title=f"Where it fails: {task}", sentences=[f"This is about {names} on {rows}."])
+    diagnosis = Diagnosis(task=task, sentences=[f"This is about {names} on {rows}."])
     findings = find_slices(ds, *predictions.values())
     diagnosis.sentences += _sentences(findings, list(predictions))
     tables = _tables(findings, list(predictions), rows)
@@ -116,6 +116,8 @@ def _sentences(findings: Findings, names: Sequence[str]) -> list[str]:
             f"It loses to {others[0]} on {count(len(findings.lost), 'slice')}, most clearly where {_name(top)}: "
             f"its {loss} there is {shown(top.loss)}, against {shown(top.other_loss)}."
         )
+        if findings.is_behind:
+            sentences[-1] += f" By this measure, {others[0]} is also ahead on all rows together."
     elif others:
         sentences.append(f"It is not shown to lose to {others[0]} on any slice.")
     return sentences

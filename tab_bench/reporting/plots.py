@@ -37,7 +37,13 @@ _LEADER_LINE = {"arrowstyle": "-", "lw": 0.4, "color": GREY, "shrinkA": 0, "shri
 def add_plots(section: Section) -> None:
     """Draw the section's plots, in the order of the page."""
     add = section.add_plot
-    if section.task_kind.has_splits:
+    if section.task_kind.has_splits and len(section.board.grid.by_split.scores.cells) == 1 and len(section.ranked) > 1:
+        # On one split, ratings and win rates would show the slightest lead as a sure one.
+        add("errors", ranking_plots.errors_by_task)
+        add("pareto", pareto)
+        add("head_to_head", head_to_head)
+        add("tuning", tuning)
+    elif section.task_kind.has_splits:
         has_few_tasks = section.board.leads_with_errors and len(section.ranked) > 1
         if has_few_tasks:
             add("errors", ranking_plots.errors_by_task)

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn import metrics
 
-from tab_bench.errors import some
 from tab_bench.reporting import canvas
 from tab_bench.reporting.canvas import BLUE, GREY, ORANGE
 from tab_bench.reporting.ranking_plots import heat_map
@@ -110,7 +109,7 @@ def calibration(models: Sequence[Pooled], positive: int, labels: Sequence[str], 
     for model, style, marker in zip(models, _STYLES, canvas.MARKERS, strict=False):
         if model.output == PROBABILITIES:
             chosen = np.full(len(model.y), positive) if is_binary else model.values.argmax(axis=1)
-            promised = np.exp(log_softmax(model.values))[np.arange(len(chosen)), chosen]
+            promised = np.exp(log_softmax(model.values))[np.arange(len(chosen)), chosen].round(6)  # equal votes must tie
             pairs = np.column_stack([promised, model.y == chosen])
             means = [np.average(pairs[rows], axis=0, weights=model.weights[rows]) for rows in _bins(promised, model)]
             axes.plot(*np.transpose(means), marker=marker, **style)
@@ -153,7 +152,7 @@ def confusion(model: Pooled, labels: Sequence[str], scope: str) -> Plot:
     frequent = np.column_stack(np.unravel_index(np.argsort(-mistakes, axis=None, kind="stable")[:3], matrix.shape))
     pairs = [f"{labels[true]} for {labels[taken]}" for true, taken in frequent if mistakes[true, taken]]
     if pairs and len(labels) > 2:
-        caption += f" Most often it mistakes {some(pairs)}."
+        caption += f" Most often it mistakes {'; '.join(pairs)}."
     return Plot(f"Confusions of {model.name}", figure, caption)
 
 
@@ -174,6 +173,7 @@ def residuals(model: Pooled, models: Sequence[Pooled], offset: float, colour: ob
     axes.axhline(0, **_CHANCE)
     for other in models:
         axes.update_datalim(np.column_stack([other.values.astype(float) + offset, _residuals(other)])[_sample(other)])
+    axes.autoscale()
     for axis in (axes.xaxis, axes.yaxis):
         canvas.plain_ticks(axis)
     axes.set(xlabel="Prediction", ylabel="Target minus prediction")

@@ -36,7 +36,7 @@ def export_predictions(paths: Paths, selection: Selection, out: Path) -> int:
 
 def predictions_frame(paths: Paths, selection: Selection) -> pd.DataFrame:
     tables = list(_Tables(paths, selection))
-    if len({table["target"].dtype for table in tables}) > 1:  # or the label 1 would become 1.0 beside a regression
+    if len({(table["target"].dtype, table["prediction"].dtype) for table in tables}) > 1:  # or 1 would become 1.0
         tables = [table.astype({"target": object, "prediction": object}) for table in tables]
     return pd.concat(tables, ignore_index=True)
 
@@ -88,7 +88,7 @@ def _truth(ds: DictDataset) -> pd.DataFrame:
     if names.labels:
         target = pd.Series(names.labels).take(ds.y[:, 0]).to_numpy()
     elif column is not None and column.dtype.kind in "iuf":  # with the digits that float32 lacks
-        target = column.to_numpy(np.float64)
+        target = column.to_numpy()
     else:
         target = ds.y[:, 0].astype(np.float64) + names.target_offset
     return pd.DataFrame({"row": np.arange(len(ds)) if column is None else column.index, "target": target})

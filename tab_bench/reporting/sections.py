@@ -32,6 +32,7 @@ class Table:
     n_left: int = 1  # columns of text, before those of numbers
     is_prose: bool = False  # on the page, its text wraps
     is_first: bool = False  # on the page, it stands above the plots
+    is_on_page: bool = True  # else it would repeat another
 
     def __post_init__(self) -> None:
         header, *lines = self.rows
@@ -54,10 +55,14 @@ class Plot:
 class Diagnosis:
     """Where the winner of one task fails."""
 
-    title: str
+    task: str
     sentences: list[str]
     tables: dict[str, Table] = field(default_factory=dict)
     plots: dict[str, Plot] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        return f"Where it fails: {self.task}"
 
 
 @dataclass(kw_only=True)

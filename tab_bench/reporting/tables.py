@@ -89,7 +89,8 @@ def errors_by_task(section: Section) -> Table:
     if board.leads_with_errors:  # a line for each task and algorithm, which leaves room for the intervals
         rows = task_rows(grid, board.by_task)
         bold = {(line + 1, rows[0].index("Error")) for line in np.flatnonzero(is_best).tolist()}
-        return Table("Results by task", rows, records, notes, bold, n_left=2, is_first=board.n_tasks > 1)
+        has_several = board.n_tasks > 1
+        return Table("Results by task", rows, records, notes, bold, 2, is_first=has_several, is_on_page=has_several)
 
     rows = [["Task", *map(remarks.marked, names[:MOST_ALGS])]]
     for task, on_task, filled in zip(grid.tasks, errors[:, :MOST_ALGS], is_filled[:, :MOST_ALGS], strict=True):
