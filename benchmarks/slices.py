@@ -46,7 +46,7 @@ def trial(case: str, n_rows: int, seed: int, *, is_planted: bool = False, is_dec
     is_weak = is_planted & (table["region"] == "north").to_numpy()
 
     shares = _CLASS_SHARES.get(case, [])
-    y = rng.choice(len(shares), n_rows, p=shares) if shares else rng.normal(size=n_rows)
+    y: np.ndarray = rng.choice(len(shares), n_rows, p=shares) if shares else rng.normal(size=n_rows)
     ds = DictDataset({"y": y}, {"y": TensorInfo(cat_sizes=[len(shares)])}, table=Table.of(table))
     if case == "weights":
         ds.weights = rng.lognormal(size=n_rows)

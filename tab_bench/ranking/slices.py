@@ -129,7 +129,7 @@ class _Sample:
             kept = np.flatnonzero(whole.are_testable())
             if len(kept):
                 codes = pd.Index(kept).get_indexer(cut.codes).astype(np.int8)
-                yield _Slices(self, name, Cut(codes, [cut.conditions[code] for code in kept]))
+                yield _Slices(self, name, Cut(codes, [cut.conditions[code] for code in kept.tolist()]))
 
 
 class _Slices:
@@ -142,7 +142,7 @@ class _Slices:
     def are_testable(self) -> np.ndarray:
         sample = self._sample
         n_blocks = [_n_equal_blocks(self._by_block(sample.weights, blocks)) for blocks in sample.blockings]
-        return (self._n_rows >= LEAST_ROWS).all(axis=0) & (np.array(n_blocks) >= _LEAST_BLOCKS).all(axis=(0, 1))
+        return (self._n_rows.min(axis=0) >= LEAST_ROWS) & (np.min(n_blocks, axis=(0, 1)) >= _LEAST_BLOCKS)
 
     def means(self, values: np.ndarray) -> np.ndarray:
         """Return (2, slices): inside and outside."""
@@ -172,7 +172,7 @@ class _Slices:
         is_found = (gap > reach) & ~np.isclose(loss, other, rtol=1e-5, atol=0)  # rounding has no spread to be told from
         return [
             Slice(self._column, self.conditions[i], int(self._n_rows[0, i]), *numbers[i])
-            for i in np.flatnonzero(is_found)
+            for i in np.flatnonzero(is_found).tolist()
         ]
 
     def _totals(self, values: np.ndarray) -> np.ndarray:

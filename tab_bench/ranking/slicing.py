@@ -4,6 +4,7 @@ import calendar
 import math
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,11 +51,13 @@ def _by_calendar(times: pd.Series) -> Iterator[Cut]:
 
     start = pd.Timestamp(0).as_unit("s")
     # Ranges end with a whole day, unless there are only a few days.
-    step, spec = (_SECONDS_A_DAY, "%Y-%m-%d") if times.dt.floor("D").nunique() > _MOST_VALUES else (60, "%Y-%m-%d %H:%M")
+    step, spec = (
+        (_SECONDS_A_DAY, "%Y-%m-%d") if times.dt.floor("D").nunique() > _MOST_VALUES else (60, "%Y-%m-%d %H:%M")
+    )
     steps = _floats((times - start).dt.total_seconds() // step)
     yield _by_ranges(steps, lambda edge, _: edge, lambda edge: pd.Timestamp(int(edge) * step, unit="s").strftime(spec))
     yield by_number(times.dt.month - 1, [f"is in {month}" for month in calendar.month_name[1:]])
-    yield by_number(times.dt.dayofweek, [f"is a {day}" for day in calendar.day_name])
+    yield by_number(times.dt.day_of_week, [f"is a {day}" for day in calendar.day_name])
     hours = [f"is from {hour}:00 to {hour + _HOURS - 1}:59" for hour in range(0, 24, _HOURS)]
     yield by_number(times.dt.hour // _HOURS, hours)
 
@@ -67,12 +70,12 @@ def _by_ranges(values: np.ndarray, rounded: Callable[[float, float], Any], text:
         return Cut(np.full(len(values), -1), [])
     quantiles = np.quantile(finite, np.arange(1, _N_BINS) / _N_BINS, method="inverted_cdf")
     quantiles = np.unique(quantiles.clip(max=below_top.max()))  # a frequent top value gets a range of its own
-    above = np.append(quantiles[1:], finite[finite > quantiles[-1]].mean())
+    above = np.append(quantiles[1:], np.quantile(finite[finite > quantiles[-1]], 0.5, method="lower"))
     edges = [rounded(edge, room) for edge, room in zip(quantiles.tolist(), above - quantiles, strict=True)]
     codes = np.where(np.isnan(values), -1, np.array(edges, float).searchsorted(values))
-    first, *_ = texts = list(map(text, edges))
-    between = [f"> {low} and ≤ {high}" for low, high in zip(texts, texts[1:], strict=False)]
-    return Cut(codes, [f"≤ {first}", *between, f"> {texts[-1]}"])
+    texts = list(map(text, edges))
+    between = [f"> {low} and ≤ {high}" for low, high in pairwise(texts)]
+    return Cut(codes, [f"≤ {texts[0]}", *between, f"> {texts[-1]}"])
 
 
 def _round_up(edge: float, room: float) -> Decimal:

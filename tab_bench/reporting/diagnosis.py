@@ -7,7 +7,7 @@ import numpy as np
 
 from tab_bench.data.paths import Paths
 from tab_bench.errors import DamagedFileError, count
-from tab_bench.formatting.tables import shown, shown_interval
+from tab_bench.formatting.tables import shortened, shown, shown_interval
 from tab_bench.ranking.slices import LEAST_ROWS, Findings, Slice, find_slices
 from tab_bench.reporting.prediction_plots import Pooled, draw_predictions
 from tab_bench.reporting.sections import Diagnosis, NothingToDraw, Section, Table
@@ -17,6 +17,7 @@ from tab_bench.scores.selection import PARTS
 
 _MOST_SPLITS = 10  # further ones would mostly test the same rows again
 _MOST_SHOWN, _MOST_OF_A_COLUMN = 10, 3  # slices in a table
+_LONGEST_NAME = 60  # characters. A category can be a whole text.
 _LOSSES = {"brier": "Brier score", "class_error": "error rate", "mae": "mean absolute error"}
 
 
@@ -88,16 +89,22 @@ def _leaders(section: Section, task: str) -> list[str]:
     grid = section.board.grid.by_split
     columns = grid.columns_of(grid.tasks.index(task))
     rows = grid.scores.rows(section.ranked)
-    errors = np.where(grid.filled[rows, columns] | np.isnan(grid.order[rows, columns]), np.inf, grid.order[rows, columns])
+    errors = np.where(
+        grid.filled[rows, columns] | np.isnan(grid.order[rows, columns]), np.inf, grid.order[rows, columns]
+    )
     is_known = np.isfinite(errors)
-    order = np.lexsort([np.where(is_known, errors, 0).sum(axis=1) / is_known.sum(axis=1).clip(1), -is_known.sum(axis=1)])
+    order = np.lexsort(
+        [np.where(is_known, errors, 0).sum(axis=1) / is_known.sum(axis=1).clip(1), -is_known.sum(axis=1)]
+    )
     others = [place for place in order if is_known[place].any() and (errors[place] != errors[order[0]]).any()]
     return [section.ranked[place] for place in (order[0], *others[:1])]
 
 
 def _sentences(findings: Findings, names: Sequence[str]) -> list[str]:
     if not findings.n_slices:
-        return [f"No slice can be tested: one needs {LEAST_ROWS} rows in it and outside it, from several groups or periods."]
+        return [
+            f"No slice can be tested: one needs {LEAST_ROWS} rows in it and outside it, from several groups or periods."
+        ]
     (first, *others), loss, tested = names, _LOSSES[findings.metric], count(findings.n_slices, "slice")
     if findings.worst:
         top = findings.worst[0]
@@ -160,4 +167,4 @@ def _table(title: str, slices: Sequence[Slice], sides: Sequence[str], notes: Seq
 
 
 def _name(one: Slice) -> str:
-    return f"{one.column} {one.condition}"
+    return " ".join(shortened([text], _LONGEST_NAME)[0] for text in (one.column, one.condition))

@@ -1,7 +1,7 @@
 """Plots of one task's predictions: curves and confusions for classes, and residuals for values."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,8 +18,8 @@ from tab_models.data.schema import LABELS, PROBABILITIES
 from tab_models.metrics import weighting
 from tab_models.metrics.classification import log_softmax
 
-_STYLES = ({"color": BLUE, "ls": "-"}, {"color": ORANGE, "ls": (0, (4, 1.5))})  # of the first and second algorithm
-_CHANCE = {"color": GREY, "lw": 0.5, "ls": ":"}
+_STYLES: list[dict[str, Any]] = [{"color": BLUE}, {"color": ORANGE, "ls": (0, (4, 1.5))}]  # of the two algorithms
+_CHANCE: dict[str, Any] = {"color": GREY, "lw": 0.5, "ls": ":"}
 _HEIGHT = 2.1  # inches
 _SHARES = np.linspace(0, 1, 301)  # where a curve is drawn, however many rows it has
 _MOST_CLASSES = 30  # in one plot
@@ -62,9 +62,8 @@ def draw_predictions(ds: DictDataset, models: Sequence[Pooled], scope: str) -> I
         yield "residual_sizes", residual_sizes(models, scope)
         return
     labels, present = list(map(str, names.labels)), np.unique(models[0].y).tolist()
-    classes = [ds.positive_class] if len(labels) == 2 else present
-    with_scores = [model for model in models if model.output != LABELS]
-    if with_scores and len(present) > 1:
+    classes = present if ds.positive_class is None else [ds.positive_class]
+    if any(model.output != LABELS for model in models) and len(present) > 1:
         yield "roc", roc(models, classes, labels, scope)
         yield "precision_recall", precision_recall(models, classes, labels, scope)
     if any(model.output == PROBABILITIES for model in models):
@@ -109,7 +108,9 @@ def calibration(models: Sequence[Pooled], positive: int, labels: Sequence[str], 
     for model, style, marker in zip(models, _STYLES, canvas.MARKERS, strict=False):
         if model.output == PROBABILITIES:
             chosen = np.full(len(model.y), positive) if is_binary else model.values.argmax(axis=1)
-            promised = np.exp(log_softmax(model.values))[np.arange(len(chosen)), chosen].round(6)  # equal votes must tie
+            promised = np.exp(log_softmax(model.values))[np.arange(len(chosen)), chosen].round(
+                6
+            )  # equal votes must tie
             pairs = np.column_stack([promised, model.y == chosen])
             means = [np.average(pairs[rows], axis=0, weights=model.weights[rows]) for rows in _bins(promised, model)]
             axes.plot(*np.transpose(means), marker=marker, **style)
@@ -156,7 +157,7 @@ def confusion(model: Pooled, labels: Sequence[str], scope: str) -> Plot:
     return Plot(f"Confusions of {model.name}", figure, caption)
 
 
-def residuals(model: Pooled, models: Sequence[Pooled], offset: float, colour: object, scope: str) -> Plot:
+def residuals(model: Pooled, models: Sequence[Pooled], offset: float, colour: str, scope: str) -> Plot:
     """All `models` get the same axes, so that their plots can be compared."""
     note = f"For {_short(model.name)}. The line is the mean, and the band holds the middle 80 %."
     if len(model.y) > _MOST_POINTS:

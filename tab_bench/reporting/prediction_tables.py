@@ -71,7 +71,9 @@ class _Tables:
                         left_out.setdefault(str(reason), Counter())[name] += 1
                         continue
                     truth = _truth(reader.ds) if truth is None else truth
-                    table = _table(reader.ds, truth, predicted).assign(alg=name, task=task, split=split, part=self._part)
+                    table = _table(reader.ds, truth, predicted).assign(
+                        alg=name, task=task, split=split, part=self._part
+                    )
                     has_any = True
                     yield table.reindex(columns=self.columns)
         reasons = [f"{count(algs.total(), 'result')} of {some(list(algs))}: {why}" for why, algs in left_out.items()]

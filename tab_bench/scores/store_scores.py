@@ -493,9 +493,7 @@ def _require_results(done: Sequence[Series], n_folds: int, split_type: str | Non
         raise InputError(f"no result has {count(n_folds, 'fold')}. Give --folds {others}.")
     known = sorted({series.split_type for series in done if series.n_cv == n_folds})
     if done and split_type and split_type not in known:
-        raise InputError(
-            f"no result has the split type {split_type!r}. Give --split-type {' or '.join(known)}."
-        )
+        raise InputError(f"no result has the split type {split_type!r}. Give --split-type {' or '.join(known)}.")
 
 
 def _split_types(

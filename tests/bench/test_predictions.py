@@ -97,7 +97,10 @@ def test_a_group_has_the_predictions_of_its_choice(bench):
     for name in ("constant", "linear"):
         bench.run(name, name)
     found = tab_bench.predictions(bench.store, best_of={"best": ["constant", "linear"]}, without="linear")
-    assert found.query("alg == 'best'")["p_yes"].tolist() == tab_bench.predictions(bench.store, algs="linear")["p_yes"].tolist()
+    assert (
+        found.query("alg == 'best'")["p_yes"].tolist()
+        == tab_bench.predictions(bench.store, algs="linear")["p_yes"].tolist()
+    )
 
 
 def test_what_is_left_out_is_named(bench):

@@ -35,9 +35,11 @@ def picked(tmp_path_factory):
 def plots_of(y, values, output="probabilities", weights=None, n_splits=1):
     n_classes = values.shape[1] if values.shape[1] > 1 else 0
     ds = DictDataset({"y": y}, {"y": TensorInfo(cat_sizes=[n_classes])}, weights=weights)
-    splits = [Predicted(np.arange(len(y))[: len(y) // (i + 1)], values[: len(y) // (i + 1)], output) for i in range(n_splits)]
+    splits = [
+        Predicted(np.arange(len(y))[: len(y) // (i + 1)], values[: len(y) // (i + 1)], output) for i in range(n_splits)
+    ]
     with canvas.drawing():
-        return {stem: plot.figure.axes[0] for stem, plot in draw_predictions(ds, [Pooled.of(ds, "m", splits)], "")}
+        return {stem: plot.figure.axes[0] for stem, plot in draw_predictions(ds, [Pooled.of(ds, "m", splits)], "All.")}
 
 
 def classified(n_classes, n=400):
@@ -68,7 +70,9 @@ def test_one_split_with_folds_gets_a_page_about_its_winner(picked):
 @needs_poppler
 def test_the_curves_are_of_the_named_class_and_go_into_latex(picked, tmp_path):
     rows = tab_bench.predictions(picked.store, algs="linear").join(picked.frame, on="row")
-    area = metrics.average_precision_score(rows["y"] == HOSTILE[3], rows[f"p_{HOSTILE[3]}"], sample_weight=rows["weight"])
+    area = metrics.average_precision_score(
+        rows["y"] == HOSTILE[3], rows[f"p_{HOSTILE[3]}"], sample_weight=rows["weight"]
+    )
     text = text_of(picked.store / "plots/precision_recall_1.pdf")
     assert f"linear (AP {area:.3f})" in text
     assert HOSTILE[3] in text
