@@ -24,33 +24,47 @@ _HEIGHT = 2.1  # inches
 _SHARES = np.linspace(0, 1, 301)  # where a curve is drawn, however many rows it has
 _MOST_CLASSES = 30  # in one plot
 _FEW_CLASSES = 8  # with more, the right predictions would outshine every confusion
+_MOST_HEADINGS = 20  # more words do not fit above the columns
 _MOST_BINS, _LEAST_IN_A_BIN = 10, 30
 _MOST_POINTS = 1000
 _ENDINGS = ("", "_second")  # of the files that show one algorithm
 
 
 class Pooled(NamedTuple):
-    """An algorithm's predictions from several splits. A row's weight is shared among the splits that have it."""
+    """An algorithm's predictions from several splits, without the rows of weight 0."""
 
     name: str
     y: np.ndarray
     values: np.ndarray  # (predictions, classes) logits, or (predictions, 1) values
-    weights: np.ndarray
+    splits: np.ndarray
+    row_weights: np.ndarray
+    weights: np.ndarray  # a row's weight is shared among the splits that have it
     output: str
     n_rows: int
 
     @classmethod
     def of(cls, ds: DictDataset, name: str, splits: Sequence[Predicted]) -> "Pooled":
         rows, values = (np.concatenate([getattr(split, part) for split in splits]) for part in ("rows", "values"))
-        weights = (1 if ds.weights is None else ds.weights[rows] / ds.weights.max()) / np.bincount(rows)[rows]
-        counts = weights > 0
-        rows = rows[counts]
-        return cls(name, ds.y[rows, 0], values[counts], weights[counts], splits[0].output, len(np.unique(rows)))
+        numbers = np.repeat(np.arange(len(splits)), [len(split.rows) for split in splits])
+        weights = np.ones(len(rows)) if ds.weights is None else ds.weights[rows] / ds.weights.max()
+        kept = weights > 0
+        rows, values, numbers, weights = rows[kept], values[kept], numbers[kept], weights[kept]
+        shared = weights / np.bincount(rows)[rows]
+        return cls(name, ds.y[rows, 0], values, numbers, weights, shared, splits[0].output, len(np.unique(rows)))
+
+    def splits_with(self, positive: int) -> list[np.ndarray]:
+        """Return the places of each split that has this class and another."""
+        places = (np.flatnonzero(self.splits == split) for split in range(self.splits.max() + 1))
+        return [rows for rows in places if 0 < np.count_nonzero(self.y[rows] == positive) < len(rows)]
 
 
 class _Curve(NamedTuple):
     heights: np.ndarray  # at the points where it is drawn
     area: float
+
+    @classmethod
+    def mean(cls, curves: Sequence["_Curve"]) -> "_Curve":
+        return cls(np.mean([one.heights for one in curves], axis=0), float(np.mean([one.area for one in curves])))
 
 
 def draw_predictions(ds: DictDataset, models: Sequence[Pooled], scope: str) -> Iterator[tuple[str, Plot]]:
@@ -61,13 +75,14 @@ def draw_predictions(ds: DictDataset, models: Sequence[Pooled], scope: str) -> I
             yield f"residuals{ending}", residuals(model, models, names.target_offset, style["color"], scope)
         yield "residual_sizes", residual_sizes(models, scope)
         return
-    labels, present = list(map(str, names.labels)), np.unique(models[0].y).tolist()
-    classes = present if ds.positive_class is None else [ds.positive_class]
-    if any(model.output != LABELS for model in models) and len(present) > 1:
+    labels = list(map(str, names.labels))
+    wanted = range(len(labels)) if ds.positive_class is None else [ds.positive_class]
+    classes = [number for number in wanted if models[0].splits_with(number)]
+    if classes and any(model.output != LABELS for model in models):
         yield "roc", roc(models, classes, labels, scope)
         yield "precision_recall", precision_recall(models, classes, labels, scope)
     if any(model.output == PROBABILITIES for model in models):
-        yield "calibration", calibration(models, classes[0], labels, scope)
+        yield "calibration", calibration(models, wanted[0], labels, scope)
     for model, ending in zip(models, _ENDINGS, strict=False):
         yield f"confusion{ending}", confusion(model, labels, scope)
 
@@ -77,7 +92,7 @@ def roc(models: Sequence[Pooled], classes: Sequence[int], labels: Sequence[str],
 
     def curve(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> _Curve:
         false, true, _ = metrics.roc_curve(is_positive, scores, sample_weight=weights)
-        return _Curve(np.interp(rates, false, true), metrics.auc(false, true))
+        return _Curve(np.append(0, np.interp(rates[1:], false, true)), metrics.auc(false, true))
 
     figure, axes = _curves(models, classes, labels, scope, curve, rates, "AUC")
     axes.plot([0, 1], [0, 1], **_CHANCE)
@@ -90,8 +105,7 @@ def precision_recall(models: Sequence[Pooled], classes: Sequence[int], labels: S
         precision, recall, _ = metrics.precision_recall_curve(is_positive, scores, sample_weight=weights)
         # From the strictest threshold down. Each recall gets the precision of the first one that reaches it.
         reaching = recall[-2::-1].searchsorted(_SHARES.clip(1e-9, 1 - 1e-9))
-        area = metrics.average_precision_score(is_positive, scores, sample_weight=weights)
-        return _Curve(precision[-2::-1][reaching], area)
+        return _Curve(precision[-2::-1][reaching], -np.diff(recall) @ precision[:-1])
 
     figure, axes = _curves(models, classes, labels, scope, curve, _SHARES, "AP")
     axes.axhline(np.average(np.isin(models[0].y, classes), weights=models[0].weights) / len(classes), **_CHANCE)
@@ -132,18 +146,22 @@ def confusion(model: Pooled, labels: Sequence[str], scope: str) -> Plot:
     note = f"Rows are the true classes, and columns what {_short(model.name)} predicts."
     if len(kept) < len(labels):
         note += f" The {len(kept)} most confused of {len(labels):,} classes."
-    columns = canvas.fitted([labels[i] for i in kept], most=0.9)
-    rows, values, top = columns, percent[np.ix_(kept, kept)], 100.0
+    rows = canvas.fitted([labels[i] for i in kept], most=0.9)
+    columns, values, top = dict(enumerate(rows)), percent[np.ix_(kept, kept)], 100.0
     if len(kept) > _FEW_CLASSES:
         note += " Beside each class is the share that it gets right."
         shares = ["" if np.isnan(right) else f"  {right:.0f} %" for right in values.diagonal()]
-        rows = [label + share for label, share in zip(columns, shares, strict=True)]
+        rows = [label + share for label, share in zip(rows, shares, strict=True)]
         np.fill_diagonal(values, np.nan)
         top = np.nanmax(values, initial=1)
+    if len(kept) > _MOST_HEADINGS and max(map(len, columns.values())) > 2:
+        note += " The columns are numbered as the rows."
+        rows = [f"{row}  ({number})" for number, row in enumerate(rows, 1)]
+        columns = {place: str(place + 1) for place in range(0, len(kept), 3)}
     figure = heat_map(
         values,
         rows=rows,
-        columns=dict(enumerate(columns)),
+        columns=columns,
         footnote=f"{note} {scope}",
         meaning="Share of the true class, in %",
         colours="Blues",
@@ -158,12 +176,12 @@ def confusion(model: Pooled, labels: Sequence[str], scope: str) -> Plot:
 
 
 def residuals(model: Pooled, models: Sequence[Pooled], offset: float, colour: str, scope: str) -> Plot:
-    """All `models` get the same axes, so that their plots can be compared."""
+    """All `models` get the same axes. A task has an `offset` if its targets differ only in their last digits."""
     note = f"For {_short(model.name)}. The line is the mean, and the band holds the middle 80 %."
     if len(model.y) > _MOST_POINTS:
         note += " The points are a sample."
     figure, axes = canvas.new_axes(_HEIGHT, f"{note} {scope}", left=0.55)
-    predicted, residual = model.values[:, 0].astype(float) + offset, _residuals(model)
+    predicted, residual = model.values[:, 0].astype(float), _residuals(model)
     sample = _sample(model)
     axes.plot(predicted[sample], residual[sample], ".", color=colour, ms=3, mew=0, alpha=0.4, rasterized=True)
     bins = [(predicted[rows], residual[rows], model.weights[rows]) for rows in _bins(predicted, model)]
@@ -173,11 +191,11 @@ def residuals(model: Pooled, models: Sequence[Pooled], offset: float, colour: st
     axes.plot(middles, [np.average(y, weights=weights) for _, y, weights in bins], "o-", color="black", ms=2, zorder=4)
     axes.axhline(0, **_CHANCE)
     for other in models:
-        axes.update_datalim(np.column_stack([other.values.astype(float) + offset, _residuals(other)])[_sample(other)])
+        axes.update_datalim(np.column_stack([other.values, _residuals(other)])[_sample(other)])
     axes.autoscale()
     for axis in (axes.xaxis, axes.yaxis):
         canvas.plain_ticks(axis)
-    axes.set(xlabel="Prediction", ylabel="Target minus prediction")
+    axes.set(xlabel=f"Prediction minus {offset:,.15g}" if offset else "Prediction", ylabel="Target minus prediction")
     return Plot(f"Residuals of {model.name}", figure, "Above 0, the prediction is too low.")
 
 
@@ -203,11 +221,16 @@ def _curves(
     area_name: str,
 ) -> tuple[Figure, Axes]:
     """Draw each model's curve: of the positive class, or the mean of each class against the rest."""
-    drawn = []
-    for model, style in zip(models, _STYLES, strict=False):
-        if model.output != LABELS:
-            scores = _scores(model)
-            drawn.append((model.name, style, [curve(model.y == c, scores[:, c], model.weights) for c in classes]))
+
+    def of_classes(model: Pooled) -> Iterator[_Curve]:
+        """Each split gets a curve of its own, since the scores of two fits need not have one scale."""
+        scores = _scores(model)
+        for positive in classes:
+            splits, columns = model.splits_with(positive), (model.y == positive, scores[:, positive], model.row_weights)
+            yield _Curve.mean([curve(*(column[rows] for column in columns)) for rows in splits])
+
+    styled = zip(models, _STYLES, strict=False)
+    drawn = [(model.name, style, list(of_classes(model))) for model, style in styled if model.output != LABELS]
     name, style, by_class = drawn[0]
     hardest = np.argsort([one.area for one in by_class], kind="stable")[:_MOST_CLASSES]
     note = f"The positive class is {_short(labels[classes[0]])}."
@@ -219,8 +242,9 @@ def _curves(
     figure, axes = _square(f"{note} {scope}")
     areas = []
     for _, own_style, curves in drawn:
-        axes.plot(x, np.mean([one.heights for one in curves], axis=0), lw=1.2, zorder=3, **own_style)
-        areas.append(f" ({area_name} {np.mean([one.area for one in curves]):.3f})")
+        mean = _Curve.mean(curves)
+        axes.plot(x, mean.heights, lw=1.2, zorder=3, **own_style)
+        areas.append(f" ({area_name} {mean.area:.3f})")
     axes.legend(axes.lines, canvas.fitted([name for name, _, _ in drawn], areas, most=1.7), loc="best")
     for place in hardest if len(classes) > 1 else ():
         axes.plot(x, by_class[place].heights, color=style["color"], lw=0.3, alpha=0.35)

@@ -80,9 +80,9 @@ def test_the_curves_are_of_the_named_class_and_go_into_latex(picked, tmp_path):
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
-def test_curves_and_confusions_weigh_each_row_once(n_classes):
+def test_curves_and_confusions_are_scikit_learns_with_weights(n_classes):
     y, p, weights = classified(n_classes)
-    plots = plots_of(y, np.log(p), weights=weights, n_splits=3)
+    plots = plots_of(y, np.log(p), weights=weights)
     area = metrics.roc_auc_score(y, p[:, 1] if n_classes == 2 else p, sample_weight=weights, multi_class="ovr")
     assert plots["roc"].get_legend().texts[0].get_text() == f"m (AUC {area:.3f})"
     assert metrics.auc(*plots["roc"].lines[0].get_data()) == pytest.approx(area, abs=0.003)
@@ -90,7 +90,16 @@ def test_curves_and_confusions_weigh_each_row_once(n_classes):
     precision = by_class[1] if n_classes == 2 else np.mean(by_class)
     assert metrics.auc(*plots["precision_recall"].lines[0].get_data()) == pytest.approx(precision, abs=0.003)
     shares = metrics.confusion_matrix(y, p.argmax(axis=1), sample_weight=weights, normalize="true")
-    assert plots["confusion"].images[0].get_array().data == pytest.approx(100 * shares)
+    with_repeats = plots_of(y, np.log(p), weights=weights, n_splits=3)
+    assert with_repeats["confusion"].images[0].get_array().data == pytest.approx(100 * shares)
+
+
+def test_a_constant_is_no_better_or_worse_than_guessing():
+    ds = DictDataset({"y": [0, 0, 0, 1, 0, 1, 1, 0]}, {"y": TensorInfo(cat_sizes=[2])})
+    splits = [Predicted(np.arange(4) + 4 * i, np.tile([0.0, -i], (4, 1)), "margins") for i in range(2)]
+    with canvas.drawing():
+        _, plot = next(draw_predictions(ds, [Pooled.of(ds, "m", splits)], "All."))
+    assert plot.figure.axes[0].get_legend().texts[0].get_text() == "m (AUC 0.500)"
 
 
 def test_calibration_is_scikit_learns_and_a_weight_is_as_many_copies():
