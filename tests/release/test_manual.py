@@ -21,6 +21,8 @@ SHOWN_BY_PYTHON = {
     "README.md": "on new rows",
     "docs/data.md": "colour",
     "docs/using.md": "['no' 'yes']",
+    "docs/metrics.md": "neg_profit",
+    "docs/models.md": "['no' 'yes']",
     "docs/python.md": "on new rows",
     "docs/tuning.md": "blend",
     "docs/racing.md": "better",
