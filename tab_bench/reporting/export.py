@@ -25,6 +25,8 @@ from tab_bench.scores.loading import load_scores
 from tab_bench.scores.scores import Scores, TaskFacts
 from tab_bench.scores.selection import Selection
 from tab_bench.store.columns import AlgResults
+from tab_bench.store.keys import ResultKey
+from tab_bench.store.results import StoredResult
 from tab_bench.store.store import Store
 
 COLUMNS = ("alg", "task", "n_cv", "split_type", "split", "mode", "part", "n_models", "start_idx", "metric", "value")
@@ -45,7 +47,9 @@ def export_results(paths: Paths, selection: Selection, out: Path) -> int:
         for alg in selection.stored_algs(paths):
             for key, result in _exportable(store, alg, tasks, left_out).items():
                 address = [*(spreadsheet_text(str(part)) for part in key.series), key.split]
-                values = result.values()
+                outdated = _for_another_class(paths, key, result)
+                left_out["in part: their values for another positive class"] += bool(outdated)
+                values = {names: value for names, value in result.values().items() if names.metric not in outdated}
                 writer.writerows([*address, *map(spreadsheet_text, names), value] for names, value in values.items())
                 n_values += len(values)
         reasons = [f"{count(n, 'result')} {reason}" for reason, n in left_out.items() if n]
@@ -128,6 +132,14 @@ def _exportable(
     for series, reason in mixed.items():
         left_out[f"of {alg} {reason}"] += len(current.done[series])
     return current.only(lambda series: series not in mixed)
+
+
+def _for_another_class(paths: Paths, key: ResultKey, result: StoredResult) -> set[str]:
+    """Return the stored metrics that were computed before the task's positive class changed."""
+    stamps = result.origin.metric_stamps if result.origin else {}
+    classes = {name: stamp.positive_class for name, stamp in stamps.items() if stamp.positive_class is not None}
+    now = key.series.task.load_info(paths).positive_class_in(paths) if classes else None
+    return {name for name, then in classes.items() if then != now}
 
 
 def _facts_row(facts: TaskFacts) -> list[Any]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from tab_bench.errors import InputError
+from tab_bench.errors import InputError, warn
 from tab_bench.fileio.store_files import canonical, digest
 from tab_bench.store.origin import STANDARD_SCORER, MetricStamp
 from tab_models.metrics.measure import Measure, Scorer
@@ -73,7 +73,10 @@ def modules_of(scorer: Scorer) -> dict[str, bytes]:
     from tab_bench.run.source_files import Sources
 
     description, code_hash = _code_of(scorer)
-    return Sources(description.code, description.state, code_hash.loaded_by_name).modules
+    sources = Sources(description.code, description.state, code_hash.loaded_by_name)
+    if sources.unlike_file:
+        warn(f"{sources.unlike_file[0]} differs from its file, which is what workers import. Reload the module.")
+    return sources.modules
 
 
 def _code_of(scorer: Scorer) -> tuple["Description", "CodeHash"]:

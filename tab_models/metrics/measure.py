@@ -54,6 +54,10 @@ class Scorer:
     def takes_rows(self) -> bool:
         return "rows" in self.parameters and "rows" not in self.options
 
+    @property
+    def needs_pos_label(self) -> bool:
+        return "pos_label" in self.parameters and self.parameters["pos_label"].default is inspect.Parameter.empty
+
     def is_fair_to(self, output: str) -> bool:
         """Tell whether a classifier with this kind of output gives all that the function asks for."""
         takes_margins = self.response in ("either", "decision_function")
@@ -179,6 +183,8 @@ class _Call:
         else:
             offset = self.ds.column_names.target_offset
             y_true, y_pred = y.astype(np.float64) + offset, predictions[:, 0] + offset
+        if self.scorer.needs_pos_label:
+            options.setdefault("pos_label", None)  # this task has none
         try:
             with warnings.catch_warnings(action="ignore"):  # such as for a precision without any predicted positive
                 value = self.scorer.function(y_true, y_pred, **options)

@@ -7,6 +7,7 @@ scikit-learn is imported late, since most commands name no scorer.
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
+from inspect import Parameter
 from typing import Any
 
 from tab_models.data.schema import KINDS, TaskType
@@ -107,13 +108,14 @@ def _standard_scorers() -> dict[str, Scorer]:
 def _of_callable(given: Callable[..., Any], name: str | None, full_name: str | None = None) -> str:
     is_scorer = hasattr(given, "_score_func")  # from make_scorer
     scorer = _of_scorer(given, "") if is_scorer else _of_function(given)
-    standard = None if is_scorer or name else _standard_name_of(scorer)
+    standard = None if name else _standard_name_of(scorer)
     if standard:
         return as_metric(standard)
     if name is None:
         function = scorer.function
         own_name = getattr(function, "__name__", type(function).__name__).replace("<lambda>", "own_metric")
-        full_name = full_name or f"{getattr(function, '__module__', None) or '__main__'}.{own_name}"
+        module = "sklearn.metrics" if _is_sklearns(function) else getattr(function, "__module__", None) or "__main__"
+        full_name = full_name or f"{module}.{own_name}"
         name = full_name.rpartition(".")[2]
         if is_known(name) or is_known(f"1-{name}"):  # it must not pass for that metric
             name = full_name
@@ -125,16 +127,21 @@ def _of_scorer(scorer: Any, name: str) -> Scorer:
     methods = scorer._response_method
     methods = [methods] if isinstance(methods, str) else list(methods or ["predict"])
     response: Any = "either" if {"decision_function", "predict_proba"} <= {*methods} else methods[0]
-    return _described(name, scorer._score_func, scorer._kwargs, response, higher_is_better=scorer._sign > 0)
+    function, options = _unwrapped(scorer._score_func)
+    return _described(name, function, options | scorer._kwargs, response, higher_is_better=scorer._sign > 0)
 
 
 def _of_function(given: Callable[..., Any]) -> Scorer:
-    function, options = (given.func, given.keywords) if isinstance(given, partial) and not given.args else (given, {})
+    function, options = _unwrapped(given)
     if not _is_sklearns(function):
         return _described("", function, options, "plain")
     # scikit-learn's own take what their second parameter is called.
     responses = [_RESPONSE_BY_PARAMETER[name] for name in parameters_of(function) if name in _RESPONSE_BY_PARAMETER]
     return _described("", function, options, responses[0] if responses else "predict")
+
+
+def _unwrapped(given: Callable[..., Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
+    return (given.func, given.keywords) if isinstance(given, partial) and not given.args else (given, {})
 
 
 def _described(
@@ -151,8 +158,7 @@ def _described(
         uses_positive = leaves_positive_open and options.get("average", "binary") == "binary"
     else:
         kinds = KINDS if response in ("plain", "predict") else _CLASSES
-        parameter = parameters_of(function).get("pos_label")
-        uses_positive = leaves_positive_open and parameter is not None and parameter.default is parameter.empty
+        uses_positive = leaves_positive_open and defaults["pos_label"] is Parameter.empty
     return Scorer(
         name=name,
         function=function,
@@ -177,13 +183,18 @@ def _kinds_of(function: Callable[..., Any], settings: Mapping[str, Any]) -> tupl
 
 def _standard_name_of(scorer: Scorer) -> str | None:
     """Return the name of the scorer that calls this very function, such as `f1` for `f1_score`."""
-    if scorer.options or not _is_sklearns(scorer.function):
+    if not _is_sklearns(scorer.function):
         return None
     from sklearn.metrics import get_scorer, get_scorer_names
 
+    def settings(of: Scorer) -> dict[str, Any]:
+        return {name: parameter.default for name, parameter in of.parameters.items()} | dict(of.options)
+
     for name in get_scorer_names():
-        standard = get_scorer(name)
-        if standard._score_func is scorer.function and standard._kwargs in ({}, {"average": "binary"}):
+        standard = _of_scorer(get_scorer(name), name)
+        is_bare = scorer.higher_is_better is None
+        is_alike = is_bare or (scorer.higher_is_better, scorer.response) == (standard.higher_is_better, standard.response)
+        if standard.function is scorer.function and is_alike and repr(settings(standard)) == repr(settings(scorer)):
             return str(name)
     return None
 

@@ -133,6 +133,8 @@ def test_stored_values_serve_without_predictions_while_they_hold(bench):
     assert list(errors(bench, "average_precision")) == ["lin"]
     with pytest.raises(InputError, match="other class"):
         errors(bench, "misses")
+    assert "another positive class" in bench.cli("export", "results", "--algs", "bare", "--out", "values.csv").stderr
+    assert "misses" not in (bench.folder / "values.csv").read_text()
 
 
 def test_a_metric_keeps_to_the_tasks_that_it_fits(ran):

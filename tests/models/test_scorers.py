@@ -92,6 +92,8 @@ def test_every_scorer_name_gives_scikit_learns_value(kind, weight):
         ("neg_mean_absolute_percentage_error", "regression", "mean_absolute_percentage_error"),
         ("sklearn.metrics:f1_score", "binary", "1-f1"),
         (metrics.cohen_kappa_score, "multiclass", "1-cohen_kappa_score"),
+        (metrics.get_scorer("f1_macro"), "multiclass", "1-f1_macro"),
+        (metrics.log_loss, "multiclass", "log_loss"),
         (metrics.hamming_loss, "multiclass", "hamming_loss"),
         ("user_code.own_metrics:f2", "binary", "1-f2"),
         ("user_code.own_metrics:profit", "binary", "neg_profit"),

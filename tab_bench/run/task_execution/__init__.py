@@ -36,7 +36,7 @@ from tab_bench.store.runners import Runner, shared_holds
 from tab_bench.store.store import Store
 from tab_models.applies import Domain
 from tab_models.data.data import DictDataset
-from tab_models.metrics.measure import Measure, on_task
+from tab_models.metrics.measure import Measure
 
 __all__ = [
     "AlgWrapper",
@@ -215,16 +215,17 @@ class TabBenchJobManager:
 
     def _try_metrics(self, config: RunConfig, infos: Iterable[TaskInfo]) -> None:
         """A function that cannot score a task is refused now. In a job, it would count against the model."""
-        for measure in config.measures:
-            self._metric_modules |= modules_of(measure.scorer)
         for info in infos if config.measures else ():
-            measures = config.metrics_for(info) if info.task_kind.has_splits else []
-            untried = {(info.task_desc, name, name.scorer.code) for name in measures if isinstance(name, Measure)}
-            if untried - self._tried_metrics:
-                ds = self._expected.get(info.task_desc) or info.load_task(self.paths).ds
-                with about(info.task_desc):
-                    on_task(measures, ds)
-                self._tried_metrics |= untried
+            metrics = config.metrics_for(info) if info.task_kind.has_splits else []
+            for measure in (metric for metric in metrics if isinstance(metric, Measure)):
+                function = (measure, measure.scorer.code)
+                if function not in self._tried_metrics:
+                    self._metric_modules |= modules_of(measure.scorer)
+                tried_on = self._tried_metrics.setdefault(function, set())
+                if info.task_desc not in tried_on:
+                    with about(info.task_desc):
+                        measure.on(self._expected.get(info.task_desc) or info.load_task(self.paths).ds)
+                    tried_on.add(info.task_desc)
 
     def pending(self) -> list[Job]:
         """Return the jobs that `run_jobs` would run."""
@@ -364,7 +365,7 @@ class TabBenchJobManager:
     def _reset(self) -> None:
         self._plans: dict[str, AlgPlan] = {}
         self._expected: dict[TaskDescription, DictDataset] = {}
-        self._tried_metrics: set[tuple[TaskDescription, str, str]] = set()  # with the name and code of each
+        self._tried_metrics: dict[tuple[str, str], set[TaskDescription]] = {}  # by name and code
         self._metric_modules: dict[str, bytes] = {}
         self._checked: set[TaskDescription] = set()
         self._index = Store(self.paths)
