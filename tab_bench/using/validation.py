@@ -218,7 +218,7 @@ class Validation:
         if described != self._config.described_val_metric(self._paths, self._info):
             metric = scorer_described_as(described) or ""
         if not metric:  # a store never tells which function to import
-            raise InputError(f"{name} was validated by {described.split()[0]}. Give that function as its val_metric.")
+            raise InputError(f"{name} was validated by {described.split()[0]}. Name that as val_metric in a spec.")
         return next(iter(on_task([identified(metric)], self.ds)), DEFAULT_VAL_METRICS[self.ds.task_type])
 
     def _described_metric(self, name: str) -> str:

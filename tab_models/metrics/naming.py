@@ -192,11 +192,8 @@ def _standard_name_of(scorer: Scorer) -> str | None:
 
     for name in get_scorer_names():
         standard = _of_scorer(get_scorer(name), name)
-        is_bare = scorer.higher_is_better is None
-        is_alike = is_bare or (scorer.higher_is_better, scorer.response) == (
-            standard.higher_is_better,
-            standard.response,
-        )
+        is_alike = (scorer.higher_is_better, scorer.response) == (standard.higher_is_better, standard.response)
+        is_alike |= scorer.higher_is_better is None  # a bare function leaves both open
         if standard.function is scorer.function and is_alike and repr(settings(standard)) == repr(settings(scorer)):
             return str(name)
     return None

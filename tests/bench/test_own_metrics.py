@@ -161,6 +161,26 @@ def test_a_worker_selects_and_ensembles_by_a_function(ran):
     assert found["mix"] < found["best"] == found["none"] < found["lin"]
 
 
+def test_a_selection_by_a_function_is_fitted_for_use_only_if_that_is_named(ran):
+    spec = ran.write(
+        "spec.yaml",
+        """
+        protocol: {n_tt_splits: 2}
+        algs:
+          lin: {model: linear}
+          none: {model: constant}
+          best: {select: [lin, none], val_metric: "user_code.own_metrics:prefers_doubt"}
+        """,
+    )
+    ran.run("none", "constant")
+    ran.run("best", Select(["lin", "none"]), config=RunConfig(2, val_metric=own_metrics.prefers_doubt))
+    assert np.ptp(tab_bench.fit("best", "t", ran.store, spec=spec).predict_proba(FRAME)[:, 1]) == 0
+    with pytest.raises(InputError, match="validated by prefers_doubt"):
+        tab_bench.fit(
+            {"best": Select(["lin", "none"])}, "t", ran.store, with_algs={"lin": "linear", "none": "constant"}
+        )
+
+
 def test_results_that_were_validated_for_another_class_are_not_kept(bench):
     add(bench, positive=None)
     bench.run("lin", "linear")

@@ -22,7 +22,6 @@ SHOWN_BY_PYTHON = {
     "docs/data.md": "colour",
     "docs/using.md": "['no' 'yes']",
     "docs/metrics.md": "neg_profit",
-    "docs/models.md": "['no' 'yes']",
     "docs/python.md": "on new rows",
     "docs/tuning.md": "blend",
     "docs/racing.md": "better",
