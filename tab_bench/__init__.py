@@ -29,6 +29,7 @@ if TYPE_CHECKING:  # the same names as below, for editors and type checkers
     from tab_bench.run.derived import Ensemble as Ensemble
     from tab_bench.run.derived import Select as Select
     from tab_models.alg_interfaces.alg_interfaces import scratch_folder as scratch_folder
+    from tab_models.catalogue import models as models
     from tab_models.checks import AlgCheckError as AlgCheckError
     from tab_models.checks import check_alg as check_alg
 
@@ -42,6 +43,7 @@ _NAMES_BY_MODULE = {
     "tab_bench.run.algorithms": "AlgWrapper Search",
     "tab_bench.run.derived": "Ensemble Select",
     "tab_models.alg_interfaces.alg_interfaces": "scratch_folder",
+    "tab_models.catalogue": "models",
     "tab_models.checks": "AlgCheckError check_alg",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

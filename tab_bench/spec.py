@@ -17,7 +17,7 @@ from tab_bench.data.metric_choice import MetricOption, names_a_module
 from tab_bench.data.paths import Paths
 from tab_bench.data.task_kinds import task_kinds
 from tab_bench.data.tasks import Task, TaskInfo, select_tasks
-from tab_bench.errors import InputError, about, unknown, warn
+from tab_bench.errors import InputError, about, warn
 from tab_bench.fileio.user_files import read_text
 from tab_bench.fileio.yaml_files import parse_typed_yaml
 from tab_bench.options import (
@@ -42,7 +42,7 @@ from tab_bench.run.stand_ins import inquiring
 from tab_bench.run.task_execution import TabBenchJobManager
 from tab_bench.store.alg_folder import list_algs
 from tab_models.applies import checked_applies
-from tab_models.registry import BUILTIN_MODELS, is_installed
+from tab_models.registry import BUILTIN_MODELS, is_installed, is_model_name, unknown_model
 
 _ENVIRONMENT_KEYS = ("requires", "python")
 _Model = Annotated[
@@ -257,7 +257,7 @@ class Spec:
             return {found: self.algs[found] for found in steps or select_names("algorithm", pattern, list(self.algs))}
         if not is_named and ":" not in pattern:
             return {builtin: AlgSpec(AlgWrapper(builtin)) for builtin in _builtin_models(pattern)}
-        if is_named and ":" not in model and model not in BUILTIN_MODELS and Path(model).exists():
+        if is_named and ":" not in model and Path(model).exists() and not is_model_name(model):
             raise InputError(f"features go into a spec file, as in algs: {{{name}: {{features: {model}}}}}.")
         return {name.rpartition(":")[2]: AlgSpec(AlgWrapper(model or pattern))}
 
@@ -316,7 +316,7 @@ def _model(name: str, entry: Mapping[str, Any], folder: Path) -> Any:
             raise InputError(f"{next(iter(options))} is for {kind.title}, and does not go with the model {model}.")
         if options:
             return kind.model_from_spec(model, options, folder)
-    if model is None and name not in BUILTIN_MODELS:
+    if model is None and not is_model_name(name):
         raise InputError("it needs a model (a built-in name, or module:Class), or features for ABX.")
     return name if model is None else model
 
@@ -341,9 +341,12 @@ def _by_name(algs: Iterable[tuple[str, AlgSpec]]) -> dict[str, AlgSpec]:
 
 
 def _builtin_models(pattern: str) -> list[str]:
+    """A model that a package adds may download weights or take hours, so it runs only under its whole name."""
     names = matching(pattern, list(BUILTIN_MODELS))
+    if not names and is_model_name(pattern):
+        return [pattern]
     if not names:
-        raise InputError(f"{unknown('model', pattern, BUILTIN_MODELS)} Name your own as NAME=module:Class.")
+        raise unknown_model(pattern, "NAME=module:Class")
     installed = [name for name in names if is_installed(name)]
     lacking = [name for name in names if name not in installed]
     if installed and lacking:

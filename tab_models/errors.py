@@ -8,7 +8,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import SequenceMatcher
 
-EXTRAS = {"lightgbm": "gbdt", "xgboost": "gbdt", "catboost": "gbdt", "torch": "nn", "ray": "ray"}
+EXTRAS = {
+    "lightgbm": "gbdt",
+    "xgboost": "gbdt",
+    "catboost": "gbdt",
+    "torch": "nn",
+    "rtdl_num_embeddings": "nn",
+    "ray": "ray",
+}
 _OUR_FRAMES = ("tab_bench", "tab_models", "contextlib")
 _NEAR = 0.65  # one slip in three letters gives 0.67, and `seeds` against `steps` 0.6
 _MOST_CHOICES_SHOWN = 30

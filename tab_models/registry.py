@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tab_models.alg_interfaces import (
     builtin,
@@ -24,6 +24,11 @@ from tab_models.alg_interfaces.pair import Pair
 from tab_models.data.schema import TASK_TYPES
 from tab_models.errors import EXTRAS, InputError, about, missing_extra, unknown
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+ENTRY_POINT_GROUP = "tab_bench.models"
+
 # Every class in these modules that has a `name` is a built-in model.
 _MODULES = (builtin, sklearn_interface, lightgbm_interface, xgboost_interface, catboost_interface, nn_interface)
 BUILTIN_MODELS: dict[str, type[BuiltinModel]] = {
@@ -41,7 +46,61 @@ _OPEN_CONSTRUCTORS: dict[str, Booster] = {
 
 def is_installed(name: str) -> bool:
     """Tell whether the library behind a built-in model is there."""
-    return all(importlib.util.find_spec(library.partition(".")[0]) for library in BUILTIN_MODELS[name].libraries)
+    return lacking_library(BUILTIN_MODELS[name]) is None
+
+
+def added_models() -> "dict[str, list[EntryPoint]]":
+    """Return the names that packages add, each with those that claim it. None can take a built-in name."""
+    from importlib.metadata import entry_points  # too slow for jobs of built-in models
+
+    added: dict[str, list[EntryPoint]] = {}
+    for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: (entry.name, entry.value)):
+        if entry.name not in BUILTIN_MODELS:
+            added.setdefault(entry.name, []).append(entry)
+    return added
+
+
+def is_model_name(name: str) -> bool:
+    return name in BUILTIN_MODELS or name in added_models()
+
+
+def unknown_model(name: str, form: str) -> InputError:
+    return InputError(f"{unknown('model', name, [*BUILTIN_MODELS, *added_models()])} Name your own as {form}.")
+
+
+def named_model(name: str) -> Any:
+    """Return the class that a name stands for, or whatever else its entry point names."""
+    if name in BUILTIN_MODELS:
+        return BUILTIN_MODELS[name]
+    targets = [entry.value for entry in added_models().get(name, ())]
+    if not targets:
+        raise unknown_model(name, "module:Class")
+    if len(targets) > 1:
+        raise InputError(f"several packages add a model {name!r}. Name the one you mean: {' or '.join(targets)}.")
+    return import_named(targets[0])
+
+
+def portable(model: Any) -> Any:
+    """Name our own adapters as `module:Class`, for an environment that has our code but not our entry points."""
+    if isinstance(model, dict):
+        return {task_type: portable(member) for task_type, member in model.items()}
+    entries = added_models().get(model, []) if isinstance(model, str) else []
+    return entries[0].value if len(entries) == 1 and entries[0].value.startswith("tab_models.") else model
+
+
+def lacking_library(model: Any) -> str | None:
+    """Return the first of the `libraries` that a model names and that is not installed."""
+    packages = (library.partition(".")[0] for library in getattr(model, "libraries", ()))
+    return next((package for package in packages if not importlib.util.find_spec(package)), None)
+
+
+def install_command(model: Any, name: str) -> str:
+    """Return what a model gives as `install`, or else the command for the package that it comes from."""
+    if name in BUILTIN_MODELS:
+        extras = [EXTRAS[library] for library in model.libraries if library in EXTRAS]
+        return f'pip install ".[{extras[0]}]"' if extras else "pip install ."
+    packages = [entry.dist.name for entry in added_models().get(name, ()) if entry.dist]
+    return getattr(model, "install", None) or f"pip install {(packages or [lacking_library(model)])[0]}"
 
 
 def make_model(model: Any, params: Mapping[str, Any], input: str = "auto") -> AlgInterface:
@@ -49,16 +108,18 @@ def make_model(model: Any, params: Mapping[str, Any], input: str = "auto") -> Al
 
 
 def instantiate(model: Any, params: Mapping[str, Any]) -> Any:
-    """Build what a built-in name, `module:Class`, a class, a function that returns one, or an instance stands for.
+    """Build what a model's name, `module:Class`, a class, a function that returns one, or an instance stands for.
 
     A mapping has one of those for each type of task, and gives a mapping.
     """
+    if isinstance(model, str):
+        name, model = model, import_named(model) if ":" in model else named_model(model)
+        if ":" not in name or _is_builtin_class(model):
+            _require_installed(model, name)
     if isinstance(model, Mapping):
         return _instantiate_pair(model, params)
-    if isinstance(model, str):
-        if ":" not in model:
-            return _builtin(model, params)
-        model = import_named(model)
+    if _is_builtin_class(model):
+        return model(dict(params))
     if isinstance(model, type) or (callable(model) and not hasattr(model, "fit")):
         return _call(model, params)
     return _with_params(model, params) if params else model
@@ -122,12 +183,18 @@ def _instantiate_pair(models: Mapping[str, Any], params: Mapping[str, Any]) -> d
     return dict(sorted(made.items()))
 
 
-def _builtin(name: str, params: Mapping[str, Any]) -> BuiltinModel:
-    if name not in BUILTIN_MODELS:
-        raise InputError(f"{unknown('model', name, BUILTIN_MODELS)} Name your own as module:Class.")
-    if not is_installed(name):
-        raise missing_extra("this model", BUILTIN_MODELS[name].libraries[0])
-    return BUILTIN_MODELS[name](dict(params))
+def _is_builtin_class(model: Any) -> bool:
+    return isinstance(model, type) and issubclass(model, BuiltinModel) and model.__module__.startswith("tab_models.")
+
+
+def _require_installed(model: Any, name: str) -> None:
+    library = lacking_library(model)
+    if library and name in BUILTIN_MODELS:
+        raise missing_extra("this model", library)
+    if library:
+        raise InputError(
+            f"this model needs {library}, which is not installed. Run: {install_command(model, name)}"
+        ) from ModuleNotFoundError(f"No module named {library!r}", name=library)
 
 
 def _call(factory: Any, params: Mapping[str, Any]) -> Any:

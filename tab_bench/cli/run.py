@@ -99,7 +99,8 @@ def _add_choices(command: Parser) -> None:
     command.add_tasks()
     command.add_names(
         "--algs",
-        f"names and globs from the spec, or NAME=module:Class. Without a spec, built-in models: {MODEL_NAMES} "
+        f"names and globs from the spec, or NAME=module:Class. Without a spec, built-in models: {MODEL_NAMES}, "
+        "or by its whole name any other of `tab-bench models` "
         "(default: all of the spec's, or without one all built-in models)",
     )
     _add_job_options(command)

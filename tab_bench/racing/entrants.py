@@ -30,7 +30,7 @@ from tab_bench.store.alg_folder import list_algs, read_fingerprint
 from tab_bench.store.domains import describe_not_applicable, not_applicable, read_domain
 from tab_bench.store.keys import ResultKey
 from tab_bench.store.race_plans import RacePlan, read_plans
-from tab_models.registry import BUILTIN_MODELS, is_installed
+from tab_models.registry import BUILTIN_MODELS, is_installed, is_model_name
 
 Keys = dict[Cell, ResultKey]
 _HOW_TO_RUN = "To let the race run it, give --spec or NAME=module:Class."
@@ -199,7 +199,7 @@ def _with_named_models(spec: Spec, patterns: Sequence[str], stored: Sequence[str
     """Add each `NAME=module:Class`, and each built-in model that is new to the store. Return the plain names too."""
     algs, names = dict(spec.algs), []
     for pattern in patterns:
-        is_model = "=" in pattern or ":" in pattern or pattern in BUILTIN_MODELS
+        is_model = "=" in pattern or ":" in pattern or is_model_name(pattern)
         if pattern in spec.algs or pattern in stored or not is_model:
             names.append(pattern)
             continue

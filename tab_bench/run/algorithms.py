@@ -36,7 +36,7 @@ from tab_models.alg_interfaces.boosting import Booster
 from tab_models.alg_interfaces.builtin import require_gpu_support
 from tab_models.alg_interfaces.estimator_parts import constructor_defaults, declared_params, parts
 from tab_models.applies import Applies, Domain, checked_applies
-from tab_models.registry import as_model, import_named, instantiate
+from tab_models.registry import BUILTIN_MODELS, as_model, import_named, instantiate, named_model, portable
 from tab_models.search_spaces import SPACES, Space, draw
 
 MAX_STEPS = 10_000
@@ -186,7 +186,7 @@ class Algorithm:
     @classmethod
     def _resolve_in(cls, environment: Environment, wrapper: AlgWrapper) -> "Algorithm":
         """Have it resolved in its own environment, since ours may be unable to import the model."""
-        named = {**vars(wrapper), "params": dict(wrapper.params), "environment": None}
+        named = {**vars(wrapper), "model": portable(wrapper.model), "params": dict(wrapper.params), "environment": None}
         model = StandIn.of(environment, named)
         facts = model.facts
         identity = {**facts["identity"], "params": {**facts["identity"]["params"], **environment.identity}}
@@ -332,7 +332,7 @@ def steps_of(name: str, wrapper: AlgWrapper) -> dict[str, AlgWrapper]:
         model, space, cpu_only = _space(search)
         if wrapper.device == "cuda" or wrapper.params.get("task_type") == "GPU":
             space = {key: entry for key, entry in space.items() if key not in cpu_only}
-        is_builtin = isinstance(model, str) and ":" not in model
+        is_builtin = isinstance(model, str) and model in BUILTIN_MODELS
         made = instantiate(model, {}) if wrapper.params and is_builtin else None
         if isinstance(made, Booster):  # their parameters have aliases
             given = set(map(made.fixed_name, wrapper.params))
@@ -430,14 +430,22 @@ def _asks_for_gpu(model: Any, given: Mapping[str, Any]) -> bool:
     return any(name.startswith(("cuda", "gpu")) for name in named)
 
 
+def _own_spaces(model: Any) -> Mapping[str, Space]:
+    """A model that a package adds, or a class, may bring its own as the attribute `spaces`."""
+    if isinstance(model, str) and (model in BUILTIN_MODELS or ":" in model):
+        return SPACES.get(model.removesuffix("-d"), {})
+    stated = getattr(named_model(model) if isinstance(model, str) else model, "spaces", {})
+    return {name: Space(model, dict(params)) for name, params in stated.items()}
+
+
 def _space(search: Search) -> Space:
     if isinstance(search.space, Mapping) and search.space:
         return Space(search.model, dict(search.space))
     if not isinstance(search.space, str):
         raise InputError(f"a space is a name, or maps parameters to their values, not {search.space!r}.")
-    spaces = SPACES.get(search.model.removesuffix("-d")) if isinstance(search.model, str) else None
+    spaces = _own_spaces(search.model)
     if not spaces:
-        raise InputError(f"only {', '.join(SPACES)} have a search space of their own. Give one as `space`.")
+        raise InputError(f"it has no search space of its own, as {', '.join(SPACES)} have. Give one as `space`.")
     if search.space not in spaces:
         raise unknown("space", search.space, spaces)
     return spaces[search.space]

@@ -81,6 +81,8 @@ class Description:
     def _describe_builtin(self, model: BuiltinModel) -> None:
         builtin_names = {cls: name for name, cls in BUILTIN_MODELS.items()}
         self.name = builtin_names.get(type(model), self._name(type(model)))
+        if type(model).__module__.startswith("tab_models.adapters."):
+            self.name = model.name
         for name, value in model.overrides().items():
             if name not in _WITHOUT_EFFECT:
                 self.params[name] = self._value(value, name)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,7 +14,7 @@ from tab_models.alg_interfaces.alg_interfaces import FitContext, FitParams, Fitt
 from tab_models.alg_interfaces.boosting import last_minimum, mean_curve
 from tab_models.alg_interfaces.builtin import TASK_TYPES, BuiltinModel, Presets
 from tab_models.data.data import DictDataset, TaskType
-from tab_models.errors import InputError, unknown
+from tab_models.errors import InputError, missing_extra, unknown
 
 if TYPE_CHECKING:
     import torch
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from tab_models.nn.network import Network
 
 _EPOCHS_WITHOUT_VALIDATION = 50
-_CHOICES = {"act": ("relu", "selu", "mish"), "num_emb_type": ("none", "pbld", "pl", "plr"), "init": ("data", "normal")}
+_EMBEDDINGS = "rtdl_num_embeddings"
 
 # RealMLP's tuned defaults, and those of its simple variant
 _TD = {
@@ -56,6 +57,7 @@ _TD_S = {
 class NeuralModel(BuiltinModel):
     uses_validation = can_use_gpu = True
     libraries: ClassVar[tuple[str, ...]] = ("torch", "tab_models.nn.training")
+    choices: ClassVar[Mapping[str, tuple[str, ...]]]  # of the parameters that are words
 
     def takes_weights(self, task_type: str) -> bool:
         return True
@@ -76,7 +78,7 @@ class NeuralModel(BuiltinModel):
                 raise InputError("device is no parameter. Give it beside params, as `device: cuda`.")
             if name not in known:
                 raise unknown("parameter", name, known)
-            requirement, is_met = _requirement(name, value)
+            requirement, is_met = _requirement(name, value, self.choices)
             if not is_met:
                 raise InputError(f"{name} must be {requirement}, got {value!r}.")
 
@@ -111,6 +113,11 @@ class NeuralModel(BuiltinModel):
 
 class RealMLP(NeuralModel):
     name = "realmlp"
+    choices: ClassVar = {
+        "act": ("relu", "selu", "mish"),
+        "num_emb_type": ("none", "pbld", "pl", "plr"),
+        "init": ("data", "normal"),
+    }
     presets: ClassVar[Presets] = {
         TaskType.CLASSIFICATION: {**_TD, "act": "selu", "lr": 0.04},
         TaskType.REGRESSION: {**_TD, "act": "mish", "lr": 0.2},
@@ -138,8 +145,10 @@ class SimpleRealMLP(RealMLP):
     }
 
 
+@dataclass(frozen=True)
 class TabM(NeuralModel):
     name = "tabm"
+    choices: ClassVar = {"num_emb_type": ("none", "pwl")}
     libraries = (*NeuralModel.libraries, "sklearn.preprocessing")
     presets: ClassVar[Presets] = {
         task_type: {
@@ -152,9 +161,21 @@ class TabM(NeuralModel):
             "batch_size": 256,
             "patience": 16,
             "n_epochs": 1_000_000,
+            "num_emb_type": "none",
+            "d_embedding": 16,
+            "num_emb_n_bins": 48,
         }
         for task_type in TASK_TYPES
     }
+
+    def __post_init__(self) -> None:
+        if self.params.get("num_emb_type") == "pwl":
+            vars(self)["libraries"] = (*self.libraries, _EMBEDDINGS)
+
+    def check(self, task_types: Collection[str]) -> None:
+        super().check(task_types)
+        if _EMBEDDINGS in self.libraries and not find_spec(_EMBEDDINGS):
+            raise missing_extra("num_emb_type pwl", _EMBEDDINGS)
 
     def build(
         self, params: Mapping[str, Any], train: DictDataset, generator: torch.Generator
@@ -163,14 +184,19 @@ class TabM(NeuralModel):
         from tab_models.nn.inputs import QuantileInputs
 
         inputs = QuantileInputs(train, generator.initial_seed())
-        return tabm.TabM(params, inputs.widths, train.get_n_classes() or 1, generator), inputs
+        embedding = None
+        if params["num_emb_type"] == "pwl" and inputs.n_numbers:
+            embedding = tabm.Embedding(params, inputs(train)[0][:, : inputs.n_numbers], generator)
+        return tabm.TabM(params, inputs.widths, train.get_n_classes() or 1, generator, embedding), inputs
 
 
-def _requirement(name: str, value: Any) -> tuple[str, bool]:
+def _requirement(name: str, value: Any, choices: Mapping[str, tuple[str, ...]]) -> tuple[str, bool]:
     """Return what a parameter must be, and whether `value` is that."""
-    if name in _CHOICES:
-        return f"one of {', '.join(_CHOICES[name])}", isinstance(value, str) and value in _CHOICES[name]
-    if name in ("n_epochs", "batch_size", "tabm_k", "n_blocks", "d_block"):
+    if name in choices:
+        return f"one of {', '.join(choices[name])}", isinstance(value, str) and value in choices[name]
+    if name == "num_emb_n_bins":
+        return "a whole number of at least 2", _is_whole(value, least=2)
+    if name in ("n_epochs", "batch_size", "tabm_k", "n_blocks", "d_block", "d_embedding"):
         return "a whole number of at least 1", _is_whole(value, least=1)
     if name in ("patience", "max_one_hot_cat_size", "random_state"):
         return "a whole number", _is_whole(value, least=0)

@@ -72,7 +72,7 @@ class RobustInputs:
 
 
 class QuantileInputs:
-    """TabM's. `widths` says how many values each column gives."""
+    """TabM's. `widths` says how many values each column gives. The first `n_numbers` are the numbers."""
 
     def __init__(self, train: DictDataset, seed: int) -> None:
         from sklearn.preprocessing import QuantileTransformer
@@ -86,7 +86,8 @@ class QuantileInputs:
         self._quantiles = QuantileTransformer(n_quantiles=n_quantiles, output_distribution="normal", subsample=None)
         if self._varies.any():
             self._quantiles.fit(numbers + noise)
-        self.widths = [1] * (numbers.shape[1] + flags.shape[1]) + self._columns.n_levels.tolist()
+        self.n_numbers = numbers.shape[1]
+        self.widths = [1] * (self.n_numbers + flags.shape[1]) + self._columns.n_levels.tolist()
 
     def __call__(self, ds: DictDataset) -> tuple[np.ndarray, np.ndarray]:
         numbers, flags, codes = self._columns(ds)

@@ -1,9 +1,11 @@
 """TabM, from Gorishniy, Kotelnikov and Babenko, "TabM: Advancing Tabular Deep Learning with Parameter-Efficient
 Ensembling" (ICLR 2025)."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -25,22 +27,57 @@ class SharedLayer(nn.Module):
         return torch.addcmul(self.bias, (x * self.input_scales) @ self.weight, self.output_scales)
 
 
+class Embedding(nn.Module):
+    """The authors' piecewise-linear embeddings of the leading columns. `numbers` are those of the training rows."""
+
+    def __init__(self, params: Mapping[str, Any], numbers: np.ndarray, generator: torch.Generator) -> None:
+        from rtdl_num_embeddings import PiecewiseLinearEmbeddings, compute_bins
+
+        super().__init__()
+        self.n_numbers, self.width = numbers.shape[1], params["d_embedding"]
+        values = torch.from_numpy(numbers).clone()
+        is_flat = values.amin(dim=0) == values.amax(dim=0)  # differences far below the noise have vanished
+        values[0, is_flat] += 1
+        with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):  # it warns of single bins
+            torch.default_generator.manual_seed(generator.initial_seed())  # it takes no generator
+            bins = compute_bins(
+                values.repeat(2, 1) if len(values) < 3 else values,
+                min(params["num_emb_n_bins"], max(2, len(values) - 1)),
+            )
+            self.pieces = PiecewiseLinearEmbeddings(bins, self.width, activation=False, version="B")
+
+    def forward(self, values: Tensor) -> Tensor:
+        numbers, others = values[..., : self.n_numbers], values[..., self.n_numbers :]
+        embedded = self.pieces(numbers.flatten(0, -2)).reshape(*values.shape[:-1], -1)
+        return torch.cat([embedded, others], dim=-1)
+
+
 class TabM(Network):
     def __init__(
-        self, params: Mapping[str, Any], widths: Sequence[int], n_outputs: int, generator: torch.Generator
+        self,
+        params: Mapping[str, Any],
+        widths: Sequence[int],
+        n_outputs: int,
+        generator: torch.Generator,
+        embedding: Embedding | None = None,
     ) -> None:
         super().__init__()
         self._params, self.n_members = params, params["tabm_k"]
         k, width = self.n_members, params["d_block"]
-        signs = 2.0 * torch.randint(2, (k, 1, len(widths)), generator=generator) - 1
-        scales = [signs.repeat_interleave(torch.tensor(widths), dim=2)]
+        self.embedding = embedding
+        if embedding:  # the authors start the scales of embeddings from a normal distribution
+            widths = [embedding.width] * embedding.n_numbers + list(widths[embedding.n_numbers :])
+            first = torch.randn(k, 1, len(widths), generator=generator)
+        else:
+            first = 2.0 * torch.randint(2, (k, 1, len(widths)), generator=generator) - 1
+        scales = [first.repeat_interleave(torch.tensor(widths), dim=2)]
         scales += [torch.ones(k, 1, width) for _ in range(params["n_blocks"] - 1)]
         self.layers = nn.ModuleList(SharedLayer(input_scales, width, generator) for input_scales in scales)
         self.head_weight = nn.Parameter(uniform(width**-0.5, k, width, n_outputs, generator=generator))
         self.head_bias = nn.Parameter(uniform(width**-0.5, k, 1, n_outputs, generator=generator))
 
     def forward(self, values: Tensor, codes: Tensor, dropout: Dropout | None = None) -> Tensor:
-        x = values
+        x = self.embedding(values) if self.embedding else values
         for layer in self.layers:
             x = activate("relu", layer(x), dropout=dropout)
         return torch.baddbmm(self.head_bias, x, self.head_weight)

@@ -6,7 +6,13 @@ import tomllib
 
 from helpers import ROOT
 
-BROUGHT_BY = {"python_calamine": "python-calamine", "sklearn": "scikit-learn", "yaml": "pyyaml"}
+BROUGHT_BY = {
+    "huggingface_hub": "tabicl",
+    "sdm": "structured-data-models",
+    "python_calamine": "python-calamine",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
 OURS = ("tab_bench", "tab_models")
 
 
