@@ -99,8 +99,8 @@ def install_command(model: Any, name: str) -> str:
     if name in BUILTIN_MODELS:
         extras = [EXTRAS[library] for library in model.libraries if library in EXTRAS]
         return f'pip install ".[{extras[0]}]"' if extras else "pip install ."
-    packages = [entry.dist.name for entry in added_models().get(name, ()) if entry.dist]
-    return getattr(model, "install", None) or f"pip install {(packages or [lacking_library(model)])[0]}"
+    package = next((entry.dist.name for entry in added_models().get(name, ()) if entry.dist), name)
+    return getattr(model, "install", None) or f"pip install {package}"
 
 
 def make_model(model: Any, params: Mapping[str, Any], input: str = "auto") -> AlgInterface:

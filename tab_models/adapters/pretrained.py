@@ -91,8 +91,10 @@ def hub_settings(*, offline: bool = False, variables: Mapping[str, str] | None =
 
     from huggingface_hub import constants
 
-    flags = {"HF_HUB_DISABLE_TELEMETRY": True, "HF_HUB_OFFLINE": offline or constants.HF_HUB_OFFLINE}
-    with patch.multiple(constants, **flags), patch.dict(os.environ, variables or {}, HF_HUB_DISABLE_TELEMETRY="1"):
+    with (
+        patch.multiple(constants, HF_HUB_DISABLE_TELEMETRY=True, HF_HUB_OFFLINE=offline or constants.HF_HUB_OFFLINE),
+        patch.dict(os.environ, variables or {}, HF_HUB_DISABLE_TELEMETRY="1"),
+    ):
         yield
 
 
