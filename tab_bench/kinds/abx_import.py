@@ -44,8 +44,6 @@ def import_abx(
     **options: Any,
 ) -> AbxTaskInfo:
     """`items` is an item file or table, a table of features with labels, or the name of a stored table."""
-    if options.keys() & {"constraints", "seed"}:
-        raise InputError("a stored task has no constraints, which are code, and no seed: its splits are its seeds.")
     desc = TaskDescription(source, _task_name(paths, items, name))
     require_room(paths, source, collection, KIND)
     for option in ("on", *_LABEL_OPTIONS):  # a DataFrame's columns may be numbers
