@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # the same names as below, for editors and type checkers
     from tab_bench.api.importing import import_table as import_table
     from tab_bench.api.importing import import_uci as import_uci
     from tab_bench.api.importing import load_table as load_table
+    from tab_bench.api.picking import pick as pick
     from tab_bench.api.results import compare as compare
     from tab_bench.api.results import leaderboard as leaderboard
     from tab_bench.api.results import predictions as predictions
@@ -37,6 +38,7 @@ if TYPE_CHECKING:  # the same names as below, for editors and type checkers
 _NAMES_BY_MODULE = {
     "tab_bench.api.benchmarking": "benchmark race",
     "tab_bench.api.importing": "check_data import_abx import_openml import_suite import_table import_uci load_table",
+    "tab_bench.api.picking": "pick",
     "tab_bench.api.results": "compare leaderboard predictions report rescore",
     "tab_bench.api.using": "fit predict",
     "tab_bench.errors": "ConfigDriftError InputError TabBenchWarning",

@@ -23,11 +23,11 @@ class Space(NamedTuple):
     cpu_only: tuple[str, ...] = ()  # the library refuses these on a GPU
 
 
-def _uniform(low: float, high: float) -> dict[str, Any]:
+def uniform(low: float, high: float) -> dict[str, Any]:
     return {"uniform": [low, high]}
 
 
-def _log(low: float, high: float) -> dict[str, Any]:
+def log_uniform(low: float, high: float) -> dict[str, Any]:
     return {"log_uniform": [low, high]}
 
 
@@ -35,7 +35,7 @@ def _int(low: int, high: int) -> dict[str, Any]:
     return {"int": [low, high]}
 
 
-def _log_int(low: int, high: int) -> dict[str, Any]:
+def log_int(low: int, high: int) -> dict[str, Any]:
     return {"log_int": [low, high]}
 
 
@@ -47,7 +47,7 @@ def _weighted(*pairs: tuple[Any, float]) -> dict[str, Any]:
     return {"choice": [value for value, _ in pairs], "weights": [weight for _, weight in pairs]}
 
 
-_TABARENA = {"n_estimators": 10_000, "early_stopping_rounds": 300, "learning_rate": _log(0.005, 0.1)}
+_TABARENA = {"n_estimators": 10_000, "early_stopping_rounds": 300, "learning_rate": log_uniform(0.005, 0.1)}
 
 SPACES: dict[str, dict[str, Space]] = {
     "lgbm": {
@@ -55,31 +55,31 @@ SPACES: dict[str, dict[str, Space]] = {
             "lgbm-d",
             {
                 "n_estimators": 1000,
-                "learning_rate": _log(exp(-7), 1),
+                "learning_rate": log_uniform(exp(-7), 1),
                 "num_leaves": _weighted((2, 0.0579), (_rounded(1.5, exp(7)), 0.9421)),  # from 1, but at least 2
-                "feature_fraction": _uniform(0.5, 1),
-                "bagging_fraction": _uniform(0.5, 1),
+                "feature_fraction": uniform(0.5, 1),
+                "bagging_fraction": uniform(0.5, 1),
                 "min_data_in_leaf": _rounded(1, exp(6)),
-                "min_sum_hessian_in_leaf": _log(exp(-16), exp(5)),
-                "lambda_l1": [0, _log(exp(-16), exp(2))],
-                "lambda_l2": [0, _log(exp(-16), exp(2))],
+                "min_sum_hessian_in_leaf": log_uniform(exp(-16), exp(5)),
+                "lambda_l1": [0, log_uniform(exp(-16), exp(2))],
+                "lambda_l2": [0, log_uniform(exp(-16), exp(2))],
             },
         ),
         "tabarena": Space(
             "lgbm-d",
             {
                 **_TABARENA,
-                "feature_fraction": _uniform(0.4, 1),
-                "bagging_fraction": _uniform(0.7, 1),
-                "num_leaves": _log_int(2, 200),
-                "min_data_in_leaf": _log_int(1, 64),
+                "feature_fraction": uniform(0.4, 1),
+                "bagging_fraction": uniform(0.7, 1),
+                "num_leaves": log_int(2, 200),
+                "min_data_in_leaf": log_int(1, 64),
                 "extra_trees": [False, True],
-                "min_data_per_group": _log_int(2, 100),
-                "cat_l2": _log(0.005, 2),
-                "cat_smooth": _log(0.001, 100),
-                "max_cat_to_onehot": _log_int(8, 100),
-                "lambda_l1": _log(1e-5, 1),
-                "lambda_l2": _log(1e-5, 2),
+                "min_data_per_group": log_int(2, 100),
+                "cat_l2": log_uniform(0.005, 2),
+                "cat_smooth": log_uniform(0.001, 100),
+                "max_cat_to_onehot": log_int(8, 100),
+                "lambda_l1": log_uniform(1e-5, 1),
+                "lambda_l2": log_uniform(1e-5, 2),
             },
         ),
     },
@@ -88,15 +88,15 @@ SPACES: dict[str, dict[str, Space]] = {
             "xgb-d",
             {
                 "n_estimators": 1000,
-                "eta": _log(1e-5, 0.7),
+                "eta": log_uniform(1e-5, 0.7),
                 "max_depth": _int(1, 11),
                 "min_child_weight": _rounded(1, 100),
-                "subsample": _uniform(0.5, 1),
-                "colsample_bytree": _uniform(0.5, 1),
-                "colsample_bylevel": _uniform(0.5, 1),
-                "alpha": _log(1e-8, 0.01),
-                "lambda": _log(1, 4),
-                "gamma": _log(1e-8, 7),
+                "subsample": uniform(0.5, 1),
+                "colsample_bytree": uniform(0.5, 1),
+                "colsample_bylevel": uniform(0.5, 1),
+                "alpha": log_uniform(1e-8, 0.01),
+                "lambda": log_uniform(1, 4),
+                "gamma": log_uniform(1e-8, 7),
             },
         ),
         "tabarena": Space(
@@ -104,15 +104,15 @@ SPACES: dict[str, dict[str, Space]] = {
             {
                 **_TABARENA,
                 "max_depth": _int(4, 10),
-                "min_child_weight": _log(0.001, 5),
-                "subsample": _uniform(0.6, 1),
-                "colsample_bylevel": _uniform(0.6, 1),
-                "colsample_bynode": _uniform(0.6, 1),
-                "alpha": _log(1e-4, 5),
-                "lambda": _log(1e-4, 5),
+                "min_child_weight": log_uniform(0.001, 5),
+                "subsample": uniform(0.6, 1),
+                "colsample_bylevel": uniform(0.6, 1),
+                "colsample_bynode": uniform(0.6, 1),
+                "alpha": log_uniform(1e-4, 5),
+                "lambda": log_uniform(1e-4, 5),
                 "grow_policy": ["depthwise", "lossguide"],
-                "max_cat_to_onehot": _log_int(8, 100),
-                "max_leaves": _log_int(8, 1024),
+                "max_cat_to_onehot": log_int(8, 100),
+                "max_leaves": log_int(8, 1024),
             },
         ),
     },
@@ -120,12 +120,12 @@ SPACES: dict[str, dict[str, Space]] = {
         "default": Space(
             "catboost-d",
             {
-                "learning_rate": _log(exp(-5), 1),
+                "learning_rate": log_uniform(exp(-5), 1),
                 "random_strength": _int(1, 20),
                 "one_hot_max_size": _int(0, 25),
-                "l2_leaf_reg": _log(1, 10),
+                "l2_leaf_reg": log_uniform(1, 10),
                 "bootstrap_type": "Bayesian",
-                "bagging_temperature": _uniform(0, 1),
+                "bagging_temperature": uniform(0, 1),
                 "leaf_estimation_iterations": _int(1, 20),
                 "depth": 6,
             },
@@ -135,14 +135,14 @@ SPACES: dict[str, dict[str, Space]] = {
             {
                 **_TABARENA,
                 "bootstrap_type": "Bernoulli",
-                "subsample": _uniform(0.7, 1),
+                "subsample": uniform(0.7, 1),
                 "grow_policy": ["SymmetricTree", "Depthwise"],
                 "depth": _int(4, 8),
-                "colsample_bylevel": _uniform(0.85, 1),
-                "l2_leaf_reg": _log(1e-4, 5),
-                "leaf_estimation_iterations": _log_int(1, 20),
-                "one_hot_max_size": _log_int(8, 100),
-                "model_size_reg": _log(0.1, 1.5),
+                "colsample_bylevel": uniform(0.85, 1),
+                "l2_leaf_reg": log_uniform(1e-4, 5),
+                "leaf_estimation_iterations": log_int(1, 20),
+                "one_hot_max_size": log_int(8, 100),
+                "model_size_reg": log_uniform(0.1, 1.5),
                 "max_ctr_complexity": _int(2, 5),
             },
             cpu_only=("colsample_bylevel",),
@@ -173,10 +173,10 @@ SPACES: dict[str, dict[str, Space]] = {
             {
                 "num_emb_type": ["none", "pbld", "pl", "plr"],
                 "add_front_scale": _weighted((True, 0.6), (False, 0.4)),
-                "lr": _log(0.02, 0.3),
+                "lr": log_uniform(0.02, 0.3),
                 "p_drop": _weighted((0, 0.3), (0.15, 0.5), (0.3, 0.2)),
                 "wd": [0, 0.02],
-                "plr_sigma": _log(0.05, 0.5),
+                "plr_sigma": log_uniform(0.05, 0.5),
                 "act": ["relu", "selu", "mish"],
                 "hidden_sizes": _weighted(([256] * 3, 0.6), ([64] * 5, 0.2), ([512], 0.2)),
                 "ls_eps": _weighted((0, 0.3), (0.1, 0.7)),

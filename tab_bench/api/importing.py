@@ -1,7 +1,7 @@
 """The Python calls that bring data into a store, and out again."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from tab_bench.api import STORE_DOC, chosen, options_of, python_call
 from tab_bench.data.common import Names, TaskSource, as_list
 from tab_bench.data.paths import Store, as_paths
 from tab_bench.data.task_files import Finding
-from tab_bench.data.tasks import TaskDescription, TaskInfo, one_task
+from tab_bench.data.tasks import Task, TaskDescription, TaskInfo, one_task
 from tab_bench.errors import InputError, unknown, whole_number
 from tab_bench.importers import openml, uci
 from tab_bench.importers.downloads import Batch, Imported, Server
@@ -124,17 +124,28 @@ def import_table(
         The stored task's name, type and sizes.
     """
     paths = as_paths(store)
-    roles, reading = Roles(**options_of(Roles, options)), ReadOptions(**options_of(ReadOptions, options))
-    if isinstance(table, str | os.PathLike):
-        task = task_from_file(Path(table), target, source, name, roles, reading, None if test is None else Path(test))
-    elif name is None:
-        raise InputError("a table in memory needs a name.")
-    elif test is not None:
-        raise InputError("`test` goes with a file. In a table in memory, mark the test rows in a `split_column`.")
-    else:
-        task = task_from_memory(TaskDescription(source, name), table, target, roles, reading)
+    task = read_task(table, target, source, name, test, options)
     save_tasks(paths, [task], collection, replace=replace)
     return task.task_info.task_desc.load_info(paths)
+
+
+def read_task(
+    table: Any,
+    target: Any,
+    source: str,
+    name: str | None,
+    test: str | os.PathLike[str] | None,
+    options: Mapping[str, Any],
+) -> Task:
+    """Make a task from a file or from memory, and store nothing."""
+    roles, reading = Roles(**options_of(Roles, options)), ReadOptions(**options_of(ReadOptions, options))
+    if isinstance(table, str | os.PathLike):
+        return task_from_file(Path(table), target, source, name, roles, reading, None if test is None else Path(test))
+    if name is None:
+        raise InputError("a table in memory needs a name.")
+    if test is not None:
+        raise InputError("`test` goes with a file. In a table in memory, mark the test rows in a `split_column`.")
+    return task_from_memory(TaskDescription(source, name), table, target, roles, reading)
 
 
 @python_call(store=STORE_DOC)

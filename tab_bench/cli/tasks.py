@@ -73,6 +73,11 @@ def _add_imports(parser: Parser) -> None:
 
 def _add_file(importing: Parser, example: str) -> Parser:
     file = importing.command("file", import_file, "Store one table as the task SOURCE/NAME.", example)
+    add_file_options(file)
+    return file
+
+
+def add_file_options(file: Parser) -> None:
     formats = "CSV, TSV, aligned text, .xlsx, .xls, .ods, .arff, .parquet or .json; also as .gz, .bz2, .xz or .zip"
     file.add_argument("path", type=Path, metavar="PATH", help=formats)
     file.add_argument("--target", required=True, metavar="COL", help="the column to predict")
@@ -95,7 +100,6 @@ def _add_file(importing: Parser, example: str) -> Parser:
     add("--group", metavar="COL", help="for the group-split: rows that agree in it stay together")
     add("--time", metavar="COL", help="for the time-split: test rows come later than training rows")
     _add_read_options(file)
-    return file
 
 
 def _add_index(importing: Parser) -> Parser:

@@ -123,11 +123,11 @@ def error_bounds(
     root_reaches = reaches / (2 * roots)
     low = np.where(is_signed, errors - reaches, np.maximum(roots - root_reaches, 0) ** 2)
     high = np.where(is_signed, errors + reaches, (roots + root_reaches) ** 2)
-    most = [1 if _is_at_most_one(metric) else np.inf for metric in metrics]
+    most = [1 if is_at_most_one(metric) else np.inf for metric in metrics]
     return low, np.minimum(high, np.maximum(most, errors))
 
 
-def _is_at_most_one(metric: str) -> bool:
+def is_at_most_one(metric: str) -> bool:
     scorer = re.fullmatch(r"1-(\w+?)(_macro|_micro|_weighted)?", metric)
     return metric in _AT_MOST_ONE or bool(scorer and scorer[1] in _SCORERS_AT_MOST_ONE)
 

@@ -48,7 +48,7 @@ class Runner:
     """
 
     def __init__(self, paths: Paths, algs: Mapping[str, str], series: Mapping[str, str] | None = None) -> None:
-        self._series = series or {}
+        self._series = dict(series or {})
         self.paths, self.id = paths, os.urandom(8).hex()
         self.file = paths.runners() / self.id
         self.info = RunnerInfo(host_name(), os.getpid(), birth(os.getpid()) or 0, process_namespace(), algs)
@@ -57,11 +57,7 @@ class Runner:
 
     def __enter__(self) -> Self:
         try:
-            write_file(self._series_file(self.id), json.dumps(self._series).encode())
-            self._write()
-            # Of two that start at once, at least one sees the other, since each writes before it looks.
-            for runner_id, other in live_runners(self.paths, self.clock()).items():
-                self._require_agreement(runner_id, other)
+            self._announce()
         except BaseException:
             self._leave()
             raise
@@ -73,9 +69,22 @@ class Runner:
         self._heart.join()
         self._leave()
 
+    def hold_too(self, algs: Mapping[str, str], series: Mapping[str, str]) -> None:
+        """Announce further algorithms, which have joined the run."""
+        self.info = self.info._replace(algs={**self.info.algs, **algs})
+        self._series |= series
+        self._announce()
+
     def leases(self) -> "closing[Leases]":
         """Return a context in which the runner can claim jobs."""
         return closing(Leases(self))
+
+    def _announce(self) -> None:
+        write_file(self._series_file(self.id), json.dumps(self._series).encode())
+        self._write()
+        # Of two that start at once, at least one sees the other, since each writes before it looks.
+        for runner_id, other in live_runners(self.paths, self.clock()).items():
+            self._require_agreement(runner_id, other)
 
     def _require_agreement(self, runner_id: str, other: RunnerInfo) -> None:
         theirs = {}

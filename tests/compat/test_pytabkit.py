@@ -14,6 +14,7 @@ from helpers import SHARED, needs_shared, table
 import tab_bench
 from tab_bench.data.tasks import select_tasks
 from tab_bench.run.task_execution import RunConfig
+from tab_bench.store.origin import without_table
 
 PYTHON = os.environ.get("PYTABKIT_PYTHON")
 pytestmark = [needs_shared, pytest.mark.skipif(not PYTHON, reason="PYTABKIT_PYTHON names no Python that has pytabkit")]
@@ -118,7 +119,7 @@ def test_an_import_with_its_steps_equals_pytabkits_row_for_row(bench):
     subprocess.run(command, check=True, capture_output=True, cwd=bench.folder)
     ours, theirs = (
         {
-            desc.task_name: desc.load_info(bench.paths).data_identity(bench.paths)
+            desc.task_name: without_table(desc.load_info(bench.paths).data_identity(bench.paths))
             for desc in select_tasks(bench.paths, pattern)
         }
         for pattern in ("ours/*", "theirs/*")

@@ -22,6 +22,7 @@ SHOWN_BY_PYTHON = {
     "docs/data.md": "colour",
     "docs/using.md": "['no' 'yes']",
     "docs/metrics.md": "neg_profit",
+    "docs/pick.md": "the winner is",
     "docs/python.md": "on new rows",
     "docs/tuning.md": "blend",
     "docs/racing.md": "better",

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tab_bench.data.common import SplitType, as_list, check_name
 from tab_bench.data.paths import Paths
@@ -301,11 +301,14 @@ class TabBenchJobManager:
         for group in groups:
             settings[str(group.series)] = digest(canonical([group.record["protocol"], group.record["data"]]).encode())
         self.paths.prepare_for_writing()
-        runner = run.holds.enter_context(self._index.hold(fingerprints, settings))
+        if run.runner is None:
+            run.runner = run.holds.enter_context(self._index.hold(fingerprints, settings))
+        else:
+            run.runner.hold_too(fingerprints, settings)
         gone = members.difference(self._plans, self._index.algs())
         if gone:
             raise InputError(f"the member {min(gone)} has been removed or renamed since these jobs were added.")
-        return runner
+        return run.runner
 
     def _take_plans(self) -> tuple[list[AlgPlan], Store]:
         """Return the plans with the listing that they were made from, and start anew."""
@@ -452,13 +455,15 @@ class _Changes:
             listing.save_cache()
 
 
-class _Run(NamedTuple):
+@dataclass
+class _Run:
     """What algorithms need to join a run."""
 
     executor: Executor
-    holds: ExitStack  # of `Runner`s, which last until the run ends
+    holds: ExitStack  # lasts until the run ends
     modules: dict[str, bytes]  # the user's, for the workers
     changes: _Changes
+    runner: Runner | None = None
 
 
 def _warn_of_failures(report: RunReport) -> None:

@@ -1,0 +1,208 @@
+"""Choosing a model for one task: try a field of them, combine the best, test the winner, and fit it for use.
+
+All of it happens on one split. Every choice goes by its validation rows, and its test rows are scored only afterwards.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tqdm import tqdm
+
+from tab_bench.data.common import SplitType
+from tab_bench.data.metric_choice import MetricOption, metric_for
+from tab_bench.data.paths import Paths
+from tab_bench.data.tasks import Task, TaskInfo
+from tab_bench.errors import ConfigDriftError, InputError, OptionError, about, count, warn
+from tab_bench.fileio.store_files import canonical, digest
+from tab_bench.machine.host import usable_cores
+from tab_bench.options import NameList, check_fields
+from tab_bench.picking.budget import Budget
+from tab_bench.picking.field import CONSTANT, Candidate, field_for
+from tab_bench.picking.outcome import Pick, doubts
+from tab_bench.picking.source import PickSource, has_results_on_other_rows
+from tab_bench.picking.trials import Trial, Trials
+from tab_bench.ranking import stats
+from tab_bench.ranking.row_errors import RowError
+from tab_bench.run.algorithms import AlgWrapper
+from tab_bench.run.config import RunConfig, SpecConfig
+from tab_bench.run.derived import Derived, Ensemble
+from tab_bench.run.task_execution import TabBenchJobManager, choose_executor
+from tab_bench.spec import RunOptions, Spec
+from tab_bench.store.results import read_other
+from tab_bench.units import parse_seconds
+from tab_bench.using.final_fit import fit_for_use
+from tab_bench.using.thresholds import DecisionRule, decide
+
+# The most rows for so many folds. Beyond those, one holdout has validation rows enough.
+_FOLDS_UP_TO_ROWS = {5: 5_000, 3: 15_000}
+_ENSEMBLE_STEPS = 25
+
+
+@dataclass(frozen=True, kw_only=True)
+class PickOptions:
+    budget: float | str = "5m"
+    metric: MetricOption = None
+    without: NameList | None = None
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        if not self.seconds:
+            raise OptionError("budget", "must be above 0.")
+
+    @property
+    def seconds(self) -> float:
+        try:
+            return parse_seconds(self.budget)
+        except InputError:
+            raise OptionError("budget", f"must be a time such as 90s, 5m or 2h, got {self.budget!r}.") from None
+
+
+class Picker:
+    """Making one checks all that can be checked, and changes nothing. The caller then stores the task, and runs it."""
+
+    def __init__(
+        self, paths: Paths, task: Task, users: Spec, options: PickOptions, running: RunOptions, rule: DecisionRule
+    ) -> None:
+        self._paths, self._options, self._running, self._rule = paths, options, running, rule
+        self._executor = choose_executor(running.workers)
+        manager = TabBenchJobManager(paths)
+        info = manager.expect_task(task)
+        rule.check(info)
+        self._task, self._metric, self._config = task, metric_for(options.metric, task.ds), _protocol(info)
+        self._users = _users_models(users, paths, info)
+        for name, wrapper in self._users.items():
+            rerun = running.rerun or has_results_on_other_rows(paths, info, name)
+            manager.add_jobs([info], self._config, name, wrapper, rerun=bool(rerun))
+        self._n_train = len(self._config.splitter_for(info).split(task.ds, 0).folds[0].train)
+        self._field = field_for(info, self._n_train, users=self._users, without=options.without or ())
+
+    def run(self, start: float, *, fits: bool) -> Pick:
+        """`start` is when the budget began, by `time.monotonic`. Without `fits`, there is no final fit."""
+        info = self._task.task_info.task_desc.load_info(self._paths)
+        trials = Trials(self._paths, info, self._config, self._metric)
+        final_rows = info.n_samples / self._n_train if fits else 0
+        budget = Budget(trials=trials, start=start, seconds=self._options.seconds, final_rows=final_rows)
+        source = self._try_the_field(trials, budget)
+        constant = trials.constant()
+        members = budget.members()
+        winner, ensemble = trials.ranked[0], _ensemble(trials, members)
+        if ensemble and len(_shares(trials, ensemble)) > 1 and ensemble.val.value < winner.val.value:
+            winner = ensemble
+
+        model = None
+        if fits:
+            models = {trial.name: trial.candidate.wrapper for trial in (*members, winner)}
+            threads = self._running.workers or usable_cores()
+            results = [trials.key(winner.name)]
+            model = fit_for_use(
+                self._paths, info, winner.name, models, results=results, threads=threads, rule=self._rule
+            )
+
+        ds, test = trials.predictions.ds, trials.held_out(winner).test
+        decision = getattr(model, "decision_", None)
+        if self._rule and not fits:
+            decision = decide(self._rule, ds, trials.held_out(winner))
+        error = RowError.of(ds, test, self._metric)
+        of_constant = RowError.of(ds, trials.held_out(constant).test, self._metric)
+        low, high = error.interval()
+        shares = _shares(trials, winner)
+        fit_seconds = {trial.name: trial.fit_seconds for trial in trials.as_good_as(winner)}
+        if shares:  # its stored time also counts the members that got no share
+            fit_seconds[winner.name] = sum(trial.fit_seconds for trial in members if trial.name in shares)
+        return Pick(
+            winner=winner.name,
+            shortlist=list(fit_seconds),
+            metric=str(self._metric),
+            error=error.value,
+            low=low,
+            high=high,
+            model=model,
+            task=str(info.task_desc),
+            members=shares,
+            runner_up=next((trial.name for trial in trials.rivals_of(winner)), None),
+            cheapest=min(fit_seconds, key=fit_seconds.__getitem__),
+            constant_error=of_constant.value,
+            warnings=doubts(self._task.findings or []),
+            untried=source.untried,
+            beats_constant=error.value < of_constant.value and error.p_value_against(of_constant) < stats.ALPHA,
+            fit_seconds=fit_seconds,
+            n_test=len(test.rows),
+            n_tried=len(trials.ranked),
+            decision=decision,
+            failed=[failure for failure in source.failures if failure.key.series.alg in self._users],
+        )
+
+    def _try_the_field(self, trials: Trials, budget: Budget) -> PickSource:
+        is_hidden = None if self._running.progress else True  # with None, only a terminal gets the bar
+        bar = tqdm(total=budget.seconds, bar_format="{bar:16}| {desc}", leave=False, disable=is_hidden)
+
+        def show() -> None:
+            best = f", best so far: {trials.ranked[0].name}" if trials.ranked else ""
+            text = f"{tqdm.format_interval(max(budget.left, 0))} left, {count(len(trials.ranked), 'model')} tried{best}"
+            if not bar.disable and text != bar.desc:
+                bar.n = min(budget.seconds - budget.left, budget.seconds)
+                bar.set_description_str(text)
+
+        source = PickSource(
+            self._field, trials, budget, rerun=set(self._users if self._running.rerun else ()), show=show
+        )
+        with bar:
+            source.manager.run_source(source, self._executor)
+        source.read_results()
+        for failure in source.failures:
+            warn(f"{failure.key.series.alg} failed, and takes no part: {failure.cause.message}")
+        return source
+
+
+def _protocol(info: TaskInfo) -> RunConfig:
+    """It depends on the table alone, so that any budget and any metric go on from the same jobs."""
+    is_in_time = SplitType.TIME in info.guides  # there, early folds would learn from a small part of the rows
+    for n_folds, most_rows in _FOLDS_UP_TO_ROWS.items():
+        config = SpecConfig(1, n_folds, save_y_pred=True)
+        if info.n_samples <= most_rows and not is_in_time:
+            with suppress(InputError):  # there are too few groups
+                config.splitter_for(info)
+                return config
+    return SpecConfig(1, save_y_pred=True)
+
+
+def _users_models(spec: Spec, paths: Paths, info: TaskInfo) -> Mapping[str, AlgWrapper]:
+    for name, alg in spec.algs.items():
+        with about(name):
+            if isinstance(alg.wrapper.model, Derived):
+                raise InputError("pick selects and combines by itself. Give it the members.")
+            if alg.wrapper.environment:
+                raise InputError("pick fits its winner in this environment, so it takes no `requires` or `python`.")
+            if name == CONSTANT:
+                raise InputError("that name is the baseline's, which always takes part.")
+    return {request.name: request.wrapper for request in spec.requests(paths, [info])} if spec.algs else {}
+
+
+def _ensemble(trials: Trials, members: list[Trial]) -> Trial | None:
+    """Store their ensemble, under a name that is this one's alone."""
+    if len(members) < 2:
+        return None
+    names = [trial.name for trial in members]
+    name = f"ensemble-{digest(canonical([names, str(trials.metric)]).encode())[:6]}"
+    wrapper = AlgWrapper(Ensemble(names, _ENSEMBLE_STEPS))
+    manager = TabBenchJobManager(trials.paths)
+    add = partial(manager.add_jobs, [trials.info], replace(trials.config, val_metric=trials.metric), name, wrapper)
+    try:
+        add()
+    except ConfigDriftError:  # it was made for other rows, or by another version of the user's metric
+        add(rerun=True)
+    if manager.run_jobs(workers=0, progress=False).failed:
+        return None
+    return trials.read(Candidate(name, wrapper, name))
+
+
+def _shares(trials: Trials, winner: Trial) -> dict[str, float]:
+    """Return each member's share in an ensemble, the largest first. Any other model has none."""
+    rule = winner.candidate.wrapper.model
+    if not isinstance(rule, Ensemble):
+        return {}
+    weights = read_other(trials.key(winner.name).folder(trials.paths))["cv"]["fit_params"]["alg_weights"]
+    shares = {name: weight / sum(weights) for name, weight in zip(rule.members, weights, strict=True) if weight}
+    return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
