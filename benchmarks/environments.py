@@ -22,7 +22,7 @@ N_ROWS = 2000
 
 
 def measure(folder: Path, n_jobs: int, repeats: int) -> dict[str, float]:
-    """Return the seconds of a whole command with one job, and with `n_jobs` more, in each environment."""
+    """Return the seconds of a whole command with one job, and with `n_jobs`, in each environment."""
     x = np.random.default_rng(0).standard_normal((N_ROWS, 10))
     tab_bench.import_table(x, x[:, 0] * x[:, 1] > 0, name="t", store=folder / "store")
     algs = {"ours": MODEL, "built": MODEL | {"requires": [f"{name}=={version(name)}" for name in LIBRARIES]}}
@@ -30,7 +30,7 @@ def measure(folder: Path, n_jobs: int, repeats: int) -> dict[str, float]:
     run = [str(TAB_BENCH), "run", str(folder / "spec.yaml"), "--store", str(folder / "store"), "--workers", "1"]
     subprocess.run([*run, "--dry-run"], check=True, stdout=subprocess.DEVNULL)
     commands = {}
-    for size, n_splits in (("one", 1), ("many", 1 + n_jobs)):
+    for size, n_splits in (("one", 1), ("many", n_jobs)):
         for alg in algs:
             commands[f"{alg} {size}"] = [*run, "--algs", alg, "--splits", str(n_splits), "--rerun"]
     return median_seconds(commands, repeats)
@@ -44,12 +44,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_CACHE_HOME"] = os.path.join(folder, "cache")
         seconds = measure(Path(folder), args.jobs, args.repeats)
-    built, ours = (1000 * (seconds[f"{alg} many"] - seconds[f"{alg} one"]) / args.jobs for alg in ("built", "ours"))
     print_ratios(
         [
-            ("each further job, against one in our environment", built, ours, "ms", 1.2),
-            (f"a command with {1 + args.jobs} jobs", seconds["built many"], seconds["ours many"], "s", 1.2),
-            ("a command with one job", seconds["built one"], seconds["ours one"], "s", None),
+            (f"{args.jobs} jobs in a built environment", seconds["built many"], seconds["ours many"], "s", 1.2),
+            ("one job, which is mostly the start", seconds["built one"], seconds["ours one"], "s", 1.2),
         ]
     )
 

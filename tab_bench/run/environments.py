@@ -199,12 +199,15 @@ def _index_of_pip() -> list[str]:
 
     uv does not read pip's, and so would take the name of a private package to the public index.
     """
+    url = os.environ.get("PIP_INDEX_URL") or _configured_index_of_pip()
+    return [f"--index-url {url}"] if url else []
+
+
+def _configured_index_of_pip() -> str:
     command = [sys.executable, "-I", "-m", "pip", "config", "list"]
     listed = subprocess.run(command, capture_output=True, text=True).stdout
     by_section = dict(re.findall(r"^(global|install)\.index-url=(.+)$", listed, re.MULTILINE))
-    configured = ast.literal_eval(by_section.get("install") or by_section.get("global") or "''")
-    url = os.environ.get("PIP_INDEX_URL") or configured
-    return [f"--index-url {url}"] if url else []
+    return ast.literal_eval(by_section.get("install") or by_section.get("global") or "''")
 
 
 def _remove_abandoned_builds(cache_folder: Path) -> None:

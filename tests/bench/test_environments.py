@@ -44,6 +44,7 @@ def settings(index, bench, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("UV_NO_CONFIG", "1")
     monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
+    monkeypatch.setenv("PIP_INDEX_URL", index.url)  # or each build would start pip, to ask for its settings
     monkeypatch.setenv("XDG_CACHE_HOME", str(index.folder.with_name("cache")))
     bench.add()
 
