@@ -9,8 +9,9 @@ from tab_bench.picking.field import Candidate
 from tab_bench.picking.trials import Trial, Trials
 
 _MOST_FOR_MEMBERS = 0.25  # of the budget, for the final fits of an ensemble
-_FOR_COMBINING = 0.04  # of the budget
-_TO_FINISH = 1.5  # seconds, to import the models' libraries and to save
+# For the ensemble's job, importing the models' libraries, and saving
+_SHARE_TO_FINISH, _SECONDS_TO_FINISH = 0.04, 3
+_MOST_TO_FINISH = 0.25  # of a short budget
 _TELLING_GUESS = 0.2  # seconds. Quicker fits are mostly overhead, and say little about this machine's speed.
 
 
@@ -59,7 +60,7 @@ class Budget:
 
     @property
     def _left_for_fits(self) -> float:
-        return self.left - _FOR_COMBINING * self.seconds - _TO_FINISH
+        return self.left - min(_SHARE_TO_FINISH * self.seconds + _SECONDS_TO_FINISH, _MOST_TO_FINISH * self.seconds)
 
     def _final_seconds(self, trials: Sequence[Trial]) -> float:
         """More cores do not count, since on a small table they gain little."""

@@ -3,10 +3,9 @@
 All of it happens on one split. Every choice goes by its validation rows, and its test rows are scored only afterwards.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 from tqdm import tqdm
 
@@ -14,12 +13,12 @@ from tab_bench.data.common import SplitType
 from tab_bench.data.metric_choice import MetricOption, metric_for
 from tab_bench.data.paths import Paths
 from tab_bench.data.tasks import Task, TaskInfo
-from tab_bench.errors import ConfigDriftError, InputError, OptionError, about, count, warn
-from tab_bench.fileio.store_files import canonical, digest
+from tab_bench.errors import InputError, OptionError, about, count, warn
 from tab_bench.machine.host import usable_cores
 from tab_bench.options import NameList, check_fields
 from tab_bench.picking.budget import Budget
-from tab_bench.picking.field import CONSTANT, Candidate, field_for
+from tab_bench.picking.ensemble import best_or_ensemble
+from tab_bench.picking.field import CONSTANT, field_for
 from tab_bench.picking.outcome import Pick, doubts
 from tab_bench.picking.source import PickSource, has_results_on_other_rows
 from tab_bench.picking.trials import Trial, Trials
@@ -27,17 +26,18 @@ from tab_bench.ranking import stats
 from tab_bench.ranking.row_errors import RowError
 from tab_bench.run.algorithms import AlgWrapper
 from tab_bench.run.config import RunConfig, SpecConfig
-from tab_bench.run.derived import Derived, Ensemble
+from tab_bench.run.derived import Derived
+from tab_bench.run.scheduling import table_size
 from tab_bench.run.task_execution import TabBenchJobManager, choose_executor
 from tab_bench.spec import RunOptions, Spec
-from tab_bench.store.results import read_other
 from tab_bench.units import parse_seconds
+from tab_bench.using.estimator import TaskClassifier, TaskRegressor
 from tab_bench.using.final_fit import fit_for_use
 from tab_bench.using.thresholds import DecisionRule, decide
 
 # The most rows for so many folds. Beyond those, one holdout has validation rows enough.
 _FOLDS_UP_TO_ROWS = {5: 5_000, 3: 15_000}
-_ENSEMBLE_STEPS = 25
+_MOST_CELLS_FOR_ONE_THREAD = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,30 +87,17 @@ class Picker:
         source = self._try_the_field(trials, budget)
         constant = trials.constant()
         members = budget.members()
-        winner, ensemble = trials.ranked[0], _ensemble(trials, members)
-        if ensemble and len(_shares(trials, ensemble)) > 1 and ensemble.val.value < winner.val.value:
-            winner = ensemble
+        winner, shares = best_or_ensemble(trials, members)
+        model = self._final_fit(trials, winner, members) if fits else None
 
-        model = None
-        if fits:
-            models = {trial.name: trial.candidate.wrapper for trial in (*members, winner)}
-            threads = self._running.workers or usable_cores()
-            results = [trials.key(winner.name)]
-            model = fit_for_use(
-                self._paths, info, winner.name, models, results=results, threads=threads, rule=self._rule
-            )
-
-        ds, test = trials.predictions.ds, trials.held_out(winner).test
-        decision = getattr(model, "decision_", None)
+        ds, held_out = trials.predictions.ds, trials.held_out(winner)
+        test, decision = held_out.test, getattr(model, "decision_", None)
         if self._rule and not fits:
-            decision = decide(self._rule, ds, trials.held_out(winner))
+            decision = decide(self._rule, ds, held_out)
         error = RowError.of(ds, test, self._metric)
         of_constant = RowError.of(ds, trials.held_out(constant).test, self._metric)
         low, high = error.interval()
-        shares = _shares(trials, winner)
         fit_seconds = {trial.name: trial.fit_seconds for trial in trials.as_good_as(winner)}
-        if shares:  # its stored time also counts the members that got no share
-            fit_seconds[winner.name] = sum(trial.fit_seconds for trial in members if trial.name in shares)
         return Pick(
             winner=winner.name,
             shortlist=list(fit_seconds),
@@ -133,6 +120,13 @@ class Picker:
             decision=decision,
             failed=[failure for failure in source.failures if failure.key.series.alg in self._users],
         )
+
+    def _final_fit(self, trials: Trials, winner: Trial, members: Sequence[Trial]) -> TaskClassifier | TaskRegressor:
+        info, models = trials.info, {trial.name: trial.candidate.wrapper for trial in (*members, winner)}
+        # On a small table more threads gain nothing, and crawl if the cores are shared.
+        threads = (self._running.workers or usable_cores()) if table_size(info) > _MOST_CELLS_FOR_ONE_THREAD else 1
+        results = [trials.key(winner.name)]
+        return fit_for_use(self._paths, info, winner.name, models, results=results, threads=threads, rule=self._rule)
 
     def _try_the_field(self, trials: Trials, budget: Budget) -> PickSource:
         is_hidden = None if self._running.progress else True  # with None, only a terminal gets the bar
@@ -178,31 +172,3 @@ def _users_models(spec: Spec, paths: Paths, info: TaskInfo) -> Mapping[str, AlgW
             if name == CONSTANT:
                 raise InputError("that name is the baseline's, which always takes part.")
     return {request.name: request.wrapper for request in spec.requests(paths, [info])} if spec.algs else {}
-
-
-def _ensemble(trials: Trials, members: list[Trial]) -> Trial | None:
-    """Store their ensemble, under a name that is this one's alone."""
-    if len(members) < 2:
-        return None
-    names = [trial.name for trial in members]
-    name = f"ensemble-{digest(canonical([names, str(trials.metric)]).encode())[:6]}"
-    wrapper = AlgWrapper(Ensemble(names, _ENSEMBLE_STEPS))
-    manager = TabBenchJobManager(trials.paths)
-    add = partial(manager.add_jobs, [trials.info], replace(trials.config, val_metric=trials.metric), name, wrapper)
-    try:
-        add()
-    except ConfigDriftError:  # it was made for other rows, or by another version of the user's metric
-        add(rerun=True)
-    if manager.run_jobs(workers=0, progress=False).failed:
-        return None
-    return trials.read(Candidate(name, wrapper, name))
-
-
-def _shares(trials: Trials, winner: Trial) -> dict[str, float]:
-    """Return each member's share in an ensemble, the largest first. Any other model has none."""
-    rule = winner.candidate.wrapper.model
-    if not isinstance(rule, Ensemble):
-        return {}
-    weights = read_other(trials.key(winner.name).folder(trials.paths))["cv"]["fit_params"]["alg_weights"]
-    shares = {name: weight / sum(weights) for name, weight in zip(rule.members, weights, strict=True) if weight}
-    return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
