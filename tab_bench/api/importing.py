@@ -35,6 +35,53 @@ _REPLACE_DOC = """
 replace : bool, default False
     Let other data take a task's name, and set the old task aside. Without it, that is refused.
 """
+TABLE_OPTIONS_DOC = f"""
+source : str, default "custom"
+    The first part of the task's name.
+{_COLLECTION_DOC.strip()}
+{STORE_DOC.strip()}
+test : path, optional
+    A second file, with the test rows of the "default-split".
+{_REPLACE_DOC.strip()}
+task_type : {{"classification", "regression"}}, optional
+    What the target holds. The default is classes for text, two values, or at most 20 whole numbers.
+positive : str, number or bool, optional
+    Of two classes, the one to find, as for precision and recall. The default is the rarer one.
+categorical : list of str, optional
+    Columns of numbers that are codes.
+numeric : list of str, optional
+    Columns of numbers, in which any other cell is missing.
+text : list of str, optional
+    Columns of free text, besides those with many different phrases.
+drop : list of str, optional
+    Columns to leave out.
+weight : str, optional
+    The column that says how much each row counts, in the metrics and in fitting.
+group : str, optional
+    For the "group-split": rows that agree in this column stay together.
+time : str, optional
+    For the "time-split": by this column, test rows come later than training rows.
+split_column : str, optional
+    A column that marks the test rows, in place of `test`.
+test_value : str, optional
+    What `split_column` holds in test rows. The default is "test".
+encoding : str, optional
+    Such as "cp1250" or "gbk". The default is UTF-8, UTF-16 or Windows-1252.
+header : bool, default True
+    If false, the first row is data, and the columns are called 0, 1 and so on.
+separator : str, optional
+    What separates the cells: a character, "tab", or "space" for aligned columns.
+sheet : str, optional
+    The sheet of a workbook. The default is the one with the target.
+decimal : {{".", ","}}, optional
+    The decimal mark.
+date_order : {{"dmy", "mdy", "ymd"}}, optional
+    How to read 01/02/2024.
+first_year : int, optional
+    The earliest year that two digits can mean, such as 1930.
+na_values : list, optional
+    What marks a missing value. Numbers add to NA, N/A, NaN, null and ?, and words replace them.
+"""
 _DOWNLOAD_DOC = f"""{STORE_DOC}\
 server : str, optional
     The address to download from. The default is the public service.
@@ -49,7 +96,7 @@ Imported
 """
 
 
-@python_call(Roles, ReadOptions, collection=_COLLECTION_DOC, store=STORE_DOC, replace=_REPLACE_DOC)
+@python_call(Roles, ReadOptions, table_options=TABLE_OPTIONS_DOC)
 def import_table(
     table: Any,
     target: Any,
@@ -72,51 +119,7 @@ def import_table(
         The column to predict, or its values.
     name : str, optional
         The task's name. The default for a file is its name without the endings.
-    source : str, default "custom"
-        The first part of the task's name.
-    {collection}
-    {store}
-    test : path, optional
-        A second file, with the test rows of the "default-split".
-    {replace}
-    task_type : {"classification", "regression"}, optional
-        What the target holds. The default is classes for text, two values, or at most 20 whole numbers.
-    positive : str, number or bool, optional
-        Of two classes, the one to find, as for precision and recall. The default is the rarer one.
-    categorical : list of str, optional
-        Columns of numbers that are codes.
-    numeric : list of str, optional
-        Columns of numbers, in which any other cell is missing.
-    text : list of str, optional
-        Columns of free text, besides those with many different phrases.
-    drop : list of str, optional
-        Columns to leave out.
-    weight : str, optional
-        The column that says how much each row counts, in the metrics and in fitting.
-    group : str, optional
-        For the "group-split": rows that agree in this column stay together.
-    time : str, optional
-        For the "time-split": by this column, test rows come later than training rows.
-    split_column : str, optional
-        A column that marks the test rows, in place of `test`.
-    test_value : str, optional
-        What `split_column` holds in test rows. The default is "test".
-    encoding : str, optional
-        Such as "cp1250" or "gbk". The default is UTF-8, UTF-16 or Windows-1252.
-    header : bool, default True
-        If false, the first row is data, and the columns are called 0, 1 and so on.
-    separator : str, optional
-        What separates the cells: a character, "tab", or "space" for aligned columns.
-    sheet : str, optional
-        The sheet of a workbook. The default is the one with the target.
-    decimal : {".", ","}, optional
-        The decimal mark.
-    date_order : {"dmy", "mdy", "ymd"}, optional
-        How to read 01/02/2024.
-    first_year : int, optional
-        The earliest year that two digits can mean, such as 1930.
-    na_values : list, optional
-        What marks a missing value. Numbers add to NA, N/A, NaN, null and ?, and words replace them.
+    {table_options}
 
     Returns
     -------

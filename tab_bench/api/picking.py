@@ -7,8 +7,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tab_bench.api import METRIC_DOC, STORE_DOC, options_of, python_call
-from tab_bench.api.importing import read_task
+from tab_bench.api import METRIC_DOC, options_of, python_call
+from tab_bench.api.importing import TABLE_OPTIONS_DOC, read_task
+from tab_bench.api.using import THRESHOLD_DOC
 from tab_bench.data.common import Names, TaskSource, as_list
 from tab_bench.data.metric_choice import MetricOption
 from tab_bench.data.paths import Paths, Store, as_paths
@@ -28,7 +29,7 @@ from tab_bench.using.thresholds import DecisionRule
 _NAME_IN_MEMORY = "table"
 
 
-@python_call(Roles, ReadOptions, DecisionRule, metric=METRIC_DOC, store=STORE_DOC)
+@python_call(Roles, ReadOptions, DecisionRule, metric=METRIC_DOC, threshold=THRESHOLD_DOC, table_options=TABLE_OPTIONS_DOC)
 def pick(
     table: Any,
     target: Any,
@@ -51,9 +52,6 @@ def pick(
 ) -> Pick:
     """Find the best model for one table, say how good it is, and fit it on all rows.
 
-    It also takes all options of `import_table`, such as `drop`, `group`, `time` and `weight`, and those of `fit` that
-    set a threshold: `cost_fp`, `cost_fn` and `precision`.
-
     Parameters
     ----------
     table : path, DataFrame or array
@@ -71,13 +69,14 @@ def pick(
         Save the fitted model there too.
     name : str, optional
         The task's name. The default is the file's or "table", with a digest added if other rows have that name.
-    {store}
     workers : int, optional
         Jobs at once. By default they fill the cores. 0 runs them in this process, where the budget cannot end one.
     rerun : bool, default False
         Set the stored results of `algs` aside and run them again, as after an edit of a model.
     progress : bool, default True
         Show the progress on a terminal.
+    {threshold}
+    {table_options}
 
     Returns
     -------

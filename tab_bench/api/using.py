@@ -29,8 +29,16 @@ from tab_bench.using.thresholds import DecisionRule
 
 File = str | os.PathLike[str]
 
+THRESHOLD_DOC = """
+cost_fp, cost_fn : float, optional
+    The costs of a false positive and of a false negative, by which the threshold between two classes is chosen.
+    If only one is given, the other is 1.
+precision : float, optional
+    Choose the threshold with the most recall, or the least cost, among those with at least this precision.
+"""
 
-@python_call(store=STORE_DOC)
+
+@python_call(store=STORE_DOC, threshold=THRESHOLD_DOC)
 def fit(
     alg: Any,
     task: str,
@@ -62,11 +70,7 @@ def fit(
         Also save the model to this file.
     threads : int, optional
         The default is all cores.
-    cost_fp, cost_fn : float, optional
-        The costs of a false positive and of a false negative, by which the threshold between two classes is chosen.
-        If only one is given, the other is 1.
-    precision : float, optional
-        Choose the threshold with the most recall, or the least cost, among those with at least this precision.
+    {threshold}
 
     Returns
     -------

@@ -31,7 +31,7 @@ from tab_bench.run.scheduling import table_size
 from tab_bench.run.task_execution import TabBenchJobManager, choose_executor
 from tab_bench.spec import RunOptions, Spec
 from tab_bench.units import parse_seconds
-from tab_bench.using.estimator import TaskClassifier, TaskRegressor
+from tab_bench.using.estimator import TaskModel
 from tab_bench.using.final_fit import fit_for_use
 from tab_bench.using.thresholds import DecisionRule, decide
 
@@ -121,7 +121,7 @@ class Picker:
             failed=[failure for failure in source.failures if failure.key.series.alg in self._users],
         )
 
-    def _final_fit(self, trials: Trials, winner: Trial, members: Sequence[Trial]) -> TaskClassifier | TaskRegressor:
+    def _final_fit(self, trials: Trials, winner: Trial, members: Sequence[Trial]) -> TaskModel:
         info, models = trials.info, {trial.name: trial.candidate.wrapper for trial in (*members, winner)}
         # On a small table more threads gain nothing, and crawl if the cores are shared.
         threads = (self._running.workers or usable_cores()) if table_size(info) > _MOST_CELLS_FOR_ONE_THREAD else 1

@@ -55,6 +55,8 @@ _RETURNED = {
     "leaderboard": "algs by_task verdict verdicts scope split_type warnings notes incomplete missing filled "
     "cut_short metric n_tasks to_frame to_latex to_dict measures win_rates tests portfolio",
     "race": "verdicts guarantee warnings jobs_run jobs_saved failed to_list",
+    "pick": "winner shortlist metric error low high model task members runner_up cheapest constant_error warnings "
+    "untried to_dict",
     "rescore": "changed unchanged left_out",
 }
 _ABX = "phones.item features --frequency 10 --on phone --across speaker"
@@ -165,6 +167,7 @@ def output_promises(folder):
         "leaderboard": tab_bench.leaderboard(bench.store),
         "race": tab_bench.race("linear", "constant", store=bench.store, progress=False),
         "rescore": tab_bench.rescore("mae", bench.store),
+        "pick": tab_bench.pick(table(), "y", budget=0.01, workers=0, store=folder / "picked"),
     }
     for name, value in returned.items():
         attributes = [attribute for attribute in _RETURNED[name].split() if hasattr(value, attribute)]

@@ -85,9 +85,18 @@ def test_the_python_runs(bench, page):
     assert SHOWN_BY_PYTHON[page] in done.stdout.lower()
 
 
-def test_the_first_commands_give_a_leaderboard(bench):
+def test_the_first_commands_give_predictions(bench):
     table().rename(columns={"y": "churned"}).to_csv(bench.folder / "churn.csv", index=False)
-    printed = run_commands(bench, blocks("README.md", "sh")[0])
+    table(n=7, seed=1).drop(columns="y").to_csv(bench.folder / "new.csv", index=False)
+    _install, one_table, _many_tables = blocks("README.md", "sh")
+    assert "the winner is" in run_commands(bench, one_table.replace("5m", "3s --workers 0"))
+    assert len((bench.folder / "predictions.csv").read_text().splitlines()) == 1 + 7
+
+
+def test_the_next_commands_give_a_leaderboard(bench):
+    table().rename(columns={"y": "churned"}).to_csv(bench.folder / "churn.csv", index=False)
+    _install, _one_table, many_tables = blocks("README.md", "sh")
+    printed = run_commands(bench, many_tables)
     assert "ranks first" in printed or "is better" in printed
     assert (bench.store / "plots/index.html").exists()
 
