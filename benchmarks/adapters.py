@@ -29,6 +29,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 checkpoints = importlib.import_module("checkpoints")
 
 TARGET = 1.1
+_BRIEF_EBM = {"outer_bags": 1, "interactions": 3}  # its defaults take minutes, which would hide any cost of ours
 PACKAGES = {"ebm": "interpret", "xrfm": "xrfm", "tabicl": "tabicl", "tabpfn": "tabpfn", "tabdpt": "tabdpt"}
 
 
@@ -90,7 +91,7 @@ def main() -> None:
             if not importlib.util.find_spec(package):
                 print(f"{name} is not installed.")
                 continue
-            params = {}
+            params: dict[str, Any] = dict(_BRIEF_EBM) if name == "ebm" else {}
             if hasattr(checkpoints, name):
                 path = getattr(checkpoints, name)(Path(folder, f"{name}.ckpt"), "classification")
                 params = {"model_weight_path" if name == "tabdpt" else "model_path": path}

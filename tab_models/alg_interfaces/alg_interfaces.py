@@ -342,7 +342,7 @@ class FittedInBatches(_FittedInside):
 
     def __init__(self, fitted: Fitted, rows_at_once: int) -> None:
         super().__init__(fitted)
-        self._rows_at_once = rows_at_once
+        self._rows_at_once = max(1, rows_at_once)
 
     def predict(self, x: DictDataset) -> np.ndarray:
         batches, start = [], 0

@@ -91,6 +91,8 @@ class EstimatorInterface(AlgInterface):
             for name, kind in _DECLARATIONS.items():
                 if isinstance(getattr(step, name, None), kind):
                     vars(self)[name] = getattr(step, name)
+            if isinstance(getattr(type(step), "libraries", None), tuple):
+                vars(self)["libraries"] = (*self.libraries, *step.libraries)
 
     def accepts(self, task_type: str) -> bool:
         kind = estimator_type(self.estimator)

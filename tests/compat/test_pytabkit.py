@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import yaml
 from helpers import SHARED, needs_shared, table
+from sklearn.linear_model import Ridge
+from sklearn.naive_bayes import GaussianNB
 
 import tab_bench
 from tab_bench.data.tasks import select_tasks
@@ -70,6 +72,19 @@ def test_pytabkit_reads_our_store(bench, pytabkit, kinds, config, metric):
         bench.store, n_folds=config.n_cv, metric=metric, split_type=config.split_type
     ).algs:
         assert report["algs"][f"{row.name} [bag-{config.n_cv}]"]["mean_test_error"] == pytest.approx(row.mean_error)
+
+
+@pytest.mark.parametrize("kind", ["multiclass", "regression"])
+def test_pytabkit_reads_a_model_that_was_not_asked_for_its_training_rows(bench, pytabkit, kind):
+    add(bench, [kind])
+    model = Ridge() if kind == "regression" else GaussianNB()
+    model.predicts_training_rows = False
+    bench.run("costly", model)
+    metric = "nrmse" if kind == "regression" else "class_error"
+    report = json.loads(pytabkit(SHARED / "peers/read_with_pytabkit.py", bench.store, "all", "--metric", metric))
+    assert report["problems"] == []
+    (ours,) = tab_bench.leaderboard(bench.store, metric=metric).algs
+    assert report["algs"]["costly [bag-1]"]["mean_test_error"] == pytest.approx(ours.mean_error)
 
 
 def test_whatever_pytabkit_writes_into_our_store_verifies(bench, pytabkit):

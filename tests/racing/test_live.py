@@ -183,7 +183,7 @@ def test_a_pair_races_on_the_tasks_that_both_can_do(track):
             "constant", {"logit": LogisticRegression()}, store=track.store, workers=0, progress=False
         )
     assert (found["logit"].verdict, found["logit"].cells_total) == ("worse", N_CELLS)
-    assert found.warnings == ["logit lacks 10 cells of custom/amounts, and races on the rest."]
+    assert found.warnings == ["logit is not applicable to custom/amounts (it does no regression)."]
 
 
 def test_features_race_on_abx_tasks_and_leave_the_tables_alone(track):
