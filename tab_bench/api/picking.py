@@ -29,7 +29,9 @@ from tab_bench.using.thresholds import DecisionRule
 _NAME_IN_MEMORY = "table"
 
 
-@python_call(Roles, ReadOptions, DecisionRule, metric=METRIC_DOC, threshold=THRESHOLD_DOC, table_options=TABLE_OPTIONS_DOC)
+@python_call(
+    Roles, ReadOptions, DecisionRule, metric=METRIC_DOC, threshold=THRESHOLD_DOC, table_options=TABLE_OPTIONS_DOC
+)
 def pick(
     table: Any,
     target: Any,
