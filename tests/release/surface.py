@@ -85,6 +85,7 @@ _BY_USERS_NAMES = {
     "params",
     "incomplete",
     "incomplete_reasons",
+    "not_applicable",
     "filled",
     "cut_short",
     "left_out",
