@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from scipy import stats as distributions
 
 from tab_bench.ranking import stats
 from tab_bench.ranking.verdicts import Pairs
@@ -115,6 +114,8 @@ def win_rate_matrix(grid: Grid) -> np.ndarray:
 
 def rank_tests(grid: Grid) -> dict[str, Any]:
     """Demšar's tests on each data set's mean error. There must be two algorithms and two data sets at least."""
+    from scipy import stats as distributions  # slow to import, and needed only here
+
     errors = grid.by_data_set(grid.by_task(grid.order))
     ranks = stats.ranks(tied(errors, grid.by_data_set(grid.tolerances(grid.errors))))
     m, n = ranks.shape  # algorithms and data sets
@@ -169,6 +170,8 @@ def tuning_curves(steps: Scores, grid: Grid) -> dict[str, tuple[np.ndarray, np.n
 
 def _pair_tests(grid: Grid, mean_rank: np.ndarray, standard_error: float) -> list[dict[str, Any]]:
     """Nemenyi's test and Wilcoxon's, also with Holm's correction."""
+    from scipy import stats as distributions
+
     m = len(mean_rank)
     first, second = np.triu_indices(m, 1)
     # The distribution is slow to evaluate, and many gaps are equal.

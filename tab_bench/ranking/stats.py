@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
-from scipy.stats import rankdata
+import pandas as pd
+from scipy import special  # scipy.stats would double the time of a small leaderboard
 
 from tab_bench.scores.scores import tied
 
@@ -18,8 +18,9 @@ _MOST_EXACT_WITH_TIES = 13
 
 
 def ranks(errors: np.ndarray, ties: str = "average") -> np.ndarray:
-    """Rank each column of errors from 1. NaN comes last, after infinity. `ties` is a method of SciPy's `rankdata`."""
-    return rankdata(np.nan_to_num(errors, nan=np.inf, posinf=np.finfo(float).max), ties, axis=0)
+    """Rank each column of errors from 1. NaN comes last, after infinity. `ties` is "average", "min" or "max"."""
+    ordered = np.nan_to_num(errors, nan=np.inf, posinf=np.finfo(float).max)
+    return pd.DataFrame(ordered).rank(method=ties).to_numpy()
 
 
 @np.errstate(invalid="ignore", divide="ignore")
