@@ -95,7 +95,7 @@ def on_one_table(entry: pd.Series, folder: Path, flaml_python: str, budget: floa
     pick_seconds = seconds_of([TAB_BENCH, "pick", "train.csv", *options, "--store", "store"], folder)
     flaml_seconds = seconds_of([flaml_python, "-c", FLAML, folder, entry.target, entry.task_type, budget], folder)
     seconds_of([TAB_BENCH, "predict", "model.pkl", "new.csv", "--out", "pick.csv"], folder)
-    from_file = pd.read_csv(folder / "pick.csv", float_precision="round_trip")
+    from_file = pd.read_csv(folder / "pick.csv")
     in_memory = predictions_of(pickle.loads((folder / "model.pkl").read_bytes()), pd.read_csv(folder / "new.csv"))
     errors = {"pick": error_of(y, from_file), "FLAML": error_of(y, pd.read_csv(folder / "flaml.csv"))}
     for booster in BOOSTERS:

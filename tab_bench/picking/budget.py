@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from tab_bench.picking.field import Candidate
 from tab_bench.picking.trials import Trial, Trials
 
-_MOST_FOR_MEMBERS = 0.25  # of the budget, for the final fits of an ensemble
+_MOST_FOR_MEMBERS = 0.15  # of the budget, for the final fits of an ensemble
+_USUAL_MEMBERS = 5
 # For the ensemble's job, importing the models' libraries, and saving
-_SHARE_TO_FINISH, _SECONDS_TO_FINISH = 0.04, 3
+_SHARE_TO_FINISH, _SECONDS_TO_FINISH = 0.03, 2.5
 _MOST_TO_FINISH = 0.25  # of a short budget
 _TELLING_GUESS = 0.2  # seconds. Quicker fits are mostly overhead, and say little about this machine's speed.
 
@@ -28,7 +29,7 @@ class Budget:
 
     @property
     def left_for_jobs(self) -> float:
-        members = self._affordable(self.trials.worth_combining(), _MOST_FOR_MEMBERS * self.seconds)
+        members = self._within(self.trials.worth_combining()[:_USUAL_MEMBERS], _MOST_FOR_MEMBERS * self.seconds)
         return self._left_for_fits - self._final_seconds(members)
 
     def allows(self, candidate: Candidate) -> bool:
@@ -46,12 +47,11 @@ class Budget:
         slowness = [trial.job_seconds / (n_folds * trial.candidate.guess) for trial in telling]
         return n_folds * candidate.guess * statistics.median([1, *slowness])
 
-    def members(self) -> list[Trial]:
-        """Return the trials that an ensemble may choose from, now that the jobs have ended."""
-        return self._affordable(self.trials.worth_combining(), self._left_for_fits)
+    def affordable(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Return those for whose final fits there is time left. The first is always among them."""
+        return self._within(trials, self._left_for_fits)
 
-    def _affordable(self, trials: Sequence[Trial], seconds: float) -> list[Trial]:
-        """Return the first, and those of the others whose final fits then still end within these seconds."""
+    def _within(self, trials: Sequence[Trial], seconds: float) -> list[Trial]:
         chosen = list(trials[:1])
         for trial in trials[1:]:
             if self._final_seconds([*chosen, trial]) <= max(seconds, self._final_seconds(chosen)):

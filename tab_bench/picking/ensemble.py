@@ -5,8 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from tab_bench.errors import ConfigDriftError
 from tab_bench.fileio.store_files import canonical, digest
+from tab_bench.picking.budget import Budget
 from tab_bench.picking.field import Candidate
 from tab_bench.picking.trials import Trial, Trials
 from tab_bench.ranking.row_errors import RowError
@@ -25,11 +28,18 @@ _STEPS = 25
 class Winner(NamedTuple):
     trial: Trial
     shares: dict[str, float]  # of an ensemble's members, the largest first
+    members: Sequence[Trial] = ()
 
 
-def best_or_ensemble(trials: Trials, members: Sequence[Trial]) -> Winner:
-    """Return the ensemble of these members if its validation error is the least, and else the best single model."""
-    best = Winner(trials.ranked[0], {})
+def best_or_ensemble(trials: Trials, budget: Budget) -> Winner:
+    """Return an ensemble if its validation error is the least, and else the best single model."""
+    best, candidates = Winner(trials.ranked[0], {}), trials.worth_combining()
+    if len(candidates) < 2:
+        return best
+    halves = _Halves(trials, candidates)
+    # The leader goes first, and then those that the halves want most.
+    wanted = sorted(filter(halves.weight_of, candidates[1:]), key=halves.weight_of, reverse=True)
+    members = budget.affordable([candidates[0], *wanted])
     ensemble = _stored_ensemble(trials, members) if len(members) > 1 else None
     if ensemble is None or ensemble.val.value >= best.trial.val.value:
         return best
@@ -39,8 +49,8 @@ def best_or_ensemble(trials: Trials, members: Sequence[Trial]) -> Winner:
         return best
     # Its stored time counts the unused members too.
     fit_seconds = sum(trial.fit_seconds for trial in members if trial.name in shares)
-    trial = ensemble._replace(val=_fair_error(trials, members), fit_seconds=fit_seconds)
-    return Winner(trial, {name: shares[name] for name in sorted(shares, key=shares.__getitem__, reverse=True)})
+    trial = ensemble._replace(val=halves.error_of(members), fit_seconds=fit_seconds)
+    return Winner(trial, {name: shares[name] for name in sorted(shares, key=shares.__getitem__, reverse=True)}, members)
 
 
 def _stored_ensemble(trials: Trials, members: Sequence[Trial]) -> Trial | None:
@@ -59,21 +69,34 @@ def _stored_ensemble(trials: Trials, members: Sequence[Trial]) -> Trial | None:
     return trials.read(Candidate(name, wrapper, name))
 
 
-def _fair_error(trials: Trials, members: Sequence[Trial]) -> RowError:
-    """An ensemble looks too good on the rows that chose its weights. So each half gets the weights of the other."""
-    ds = trials.predictions.ds
-    on_val = {trial.name: trials.held_out(trial).val for trial in members}
-    val = on_val[members[0].name]
-    is_odd = blocks_of(ds, val.rows) % 2 == 1
-    if is_odd.all() or not is_odd.any():  # one group has no halves
-        return members[0].val
-    values = val.values.copy()
-    for chooses in (is_odd, ~is_odd):
-        rows = val.rows[chooses]
-        averaged = [as_averaged(member.values[chooses], ds.task_type) for member in on_val.values()]
-        metric = at_rows(trials.metric, ds, rows)
+class _Halves:
+    """The weights that each half of the validation rows would give to the candidates."""
+
+    def __init__(self, trials: Trials, candidates: Sequence[Trial]) -> None:
+        self._ds, self._metric = trials.predictions.ds, trials.metric
+        self._on_val = {trial.name: trials.held_out(trial).val for trial in candidates}
+        self._rows = self._on_val[candidates[0].name].rows
+        _, blocks = np.unique(blocks_of(self._ds, self._rows), return_inverse=True)
+        halves = [blocks % 2 == 0, blocks % 2 == 1] if blocks.any() else []  # one group has none
+        self._weights = [(half, self._weights_on(half)) for half in halves]
+
+    def weight_of(self, trial: Trial) -> int:
+        return sum(weights[trial.name] for _, weights in self._weights)
+
+    def error_of(self, members: Sequence[Trial]) -> RowError:
+        """An ensemble looks too good on the rows that chose its weights. So each half gets the other's."""
+        leader = self._on_val[members[0].name]
+        values = leader.values.copy()
+        for half, weights in self._weights:
+            used = {trial.name: weights[trial.name] for trial in members if weights[trial.name]}
+            if used:
+                mean = weighted_mean(used, lambda name: self._on_val[name].values, self._ds.task_type)
+                values[~half] = mean[~half]
+        return RowError.of(self._ds, leader._replace(values=values), self._metric)
+
+    def _weights_on(self, half: np.ndarray) -> dict[str, int]:
+        ds, rows = self._ds, self._rows[half]
+        averaged = [as_averaged(val.values[half], ds.task_type) for val in self._on_val.values()]
+        metric = at_rows(self._metric, ds, rows)
         counts = greedy_weights(averaged, ds.y[rows], metric, ds.task_type, _STEPS, of_rows(ds.weights, rows))
-        weights = {name: count for name, count in zip(on_val, counts, strict=True) if count}
-        mean = weighted_mean(weights, lambda name: on_val[name].values, ds.task_type)
-        values[~chooses] = mean[~chooses]
-    return RowError.of(ds, val._replace(values=values), trials.metric)
+        return dict(zip(self._on_val, counts, strict=True))

@@ -22,7 +22,7 @@ class Candidate(NamedTuple):
     name: str
     wrapper: AlgWrapper
     family: str  # the name of the untuned algorithm
-    guess: float = 0  # the seconds of one fit on one core, or 0 if nothing is known
+    guess: float = 0  # the seconds of one fit on one core
 
     @property
     def is_step(self) -> bool:
@@ -77,27 +77,28 @@ def field_for(info: TaskInfo, n_train: int, *, users: Mapping[str, AlgWrapper], 
             search = AlgWrapper(Search(family.model, family.n_steps, space=family.space))
             steps += [Candidate(*step, name, guess) for step in steps_of(f"pick-{family.model}", search).items()]
     untuned.sort(key=lambda candidate: candidate.guess)
-    # The cheapest goes before the user's, so that there is a model however long those take.
-    untuned[1:1] = [Candidate(name, wrapper, name) for name, wrapper in users.items()]
+    # The user's go right after the cheapest, so that there is a model however long they take.
+    guess = untuned[0].guess if untuned else 0
+    untuned[1:1] = [Candidate(name, wrapper, name, guess) for name, wrapper in users.items()]
     return Field([Candidate(CONSTANT, AlgWrapper(CONSTANT), CONSTANT), *untuned], steps)
 
 
 def _families(task_type: str) -> dict[str, Family]:
     """Stores hold steps that were drawn from these spaces, so a changed space needs steps with new names."""
-    penalty = (
-        {"C": log_uniform(1e-3, 100)} if task_type == TaskType.CLASSIFICATION else {"alpha": log_uniform(1e-2, 1000)}
-    )
+    has_classes = task_type == TaskType.CLASSIFICATION
+    penalty = {"C": log_uniform(1e-3, 100)} if has_classes else {"alpha": log_uniform(1e-2, 1000)}
+    deeper = 1 if has_classes else 2.3  # the presets for regression try more columns, or grow more leaves
     boosting = {"n_estimators": 2000, "early_stopping_rounds": _PATIENCE, "learning_rate": log_uniform(0.02, 0.12)}
     return {
         "linear": Family(model="linear", seconds=0.02, column_power=1, class_power=0.5, space=penalty, n_steps=6),
         "knn": Family(model="knn", seconds=0.03, row_power=1.7),
         "extra-trees": Family(
             model="extra-trees",
-            seconds=0.3,
+            seconds=0.3 * deeper,
             space={"max_features": uniform(0.1, 0.9), "min_samples_leaf": log_int(1, 12)},
             n_steps=8,
         ),
-        "rf": Family(model="rf", seconds=0.45, row_power=1.1),
+        "rf": Family(model="rf", seconds=0.35 * deeper, row_power=1.1),
         "hist-gbt": Family(
             model="hist-gbt",
             seconds=0.25,
@@ -113,9 +114,15 @@ def _families(task_type: str) -> dict[str, Family]:
             },
             n_steps=30,
         ),
-        "lgbm": Family(
+        "lgbm-quick": Family(
             model="lgbm",
-            seconds=0.6,
+            params={
+                "early_stopping_rounds": _PATIENCE,
+                "num_leaves": 31,
+                "min_data_in_leaf": 10,
+                "feature_fraction": 0.6,
+            },
+            seconds=0.25,
             row_power=0.6,
             class_power=0.8,
             space={
@@ -129,6 +136,7 @@ def _families(task_type: str) -> dict[str, Family]:
             },
             n_steps=60,
         ),
+        "lgbm": Family(model="lgbm", seconds=0.6 * deeper, row_power=0.6, class_power=0.8),
         "xgb": Family(
             model="xgb",
             seconds=1.2,

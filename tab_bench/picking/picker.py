@@ -86,8 +86,7 @@ class Picker:
         budget = Budget(trials=trials, start=start, seconds=self._options.seconds, final_rows=final_rows)
         source = self._try_the_field(trials, budget)
         constant = trials.constant()
-        members = budget.members()
-        winner, shares = best_or_ensemble(trials, members)
+        winner, shares, members = best_or_ensemble(trials, budget)
         model = self._final_fit(trials, winner, members) if fits else None
 
         ds, held_out = trials.predictions.ds, trials.held_out(winner)

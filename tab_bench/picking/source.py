@@ -1,4 +1,4 @@
-"""The source of `pick`'s jobs: the untuned models, cheapest first, and then steps that tune the promising ones."""
+"""The source of `pick`'s jobs: the untuned models, cheapest first, and steps that tune the promising ones."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,6 +16,8 @@ from tab_bench.run.task_execution import TabBenchJobManager
 from tab_bench.store.failures import Failure
 from tab_bench.store.staleness import Expected
 from tab_bench.store.store import Store
+
+_WORTH_OF_A_NEW_FAMILY = 4
 
 
 class PickSource(Source):
@@ -76,14 +78,16 @@ class PickSource(Source):
         for candidate in self._waiting:
             if candidate.name == CONSTANT or candidate.name in self._stored:
                 return candidate
-        for candidate in self._waiting:
-            if not candidate.is_step and self._budget.allows(candidate):
-                return candidate
+        untuned = [candidate for candidate in self._waiting if not candidate.is_step]
         next_steps = {step.family: step for step in reversed(self._waiting) if step.is_step}
         promising = [step for step in next_steps.values() if self._trials.is_worth_tuning(step.family)]
-        # The families share the time equally.
-        promising.sort(key=lambda step: self._seconds_by_family[step.family])
-        return next(filter(self._budget.allows, promising), None)
+        return next(filter(self._budget.allows, sorted([*untuned, *promising], key=self._turn)), None)
+
+    def _turn(self, candidate: Candidate) -> float:
+        """The families share the time. A new one is worth more than a step, and so may cost several times as much."""
+        if candidate.is_step:
+            return self._seconds_by_family[candidate.family] + self._budget.job_seconds(candidate)
+        return self._budget.job_seconds(candidate) / _WORTH_OF_A_NEW_FAMILY
 
     def _add(self, candidate: Candidate) -> list[Job]:
         """Return its job, or take note of the result or failure that the store has."""
