@@ -5,7 +5,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint requirements-dev.txt
 # Ray asks cloud metadata addresses about itself when it starts, so the tests get no network where this wrapper exists.
 OFFLINE ?= $(wildcard ../shared/tools/loopback-only)
 
-.PHONY: demo test gpu-check lint install pins release-check
+.PHONY: demo test test-quick gpu-check lint install pins release-check
 
 demo: $(VENV)/.core
 	$(BIN)/tab-bench demo --store build/demo
@@ -14,6 +14,9 @@ demo: $(VENV)/.core
 test: install
 	$(BIN)/python -m compileall -q tab_bench tab_models
 	$(OFFLINE) $(BIN)/python -m pytest --numprocesses 3 $(PYTEST_ARGS)
+
+test-quick:
+	$(MAKE) test PYTEST_ARGS="-m 'not slow' $(PYTEST_ARGS)"
 
 # Without a GPU its tests would skip and so pass. That is why the first line fails instead.
 gpu-check: install

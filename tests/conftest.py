@@ -15,12 +15,24 @@ gc.set_threshold(50_000)  # with all libraries loaded, collecting takes long
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
 
+# `make test-quick` leaves these out. They simulate, start many processes, or need another program.
+SLOW_FOLDERS = {"compat", "release"}
+SLOW_FILES = {
+    *("abx_store", "abxpy_steps", "added_models", "against_oracle", "algs", "any_history", "applies"),
+    *("builtin_models", "calibration", "clean_starts", "commands", "derived", "downloads", "environments"),
+    *("executors", "faults", "files", "fit_predict", "for_authors", "formats", "gpu_shares", "guarantee", "index"),
+    *("live", "networks", "other_systems", "own_metrics", "page", "pick", "reference_cases", "runners", "running"),
+    *("scheduling", "server_quirks", "shared_disks", "stale_results", "undoing", "verdicts", "verify"),
+}
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name in ("abx", "report"):  # or each process would compile the same kernels at once
             item.add_marker(pytest.mark.xdist_group("abx"))
+        if item.path.parent.name in SLOW_FOLDERS or item.path.stem.removeprefix("test_") in SLOW_FILES:
+            item.add_marker(pytest.mark.slow)
     gc.freeze()
 
 

@@ -182,6 +182,7 @@ def test_commands_import_only_what_they_need(ready, command, unwanted):
     assert set(imported).isdisjoint(unwanted.split())
 
 
+@pytest.mark.slow
 def test_the_demo_prints_a_leaderboard_and_writes_its_report(bench):
     done = bench.cli("demo", "--workers", 0)
     lines = done.stdout.splitlines()
