@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from tab_bench.picking.field import Candidate
 from tab_bench.picking.trials import Trial, Trials
 
-_MOST_FOR_MEMBERS = 0.15  # of the budget, for the final fits of an ensemble
+_MOST_FOR_MEMBERS = 0.1  # of the budget, for the final fits of an ensemble's members besides the leader
 _USUAL_MEMBERS = 5
-# For the ensemble's job, importing the models' libraries, and saving
-_SHARE_TO_FINISH, _SECONDS_TO_FINISH = 0.03, 2.5
-_MOST_TO_FINISH = 0.25  # of a short budget
+_MOST_TO_COMBINE = 0.15  # of the budget
+_SCORINGS_FOR_EACH = 60  # calls of the metric, for each candidate of an ensemble
+_SECONDS_TO_FINISH = 3  # to import the models' libraries and to save, or at most this share of a short budget:
+_MOST_TO_FINISH = 0.25
 _TELLING_GUESS = 0.2  # seconds. Quicker fits are mostly overhead, and say little about this machine's speed.
 
 
@@ -29,8 +30,10 @@ class Budget:
 
     @property
     def left_for_jobs(self) -> float:
-        members = self._within(self.trials.worth_combining()[:_USUAL_MEMBERS], _MOST_FOR_MEMBERS * self.seconds)
-        return self._left_for_fits - self._final_seconds(members)
+        likely = self.trials.worth_combining()[:_USUAL_MEMBERS]
+        members = self._within(likely, self._final_seconds(likely[:1]) + _MOST_FOR_MEMBERS * self.seconds)
+        to_combine = len(self.to_combine()) * _SCORINGS_FOR_EACH * self.trials.scoring_seconds
+        return self._left_for_fits - to_combine - self._final_seconds(members)
 
     def allows(self, candidate: Candidate) -> bool:
         """Tell whether its job should end in time, and leave enough for its own final fit."""
@@ -47,6 +50,12 @@ class Budget:
         slowness = [trial.job_seconds / (n_folds * trial.candidate.guess) for trial in telling]
         return n_folds * candidate.guess * statistics.median([1, *slowness])
 
+    def to_combine(self) -> list[Trial]:
+        """Return the candidates for an ensemble, as far as there is time to weigh them."""
+        seconds_for_each = _SCORINGS_FOR_EACH * self.trials.scoring_seconds
+        candidates = enumerate(self.trials.worth_combining())
+        return [trial for place, trial in candidates if place * seconds_for_each < _MOST_TO_COMBINE * self.seconds]
+
     def affordable(self, trials: Sequence[Trial]) -> list[Trial]:
         """Return those for whose final fits there is time left. The first is always among them."""
         return self._within(trials, self._left_for_fits)
@@ -60,7 +69,7 @@ class Budget:
 
     @property
     def _left_for_fits(self) -> float:
-        return self.left - min(_SHARE_TO_FINISH * self.seconds + _SECONDS_TO_FINISH, _MOST_TO_FINISH * self.seconds)
+        return self.left - min(_SECONDS_TO_FINISH, _MOST_TO_FINISH * self.seconds)
 
     def _final_seconds(self, trials: Sequence[Trial]) -> float:
         """More cores do not count, since on a small table they gain little."""

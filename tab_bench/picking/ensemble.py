@@ -33,7 +33,7 @@ class Winner(NamedTuple):
 
 def best_or_ensemble(trials: Trials, budget: Budget) -> Winner:
     """Return an ensemble if its validation error is the least, and else the best single model."""
-    best, candidates = Winner(trials.ranked[0], {}), trials.worth_combining()
+    best, candidates = Winner(trials.ranked[0], {}), budget.to_combine()
     if len(candidates) < 2:
         return best
     halves = _Halves(trials, candidates)

@@ -91,7 +91,7 @@ def _families(task_type: str) -> dict[str, Family]:
     boosting = {"n_estimators": 2000, "early_stopping_rounds": _PATIENCE, "learning_rate": log_uniform(0.02, 0.12)}
     return {
         "linear": Family(model="linear", seconds=0.02, column_power=1, class_power=0.5, space=penalty, n_steps=6),
-        "knn": Family(model="knn", seconds=0.03, row_power=1.7),
+        "knn": Family(model="knn", seconds=0.05, row_power=1.6),
         "extra-trees": Family(
             model="extra-trees",
             seconds=0.3 * deeper,

@@ -33,25 +33,27 @@ class PickSource(Source):
         self._running: dict[str, Candidate] = {}
         self._unread: list[Candidate] = []
         self._seconds_by_family: dict[str, float] = defaultdict(float)  # as expected when its jobs began
-        self._stored = {entry.name for entry in self._waiting if trials.key(entry.name).folder(trials.paths).exists()}
-        self._stored -= rerun
+        # Whatever the budget, it needs the constant and one model, and stored results cost nothing.
+        stored = {entry.name for entry in self._waiting if trials.key(entry.name).folder(trials.paths).exists()}
+        self._due = {entry.name for entry in field.untuned[:2]} | (stored - rerun)
 
     @property
     def is_over(self) -> bool:
-        """Stored results cost nothing, and without the constant there would be nothing to say."""
-        is_due = self._stored or CONSTANT in self.untried
-        return not is_due and self._budget.left_for_jobs < 0
+        return self._budget.left_for_jobs < 0 and not any(entry.name in self._due for entry in self._open)
 
     @property
     def untried(self) -> list[str]:
         """The untuned models that there was no time for."""
-        return [entry.name for entry in (*self._running.values(), *self._waiting) if not entry.is_step]
+        return [entry.name for entry in self._open if not entry.is_step]
+
+    @property
+    def _open(self) -> list[Candidate]:
+        return [*self._running.values(), *self._waiting]
 
     def more(self) -> list[Job]:
         self.read_results()
         while candidate := self._next():
             self._waiting.remove(candidate)
-            self._stored.discard(candidate.name)
             jobs = self._add(candidate)
             if jobs:
                 self._running[candidate.name] = candidate
@@ -76,7 +78,7 @@ class PickSource(Source):
 
     def _next(self) -> Candidate | None:
         for candidate in self._waiting:
-            if candidate.name == CONSTANT or candidate.name in self._stored:
+            if candidate.name in self._due:
                 return candidate
         untuned = [candidate for candidate in self._waiting if not candidate.is_step]
         next_steps = {step.family: step for step in reversed(self._waiting) if step.is_step}

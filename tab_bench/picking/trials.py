@@ -1,6 +1,7 @@
 """The algorithms that `pick` has tried so far, judged by their validation rows alone."""
 
 import math
+import time
 from typing import NamedTuple
 
 from tab_bench.data.paths import Paths
@@ -10,10 +11,11 @@ from tab_bench.picking.field import CONSTANT, Candidate
 from tab_bench.ranking import stats
 from tab_bench.ranking.row_errors import RowError
 from tab_bench.run.config import RunConfig
-from tab_bench.scores.predictions import HeldOut, TaskPredictions
+from tab_bench.scores.predictions import HeldOut, Predicted, TaskPredictions
 from tab_bench.store.keys import ResultKey, Series
 from tab_bench.store.results import read_other
 from tab_models.data.schema import LABELS, MARGINS
+from tab_models.metrics import errors_on
 
 _TUNING_GAIN = 0.15  # the share of its error that a model can hope to lose by tuning
 _MOST_MEMBERS = 12
@@ -38,6 +40,7 @@ class Trials:
         self.paths, self.info, self.config, self.metric = paths, info, config, metric
         self.predictions = TaskPredictions(paths, info)
         self.ranked: list[Trial] = []  # the best first
+        self.scoring_seconds = 0.0  # of the metric, on the validation rows
 
     def key(self, name: str) -> ResultKey:
         return ResultKey(Series(name, self.info.task_desc, self.config.n_cv, self.config.split_type_for(self.info)), 0)
@@ -54,6 +57,7 @@ class Trials:
         val = RowError.of(self.predictions.ds, held_out.val, self.metric)
         if not math.isfinite(val.value):
             return None
+        self._time_the_metric(held_out.val)
         times = read_other(key.folder(self.paths))["cv"]
         return Trial(candidate, val, times["fit_time_s"], times["fit_time_s"] + times["eval_time_s"])
 
@@ -63,6 +67,12 @@ class Trials:
             self.ranked.append(trial)
             # Of equal models the simplest wins, whichever ended first.
             self.ranked.sort(key=lambda trial: (trial.val.value, trial.candidate.guess, trial.name))
+
+    def _time_the_metric(self, val: Predicted) -> None:
+        """An ensemble calls it hundreds of times, and a user's function may be slow."""
+        start = time.perf_counter()
+        errors_on(self.predictions.ds, val.rows, val.values, [self.metric], output=val.output)
+        self.scoring_seconds = time.perf_counter() - start
 
     def held_out(self, trial: Trial) -> HeldOut:
         held_out = self.predictions.read(self.key(trial.name))

@@ -216,21 +216,29 @@ def test_a_threshold_is_shipped_with_the_model(bench):
     assert json.loads(json.dumps(found.to_dict()))["decision"]["recall"]["value"] > 0.85
 
 
-def test_the_budget_ends_a_job_and_a_larger_one_goes_on(bench):
-    found = pick(bench, table(), budget=0.001)
-    assert (found.winner, sorted(found.untried)) == ("constant", ["knn", "linear"])
-    assert "no time for" in str(found)
+def test_any_budget_gives_a_model_and_a_larger_one_goes_on(bench):
+    found = pick(bench, table(n=1000), budget=0.001)
+    assert (found.winner, found.untried) == ("linear", ["knn"])
+    assert "no time for knn" in str(found)
     before = results(bench)
-    assert pick(bench, table()).beats_constant
+    assert pick(bench, table(n=1000)).untried == []
     assert before.items() < results(bench).items()
+
+
+def test_the_budget_ends_a_job_that_hangs(bench):
+    write_models(bench)
+    table().to_csv(bench.folder / "t.csv", index=False)
+    flags = ["--algs", "slow=models:Hangs", "--without", *SLOW, "--budget", "4s"]
+    found = bench.json("pick", "t.csv", "--target", "y", *flags)
+    assert "slow" in found["untried"]
+    assert (found["beats_constant"], found["failed"]) == (True, [])
 
 
 def test_a_kill_loses_nothing(bench):
     write_models(bench)
     table().to_csv(bench.folder / "t.csv", index=False)
-    bench.write("hanging.py", "import models\ndef make():\n    return models.Does('hang')")
     flags = ["pick", "t.csv", "--target", "y", "--without", *SLOW, "--workers", "1"]
-    process = bench.start("-m", "tab_bench", *flags, "--algs", "slow=hanging:make")
+    process = bench.start("-m", "tab_bench", *flags, "--algs", "slow=models:Hangs")
     wait_until(lambda: (bench.store / "algs/slow").exists())
     process.send_signal(signal.SIGKILL)
     process.communicate()

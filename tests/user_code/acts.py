@@ -57,6 +57,11 @@ class Guess(Does):
         return np.outer(self.skill * x.x_cont[:, 0] + np.random.normal(size=len(x)), [0, 1])
 
 
+@dataclass(frozen=True)
+class Hangs(Does):
+    act: str = "hang"
+
+
 class Draws(Does):
     """Its generator is made when this module is imported."""
 
