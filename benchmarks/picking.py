@@ -15,6 +15,7 @@ import subprocess
 import tempfile
 import time
 import warnings
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,13 @@ import tab_bench
 from tab_bench.formatting.tables import shown, text_table
 
 TABLES = Path(__file__).parents[2] / "shared/data/tabular"
+# None of these shaped pick's design. On `soybean`, FLAML had not ended after 17 minutes.
+NAMES = (
+    *("adult", "credit_approval", "sick", "phoneme", "lending_club", "satimage", "eucalyptus"),
+    *("california_housing", "abalone", "wine_quality", "hotel_rates", "communities_crime"),
+)
 BOOSTERS = ("lgbm", "xgb", "catboost")
+MOST_SECONDS = 1000  # of any command
 N_FRESH_TABLES = 20  # whose rows give a model's true error
 FLAML = """
 import sys, time
@@ -54,7 +61,7 @@ def main() -> None:
     parser.add_argument("what", choices=["accuracy", "coverage"])
     parser.add_argument("flaml_python", nargs="?")
     parser.add_argument("--budget", type=float, default=60)
-    parser.add_argument("--tables", nargs="+", help="default: every second one, which played no part in the design")
+    parser.add_argument("--tables", nargs="+", default=NAMES)
     parser.add_argument("--trials", type=int, default=240)
     args = parser.parse_args()
     warnings.simplefilter("ignore", tab_bench.TabBenchWarning)
@@ -65,10 +72,10 @@ def main() -> None:
     print_machine()
 
 
-def accuracy(flaml_python: str, budget: float, names: list[str] | None) -> None:
+def accuracy(flaml_python: str, budget: float, names: Sequence[str]) -> None:
     index = pd.read_csv(TABLES / "index.csv", index_col="name")
     rows = {}
-    for name in names or index.index[::2]:
+    for name in names:
         with tempfile.TemporaryDirectory() as folder:
             rows[name] = on_one_table(index.loc[name], Path(folder), flaml_python, budget)
         print(name, json.dumps(rows[name]), flush=True)
@@ -106,7 +113,7 @@ def on_one_table(entry: pd.Series, folder: Path, flaml_python: str, budget: floa
 
 def seconds_of(command: list[Any], folder: Path) -> float:
     start = time.perf_counter()
-    subprocess.run(list(map(str, command)), cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(list(map(str, command)), cwd=folder, check=True, stdout=subprocess.DEVNULL, timeout=MOST_SECONDS)
     return time.perf_counter() - start
 
 

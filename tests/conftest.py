@@ -18,11 +18,14 @@ settings.load_profile("quick")
 # `make test-quick` leaves these out. They simulate, start many processes, or need another program.
 SLOW_FOLDERS = {"compat", "release"}
 SLOW_FILES = {
-    *("abx_store", "abxpy_steps", "added_models", "against_oracle", "algs", "any_history", "applies"),
-    *("builtin_models", "calibration", "clean_starts", "commands", "derived", "downloads", "environments"),
-    *("executors", "faults", "files", "fit_predict", "for_authors", "formats", "gpu_shares", "guarantee", "index"),
-    *("live", "networks", "other_systems", "own_metrics", "page", "pick", "reference_cases", "runners", "running"),
-    *("scheduling", "server_quirks", "shared_disks", "stale_results", "undoing", "verdicts", "verify"),
+    *("abx_store", "abxpy_steps", "adapters", "added_models", "against_oracle", "algs", "any_history", "applies"),
+    *("booster_libraries", "builtin_models", "calibration", "clean_starts", "commands", "declared_splits"),
+    *("derived", "diagnosis", "downloads", "environments", "executors", "faults", "files", "fit_predict"),
+    *("for_authors", "formats", "gpu_shares", "guarantee", "index", "live", "networks", "one_model"),
+    *("ordinary_columns", "other_systems", "own_metrics", "own_models", "page", "pick", "precision"),
+    *("reference_cases", "runners", "running", "scheduling", "selection", "server_quirks", "shared_disks"),
+    *("slices", "stale_results", "statistics", "torch_settings", "undoing", "validation", "verdicts", "verify"),
+    *("weighted_models"),
 }
 
 
