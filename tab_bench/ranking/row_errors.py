@@ -23,6 +23,7 @@ class RowError(NamedTuple):
     deviations: np.ndarray  # one for each block of rows. Their squares sum to the variance of `value`.
     dof: float
     n_chances: float = math.nan  # independent ones for a mistake, which tell something where no block differs
+    n_units: float = math.nan  # that a test between two models rests on
 
     @classmethod
     def of(cls, ds: DictDataset, predicted: Predicted, metric: str) -> "RowError":
@@ -30,12 +31,15 @@ class RowError(NamedTuple):
         metric = at_rows(metric, ds, rows)
         weights, blocks = weighting.of_rows(ds.weights, rows), blocks_of(ds, rows)
         value = errors_on(ds, rows, values, [metric], output=output)[metric]
+        if math.isnan(value):
+            return cls(str(metric), value, np.full(1, np.nan), math.nan)
         influences = block_influences(
             values, ds.y[rows], metric, ds.task_type, output=output, blocks=blocks, n_blocks=N_BLOCKS, weights=weights
         )
         shares = weighting.shares(blocks, N_BLOCKS, weights)
         luck = luck_of_blocks(np.array([[value]]), Blocks(shares[None, None], influences[None, None]))
-        return cls(str(metric), value, luck.deviations[0], luck.dof.item(), _n_chances(ds, rows, metric))
+        n_units = min(1 / np.square(shares).sum(), _n_outside_largest_class(ds, rows))
+        return cls(str(metric), value, luck.deviations[0], luck.dof.item(), _n_chances(ds, rows, metric), n_units)
 
     def interval(self) -> tuple[float, float]:
         """Return the ends of a 95 % interval, which are NaN if the rows are too few to show their luck."""
@@ -54,8 +58,12 @@ class RowError(NamedTuple):
             return 1.0
         if spread == 0:  # as between a perfect AUC and a constant's, which leaves only the signs to count
             return min(1.0, 2 ** (1 - self.n_chances))
-        dof = np.fmin(self.dof, other.dof)
-        return float(stats.t_p_value(np.array((self.value - other.value) / spread), np.array(dof)))
+        # `dof` allows for skewed losses. Here it would let a model's few bad rows hide any lead, however large.
+        return float(stats.t_p_value(np.array((self.value - other.value) / spread), np.array(self.n_units - 1)))
+
+
+def _n_outside_largest_class(ds: DictDataset, rows: np.ndarray) -> int:
+    return len(rows) - np.bincount(ds.y[rows, 0]).max() if ds.get_n_classes() else len(rows)
 
 
 def _n_chances(ds: DictDataset, rows: np.ndarray, metric: str) -> float:

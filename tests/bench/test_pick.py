@@ -105,6 +105,13 @@ def test_what_is_clearly_behind_is_not_tuned_or_shortlisted(bench):
     assert len(list((bench.store / "algs").glob("pick-linear_step-*"))) > 3
 
 
+def test_a_few_large_misses_do_not_put_the_constant_on_the_shortlist(bench):
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    found = tab_bench.pick(x, x[:, 0] + x[:, 1] ** 2, store=bench.store, **QUICK)
+    assert found.error < 0.6
+    assert not {"constant", "linear"} & {*found.shortlist}
+
+
 def test_unlike_models_are_combined(bench):
     frame = waves(500).assign(line=np.random.default_rng(1).normal(size=500))
     frame["y"] += frame["line"] + np.random.default_rng(2).normal(size=500)
